@@ -1,0 +1,1 @@
+"""Gin files that ship in the wheel, as `es.configs`."""

@@ -1,0 +1,1 @@
+"""Toolchain, corpus and object sizes: one job in, one result out."""

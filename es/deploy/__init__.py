@@ -1,0 +1,1 @@
+"""Applying a policy in a real build."""

@@ -1,0 +1,1 @@
+"""Pools that run jobs: local, gRPC and Dask."""

@@ -1,0 +1,1 @@
+"""Baselines, rewards and real links."""

@@ -1,0 +1,1 @@
+"""Ask/tell optimizers over a vector of weights."""

@@ -1,0 +1,1 @@
+"""Features, the network and the policy file."""

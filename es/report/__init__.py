@@ -1,0 +1,1 @@
+"""Progress, tables, TensorBoard events and HTML."""

@@ -1,0 +1,1 @@
+"""Searching one project's calls by name."""
