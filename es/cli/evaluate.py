@@ -1,0 +1,70 @@
+"""Measure a policy on corpora: object and linked bytes, beside -Oz and the best plain threshold.
+
+Example:
+  es_eval --policy run/policy.json --corpora corpus
+"""
+
+import json
+
+from absl import flags
+
+from es.cli import inputs, pools
+from es.cli.command import notice, require, run_command
+from es.compiler.corpus import all_modules
+from es.compiler.toolchain import find_toolchain
+from es.deploy.policies import load_policy
+from es.errors import InputError
+from es.measure.builds import Project
+from es.measure.comparison import THRESHOLDS, Comparison, compare
+from es.measure.link import Linker
+from es.measure.runner import JobRunner
+from es.report.progress import CompileProgress
+from es.report.verdict import verdict
+
+
+def _define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("policy", None, "A policy file, or `compiler`.", values)
+    flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
+    flags.DEFINE_list(
+        "thresholds",
+        [str(threshold) for threshold in THRESHOLDS],
+        "Values of -inline-threshold to try as rivals; empty for none.",
+        values,
+    )
+    flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 modules too.", values)
+    flags.DEFINE_float(
+        "min_gain", None, "Exit with 1 if the linked gain, in percent, is less.", flag_values=values
+    )
+    inputs.define_link_flag(values)
+    inputs.define_clang_flag(values)
+    inputs.define_json_flag(values)
+    pools.define_pool_flags(values)
+
+
+def _run(values: flags.FlagValues) -> int:
+    require(values, "policy", "corpora")
+    try:
+        thresholds = [int(threshold) for threshold in values.thresholds]
+    except ValueError:
+        raise InputError("--thresholds takes whole numbers, as in 15,25,40.") from None
+    policy = load_policy(values.policy)
+    toolchain = find_toolchain(values.clang_path)
+    linker = Linker(toolchain, values.link_command)
+    corpora = inputs.open_corpora(values.corpora, toolchain)
+    inputs.warn_of_mismatch(policy, corpora)
+
+    total = len(all_modules(corpora)) * (len(thresholds) + 1 + (not policy.is_compiler))
+    with pools.open_pool(values, toolchain) as pool, CompileProgress(total) as progress:
+        runner = JobRunner(pool, values.request_deadline, progress.advance)
+        projects = (Project(c.modules, runner, linker, values.all_levels) for c in corpora)
+        comparison = Comparison([compare(project, policy, thresholds) for project in projects])
+
+    print(json.dumps(comparison.to_json(), indent=1) if values.json else verdict(comparison))
+    if values.min_gain is not None and 100 * comparison.gain < values.min_gain:
+        notice(f"The gain, {comparison.gain:.2%}, is below --min_gain {values.min_gain:g}%.")
+        return 1
+    return 0
+
+
+def main() -> None:
+    run_command(__doc__, _define, _run)

@@ -1,0 +1,55 @@
+"""Flags that name a compiler, corpora, a policy or a link, and opening what they name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from es.cli.command import notice
+from es.compiler.corpus import Corpus, usual_level
+from es.compiler.flags import FlagEdits
+from es.compiler.toolchain import Toolchain
+from es.policy.policy import Policy
+
+
+def define_clang_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("clang_path", None, "The compiler; by default, clang on PATH.", values)
+
+
+def define_json_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_bool("json", False, "Print the result as JSON, for scripts.", values)
+
+
+def define_link_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "link_command",
+        None,
+        "Your own link, as in 'clang++ -Wl,--gc-sections {objects} -o {output}'. "
+        "Without it, lld joins all objects and keeps every function.",
+        values,
+    )
+
+
+def open_corpora(
+    paths: Sequence[str], toolchain: Toolchain, edits: FlagEdits | None = None
+) -> list[Corpus]:
+    unique = {Path(path).expanduser().resolve(): Path(path).expanduser() for path in paths if path}
+    corpora = [Corpus(path, toolchain, edits or FlagEdits()) for path in unique.values()]
+    names = [corpus.name for corpus in corpora]
+    for corpus in corpora:
+        if names.count(corpus.name) > 1:
+            corpus.name = str(corpus.path)
+        made_with = corpus.index.get("compiler", {}).get("version")
+        if made_with and made_with != toolchain.version:
+            notice(
+                f"{corpus.path} was made with clang {made_with}, and is now compiled with clang "
+                f"{toolchain.version}. Name your build's clang with --clang_path."
+            )
+    return corpora
+
+
+def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:
+    uses = [(corpus.modules[0].target, usual_level(corpus.modules)) for corpus in corpora]
+    for warning in dict.fromkeys(policy.mismatch(*use) for use in uses):
+        if warning:
+            notice(warning)

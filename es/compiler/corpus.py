@@ -1,0 +1,197 @@
+"""Reading a corpus in ml-compiler-opt's format. Modules are opened only when first used."""
+
+import hashlib
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from es.compiler import bitcode
+from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_level, target_triple
+from es.compiler.job import Blob, Job, Output
+from es.compiler.toolchain import Toolchain
+from es.errors import InputError
+from es.files import read_json
+from es.policy.policy import COMPILER, Policy
+
+DESCRIPTION_FILE = "corpus_description.json"
+INDEX_FILE = "corpus_index.json"
+_REBUILD = "Rebuild the corpus with es_corpus."
+_NO_EDITS = FlagEdits()
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    corpus: "Corpus" = field(repr=False)
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.corpus.name}/{self.name}"
+
+    @property
+    def source(self) -> str:
+        indexed = self.corpus.index.get("modules", {}).get(self.name, {})
+        return str(indexed.get("source") or self.name.removesuffix(".o"))
+
+    def file(self, suffix: str) -> Path:
+        return self.corpus.path / f"{self.name}{suffix}"
+
+    @cached_property
+    def bitcode(self) -> Blob:
+        return self._blob(".bc")
+
+    @cached_property
+    def thinlto_index(self) -> Blob | None:
+        return self._blob(".thinlto.bc") if self.corpus.has_thinlto else None
+
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        flags = bitcode_flags(self.corpus.override or self._stored_arguments())
+        return tuple(map(sys.intern, self.corpus.edits.apply(flags)))
+
+    @property
+    def level(self) -> str:
+        return optimization_level(self.flags)
+
+    @property
+    def target(self) -> str:
+        return target_triple(self.flags)
+
+    @property
+    def lto(self) -> str | None:
+        return lto_mode(self.flags)
+
+    def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
+        return Job(self.bitcode, self.flags, policy, outputs, self.source, self.thinlto_index)
+
+    def _blob(self, suffix: str) -> Blob:
+        path = self.file(suffix)
+        try:
+            with path.open("rb") as file:
+                if file.read(4) not in (bitcode.MAGIC, bitcode.WRAPPER_MAGIC):
+                    raise InputError(f"{path} is not LLVM bitcode. {_REBUILD}")
+            return Blob.of(path)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {_REBUILD}") from None
+
+    def _stored_arguments(self) -> list[str]:
+        path = self.file(".cmd")
+        expected = f"It should hold the module's -cc1 arguments, separated by NULs. {_REBUILD}"
+        try:
+            stored = os.fsdecode(path.read_bytes()).rstrip("\0\r\n")
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {expected}") from None
+        if not stored:
+            raise InputError(f"{path} is empty. {expected}")
+        arguments = stored.split("\0")
+        if arguments[0] != "-cc1":
+            raise InputError(f"{path} does not start with -cc1. {expected}")
+        return arguments
+
+
+class Corpus:
+    def __init__(self, path: Path, toolchain: Toolchain, edits: FlagEdits = _NO_EDITS) -> None:
+        self.path, self.edits = path, edits
+        self.name = path.resolve().name
+        description = _read_description(path)
+        self.has_thinlto = bool(description.get("has_thinlto"))
+        self.override = _override(path, description, toolchain)
+        self.index = read_index(path)
+        self.modules = [Module(self, name) for name in description["modules"]]
+        self._check_readable_by(toolchain)
+
+    @cached_property
+    def signature(self) -> str:
+        """Recognises a project by its files' names, even when it is built another way."""
+        names = sorted(PurePosixPath(module.source).name for module in self.modules)
+        return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:12]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells corpora apart wherever they lie, by every file's size and some modules' content."""
+        suffixes = [".bc"] if self.override else [".bc", ".cmd"]
+        try:
+            sizes = [
+                os.stat(f"{self.path}/{module.name}{suffix}").st_size
+                for module in self.modules
+                for suffix in suffixes
+            ]
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {error.filename}: {error.strerror}. {_REBUILD}"
+            ) from None
+        sample = self.modules[:: len(self.modules) // 200 + 1]
+        content = [(module.bitcode.digest, module.flags) for module in sample]
+        names = [module.name for module in self.modules]
+        return hashlib.sha256(json.dumps([names, sizes, content]).encode()).hexdigest()
+
+    def _check_readable_by(self, toolchain: Toolchain) -> None:
+        written_by = bitcode.producer_version(self.modules[0].bitcode.path)
+        if written_by and int(written_by.split(".")[0]) > toolchain.major:
+            raise InputError(
+                f"{self.path} holds bitcode from LLVM {written_by}, which clang "
+                f"{toolchain.version} ({toolchain.clang}) cannot read. Name the newer clang with "
+                "--clang_path, or rebuild the corpus with this one."
+            )
+
+
+def all_modules(corpora: Sequence[Corpus]) -> list[Module]:
+    return [module for corpus in corpora for module in corpus.modules]
+
+
+def usual_level(modules: Sequence[Module]) -> str:
+    sample = modules[:: len(modules) // 200 + 1]
+    return Counter(module.level for module in sample).most_common(1)[0][0]
+
+
+def read_index(path: Path) -> dict[str, Any]:
+    """What es_corpus noted beside the corpus; empty for a corpus from another tool."""
+    file = path / INDEX_FILE
+    if not file.exists():
+        return {}
+    index = read_json(file, _REBUILD)
+    if not isinstance(index, dict) or index.get("format_version") != 1:
+        raise InputError(f"{file} is not an index that this es-inliner reads. {_REBUILD}")
+    return index
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    file = path / DESCRIPTION_FILE
+    description = read_json(file, "Give a folder that es_corpus wrote.")
+    names = description.get("modules") if isinstance(description, dict) else None
+    if not isinstance(names, list) or not names:
+        raise InputError(f'{file} lists no "modules". {_REBUILD}')
+    for name in names:
+        if not isinstance(name, str) or not _stays_inside(name):
+            raise InputError(
+                f"{file} names the module {name!r}, which is not a path inside the corpus. "
+                f"{_REBUILD}"
+            )
+    return {**description, "modules": list(dict.fromkeys(names))}
+
+
+def _stays_inside(name: str) -> bool:
+    if not name or "\0" in name or name.startswith("/"):
+        return False
+    return ".." not in name or ".." not in PurePosixPath(name).parts
+
+
+def _override(path: Path, description: dict[str, Any], toolchain: Toolchain) -> list[str]:
+    flags = description.get("global_command_override")
+    if not flags:
+        return []
+    where = f"global_command_override in {path / DESCRIPTION_FILE}"
+    if not isinstance(flags, list) or not all(isinstance(flag, str) for flag in flags):
+        raise InputError(f'{where} is not a list of flags. Write it like ["-Oz", "-fPIC"].')
+    if "<UNSPECIFIED>" in flags:
+        raise InputError(f'{where} is not filled in. List the flags to use, like ["-Oz", "-fPIC"].')
+    try:
+        return flags if flags[0] == "-cc1" else toolchain.cc1_arguments(flags)
+    except ValueError as error:
+        raise InputError(f"clang refuses {where}: {error}. Mend those flags.") from None

@@ -1,0 +1,136 @@
+"""One job in, one result out."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from es.compiler import attributes, remarks
+from es.compiler.answers import Recorder, network_answerer, replay_answerer
+from es.compiler.bitcode import MAGIC, WRAPPER_MAGIC
+from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compiler.elf import is_elf
+from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
+from es.compiler.process import LimitedProcess
+from es.compiler.sizes import object_sizes, text_bytes
+from es.compiler.toolchain import Toolchain
+from es.errors import InputError
+from es.policy.names import ANY_LIBCXX_TAG
+
+_MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
+_REMARKS, _STACK, _ATTRIBUTES, _CHANNEL = "remarks.yaml", "stack.su", "attributes.csv", "channel"
+
+
+def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Result:
+    """Runs the job in a private folder under `scratch`. A failed compile is a result."""
+    with tempfile.TemporaryDirectory(prefix="es-job-", dir=scratch) as name:
+        directory = Path(name)
+        (directory / _MODULE).symlink_to(job.module.path)
+        if job.thinlto_index:
+            (directory / _INDEX).symlink_to(job.thinlto_index.path)
+        try:
+            result = _compile(job, toolchain, directory)
+            return result if result.failure else _with_outputs(result, job, toolchain, directory)
+        except InputError as error:
+            return Result(failure=Failure(FailureKind.UNSUPPORTED, str(error)))
+        except ChannelError as error:
+            return Result(failure=Failure(FailureKind.COMPILE_ERROR, str(error)))
+
+
+def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
+    """The job's command without its policy, for a folder that holds its inputs."""
+    command = [str(toolchain.clang), *job.flags, "-x", "ir", _MODULE, "-o", _OBJECT]
+    if job.thinlto_index:
+        command += [f"-fthinlto-index={_INDEX}", "-mllvm", "-thinlto-assume-merged"]
+    if Output.STACK_FRAMES in job.outputs:
+        command += ["-stack-usage-file", _STACK]
+    return command
+
+
+def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
+    policy = job.policy
+    if job.replay is not None:
+        return _over_channel(job, toolchain, directory, replay_answerer(job.replay))
+    if policy.decisions.pairs or (policy.network and policy.decisions):
+        raise InputError("Decisions by caller, or on top of a network, need the pass plugin.")
+    if policy.network:
+        answerer = network_answerer(policy.network, job.exploration)
+        return _over_channel(job, toolchain, directory, answerer)
+    return _with_own_inliner(job, toolchain, directory)
+
+
+def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
+    command = [*plain_command(job, toolchain), *channel_flags(_CHANNEL)]
+    if Output.CALL_SITES in job.outputs:
+        command += remarks.record_flags(_REMARKS, over_channel=True)
+    recorder = Recorder(answerer)
+    with (
+        Channel(directory / _CHANNEL) as channel,
+        LimitedProcess(command, directory, job.cpu_seconds, channel.hang_up) as process,
+    ):
+        count = channel.serve(recorder)
+        ended = process.wait()
+    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds, decision_count=count)
+    if Output.TRAJECTORY in job.outputs:
+        result = replace(result, trajectory=bytes(recorder.trajectory))
+    if Output.OBSERVATIONS in job.outputs:
+        result = replace(result, observations=recorder.observations)
+    if Output.CALL_SITES in job.outputs and not ended.failure:
+        sites = remarks.channel_call_sites(_side_file(directory / _REMARKS), recorder.observations)
+        result = replace(result, call_sites=sites)
+    return result
+
+
+def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result:
+    command = plain_command(job, toolchain)
+    if decisions := job.policy.decisions:
+        tagged = any(ANY_LIBCXX_TAG in key.name for key in decisions.callees)
+        tag = attributes.libcxx_tag_in(job.module.path.read_bytes()) if tagged else ""
+        (directory / _ATTRIBUTES).write_text(attributes.attribute_csv(decisions, job.source, tag))
+        command += attributes.attribute_flags(_ATTRIBUTES)
+    if Output.CALL_SITES in job.outputs:
+        command += remarks.record_flags(_REMARKS, over_channel=False)
+    with LimitedProcess(command, directory, job.cpu_seconds) as process:
+        ended = process.wait()
+    sites = remarks.compiler_call_sites(_side_file(directory / _REMARKS))
+    return Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds, call_sites=sites)
+
+
+def _side_file(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def _with_outputs(result: Result, job: Job, toolchain: Toolchain, directory: Path) -> Result:
+    output = directory / _OBJECT
+    data = output.read_bytes() if output.exists() else b""
+    if not data:
+        return Result(failure=Failure(FailureKind.COMPILE_ERROR, "the compiler wrote no object"))
+    if is_elf(data):
+        sizes = object_sizes(data, Output.FUNCTION_SIZES in job.outputs)
+    elif data.startswith((MAGIC, WRAPPER_MAGIC)):
+        sizes = ObjectSizes(0)  # Under LTO there is no code before the link.
+    else:
+        sizes = ObjectSizes(file_text_bytes(output, toolchain))
+    frames = re.findall(r"([^:\n]+)\t(\d+)\t", _side_file(directory / _STACK))
+    return replace(
+        result,
+        sizes=sizes,
+        stack_frames={name: int(size) for name, size in frames},
+        object=data if Output.OBJECT in job.outputs else b"",
+    )
+
+
+def file_text_bytes(path: Path, toolchain: Toolchain) -> int:
+    """The text column of `llvm-size`. Only Mach-O, COFF and WebAssembly need that tool."""
+    data = path.read_bytes()
+    if is_elf(data):
+        return text_bytes(data)
+    llvm_size = toolchain.tool("llvm-size")
+    if llvm_size is None:
+        raise InputError("Measuring this target's files needs llvm-size. Put LLVM's tools on PATH.")
+    done = subprocess.run([llvm_size, "-B", path], capture_output=True, text=True, check=False)
+    found = re.search(r"^\s*(\d+)\s", done.stdout, re.MULTILINE)
+    if found is None:
+        raise InputError(f"llvm-size cannot measure {path.name}: {done.stderr.strip()}")
+    return int(found[1])

@@ -1,0 +1,91 @@
+"""Reading a module's `-cc1` arguments, and keeping those that matter for its bitcode."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+# Preprocessing is over, outputs are ours to name, and a corpus must not run code.
+_DROPPED_WITH_VALUE = re.compile(
+    r"-(?:[IDUFox]|M[TQ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|framework)"
+    r"|iprefix|iwithprefix(?:before)?|iwithsysroot|ivfsoverlay|vfsoverlay|(?:c|cxx)-isystem"
+    r"|internal-(?:externc-)?isystem|internal-iframework|resource-dir|main-file-name"
+    r"|dependency-(?:file|dot)|header-include-file|split-dwarf-(?:file|output)|dumpdir"
+    r"|opt-record-(?:file|passes|format)|serialize-diagnostic-file|diagnostic-log-file"
+    r"|stack-usage-file|coverage-(?:notes|data)-file|dwarf-debug-flags|record-command-line"
+    r"|ferror-limit|load|plugin|add-plugin|plugin-arg-.*|fmodules-user-build-path)"
+)
+_DROPPED = re.compile(
+    r"-[IDUFWR].*|@.*|-w|-v|-MP|-pedantic(?:-errors)?|-sys-header-deps|-module-file-deps"
+    r"|-(?:fembed-bitcode|fpass-plugin|fplugin|ftime-trace|fmodule|fimplicit-module|stats-file"
+    r"|fprebuilt-module|fdiagnostics-|fcolor-diagnostics|fmessage-length|object-file-name"
+    r"|fthinlto-index|fthin-link-bitcode|fdepfile-entry|fcoverage-compilation-dir|save-temps"
+    r"|coverage-(?:notes|data)-file|fcrash-diagnostics|fmacro-prefix-map"
+    r"|f(?:sanitize-(?:system-)?)ignorelist).*"
+)
+_DROPPED_LLVM = re.compile(
+    r"--?(?:exec-on-ir-change|load|info-output-file|ir-dump-directory|print-changed.*"
+    r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log)(?:=.*)?"
+)
+
+
+def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word == "-mllvm":
+            option = next(words, "")
+            if not _DROPPED_LLVM.fullmatch(option) and not option.startswith("@"):
+                kept += [word, option]
+        elif _DROPPED_WITH_VALUE.fullmatch(word):
+            next(words, None)
+        elif not _DROPPED.fullmatch(word):
+            kept.append(word)
+    return tuple(kept)
+
+
+def optimization_level(flags: Sequence[str]) -> str:
+    """The level in effect, such as "Oz": the last one given."""
+    levels = [flag[1:] for flag in flags if re.fullmatch(r"-O(?:[0-4szg]|fast)?", flag)]
+    return {"O": "O1"}.get(levels[-1], levels[-1]) if levels else "O0"
+
+
+def target_triple(flags: Sequence[str]) -> str:
+    return flags[flags.index("-triple") + 1] if "-triple" in flags[:-1] else ""
+
+
+def lto_mode(flags: Sequence[str]) -> str | None:
+    """ "thin" or "full" if these flags leave code generation to the linker."""
+    modes = [flag for flag in flags if flag in ("-flto", "-fno-lto") or flag.startswith("-flto=")]
+    if not modes or modes[-1] == "-fno-lto":
+        return None
+    return "thin" if modes[-1] == "-flto=thin" else "full"
+
+
+@dataclass(frozen=True)
+class FlagEdits:
+    """Changes to every module's flags, as ml-compiler-opt's three options describe them."""
+
+    add: tuple[str, ...] = ()
+    delete: tuple[str, ...] = ()
+    replace: Mapping[str, str] = field(default_factory=dict)
+
+    def apply(self, flags: Sequence[str]) -> tuple[str, ...]:
+        """A flag is found as `-flag`, `-flag=value`, `-flag value` or `-mllvm -flag`."""
+        edited: list[str] = []
+        index = 0
+        while index < len(flags):
+            word, following = flags[index], flags[index + 1 : index + 2]
+            name, joined, _ = word.partition("=")
+            separate = not joined and bool(following) and not following[0].startswith("-")
+            if name in self.delete or word in self.delete:
+                if edited[-1:] == ["-mllvm"]:
+                    edited.pop()
+                index += separate or word == "-mllvm"
+            elif name in self.replace:
+                value = self.replace[name]
+                edited += [name, value] if separate else [f"{name}={value}"]
+                index += separate
+            else:
+                edited.append(word)
+            index += 1
+        return (*edited, *self.add)

@@ -1,0 +1,71 @@
+"""Callers' and callees' names, which questions lack, from clang's optimization record."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from es.compiler.answers import feature_rows
+from es.compiler.job import CallSite, Observations
+
+_REMARK = re.compile(
+    r"^Name: +(\w+)\n(?:DebugLoc: [^}]*\}\n)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
+    re.MULTILINE,
+)
+_COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
+_INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
+_FORCED = {"AlwaysInline", "NeverInline", "NotInlined"}
+_TELLING_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
+
+
+def record_flags(file_name: str, over_channel: bool) -> list[str]:
+    passes = "^inline-ml$" if over_channel else "^inline$"
+    return ["-opt-record-file", file_name, "-opt-record-passes", passes]
+
+
+def compiler_call_sites(record: str) -> tuple[CallSite, ...]:
+    """What the compiler's own inliner decided."""
+    return tuple(site for site, _ in _remarks(record))
+
+
+def channel_call_sites(record: str, observations: Observations) -> tuple[CallSite, ...]:
+    """What was decided over the channel; the optional sites are the questions, in order."""
+    remarks = list(_remarks(record))
+    rows = feature_rows(observations)
+    if len(remarks) == len(rows):
+        return tuple(site._replace(optional=True) for site, _ in remarks)
+    # A mandatory inlining leaves a remark too, with the stale features of the last question.
+    names = observations.feature_names
+    telling = [(f"- {name}: ", names.index(name)) for name in _TELLING_FEATURES if name in names]
+    sites, asked = [], 0
+    for site, text in remarks:
+        squeezed = re.sub(" +", " ", text)
+        is_question = asked < len(rows) and all(
+            f"{label}'{rows[asked, column]}'" in squeezed for label, column in telling
+        )
+        sites.append(site._replace(optional=is_question))
+        asked += is_question
+    return tuple(sites)
+
+
+def _remarks(record: str) -> Iterator[tuple[CallSite, str]]:
+    for text in record.split("\n--- !"):
+        found = _REMARK.search(text)
+        if found and found[1] != "NoDefinition":
+            kind, caller, callee = found.groups()
+            cost = _COST.search(text, found.end())
+            site = CallSite(
+                _unquoted(caller),
+                _unquoted(callee),
+                inlined=kind in _INLINED,
+                optional=kind not in _FORCED,
+                cost=int(cost[1]) if cost else None,
+            )
+            yield site, text
+
+
+def _unquoted(scalar: str) -> str:
+    if scalar.startswith("'"):
+        return scalar[1:-1].replace("''", "'")
+    if scalar.startswith('"'):
+        return str(json.loads(scalar.replace("\\x", "\\u00"))).lstrip("\x01")
+    return scalar

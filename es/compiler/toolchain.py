@@ -1,0 +1,171 @@
+"""Finding a clang, and proving that it can ask a policy."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.compiler.channel import Channel, ChannelError, channel_flags
+from es.compiler.process import LimitedProcess
+from es.errors import EsError, InputError
+from es.files import cache_directory, write_atomically
+
+HOW_TO_GET_CLANG = (
+    "Install clang 19 or later with lld (on Debian: apt-get install clang-19 lld-19) and name it "
+    "with --clang_path, or run `es_toolchain` to fetch one without root."
+)
+FETCHED_VERSION = "22.1.0"
+
+_PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
+_PROBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    clang: Path
+    version: str
+    identity: str  # Equal on two machines only if their compilers are the same build.
+    target: str
+
+    @property
+    def major(self) -> int:
+        return int(self.version.split(".")[0])
+
+    def tool(self, name: str) -> Path | None:
+        """A companion such as `ld.lld`: the one installed with this clang, else any on PATH."""
+        beside = os.pathsep.join([str(self.clang.resolve().parent), str(self.clang.parent)])
+        found = (
+            shutil.which(f"{name}-{self.major}", path=beside)
+            or shutil.which(name, path=beside)
+            or shutil.which(f"{name}-{self.major}")
+            or shutil.which(name)
+        )
+        return Path(found) if found else None
+
+    def cc1_arguments(self, driver_flags: Sequence[str]) -> list[str]:
+        """What the driver would pass to `-cc1` to compile bitcode with these flags."""
+        command = [str(self.clang), "-###", *driver_flags, "-c", "-x", "ir", os.devnull]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        lines = [line for line in done.stderr.splitlines() if '"-cc1"' in line]
+        if done.returncode or not lines:
+            errors = [line for line in done.stderr.splitlines() if "error" in line]
+            raise ValueError("; ".join(errors) or "they compile nothing")
+        return [word for word in shlex.split(lines[0])[1:] if word != os.devnull]
+
+
+def fetched_prefix() -> Path:
+    return cache_directory() / f"clang-{FETCHED_VERSION}"
+
+
+def find_toolchain(clang_path: str | Path | None = None) -> Toolchain:
+    """The named clang; by default `clang` on PATH, else the newest `clang-N` or a fetched one."""
+    if clang_path:
+        found = shutil.which(os.path.expanduser(clang_path))
+        if found is None:
+            raise InputError(f"{clang_path} is not a program that can be run. {HOW_TO_GET_CLANG}")
+        return _probed(Path(found).absolute())
+    names = ["clang", *(f"clang-{major}" for major in range(40, 16, -1))]
+    refusals = []
+    for found in filter(None, map(shutil.which, [*names, str(fetched_prefix() / "bin/clang")])):
+        try:
+            return _probed(Path(found).absolute())
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise refusals[0] if refusals else InputError(f"No clang is on PATH. {HOW_TO_GET_CLANG}")
+
+
+def _probed(clang: Path) -> Toolchain:
+    """Probes once per build of the compiler: the launcher comes here for every source file."""
+    key = hashlib.sha256(os.fsencode(clang)).hexdigest()[:32]
+    record = cache_directory() / "probes" / f"{key}.json"
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        known = json.loads(record.read_bytes())
+        if known["stamps"] == _stamps(known["files"]):
+            return Toolchain(clang, known["version"], known["identity"], known["target"])
+
+    banner = _banner(clang)
+    version = re.search(r"clang version (\d+(?:\.\d+)*)", banner)
+    if version is None:
+        said = banner.strip().partition("\n")[0] or "nothing"
+        raise InputError(f"{clang} is not clang: --version says {said!r}. {HOW_TO_GET_CLANG}")
+    if problem := _channel_problem(clang):
+        raise InputError(
+            f"{clang} (clang {version[1]}) lacks the interactive inlining channel: {problem}. "
+            f"{HOW_TO_GET_CLANG}"
+        )
+    files = [str(clang), *_llvm_libraries(clang)]
+    target = re.search(r"Target: (\S+)", banner)
+    facts = {
+        "version": version[1],
+        "identity": _identity(banner.partition("\n")[0], files),
+        "target": target[1] if target else "",
+    }
+    # A script may run another compiler tomorrow. And a cache that cannot be written is no fault.
+    with contextlib.suppress(OSError, EsError), clang.open("rb") as program:
+        if program.read(2) != b"#!":
+            record.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(
+                record, json.dumps({**facts, "files": files, "stamps": _stamps(files)})
+            )
+    return Toolchain(clang, **facts)
+
+
+def _stamps(files: Sequence[str]) -> list[list[int]]:
+    return [[status.st_size, status.st_mtime_ns] for status in map(os.stat, files)]
+
+
+def _banner(clang: Path) -> str:
+    with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
+        try:
+            with LimitedProcess(
+                [str(clang), "--version"], Path(scratch), _PROBE_SECONDS
+            ) as process:
+                failure = process.wait().failure
+        except OSError as error:
+            raise InputError(f"Cannot run {clang}: {error.strerror}. {HOW_TO_GET_CLANG}") from None
+        if failure:
+            raise InputError(f"{clang} does not run: {failure.message}. {HOW_TO_GET_CLANG}")
+        return Path(scratch, "stderr").read_text(errors="replace")
+
+
+def _channel_problem(clang: Path) -> str | None:
+    command = [str(clang), "-Oz", "-c", "probe.c", *channel_flags("channel")]
+    with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
+        directory = Path(scratch)
+        (directory / "probe.c").write_text(_PROBE_SOURCE)
+        with (
+            Channel(directory / "channel") as channel,
+            LimitedProcess(command, directory, _PROBE_SECONDS, channel.hang_up) as process,
+        ):
+            try:
+                questions = channel.serve(lambda names: lambda record: True)
+            except ChannelError as error:
+                return str(error)
+            failure = process.wait().failure
+    if failure:
+        return failure.message.partition("\n")[0]
+    return None if questions else "it asked no question"
+
+
+def _llvm_libraries(clang: Path) -> list[str]:
+    """Distributions ship clang as a thin program over these."""
+    if shutil.which("ldd") is None:
+        return []
+    listing = subprocess.run(["ldd", clang.resolve()], capture_output=True, text=True, check=False)
+    return sorted(re.findall(r"lib(?:LLVM|clang)\S* => (/.*) \(0x", listing.stdout))
+
+
+def _identity(banner: str, files: Sequence[str]) -> str:
+    digests = []
+    for name in files:
+        with open(name, "rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    return f"{banner.strip()} [{hashlib.sha256(b''.join(sorted(digests))).hexdigest()[:12]}]"

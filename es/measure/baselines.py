@@ -1,0 +1,62 @@
+"""A cache of what the plain compiler makes of each module."""
+
+import contextlib
+import hashlib
+import json
+import zlib
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+
+from es.compiler.job import Job, ObjectSizes, Output, Result
+from es.compiler.toolchain import Toolchain
+from es.distributed.pool import Pool
+
+
+class BaselineCache(Pool):
+    """A pool in front of another. It keeps successes only, and apart for each compiler build."""
+
+    def __init__(self, pool: Pool, toolchain: Toolchain, directory: Path) -> None:
+        self._pool = pool
+        self._directory = directory / _digest(toolchain.identity)[:16]
+
+    @property
+    def slots(self) -> int:
+        return self._pool.slots
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def submit(self, job: Job) -> Future[Result]:
+        if not job.policy.is_compiler or job.replay is not None or job.outputs & ~Output.OBJECT:
+            return self._pool.submit(job)
+        key = [job.kind, [blob.digest for blob in job.inputs], job.flags, job.outputs.value]
+        path = self._directory / _digest(key)
+        if known := _load(path):
+            cached: Future[Result] = Future()
+            cached.set_result(known)
+            return cached
+        future = self._pool.submit(job)
+        future.add_done_callback(partial(_store, path))
+        return future
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _load(path: Path) -> Result | None:
+    # zlib's checksum turns a half-written entry into a miss.
+    with contextlib.suppress(OSError, ValueError, zlib.error):
+        header, _, content = zlib.decompress(path.read_bytes()).partition(b"\n")
+        return Result(ObjectSizes(*json.loads(header)), object=content)
+    return None
+
+
+def _store(path: Path, future: Future[Result]) -> None:
+    if future.cancelled() or future.exception() or not (sizes := future.result().sizes):
+        return
+    header = json.dumps([sizes.total, dict(sizes.groups), sizes.named_sections]).encode()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(zlib.compress(header + b"\n" + future.result().object, 1))

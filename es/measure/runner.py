@@ -1,0 +1,44 @@
+"""Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from es.compiler.corpus import Module
+from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
+from es.distributed.pool import Pool
+from es.errors import EsError, InputError
+
+Task = tuple[Module, Job]
+
+
+@dataclass
+class JobRunner:
+    pool: Pool
+    cpu_seconds: float = DEFAULT_CPU_SECONDS
+    on_result: Callable[[Result], None] = lambda result: None
+    on_failure: Callable[[Module, Job, Result], None] = lambda module, job, result: None
+    compiles: int = 0  # Jobs asked for, cached or not.
+    compile_seconds: float = 0.0
+    failures: int = 0
+
+    def run(self, tasks: Sequence[Task]) -> list[Result]:
+        jobs = [replace(job, cpu_seconds=self.cpu_seconds) for _, job in tasks]
+        results = self.pool.run(jobs, self._arrived)
+        self.compiles += len(jobs)
+        for (module, job), result in zip(tasks, results, strict=True):
+            self.compile_seconds += result.cpu_seconds
+            if result.failure:
+                self.failures += 1
+                self.on_failure(module, job, result)
+        return results
+
+    def _arrived(self, result: Result) -> None:
+        if result.failure and result.failure.kind is FailureKind.UNSUPPORTED:
+            raise InputError(result.failure.message)
+        self.on_result(result)
+
+
+def require_some_success(modules: Sequence[Module], results: Sequence[Result]) -> None:
+    failures = [result.failure for result in results if result.failure]
+    if failures and len(failures) == len(results):
+        raise EsError(f"Every compile failed. For {modules[0].label}:\n{failures[0].message}")

@@ -1,0 +1,134 @@
+"""Turning features into decisions, with the arithmetic that the policy format fixes.
+
+All values are float32. An output starts at its bias and adds `input * weight` for each input
+in order, rounding each product and each sum. The prior is added last. A tie does not inline.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es.errors import InputError
+from es.policy.file import MAX_BOUNDARY
+from es.policy.policy import Network
+
+Floats = NDArray[np.float32]
+Rows = NDArray[np.int64]
+
+_SPAN = 4 * MAX_BOUNDARY
+
+
+def unflatten(network: Network) -> list[tuple[Floats, Floats]]:
+    """Each layer's (kernel, bias), as views of the flat weights."""
+    flat = np.frombuffer(network.weights, np.float32)
+    layers, start = [], 0
+    for inputs, outputs in network.shapes:
+        split = start + inputs * outputs
+        layers.append((flat[start:split].reshape(inputs, outputs), flat[split : split + outputs]))
+        start = split + outputs
+    return layers
+
+
+class BoundNetwork:
+    """A network bound, by name, to the order in which a compiler sends its features."""
+
+    def __init__(self, network: Network, feature_names: Sequence[str]) -> None:
+        position = {name: index for index, name in enumerate(feature_names)}
+        if missing := [name for name in network.feature_names if name not in position]:
+            raise InputError(
+                f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
+                "Use the clang that the policy was trained with, or train one with this clang."
+            )
+        self._layers = unflatten(network)
+        self._prior = network.prior
+        self._prior_at = position[network.prior.feature] if network.prior else 0
+        self._linear: list[tuple[int, int, np.float32, np.float32]] = []
+
+        # Each input gets a range of the number line to itself, so one search finds all buckets.
+        sources: list[int] = []
+        edges: list[Rows] = [np.empty(0, np.int64)]
+        entries: list[float] = [0.0]
+        for feature in network.features:
+            own_edges = np.array([-_SPAN // 2, *feature.boundaries], np.int64)
+            placeholder = [(0.0,) * len(own_edges)] if feature.linear else []
+            for table in [*feature.tables, *placeholder]:
+                edges.append(own_edges + len(sources) * _SPAN)
+                entries += table
+                sources.append(position[feature.name])
+            if feature.linear:
+                mean, scale = np.array(feature.linear, np.float32)
+                self._linear.append((len(sources) - 1, sources[-1], mean, scale))
+        self._sources = np.array(sources, np.intp)
+        self._offsets = np.arange(len(sources)) * _SPAN
+        self._edges = np.concatenate(edges)
+        self._entries = np.array(entries, np.float32)
+
+    def inputs(self, rows: Rows) -> Floats:
+        """The network's inputs, a row for each row of raw features."""
+        keys = rows[:, self._sources].clip(-MAX_BOUNDARY, MAX_BOUNDARY) + self._offsets
+        inputs = self._entries[self._edges.searchsorted(keys, "right")]
+        for column, source, mean, scale in self._linear:
+            inputs[:, column] = (rows[:, source].astype(np.float32) - mean) * scale
+        return inputs
+
+    def prior(self, rows: Rows) -> Floats:
+        if self._prior is None:
+            return np.zeros(len(rows), np.float32)
+        margin = np.float32(self._prior.margin)
+        return np.where(rows[:, self._prior_at] < self._prior.below, margin, -margin)
+
+    def scores(self, rows: Rows) -> Floats:
+        """The reference arithmetic."""
+        values = self.inputs(rows)
+        for depth, (kernel, bias) in enumerate(self._layers):
+            inputs = np.maximum(values, 0) if depth else values
+            values = np.tile(bias, (len(rows), 1))
+            for index, weights in enumerate(kernel):
+                values += inputs[:, index, None] * weights
+        output = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]
+        return output + self.prior(rows)
+
+    def decider(self) -> Callable[[Rows, float], bool]:
+        """A quick test of `score > threshold` for one row, always equal to the reference.
+
+        It lets BLAS sum in any order, and turns to the reference where that could matter.
+        """
+        doubt = self._rounding_bound()
+        sources, offsets, entries = self._sources, self._offsets, self._entries
+        search, prior, prior_at = self._edges.searchsorted, self._prior, self._prior_at
+        *hidden, (last_kernel, last_bias) = self._layers
+        signs = np.array([-1, 1] if len(last_bias) == 2 else [1], np.float32)
+        readout, constant = last_kernel @ signs, float(last_bias @ signs)
+        zero = np.zeros((), np.float32)
+        outputs: dict[bytes, float] = {}
+
+        def decide(row: Rows, threshold: float) -> bool:
+            # LLVM's features are counts and 32-bit costs, so they need no clipping here.
+            buckets = search(row.take(sources) + offsets, "right")
+            key = buckets.tobytes()
+            score = outputs.get(key)
+            if score is None:
+                values = entries.take(buckets)
+                for kernel, bias in hidden:
+                    values = np.maximum(values.dot(kernel) + bias, zero)
+                score = outputs[key] = float(values.dot(readout)) + constant
+            if prior:
+                score += prior.margin if row.item(prior_at) < prior.below else -prior.margin
+            if abs(score - threshold) > doubt:
+                return score > threshold
+            return self.scores(row[None]).item() > threshold
+
+        return decide
+
+    def _rounding_bound(self) -> float:
+        """How far two orders of summation can disagree on any input (Higham 2002, §3.1)."""
+        if self._linear:
+            return np.inf
+        starts = self._edges.searchsorted(self._offsets - _SPAN // 2, "right")
+        size = np.maximum.reduceat(np.abs(self._entries), starts).astype(np.float64)
+        for kernel, bias in self._layers:
+            size = size @ np.abs(kernel) + np.abs(bias)
+        roundings = sum(len(kernel) + 2 for kernel, _ in self._layers)
+        margin = abs(self._prior.margin) if self._prior else 0.0
+        return (float(size.sum()) + margin) * roundings * 2.0**-23

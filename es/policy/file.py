@@ -1,0 +1,189 @@
+"""The policy file. docs/formats.md describes it."""
+
+import json
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from es.errors import InputError
+from es.files import read_json, write_atomically
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import INLINING, Feature, Network, Policy, Prior, TrainedOn
+
+FORMAT_VERSION = 1
+MAX_BOUNDARY = 1 << 40
+_KNOWN_NEEDS = {"callee_names", "caller_names"}
+_FIX = "Give a policy.json written by es_trainer or es_tune."
+
+
+def read_policy(path: Path) -> Policy:
+    return policy_from_json(read_json(path, _FIX), str(path))
+
+
+def write_policy(policy: Policy, path: Path) -> None:
+    write_atomically(path, policy_text(policy))
+
+
+def policy_text(policy: Policy) -> str:
+    """JSON with one feature or decision a line, so that it diffs well."""
+
+    def entry(key: str, value: Any) -> str:
+        if key in ("features", "decisions") and value:
+            rows = ",\n".join(f"  {json.dumps(row)}" for row in value)
+            return f' "{key}": [\n{rows}\n ]'
+        return f' "{key}": {json.dumps(value)}'
+
+    entries = ",\n".join(entry(key, value) for key, value in policy_to_json(policy).items())
+    return f"{{\n{entries}\n}}\n"
+
+
+def policy_to_json(policy: Policy) -> dict[str, Any]:
+    network = policy.network or Network((), (), array("f"))
+    return {
+        "format_version": FORMAT_VERSION,
+        "problem": policy.problem,
+        "trained_on": policy.trained_on and asdict(policy.trained_on),
+        "needs": policy.needs,
+        "features": [_feature_to_json(feature) for feature in network.features],
+        "prior": network.prior and asdict(network.prior),
+        "layers": list(network.layers),
+        "weights": _printed(network.weights),
+        "decisions": _decisions_to_json(policy.decisions),
+    }
+
+
+def policy_from_json(document: Any, origin: str) -> Policy:
+    if not isinstance(document, dict) or not {"format_version", "weights"} <= document.keys():
+        raise InputError(f"{origin} is not a policy: it lacks format_version or weights. {_FIX}")
+    if document["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{origin} has format version {document['format_version']!r}, and this es-inliner "
+            f"reads version {FORMAT_VERSION}. Upgrade es-inliner."
+        )
+    try:
+        _require(document["problem"] == INLINING, f"its problem is {document['problem']!r}")
+        unknown = set(document.get("needs", [])) - _KNOWN_NEEDS
+        _require(not unknown, f"it needs {sorted(unknown)}, which this es-inliner cannot supply")
+        decisions = _decisions(document.get("decisions", []))
+        return Policy(_network(document), decisions, _trained_on(document.get("trained_on")))
+    except KeyError as error:
+        raise InputError(f"{origin} is damaged: {error} is missing. {_FIX}") from None
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{origin} cannot be used: {error}. {_FIX}") from None
+
+
+def _printed(values: Iterable[float]) -> list[float]:
+    """Nine digits are enough to bring back any float32."""
+    return [float(f"{value:.9g}") for value in array("f", values)]
+
+
+def _feature_to_json(feature: Feature) -> dict[str, Any]:
+    row = {
+        "name": feature.name,
+        "type": "int64",
+        "shape": [1],
+        "boundaries": list(feature.boundaries),
+        "tables": [_printed(table) for table in feature.tables],
+    }
+    return {**row, "linear": _printed(feature.linear)} if feature.linear else row
+
+
+def _decisions_to_json(decisions: Decisions) -> list[dict[str, Any]]:
+    def named(role: str, key: FunctionKey) -> dict[str, str]:
+        return {role: key.name, f"{role}_source": key.source} if key.source else {role: key.name}
+
+    every_caller = FunctionKey("")
+    rows = [(callee, every_caller, inline) for callee, inline in decisions.callees.items()]
+    rows += [(callee, caller, inline) for (caller, callee), inline in decisions.pairs.items()]
+    return [
+        {
+            **named("callee", callee),
+            **(named("caller", caller) if caller.name else {}),
+            "inline": inline,
+        }
+        for callee, caller, inline in sorted(rows)
+    ]
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _text(value: Any) -> str:
+    _require(isinstance(value, str) and value.isprintable(), f"{value!r} is not a line of text")
+    return str(value)
+
+
+def _integer(value: Any) -> int:
+    _require(type(value) is int and abs(value) < MAX_BOUNDARY, f"{value!r} is not a fit integer")
+    return int(value)
+
+
+def _floats(values: Any, what: str) -> "array[float]":
+    _require(isinstance(values, list), f"{what} is not a list of numbers")
+    floats = array("f", values)
+    _require(all(map(math.isfinite, floats)), f"{what} holds a number that is not finite")
+    return floats
+
+
+def _trained_on(row: Any) -> TrainedOn | None:
+    if not row:
+        return None
+    corpora = tuple(map(_text, row.get("corpora", [])))
+    return TrainedOn(_text(row["clang"]), _text(row["target"]), _text(row["level"]), corpora)
+
+
+def _feature(row: Any) -> Feature:
+    name = _text(row["name"])
+    _require((row["type"], row["shape"]) == ("int64", [1]), f"{name} is not a single int64")
+    boundaries = tuple(map(_integer, row["boundaries"]))
+    _require(all(a < b for a, b in pairwise(boundaries)), f"the boundaries of {name} do not rise")
+    tables = tuple(tuple(_floats(table, f"a table of {name}")) for table in row["tables"])
+    _require(
+        all(len(table) == len(boundaries) + 1 for table in tables),
+        f"a table of {name} does not have one entry per bucket",
+    )
+    if not row.get("linear"):
+        return Feature(name, boundaries, tables)
+    mean, scale = _floats(row["linear"], f"the linear term of {name}")
+    return Feature(name, boundaries, tables, (mean, scale))
+
+
+def _network(document: Any) -> Network | None:
+    layers = tuple(map(_integer, document["layers"]))
+    weights = _floats(document["weights"], "weights")
+    if not layers and not weights:
+        return None
+    _require(layers and min(layers) > 0 and layers[-1] <= 2, "its layers must end in 1 or 2")
+    prior = None
+    if row := document.get("prior"):
+        (margin,) = _floats([row["margin"]], "the prior")
+        prior = Prior(_text(row["feature"]), _integer(row["below"]), margin)
+    network = Network(tuple(map(_feature, document["features"])), layers, weights, prior)
+    _require(
+        len(weights) == network.weight_count,
+        f"it has {len(weights)} weights where its layers need {network.weight_count}",
+    )
+    return network
+
+
+def _decisions(rows: Any) -> Decisions:
+    def key(row: Any, role: str) -> FunctionKey:
+        return FunctionKey(_text(row[role]), _text(row.get(f"{role}_source", "")))
+
+    callees: dict[FunctionKey, bool] = {}
+    pairs: dict[tuple[FunctionKey, FunctionKey], bool] = {}
+    for row in rows:
+        callee, inline = key(row, "callee"), row["inline"]
+        _require(isinstance(inline, bool), f'"inline" for {callee.name} is not true or false')
+        if "caller" in row:
+            kept = pairs.setdefault((key(row, "caller"), callee), inline)
+        else:
+            kept = callees.setdefault(callee, inline)
+        _require(kept == inline, f"two decisions for {callee.name} contradict each other")
+    return Decisions(callees, pairs)

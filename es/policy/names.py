@@ -1,0 +1,61 @@
+"""Decisions by function name, keyed so that they outlive edits, moves and library updates."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+LIBCXX_TAG = re.compile(r"B(?:6v\d{5}|7v\d{6}|8[a-z]{2}\d{6}|9[a-z]{3}\d{6})")
+ANY_LIBCXX_TAG = "B*"
+_RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
+
+
+class FunctionKey(NamedTuple):
+    """`source` is empty for a global function, and a suffix of its file's path for a local."""
+
+    name: str
+    source: str = ""
+
+
+def stable_name(symbol: str) -> str:
+    """The symbol without LTO's renaming, and with libc++'s version tag as a wildcard."""
+    return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol))
+
+
+def _path_suffixes(source: str) -> list[str]:
+    """Shortest first."""
+    parts = [part for part in source.replace("\\", "/").split("/") if part not in ("", ".")]
+    return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
+
+
+def shortest_unique_suffixes(sources: Iterable[str]) -> dict[str, str]:
+    """For each source path, the fewest trailing components that no other path ends with."""
+    suffixes = {source: _path_suffixes(source) or [source] for source in sources}
+    counts = Counter(suffix for own in suffixes.values() for suffix in own)
+    return {
+        source: next((suffix for suffix in own if counts[suffix] == 1), own[-1])
+        for source, own in suffixes.items()
+    }
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Whether to inline every call of a callee, or the calls of one (caller, callee) pair."""
+
+    callees: Mapping[FunctionKey, bool] = field(default_factory=dict)
+    pairs: Mapping[tuple[FunctionKey, FunctionKey], bool] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.callees) + len(self.pairs)
+
+    def for_source(self, source: str) -> "Decisions":
+        """Those that can apply in one source file, the most specific last."""
+        visible = {"", *_path_suffixes(source)}
+        callees = [key for key in self.callees if key.source in visible]
+        pairs = [pair for pair in self.pairs if {pair[0].source, pair[1].source} <= visible]
+        callees.sort(key=lambda key: (len(key.source), key))
+        pairs.sort(key=lambda pair: (len(pair[0].source) + len(pair[1].source), pair))
+        return Decisions(
+            {key: self.callees[key] for key in callees}, {pair: self.pairs[pair] for pair in pairs}
+        )

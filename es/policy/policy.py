@@ -1,0 +1,129 @@
+"""What a policy is. Imports no NumPy, since the launcher loads it once per source file."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from es.policy.names import Decisions
+
+INLINING = "inlining"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One of LLVM's named features, and the network inputs that it becomes.
+
+    A value's bucket is the number of `boundaries` at or below it. Each of `tables` gives one
+    input, by bucket. `linear`, a pair (mean, scale), adds the input `(value - mean) * scale`.
+    """
+
+    name: str
+    boundaries: tuple[int, ...]
+    tables: tuple[tuple[float, ...], ...]
+    linear: tuple[float, float] | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.tables) + (self.linear is not None)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Adds `margin` to the score where `feature < below`, and subtracts it elsewhere."""
+
+    feature: str
+    below: int
+    margin: float
+
+
+OZ_RULE = Prior("cost_estimate", below=5, margin=1.0)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Dense layers with ReLU between them. A call is inlined when its score is above zero.
+
+    The last layer has one output, the score, or two, whose difference (second less first) is
+    the score. `weights` holds each layer's kernel, one row per input, then its bias.
+    """
+
+    features: tuple[Feature, ...]
+    layers: tuple[int, ...]
+    weights: array[float]
+    prior: Prior | None = None
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise([sum(feature.width for feature in self.features), *self.layers]))
+
+    @property
+    def weight_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Every feature that a decision reads."""
+        names = [feature.name for feature in self.features]
+        return list(dict.fromkeys([*names, self.prior.feature])) if self.prior else names
+
+    def with_weights(self, weights: Iterable[float]) -> Network:
+        values = weights.tolist() if hasattr(weights, "tolist") else weights
+        return replace(self, weights=array("f", values))
+
+
+@dataclass(frozen=True)
+class TrainedOn:
+    clang: str
+    target: str
+    level: str
+    corpora: tuple[str, ...] = ()  # Their signatures, so that a verdict can say what was seen.
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Decisions by name come first, then the network; with neither, the compiler decides."""
+
+    network: Network | None = None
+    decisions: Decisions = field(default_factory=Decisions)
+    trained_on: TrainedOn | None = None
+    problem: str = INLINING
+
+    @property
+    def is_compiler(self) -> bool:
+        return self.network is None and not self.decisions
+
+    @property
+    def needs(self) -> list[str]:
+        """What a route must see beyond LLVM's features."""
+        callee = ["callee_names"] if self.decisions else []
+        return [*callee, "caller_names"] if self.decisions.pairs else callee
+
+    def applies_at(self, level: str, all_levels: bool = False) -> bool:
+        """Code built for speed is left alone, unless the user asks or trained on such code."""
+        trained_level = self.trained_on.level if self.trained_on else None
+        for_speed = level in ("O3", "O4", "Ofast") and level != trained_level
+        return level != "O0" and (all_levels or not for_speed)
+
+    def mismatch(self, target: str, level: str) -> str | None:
+        """A warning, if the policy was trained for another architecture or level."""
+        if self.trained_on is None:
+            return None
+        trained = (_architecture(self.trained_on.target), self.trained_on.level)
+        used = (_architecture(target), level)
+        if trained == used:
+            return None
+        return (
+            f"The policy was trained for {trained[0]} at -{trained[1]} and is used for "
+            f"{used[0]} at -{used[1]}. It works, but may gain less; check with es_eval."
+        )
+
+
+COMPILER = Policy()
+
+
+def _architecture(target: str) -> str:
+    name = target.split("-")[0]
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)

@@ -1,0 +1,66 @@
+"""Progress on stderr: a live bar on a terminal, and a line now and then in a log."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LOG_INTERVAL_SECONDS = 15
+
+
+class CompileProgress:
+    """Counts compiles toward whichever limit comes first."""
+
+    def __init__(
+        self, total: int | None = None, max_seconds: float | None = None, done: int = 0
+    ) -> None:
+        self._total, self._max_seconds = total, max_seconds
+        self._done = self._done_at_start = done
+        self._status = ""
+        self._started = self._logged = time.monotonic()
+        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("starting", total=1 if total or max_seconds else None)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def advance(self, _result: object = None) -> None:
+        self._done += 1
+        self._show()
+
+    def set_status(self, status: str, done: int | None = None) -> None:
+        self._status = status
+        self._done = self._done if done is None else done
+        self._show()
+
+    def say(self, message: str) -> None:
+        self._console.print(message)
+
+    def _show(self) -> None:
+        now = time.monotonic()
+        elapsed, made = now - self._started, self._done - self._done_at_start
+        estimates = [self._max_seconds - elapsed] if self._max_seconds else []
+        if self._total and made > 0:
+            estimates.append((self._total - self._done) * elapsed / made)
+        left = max(min(estimates, default=0), 0)
+        parts = [f"{self._done:,}{f' of {self._total:,}' if self._total else ''} compiles"]
+        parts += [f"{int(left) // 60}:{int(left) % 60:02} left"] if estimates else []
+        line = ", ".join([*parts, self._status] if self._status else parts)
+        self._bar.update(self._task, description=line, completed=elapsed / (elapsed + left + 1e-9))
+        if not self._console.is_terminal and now - self._logged >= _LOG_INTERVAL_SECONDS:
+            self._logged = now
+            self.say(line)

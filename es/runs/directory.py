@@ -1,0 +1,139 @@
+"""The output folder of a run: its lock, its checkpoint and its log of metrics."""
+
+import fcntl
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from es.errors import EsError, InputError
+from es.files import write_atomically
+
+CHECKPOINT_FILE = "checkpoint.npz"
+METRICS_FILE = "metrics.jsonl"
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that an exact resume needs: JSON values, and arrays."""
+
+    values: Mapping[str, Any]
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+class RunDirectory:
+    """`identity` maps each thing that a resume must not change, in words, to its value."""
+
+    def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
+        self.path = path
+        self._identity = json.loads(json.dumps(identity))
+        self._metrics_bytes = 0
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --output_path."
+            ) from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or choose another --output_path."
+            ) from None
+        for leftover in self.path.glob(".*.tmp"):
+            leftover.unlink()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def resume(self) -> Checkpoint | None:
+        """The last checkpoint, if any. Metrics written after it are dropped, to be made again."""
+        path, metrics = self.path / CHECKPOINT_FILE, self.path / METRICS_FILE
+        if not path.exists():
+            if (self.path / "policy.json").exists():
+                raise InputError(
+                    f"{self.path} holds a policy.json but no checkpoint to resume from. "
+                    "Choose another --output_path, so that it is not overwritten."
+                )
+            metrics.unlink(missing_ok=True)
+            return None
+        header, arrays = _read_checkpoint(path)
+        stored = header["identity"]
+        # Only what both name is compared, so that a later release may add a setting.
+        changed = [key for key, value in self._identity.items() if stored.get(key, value) != value]
+        if changed:
+            key = changed[0]
+            raise InputError(
+                f"{self.path} holds a run with another {key}: {_brief(stored[key])}, not "
+                f"{_brief(self._identity[key])}. Repeat that run's command to resume it, "
+                "or choose another --output_path."
+            )
+        if metrics.exists() and metrics.stat().st_size > header["metrics_bytes"]:
+            os.truncate(metrics, header["metrics_bytes"])
+        self._metrics_bytes = metrics.stat().st_size if metrics.exists() else 0
+        return Checkpoint(header["values"], arrays)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        header = {
+            "format_version": _FORMAT_VERSION,
+            "identity": self._identity,
+            "metrics_bytes": self._metrics_bytes,
+            "values": checkpoint.values,
+        }
+        arrays: dict[str, Any] = {f"array.{name}": a for name, a in checkpoint.arrays.items()}
+        buffer = io.BytesIO()
+        np.savez(buffer, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+        write_atomically(self.path / CHECKPOINT_FILE, buffer.getvalue())
+
+    def record(self, metrics: Mapping[str, Any]) -> None:
+        """Appends a line. Call `save` next, or a resume will drop it."""
+        path = self.path / METRICS_FILE
+        try:
+            with path.open("ab") as file:
+                file.write(json.dumps(metrics).encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+                self._metrics_bytes = file.tell()
+        except OSError as error:
+            raise EsError(
+                f"Cannot write {path}: {error.strerror}. Mend that, and the same command resumes."
+            ) from None
+
+
+def read_metrics(directory: Path) -> list[dict[str, Any]]:
+    """Every whole line; safe while the run is going."""
+    path = directory / METRICS_FILE
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            header = json.loads(stored["header"].tobytes())
+            arrays = {k.removeprefix("array."): stored[k] for k in stored.files if k != "header"}
+    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is damaged. Choose another --output_path, and start from the policy.json "
+            "beside it."
+        ) from None
+    if header["format_version"] != _FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer es-inliner. Upgrade to resume it.")
+    return header, arrays
+
+
+def _brief(value: Any) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 90 else f"{text[:90]}…"

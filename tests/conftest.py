@@ -1,0 +1,65 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from es.compiler.answers import feature_rows
+from es.compiler.corpus import Corpus
+from es.compiler.execute import execute
+from es.compiler.job import Output
+from es.compiler.toolchain import find_toolchain
+from es.distributed.local import LocalPool
+from es.policy.initial import initial_network
+from tests.support import OZ_RULE, make_corpus
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    return find_toolchain(os.environ.get("CLANG"))
+
+
+@pytest.fixture(scope="session")
+def second_toolchain(toolchain):
+    """Another major version of clang, for slow tests."""
+    for major in (19, 22):
+        if major != toolchain.major and shutil.which(f"clang-{major}"):
+            return find_toolchain(f"clang-{major}")
+    pytest.skip("no second clang (clang-19 or clang-22) is on PATH")
+
+
+@pytest.fixture(scope="session")
+def corpus_path(toolchain, tmp_path_factory):
+    """tests/sources, a whole program of five modules. Tests must not change it."""
+    return make_corpus(toolchain.clang, tmp_path_factory.mktemp("corpora") / "small")
+
+
+@pytest.fixture(scope="session")
+def corpus(corpus_path, toolchain):
+    return Corpus(corpus_path, toolchain)
+
+
+@pytest.fixture(scope="session")
+def network(corpus, toolchain):
+    """An untrained network fitted to the corpus."""
+    jobs = [module.job(OZ_RULE, Output.OBSERVATIONS) for module in corpus.modules]
+    seen = [execute(job, toolchain).observations for job in jobs]
+    seen = [observations for observations in seen if observations.data]
+    rows = np.concatenate([feature_rows(observations) for observations in seen])
+    return initial_network(seen[0].feature_names, rows, (16, 8), seed=0)
+
+
+@pytest.fixture(scope="session")
+def pool(toolchain):
+    with LocalPool(toolchain, 2) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Outputs of google/ml-compiler-opt, where they lie beside the checkout."""
+    path = Path(__file__).parents[2] / "shared" / "reference"
+    if not path.is_dir():
+        pytest.skip("the outputs of ml-compiler-opt are not beside this checkout")
+    return path
