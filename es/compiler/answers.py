@@ -1,54 +1,37 @@
 """The ways to answer a compiler's questions: by a network, or from a stored trajectory."""
 
-import math
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
 
 import numpy as np
 
 from es.compiler.channel import Answerer
-from es.compiler.job import Exploration, Observations
+from es.compiler.job import Observations
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import Network
 
-# What the callee looks like from any caller. Calls of one callee then explore together,
-# which is the only way to learn that inlining them all lets the callee vanish.
-_CALLEE_TRAITS = (
-    "callee_basic_block_count",
-    "callee_conditionally_executed_blocks",
-    "call_penalty",
-    "call_argument_setup",
-    "callsite_cost",
-    "unsimplified_common_instructions",
-)
+# Questions carry no names, but an attribute on a callee sets its cost_estimate. No real call
+# costs this much, so these costs tell the answerer of a decision by name.
+_MARKED_COSTS = {-1_000_000_007: True, 1_000_000_007: False}
+MARKING_ATTRIBUTE = {
+    inline: f"function-inline-cost={cost}" for cost, inline in _MARKED_COSTS.items()
+}
 
 
-def network_answerer(network: Network, exploration: Exploration | None = None) -> Answerer:
+def network_answerer(network: Network) -> Answerer:
+    """Calls of a callee with a `MARKING_ATTRIBUTE` are decided by that, and others by score."""
+
     def bind(names: Sequence[str]) -> Callable[[bytes], bool]:
         decide = BoundNetwork(network, names).decider()
-        if exploration is None:
-            return lambda record: decide(np.frombuffer(record, np.int64), 0.0)
-        noise = _noise(exploration, names)
+        cost_at = names.index("cost_estimate") if "cost_estimate" in names else 0
 
-        def explore(record: bytes) -> bool:
+        def answer(record: bytes) -> bool:
             row = np.frombuffer(record, np.int64)
-            return decide(row, noise(row))
+            marked = _MARKED_COSTS.get(row.item(cost_at))
+            return decide(row) if marked is None else marked
 
-        return explore
+        return answer
 
     return bind
-
-
-def _noise(exploration: Exploration, names: Sequence[str]) -> Callable[[Rows], float]:
-    traits = np.array([names.index(name) for name in _CALLEE_TRAITS if name in names], np.intp)
-    key = exploration.seed.to_bytes(8, "little")
-
-    def logistic(row: Rows) -> float:
-        digest = blake2b(row.take(traits).tobytes(), digest_size=4, key=key).digest()
-        uniform = (int.from_bytes(digest, "little") + 0.5) / 2**32
-        return exploration.temperature * math.log(uniform / (1 - uniform))
-
-    return logistic
 
 
 def replay_answerer(trajectory: bytes) -> Answerer:

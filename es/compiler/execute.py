@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compiler import attributes, remarks
-from es.compiler.answers import Recorder, network_answerer, replay_answerer
+from es.compiler.answers import MARKING_ATTRIBUTE, Recorder, network_answerer, replay_answerer
 from es.compiler.bitcode import MAGIC, WRAPPER_MAGIC
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.elf import is_elf
@@ -52,16 +52,19 @@ def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
     policy = job.policy
     if job.replay is not None:
         return _over_channel(job, toolchain, directory, replay_answerer(job.replay))
-    if policy.decisions.pairs or (policy.network and policy.decisions):
-        raise InputError("Decisions by caller, or on top of a network, need the pass plugin.")
+    if policy.decisions.pairs:
+        raise InputError("Decisions by caller need the pass plugin.")
     if policy.network:
-        answerer = network_answerer(policy.network, job.exploration)
-        return _over_channel(job, toolchain, directory, answerer)
+        return _over_channel(job, toolchain, directory, network_answerer(policy.network))
     return _with_own_inliner(job, toolchain, directory)
 
 
 def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
     command = [*plain_command(job, toolchain), *channel_flags(_CHANNEL)]
+    if job.replay is None and (decisions := job.policy.decisions):
+        marks = attributes.attribute_csv(decisions, job.source, _libcxx_tag(job), MARKING_ATTRIBUTE)
+        (directory / _ATTRIBUTES).write_text(marks)
+        command += attributes.attribute_flags(_ATTRIBUTES)
     if Output.CALL_SITES in job.outputs:
         command += remarks.record_flags(_REMARKS, over_channel=True)
     recorder = Recorder(answerer)
@@ -85,8 +88,7 @@ def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Ans
 def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result:
     command = plain_command(job, toolchain)
     if decisions := job.policy.decisions:
-        tagged = any(ANY_LIBCXX_TAG in key.name for key in decisions.callees)
-        tag = attributes.libcxx_tag_in(job.module.path.read_bytes()) if tagged else ""
+        tag = _libcxx_tag(job)
         (directory / _ATTRIBUTES).write_text(attributes.attribute_csv(decisions, job.source, tag))
         command += attributes.attribute_flags(_ATTRIBUTES)
     if Output.CALL_SITES in job.outputs:
@@ -95,6 +97,11 @@ def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result
         ended = process.wait()
     sites = remarks.compiler_call_sites(_side_file(directory / _REMARKS))
     return Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds, call_sites=sites)
+
+
+def _libcxx_tag(job: Job) -> str:
+    tagged = any(ANY_LIBCXX_TAG in key.name for key in job.policy.decisions.callees)
+    return attributes.libcxx_tag_in(job.module.path.read_bytes()) if tagged else ""
 
 
 def _side_file(path: Path) -> str:

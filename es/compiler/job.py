@@ -40,14 +40,6 @@ class Output(enum.Flag):
 
 
 @dataclass(frozen=True)
-class Exploration:
-    """Seeded logistic noise on the network's score; calls that look alike share their noise."""
-
-    seed: int
-    temperature: float
-
-
-@dataclass(frozen=True)
 class Job:
     """Compile one module's bitcode with its `-cc1` flags, under a policy."""
 
@@ -58,7 +50,6 @@ class Job:
     source: str = ""  # The module's source path, which local functions' keys are matched to.
     thinlto_index: Blob | None = None
     replay: bytes | None = None  # Answers to give in order, in place of the policy's.
-    exploration: Exploration | None = None
     cpu_seconds: float = DEFAULT_CPU_SECONDS
     kind: str = "compile"
     problem: str = INLINING

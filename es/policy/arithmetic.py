@@ -89,8 +89,8 @@ class BoundNetwork:
         output = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]
         return output + self.prior(rows)
 
-    def decider(self) -> Callable[[Rows, float], bool]:
-        """A quick test of `score > threshold` for one row, always equal to the reference.
+    def decider(self) -> Callable[[Rows], bool]:
+        """A quick test of `score > 0` for one row, always equal to the reference.
 
         It lets BLAS sum in any order, and turns to the reference where that could matter.
         """
@@ -103,7 +103,7 @@ class BoundNetwork:
         zero = np.zeros((), np.float32)
         outputs: dict[bytes, float] = {}
 
-        def decide(row: Rows, threshold: float) -> bool:
+        def decide(row: Rows) -> bool:
             # LLVM's features are counts and 32-bit costs, so they need no clipping here.
             buckets = search(row.take(sources) + offsets, "right")
             key = buckets.tobytes()
@@ -115,9 +115,9 @@ class BoundNetwork:
                 score = outputs[key] = float(values.dot(readout)) + constant
             if prior:
                 score += prior.margin if row.item(prior_at) < prior.below else -prior.margin
-            if abs(score - threshold) > doubt:
-                return score > threshold
-            return self.scores(row[None]).item() > threshold
+            if abs(score) > doubt:
+                return score > 0
+            return self.scores(row[None]).item() > 0
 
         return decide
 
