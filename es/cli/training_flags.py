@@ -1,0 +1,74 @@
+"""The flags that set up training: gin files, bindings, and ml-compiler-opt's optimizer flags."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import get_type_hints
+
+from absl import flags
+
+from es.distributed.local import usable_cores
+from es.learner.config import Configuration, configure
+from es.learner.config_syntax import Binding, bundled_names
+from es.optimizers import TrustRegion
+
+# Each flag is another way to set one gin name.
+_GRADIENT_FLAGS = {
+    "grad_type": ("TrustRegion.grad_type", "The trust region's gradient: mc or regression."),
+    "grad_reg_type": ("Regression.method", "The regression: ridge, lasso or linear."),
+    "grad_reg_alpha": ("Regression.alpha", "The penalty of ridge and lasso."),
+}
+_TRUST_REGION_FLAGS = {
+    "init_radius": "The length of the first step, at most.",
+    "minimum_radius": "The radius never shrinks below this.",
+    "grow_threshold": "Grow after a step that gains this share of its predicted gain.",
+    "grow_factor": "What growing multiplies the radius by.",
+    "shrink_neg_threshold": "Shrink after a step that loses this share of its predicted gain.",
+    "shrink_factor": "What shrinking multiplies the radius by.",
+    "reject_threshold": "Undo a step that loses this share of its predicted gain.",
+    "reject_factor": "What undoing a step multiplies the radius by.",
+    "dense_hessian": "Fit a full quadratic model, not a diagonal one.",
+    "sub_termination": "The subproblem's relative tolerance.",
+    "subproblem_maxiter": "The subproblem's iterations, at most.",
+}
+_FLAGS = _GRADIENT_FLAGS | {
+    f"tr_{name}": (f"TrustRegion.{name}", text) for name, text in _TRUST_REGION_FLAGS.items()
+}
+_DEFINERS: dict[type, Callable[..., object]] = {
+    float: flags.DEFINE_float,
+    int: flags.DEFINE_integer,
+    bool: flags.DEFINE_bool,
+}
+
+
+def define_training_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "gin_files",
+        [],
+        f"A gin file, or a bundled one: {', '.join(bundled_names())}. Later ones win.",
+        values,
+    )
+    flags.DEFINE_multi_string(
+        "gin_bindings", [], "One setting, as in 'WarmStart.rounds = 0'. Wins over files.", values
+    )
+    types = get_type_hints(TrustRegion)
+    for flag, (name, text) in _FLAGS.items():
+        define = _DEFINERS.get(types[flag.removeprefix("tr_")], flags.DEFINE_string)
+        define(flag, None, f"{text} Sets {name}.", flag_values=values)
+
+
+def flag_overrides(values: flags.FlagValues) -> list[Binding]:
+    return [
+        Binding(name, values[flag].value, f"--{flag}")
+        for flag, (name, _) in _FLAGS.items()
+        if values[flag].value is not None
+    ]
+
+
+def load_configuration(values: flags.FlagValues) -> Configuration:
+    loaded = configure(values.gin_files, values.gin_bindings, flag_overrides(values))
+    cores = usable_cores()
+    if loaded.num_workers is None or loaded.num_workers <= cores:
+        return loaded
+    # ml-compiler-opt's files ask for 128, and that many compilers can exhaust a laptop's memory.
+    lowered = f"InliningWorker.thread_count is lowered to this machine's {cores} cores."
+    return replace(loaded, num_workers=cores, notices=(*loaded.notices, lowered))
