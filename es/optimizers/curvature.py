@@ -16,35 +16,37 @@ from es.optimizers.subproblem import DiagonalModel, LowRankModel
 _NOISE_LEVELS = np.logspace(3, -9, 25)
 
 
-def diagonal_model(outcomes: Outcomes, gradient: Vector, sigma: float) -> DiagonalModel:
+def diagonal_model(outcomes: Outcomes, sigma: float) -> tuple[DiagonalModel, Vector]:
+    """Returns a model with no gradient yet, and its gain for each perturbation."""
     squares = outcomes.perturbations**2
-    shift, dual = _fit(outcomes, squares @ squares.T, squares.sum(axis=1), sigma)
-    return DiagonalModel(gradient, shift + dual @ squares)
+    shift, dual, gains = _fit(outcomes, squares @ squares.T, squares.sum(axis=1), sigma)
+    return DiagonalModel(np.zeros(squares.shape[1]), shift + dual @ squares), gains
 
 
-def full_model(outcomes: Outcomes, gradient: Vector, sigma: float) -> LowRankModel:
+def full_model(outcomes: Outcomes, sigma: float) -> tuple[LowRankModel, Vector]:
+    """Returns a model with no gradient yet, and its gain for each perturbation."""
     rows = outcomes.perturbations
     gram = rows @ rows.T
-    shift, dual = _fit(outcomes, gram**2, np.diag(gram), sigma, gram)
-    return LowRankModel(gradient, shift, rows, dual, gram)
+    shift, dual, gains = _fit(outcomes, gram**2, np.diag(gram), sigma)
+    return LowRankModel(np.zeros(rows.shape[1]), shift, rows, dual, gram), gains
 
 
 def _fit(
-    outcomes: Outcomes, kernel: Matrix, lengths: Vector, sigma: float, gram: Matrix | None = None
-) -> tuple[float, Vector]:
-    """Fits `p·Hp = shift * lengths + kernel @ dual`, with squared `lengths`; `shift` is free."""
-    bends = 2 * outcomes.gains().mean(axis=1)
+    outcomes: Outcomes, quadratic: Matrix, squared_lengths: Vector, sigma: float
+) -> tuple[float, Vector, Vector]:
+    """Fits `p·Hp = shift * squared_lengths + quadratic @ dual`, with no penalty on `shift`."""
+    bends, kernel = 2 * outcomes.gains().mean(axis=1), quadratic
     if not outcomes.antithetic:
         # A forward difference holds the slope too. A linear kernel takes that part.
-        rows = outcomes.perturbations
-        kernel = kernel + 4 * sigma**2 * (rows @ rows.T if gram is None else gram)
-    unexplained = np.linalg.qr(lengths[:, None], mode="complete").Q[:, 1:]
-    reduced = unexplained.T @ kernel @ unexplained
+        kernel = quadratic + 4 * sigma**2 * (outcomes.perturbations @ outcomes.perturbations.T)
+    beyond_shift = np.linalg.qr(squared_lengths[:, None], mode="complete").Q[:, 1:]
+    reduced = beyond_shift.T @ kernel @ beyond_shift
     dual = np.zeros_like(bends)
     # With one weight or one sample the shift explains all, and `reduced` is only rounding.
     if np.trace(reduced) > 1e-10 * np.trace(kernel):
-        dual = unexplained @ _ridge(reduced, bends @ unexplained)
-    return float(lengths @ (bends - kernel @ dual) / (lengths @ lengths)), dual
+        dual = beyond_shift @ _ridge(reduced, bends @ beyond_shift)
+    shift = float(squared_lengths @ (bends - kernel @ dual) / (squared_lengths @ squared_lengths))
+    return shift, dual, (shift * squared_lengths + quadratic @ dual) / 2
 
 
 def _ridge(kernel: Matrix, target: Vector) -> Vector:

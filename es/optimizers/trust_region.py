@@ -62,7 +62,7 @@ class TrustRegion:
     shrink_neg_threshold: float = 0.0
     shrink_factor: float = 0.9
     reject_threshold: float = 0.1
-    reject_factor: float = 0.5
+    reject_factor: float = 0.7  # Undoes about one growth, so noise alone leaves the radius.
     sub_termination: float = 1e-3
     subproblem_maxiter: int = 10
 
@@ -150,13 +150,18 @@ class TrustRegion:
         return min(radius, max(radius * factor, self.minimum_radius))
 
     def _propose(self, state: TrustRegionState, outcomes: Outcomes) -> TrustRegionState:
-        gradient = self.gradient(outcomes)
         fit = full_model if self.dense_hessian else diagonal_model
         with one_thread():
-            model = fit(outcomes, gradient, self.sampling.sigma)
-            move = model.best_step(
-                Ball(state.radius, self.sub_termination, self.subproblem_maxiter)
-            )
+            model, curved = fit(outcomes, self.sampling.sigma)
+        if not outcomes.antithetic:
+            # Curvature cancels in a pair. In a forward difference it would drown a small slope.
+            straight = outcomes.rewards["plus"] - curved
+            outcomes = replace(outcomes, rewards={**outcomes.rewards, "plus": straight})
+        gradient = self.gradient(outcomes)
+        model = replace(model, gradient=gradient)
+        ball = Ball(state.radius, self.sub_termination, self.subproblem_maxiter)
+        with one_thread():
+            move = model.best_step(ball)
             gain = model.gain(move)
         if not gain > 0:
             move, gain = np.zeros_like(move), 0.0
