@@ -1,17 +1,71 @@
 """report.html: one file that needs no network."""
 
-import html
+import base64
+import hashlib
+import time
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
+import jinja2
+
 from es.files import write_atomically
+from es.report.blocks import Section
 from es.report.content import Report, Trial
-from es.report.verdict import verdict
+from es.report.curves import learning_curve
+from es.report.failures import failures
+from es.report.features import driving_features
+from es.report.functions import function_changes
+from es.report.modules import module_changes
+from es.report.shipping import shipping
+from es.report.summary import summary
+from es.report.sweep import trial_ranking
 
 __all__ = ["REPORT_FILE", "Report", "Trial", "write_report"]
 
 REPORT_FILE = "report.html"
 
+_SECTIONS = (
+    ("trials", "Trials", trial_ranking),
+    ("progress", "Progress", learning_curve),
+    ("modules", "Modules", module_changes),
+    ("functions", "Functions", function_changes),
+    ("features", "What drives decisions", driving_features),
+    ("failures", "Failures", failures),
+    ("ship", "What to ship", shipping),
+)
+
 
 def write_report(path: Path, report: Report) -> None:
-    text = verdict(report.comparison) if report.comparison else "Nothing is measured yet."
-    write_atomically(path, f'<!doctype html><meta charset="utf-8"><pre>{html.escape(text)}</pre>')
+    """Replaces `path` whole, so that a browser can reload it in mid-run."""
+    page = _template().render(
+        kind=report.kind,
+        unfinished_at=None if report.finished else time.strftime("%Y-%m-%d %H:%M %Z"),
+        verdict=list(summary(report)),
+        sections=list(_sections(report)),
+    )
+    # File names need not be UTF-8.
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _sections(report: Report) -> Iterator[Section]:
+    for anchor, title, make_blocks in _SECTIONS:
+        if blocks := list(make_blocks(report)):
+            yield Section(anchor, title, blocks)
+
+
+@cache
+def _template() -> jinja2.Template:
+    from plotly.offline import get_plotlyjs  # Commands that write no report need not load it.
+
+    def asset(name: str) -> str:
+        return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+    script = f"{get_plotlyjs()};\n{asset('page.js')}"
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    assets = {"script": script, "script_digest": digest, "style": asset("page.css")}
+    return environment.from_string(asset("page.html"), assets)

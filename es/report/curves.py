@@ -1,0 +1,119 @@
+"""The learning curve."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from es.measure.comparison import gain
+from es.report.blocks import Block, Chart, Text, counted
+from es.report.charts import COLOURS, axis, chart
+from es.report.content import Metrics, Report
+
+_MOST_POINTS = 1000
+GAIN_AXIS = axis("linked bytes saved", ticksuffix="%", hoverformat=".2f", rangemode="tozero")
+COMPILES_AXIS = axis("compiles", hoverformat=",", rangemode="tozero", zeroline=False)
+
+
+def gain_curve(metrics: Metrics, key: str) -> dict[str, list[float]]:
+    """The x and y of a trace: compiles, and the percentage saved by the size under `key`."""
+    lines = _lines_with(metrics, key)
+    return {
+        "x": [line["compiles"] for line in lines],
+        "y": [round(100 * gain(line["baseline_bytes"], line[key]), 4) for line in lines],
+    }
+
+
+def learning_curve(report: Report) -> Iterator[Block]:
+    metrics = report.metrics
+    best = gain_curve(metrics, "best_bytes")
+    rewarded = _lines_with(metrics, "mean_reward")
+    if best["x"]:
+        last = metrics[-1]
+        yield Text(f"{counted(last['compiles'], 'compile')}, up to step {last['step']:,}.")
+        yield _gain_chart(report, best)
+    if len(rewarded) > 1:
+        yield _reward_chart(rewarded)
+        yield Text(
+            "The reward is an estimate from each step's sample of modules, so it is noisy.",
+            aside=True,
+        )
+
+
+def _lines_with(metrics: Metrics, key: str) -> Metrics:
+    """Evenly thinned, keeping the last."""
+    lines = [line for line in metrics if line.get(key) is not None and math.isfinite(line[key])]
+    return lines[:: -(len(lines) // _MOST_POINTS + 1)][::-1]
+
+
+def _gain_chart(report: Report, best: dict[str, list[float]]) -> Chart:
+    traces: list[dict[str, Any]] = [
+        {
+            **best,
+            "name": "best so far",
+            "mode": "lines",
+            "line": {"color": COLOURS["good"], "shape": "hv", "width": 2.5},
+        },
+        {
+            **gain_curve(report.metrics, "validation_bytes"),
+            "name": "each link",
+            "mode": "markers",
+            "marker": {"color": COLOURS["good"], "opacity": 0.5, "size": 7},
+        },
+    ]
+    if (rival := _threshold_gain(report)) is not None:
+        traces.append(
+            {
+                "x": [0, report.metrics[-1]["compiles"]],
+                "y": [100 * rival] * 2,
+                "name": "best threshold",
+                "mode": "lines",
+                "line": {"color": COLOURS["plain"], "dash": "dash"},
+            }
+        )
+    return chart(
+        "Linked bytes saved, by the number of compiles",
+        traces,
+        xaxis=COMPILES_AXIS,
+        yaxis=GAIN_AXIS,
+        showlegend=True,
+        **_warm_start_band(report.metrics),
+    )
+
+
+def _threshold_gain(report: Report) -> float | None:
+    """None unless the comparison and the curve stand on the same link."""
+    comparison = report.comparison
+    if comparison is None or comparison.threshold_bytes is None:
+        return None
+    baseline = _lines_with(report.metrics, "best_bytes")[-1]["baseline_bytes"]
+    same_link = baseline == comparison.baseline_bytes
+    return gain(baseline, comparison.threshold_bytes) if same_link else None
+
+
+def _warm_start_band(metrics: Metrics) -> dict[str, Any]:
+    ends = [line["compiles"] for line in metrics if line.get("phase") == "warm_start"]
+    if not ends:
+        return {}
+    band = {"type": "rect", "x0": 0, "x1": ends[-1], "y0": 0, "y1": 1, "yref": "paper"}
+    look = {"fillcolor": COLOURS["plain"], "opacity": 0.12, "line": {"width": 0}, "layer": "below"}
+    place = {"x": 0, "y": 1, "yref": "paper", "xanchor": "left", "yanchor": "top"}
+    return {
+        "shapes": [band | look],
+        "annotations": [{"text": "warm start", "showarrow": False, "opacity": 0.7, **place}],
+    }
+
+
+def _reward_chart(lines: Metrics) -> Chart:
+    trace = {
+        "x": [line["compiles"] for line in lines],
+        "y": [line["mean_reward"] for line in lines],
+        "mode": "lines",
+        "line": {"color": COLOURS["plain"], "width": 1.5},
+    }
+    return chart(
+        "Mean reward, by the number of compiles",
+        [trace],
+        xaxis=COMPILES_AXIS,
+        yaxis=axis("mean reward", hoverformat=".4f"),
+        height=170,
+    )

@@ -1,0 +1,48 @@
+"""What to put in the user's build: the policy, a plain threshold, or nothing."""
+
+import shlex
+from collections.abc import Iterator
+
+from es.measure.comparison import Comparison
+from es.report.blocks import Block, Command, Text
+from es.report.content import Report
+
+
+def shipping(report: Report) -> Iterator[Block]:
+    comparison = report.comparison
+    if comparison and _threshold_wins(comparison):
+        yield Text("One compiler flag does as well as the policy or better. Ship that instead.")
+        for project in comparison.projects:
+            if (best := project.best_threshold) is None:
+                continue
+            if project.thresholds[best].linked_bytes < project.baseline.linked_bytes:
+                yield Command(f"Add to {project.name}'s flags", f"-mllvm -inline-threshold={best}")
+    elif comparison and comparison.gain <= 0:
+        yield Text("There is nothing to ship: keep your build as it is.")
+    elif report.policy_path and (comparison or _has_gained(report)):
+        yield from _launcher(str(report.policy_path.absolute()))
+
+
+def _threshold_wins(comparison: Comparison) -> bool:
+    size = comparison.threshold_bytes
+    return size is not None and size < comparison.baseline_bytes and size <= comparison.policy_bytes
+
+
+def _has_gained(report: Report) -> bool:
+    if report.trials:
+        return any(sum(trial.gains) > 0 for trial in report.trials)
+    sizes = [line for line in report.metrics if line.get("best_bytes") is not None]
+    return bool(sizes) and sizes[-1]["best_bytes"] < sizes[-1]["baseline_bytes"]
+
+
+def _launcher(policy: str) -> Iterator[Block]:
+    launcher = ["es_cc", "--policy", policy]
+    yield Text("Put es_cc before the compiler, keep your flags, and rebuild from clean.")
+    as_list = shlex.quote(";".join(word.replace(";", r"\;") for word in launcher))
+    variables = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={as_list}" for language in ("C", "CXX")]
+    yield Command("CMake", " \\\n  ".join(["cmake -B build", *variables]))
+    for_make = shlex.join(launcher).replace("$", "$$")
+    compilers = {"CC": "clang", "CXX": "clang++"}
+    variables = [f"{name}={shlex.quote(f'{for_make} {cc}')}" for name, cc in compilers.items()]
+    yield Command("Make", " \\\n  ".join(["make", *variables]))
+    yield Text("Smaller code can be slower. Run your tests and benchmarks on it.", aside=True)

@@ -1,0 +1,97 @@
+"""A sweep's trials, ranked by their mean over seeds."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from es.report.blocks import (
+    Block,
+    Headline,
+    Ranking,
+    Row,
+    Text,
+    clipped,
+    counted,
+    smaller_by,
+    tone_of,
+)
+from es.report.charts import chart, hover, label
+from es.report.content import Report, Trial
+from es.report.curves import COMPILES_AXIS, GAIN_AXIS, gain_curve
+
+_CURVE_COLOURS = ("#2676c9", "#d2620f", "#1b9e77", "#b5589f", "#b59a12", "#8a929c")
+
+
+def _ranked(trials: Sequence[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda trial: -fmean(trial.gains) if trial.gains else float("inf"))
+
+
+def _settings(trial: Trial) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in trial.settings.items())
+
+
+def sweep_verdict(trials: Sequence[Trial]) -> Iterator[Block]:
+    measured = [trial for trial in _ranked(trials) if trial.gains]
+    if not measured:
+        yield Headline("no result yet", "No trial has a result.", "plain")
+        return
+    best, *others = measured
+    mean = fmean(best.gains)
+    winner = f"{best.name} ({_settings(best)})" if best.settings else best.name
+    sentence = f"The best of {counted(len(measured), 'trial')} is {winner}."
+    if mean <= 0:
+        sentence = "No trial makes the linked code smaller than the default does."
+    yield Headline(smaller_by(mean), sentence, tone_of(mean))
+    if others and mean > 0:
+        yield Text(_certainty(best, others))
+    yield Text("Figures are linked bytes on validation modules, averaged over seeds.", aside=True)
+
+
+def _certainty(best: Trial, others: Sequence[Trial]) -> str:
+    if len(best.gains) == 1:
+        return "It ran with one seed, so its lead may be luck."
+    if close := sum(max(other.gains) >= min(best.gains) for other in others):
+        return f"Its seeds overlap those of {counted(close, 'other trial')}: the lead may be luck."
+    return "Each of its seeds beats every seed of the other trials."
+
+
+def trial_ranking(report: Report) -> Iterator[Block]:
+    ranked = _ranked(report.trials)
+    if ranked:
+        yield Ranking("", [_row(rank, trial) for rank, trial in enumerate(ranked, 1)], shown=12)
+    traces = [
+        {
+            **gain_curve(metrics, "best_bytes"),
+            "name": label(clipped(f"{rank}. {trial.name}", 28)),
+            "hovertext": hover(f"{rank}. {trial.name}", _settings(trial)),
+            "hoverinfo": "x+y+text",
+            "legendgroup": str(rank),
+            "showlegend": seed == 0,
+            "mode": "lines+markers",
+            "marker": {"size": 4},
+            "line": {"color": colour, "shape": "hv", "width": 2.5 if rank == 1 else 1.25},
+        }
+        for rank, (trial, colour) in enumerate(zip(ranked, _CURVE_COLOURS, strict=False), 1)
+        for seed, metrics in enumerate(curve for curve in trial.curves if curve)
+    ]
+    if any(trace["x"] for trace in traces):
+        yield chart(
+            "Linked bytes saved by the leading trials",
+            traces,
+            xaxis=COMPILES_AXIS,
+            yaxis=GAIN_AXIS,
+            showlegend=True,
+            height=420,
+        )
+        yield Text("The leading trials' best so far, with one line for each seed.", aside=True)
+
+
+def _row(rank: int, trial: Trial) -> Row:
+    gains = trial.gains
+    seeds = counted(len(gains), "seed") if gains else ""
+    if len(gains) > 1:
+        seeds += f" saved {min(gains):.2%} to {max(gains):.2%}"
+    detail = " · ".join(filter(None, [_settings(trial), seeds, trial.note]))
+    if not gains:
+        return Row(trial.name, "no result", 0, detail=detail)
+    mean = fmean(gains)
+    return Row(f"{rank}. {trial.name}", smaller_by(mean), mean, tone_of(mean), detail)

@@ -1,0 +1,187 @@
+import html
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from es.compiler.job import Failure, FailureKind, Output, Result
+from es.measure.builds import Project
+from es.measure.comparison import Comparison, compare
+from es.measure.link import Linker
+from es.measure.runner import JobRunner
+from es.report.page import Report, Trial, write_report
+from es.runs.reproducers import save_reproducer
+from tests.report.samples import MARKUP, comparison, large_comparison, metrics
+from tests.support import INLINE_NONE, randomised, script
+
+
+@pytest.fixture
+def render(tmp_path):
+    """Each section's HTML, by its anchor."""
+
+    def render(kind="training", **content):
+        write_report(tmp_path / "report.html", Report(kind, **content))
+        main = (tmp_path / "report.html").read_text().partition("</main>")[0]
+        return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', main, re.DOTALL))
+
+    return render
+
+
+def words(section):
+    text = re.sub(r"<script.*?</script>|<[^>]*>", " ", section, flags=re.DOTALL)
+    return " ".join(html.unescape(text).split())
+
+
+def traces(section):
+    return json.loads(re.search(r"<script[^>]*>(.*?)</script>", section)[1])["data"]
+
+
+def test_a_real_comparison(render, corpus, pool, toolchain, network):
+    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain), by_function=True)
+    result = Comparison([compare(project, INLINE_NONE, [])])
+    policy = randomised(network)
+    seen = pool.run([module.job(policy, Output.OBSERVATIONS) for module in corpus.modules])
+    page = render(comparison=result, policy=policy, observations=[r.observations for r in seen])
+    assert list(page) == ["verdict", "modules", "functions", "features", "ship"]
+    assert f"{result.baseline_bytes:,} → {result.policy_bytes:,}" in words(page["verdict"])
+    assert "appeared" in words(page["functions"])
+    assert "_Z" not in words(page["functions"])
+    assert "cost_estimate" in words(page["features"])
+
+
+def test_a_gain_stands_beside_its_rivals_and_its_scope(render):
+    page = render(comparison=comparison(), policy_path=Path("policy.json"))
+    assert words(page["verdict"]).startswith("10.00% smaller The policy saves 100 linked bytes")
+    assert "-inline-threshold=25 950 bytes 5.00% smaller" in words(page["verdict"])
+    assert "2 modules, trained on, no LTO" in words(page["verdict"])
+    assert f"es_cc --policy {Path('policy.json').absolute()} clang++" in words(page["ship"])
+
+
+@pytest.mark.parametrize(
+    ("after", "threshold", "figure", "advice"),
+    [
+        (1100, 1010, "10.00% larger", "nothing to ship"),
+        (1000, None, "no change", "nothing to ship"),
+        (1100, 950, "10.00% larger", "-mllvm -inline-threshold=25"),
+        (950, 950, "5.00% smaller", "-mllvm -inline-threshold=25"),
+    ],
+)
+def test_a_policy_that_does_not_win_is_not_shipped(render, after, threshold, figure, advice):
+    page = render(comparison=comparison(after, threshold), policy_path=Path("policy.json"))
+    assert words(page["verdict"]).startswith(figure)
+    assert advice in words(page["ship"])
+    assert "es_cc" not in page["ship"]
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+def test_the_make_command_carries_an_awkward_path(render, tmp_path):
+    policy = tmp_path / "Bob's $5 run" / "policy.json"
+    ship = render(comparison=comparison(), policy_path=policy)["ship"]
+    command = html.unescape(re.search(r"<code>(make .*?)</code>", ship, re.DOTALL)[1])
+    script(tmp_path / "es_cc", 'printf "%s\\n" "$@" > arguments')
+    (tmp_path / "Makefile").write_text("all:\n\t$(CXX) -c a.cc\n")
+    subprocess.run(f'PATH="$PWD:$PATH"; {command}', shell=True, cwd=tmp_path, check=True)
+    arguments = (tmp_path / "arguments").read_text().splitlines()
+    assert arguments == ["--policy", str(policy), "clang++", "-c", "a.cc"]
+
+
+def test_a_run_that_has_just_started(render, tmp_path):
+    page = render(metrics=[{"step": 0, "compiles": 5}], policy_path=Path("p"), finished=False)
+    assert list(page) == ["verdict"]
+    assert "no result yet" in page["verdict"]
+    assert "had not finished" in (tmp_path / "report.html").read_text()
+
+
+def test_in_mid_run_the_metrics_give_verdict_and_curve(render):
+    page = render(metrics=metrics(1020, 900, 950))
+    assert words(page["verdict"]).startswith("10.00% smaller")
+    best, each = traces(page["progress"])
+    assert (best["x"], best["y"], each["y"]) == ([10, 30, 50], [0, 10, 10], [-2, 10, 5])
+
+
+@pytest.mark.parametrize(("baseline", "lines"), [(1000, 3), (2000, 2)])
+def test_the_threshold_is_drawn_only_against_the_same_link(render, baseline, lines):
+    page = render(comparison=comparison(), metrics=metrics(900, baseline=baseline))
+    assert len(traces(page["progress"])) == lines
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_end(render):
+    line = {"baseline_bytes": 10_000, "mean_reward": float("nan")}
+    lines = [{"step": i, "compiles": i, "best_bytes": 10_000 - i, **line} for i in range(5001)]
+    progress = render(metrics=lines)["progress"]
+    best = traces(progress)[0]
+    assert len(best["x"]) <= 1000
+    assert (best["x"][-1], best["y"][-1]) == (5000, 50)
+    assert "NaN" not in progress
+
+
+def test_each_function_has_its_fate(render):
+    result = comparison(function_bytes={"main": 125, "same": 7, "new": 3})
+    section = render(comparison=result)["functions"]
+    assert "1 vanished (−40), 1 grew (+25), 1 appeared (+3)" in words(section)
+    assert "gone gone(int, int) −40 40 → 0, vanished" in words(section)
+    assert "same" not in section
+
+
+def test_functions_that_were_not_measured_have_not_vanished(render):
+    assert "functions" not in render(comparison=comparison())
+
+
+def test_a_capped_treemap_keeps_every_byte(render):
+    result = large_comparison(200)
+    (treemap,) = traces(render(comparison=result)["functions"])
+    before, after = (
+        b.function_bytes for b in (result.projects[0].baseline, result.projects[0].policy)
+    )
+    moved = sum(abs(after.get(name, 0) - size) for name, size in before.items())
+    tiles = zip(treemap["ids"], treemap["values"], strict=True)
+    assert sum(value for key, value in tiles if key.isdigit()) == treemap["values"][0] == moved
+    assert len(treemap["ids"]) < 620
+
+
+def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus, toolchain):
+    module = corpus.modules[0]
+    failed = Result(failure=Failure(FailureKind.TIMEOUT, "over 30 s: <stopped>"))
+    save_reproducer(tmp_path, toolchain, module, module.job(INLINE_NONE), failed)
+    (tmp_path / "failures" / "twice").mkdir()
+    (tmp_path / "failures" / "twice" / "message.txt").write_text("app/a.cc: time-out\nslow\n")
+    result = comparison(failures={"a.cc": "slow", "b.cc": "crashed"})
+    text = words(render(comparison=result, run_directory=tmp_path)["failures"])
+    assert text.startswith("Failures 3 modules failed")
+    assert f"{module.label} time-out: over 30 s: <stopped>" in text
+    assert "app/b.cc crashed" in text
+    assert Path(re.search(r"To repeat it: (\S+)", text)[1]).is_file()
+
+
+@pytest.mark.parametrize(
+    ("best", "certainty"),
+    [
+        ([0.08], "one seed"),
+        ([0.04, 0.12], "overlap those of 1 other"),
+        ([0.07, 0.09], "beats every"),
+    ],
+)
+def test_a_sweep_ranks_by_mean_and_says_how_sure_it_is(render, best, certainty):
+    trials = [
+        Trial("broken", {}, [], note="failed"),
+        Trial("slow", {"sigma": 1}, [0.02, 0.06], [metrics(980), metrics(940)]),
+        Trial("fast", {"sigma": 2}, best, [metrics(920)]),
+    ]
+    page = render("sweep", trials=trials)
+    assert words(page["verdict"]).startswith("8.00% smaller The best of 2 trials is fast")
+    assert certainty in words(page["verdict"])
+    order = (
+        r"1\. fast.*2\. slow 4.00% smaller.*2 seeds saved 2.00% to 6.00%.*broken no result failed"
+    )
+    assert re.search(order, words(page["trials"]))
+    assert [trace["y"] for trace in traces(page["trials"])] == [[8], [2], [6]]
+
+
+def test_names_stay_text_even_when_not_utf8(render):
+    page = render(comparison=large_comparison(10, prefix=f"{MARKUP}\udcff"))
+    for anchor in ("verdict", "modules", "functions"):
+        assert f"{MARKUP}?" in words(page[anchor])
+        assert "<img" not in page[anchor]

@@ -1,0 +1,38 @@
+import pytest
+
+from es.report.symbols import demangled, short_name
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("_ZN2ns3Foo3barEi", "ns::Foo::bar(int)"),
+        ("?foo@@YAXH@Z", "void __cdecl foo(int)"),
+        ("i", "i"),  # A C function, though it is also the code for `int`.
+        ("_Znonsense", "_Znonsense"),
+        ("_Z3f\udcffi", "_Z3f\udcffi"),
+    ],
+)
+def test_demangles_what_is_mangled(symbol, name):
+    assert demangled(symbol) == name
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("main", "main"),
+        ("a C name with <brackets", "a C name with <brackets"),
+        ("ns::Foo::~Foo()", "ns::Foo::~Foo"),
+        ("int const* std::find<int const*>(int const*, int) const &", "std::find"),
+        ("std::__cxx11::list<std::pair<int, void (*)(int)>>::clear()", "std::list::clear"),
+        ("(anonymous namespace)::name[abi:cxx11](int) (.llvm.123)", "name"),
+        ("bool operator<<<T>(A<T> const&, int)", "operator<<"),
+        ("A<int>::operator->() const", "A::operator->"),
+        ("A::operator unsigned int() const", "A::operator unsigned int"),
+        ("operator delete[](void*)", "operator delete[]"),
+        ("A::f(int) const::$_0::operator()(int) const", "A::f::$_0::operator()"),
+        ("decltype(fp->x) get<A>(A*)", "get"),
+    ],
+)
+def test_short_names(name, short):
+    assert short_name(name) == short
