@@ -32,7 +32,7 @@ def learning_curve(report: Report) -> Iterator[Block]:
         yield Text(f"{counted(last['compiles'], 'compile')}, up to step {last['step']:,}.")
         yield _gain_chart(report, best)
     if len(rewarded) > 1:
-        yield _reward_chart(rewarded)
+        yield _reward_chart(rewarded, metrics)
         yield Text(
             "The reward is an estimate from each step's sample of modules, so it is noisy.",
             aside=True,
@@ -43,6 +43,14 @@ def _lines_with(metrics: Metrics, key: str) -> Metrics:
     """Evenly thinned, keeping the last."""
     lines = [line for line in metrics if line.get(key) is not None and math.isfinite(line[key])]
     return lines[:: -(len(lines) // _MOST_POINTS + 1)][::-1]
+
+
+def _frame(metrics: Metrics) -> dict[str, Any]:
+    """The same for both charts, so that they line up."""
+    return {
+        "xaxis": COMPILES_AXIS | {"range": [0, 1.02 * metrics[-1]["compiles"]]},
+        "margin": {"l": 68, "r": 12, "t": 0, "b": 0},
+    }
 
 
 def _gain_chart(report: Report, best: dict[str, list[float]]) -> Chart:
@@ -73,7 +81,7 @@ def _gain_chart(report: Report, best: dict[str, list[float]]) -> Chart:
     return chart(
         "Linked bytes saved, by the number of compiles",
         traces,
-        xaxis=COMPILES_AXIS,
+        **_frame(report.metrics),
         yaxis=GAIN_AXIS,
         showlegend=True,
         **_warm_start_band(report.metrics),
@@ -103,7 +111,7 @@ def _warm_start_band(metrics: Metrics) -> dict[str, Any]:
     }
 
 
-def _reward_chart(lines: Metrics) -> Chart:
+def _reward_chart(lines: Metrics, metrics: Metrics) -> Chart:
     trace = {
         "x": [line["compiles"] for line in lines],
         "y": [line["mean_reward"] for line in lines],
@@ -113,7 +121,7 @@ def _reward_chart(lines: Metrics) -> Chart:
     return chart(
         "Mean reward, by the number of compiles",
         [trace],
-        xaxis=COMPILES_AXIS,
+        **_frame(metrics),
         yaxis=axis("mean reward", hoverformat=".4f"),
         height=170,
     )

@@ -61,7 +61,7 @@ def test_five_thousand_modules(visit):
     page = visit(Report("training", large_comparison(5000), **content))
     assert page.locator("figure").count() == 4
     assert page.locator("#modules .point").count() == 5000
-    assert 400 < page.locator("#functions .slice").count() < 620
+    assert page.locator("#functions .slice").count() > 200
 
 
 def test_a_losing_run(visit):

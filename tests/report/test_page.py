@@ -130,16 +130,14 @@ def test_functions_that_were_not_measured_have_not_vanished(render):
     assert "functions" not in render(comparison=comparison())
 
 
-def test_a_capped_treemap_keeps_every_byte(render):
+def test_a_capped_treemap_says_how_much_it_shows(render):
     result = large_comparison(200)
-    (treemap,) = traces(render(comparison=result)["functions"])
-    before, after = (
-        b.function_bytes for b in (result.projects[0].baseline, result.projects[0].policy)
-    )
-    moved = sum(abs(after.get(name, 0) - size) for name, size in before.items())
-    tiles = zip(treemap["ids"], treemap["values"], strict=True)
-    assert sum(value for key, value in tiles if key.isdigit()) == treemap["values"][0] == moved
-    assert len(treemap["ids"]) < 620
+    section = render(comparison=result)["functions"]
+    (project,) = result.projects
+    before, after = project.baseline.function_bytes, project.policy.function_bytes
+    moved = sorted(abs(after.get(name, 0) - size) for name, size in before.items())
+    assert sorted(filter(None, traces(section)[0]["values"])) == moved[-200:]
+    assert f"200 largest changes, {sum(moved[-200:]) / sum(moved):.0%} of the bytes" in section
 
 
 def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus, toolchain):
