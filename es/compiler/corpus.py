@@ -21,6 +21,8 @@ from es.policy.policy import COMPILER, Policy
 
 DESCRIPTION_FILE = "corpus_description.json"
 INDEX_FILE = "corpus_index.json"
+INDEX_VERSION = 1
+MAX_MODULES = 1_000_000
 _REBUILD = "Rebuild the corpus with es_corpus."
 _NO_EDITS = FlagEdits()
 
@@ -156,7 +158,7 @@ def read_index(path: Path) -> dict[str, Any]:
     if not file.exists():
         return {}
     index = read_json(file, _REBUILD)
-    if not isinstance(index, dict) or index.get("format_version") != 1:
+    if not isinstance(index, dict) or index.get("format_version") != INDEX_VERSION:
         raise InputError(f"{file} is not an index that this es-inliner reads. {_REBUILD}")
     return index
 
@@ -168,7 +170,7 @@ def _read_description(path: Path) -> dict[str, Any]:
     if not isinstance(names, list) or not names:
         raise InputError(f'{file} lists no "modules". {_REBUILD}')
     for name in names:
-        if not isinstance(name, str) or not _stays_inside(name):
+        if not isinstance(name, str) or not stays_inside(name):
             raise InputError(
                 f"{file} names the module {name!r}, which is not a path inside the corpus. "
                 f"{_REBUILD}"
@@ -176,7 +178,7 @@ def _read_description(path: Path) -> dict[str, Any]:
     return {**description, "modules": list(dict.fromkeys(names))}
 
 
-def _stays_inside(name: str) -> bool:
+def stays_inside(name: str) -> bool:
     if not name or "\0" in name or name.startswith("/"):
         return False
     return ".." not in name or ".." not in PurePosixPath(name).parts

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 # Preprocessing is over, outputs are ours to name, and a corpus must not run code.
 _DROPPED_WITH_VALUE = re.compile(
@@ -26,6 +27,7 @@ _DROPPED_LLVM = re.compile(
     r"--?(?:exec-on-ir-change|load|info-output-file|ir-dump-directory|print-changed.*"
     r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log)(?:=.*)?"
 )
+_PASS_THROUGH = frozenset({"-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"})
 
 
 def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
@@ -41,6 +43,20 @@ def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
         elif not _DROPPED.fullmatch(word):
             kept.append(word)
     return tuple(kept)
+
+
+def without(arguments: Iterable[str], pairs: re.Pattern[str], words: re.Pattern[str]) -> list[str]:
+    """Drops flags that match `pairs`, with the value after each, and those that match `words`."""
+    kept: list[str] = []
+    remaining = iter(arguments)
+    for word in remaining:
+        if word in _PASS_THROUGH:
+            kept += [word, *islice(remaining, 1)]
+        elif pairs.fullmatch(word):
+            next(remaining, None)
+        elif not words.fullmatch(word):
+            kept.append(word)
+    return kept
 
 
 def optimization_level(flags: Sequence[str]) -> str:

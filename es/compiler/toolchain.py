@@ -5,12 +5,12 @@ import hashlib
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from es.compiler.channel import Channel, ChannelError, channel_flags
@@ -23,6 +23,7 @@ HOW_TO_GET_CLANG = (
     "with --clang_path, or run `es_toolchain` to fetch one without root."
 )
 FETCHED_VERSION = "22.1.0"
+FETCHED_MARK = "installed-packages.txt"
 
 _PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
 _PROBE_SECONDS = 5
@@ -53,30 +54,51 @@ class Toolchain:
     def cc1_arguments(self, driver_flags: Sequence[str]) -> list[str]:
         """What the driver would pass to `-cc1` to compile bitcode with these flags."""
         command = [str(self.clang), "-###", *driver_flags, "-c", "-x", "ir", os.devnull]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        lines = [line for line in done.stderr.splitlines() if '"-cc1"' in line]
-        if done.returncode or not lines:
-            errors = [line for line in done.stderr.splitlines() if "error" in line]
+        done = subprocess.run(command, capture_output=True, check=False)
+        said = os.fsdecode(done.stderr)
+        jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"]]
+        if done.returncode or not jobs:
+            errors = [line for line in said.splitlines() if "error: " in line]
             raise ValueError("; ".join(errors) or "they compile nothing")
-        return [word for word in shlex.split(lines[0])[1:] if word != os.devnull]
+        return [word for word in jobs[0][1:] if word != os.devnull]
+
+
+def printed_jobs(text: str) -> list[list[str]]:
+    """The commands that `clang -###` prints."""
+    word = r'"((?:[^"\\]|\\.)*+)"'
+    return [
+        [re.sub(r"\\(.)", r"\1", quoted) for quoted in re.findall(word, line[0])]
+        for line in re.finditer(rf"^(?: {word})+$", text, re.MULTILINE)
+    ]
 
 
 def fetched_prefix() -> Path:
     return cache_directory() / f"clang-{FETCHED_VERSION}"
 
 
-def find_toolchain(clang_path: str | Path | None = None) -> Toolchain:
+def fetched_clang() -> Path | None:
+    """None until a fetch has run to its end."""
+    clang = fetched_prefix() / "bin/clang"
+    return clang if (fetched_prefix() / FETCHED_MARK).exists() and clang.exists() else None
+
+
+def find_toolchain(clang_path: str | Path | None = None, needs_lld: bool = False) -> Toolchain:
     """The named clang; by default `clang` on PATH, else the newest `clang-N` or a fetched one."""
     if clang_path:
-        found = shutil.which(os.path.expanduser(clang_path))
-        if found is None:
+        named = shutil.which(os.path.expanduser(clang_path))
+        if named is None:
             raise InputError(f"{clang_path} is not a program that can be run. {HOW_TO_GET_CLANG}")
-        return _probed(Path(found).absolute())
-    names = ["clang", *(f"clang-{major}" for major in range(40, 16, -1))]
+        candidates: Iterable[str | Path | None] = [named]
+    else:
+        names = ["clang", *(f"clang-{major}" for major in range(40, 16, -1))]
+        candidates = chain(map(shutil.which, names), [fetched_clang()])
     refusals = []
-    for found in filter(None, map(shutil.which, [*names, str(fetched_prefix() / "bin/clang")])):
+    for found in filter(None, candidates):
         try:
-            return _probed(Path(found).absolute())
+            toolchain = _probed(Path(found).absolute())
+            if needs_lld and toolchain.tool("ld.lld") is None:
+                raise InputError(f"{found} has no ld.lld. {HOW_TO_GET_CLANG}")
+            return toolchain
         except InputError as refusal:
             refusals.append(refusal)
     raise refusals[0] if refusals else InputError(f"No clang is on PATH. {HOW_TO_GET_CLANG}")

@@ -1,0 +1,68 @@
+"""Fetching a pinned clang and lld from conda-forge, without root."""
+
+import asyncio
+import fcntl
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from es.compiler.toolchain import FETCHED_MARK, FETCHED_VERSION, fetched_clang, fetched_prefix
+from es.errors import EsError
+from es.files import write_atomically
+
+_CHANNEL = "conda-forge"
+_PACKAGES = (f"clangxx=={FETCHED_VERSION}", f"lld=={FETCHED_VERSION}")
+
+
+def fetch_clang(say: Callable[[str], None]) -> Path:
+    """The fetched clang's path. It is downloaded once, however many ask at the same time."""
+    prefix = fetched_prefix()
+    if clang := fetched_clang():
+        return clang
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        lock = prefix.with_name(f"{prefix.name}.lock").open("w")
+    except OSError as error:
+        raise EsError(
+            f"Cannot write to {prefix.parent}: {error.strerror}. "
+            "Name another folder in the variable ES_INLINER_CACHE."
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another es_toolchain, which is fetching into {prefix}.")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if fetched_clang() is None:
+            say(f"Fetching clang {FETCHED_VERSION} and lld from {_CHANNEL} into {prefix}.")
+            _replace(prefix)
+    return prefix / "bin/clang"
+
+
+def _replace(prefix: Path) -> None:
+    # Packages have their prefix written into them, so the folder cannot be made elsewhere and
+    # renamed. It counts as installed only once it holds the mark.
+    shutil.rmtree(prefix, ignore_errors=True)
+    downloads = prefix.with_name(f"{prefix.name}.downloads")
+    try:
+        asyncio.run(_install(prefix, downloads))
+    except Exception as error:  # rattler's errors share no base class.
+        raise EsError(
+            f"Cannot fetch clang {FETCHED_VERSION} from {_CHANNEL}: {str(error).strip()}\n"
+            "Run es_toolchain again, or install clang 19 or later and lld with your package "
+            "manager."
+        ) from None
+    write_atomically(prefix / FETCHED_MARK, "\n".join(_PACKAGES))
+    shutil.rmtree(downloads, ignore_errors=True)
+
+
+async def _install(prefix: Path, downloads: Path) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    records = await solve(
+        [_CHANNEL],
+        _PACKAGES,
+        gateway=Gateway(cache_dir=downloads / "index"),
+        virtual_packages=VirtualPackage.detect(),
+    )
+    await install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
