@@ -40,7 +40,11 @@ def configure(
 ) -> Configuration:
     """Later files win over earlier ones, `bindings` over files, and `overrides` over all."""
     statements = read_statements(files, bindings)
-    statements.bindings += overrides
+    for override in overrides:
+        if "." in override.name:
+            statements.bindings.append(override)
+        else:
+            statements.macros[override.name] = override
     notices = statements.notices
     given = _given_values(statements)
     choices = _choose(given, statements)
