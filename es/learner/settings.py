@@ -4,27 +4,38 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from es.compiler.flags import FlagEdits
-from es.optimizers import Momentum, MonteCarlo, Optimizer, Sampling
+from es.optimizers import Momentum, MonteCarlo, Optimizer, Sampling, checks
 
 
 @dataclass(frozen=True, kw_only=True)
 class WarmStart:
     """Rounds that fit the network to per-function rewards, before the optimizer's first step."""
 
-    rounds: int = 12
-    compiles_per_round: int = 256
-    temperature: float = 0.6
+    rounds: int = 14
+    patience: int = 5  # It ends early after this many rounds with no new best.
+    modules_per_round: int = 200  # At most, over all corpora.
+    probes_per_round: int = 2  # Compiles of each module with decisions flipped.
+    memory: float = 0.9  # The share of its weight that an example keeps for the next round.
+    inertia: float = 0.3  # Bytes at stake, for each call, on deciding as before.
+
+    def __post_init__(self) -> None:
+        checks.count("rounds", self.rounds, minimum=0)
+        for name in ("patience", "modules_per_round", "probes_per_round"):
+            checks.count(name, getattr(self, name), minimum=1)
+        checks.number("memory", self.memory, lambda x: 0 <= x <= 1, "from 0 to 1")
+        checks.not_negative("inertia", self.inertia)
 
 
 def _default_optimizer() -> MonteCarlo:
-    return MonteCarlo(sampling=Sampling(sigma=0.02, directions=24), ascent=Momentum(0.002))
+    return MonteCarlo(sampling=Sampling(sigma=0.1, directions=24), ascent=Momentum(0.005))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     optimizer: Optimizer[Any] = field(default_factory=_default_optimizer)
     warm_start: WarmStart = field(default_factory=WarmStart)
-    hidden_layers: tuple[int, ...] = (32, 32)
+    hidden_layers: tuple[int, ...] = (64, 64)
+    hidden_scale: float = 0.1  # How far the optimizer moves hidden layers, against the last.
     modules_per_perturbation: int = 1
     reward: Literal["linked", "object"] = "linked"
     normalise_inputs: bool = False  # State normalisation, on top of the fitted preprocessing.
@@ -32,3 +43,10 @@ class TrainingSettings:
     validation_modules: int = 200  # At most, over all corpora.
     total_steps: int | None = None  # The optimizer's; like a budget, it may grow on a resume.
     flag_edits: FlagEdits = field(default_factory=FlagEdits)
+
+    def __post_init__(self) -> None:
+        for name in ("modules_per_perturbation", "validate_every", "validation_modules"):
+            checks.count(name, getattr(self, name), minimum=1)
+        for width in self.hidden_layers:
+            checks.count("A layer's width", width, minimum=1)
+        checks.positive("hidden_scale", self.hidden_scale)

@@ -12,6 +12,8 @@ from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import Pool
 
+_KEPT = Output.OBJECT | Output.FUNCTION_SIZES
+
 
 class BaselineCache(Pool):
     """A pool in front of another. It keeps successes only, and apart for each compiler build."""
@@ -28,7 +30,7 @@ class BaselineCache(Pool):
         self._pool.close()
 
     def submit(self, job: Job) -> Future[Result]:
-        if not job.policy.is_compiler or job.replay is not None or job.outputs & ~Output.OBJECT:
+        if not job.policy.is_compiler or job.replay is not None or job.outputs & ~_KEPT:
             return self._pool.submit(job)
         key = [job.kind, [blob.digest for blob in job.inputs], job.flags, job.outputs.value]
         path = self._directory / _digest(key)
@@ -49,14 +51,17 @@ def _load(path: Path) -> Result | None:
     # zlib's checksum turns a half-written entry into a miss.
     with contextlib.suppress(OSError, ValueError, zlib.error):
         header, _, content = zlib.decompress(path.read_bytes()).partition(b"\n")
-        return Result(ObjectSizes(*json.loads(header)), object=content)
+        *sizes, local = json.loads(header)
+        sizes.append(frozenset(local))
+        return Result(ObjectSizes(*sizes), object=content)
     return None
 
 
 def _store(path: Path, future: Future[Result]) -> None:
     if future.cancelled() or future.exception() or not (sizes := future.result().sizes):
         return
-    header = json.dumps([sizes.total, dict(sizes.groups), sizes.named_sections]).encode()
+    by_name = [dict(sizes.functions), sorted(sizes.local_functions)]
+    header = json.dumps([sizes.total, dict(sizes.groups), sizes.named_sections, *by_name]).encode()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(zlib.compress(header + b"\n" + future.result().object, 1))

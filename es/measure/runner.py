@@ -1,10 +1,11 @@
 """Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from es.compiler.corpus import Module
-from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
+from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
 from es.distributed.pool import Pool
 from es.errors import EsError, InputError
 
@@ -20,9 +21,14 @@ class JobRunner:
     compiles: int = 0  # Jobs asked for, cached or not.
     compile_seconds: float = 0.0
     failures: int = 0
+    _also: Output = field(default=Output.NONE, init=False)
+    _kept: dict[Module, Result] | None = field(default=None, init=False)
 
     def run(self, tasks: Sequence[Task]) -> list[Result]:
-        jobs = [replace(job, cpu_seconds=self.cpu_seconds) for _, job in tasks]
+        jobs = [
+            replace(job, cpu_seconds=self.cpu_seconds, outputs=job.outputs | self._also)
+            for _, job in tasks
+        ]
         results = self.pool.run(jobs, self._arrived)
         self.compiles += len(jobs)
         for (module, job), result in zip(tasks, results, strict=True):
@@ -30,7 +36,18 @@ class JobRunner:
             if result.failure:
                 self.failures += 1
                 self.on_failure(module, job, result)
+            if self._kept is not None:
+                self._kept[module] = replace(result, object=b"")
         return results
+
+    @contextlib.contextmanager
+    def keeping(self, outputs: Output) -> Iterator[dict[Module, Result]]:
+        """Asks more of the jobs that others run meanwhile, so that one compile serves both."""
+        self._also, self._kept = outputs, {}
+        try:
+            yield self._kept
+        finally:
+            self._also, self._kept = Output.NONE, None
 
     def _arrived(self, result: Result) -> None:
         if result.failure and result.failure.kind is FailureKind.UNSUPPORTED:

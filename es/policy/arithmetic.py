@@ -21,7 +21,11 @@ _SPAN = 4 * MAX_BOUNDARY
 
 def unflatten(network: Network) -> list[tuple[Floats, Floats]]:
     """Each layer's (kernel, bias), as views of the flat weights."""
-    flat = np.frombuffer(network.weights, np.float32)
+    return split_layers(network, np.frombuffer(network.weights, np.float32))
+
+
+def split_layers(network: Network, flat: Floats) -> list[tuple[Floats, Floats]]:
+    """The same for other weights of this network's shape."""
     layers, start = [], 0
     for inputs, outputs in network.shapes:
         split = start + inputs * outputs

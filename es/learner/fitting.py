@@ -1,0 +1,74 @@
+"""Fitting a network to weighted examples of good decisions, by logistic regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es.optimizers import Adam
+from es.optimizers.ascent import AscentState
+from es.optimizers.blas import one_thread
+from es.policy.arithmetic import BoundNetwork, Floats, Rows, split_layers
+from es.policy.policy import Network
+
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Examples:
+    """For each row of features, what inlining is worth there: positive means inline."""
+
+    feature_names: Sequence[str]
+    rows: Rows
+    worth: NDArray[np.floating]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    updates: int = 1200
+    step_size: float = 0.004
+    weight_decay: float = 0.05
+    input_noise: float = 0.1  # Keeps the network from recognising single call sites.
+
+    def __call__(self, network: Network, examples: Examples, rng: np.random.Generator) -> Network:
+        """Goes on from the network's weights, and returns the mean of the later iterates."""
+        stakes = np.cumsum(np.abs(examples.worth), dtype=np.float64)
+        if not stakes.size or not stakes[-1]:
+            return network
+        bound = BoundNetwork(network, examples.feature_names)
+        inputs, priors = bound.inputs(examples.rows), bound.prior(examples.rows)
+        targets = (examples.worth > 0).astype(np.float32)
+        adam, state = Adam(self.step_size), AscentState.at(network.weights)
+        kept = []
+        with one_thread():
+            for update in range(self.updates):
+                # Drawing by stake, not weighting by it, keeps rare large stakes from jolting.
+                drawn = stakes.searchsorted(rng.random(_BATCH) * stakes[-1])
+                noise = rng.standard_normal((_BATCH, inputs.shape[1]), np.float32)
+                batch = inputs[drawn] + self.input_noise * noise
+                layers = split_layers(network, state.weights.astype(np.float32))
+                state = adam.step(state, _gradient(layers, batch, priors[drawn], targets[drawn]))
+                state.weights[:] *= 1 - self.step_size * self.weight_decay
+                if 2 * update >= self.updates - 1 and (self.updates - 1 - update) % 10 == 0:
+                    kept.append(state.weights)
+        return network.with_weights(np.mean(kept, axis=0))
+
+
+def _gradient(
+    layers: Sequence[tuple[Floats, Floats]], inputs: Floats, priors: Floats, targets: Floats
+) -> NDArray[np.float64]:
+    """Of the mean log-likelihood, in the order of the flat weights."""
+    activations = [inputs]
+    for kernel, bias in layers[:-1]:
+        activations.append(np.maximum(activations[-1] @ kernel + bias, 0))
+    kernel, bias = layers[-1]
+    signs = np.array([-1, 1] if len(bias) == 2 else [1], np.float32)
+    scores = (activations[-1] @ kernel + bias) @ signs + priors
+    errors = np.outer(targets - (1 + np.tanh(scores / 2)) / 2, signs) / len(inputs)
+    parts: list[np.ndarray] = []
+    for (kernel, _), below in zip(reversed(layers), reversed(activations), strict=True):
+        parts = [(below.T @ errors).ravel(), errors.sum(axis=0), *parts]
+        if below is not inputs:
+            errors = (errors @ kernel.T) * (below > 0)
+    return np.concatenate(parts, dtype=np.float64)
