@@ -65,7 +65,10 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
 
 
 def load_configuration(values: flags.FlagValues) -> Configuration:
-    loaded = configure(values.gin_files, values.gin_bindings, flag_overrides(values))
+    return held_to_cores(configure(values.gin_files, values.gin_bindings, flag_overrides(values)))
+
+
+def held_to_cores(loaded: Configuration) -> Configuration:
     cores = usable_cores()
     if loaded.num_workers is None or loaded.num_workers <= cores:
         return loaded

@@ -117,7 +117,6 @@ _NAMED = (
     ),
     _setting("TrustRegion.grad_type", "grad_type", TrustRegion, kind=_GRADIENTS),
 )
-_AT_LEAST_ONE = ("validate_every", "validation_modules", "compiles_per_round")
 
 
 def _other_fields(configurable: str, owner: type) -> Iterator[Setting]:
@@ -126,8 +125,7 @@ def _other_fields(configurable: str, owner: type) -> Iterator[Setting]:
     types = get_type_hints(owner)
     for name in (field.name for field in fields(owner)):
         if name not in taken and not is_dataclass(types[name]):
-            kind = kinds.whole(1) if name in _AT_LEAST_ONE else None
-            yield _setting(f"{configurable}.{name}", name, owner, kind=kind)
+            yield _setting(f"{configurable}.{name}", name, owner)
 
 
 SETTINGS = {

@@ -112,6 +112,8 @@ class _Reader(config_parser.ParserDelegate):
         if self._files_read > MAX_FILES:
             raise InputError(f"{where}: over {MAX_FILES} gin files are included. Merge some.")
         text = read_text(path, "Name a gin file.", MAX_FILE_BYTES)
+        if not text.strip():
+            self.statements.notices.append(f"{path} is empty, so it sets nothing.")
         self.read(text, str(path), (*including, path))
 
     def read(self, text: str, source: str, including: tuple[Path, ...]) -> None:

@@ -171,6 +171,10 @@ def test_includes_macros_and_blocks(tmp_path):
     assert isinstance(got.optimizer, TrustRegion)
 
 
+def test_an_empty_file_gets_a_notice(tmp_path):
+    assert "is empty" in configure([write(tmp_path / "a.gin", "")]).notices[0]
+
+
 def test_files_may_be_joined_by_commas():
     assert configure(["regression,network_4x64"]) == configure(["regression", "network_4x64"])
 
@@ -244,7 +248,7 @@ def test_a_setting_with_no_effect_gets_one_line(bindings, notice):
         ("train.replace_compilation_flags = ['-O2']", "new values"),
         ("train.replace_compilation_flags = {[]: 1}", "cannot read"),
         ("Training.reward = \u201cobject\u201d", "curly quotes"),
-        ("Training.validate_every = 0", "from 1"),
+        ("Training.validate_every = 0", "Training.validate_every is 0.* at least 1"),
         ("clang_path = /usr/bin/clang", "text in quotes"),
         ("clang_path = 'C:\\bin'", "backslash"),
         ("eval/WarmStart.rounds = 1", "Remove 'eval/'"),
