@@ -1,0 +1,67 @@
+"""Run a compiler with a policy. Fits CMAKE_CXX_COMPILER_LAUNCHER and CC=.
+
+Example:
+  es_cc --policy run/policy.json clang++ -Oz -c parser.cpp -o parser.o
+
+Flags, which come before the compiler:
+  --policy FILE
+      A policy file, `compiler` or `pretrained`. (default: pretrained)
+  --all_levels
+      Apply the policy to files built at -O3 too.
+  --record DIR
+      Apply no policy, and note each compile in DIR for `es_corpus --compile_commands DIR`.
+  --source PATH
+      The source that a bitcode or preprocessed input came from, to find its local functions.
+"""
+
+# This runs once per source file, so it does without absl and imports as little as it can.
+import sys
+
+from es.deploy.launcher.launch import Options, launch
+from es.errors import EsError, InputError
+
+_SWITCHES = ("all_levels", "within_ccache")
+_VALUED = ("policy", "source", "record")
+
+
+def _parse(words: list[str]) -> tuple[Options, list[str]]:
+    options = Options()
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        name, joined, value = word.lstrip("-").partition("=")
+        if word == "--":
+            break
+        if name in ("h", "help"):
+            print(__doc__.strip())
+            sys.exit(0)
+        if name in _SWITCHES and value.lower() in ("", "true", "false"):
+            setattr(options, name, value.lower() != "false")
+        elif name in _VALUED:
+            value = value if joined or not words else words.pop(0)
+            if not value:
+                raise InputError(f"--{name} needs a value. --help shows an example.")
+            setattr(options, name, value)
+        else:
+            raise InputError(f"{word} is not a flag of es_cc. Put the compiler before its flags.")
+    if not words:
+        raise InputError("No compiler was named. Write: es_cc --policy FILE clang++ ARGS...")
+    return options, words
+
+
+def main() -> None:
+    try:
+        sys.exit(launch(*_parse(sys.argv[1:])))
+    except EsError as error:
+        print(f"es_cc: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        print(f"es_cc: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        from es.deploy.launcher.child import die_of
+
+        die_of(2)
+
+
+if __name__ == "__main__":
+    main()

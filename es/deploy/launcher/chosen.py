@@ -1,0 +1,41 @@
+"""The policy that es_cc was given, and what build tools need to know of it."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+
+from es.deploy.launcher.launch import Options
+from es.deploy.policies import load_policy
+from es.policy.file import policy_text
+
+# Raise it when the same policy would give other objects, so that caches forget the old ones.
+_BEHAVIOUR_VERSION = 1
+
+
+class ChosenPolicy:
+    def __init__(self, options: Options) -> None:
+        self.name, self.all_levels = options.policy, options.all_levels
+        self.policy = load_policy(self.name)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """Those whose change should rebuild an object."""
+        if self.name in ("compiler", "pretrained"):
+            return []
+        path = Path(os.path.abspath(os.path.expanduser(self.name)))
+        if not path.is_dir():
+            return [path] if path.is_file() else []
+        if (path / "policy.json").is_file():
+            return [path / "policy.json"]
+        return sorted([*path.glob("saved_model.pb"), *path.glob("variables/*")])
+
+    @cached_property
+    def digest(self) -> str:
+        settings = f"{_BEHAVIOUR_VERSION} {self.all_levels}\n"
+        return hashlib.sha256((settings + policy_text(self.policy)).encode()).hexdigest()
+
+    def digest_for(self, source: str) -> str:
+        """Two files with the same text may differ in the decisions on their local functions."""
+        local = repr(self.policy.decisions.for_source(source))
+        return hashlib.sha256((self.digest + local).encode()).hexdigest()
