@@ -5,6 +5,7 @@ Example:
 """
 
 import json
+from pathlib import Path
 
 from absl import flags
 
@@ -18,12 +19,13 @@ from es.measure.builds import Project
 from es.measure.comparison import THRESHOLDS, Comparison, compare
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
+from es.report.page import Report, write_report
 from es.report.progress import CompileProgress
 from es.report.verdict import verdict
 
 
 def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("policy", None, "A policy file, or `compiler`.", values)
+    flags.DEFINE_string("policy", "pretrained", "A policy file, or `compiler`.", values)
     flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
     flags.DEFINE_list(
         "thresholds",
@@ -35,6 +37,7 @@ def _define(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "min_gain", None, "Exit with 1 if the linked gain, in percent, is less.", flag_values=values
     )
+    flags.DEFINE_string("report", None, "Also write an HTML report to this file.", values)
     inputs.define_link_flag(values)
     inputs.define_clang_flag(values)
     inputs.define_json_flag(values)
@@ -56,10 +59,16 @@ def _run(values: flags.FlagValues) -> int:
     total = len(all_modules(corpora)) * (len(thresholds) + 1 + (not policy.is_compiler))
     with pools.open_pool(values, toolchain) as pool, CompileProgress(total) as progress:
         runner = JobRunner(pool, values.request_deadline, progress.advance)
-        projects = (Project(c.modules, runner, linker, values.all_levels) for c in corpora)
+        by_function = bool(values.report)
+        projects = (
+            Project(c.modules, runner, linker, values.all_levels, by_function) for c in corpora
+        )
         comparison = Comparison([compare(project, policy, thresholds) for project in projects])
 
     print(json.dumps(comparison.to_json(), indent=1) if values.json else verdict(comparison))
+    if values.report:
+        report = Report("evaluation", comparison, policy=policy, policy_path=Path(values.policy))
+        write_report(Path(values.report).expanduser(), report)
     if values.min_gain is not None and 100 * comparison.gain < values.min_gain:
         notice(f"The gain, {comparison.gain:.2%}, is below --min_gain {values.min_gain:g}%.")
         return 1
