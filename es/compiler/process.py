@@ -8,34 +8,46 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from es.compiler.job import Failure, FailureKind
 
 _STDERR_BYTES = 8 << 10
-# The limit is on CPU time. This many times as much wall time ends a compiler that only waits.
+# The limit is on CPU time. A compiler that uses none may wait this many times as long.
 _STALL_FACTOR = 4
 _TICK_SECONDS = 0.5
+_ENDING_SIGNALS = {-signal.SIGHUP, -signal.SIGINT, -signal.SIGKILL, -signal.SIGTERM}
 
-_running_groups: set[int] = set()
+
+@dataclass(frozen=True)
+class Limits:
+    """What the owner of a machine allows one compiler. Enforced on Linux."""
+
+    memory_bytes: int | None = None
+    file_bytes: int | None = None
+
+
+@dataclass
+class _Compilers:
+    """All the compilers that this process starts."""
+
+    limits: Limits = field(default_factory=Limits)
+    running: set["LimitedProcess"] = field(default_factory=set)
+    killed_by_others: int = 0
+
+    def kill(self) -> None:
+        for process in list(self.running):
+            process.kill()
+
+
+compilers = _Compilers()
 
 
 @dataclass(frozen=True)
 class Exit:
     failure: Failure | None
     cpu_seconds: float
-
-
-def kill_running() -> None:
-    """Ends every compiler that this process has started."""
-    for group in list(_running_groups):
-        _kill_group(group)
-
-
-def _kill_group(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
 
 
 class LimitedProcess:
@@ -50,7 +62,7 @@ class LimitedProcess:
     ) -> None:
         self._limit, self._on_exit = cpu_seconds, on_exit
         self._stderr = directory / "stderr"
-        self._stalled, self._cpu_seconds = False, 0.0
+        self._killed, self._overdue, self._cpu_seconds = False, False, 0.0
         self._ended = threading.Event()
         with self._stderr.open("wb") as stderr:
             self._process = subprocess.Popen(
@@ -60,14 +72,10 @@ class LimitedProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=stderr,
                 stderr=stderr,
-                start_new_session=True,
+                process_group=0,
             )
-        _running_groups.add(self._process.pid)
-        if hasattr(resource, "prlimit"):
-            whole = math.ceil(cpu_seconds)
-            with contextlib.suppress(OSError, ValueError):
-                resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
-                resource.prlimit(self._process.pid, resource.RLIMIT_CPU, (whole, whole + 1))
+        compilers.running.add(self)
+        self._set_limits()
         threading.Thread(target=self._reap, daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -75,43 +83,85 @@ class LimitedProcess:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._ended.is_set():
-            _kill_group(self._process.pid)
+        self.kill()
         self._ended.wait()
 
     def wait(self) -> Exit:
         self._ended.wait()
         return Exit(self._failure(), self._cpu_seconds)
 
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            self._killed = True
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _set_limits(self) -> None:
+        if not hasattr(resource, "prlimit"):
+            return
+        # The CPU limit backs up `_watch`: it holds for children, and if this process dies.
+        for kind, value in (
+            (resource.RLIMIT_DATA, compilers.limits.memory_bytes),
+            (resource.RLIMIT_FSIZE, compilers.limits.file_bytes),
+            (resource.RLIMIT_CORE, 0),
+            (resource.RLIMIT_CPU, math.ceil(self._limit) + 1),
+        ):
+            if value is not None:
+                with contextlib.suppress(OSError, ValueError):
+                    resource.prlimit(self._process.pid, kind, (value, value))
+
     def _reap(self) -> None:
         _, status, usage = os.wait4(self._process.pid, 0)
         self._process.returncode = os.waitstatus_to_exitcode(status)
         self._cpu_seconds = usage.ru_utime + usage.ru_stime
-        _kill_group(self._process.pid)
-        _running_groups.discard(self._process.pid)
+        self._overdue |= self._cpu_seconds >= self._limit
+        self._kill_group()
+        compilers.running.discard(self)
+        if self._process.returncode in _ENDING_SIGNALS and not (self._killed or self._overdue):
+            compilers.killed_by_others += 1
         self._on_exit()
         self._ended.set()
 
     def _watch(self) -> None:
-        # Counts ticks rather than reading a clock, so that a suspended machine loses no job.
-        for _ in range(math.ceil((_STALL_FACTOR * self._limit + 1) / _TICK_SECONDS)):
+        # Counts idle ticks, not the clock, so that a busy or suspended machine loses no job.
+        patience = math.ceil((_STALL_FACTOR * self._limit + 1) / _TICK_SECONDS)
+        used = 0.0
+        while patience and used < self._limit:
             if self._ended.wait(_TICK_SECONDS):
                 return
-        self._stalled = True
-        _kill_group(self._process.pid)
+            before, (used, runnable) = used, _activity(self._process.pid)
+            patience -= used <= before and not runnable
+        self._overdue = True
+        self.kill()
 
     def _failure(self) -> Failure | None:
         code = self._process.returncode
-        if code == 0:
-            return None
-        if self._stalled or code == -signal.SIGXCPU or self._cpu_seconds >= self._limit:
+        if self._overdue:
             return Failure(
                 FailureKind.TIMEOUT,
                 f"the compiler passed its limit of {self._limit:g} s; raise --request_deadline",
             )
+        if code == 0:
+            return None
         with self._stderr.open("rb") as file:
             said = file.read(_STDERR_BYTES).decode(errors="replace").strip()
         if code == -signal.SIGKILL or "out of memory" in said or "std::bad_alloc" in said:
             return Failure(FailureKind.OUT_OF_MEMORY, said or "the compiler was killed")
+        if (size := compilers.limits.file_bytes) and (
+            code == -signal.SIGXFSZ or "File too large" in said
+        ):
+            said = f"the compiler's output passed the worker's limit of {size} bytes"
         ending = f"signal {-code}" if code < 0 else f"exit code {code}"
         return Failure(FailureKind.COMPILE_ERROR, said or f"the compiler ended with {ending}")
+
+
+def _activity(pid: int) -> tuple[float, bool]:
+    """A process's CPU seconds, and whether it wants more. Without /proc it seems idle."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"), fields[0] == b"R"
+    except (OSError, IndexError):
+        return 0.0, False

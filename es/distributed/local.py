@@ -1,13 +1,13 @@
 """A pool on this machine's cores."""
 
 import os
-import threading
+import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from es.compiler.job import Job, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import Pool
-from es.distributed.slot import Slot, SlotLostError
+from es.distributed.slot import Slot
 
 
 def usable_cores() -> int:
@@ -18,44 +18,30 @@ def usable_cores() -> int:
 
 class LocalPool(Pool):
     def __init__(self, toolchain: Toolchain, slots: int | None = None) -> None:
-        self._toolchain = toolchain
-        self._count = slots or usable_cores()
-        self._threads = ThreadPoolExecutor(self._count, "es-slot")
-        self._slots: dict[int, Slot] = {}
-        self._lock = threading.Lock()
+        self._slots = [Slot(toolchain) for _ in range(slots or usable_cores())]
+        self._threads = ThreadPoolExecutor(len(self._slots), "es-slot")
         self._closed = False
+        # Last in, first out: a few jobs at a time start only a few helpers.
+        self._idle: queue.LifoQueue[Slot] = queue.LifoQueue()
+        for slot in self._slots:
+            self._idle.put(slot)
 
     @property
     def slots(self) -> int:
-        return self._count
+        return len(self._slots)
 
     def submit(self, job: Job) -> Future[Result]:
         return self._threads.submit(self._run, job)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        with self._lock:
-            self._closed = True
-            for slot in self._slots.values():
-                slot.abort()
-        self._threads.shutdown()
-        while self._slots:
-            self._slots.popitem()[1].close()
+        self._closed = True
+        self._threads.shutdown(cancel_futures=True)
+        for slot in self._slots:
+            slot.close()
 
     def _run(self, job: Job) -> Result:
+        slot = self._idle.get()
         try:
-            return self._own_slot().run(job)
-        except SlotLostError:
-            with self._lock:
-                if lost := self._slots.pop(threading.get_ident(), None):
-                    lost.close()
-            return self._own_slot().run(job)
-
-    def _own_slot(self) -> Slot:
-        with self._lock:
-            if self._closed:
-                raise SlotLostError("The pool is closed.")
-            thread = threading.get_ident()
-            if thread not in self._slots:
-                self._slots[thread] = Slot(self._toolchain)
-            return self._slots[thread]
+            return slot.run(job, lambda: not self._closed)
+        finally:
+            self._idle.put(slot)

@@ -1,15 +1,38 @@
 """The one interface to wherever jobs run."""
 
 import abc
+import queue
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
+from functools import cached_property
 from typing import Self
 
 from es.compiler.job import Job, Result
 
 
+class Durations:
+    """The CPU seconds that each module took when last compiled. They steer only the order."""
+
+    def __init__(self) -> None:
+        self._by_digest: dict[str, float] = {}
+        self._seconds, self._bytes = 0.2, 200_000  # A typical module, until some are measured.
+
+    def record(self, job: Job, result: Result) -> None:
+        if result.cpu_seconds:
+            self._by_digest[job.module.digest] = result.cpu_seconds
+            self._seconds += result.cpu_seconds
+            self._bytes += job.module.size
+
+    def expected(self, job: Job) -> float:
+        measured = self._by_digest.get(job.module.digest)
+        return measured or job.module.size * self._seconds / self._bytes
+
+
 class Pool(abc.ABC):
-    """A failed compile is a result. A future raises only when the pool itself cannot go on."""
+    """A failed compile is a result. A future raises only when the pool itself cannot go on.
+
+    A job, with its policy, must not change once submitted.
+    """
 
     @property
     @abc.abstractmethod
@@ -23,19 +46,31 @@ class Pool(abc.ABC):
     def close(self) -> None:
         """Ends running jobs, drops waiting ones, and leaves no process or file behind."""
 
+    @cached_property
+    def durations(self) -> Durations:
+        return Durations()
+
     def run(
         self, jobs: Sequence[Job], on_result: Callable[[Result], None] = lambda result: None
     ) -> list[Result]:
-        """Results in the order of `jobs`. Large modules start first, so that none ends last."""
-        order = sorted(range(len(jobs)), key=lambda index: -jobs[index].module.size)
-        futures = {index: self.submit(jobs[index]) for index in order}
+        """Results in the order of `jobs`. Long jobs start first, so that none ends last."""
+        expected = [self.durations.expected(job) for job in jobs]
+        futures: dict[int, Future[Result]] = {}
+        finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
         try:
-            for future in as_completed(futures.values()):
-                on_result(future.result())
-        finally:
-            for future in futures.values():
+            for index in sorted(range(len(jobs)), key=expected.__getitem__, reverse=True):
+                futures[index] = self.submit(jobs[index])
+                futures[index].add_done_callback(finished.put)
+            for _ in jobs:
+                on_result(finished.get().result())
+        except BaseException:
+            for future in reversed(futures.values()):
                 future.cancel()
-        return [futures[index].result() for index in range(len(jobs))]
+            raise
+        results = [futures[index].result() for index in range(len(jobs))]
+        for job, result in zip(jobs, results, strict=True):
+            self.durations.record(job, result)
+        return results
 
     def __enter__(self) -> Self:
         return self

@@ -1,91 +1,142 @@
-"""A helper process that runs one job at a time.
+"""A place where one job runs at a time: a helper process, started when first needed.
 
-Answering questions holds Python's lock, so each compiler gets a process of its own. The helper
-outlives a killed parent just long enough to end its compiler and remove its files.
+Answering questions holds Python's lock, so each compiler gets a process of its own.
 """
 
 import contextlib
+import io
 import os
+import pickle
+import shutil
+import signal
 import subprocess
 import sys
-import threading
-import time
-from multiprocessing.connection import Connection, Pipe
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from multiprocessing.connection import Pipe
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from es.compiler.job import Job, Result
-from es.compiler.process import kill_running
+from es.compiler.process import Limits
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 
+PACKAGE = Path(__file__).parents[1]
+SANDBOX_SCRATCH = "/scratch"
+
 _ONE_THREAD = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_START = "import sys; sys.path.append(sys.argv[1]); import es.distributed.helper as h; h.serve()"
+_POLL_SECONDS = 0.05
+_EXIT_SECONDS = 10
 
 
-class SlotLostError(EsError):
-    """The helper ended before it gave a result."""
+class AbandonedError(EsError):
+    """The job was ended because nobody wants its result."""
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """How a slot's jobs are held in. By default they run as the user's own commands do."""
+
+    limits: Limits = field(default_factory=Limits)
+    niceness: int = 0
+    scratch: Path | None = None
+    environment: Mapping[str, str] | None = None
+    sandbox: tuple[str, ...] = ()  # A command prefix, which must provide SANDBOX_SCRATCH.
 
 
 class Slot:
-    def __init__(self, toolchain: Toolchain, scratch: Path | None = None) -> None:
-        self._setting = (toolchain, scratch)
+    """For use by one thread at a time."""
+
+    def __init__(self, toolchain: Toolchain, confinement: Confinement | None = None) -> None:
+        self._toolchain, self._confinement = toolchain, confinement or Confinement()
+        self._helper: _Helper | None = None
+
+    def run(self, job: Job, wanted: Callable[[], bool] = lambda: True) -> Result:
+        """Once `wanted()` is false, ends the compiler and raises `AbandonedError`."""
+        for _ in range(2):
+            if not wanted():
+                raise AbandonedError("The job was abandoned.")
+            try:
+                self._helper = self._helper or _Helper(self._confinement)
+                reply = self._helper.ask((job, self._toolchain, self._confinement.limits), wanted)
+            except (EOFError, ConnectionError, pickle.UnpicklingError):
+                reply = None
+            except OSError as error:
+                reply = str(error)
+            if isinstance(reply, Result):
+                return reply
+            self.close()
+            if reply is not None:
+                raise EsError(f"Cannot run a compile: {reply}. Mend that, and run it again.")
+        if not wanted():
+            raise AbandonedError("The job was abandoned.")
+        raise EsError("The process that runs compiles ended twice. The machine may lack memory.")
+
+    def close(self) -> None:
+        helper, self._helper = self._helper, None
+        if helper:
+            helper.close()
+
+
+class _Helper:
+    def __init__(self, confinement: Confinement) -> None:
+        self._scratch = None
+        if not confinement.sandbox:
+            self._scratch = tempfile.mkdtemp(prefix="es-slot-", dir=confinement.scratch)
         self._connection, theirs = Pipe()
-        package_root = str(Path(__file__).parents[2])
-        start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as slot; slot.serve()"
+        self._guarded = bool(confinement.sandbox)
+        environment = os.environ if confinement.environment is None else confinement.environment
+        arguments = [theirs.fileno(), self._scratch or SANDBOX_SCRATCH, confinement.niceness]
+        python = [sys.executable, "-P", "-c", _START, str(PACKAGE.parent)]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", start, package_root, str(theirs.fileno())],
+                [*confinement.sandbox, *python, *map(str, arguments)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **_ONE_THREAD},
+                env={**environment, **_ONE_THREAD},
                 start_new_session=True,
             )
 
-    def run(self, job: Job) -> Result:
-        try:
-            self._connection.send((job, *self._setting))
-            reply: Result | OSError = self._connection.recv()
-        except (EOFError, OSError):
-            raise SlotLostError("A compile helper ended unexpectedly.") from None
-        if isinstance(reply, OSError):
-            raise EsError(f"Cannot run a compile: {reply}. Mend that, and run the command again.")
-        return reply
-
-    def abort(self) -> None:
-        """Ends the running job and the helper. Safe from any thread."""
-        assert self._process.stdin
-        self._process.stdin.close()
+    def ask(self, request: object, wanted: Callable[[], bool]) -> object:
+        self._connection.send(request)
+        while not self._connection.poll(_POLL_SECONDS):
+            if not wanted():
+                return None
+        reader = _ResultReader if self._guarded else pickle.Unpickler
+        return reader(io.BytesIO(self._connection.recv_bytes())).load()
 
     def close(self) -> None:
-        self.abort()
+        assert self._process.stdin
+        self._process.stdin.close()
         self._connection.close()
-        self._process.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        if self._process.returncode != 0:
+            _kill_session(self._process.pid)
+            self._process.wait()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def serve() -> None:
-    from es.compiler.execute import execute  # Only the helper needs NumPy.
+class _ResultReader(pickle.Unpickler):
+    """Builds nothing but a result, so that a subverted helper cannot leave its sandbox."""
 
-    connection = Connection(int(sys.argv[2]))
-    busy, orphaned = threading.Lock(), threading.Event()
+    def find_class(self, module: str, name: str) -> Any:
+        found = vars(sys.modules[Result.__module__]).get(name)
+        if isinstance(found, type) and found.__module__ == module == Result.__module__:
+            return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a result")
 
-    def end_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        orphaned.set()
-        while not busy.acquire(blocking=False):
-            kill_running()
-            time.sleep(0.01)
-        os._exit(0)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            request = connection.recv()
-            reply: Result | OSError
-            with busy:
-                try:
-                    reply = execute(*request)
-                except OSError as error:
-                    reply = error
-            if orphaned.is_set():
-                return
-            connection.send(reply)
+def _kill_session(leader: int) -> None:
+    """Ends what a helper that was itself killed has left running."""
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError):
+            if pid and os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,61 @@
+"""The process behind a slot.
+
+Its parent holds the other end of its stdin. When that closes, even through SIGKILL, the helper
+ends its compiler, removes its files and exits.
+"""
+
+import contextlib
+import copyreg
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from es.compiler.execute import execute
+from es.compiler.job import FailureKind, Job, Result
+from es.compiler.process import compilers
+from es.compiler.toolchain import Toolchain
+from es.errors import EsError
+
+
+def serve() -> None:
+    connection, scratch = Connection(int(sys.argv[2])), Path(sys.argv[3])
+    os.nice(int(sys.argv[4]))
+    tempfile.tempdir = str(scratch)
+    # Some Pythons pickle an enum through `getattr`, which the parent will not call.
+    copyreg.pickle(FailureKind, lambda kind: (FailureKind, (kind.value,)))
+    busy, orphaned = threading.Lock(), threading.Event()
+
+    def end_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        orphaned.set()
+        while not busy.acquire(blocking=False):
+            compilers.kill()
+            time.sleep(0.01)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+    watcher = threading.Thread(target=end_with_parent, daemon=True)
+    watcher.start()
+    with contextlib.suppress(EOFError, OSError):
+        while not orphaned.is_set():
+            job, toolchain, compilers.limits = connection.recv()
+            with busy:
+                reply = _reply(job, toolchain, scratch)
+            connection.send(reply)
+    watcher.join()
+
+
+def _reply(job: Job, toolchain: Toolchain, scratch: Path) -> Result | str:
+    """The result, or what is wrong with this machine."""
+    try:
+        killed = compilers.killed_by_others
+        result = execute(job, toolchain, scratch)
+        # A machine that shuts down kills compilers. That must not pass for the module's fault.
+        return result if compilers.killed_by_others == killed else execute(job, toolchain, scratch)
+    except (EsError, OSError) as error:
+        return str(error)
