@@ -1,34 +1,147 @@
-"""Make a corpus from a build.
+"""Make a corpus from a build, or describe one. Nothing is written into the build's folders.
 
 Example:
   es_corpus --compile_commands build/compile_commands.json --output_path corpus
+  es_corpus --describe corpus --trial
 """
 
+import contextlib
+import json
+import shlex
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import require, run_command
+from es.compiler.corpus import Corpus
 from es.compiler.extraction.commands import plan_commands
-from es.compiler.extraction.notes import skip_lines
+from es.compiler.extraction.objects import plan_objects
 from es.compiler.extraction.selection import Selection
-from es.compiler.extraction.store import write_corpus
+from es.compiler.extraction.store import Plan, write_corpus
+from es.compiler.extraction.words import split_words
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
+from es.errors import InputError
+from es.measure.builds import Project
+from es.measure.census import count_call_sites, take_census, trial_sample
+from es.measure.comparison import Comparison, ProjectComparison, compare
+from es.measure.link import Linker
+from es.measure.runner import JobRunner
+from es.report.corpus import describe, trial_verdict, warnings
+from es.report.progress import CompileProgress
+
+_LEVELS = ("Oz", "Os", "O1", "O2", "O3")
+_TRIAL_THRESHOLDS = (0, 25, 60)
+_MODES = ("compile_commands", "objects", "describe")
+# The flags that only some modes take.
+_TAKEN_BY = {
+    "output_path": ("compile_commands", "objects"),
+    "include": ("compile_commands", "objects"),
+    "exclude": ("compile_commands", "objects"),
+    "level": ("compile_commands",),
+    "bitcode_flags": ("objects",),
+}
 
 
 def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("compile_commands", None, "A compilation database.", values)
-    flags.DEFINE_string("output_path", None, "The corpus folder.", values)
-    inputs.define_clang_flag(values)
+    texts = {
+        "compile_commands": "A compile_commands.json, its folder, or one of `es_cc --record`.",
+        "objects": "A folder or file: bitcode, or objects, archives and executables that embed it.",
+        "output_path": "The corpus folder. A second run redoes only what changed.",
+        "describe": "A corpus: print its modules, call sites, target, level and what was skipped.",
+        "include": "Take only files whose source or object path matches this regular expression.",
+        "exclude": "Leave out files whose source or object path matches this regular expression.",
+        "level": f"Compile at this level, whatever the build says: {', '.join(_LEVELS)}.",
+        "bitcode_flags": "More clang flags for bitcode that has no command line, as in '-Os'.",
+    }
+    for name, text in texts.items():
+        flags.DEFINE_string(name, None, text, values)
+    flags.DEFINE_bool("trial", False, "Estimate on a sample how much there is to gain.", values)
+    flags.DEFINE_string(
+        "clang_path", None, "The compiler; by default the build's own, else clang on PATH.", values
+    )
+    inputs.define_link_flag(values)
+    inputs.define_json_flag(values)
     pools.define_pool_flags(values)
 
 
+def _check_flags(values: flags.FlagValues) -> None:
+    modes = [mode for mode in _MODES if values[mode].value]
+    if len(modes) != 1:
+        raise InputError("Give one of --compile_commands, --objects and --describe; see --help.")
+    for name, takers in _TAKEN_BY.items():
+        if values[name].value and modes[0] not in takers:
+            raise InputError(f"--{name} goes with --{' or --'.join(takers)}, not --{modes[0]}.")
+    if values.link_command and not values.trial:
+        raise InputError("--link_command goes with --trial.")
+    if not values.describe:
+        require(values, "output_path")
+
+
+def _plan(values: flags.FlagValues, output: Path) -> Plan:
+    selection = Selection(values.include, values.exclude)
+    if values.objects:
+        path, bare_flags = Path(values.objects).expanduser(), values.bitcode_flags or ""
+        return plan_objects(path, output, selection, values.clang_path, split_words(bare_flags))
+    level = values.level and f"O{values.level.lstrip('-O')}"
+    if level and level not in _LEVELS:
+        raise InputError(f"--level {values.level} is not one of {', '.join(_LEVELS)}.")
+    database = Path(values.compile_commands).expanduser()
+    return plan_commands(database, selection, values.clang_path, level)
+
+
+def _trial(corpus: Corpus, linker: Linker, runner: JobRunner) -> ProjectComparison:
+    # The user's own link needs every object.
+    modules = corpus.modules if linker.command else trial_sample(corpus)
+    return compare(Project(modules, runner, linker), load_policy("pretrained"), _TRIAL_THRESHOLDS)
+
+
+def _next_step(path: Path, toolchain: Toolchain) -> str:
+    command = ["es_corpus", "--describe", str(path), "--trial", f"--clang_path={toolchain.clang}"]
+    with contextlib.suppress(InputError):
+        if find_toolchain().identity == toolchain.identity:
+            command.pop()
+    return f"To see what there may be to gain: {shlex.join(command)}"
+
+
 def _run(values: flags.FlagValues) -> None:
-    require(values, "compile_commands", "output_path")
-    plan = plan_commands(Path(values.compile_commands), Selection(), values.clang_path)
-    written = write_corpus(Path(values.output_path), plan, values.num_workers or usable_cores())
-    print("\n".join([f"{written.made + written.unchanged} modules", *skip_lines(plan.skipped)]))
+    _check_flags(values)
+    path = Path(values.describe or values.output_path).expanduser()
+    facts: dict[str, Any] = {}
+    endings = []
+    if values.describe:
+        toolchain = find_toolchain(values.clang_path)
+    else:
+        plan = _plan(values, path)
+        toolchain, threads = plan.toolchain, values.num_workers or usable_cores()
+        with CompileProgress(len(plan.candidates)) as progress:
+            written = write_corpus(path, plan, threads, progress.advance)
+        facts |= written._asdict()
+        endings.append("Modules made: {:,}; unchanged: {:,}; removed: {:,}.".format(*written))
+        endings += [] if values.trial else [_next_step(path, toolchain)]
+
+    (corpus,) = inputs.open_corpora([str(path)], toolchain)
+    census, call_sites = take_census(corpus), None
+    facts |= asdict(census) | {"skipped": [skip._asdict() for skip in census.skipped]}
+    facts["warnings"] = warnings(census)
+    if values.describe or values.trial:
+        linker = Linker(toolchain, values.link_command)
+        with pools.open_pool(values, toolchain) as pool, CompileProgress() as progress:
+            runner = JobRunner(pool, values.request_deadline, progress.advance)
+            call_sites = count_call_sites(corpus, census.bitcode_bytes, runner)
+            facts["call_sites"] = asdict(call_sites)
+            if values.trial:
+                trial = _trial(corpus, linker, runner)
+                facts["trial"] = Comparison([trial]).to_json()
+                endings.append(trial_verdict(trial))
+
+    text = "\n\n".join([describe(str(path), census, call_sites), *facts["warnings"], *endings])
+    # A file's name need not be text.
+    print(json.dumps(facts, indent=1) if values.json else text.encode(errors="replace").decode())
 
 
 def main() -> None:

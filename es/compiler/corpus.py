@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -23,7 +24,10 @@ DESCRIPTION_FILE = "corpus_description.json"
 INDEX_FILE = "corpus_index.json"
 INDEX_VERSION = 1
 MAX_MODULES = 1_000_000
+_MAX_LIST_BYTES = 512 << 20
+_MAX_COMMAND_BYTES = 16 << 20
 _REBUILD = "Rebuild the corpus with es_corpus."
+_IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _NO_EDITS = FlagEdits()
 
 
@@ -86,7 +90,10 @@ class Module:
         path = self.file(".cmd")
         expected = f"It should hold the module's -cc1 arguments, separated by NULs. {_REBUILD}"
         try:
-            stored = os.fsdecode(path.read_bytes()).rstrip("\0\r\n")
+            with path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size > _MAX_COMMAND_BYTES:
+                    raise InputError(f"{path} is over {_MAX_COMMAND_BYTES >> 20} MiB. {expected}")
+                stored = os.fsdecode(file.read()).lstrip("\ufeff").rstrip("\0\r\n")
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. {expected}") from None
         if not stored:
@@ -106,7 +113,7 @@ class Corpus:
         self.override = _override(path, description, toolchain)
         self.index = read_index(path)
         self.modules = [Module(self, name) for name in description["modules"]]
-        self._check_readable_by(toolchain)
+        require_readable(path, bitcode.producer_version(self.modules[0].bitcode.path), toolchain)
 
     @cached_property
     def signature(self) -> str:
@@ -117,30 +124,33 @@ class Corpus:
     @cached_property
     def fingerprint(self) -> str:
         """Tells corpora apart wherever they lie, by every file's size and some modules' content."""
-        suffixes = [".bc"] if self.override else [".bc", ".cmd"]
-        try:
-            sizes = [
-                os.stat(f"{self.path}/{module.name}{suffix}").st_size
-                for module in self.modules
-                for suffix in suffixes
-            ]
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {error.filename}: {error.strerror}. {_REBUILD}"
-            ) from None
+        sizes = [*self.file_sizes(".bc"), *([] if self.override else self.file_sizes(".cmd"))]
         sample = self.modules[:: len(self.modules) // 200 + 1]
         content = [(module.bitcode.digest, module.flags) for module in sample]
         names = [module.name for module in self.modules]
         return hashlib.sha256(json.dumps([names, sizes, content]).encode()).hexdigest()
 
-    def _check_readable_by(self, toolchain: Toolchain) -> None:
-        written_by = bitcode.producer_version(self.modules[0].bitcode.path)
-        if written_by and int(written_by.split(".")[0]) > toolchain.major:
+    def file_sizes(self, suffix: str) -> list[int]:
+        """The bytes of that file of each module. A missing or empty one is an error."""
+        paths = [f"{self.path}/{module.name}{suffix}" for module in self.modules]
+        try:
+            sizes = [os.stat(path).st_size for path in paths]
+        except OSError as error:
             raise InputError(
-                f"{self.path} holds bitcode from LLVM {written_by}, which clang "
-                f"{toolchain.version} ({toolchain.clang}) cannot read. Name the newer clang with "
-                "--clang_path, or rebuild the corpus with this one."
-            )
+                f"Cannot read {error.filename}: {error.strerror}. {_REBUILD}"
+            ) from None
+        if 0 in sizes:
+            raise InputError(f"{paths[sizes.index(0)]} is empty. {_REBUILD}")
+        return sizes
+
+
+def require_readable(path: Path, written_by: str | None, toolchain: Toolchain) -> None:
+    if written_by and int(written_by.split(".")[0]) > toolchain.major:
+        raise InputError(
+            f"{path} holds bitcode from LLVM {written_by}, which clang {toolchain.version} "
+            f"({toolchain.clang}) cannot read. Name the newer clang with --clang_path, or build "
+            "the bitcode with this one."
+        )
 
 
 def all_modules(corpora: Sequence[Corpus]) -> list[Module]:
@@ -157,29 +167,48 @@ def read_index(path: Path) -> dict[str, Any]:
     file = path / INDEX_FILE
     if not file.exists():
         return {}
-    index = read_json(file, _REBUILD)
+    index = read_json(file, _REBUILD, _MAX_LIST_BYTES)
     if not isinstance(index, dict) or index.get("format_version") != INDEX_VERSION:
         raise InputError(f"{file} is not an index that this es-inliner reads. {_REBUILD}")
+    if not _is_sound(index):
+        raise InputError(f"{file} is damaged. {_REBUILD}")
     return index
+
+
+def _is_sound(index: dict[str, Any]) -> bool:
+    shapes = {"compiler": dict, "modules": dict, "notes": list, "skipped": list}
+    if not all(isinstance(index.get(key, shape()), shape) for key, shape in shapes.items()):
+        return False
+    skips = index.get("skipped", [])
+    if not all(isinstance(row, dict) for row in (*index.get("modules", {}).values(), *skips)):
+        return False
+    texts = [skip.get(key) for skip in skips for key in ("file", "reason")]
+    return all(isinstance(text, str) for text in (*texts, *index.get("notes", [])))
 
 
 def _read_description(path: Path) -> dict[str, Any]:
     file = path / DESCRIPTION_FILE
-    description = read_json(file, "Give a folder that es_corpus wrote.")
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give the folder that holds {DESCRIPTION_FILE}.")
+    description = read_json(file, "Give a folder that es_corpus wrote.", _MAX_LIST_BYTES)
     names = description.get("modules") if isinstance(description, dict) else None
     if not isinstance(names, list) or not names:
         raise InputError(f'{file} lists no "modules". {_REBUILD}')
+    if len(names) > MAX_MODULES:
+        raise InputError(f"{file} lists over {MAX_MODULES:,} modules. Split the corpus.")
+    if description.get("has_thinlto") not in (True, False, None):
+        raise InputError(f'"has_thinlto" in {file} should be true or false, without quotes.')
     for name in names:
         if not isinstance(name, str) or not stays_inside(name):
             raise InputError(
-                f"{file} names the module {name!r}, which is not a path inside the corpus. "
-                f"{_REBUILD}"
+                f"{file} names the module {name!r:.200}, which is not a path inside the "
+                f"corpus. {_REBUILD}"
             )
     return {**description, "modules": list(dict.fromkeys(names))}
 
 
 def stays_inside(name: str) -> bool:
-    if not name or "\0" in name or name.startswith("/"):
+    if not name or name.startswith("/") or _IN_NO_PATH.search(name):
         return False
     return ".." not in name or ".." not in PurePosixPath(name).parts
 

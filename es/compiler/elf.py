@@ -3,6 +3,7 @@
 It runs after every compile; pyelftools takes longer than the compile on a C++ object.
 """
 
+import mmap
 import struct
 from collections.abc import Iterator
 from functools import cached_property
@@ -53,7 +54,7 @@ def is_elf(data: bytes) -> bool:
 
 
 class Elf:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
         self._wide = data[4] == 2
         self.order = "<" if data[5] == 1 else ">"
@@ -119,4 +120,4 @@ class Elf:
         return self.sections[self.of_type(SHT_SYMTAB)[0].link].offset
 
     def _string(self, start: int) -> str:
-        return self.data[start : self.data.index(0, start)].decode(errors="replace")
+        return self.data[start : self.data.find(b"\0", start)].decode(errors="replace")

@@ -107,7 +107,7 @@ class Compile:
             dropped += refused
             arguments = [word for word in arguments if word not in unwanted]
         if done.returncode or re.search(r"^\S+: error: ", said, re.MULTILINE):
-            raise SkipError(_first_error(said))
+            raise SkipError(first_error(said))
         jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"] and job[-3] == "-x"]
         named = [job for job in jobs if self._is_source(job[-1])]
         if not named:
@@ -132,7 +132,7 @@ class Compile:
             ]
             done = self._execute([*command, *redirected])
             if done.returncode or not output.exists():
-                raise SkipError(_first_error(os.fsdecode(done.stderr)))
+                raise SkipError(first_error(os.fsdecode(done.stderr)))
             inputs = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
             inputs = [os.path.join(self.entry.directory, path) for path in inputs]
             inputs = [path for path in inputs if not path.startswith(scratch)]
@@ -187,7 +187,7 @@ def _refused(said: str, arguments: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(refused))
 
 
-def _first_error(said: str) -> str:
+def first_error(said: str) -> str:
     errors = (line for line in said.splitlines() if "error: " in line)
     error = next(errors, said.strip().partition("\n")[0] or "clang failed without a message")
     if missing := re.search(r"'(.*)' file not found", error):

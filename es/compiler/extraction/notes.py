@@ -18,7 +18,8 @@ _SENTENCES = {
     "too, or what is measured is not what ships.",
     "outside": "Every compile of this corpus reads {details}, which must lie at the same path on "
     "each machine that uses it.",
-    "default flags": "Bitcode that came without its command line is compiled with: {details}.",
+    "default flags": "Bitcode that came without its command line is compiled with: {details}. "
+    "--bitcode_flags adds to these.",
     "optimised": "Bitcode from {details} has been through the inliner once, so only the calls it "
     "left can be decided. --compile_commands gives all of them.",
 }

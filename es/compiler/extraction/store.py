@@ -27,7 +27,7 @@ from es.errors import InputError
 from es.files import write_atomically
 
 # Only es_corpus reads this folder. Without it, the next run redoes every module.
-_STAMPS = ".stamps"
+STAMPS = ".stamps"
 _STAMP_VERSION = 1
 _MAX_NAME_BYTES = 200
 
@@ -120,12 +120,12 @@ def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    ours = (path / INDEX_FILE).exists() or (path / _STAMPS).exists()
+    ours = (path / INDEX_FILE).exists() or (path / STAMPS).exists()
     if (path / DESCRIPTION_FILE).exists() and not ours:
         raise InputError(f"{path} holds another tool's corpus. Give a new --output_path.")
     try:
-        (path / _STAMPS).mkdir(parents=True, exist_ok=True)
-        lock = (path / _STAMPS / "lock").open("w")
+        (path / STAMPS).mkdir(parents=True, exist_ok=True)
+        lock = (path / STAMPS / "lock").open("w")
     except OSError as error:
         raise InputError(
             f"Cannot write to {path}: {error.strerror}. Give another --output_path."
@@ -201,7 +201,7 @@ class _Store:
                 (self._path / folder).rmdir()
 
     def _files(self, name: str) -> tuple[Path, Path, Path]:
-        stamp = self._path / _STAMPS / digest(name)[:32]
+        stamp = self._path / STAMPS / digest(name)[:32]
         return self._path / f"{name}.bc", self._path / f"{name}.cmd", stamp
 
     def _state(self, name: str, candidate: Candidate, inputs: Sequence[str]) -> str:

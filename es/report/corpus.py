@@ -1,0 +1,102 @@
+"""A corpus in plain text: what it holds, what to beware of, and what a trial found."""
+
+from collections.abc import Mapping
+
+from es.compiler.extraction.notes import skip_lines
+from es.measure.census import CallSites, Census
+from es.measure.comparison import ProjectComparison, gain
+from es.report.verdict import scope
+
+# Below this gain, a trial does not promise that a run is worth its time.
+_WORTH_A_RUN = 0.01
+
+_LTO_NAMES = {"none": "none", "thin": "ThinLTO", "full": "full LTO"}
+_LTO_ROUTE = (
+    "The build uses {name}, so calls are inlined both in the compile step and in the linker, and "
+    "sizes come from a real LTO link. The pass plugin (es_export --format plugin) decides in "
+    "both; es_cc decides in the compile step. LTO already saves much of what a policy could."
+)
+_THINLTO_BACKENDS = (
+    "The modules are ThinLTO's link step, so what is measured is the linker's inlining. A policy "
+    "gets there through the pass plugin (es_export --format plugin), loaded into lld."
+)
+
+
+def describe(name: str, census: Census, call_sites: CallSites | None) -> str:
+    rows = {
+        "modules": f"{census.modules:,} ({census.bitcode_bytes / 1e6:,.1f} MB of bitcode)",
+        "call sites": _call_sites(call_sites, census.modules) if call_sites else None,
+        "compiler": census.compiler and f"clang {census.compiler}",
+        "target": _shares(census.targets, census),
+        "level": _shares({f"-{level}": n for level, n in census.levels.items()}, census),
+        "LTO": _shares({_LTO_NAMES[mode]: n for mode, n in census.lto.items()}, census),
+        "skipped": f"{len(census.skipped):,}",
+    }
+    parts = [[name, *(f"  {label:<12}{text}" for label, text in rows.items() if text)]]
+    if census.skipped:
+        parts.append(["Skipped:", *skip_lines(census.skipped)])
+    if call_sites and call_sites.failures:
+        lines = [f"  {m}: {said.splitlines()[0]}" for m, said in call_sites.failures.items()]
+        parts.append(["Failed to compile:", *lines])
+    parts += [[note] for note in census.notes]
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def warnings(census: Census) -> list[str]:
+    said = []
+    usual = next(iter(census.levels))
+    again = "Make the corpus again with --level Oz to measure it as a build for size."
+    if unoptimised := census.levels.get("O0"):
+        share = f"{unoptimised:,} of {census.sampled_modules:,} modules"
+        said.append(f"Warning: at -O0 ({share}) clang makes no inlining decisions. {again}")
+    if usual not in ("Oz", "O0"):
+        said.append(f"Warning: the usual level is -{usual}, and -Oz is likely smaller. {again}")
+    if len({target.split("-")[0] for target in census.targets}) > 1:
+        said.append(
+            "Warning: modules for several architectures cannot be linked together. Make a corpus "
+            "for each, with --include or --exclude."
+        )
+    if census.has_thinlto:
+        return [*said, _THINLTO_BACKENDS]
+    modes = " and ".join(_LTO_NAMES[mode] for mode in census.lto if mode != "none")
+    return [*said, _LTO_ROUTE.format(name=modes)] if modes else said
+
+
+def trial_verdict(trial: ProjectComparison) -> str:
+    baseline = trial.baseline.linked_bytes
+    sizes = {f"-{trial.level}": baseline}
+    if (best := trial.best_threshold) is not None:
+        sizes[f"-inline-threshold={best}"] = trial.thresholds[best].linked_bytes
+    sizes["pretrained policy"] = trial.policy.linked_bytes
+    lines = [f"Trial, in linked bytes ({scope(trial)})"]
+    lines += [f"  {row:<24}{n:>12,}{gain(baseline, n):>9.2%}" for row, n in sizes.items()]
+    found = gain(baseline, min(sizes.values()))
+    if found >= _WORTH_A_RUN:
+        lines.append(
+            f"Inlining matters here: {found:.1%} goes with no search at all. es_trainer and "
+            "es_tune fit this code, and usually find more."
+        )
+    else:
+        lines.append(
+            f"Nothing tried saves {_WORTH_A_RUN:.0%}, so there may be little to gain. A few "
+            "minutes of es_tune will tell; try that before a long run."
+        )
+    if trial.corpus_modules > len(trial.baseline.module_bytes) + len(trial.baseline.failures):
+        lines.append("A sample shares fewer inline functions than the whole; es_eval links it all.")
+    return "\n".join(lines)
+
+
+def _call_sites(sites: CallSites, modules: int) -> str:
+    if sites.sampled_modules == modules and not sites.failures:
+        count = f"{sites.total:,}"
+    else:
+        rough = round(sites.total, 2 - len(str(sites.total)))
+        count = f"about {rough:,}, from {sites.sampled_modules} modules"
+    idle = sites.modules_without_any
+    return f"{count} (none in {idle} of {sites.sampled_modules})" if idle else count
+
+
+def _shares(counts: Mapping[str, int], census: Census) -> str:
+    shown = [f"{name} ({count:,})" if len(counts) > 1 else name for name, count in counts.items()]
+    sampled = census.sampled_modules < census.modules
+    return ", ".join(shown) + (f", in a sample of {census.sampled_modules:,}" if sampled else "")
