@@ -1,11 +1,29 @@
 """Flags that say where jobs run, and opening that pool."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from absl import flags
 
+from es.cli.command import notice
 from es.compiler.job import DEFAULT_CPU_SECONDS
 from es.compiler.toolchain import Toolchain
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
+from es.errors import InputError
+
+# gRPC and Dask are slow to import, so only the pool in use is loaded.
+if TYPE_CHECKING:
+    from es.distributed.transport import Address, Keys
+
+_PLACES = ("num_workers", "workers", "dask_scheduler")
+_KEY_FLAGS = {
+    "tls_cert": "This end's TLS certificate, for gRPC.",
+    "tls_key": "The key of --tls_cert.",
+    "tls_ca": "The certificate that vouches for the other end.",
+    "token_file": "A file with the secret that workers and their clients share.",
+}
+MAX_SLOTS = 4096
 
 
 def define_pool_flags(values: flags.FlagValues) -> None:
@@ -14,6 +32,17 @@ def define_pool_flags(values: flags.FlagValues) -> None:
         None,
         "Compile on this many local cores; by default, on all that may be used.",
         lower_bound=1,
+        upper_bound=MAX_SLOTS,
+        flag_values=values,
+    )
+    flags.DEFINE_list("workers", None, "Compile on these es_workers: HOST:PORT,...", values)
+    flags.DEFINE_string("dask_scheduler", None, "Compile on this Dask cluster.", values)
+    flags.DEFINE_float(
+        "worker_wait",
+        None,
+        "Seconds to wait when no worker is there. By default 15 at the start and 120 later "
+        "for --workers, and 1800 for Dask.",
+        lower_bound=0,
         flag_values=values,
     )
     flags.DEFINE_float(
@@ -24,7 +53,61 @@ def define_pool_flags(values: flags.FlagValues) -> None:
         upper_bound=1e6,
         flag_values=values,
     )
+    define_key_flags(values)
+
+
+def define_key_flags(values: flags.FlagValues) -> None:
+    for name, meaning in _KEY_FLAGS.items():
+        flags.DEFINE_string(name, None, meaning, values)
+
+
+def keys_from(values: flags.FlagValues) -> "Keys":
+    from es.distributed.transport import Keys
+
+    # An unset shell variable must not quietly turn off a check.
+    if empty := [name for name in _KEY_FLAGS if values[name].value == ""]:
+        raise InputError(f"--{empty[0]} is empty. Name a file, or leave the flag out.")
+    paths = (values[name].value for name in _KEY_FLAGS)
+    return Keys(*(Path(path).expanduser() if path else None for path in paths))
+
+
+def addresses_from(values: flags.FlagValues, name: str) -> "list[Address]":
+    from es.distributed.transport import Address
+
+    texts = [text for text in values[name].value or [] if text] or [""]
+    return [Address.parse(text, f"--{name}") for text in texts]
 
 
 def open_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+    chosen = [f"--{name}" for name in _PLACES if values[name].value is not None]
+    if len(chosen) > 1:
+        raise InputError(f"{' and '.join(chosen)} each say where to compile. Give one of them.")
+    if values.workers is not None:
+        return _remote_pool(values, toolchain)
+    if given := [name for name in _KEY_FLAGS if values[name].value]:
+        raise InputError(f"--{given[0]} is for --workers. Dask takes TLS from its own settings.")
+    if values.dask_scheduler is not None:
+        return _dask_pool(values, toolchain)
     return LocalPool(toolchain, values.num_workers)
+
+
+def _remote_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+    from es.distributed.remote.pool import Patience, RemotePool
+
+    wait = values.worker_wait
+    patience = Patience() if wait is None else Patience(max(wait, 5), wait)
+    addresses = addresses_from(values, "workers")
+    return RemotePool(toolchain, addresses, keys_from(values), patience, notice)
+
+
+def _dask_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+    if not values.dask_scheduler.strip():
+        raise InputError("--dask_scheduler is empty. Give an address like tcp://host:8786.")
+    try:
+        from es.distributed.dask_pool import DEFAULT_WAIT_SECONDS, DaskPool
+    except ImportError:
+        raise InputError(
+            '--dask_scheduler needs the extra `dask`. In the checkout: pip install ".[dask]"'
+        ) from None
+    wait = DEFAULT_WAIT_SECONDS if values.worker_wait is None else values.worker_wait
+    return DaskPool(toolchain, values.dask_scheduler.strip(), wait, notice)

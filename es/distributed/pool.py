@@ -9,6 +9,8 @@ from typing import Self
 
 from es.compiler.job import Job, Result
 
+RESUME = "Bring workers back and run the same command again: a saved run resumes."
+
 
 class Durations:
     """The CPU seconds that each module took when last compiled. They steer only the order."""

@@ -1,0 +1,159 @@
+"""Lend this machine's cores to es_trainer, es_tune and the rest, or ask workers how they are.
+
+Examples:
+  es_worker --listen 127.0.0.1:7070 --slots 8
+  es_worker --status 127.0.0.1:7070
+"""
+
+import json
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from es.cli import pools
+from es.cli.command import run_command
+from es.compiler.process import Limits
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.distributed.daemon.allow_list import AllowList
+from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
+from es.distributed.daemon.server import Worker, WorkerSettings
+from es.distributed.daemon.store import Store
+from es.distributed.daemon.telemetry import log
+from es.distributed.local import usable_cores
+from es.distributed.remote.status import worker_status
+from es.distributed.slot import Confinement
+from es.distributed.transport import Address, Keys
+from es.errors import InputError
+from es.files import cache_directory
+
+
+def _define(values: flags.FlagValues) -> None:
+    def number(name: str, default: int | None, meaning: str, least: int, most: int) -> None:
+        flags.DEFINE_integer(name, default, meaning, least, most, values)
+
+    flags.DEFINE_string("listen", "127.0.0.1:7070", "HOST:PORT; port 0 picks one.", values)
+    number("slots", None, "Jobs at once; by default, one for each core.", 1, pools.MAX_SLOTS)
+    flags.DEFINE_string("clang_path", None, "The compiler; by default, clang on PATH.", values)
+    pools.define_key_flags(values)
+    flags.DEFINE_bool("insecure", False, "Let anyone who reaches --listen compile here.", values)
+    flags.DEFINE_enum(
+        "sandbox", "auto", ["auto", "require", "off"], "Whether to use bubblewrap.", values
+    )
+    flags.DEFINE_multi_string("sandbox_path", [], "Another path that jobs may read.", values)
+    flags.DEFINE_multi_string(
+        "allow_flag", [], "Another flag to accept, as in '-mllvm -new-option=*'.", values
+    )
+    flags.DEFINE_string("store_path", None, "Where to keep modules; by default, ~/.cache.", values)
+    number("store_mb", 4096, "The most that stored modules may take.", 1, 1 << 30)
+    number("max_cpu_seconds", 3600, "The longest time limit that a job may ask for.", 1, 10**9)
+    number("max_memory_mb", 4096, "Memory for one compiler.", 1, 1 << 30)
+    number("max_output_mb", 512, "The largest file that a compiler may write.", 1, 1024)
+    number("nice", 5, "How far to lower the compilers' priority.", 0, 19)
+    number("drain_seconds", 30, "After SIGTERM, how long running jobs may go on.", 0, 10**6)
+    flags.DEFINE_string("metrics_listen", None, "HOST:PORT for Prometheus.", values)
+    flags.DEFINE_list("status", None, "Do not serve: show these workers, HOST:PORT,...", values)
+    flags.DEFINE_bool("json", False, "Print --status as JSON, for scripts.", values)
+
+
+def _run(values: flags.FlagValues) -> int:
+    keys = pools.keys_from(values)
+    if values.status is None:
+        _serve(values, keys)
+        return 0
+    workers = worker_status(pools.addresses_from(values, "status"), keys)
+    print(json.dumps(workers, indent=1) if values.json else "\n".join(map(_status_line, workers)))
+    return int(any("error" in worker for worker in workers))
+
+
+def _serve(values: flags.FlagValues, keys: Keys) -> None:
+    address = Address.parse(values.listen, "--listen")
+    secured = bool(keys.token or keys.roots) and bool(keys.server_credentials())
+    if not (secured or values.insecure or address.is_loopback):
+        raise InputError(
+            f"{address} is not a loopback address. Give --tls_cert and --tls_key with --tls_ca "
+            "or --token_file, or else --insecure to let anyone who reaches it compile here."
+        )
+    allow_list = AllowList(values.allow_flag)
+    toolchain = find_toolchain(values.clang_path)
+    root = Path(values.store_path).expanduser() if values.store_path else cache_directory()
+    store = Store(root, values.store_mb << 20)
+    confinement, unconfined_because = _confinement(values, toolchain, store)
+    slots = values.slots or usable_cores()
+    settings = WorkerSettings(
+        toolchain, slots, values.max_cpu_seconds, confinement, allow_list, keys
+    )
+    worker = Worker(settings, store)
+    metrics = values.metrics_listen and worker.metrics.serve(
+        Address.parse(values.metrics_listen, "--metrics_listen")
+    )
+
+    signals: list[int] = []
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(ending, lambda number, frame: signals.append(number))
+    address = worker.start(address)
+    try:
+        log(
+            "started",
+            address=str(address),
+            slots=slots,
+            toolchain=toolchain.identity,
+            sandbox="none" if unconfined_because else "bubblewrap",
+            secured=secured,
+            store=store.directory,
+            metrics=metrics and str(metrics),
+        )
+        if unconfined_because:
+            risk = "a client can read any file that this user can"
+            log("no_sandbox", "warning", message=f"{unconfined_because}; {risk}")
+        print(f"listening on {address}", flush=True)
+        while not signals:
+            time.sleep(0.1)
+        log("draining", seconds=values.drain_seconds)
+    finally:
+        worker.stop(values.drain_seconds, hurry=lambda: len(signals) > 1)
+    log("stopped")
+
+
+def _confinement(
+    values: flags.FlagValues, toolchain: Toolchain, store: Store
+) -> tuple[Confinement, str | None]:
+    """Also returns why there is no sandbox, if there is none."""
+    environment = job_environment(store.cache)
+    readable = [Path(path).expanduser() for path in values.sandbox_path]
+    if missing := [path for path in readable if not path.exists()]:
+        raise InputError(f"--sandbox_path {missing[0]} does not exist.")
+    sandbox: tuple[str, ...] = ()
+    reason: str | None = "--sandbox is off"
+    if values.sandbox != "off":
+        try:
+            sandbox = bubblewrap(toolchain, [store.blobs, *readable], store.cache, environment)
+            reason = None
+        except SandboxError as error:
+            reason = str(error)
+    if reason and values.sandbox == "require":
+        raise InputError(
+            f"The sandbox does not work here: {reason}. It needs user namespaces, and "
+            "--sandbox_path for a compiler's files in unusual places."
+        )
+    limits = Limits(values.max_memory_mb << 20, values.max_output_mb << 20)
+    return Confinement(limits, values.nice, store.scratch, environment, sandbox), reason
+
+
+def _status_line(worker: dict[str, Any]) -> str:
+    if "error" in worker:
+        return f"{worker['address']}  unusable: {worker['error']}"
+    load = worker["load"]
+    return (
+        f"{worker['address']}  {'draining' if worker['draining'] else 'serving'}  "
+        f"slots {load['running']}/{worker['slots']}  queued {load['queued']}  "
+        f"clients {load['sessions']}  done {load['finished']}  "
+        f"store {load['stored_bytes'] >> 20}/{worker['limits']['store_bytes'] >> 20} MB  "
+        f"sandbox {worker['sandbox']}  {worker['toolchain']}"
+    )
+
+
+def main() -> None:
+    run_command(__doc__, _define, _run)

@@ -1,0 +1,235 @@
+"""The worker: a gRPC server in front of slots."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from es.compiler.job import Job
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.distributed import PROTOCOL_VERSION
+from es.distributed.daemon.allow_list import AllowList
+from es.distributed.daemon.fair_queue import FairQueue
+from es.distributed.daemon.session import DRAINING, Facilities, Session, Task
+from es.distributed.daemon.store import Store
+from es.distributed.daemon.telemetry import Metrics, log
+from es.distributed.proto import worker_pb2 as pb
+from es.distributed.proto import worker_pb2_grpc
+from es.distributed.slot import AbandonedError, Confinement, Slot
+from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
+from es.errors import EsError, InputError
+
+MAX_SESSIONS = 64
+_SPARE_THREADS = 16  # For health checks and `Describe`, however many sessions are open.
+_HELLO_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    toolchain: Toolchain
+    slots: int
+    max_cpu_seconds: float = 3600
+    confinement: Confinement = field(default_factory=Confinement)
+    allow_list: AllowList = field(default_factory=AllowList)
+    keys: Keys = field(default_factory=Keys)
+
+
+class Worker(worker_pb2_grpc.WorkerServicer):
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        store: Store,
+        make_slot: Callable[[Toolchain, Confinement], Slot] = Slot,
+    ) -> None:
+        self._settings, self._store = settings, store
+        self._queue: FairQueue[Task] = FairQueue()
+        self.metrics = Metrics()
+        max_jobs = 4 * settings.slots + 16
+        self._shared = Facilities(store, self._queue, self.metrics, self._check, max_jobs)
+        self._sessions: set[Session] = set()
+        self._lock = threading.Lock()
+        self._draining, self._finished = False, 0
+        self._health = health.HealthServicer()
+        threads = ThreadPoolExecutor(MAX_SESSIONS + _SPARE_THREADS, "es-call")
+        self._server = grpc.server(threads, options=SERVER_OPTIONS)
+        slots = [make_slot(settings.toolchain, settings.confinement) for _ in range(settings.slots)]
+        self._runners = [threading.Thread(target=self._run_jobs, args=[slot]) for slot in slots]
+        for name, meaning, read in (
+            ("slots", "Jobs that can run at once.", lambda: settings.slots),
+            ("running_jobs", "Jobs in a slot.", lambda: self._queue.running),
+            ("queued_jobs", "Jobs that wait for a slot.", lambda: self._queue.queued),
+            ("sessions", "Connected clients.", lambda: len(self._sessions)),
+            ("store_bytes", "Size of the stored inputs.", lambda: store.used),
+        ):
+            self.metrics.gauge(name, meaning, read)
+
+    def start(self, address: Address) -> Address:
+        """Returns the address with the port that was bound."""
+        worker_pb2_grpc.add_WorkerServicer_to_server(self, self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._health.set(
+            pb.DESCRIPTOR.services_by_name["Worker"].full_name,
+            health_pb2.HealthCheckResponse.SERVING,
+        )
+        try:
+            if credentials := self._settings.keys.server_credentials():
+                port = self._server.add_secure_port(str(address), credentials)
+            else:
+                port = self._server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise InputError(
+                f"Cannot listen on {address}: the port is taken or reserved, or the address is "
+                "not this machine's. Name another --listen."
+            ) from None
+        for runner in self._runners:
+            runner.start()
+        self._server.start()
+        return address._replace(port=port)
+
+    def stop(self, grace_seconds: float = 0, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Hands back waiting jobs, lets running ones finish within the grace, and ends the rest."""
+        self._health.enter_graceful_shutdown()
+        with self._lock:
+            self._draining = True
+            for session in self._sessions:
+                session.drain()
+        for task in self._queue.close():
+            task.session.postpone(task, DRAINING)
+        deadline = time.monotonic() + grace_seconds
+        while self._sessions and time.monotonic() < deadline and not hurry():
+            time.sleep(0.02)
+        self._server.stop(0.5 if grace_seconds else None).wait()
+        for runner in self._runners:
+            runner.join()
+
+    def Describe(self, request: object, context: grpc.ServicerContext) -> pb.Description:
+        self._authenticate(context)
+        return self._description()
+
+    def Work(
+        self, batches: Iterator[pb.Orders], context: grpc.ServicerContext
+    ) -> Iterator[pb.Reports]:
+        self._authenticate(context)
+        session = self._open_session(context)
+        try:
+            self._greet(batches, context)
+            log("session_opened", peer=session.peer)
+            context.add_callback(session.close)
+            yield pb.Reports(reports=[pb.Report(welcome=self._description())])
+            threading.Thread(target=session.read, args=[batches], daemon=True).start()
+            yield from session.reports()
+            if session.fault:
+                _turn_away(context, grpc.StatusCode.INVALID_ARGUMENT, session.fault)
+        finally:
+            session.close()
+            with self._lock:
+                self._sessions.discard(session)
+            log("session_closed", peer=session.peer, jobs=session.jobs_run)
+
+    def _authenticate(self, context: grpc.ServicerContext) -> None:
+        if not self._settings.keys.admits(context):
+            reason = "the token is missing or wrong. Give the worker's with --token_file."
+            _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
+
+    def _open_session(self, context: grpc.ServicerContext) -> Session:
+        session = Session(context.peer(), self._shared)
+        with self._lock:
+            if self._draining:
+                _turn_away(context, grpc.StatusCode.UNAVAILABLE, DRAINING)
+            if len(self._sessions) >= MAX_SESSIONS:
+                reason = f"it already serves {MAX_SESSIONS} clients"
+                _turn_away(context, grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+            self._sessions.add(session)
+        return session
+
+    def _greet(self, batches: Iterator[pb.Orders], context: grpc.ServicerContext) -> None:
+        patience = threading.Timer(_HELLO_SECONDS, context.cancel)
+        patience.start()
+        try:
+            orders = next(batches, pb.Orders()).orders
+        finally:
+            patience.cancel()
+        if len(orders) != 1 or not orders[0].HasField("hello"):
+            _turn_away(context, grpc.StatusCode.INVALID_ARGUMENT, "A session opens with hello.")
+        if problem := self._mismatch(orders[0].hello):
+            _turn_away(context, grpc.StatusCode.FAILED_PRECONDITION, problem)
+
+    def _mismatch(self, hello: pb.Hello) -> str | None:
+        toolchain = self._settings.toolchain
+        if hello.protocol_version != PROTOCOL_VERSION:
+            return (
+                f"it speaks protocol version {PROTOCOL_VERSION}, and the client speaks "
+                f"{hello.protocol_version}. Install the same es-inliner on both."
+            )
+        if hello.toolchain != toolchain.identity:
+            return (
+                f"its compiler is {toolchain.identity}, and the client's is "
+                f"{hello.toolchain[:200]}. Give both the same build with --clang_path."
+            )
+        try:
+            unchanged = find_toolchain(toolchain.clang).identity == toolchain.identity
+        except InputError:
+            unchanged = False
+        return None if unchanged else "its compiler has changed since it started. Restart it."
+
+    def _description(self) -> pb.Description:
+        settings, limits = self._settings, self._settings.confinement.limits
+        return pb.Description(
+            protocol_version=PROTOCOL_VERSION,
+            toolchain=settings.toolchain.identity,
+            slots=settings.slots,
+            sandbox="bubblewrap" if settings.confinement.sandbox else "none",
+            limits=pb.Limits(
+                cpu_seconds=settings.max_cpu_seconds,
+                memory_bytes=limits.memory_bytes,
+                output_bytes=limits.file_bytes,
+                store_bytes=self._store.capacity,
+                max_message_bytes=MAX_ORDERS_BYTES,
+            ),
+            load=pb.Load(
+                running=self._queue.running,
+                queued=self._queue.queued,
+                sessions=len(self._sessions),
+                stored_bytes=self._store.used,
+                finished=self._finished,
+            ),
+            draining=self._draining,
+        )
+
+    def _check(self, job: Job) -> None:
+        if not 0 < job.cpu_seconds <= (limit := self._settings.max_cpu_seconds):
+            raise InputError(
+                f"The job asks for {job.cpu_seconds:g} CPU seconds, and the worker allows "
+                f"{limit:g}. Lower --request_deadline, or raise the worker's --max_cpu_seconds."
+            )
+        self._settings.allow_list.check(job.flags)
+
+    def _run_jobs(self, slot: Slot) -> None:
+        while task := self._queue.take():
+            session = task.session
+            try:
+                result = slot.run(task.job, task.wanted)
+                with self._lock:
+                    self._finished += 1
+                session.succeed(task, result)
+            except AbandonedError:
+                session.abandon(task)
+            except EsError as error:
+                log("slot_failed", "error", message=str(error))
+                session.postpone(task, str(error))
+            except Exception as error:  # Whatever one job does, the slot serves the next.
+                session.refuse(task, f"The worker failed on this job: {error!a}")
+            finally:
+                self._queue.done(session)
+        slot.close()
+
+
+def _turn_away(context: grpc.ServicerContext, code: grpc.StatusCode, reason: str) -> NoReturn:
+    log("client_refused", "warning", peer=context.peer(), message=reason)
+    context.abort(code, reason)
+    raise AssertionError("abort raises")

@@ -1,0 +1,209 @@
+"""One client's `Work` call: its jobs, the uploads they wait for, and the reports it is owed."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import grpc
+
+from es.compiler.job import Blob, Job, Result
+from es.distributed.daemon.fair_queue import FairQueue
+from es.distributed.daemon.store import Store, StoreFullError, Upload
+from es.distributed.daemon.telemetry import Metrics, log
+from es.distributed.proto import worker_pb2 as pb
+from es.distributed.transport import HEARTBEAT_SECONDS
+from es.distributed.wire import JobDecoder, blob_message, encode_result
+from es.errors import InputError
+
+_BATCH_BYTES = 1 << 20
+_LOGGED_CHARACTERS = 300
+DRAINING = "it is draining"
+
+
+@dataclass(frozen=True)
+class Facilities:
+    """What all sessions share."""
+
+    store: Store
+    queue: FairQueue["Task"]
+    metrics: Metrics
+    check: Callable[[Job], None]  # Raises InputError for a job that may not run.
+    max_jobs: int  # Unanswered, for each session.
+
+
+@dataclass(eq=False)
+class Task:
+    session: "Session"
+    id: int
+    job: Job
+    missing: set[Blob]
+    cancelled: bool = False
+
+    def wanted(self) -> bool:
+        return not (self.cancelled or self.session.closed)
+
+
+class Session:
+    """One thread reads orders, one sends reports, and the slots' threads finish tasks."""
+
+    def __init__(self, peer: str, shared: Facilities) -> None:
+        self.peer, self._shared = peer, shared
+        self.closed, self.jobs_run = False, 0
+        self.fault: str | None = None
+        self._draining = False
+        self._answering = threading.Lock()
+        self._decoder = JobDecoder(shared.store.locate)
+        self._tasks: dict[int, Task] = {}
+        self._uploads: dict[Blob, tuple[Upload, list[Task]]] = {}
+        self._outbox: queue.SimpleQueue[pb.Report | None] = queue.SimpleQueue()
+
+    def read(self, batches: Iterator[pb.Orders]) -> None:
+        try:
+            for batch in batches:
+                for order in batch.orders:
+                    self._obey(order)
+        except InputError as error:
+            self.fault = str(error)
+        except grpc.RpcError:
+            pass
+        finally:
+            self.close()
+            for upload, tasks in self._uploads.values():
+                upload.discard()
+                for task in tasks:
+                    self.abandon(task)
+
+    def reports(self) -> Iterator[pb.Reports]:
+        while not self.closed:
+            with self._answering:
+                if self._draining and not self._tasks and self._outbox.empty():
+                    return
+            batch, size = [], 0
+            try:
+                report = self._outbox.get(timeout=HEARTBEAT_SECONDS)
+                while report is not None:
+                    batch.append(report)
+                    size += report.ByteSize()
+                    report = self._outbox.get_nowait() if size < _BATCH_BYTES else None
+            except queue.Empty:
+                pass
+            yield pb.Reports(reports=batch)
+
+    def drain(self) -> None:
+        with self._answering:
+            self._outbox.put(pb.Report(draining=pb.Empty()))
+            self._draining = True
+
+    def close(self) -> None:
+        self.closed = True
+        self._outbox.put(None)
+
+    def succeed(self, task: Task, result: Result) -> None:
+        report = pb.Report(id=task.id, result=encode_result(result))
+        outcome = result.failure.kind.name.lower() if result.failure else "ok"
+        self._shared.metrics.cpu_seconds.observe(result.cpu_seconds)
+        self.jobs_run += 1
+        if result.failure:
+            self._log(outcome, result.failure.message, module=task.job.module.digest)
+        self._finish(task, report, outcome)
+
+    def postpone(self, task: Task, reason: str) -> None:
+        self._finish(task, pb.Report(id=task.id, busy=reason), "busy")
+
+    def abandon(self, task: Task) -> None:
+        self._finish(task, pb.Report(id=task.id, cancelled=pb.Empty()), "cancelled")
+
+    def refuse(self, task: Task, reason: str) -> None:
+        self._log("refused", reason)
+        self._finish(task, pb.Report(id=task.id, refused=reason), "refused")
+
+    def _finish(self, task: Task, report: pb.Report, outcome: str) -> None:
+        with self._answering:
+            if self._tasks.get(task.id) is task:
+                self._shared.store.unpin(set(task.job.inputs))
+                del self._tasks[task.id]
+                self._answer(report, outcome)
+
+    def _answer(self, report: pb.Report, outcome: str) -> None:
+        self._shared.metrics.jobs.labels(outcome).inc()
+        self._outbox.put(report)
+
+    def _log(self, outcome: str, message: str, **fields: object) -> None:
+        message = message[:_LOGGED_CHARACTERS]
+        log("job_failed", "warning", peer=self.peer, outcome=outcome, message=message, **fields)
+
+    def _obey(self, order: pb.Order) -> None:
+        match order.WhichOneof("order"):
+            case "job":
+                self._accept(order.id, order.job)
+            case "part":
+                self._decoder.keep(order.part)
+            case "chunk":
+                self._receive(order.chunk)
+            case "cancel":
+                if task := self._tasks.get(order.id):
+                    task.cancelled = True
+            case other:
+                raise InputError(f"The order {other!r} has no place in an open session.")
+
+    def _accept(self, job_id: int, message: pb.Job) -> None:
+        if job_id in self._tasks:
+            raise InputError(f"Two unanswered jobs have the id {job_id}.")
+        if self._outbox.qsize() > 16 * self._shared.max_jobs:
+            raise InputError("The client sends jobs and does not read their reports.")
+        try:
+            job = self._decoder.job(message)
+            self._shared.check(job)
+            if len(self._tasks) >= self._shared.max_jobs:
+                self._answer(pb.Report(id=job_id, busy="its queue is full"), "busy")
+                return
+            missing = self._shared.store.pin(set(job.inputs))
+        except InputError as error:
+            self._log("refused", str(error))
+            self._answer(pb.Report(id=job_id, refused=_printable(str(error))), "refused")
+            return
+        except StoreFullError as error:
+            self._answer(pb.Report(id=job_id, busy=str(error)), "busy")
+            return
+        task = self._tasks[job_id] = Task(self, job_id, job, missing)
+        for blob in missing:
+            if blob not in self._uploads:
+                self._uploads[blob] = (Upload(self._shared.store, blob), [])
+                self._outbox.put(pb.Report(need=blob_message(blob)))
+            self._uploads[blob][1].append(task)
+        if not missing:
+            self._enqueue(task)
+
+    def _receive(self, chunk: pb.Chunk) -> None:
+        blob = self._decoder.blob(chunk.blob)
+        if blob not in self._uploads:
+            raise InputError(f"The file {blob.digest[:12]} was not asked for.")
+        upload, waiting = self._uploads[blob]
+        data = chunk.data
+        upload.write(data)
+        self._shared.metrics.uploaded.inc(len(data))
+        if not chunk.last:
+            return
+        del self._uploads[blob]
+        # A task that another upload has failed no longer holds room for this one.
+        waiting = [task for task in waiting if self._tasks.get(task.id) is task]
+        try:
+            upload.finish() if waiting else upload.discard()
+        except (InputError, StoreFullError) as error:
+            turn_down = self.refuse if isinstance(error, InputError) else self.postpone
+            for task in waiting:
+                turn_down(task, str(error))
+            return
+        for task in waiting:
+            task.missing.discard(blob)
+            if not task.missing:
+                self._enqueue(task)
+
+    def _enqueue(self, task: Task) -> None:
+        if not self._shared.queue.put(self, task):
+            self.postpone(task, DRAINING)
+
+
+def _printable(text: str) -> str:
+    return text[:2000].encode(errors="backslashreplace").decode()

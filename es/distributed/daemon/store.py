@@ -1,0 +1,192 @@
+"""A worker's inputs on disk: named by content, capped in size, least recently used out first."""
+
+import fcntl
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.compiler.job import Blob
+from es.errors import EsError, InputError
+
+_NAME = re.compile(r"([0-9a-f]{64})-([0-9]+)")
+_BLOCK_BYTES = 4096
+
+
+class StoreFullError(EsError):
+    """There is no room now. There may be later, or on another worker."""
+
+
+@dataclass
+class _Entry:
+    present: bool = False
+    verified: bool = False  # A file from an earlier run may have been cut short by a power loss.
+    pins: int = 0
+
+
+def _footprint(blob: Blob) -> int:
+    return max(-(-blob.size // _BLOCK_BYTES), 1) * _BLOCK_BYTES
+
+
+class Store:
+    """Takes the first folder under `root` that no worker holds, so a restart finds its files."""
+
+    def __init__(self, root: Path, capacity: int) -> None:
+        self.capacity, self.used = capacity, 0
+        self._entries: OrderedDict[Blob, _Entry] = OrderedDict()
+        self._lock = threading.Lock()
+        try:
+            self._claim, self.directory = _claim_folder(root.absolute())
+            self.blobs, self.scratch = self.directory / "inputs", self.directory / "scratch"
+            self.cache = self.directory / "cache"
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (self.blobs, self.scratch, self.cache):
+                folder.mkdir(exist_ok=True)
+            for path in sorted(self.blobs.iterdir(), key=os.path.getmtime):
+                if found := _NAME.fullmatch(path.name):
+                    self._add(Blob(found[1], int(found[2]), path), _Entry(present=True))
+            self._make_room(0)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep modules in {root}: {error.strerror}. Name another --store_path."
+            ) from None
+
+    def close(self) -> None:
+        os.close(self._claim)
+
+    def locate(self, digest: str, size: int) -> Path:
+        return self.blobs / f"{digest}-{size}"
+
+    def pin(self, blobs: Collection[Blob]) -> set[Blob]:
+        """Holds room for these distinct blobs until `unpin`. Returns those to be uploaded."""
+        if (needed := sum(map(_footprint, blobs))) > self.capacity:
+            raise InputError(
+                f"The job's inputs take {needed} bytes, and the worker's whole store holds "
+                f"{self.capacity}. Raise its --store_mb."
+            )
+        with self._lock:
+            known = [blob for blob in blobs if blob in self._entries]
+            new = [blob for blob in blobs if blob not in self._entries]
+            if not self._make_room(sum(map(_footprint, new)), keep=known):
+                raise StoreFullError("its store is full of modules in use; raise its --store_mb")
+            for blob in new:
+                self._add(blob, _Entry())
+            for blob in blobs:
+                self._entries.move_to_end(blob)
+                self._entries[blob].pins += 1
+        return {blob for blob in blobs if not self._is_intact(blob)}
+
+    def unpin(self, blobs: Collection[Blob]) -> None:
+        with self._lock:
+            for blob in blobs:
+                entry = self._entries[blob]
+                entry.pins -= 1
+                if not entry.pins and not entry.present:
+                    self._remove(blob)
+
+    def admit(self, blob: Blob, upload: Path) -> None:
+        """Takes in a checked file. The blob must be pinned."""
+        with self._lock:
+            upload.replace(blob.path)
+            self._entries[blob].present = self._entries[blob].verified = True
+
+    def _is_intact(self, blob: Blob) -> bool:
+        entry = self._entries[blob]
+        if entry.present and not entry.verified:
+            with suppress(OSError):
+                entry.verified = Blob.of(blob.path) == blob
+        return entry.verified and blob.path.exists()
+
+    def _make_room(self, needed: int, keep: Collection[Blob] = ()) -> bool:
+        excess, victims = self.used + needed - self.capacity, []
+        for blob, entry in self._entries.items():
+            if excess <= 0:
+                break
+            if not entry.pins and blob not in keep:
+                victims.append(blob)
+                excess -= _footprint(blob)
+        if excess <= 0:
+            for blob in victims:
+                self._remove(blob)
+        return excess <= 0
+
+    def _add(self, blob: Blob, entry: _Entry) -> None:
+        self._entries[blob] = entry
+        self.used += _footprint(blob)
+
+    def _remove(self, blob: Blob) -> None:
+        del self._entries[blob]
+        self.used -= _footprint(blob)
+        with suppress(OSError):
+            blob.path.unlink()
+
+
+def _claim_folder(root: Path) -> tuple[int, Path]:
+    root.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        folder = root / f"worker-{number}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        claim = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return claim, folder
+        except BlockingIOError:
+            os.close(claim)
+    raise AssertionError
+
+
+class Upload:
+    """One pinned blob on its way in. A fault is kept for `finish`, since more chunks will come."""
+
+    def __init__(self, store: Store, blob: Blob) -> None:
+        self._store, self._blob = store, blob
+        self._hash, self._size = hashlib.sha256(), 0
+        self._path: Path | None = None
+        self._disk_error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > self._blob.size or self._disk_error:
+            return
+        self._hash.update(data)
+        try:
+            if self._path is None:
+                descriptor, name = tempfile.mkstemp(prefix="upload-", dir=self._store.scratch)
+                os.close(descriptor)
+                self._path = Path(name)
+            with self._path.open("ab") as file:
+                file.write(data)
+        except OSError as error:
+            self._disk_error = error
+
+    def finish(self) -> None:
+        try:
+            if self._disk_error:
+                raise self._disk_error
+            if problem := self._mismatch():
+                raise InputError(f"The upload {problem}. Did the corpus change during the run?")
+            assert self._path
+            self._store.admit(self._blob, self._path)
+        except OSError as error:
+            raise StoreFullError(f"it cannot write to its store: {error.strerror}") from None
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)
+
+    def _mismatch(self) -> str | None:
+        if self._size > self._blob.size:
+            return f"is larger than the {self._blob.size} bytes declared"
+        if self._size < self._blob.size or self._hash.hexdigest() != self._blob.digest:
+            return f"is corrupt: it does not have the SHA-256 digest {self._blob.digest[:12]}"
+        return None

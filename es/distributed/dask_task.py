@@ -1,0 +1,111 @@
+"""What runs on a Dask worker.
+
+Dask can neither stop a running task nor see a compiler's memory, so the task does both itself.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import queue
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from distributed import get_worker
+
+from es.compiler.job import Blob, Job, Result
+from es.compiler.process import Limits
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.distributed import PROTOCOL_VERSION
+from es.distributed.slot import AbandonedError, Confinement, Slot
+from es.errors import EsError, InputError
+
+_MIN_MEMORY_BYTES = 512 << 20
+
+_idle_slots: dict[tuple[str, Toolchain], queue.LifoQueue[Slot]] = {}
+
+
+def compile_job(
+    version: int, wanted: Toolchain, sealed: "Sealed", *contents: bytes
+) -> Result | EsError:
+    """`contents` are the job's inputs, in order. An error is returned, or Dask would log it."""
+    worker = get_worker()
+    try:
+        if version != PROTOCOL_VERSION:
+            raise InputError(
+                f"it speaks protocol version {PROTOCOL_VERSION}, and the client speaks {version}. "
+                "Install the same es-inliner on both."
+            )
+        return _run(worker, _matching_toolchain(wanted), sealed.job, contents)
+    except EsError as error:
+        return type(error)(f"Cannot use the Dask worker {worker.address}: {error}")
+
+
+class Sealed:
+    """Dask would search a bare job, with all its policy, for tasks."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+
+def close_idle_slots() -> None:
+    for slots in list(_idle_slots.values()):
+        with contextlib.suppress(queue.Empty):
+            while True:
+                slots.get_nowait().close()
+
+
+@functools.cache
+def _matching_toolchain(wanted: Toolchain) -> Toolchain:
+    """The client's compiler: at the client's path, else under its name or `clang` on PATH."""
+    found = "no usable clang"
+    for name in (wanted.clang, wanted.clang.name, f"clang-{wanted.major}", None):
+        with contextlib.suppress(InputError):
+            toolchain = find_toolchain(name)
+            if toolchain.identity == wanted.identity:
+                return toolchain
+            found = toolchain.identity
+    raise InputError(
+        f"it has {found}, and the client has {wanted.identity}. "
+        "Put the same build on the worker's PATH."
+    )
+
+
+def _run(worker: Any, toolchain: Toolchain, job: Job, contents: Sequence[bytes]) -> Result:
+    idle = _idle_slots.setdefault((worker.id, toolchain), queue.LifoQueue())
+    try:
+        slot = idle.get_nowait()
+    except queue.Empty:
+        slot = Slot(toolchain, _confinement(worker))
+    try:
+        with tempfile.TemporaryDirectory(prefix="es-inputs-", dir=worker.local_directory) as folder:
+            for blob, content in zip(job.inputs, contents, strict=True):
+                Path(folder, blob.digest).write_bytes(content)
+            return slot.run(_moved(job, Path(folder)), _is_wanted(worker))
+    except AbandonedError:
+        slot.close()
+        raise
+    finally:
+        idle.put(slot)
+
+
+def _confinement(worker: Any) -> Confinement:
+    memory = worker.memory_manager.memory_limit
+    share = max(memory // worker.state.nthreads, _MIN_MEMORY_BYTES) if memory else None
+    return Confinement(Limits(memory_bytes=share), scratch=Path(worker.local_directory))
+
+
+def _is_wanted(worker: Any) -> Callable[[], bool]:
+    """Dask marks a running task as cancelled when its client lets go of it, or dies."""
+    task = worker.state.tasks[worker.get_current_task()]
+    return lambda: task.state != "cancelled" and worker.status.name not in ("closing", "closed")
+
+
+def _moved(value: Any, folder: Path) -> Any:
+    """The job with each of its blobs in `folder`."""
+    if isinstance(value, Blob):
+        return dataclasses.replace(value, path=folder / value.digest)
+    if isinstance(value, Job):
+        return Job(**{name: _moved(field, folder) for name, field in vars(value).items()})
+    return value

@@ -1,0 +1,250 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("protocol_version", "toolchain", "slots", "sandbox", "limits", "load", "draining")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAIN_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    toolchain: str
+    slots: int
+    sandbox: str
+    limits: Limits
+    load: Load
+    draining: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., slots: _Optional[int] = ..., sandbox: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., draining: bool = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("cpu_seconds", "memory_bytes", "output_bytes", "store_bytes", "max_message_bytes")
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    cpu_seconds: float
+    memory_bytes: int
+    output_bytes: int
+    store_bytes: int
+    max_message_bytes: int
+    def __init__(self, cpu_seconds: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., output_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_message_bytes: _Optional[int] = ...) -> None: ...
+
+class Load(_message.Message):
+    __slots__ = ("running", "queued", "sessions", "stored_bytes", "finished")
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    running: int
+    queued: int
+    sessions: int
+    stored_bytes: int
+    finished: int
+    def __init__(self, running: _Optional[int] = ..., queued: _Optional[int] = ..., sessions: _Optional[int] = ..., stored_bytes: _Optional[int] = ..., finished: _Optional[int] = ...) -> None: ...
+
+class Orders(_message.Message):
+    __slots__ = ("orders",)
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    orders: _containers.RepeatedCompositeFieldContainer[Order]
+    def __init__(self, orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("id", "hello", "job", "cancel", "chunk", "part")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    hello: Hello
+    job: Job
+    cancel: Empty
+    chunk: Chunk
+    part: Part
+    def __init__(self, id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., cancel: _Optional[_Union[Empty, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., part: _Optional[_Union[Part, _Mapping]] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol_version", "toolchain")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAIN_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    toolchain: str
+    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ...) -> None: ...
+
+class Blob(_message.Message):
+    __slots__ = ("digest", "size")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    size: int
+    def __init__(self, digest: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("blob", "data", "last")
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    blob: Blob
+    data: bytes
+    last: bool
+    def __init__(self, blob: _Optional[_Union[Blob, _Mapping]] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ("index", "policy_file")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FILE_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    policy_file: bytes
+    def __init__(self, index: _Optional[int] = ..., policy_file: _Optional[bytes] = ...) -> None: ...
+
+class Policy(_message.Message):
+    __slots__ = ("network_part", "weights", "decisions_part")
+    NETWORK_PART_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_PART_FIELD_NUMBER: _ClassVar[int]
+    network_part: int
+    weights: bytes
+    decisions_part: int
+    def __init__(self, network_part: _Optional[int] = ..., weights: _Optional[bytes] = ..., decisions_part: _Optional[int] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    FLAGS_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    THINLTO_INDEX_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    module: Blob
+    flags: bytes
+    policy: Policy
+    outputs: int
+    source: bytes
+    thinlto_index: Blob
+    replay: bytes
+    cpu_seconds: float
+    kind: str
+    problem: str
+    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Reports(_message.Message):
+    __slots__ = ("reports",)
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    reports: _containers.RepeatedCompositeFieldContainer[Report]
+    def __init__(self, reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("id", "welcome", "result", "refused", "busy", "cancelled", "need", "draining")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    NEED_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    welcome: Description
+    result: Result
+    refused: str
+    busy: str
+    cancelled: Empty
+    need: Blob
+    draining: Empty
+    def __init__(self, id: _Optional[int] = ..., welcome: _Optional[_Union[Description, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., refused: _Optional[str] = ..., busy: _Optional[str] = ..., cancelled: _Optional[_Union[Empty, _Mapping]] = ..., need: _Optional[_Union[Blob, _Mapping]] = ..., draining: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("sizes", "failure", "cpu_seconds", "decision_count", "trajectory", "observations", "call_sites", "stack_frames", "object")
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DECISION_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TRAJECTORY_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    CALL_SITES_FIELD_NUMBER: _ClassVar[int]
+    STACK_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FIELD_NUMBER: _ClassVar[int]
+    sizes: ObjectSizes
+    failure: Failure
+    cpu_seconds: float
+    decision_count: int
+    trajectory: bytes
+    observations: Observations
+    call_sites: _containers.RepeatedCompositeFieldContainer[CallSite]
+    stack_frames: NamedSizes
+    object: bytes
+    def __init__(self, sizes: _Optional[_Union[ObjectSizes, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., cpu_seconds: _Optional[float] = ..., decision_count: _Optional[int] = ..., trajectory: _Optional[bytes] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ..., call_sites: _Optional[_Iterable[_Union[CallSite, _Mapping]]] = ..., stack_frames: _Optional[_Union[NamedSizes, _Mapping]] = ..., object: _Optional[bytes] = ...) -> None: ...
+
+class NamedSizes(_message.Message):
+    __slots__ = ("names", "sizes")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    names: bytes
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, names: _Optional[bytes] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ObjectSizes(_message.Message):
+    __slots__ = ("total", "groups", "named_sections", "functions", "local_functions")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    NAMED_SECTIONS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    groups: NamedSizes
+    named_sections: bool
+    functions: NamedSizes
+    local_functions: bytes
+    def __init__(self, total: _Optional[int] = ..., groups: _Optional[_Union[NamedSizes, _Mapping]] = ..., named_sections: bool = ..., functions: _Optional[_Union[NamedSizes, _Mapping]] = ..., local_functions: _Optional[bytes] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "message")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: bytes
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[bytes] = ...) -> None: ...
+
+class Observations(_message.Message):
+    __slots__ = ("feature_names", "data")
+    FEATURE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    feature_names: _containers.RepeatedScalarFieldContainer[str]
+    data: bytes
+    def __init__(self, feature_names: _Optional[_Iterable[str]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class CallSite(_message.Message):
+    __slots__ = ("caller", "callee", "inlined", "optional", "cost")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    CALLEE_FIELD_NUMBER: _ClassVar[int]
+    INLINED_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    caller: bytes
+    callee: bytes
+    inlined: bool
+    optional: bool
+    cost: int
+    def __init__(self, caller: _Optional[bytes] = ..., callee: _Optional[bytes] = ..., inlined: bool = ..., optional: bool = ..., cost: _Optional[int] = ...) -> None: ...

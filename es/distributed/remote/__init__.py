@@ -1,0 +1,1 @@
+"""The pool of `es_worker` daemons."""

@@ -1,0 +1,262 @@
+"""Jobs and results as the messages of protos/worker.proto."""
+
+import json
+import math
+import re
+import sys
+from array import array
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from es.compiler.job import (
+    Blob,
+    CallSite,
+    Failure,
+    FailureKind,
+    Job,
+    ObjectSizes,
+    Observations,
+    Output,
+    Result,
+)
+from es.distributed.proto import worker_pb2 as pb
+from es.errors import InputError
+from es.policy.file import policy_from_json, policy_to_json
+from es.policy.names import Decisions
+from es.policy.policy import COMPILER, INLINING, Policy
+
+_PARTS = 16
+_DIGEST = re.compile("[0-9a-f]{64}")
+_KINDS = ("compile",)
+_UPGRADE = "Install the same es-inliner on both machines."
+
+
+class JobEncoder:
+    """One session's sending end. What policies share is sent once, and then only named."""
+
+    def __init__(self) -> None:
+        # Keys hold the ids of a policy's pieces; keeping the policy keeps those ids unique.
+        self._sent: OrderedDict[Hashable, tuple[int, Policy]] = OrderedDict()
+
+    def add(self, orders: pb.Orders, job_id: int, job: Job) -> None:
+        policy = self._policy(orders, job.policy)
+        message = pb.Job(
+            module=blob_message(job.module),
+            flags=_joined(job.flags),
+            policy=policy,
+            outputs=job.outputs.value,
+            source=_bytes(job.source),
+            thinlto_index=blob_message(job.thinlto_index) if job.thinlto_index else None,
+            replay=job.replay,
+            cpu_seconds=job.cpu_seconds,
+            kind=job.kind,
+            problem=job.problem,
+        )
+        orders.orders.add(id=job_id, job=message)
+
+    def _policy(self, orders: pb.Orders, policy: Policy) -> pb.Policy:
+        message = pb.Policy()
+        if network := policy.network:
+            key = (id(network.features), network.layers, network.prior, policy.trained_on)
+            message.network_part = self._part(orders, key, policy, _without_weights)
+            message.weights = _little_endian(network.weights).tobytes()
+        if policy.decisions:
+            message.decisions_part = self._part(orders, id(policy.decisions), policy, _decisions)
+        return message
+
+    def _part(
+        self, orders: pb.Orders, key: Hashable, policy: Policy, half: Callable[[Policy], Policy]
+    ) -> int:
+        if key not in self._sent:
+            full = len(self._sent) == _PARTS
+            index = self._sent.popitem(last=False)[1][0] if full else len(self._sent) + 1
+            text = json.dumps(policy_to_json(half(policy)), separators=(",", ":"))
+            orders.orders.add(part=pb.Part(index=index, policy_file=text.encode()))
+            self._sent[key] = (index, policy)
+        self._sent.move_to_end(key)
+        return self._sent[key][0]
+
+
+def _without_weights(policy: Policy) -> Policy:
+    assert policy.network
+    zeros = policy.network.with_weights([0.0] * policy.network.weight_count)
+    return replace(policy, network=zeros, decisions=Decisions())
+
+
+def _decisions(policy: Policy) -> Policy:
+    return Policy(decisions=policy.decisions)
+
+
+class JobDecoder:
+    """One session's receiving end. Trusts nothing: a fault is an `InputError`."""
+
+    def __init__(self, locate: Callable[[str, int], Path]) -> None:
+        self._locate = locate
+        self._parts: dict[int, Policy | str] = {}
+
+    def keep(self, part: pb.Part) -> None:
+        """A part that cannot be read fails the jobs that use it."""
+        if not 1 <= part.index <= _PARTS:
+            raise InputError(f"A policy's part has the index {part.index}, not 1 to {_PARTS}.")
+        try:
+            self._parts[part.index] = policy_from_json(json.loads(part.policy_file), "The policy")
+        except (InputError, RecursionError, ValueError) as error:
+            self._parts[part.index] = f"The policy cannot be read: {error}"
+
+    def job(self, message: pb.Job) -> Job:
+        size = message.ByteSize()
+        message.DiscardUnknownFields()
+        if message.ByteSize() != size or message.outputs >> len(Output):
+            raise InputError(f"The job asks for something new to this worker. {_UPGRADE}")
+        if message.kind not in _KINDS or message.problem != INLINING:
+            what = f"{message.kind[:40]!r} jobs for {message.problem[:40]!r}"
+            raise InputError(f"This worker does not run {what}. {_UPGRADE}")
+        has_index = message.HasField("thinlto_index")
+        return Job(
+            module=self.blob(message.module),
+            flags=tuple(_split(message.flags)),
+            policy=self._policy(message.policy),
+            outputs=Output(message.outputs),
+            source=_text(message.source),
+            thinlto_index=self.blob(message.thinlto_index) if has_index else None,
+            replay=message.replay if message.HasField("replay") else None,
+            cpu_seconds=message.cpu_seconds,
+            kind=message.kind,
+            problem=message.problem,
+        )
+
+    def blob(self, message: pb.Blob) -> Blob:
+        if not _DIGEST.fullmatch(message.digest):
+            raise InputError(f"{message.digest[:80]!r} is not a SHA-256 digest.")
+        return Blob(message.digest, message.size, self._locate(message.digest, message.size))
+
+    def _policy(self, message: pb.Policy) -> Policy:
+        policy = self._part(message.network_part)
+        if network := policy.network:
+            if len(message.weights) != 4 * network.weight_count:
+                raise InputError(f"The policy's layers need {network.weight_count} weights.")
+            weights = _little_endian(array("f", message.weights))
+            if not math.isfinite(sum(weights)):
+                raise InputError("The policy holds a weight that is not finite.")
+            network = replace(network, weights=weights)
+        decisions = self._part(message.decisions_part).decisions
+        return replace(policy, network=network, decisions=decisions)
+
+    def _part(self, index: int) -> Policy:
+        part = self._parts.get(index, "The job names a policy that was not sent.")
+        if not index:
+            return COMPILER
+        if isinstance(part, str):
+            raise InputError(part)
+        return part
+
+
+def blob_message(blob: Blob) -> pb.Blob:
+    return pb.Blob(digest=blob.digest, size=blob.size)
+
+
+def encode_result(result: Result) -> pb.Result:
+    sizes, failure, seen = result.sizes, result.failure, result.observations
+    message = pb.Result(
+        sizes=_sizes_message(sizes) if sizes else None,
+        cpu_seconds=result.cpu_seconds,
+        decision_count=result.decision_count,
+        trajectory=result.trajectory,
+        stack_frames=_named_sizes(result.stack_frames),
+        object=result.object,
+    )
+    if failure:
+        message.failure.CopyFrom(
+            pb.Failure(kind=failure.kind.value, message=_bytes(failure.message))
+        )
+    if seen:
+        message.observations.CopyFrom(
+            pb.Observations(feature_names=seen.feature_names, data=seen.data)
+        )
+    for site in result.call_sites:
+        message.call_sites.add(
+            caller=_bytes(site.caller),
+            callee=_bytes(site.callee),
+            inlined=site.inlined,
+            optional=site.optional,
+            cost=site.cost,
+        )
+    return message
+
+
+def decode_result(message: pb.Result) -> Result:
+    failure = observations = None
+    if message.HasField("failure"):
+        failure = Failure(FailureKind(message.failure.kind), _text(message.failure.message))
+    if message.HasField("observations"):
+        seen = message.observations
+        observations = Observations(tuple(seen.feature_names), seen.data)
+    return Result(
+        sizes=_sizes(message.sizes) if message.HasField("sizes") else None,
+        failure=failure,
+        cpu_seconds=message.cpu_seconds,
+        decision_count=message.decision_count,
+        trajectory=message.trajectory,
+        observations=observations,
+        call_sites=tuple(map(_call_site, message.call_sites)),
+        stack_frames=_mapping(message.stack_frames),
+        object=message.object,
+    )
+
+
+def _sizes_message(sizes: ObjectSizes) -> pb.ObjectSizes:
+    return pb.ObjectSizes(
+        total=sizes.total,
+        groups=_named_sizes(sizes.groups),
+        named_sections=sizes.named_sections,
+        functions=_named_sizes(sizes.functions),
+        local_functions=_joined(sizes.local_functions),
+    )
+
+
+def _sizes(message: pb.ObjectSizes) -> ObjectSizes:
+    return ObjectSizes(
+        total=message.total,
+        groups=_mapping(message.groups),
+        named_sections=message.named_sections,
+        functions=_mapping(message.functions),
+        local_functions=frozenset(_split(message.local_functions)),
+    )
+
+
+def _call_site(site: pb.CallSite) -> CallSite:
+    cost = site.cost if site.HasField("cost") else None
+    return CallSite(_text(site.caller), _text(site.callee), site.inlined, site.optional, cost)
+
+
+def _named_sizes(sizes: Mapping[str, int]) -> pb.NamedSizes:
+    return pb.NamedSizes(names=_joined(sizes), sizes=list(sizes.values()))
+
+
+def _mapping(message: pb.NamedSizes) -> dict[str, int]:
+    return dict(zip(_split(message.names), message.sizes[:], strict=True))
+
+
+def _joined(words: Iterable[str]) -> bytes:
+    return _bytes("\0".join([*words, ""]))
+
+
+def _split(data: bytes) -> list[str]:
+    return _text(data).split("\0")[:-1]
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _little_endian(values: "array[float]") -> "array[float]":
+    if sys.byteorder == "big":
+        values = array("f", values)
+        values.byteswap()
+    return values
