@@ -84,7 +84,7 @@ def _run(values: flags.FlagValues) -> int:
         notice(line)
     search, first = _search(values, space), probes[0]
     if not (values.num_workers or values.workers or values.dask_scheduler):
-        values.num_workers = first.num_workers
+        values["num_workers"].value = first.num_workers
     toolchain = find_toolchain(values.clang_path or first.clang_path)
     edits, start = first.settings.flag_edits, values.pretrained_policy_path
     common = TrainingRequest(

@@ -1,5 +1,6 @@
 """What each optimizer starts from when a gin file names it and says no more."""
 
+from itertools import pairwise
 from typing import Any
 
 from es.learner.settings import TrainingSettings
@@ -7,10 +8,9 @@ from es.optimizers import Adam, Momentum, Regression, TrustRegion
 
 # Lengths in weight space, as multiples of the default perturbation's deviation.
 _ADAM_STEP = 0.5
-_INITIAL_RADIUS = 25.0
-_MINIMUM_RADIUS = 2.5
-# A regression gradient is shorter than a Monte Carlo one by about weights / directions.
-_REGRESSION_SHORTFALL = 80
+_INITIAL_RADIUS = 60.0
+_MINIMUM_RADIUS = 10.0
+_TYPICAL_INPUTS = 33
 
 
 def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
@@ -28,8 +28,11 @@ def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
     rule: Adam | Momentum = Adam(_round(_ADAM_STEP * sigma))
     if ascent is Momentum:
         # Each weight's standardised gradient is about 1 / (sigma * sqrt(directions)).
-        step = _ADAM_STEP * sigma**2 * sampling.directions**0.5
-        rule = Momentum(_round(step * (_REGRESSION_SHORTFALL if algorithm is Regression else 1)))
+        step = sigma**2 * sampling.directions**0.5
+        if algorithm is Regression:  # Its gradient is shorter, by weights / directions.
+            sizes = (_TYPICAL_INPUTS, *TrainingSettings().hidden_layers, 1)
+            step *= sum(a * b for a, b in pairwise(sizes)) / sampling.directions
+        rule = Momentum(_round(step))
     return algorithm(sampling=sampling, normalisation=usual.normalisation, ascent=rule)
 
 

@@ -15,7 +15,7 @@ from es.measure.runner import JobRunner
 
 @dataclass(frozen=True)
 class RunTrainer:
-    """`common` holds what all runs share. Each has a runner of its own, which counts its compiles."""
+    """`common` holds what all runs share. Each has its own runner, to count its compiles."""
 
     common: TrainingRequest
     toolchain: Toolchain

@@ -89,7 +89,8 @@ def test_an_interrupted_sweep_repeats_no_run(tmp_path):
         with pytest.raises(KeyboardInterrupt):
             sweep(tmp_path / "out", train := Formula(interrupt_at=5))
         runs += train.runs
-    assert sweep(tmp_path / "out", train := Formula()) == expected
+    train = Formula()
+    assert sweep(tmp_path / "out", train) == expected
     assert runs + train.runs == alone.runs
 
 
