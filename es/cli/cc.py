@@ -12,11 +12,15 @@ Flags, which come before the compiler:
       Apply no policy, and note each compile in DIR for `es_corpus --compile_commands DIR`.
   --source PATH
       The source that a bitcode or preprocessed input came from, to find its local functions.
+  --cmake_dir
+      Print the folder for find_package(EsInliner), and exit.
 """
 
 # This runs once per source file, so it does without absl and imports as little as it can.
+import os
 import sys
 
+from es import deploy
 from es.deploy.launcher.launch import Options, launch
 from es.errors import EsError, InputError
 
@@ -33,6 +37,9 @@ def _parse(words: list[str]) -> tuple[Options, list[str]]:
             break
         if name in ("h", "help"):
             print(__doc__.strip())
+            sys.exit(0)
+        if name == "cmake_dir":
+            print(os.path.join(os.path.dirname(deploy.__file__), "cmake"))
             sys.exit(0)
         if name in _SWITCHES and value.lower() in ("", "true", "false"):
             setattr(options, name, value.lower() != "false")

@@ -27,6 +27,13 @@ def attribute_flags(csv_path: str) -> list[str]:
     return ["-mllvm", f"-forceattrs-csv-path={csv_path}", "-mllvm", FULL_COST]
 
 
+def link_flags(target: str) -> list[str]:
+    """For the driver, in a link with LTO. The attributes themselves travel in the bitcode."""
+    if target.startswith("wasm") or re.search("darwin|macos|ios|apple", target):
+        return [f"-Wl,-mllvm,{FULL_COST}"]
+    return [f"-Wl,/mllvm:{FULL_COST}" if "msvc" in target else f"-Wl,-plugin-opt={FULL_COST}"]
+
+
 def attribute_csv(
     decisions: Decisions,
     source: str,

@@ -1,0 +1,176 @@
+"""Tuned decisions as flags for each source, for builds with no Python and no plugin."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+from es.compiler import attributes
+from es.compiler.corpus import Corpus, Module, all_modules
+from es.compiler.outline import Outline, outline_of
+from es.compiler.toolchain import Toolchain
+from es.deploy.attribute_includes import PROBE_FILES, SIDE_FOLDER, cmake_include, make_include
+from es.errors import InputError
+from es.files import read_text, write_atomically
+from es.policy.names import shortest_unique_suffixes, stable_name
+from es.policy.policy import Policy
+
+CMAKE_FILE, MAKE_FILE = "attributes.cmake", "attributes.mk"
+_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.csv")
+_OTHER_ROUTES = "Build with es_cc, or export with --format plugin."
+
+
+def default_corpus_paths(policy_name: str) -> list[str]:
+    """The corpus of the es_tune run whose folder holds the policy, if it still exists."""
+    path = Path(policy_name).expanduser()
+    note = (path if path.is_dir() else path.parent) / "corpus_path.txt"
+    if not note.is_file():
+        return []
+    return [line for line in read_text(note, "Give --corpus.").splitlines() if os.path.isdir(line)]
+
+
+def export_attributes(
+    policy: Policy,
+    corpora: Sequence[Corpus],
+    toolchain: Toolchain,
+    output: Path,
+    all_levels: bool = False,
+) -> str:
+    """Writes the includes and their side files, and returns what to tell the user."""
+    _check_exportable(policy, corpora)
+    modules = all_modules(corpora)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        outlines = list(threads.map(lambda module: _outline(module, toolchain), modules))
+    lto = next((module for module in modules if module.lto), None)
+    if lto and any(outline.named_sections for outline in outlines):
+        raise InputError(
+            "This build has LTO and code in named sections. Attributes would also change what "
+            f"the link inlines into that code. {_OTHER_ROUTES}"
+        )
+
+    decided, left_alone = _decisions_by_source(policy, modules, outlines, all_levels)
+    used = {stable_name(name) for chosen in decided.values() for name in chosen}
+    if policy.decisions and not used:
+        raise InputError(
+            "None of the policy's decisions applies to this corpus. Give --corpus the project "
+            "that was tuned, and --all_levels if it is built at -O3."
+        )
+    side_files, table = dict(PROBE_FILES), {}
+    for source, suffix in sorted(shortest_unique_suffixes(decided).items()):
+        text = attributes.csv_text(decided[source])
+        table[suffix] = name = _side_file_name(source, text) if text else ""
+        if text:
+            side_files[name] = text
+    link_flags = attributes.link_flags(lto.target) if lto else []
+    includes = {
+        CMAKE_FILE: cmake_include(table, link_flags),
+        MAKE_FILE: make_include(table, link_flags),
+    }
+    _write(output, side_files, includes)
+    return _summary(output, policy, used, table, left_alone, bool(link_flags))
+
+
+def _check_exportable(policy: Policy, corpora: Sequence[Corpus]) -> None:
+    if policy.network or policy.decisions.pairs:
+        held = "a network" if policy.network else "decisions by caller"
+        raise InputError(
+            f"Attributes carry only decisions by callee, and this policy holds {held}. "
+            f"{_OTHER_ROUTES}"
+        )
+    if not corpora:
+        raise InputError(
+            "--format attributes needs to know which functions each source holds. "
+            "Give --corpus the folder that es_tune was given."
+        )
+
+
+def _outline(module: Module, toolchain: Toolchain) -> Outline:
+    as_text = ["-emit-llvm", "-disable-llvm-passes", "-x", "ir", str(module.bitcode.path)]
+    command = [str(toolchain.clang), "-cc1", "-triple", module.target or toolchain.target]
+    done = subprocess.run([*command, *as_text, "-o", "-"], capture_output=True, check=False)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise InputError(
+            f"clang cannot read {module.bitcode.path}: {said}. Rebuild the corpus with es_corpus."
+        )
+    return outline_of(done.stdout)
+
+
+def _decisions_by_source(
+    policy: Policy, modules: Sequence[Module], outlines: Sequence[Outline], all_levels: bool
+) -> tuple[dict[str, dict[str, bool]], list[str]]:
+    """Each source gets only the names that it defines, since clang complains of any other."""
+    builds = defaultdict(list)
+    for module, outline in zip(modules, outlines, strict=True):
+        builds[module.source].append((module.level, outline))
+    decided: dict[str, dict[str, bool]] = {}
+    left_alone = []
+    for source, own in builds.items():
+        fit = [outline for level, outline in own if policy.applies_at(level, all_levels)]
+        if not fit or any(outline.named_sections for outline in fit):
+            decided[source] = {}
+            left_alone.append(source)
+            continue
+        tags = sorted({outline.libcxx_tag for outline in fit})
+        defined = frozenset().union(*(outline.functions for outline in fit))
+        chosen = attributes.chosen_callees(policy.decisions, source, tags)
+        decided[source] = {name: chosen[name] for name in sorted(defined.intersection(chosen))}
+    return decided, left_alone
+
+
+def _side_file_name(source: str, text: str) -> str:
+    """Named after its content, since ccache and build tools see the flag and not the file."""
+    stem = re.sub(r"[^\w.-]", "_", PurePosixPath(source).name, flags=re.ASCII)[:60]
+    return f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.csv"
+
+
+def _write(output: Path, side_files: Mapping[str, str], includes: Mapping[str, str]) -> None:
+    """In an order that leaves a working build at every moment. Unchanged files keep their time."""
+    folder = output / SIDE_FOLDER
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {output}: {error.strerror}. Choose another --output_path."
+        ) from None
+    for parent, files in ((folder, side_files), (output, includes)):
+        for name, text in files.items():
+            path, content = parent / name, os.fsencode(text)
+            if not path.is_file() or path.read_bytes() != content:
+                write_atomically(path, content)
+    for path in folder.iterdir():
+        if path.name not in side_files and _SIDE_FILE.fullmatch(path.name):
+            path.unlink()
+
+
+def _summary(
+    output: Path,
+    policy: Policy,
+    used: set[str],
+    table: Mapping[str, str],
+    left_alone: Sequence[str],
+    lto: bool,
+) -> str:
+    applied = sum(key.name in used for key in policy.decisions.callees)
+    lines = [
+        f"Wrote {output}: {applied:,} of {len(policy.decisions):,} decisions apply, "
+        f"in {sum(map(bool, table.values())):,} of {len(table):,} sources."
+    ]
+    if left_alone:
+        lines.append(
+            f"{len(left_alone):,} left alone for their level or their named sections, "
+            f"such as {left_alone[0]}."
+        )
+    link = ", and $(ES_INLINER_LINK_FLAGS) to the link" if lto else ""
+    return "\n".join(
+        [
+            *lines,
+            f"CMake: include({output / CMAKE_FILE}), then es_inliner_attributes(TARGET...)",
+            f"Make:  include {output / MAKE_FILE}, and add $(ES_INLINER_FLAGS) to the compile "
+            f"recipe{link}",
+        ]
+    )
