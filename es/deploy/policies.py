@@ -1,15 +1,35 @@
-"""Finding the policy that a `--policy` value names."""
+"""Finding the policy that a `--policy` value names. The launcher imports this for every source."""
 
 import os
 from pathlib import Path
 
+from es.errors import InputError
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
 
+PRETRAINED = Path(__file__).with_name("pretrained.json")
+
 
 def load_policy(name: str | Path) -> Policy:
-    """`compiler`, a policy file, or the output folder of a run."""
+    """`compiler`, `pretrained`, a policy file, a run's output folder, or a SavedModel.
+
+    Only strings are taken for the two words; `./compiler` is a file of that name.
+    """
     if name == "compiler":
         return COMPILER
+    if name == "pretrained":
+        return read_policy(PRETRAINED)
     path = Path(os.path.expanduser(name))
-    return read_policy(path / "policy.json" if path.is_dir() else path)
+    if os.path.isfile(path / "policy.json"):
+        return read_policy(path / "policy.json")
+    if os.path.isdir(path):
+        return _from_saved_model(path)
+    if path.suffix in (".pb", ".tflite") and os.path.isfile(path):
+        raise InputError(f"{path} is one file of a saved model. Give the folder that holds it.")
+    return read_policy(path)
+
+
+def _from_saved_model(directory: Path) -> Policy:
+    from es.deploy.mlgo.load import load_saved_model
+
+    return load_saved_model(directory)

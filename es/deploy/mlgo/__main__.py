@@ -1,0 +1,31 @@
+"""The child that `child.convert` starts: `export POLICY FOLDER`, or `import FOLDER POLICY`."""
+
+import sys
+from pathlib import Path
+
+from es.deploy.mlgo.child import NO_TENSORFLOW, REFUSED
+from es.errors import InputError
+from es.policy.file import read_policy, write_policy
+from es.policy.policy import Policy
+
+
+def main(direction: str, source: str, target: str) -> int:
+    try:
+        from es.deploy.mlgo import graph, recognise, writer
+    except ImportError as error:
+        print(" ".join(str(error).split())[:200])
+        return NO_TENSORFLOW
+    try:
+        if direction == "export":
+            writer.write_model(read_policy(Path(source)), Path(target))
+        else:
+            network = recognise.network_of(graph.decision_node(Path(source)))
+            write_policy(Policy(network), Path(target))
+    except InputError as error:
+        print(error)
+        return REFUSED
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

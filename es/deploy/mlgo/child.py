@@ -1,0 +1,40 @@
+"""Running a conversion in a child process.
+
+TensorFlow starts threads, logs freely and keeps hundreds of megabytes; a child takes all that away.
+"""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from es.errors import EsError, InputError
+
+REFUSED, NO_TENSORFLOW = 2, 3  # The child's exit codes. Its stdout holds the reason.
+
+
+def convert(direction: str, source: Path, target: Path, purpose: str) -> None:
+    """`purpose` starts any message, as in "Reading DIR"."""
+    install = "Install it with: pip install 'es-inliner[tensorflow]'"
+    if importlib.util.find_spec("tensorflow") is None:
+        raise InputError(f"{purpose} needs TensorFlow. {install}")
+    # -P keeps files in the working folder from shadowing libraries.
+    command = [sys.executable, "-P", "-m", "es.deploy.mlgo", direction, source, target]
+    done = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "2"},
+        check=False,
+    )
+    reason = done.stdout.strip().rpartition("\n")[2]
+    if done.returncode == NO_TENSORFLOW:
+        raise InputError(f"{purpose} needs TensorFlow, which does not load ({reason}). {install}")
+    if done.returncode == REFUSED:
+        raise InputError(f"{purpose} failed: {reason}")
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise EsError(f"{purpose} failed in TensorFlow (exit {done.returncode}): {last_line}")
