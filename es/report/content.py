@@ -30,9 +30,10 @@ class Report:
     kind: Literal["training", "tuning", "sweep", "evaluation"]
     comparison: Comparison | None = None  # The treemap needs `Project(by_function=True)`.
     metrics: Metrics = ()
-    trials: Sequence[Trial] = ()
+    trials: Sequence[Trial] = ()  # The best first.
     policy: Policy | None = None
     policy_path: Path | None = None
     observations: Sequence[Observations] = ()  # A sample, to rank the network's features on.
     run_directory: Path | None = None  # Where `save_reproducer` wrote.
     finished: bool = True
+    all_levels: bool = False  # Measured with --all_levels, so es_cc needs it too.

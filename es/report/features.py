@@ -1,21 +1,25 @@
 """The features that drive a network's decisions, by permutation importance (Breiman 2001)."""
 
+import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from es.compiler.answers import feature_rows
-from es.compiler.job import Observations
+from es.compiler.corpus import Module
+from es.compiler.job import Observations, Output
+from es.measure.runner import JobRunner
 from es.policy.arithmetic import BoundNetwork, Rows
-from es.policy.policy import OZ_RULE, Network
+from es.policy.policy import OZ_RULE, Network, Policy
 from es.report.blocks import Block, Ranking, Row, Text, counted
 from es.report.content import Report
 
+_MOST_MODULES = 8
 _MOST_ROWS = 1500
 _CLEAR_MAJORITY = 0.75
 _MEANINGS = {
-    "call_argument_setup": "Cost of passing arguments in the callee's own calls",
+    "call_argument_setup": "Cost of arguments in the callee's indirect calls",
     "call_penalty": "Cost of the callee's own calls",
     "callee_basic_block_count": "Basic blocks in the callee",
     "callee_conditionally_executed_blocks": "Callee's blocks behind a branch",
@@ -33,14 +37,17 @@ _MEANINGS = {
     "is_callee_avail_external": "The callee is emitted elsewhere",
     "is_caller_avail_external": "The caller is emitted elsewhere",
     "is_multiple_blocks": "The callee branches",
+    "jump_table_penalty": "Cost of the callee's jump tables",
     "last_call_to_static_bonus": "The only call of a local function",
-    "load_elimination": "Cost of loads that stay",
+    "load_elimination": "Repeated loads in the callee cannot be removed",
+    "lowered_call_arg_setup": "Cost of arguments in the callee's direct calls",
     "node_count": "Functions in the module",
     "nr_ctant_params": "Constant arguments",
     "num_loops": "Cost of the callee's loops",
     "simplified_instructions": "Instructions that inlining would fold away",
     "sroa_losses": "Cost of locals that must stay in memory",
     "sroa_savings": "Saving from locals that move to registers",
+    "switch_penalty": "Cost of the callee's switches",
     "threshold": "LLVM's own threshold for this call",
     "unsimplified_common_instructions": "Cost of the instructions that stay",
 }
@@ -70,6 +77,17 @@ def influences(network: Network, names: Sequence[str], rows: Rows) -> list[Influ
             rising = (now_inlined == (new > old)[moved])[flipped].mean()
             found.append(Influence(name, flipped.sum() / len(rows), rising))
     return sorted(found, key=lambda influence: -influence.flipped)
+
+
+def sample_observations(
+    modules: Sequence[Module], policy: Policy, runner: JobRunner
+) -> list[Observations]:
+    """What the network sees in a few modules, for a command that has kept none."""
+    if policy.network is None:
+        return []
+    chosen = random.Random(0).sample(modules, min(len(modules), _MOST_MODULES))
+    results = runner.run([(m, m.job(Policy(policy.network), Output.OBSERVATIONS)) for m in chosen])
+    return [result.observations for result in results if result.observations]
 
 
 def driving_features(report: Report) -> Iterator[Block]:

@@ -22,7 +22,8 @@ from es.report.charts import COLOURS, chart, hover, label
 from es.report.content import Report
 from es.report.symbols import demangled, short_name
 
-_MOST_TILES = 200
+_MOST_TILES = 300
+_LEAST_NAMED_SHARE = 1 / 3
 _MOST_LISTED = 50
 _LONGEST_NAME = 2000
 _FATE_COLOURS = {
@@ -49,16 +50,7 @@ def function_changes(report: Report) -> Iterator[Block]:
     totals = ", ".join(f"{counts[fate]:,} {fate} ({signed(growth[fate])})" for fate in growth)
     yield Text(f"{counted(len(changes), 'function')} changed size: {totals}.")
 
-    drawn = heapq.nlargest(_MOST_TILES, changes, key=lambda change: abs(change.growth))
-    yield _treemap(drawn)
-    share = sum(abs(change.growth) for change in drawn) / sum(map(abs, growth.values()))
-    cut = f"These are the {len(drawn)} largest changes, {share:.0%} of the bytes that moved. "
-    yield Text(
-        f"{cut if len(drawn) < len(changes) else ''}Area is bytes gained or lost; click to zoom. "
-        "A function vanishes when all its calls are inlined, and appears when one no longer is. "
-        "Each is counted once, with its tables, before the linker drops unused code.",
-        aside=True,
-    )
+    yield from _treemap_and_caption(changes)
     sides = {
         "Largest gains": heapq.nsmallest(_MOST_LISTED, (c for c in changes if c.growth < 0)),
         "Largest losses": heapq.nlargest(_MOST_LISTED, (c for c in changes if c.growth > 0)),
@@ -101,22 +93,46 @@ def _row(change: _Change) -> Row:
     )
 
 
+def _treemap_and_caption(changes: Sequence[_Change]) -> Iterator[Block]:
+    drawn = heapq.nlargest(_MOST_TILES, changes, key=lambda change: abs(change.growth))
+    tiles = [(change.fate, _row(change)) for change in drawn]
+    share = sum(abs(c.growth) for c in drawn) / sum(abs(c.growth) for c in changes)
+    cut = ""
+    # Tiles for the rest keep gains and losses in proportion, but on a large project they are
+    # all that one would see.
+    if share >= _LEAST_NAMED_SHARE:
+        rest = list(set(changes) - set(drawn))
+        counts = Counter(change.fate for change in rest)
+        for fate, growth in _growth_by_fate(rest).items():
+            name = counted(counts[fate], "other")
+            tiles.append((fate, Row(name, signed(growth), growth, detail=fate, full_name=name)))
+    else:
+        cut = f"Only the {len(drawn)} largest changes are drawn: {share:.0%} of the bytes. "
+    yield _treemap(tiles)
+    yield Text(
+        f"{cut}Area is bytes gained or lost; click to zoom. A function vanishes when all its "
+        "calls are inlined, and appears when one no longer is. Each is counted once, with its "
+        "tables, before the linker drops unused code.",
+        aside=True,
+    )
+
+
 def _tile_label(name: str) -> str:
     return "::<br>".join(label(clipped(part, 40)) for part in name.split("::")[-2:])
 
 
-def _treemap(changes: Sequence[_Change]) -> Chart:
+def _treemap(tiles: Sequence[tuple[str, Row]]) -> Chart:
     """The root, then a tile for each fate, then the functions. A parent's area is its sum."""
-    fates, rows = list(_growth_by_fate(changes)), list(map(_row, changes))
-    groups, parents = ["all", *fates], [change.fate for change in changes]
-    blank = [""] * len(groups)
+    parents, rows = zip(*tiles, strict=True)
+    fates = list(dict.fromkeys(parents))
+    groups = ["all", *fates]
     trace = {
         "type": "treemap",
         "ids": [*groups, *map(str, range(len(rows)))],
         "parents": ["", *["all"] * len(fates), *parents],
         "labels": [*groups, *(_tile_label(row.name) for row in rows)],
-        "values": [*[0] * len(groups), *(abs(change.growth) for change in changes)],
-        "text": [*blank, *(row.value for row in rows)],
+        "values": [*[0] * len(groups), *(abs(row.length) for row in rows)],
+        "text": [*[""] * len(groups), *(row.value for row in rows)],
         "hovertext": [*groups, *(hover(row.full_name, row.detail) for row in rows)],
         "hoverinfo": "text",
         "textinfo": "label+text",

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from es.measure.comparison import Comparison
 from es.report.blocks import Block, Command, Text
@@ -20,7 +21,7 @@ def shipping(report: Report) -> Iterator[Block]:
     elif comparison and comparison.gain <= 0:
         yield Text("There is nothing to ship: keep your build as it is.")
     elif report.policy_path and (comparison or _has_gained(report)):
-        yield from _launcher(str(report.policy_path.absolute()))
+        yield from _launcher(report.policy_path, report.all_levels)
 
 
 def _threshold_wins(comparison: Comparison) -> bool:
@@ -35,8 +36,9 @@ def _has_gained(report: Report) -> bool:
     return bool(sizes) and sizes[-1]["best_bytes"] < sizes[-1]["baseline_bytes"]
 
 
-def _launcher(policy: str) -> Iterator[Block]:
-    launcher = ["es_cc", "--policy", policy]
+def _launcher(path: Path, all_levels: bool) -> Iterator[Block]:
+    policy = path if path == Path("pretrained") else path.expanduser().absolute()
+    launcher = ["es_cc", "--policy", str(policy), *(["--all_levels"] if all_levels else [])]
     yield Text("Put es_cc before the compiler, keep your flags, and rebuild from clean.")
     as_list = shlex.quote(";".join(word.replace(";", r"\;") for word in launcher))
     variables = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={as_list}" for language in ("C", "CXX")]

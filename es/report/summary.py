@@ -1,11 +1,20 @@
 """The verdict, which opens the page."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from es.measure.builds import Build
 from es.measure.comparison import Comparison, ProjectComparison, gain
-from es.report.blocks import Block, Headline, Ranking, Row, Text, counted, smaller_by, tone_of
+from es.report.blocks import (
+    Block,
+    Columns,
+    Headline,
+    Ranking,
+    Row,
+    Text,
+    counted,
+    smaller_by,
+    tone_of,
+)
 from es.report.content import Report
 from es.report.sweep import sweep_verdict
 from es.report.verdict import headline, scope
@@ -17,7 +26,7 @@ def summary(report: Report) -> Iterator[Block]:
     if report.comparison:
         sentence = headline(report.comparison)
         yield Text(sentence) if report.trials else _headline(report.comparison, sentence)
-        yield from map(_rivals, report.comparison.projects)
+        yield from _rivals(report.comparison)
         yield from (Text(caveat, aside=True) for caveat in _caveats(report, report.comparison))
     elif not report.trials:
         yield from _from_metrics(report)
@@ -30,18 +39,32 @@ def _headline(comparison: Comparison, sentence: str) -> Headline:
     return Headline(smaller_by(comparison.gain), sentence.replace("->", "→"), tone)
 
 
-def _rivals(project: ProjectComparison) -> Ranking:
-    before = project.baseline.linked_bytes
+def _rivals(comparison: Comparison) -> Iterator[Block]:
+    projects = list(map(_project_rivals, comparison.projects))
+    if len(projects) > 1:
+        sizes = {"default": comparison.baseline_bytes}
+        if comparison.threshold_bytes is not None:
+            sizes["best threshold of each"] = comparison.threshold_bytes
+        yield Ranking("In all", _rows(sizes | {"policy": comparison.policy_bytes}))
+    yield Columns(projects)
 
-    def row(name: str, build: Build) -> Row:
-        size, saved = build.linked_bytes, gain(before, build.linked_bytes)
-        tone = tone_of(saved) if build is project.policy else "plain"
-        return Row(name, f"{size:,} bytes", size, tone, smaller_by(saved))
 
-    rows = [Row(f"-{project.level}", f"{before:,} bytes", before)]
+def _project_rivals(project: ProjectComparison) -> Ranking:
+    sizes = {f"-{project.level}": project.baseline.linked_bytes}
     if (best := project.best_threshold) is not None:
-        rows.append(row(f"-inline-threshold={best}", project.thresholds[best]))
-    return Ranking(project.name, [*rows, row("policy", project.policy)], note=scope(project))
+        sizes[f"-inline-threshold={best}"] = project.thresholds[best].linked_bytes
+    rows = _rows(sizes | {"policy": project.policy.linked_bytes})
+    return Ranking(project.name, rows, note=scope(project))
+
+
+def _rows(sizes: Mapping[str, int]) -> list[Row]:
+    """The baseline comes first."""
+    (baseline, before), *rivals = sizes.items()
+    rows = [Row(baseline, f"{before:,} bytes", before)]
+    for name, size in rivals:
+        tone = tone_of(before - size) if name == "policy" else "plain"
+        rows.append(Row(name, f"{size:,} bytes", size, tone, smaller_by(gain(before, size))))
+    return rows
 
 
 def _caveats(report: Report, comparison: Comparison) -> Iterator[str]:

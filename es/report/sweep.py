@@ -1,4 +1,4 @@
-"""A sweep's trials, ranked by their mean over seeds."""
+"""A sweep's trials, in its own order of merit."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -21,16 +21,12 @@ from es.report.curves import COMPILES_AXIS, GAIN_AXIS, gain_curve
 _CURVE_COLOURS = ("#2676c9", "#d2620f", "#1b9e77", "#b5589f", "#b59a12", "#8a929c")
 
 
-def _ranked(trials: Sequence[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda trial: -fmean(trial.gains) if trial.gains else float("inf"))
-
-
 def _settings(trial: Trial) -> str:
     return ", ".join(f"{name} = {value}" for name, value in trial.settings.items())
 
 
 def sweep_verdict(trials: Sequence[Trial]) -> Iterator[Block]:
-    measured = [trial for trial in _ranked(trials) if trial.gains]
+    measured = [trial for trial in trials if trial.gains]
     if not measured:
         yield Headline("no result yet", "No trial has a result.", "plain")
         return
@@ -55,7 +51,7 @@ def _certainty(best: Trial, others: Sequence[Trial]) -> str:
 
 
 def trial_ranking(report: Report) -> Iterator[Block]:
-    ranked = _ranked(report.trials)
+    ranked = report.trials
     if ranked:
         yield Ranking("", [_row(rank, trial) for rank, trial in enumerate(ranked, 1)], shown=12)
     traces = [

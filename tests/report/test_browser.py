@@ -61,7 +61,7 @@ def test_five_thousand_modules(visit):
     page = visit(Report("training", large_comparison(5000), **content))
     assert page.locator("figure").count() == 4
     assert page.locator("#modules .point").count() == 5000
-    assert page.locator("#functions .slice").count() > 200
+    assert page.locator("#functions .slice").count() > 300
 
 
 def test_a_losing_run(visit):

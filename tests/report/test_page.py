@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.job import Failure, FailureKind, Output, Result
+from es.compiler.job import Failure, FailureKind, Result
 from es.measure.builds import Project
 from es.measure.comparison import Comparison, compare
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
+from es.report.features import sample_observations
 from es.report.page import Report, Trial, write_report
 from es.runs.reproducers import save_reproducer
 from tests.report.samples import MARKUP, comparison, large_comparison, metrics
@@ -43,8 +44,8 @@ def test_a_real_comparison(render, corpus, pool, toolchain, network):
     project = Project(corpus.modules, JobRunner(pool), Linker(toolchain), by_function=True)
     result = Comparison([compare(project, INLINE_NONE, [])])
     policy = randomised(network)
-    seen = pool.run([module.job(policy, Output.OBSERVATIONS) for module in corpus.modules])
-    page = render(comparison=result, policy=policy, observations=[r.observations for r in seen])
+    seen = sample_observations(corpus.modules, policy, JobRunner(pool))
+    page = render(comparison=result, policy=policy, observations=seen)
     assert list(page) == ["verdict", "modules", "functions", "features", "ship"]
     assert f"{result.baseline_bytes:,} → {result.policy_bytes:,}" in words(page["verdict"])
     assert "appeared" in words(page["functions"])
@@ -130,14 +131,28 @@ def test_functions_that_were_not_measured_have_not_vanished(render):
     assert "functions" not in render(comparison=comparison())
 
 
-def test_a_capped_treemap_says_how_much_it_shows(render):
-    result = large_comparison(200)
+@pytest.mark.parametrize(("modules", "whole"), [(100, True), (1000, False)])
+def test_the_treemap_keeps_every_byte_or_says_how_much_it_shows(render, modules, whole):
+    result = large_comparison(modules)
     section = render(comparison=result)["functions"]
     (project,) = result.projects
     before, after = project.baseline.function_bytes, project.policy.function_bytes
     moved = sorted(abs(after.get(name, 0) - size) for name, size in before.items())
-    assert sorted(filter(None, traces(section)[0]["values"])) == moved[-200:]
-    assert f"200 largest changes, {sum(moved[-200:]) / sum(moved):.0%} of the bytes" in section
+    areas = traces(section)[0]["values"]
+    assert len(areas) < 310
+    assert sum(areas) == sum(moved if whole else moved[-300:])
+    assert (f"are drawn: {sum(moved[-300:]) / sum(moved):.0%} of" in section) is not whole
+
+
+def test_several_projects_are_summed_first(render):
+    both = Comparison([*comparison(900, 950).projects, *comparison(1020, 990).projects])
+    totals = "2,000 bytes best threshold of each 1,940 bytes 3.00% smaller policy 1,920 bytes"
+    assert totals in words(render(comparison=both)["verdict"])
+
+
+def test_the_command_repeats_what_was_measured(render):
+    page = render(comparison=comparison(), policy_path=Path("pretrained"), all_levels=True)
+    assert "es_cc --policy pretrained --all_levels clang++" in page["ship"]
 
 
 def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus, toolchain):
@@ -162,11 +177,11 @@ def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus
         ([0.07, 0.09], "beats every"),
     ],
 )
-def test_a_sweep_ranks_by_mean_and_says_how_sure_it_is(render, best, certainty):
+def test_a_sweep_lists_its_trials_and_says_how_sure_it_is(render, best, certainty):
     trials = [
-        Trial("broken", {}, [], note="failed"),
-        Trial("slow", {"sigma": 1}, [0.02, 0.06], [metrics(980), metrics(940)]),
         Trial("fast", {"sigma": 2}, best, [metrics(920)]),
+        Trial("slow", {"sigma": 1}, [0.02, 0.06], [metrics(980), metrics(940)]),
+        Trial("broken", {}, [], note="failed"),
     ]
     page = render("sweep", trials=trials)
     assert words(page["verdict"]).startswith("8.00% smaller The best of 2 trials is fast")
