@@ -6,12 +6,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler import attributes, remarks
+from es.compiler import attributes, lto, remarks
 from es.compiler.answers import MARKING_ATTRIBUTE, Recorder, network_answerer, replay_answerer
-from es.compiler.bitcode import MAGIC, WRAPPER_MAGIC
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.elf import is_elf
+from es.compiler.flags import lto_mode, optimization_level
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
+from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
+from es.compiler.plugin.settings import Settings
+from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
 from es.compiler.process import LimitedProcess
 from es.compiler.sizes import object_sizes, text_bytes
 from es.compiler.toolchain import Toolchain
@@ -20,6 +23,10 @@ from es.policy.names import ANY_LIBCXX_TAG
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
 _REMARKS, _STACK, _ATTRIBUTES, _CHANNEL = "remarks.yaml", "stack.su", "attributes.csv", "channel"
+_SETTINGS, _TRACE = "plugin.settings", "plugin.trace"
+
+# The compilers, by identity, that were seen to ignore -fpass-plugin beside -fthinlto-index.
+_ignore_plugin_with_index: set[str] = set()
 
 
 def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Result:
@@ -52,11 +59,78 @@ def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
     policy = job.policy
     if job.replay is not None:
         return _over_channel(job, toolchain, directory, replay_answerer(job.replay))
+    plugin = _plugin_for(job, toolchain)
+    if plugin and (result := _with_plugin(job, plugin, directory)):
+        return result
     if policy.decisions.pairs:
-        raise InputError("Decisions by caller need the pass plugin.")
+        raise InputError(
+            f"Decisions by caller need the pass plugin, which clang {toolchain.version} does not "
+            "run on a module with a ThinLTO index. Use decisions by callee, or a newer clang."
+        )
     if policy.network:
         return _over_channel(job, toolchain, directory, network_answerer(policy.network))
     return _with_own_inliner(job, toolchain, directory)
+
+
+def _plugin_for(job: Job, toolchain: Toolchain) -> Plugin | None:
+    """The plugin, where the job needs it or runs faster with it."""
+    policy = job.policy
+    if job.thinlto_index and toolchain.identity in _ignore_plugin_with_index:
+        return None
+    if policy.decisions.pairs:
+        return require_plugin(toolchain)
+    # Only the plugin leaves the marks from which a link knows local functions' sources.
+    if _is_before_link(job) and Output.CALL_SITES in job.outputs:
+        return find_plugin(toolchain)
+    # A script may hide any compiler, so speed alone does not justify a build for it.
+    if policy.network and (_is_before_link(job) or not _is_script(toolchain.clang)):
+        return find_plugin(toolchain)
+    return None
+
+
+def _is_before_link(job: Job) -> bool:
+    return lto_mode(job.flags) is not None and job.thinlto_index is None
+
+
+def _is_script(program: Path) -> bool:
+    with program.open("rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
+    """None if the compiler ignores the plugin for this kind of module."""
+    plugin.require_features(job.policy)
+    settings = Settings(
+        job.policy,
+        # The channel leaves nothing alone, and where it is a fallback the results must be equal.
+        guarded=_is_before_link(job) or bool(job.policy.decisions.pairs),
+        all_levels=True,
+        source=job.source,
+        trace=_TRACE,
+        trace_sites=Output.CALL_SITES in job.outputs,
+        trace_rows=Output.OBSERVATIONS in job.outputs,
+    )
+    command = [*plain_command(job, plugin.toolchain), *compile_flags(plugin.path)]
+    command = settings.handed_to(command, directory / _SETTINGS)
+    with LimitedProcess(command, directory, job.cpu_seconds) as process:
+        ended = process.wait()
+    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
+    if ended.failure:
+        return result
+    trace = read_trace(directory / _TRACE)
+    if trace is None:
+        if job.thinlto_index and optimization_level(job.flags) != "O0":
+            _ignore_plugin_with_index.add(plugin.toolchain.identity)
+            return None
+        trace = EMPTY_TRACE
+    observed = Output.OBSERVATIONS in job.outputs and job.policy.network
+    return replace(
+        result,
+        decision_count=len(trace.answers),
+        trajectory=trace.answers if Output.TRAJECTORY in job.outputs else b"",
+        observations=trace.observations if observed else None,
+        call_sites=trace.sites,
+    )
 
 
 def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
@@ -115,8 +189,9 @@ def _with_outputs(result: Result, job: Job, toolchain: Toolchain, directory: Pat
         return Result(failure=Failure(FailureKind.COMPILE_ERROR, "the compiler wrote no object"))
     if is_elf(data):
         sizes = object_sizes(data, Output.FUNCTION_SIZES in job.outputs)
-    elif data.startswith((MAGIC, WRAPPER_MAGIC)):
-        sizes = ObjectSizes(0)  # Under LTO there is no code before the link.
+    elif lto.is_bitcode(data):
+        # Under LTO there is no code before the link.
+        sizes = ObjectSizes(0, named_sections=lto.has_named_sections(data))
     else:
         sizes = ObjectSizes(file_text_bytes(output, toolchain))
     frames = re.findall(r"([^:\n]+)\t(\d+)\t", _side_file(directory / _STACK))

@@ -1,12 +1,19 @@
 """Building one project's modules under a policy or a threshold, and linking them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
+from es.compiler.attributes import FULL_COST
 from es.compiler.corpus import Module
+from es.compiler.elf import is_elf
+from es.compiler.execute import file_text_bytes
 from es.compiler.job import Job, Output, Result
-from es.measure.link import Linker
+from es.compiler.plugin.build import PluginUnavailableError
+from es.compiler.sizes import object_sizes
+from es.measure.link import Linker, has_bitcode, llvm_option
 from es.measure.runner import JobRunner, require_some_success
 from es.policy.policy import COMPILER, Policy
 
@@ -18,6 +25,7 @@ class Build:
     failures: Mapping[str, str] = field(default_factory=dict)  # The compiler's message.
     left_alone: Mapping[str, str] = field(default_factory=dict)  # The reason.
     function_bytes: Mapping[str, int] = field(default_factory=dict)  # Each counted once.
+    caveat: str | None = None  # Why the policy could not apply inside an LTO link.
 
     @property
     def object_bytes(self) -> int:
@@ -53,7 +61,7 @@ class Project:
 
     @cached_property
     def baseline(self) -> Build:
-        return self._link({})
+        return self._build({})
 
     def with_policy(self, policy: Policy) -> Build:
         if policy.is_compiler:
@@ -64,18 +72,21 @@ class Project:
             if (reason := reason_to_leave_alone(module, baseline, policy, self.all_levels))
         }
         jobs = {m: m.job(policy, self._outputs) for m in self.modules if m.name not in left_alone}
-        return replace(self._link(jobs), left_alone=left_alone)
+        return replace(self._build(jobs, policy), left_alone=left_alone)
 
     def with_threshold(self, threshold: int) -> Build:
-        flags = ("-mllvm", f"-inline-threshold={threshold}")
+        option = f"-inline-threshold={threshold}"
         jobs = {module: module.job(COMPILER, self._outputs) for module in self.modules}
-        return self._link({m: replace(job, flags=job.flags + flags) for m, job in jobs.items()})
+        jobs = {m: replace(job, flags=(*job.flags, "-mllvm", option)) for m, job in jobs.items()}
+        return self._build(jobs, link_option=option)
 
     @property
     def _outputs(self) -> Output:
         return Output.OBJECT | Output.FUNCTION_SIZES if self.by_function else Output.OBJECT
 
-    def _link(self, jobs: Mapping[Module, Job]) -> Build:
+    def _build(
+        self, jobs: Mapping[Module, Job], policy: Policy = COMPILER, link_option: str | None = None
+    ) -> Build:
         """A module without a job, or whose job fails, goes in as its baseline."""
         baselines = self.baseline_results
         tasks = [(module, job) for module, job in jobs.items() if baselines[module].sizes]
@@ -92,5 +103,31 @@ class Project:
                     earlier = function_bytes.get(name)
                     local = name in sizes.local_functions
                     function_bytes[name] = (earlier or 0) + size if local else earlier or size
-        linked_bytes = self.linker.size(objects)
-        return Build(linked_bytes, module_bytes, failures, function_bytes=function_bytes)
+        build = Build(0, module_bytes, failures, function_bytes=function_bytes)
+        if has_bitcode(objects):
+            return self._with_lto(build, objects, policy, link_option)
+        return replace(build, linked_bytes=self.linker.size(objects))
+
+    def _with_lto(
+        self, build: Build, objects: Mapping[str, bytes], policy: Policy, option: str | None
+    ) -> Build:
+        """The linker inlines too, so the policy or the threshold goes to it as well."""
+        if policy.network or policy.decisions.pairs:
+            try:
+                with self.linker.under_policy(objects, policy, self.all_levels) as (image, _):
+                    return self._measured(build, image)
+            except PluginUnavailableError as error:
+                caveat = f"The policy applied in the compile step only, not in the link. {error}"
+                build = replace(build, caveat=caveat)
+        if policy.decisions.callees:
+            option = FULL_COST  # Their attributes travel in the bitcode.
+        with self.linker.linked(objects, [llvm_option(option)] if option else []) as image:
+            return self._measured(build, image)
+
+    def _measured(self, build: Build, image: Path) -> Build:
+        function_bytes: Counter[str] = Counter()
+        if self.by_function and is_elf(data := image.read_bytes()):
+            for name, size in object_sizes(data, by_function=True).functions.items():
+                function_bytes[name.partition(".llvm.")[0]] += size
+        linked_bytes = file_text_bytes(image, self.linker.toolchain)
+        return replace(build, linked_bytes=linked_bytes, function_bytes=dict(function_bytes))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from es.compiler.corpus import usual_level
+from es.compiler.corpus import Module, usual_level
 from es.measure.builds import Build, Project
 from es.policy.policy import Policy
 
@@ -41,10 +41,17 @@ def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> Proj
         project.with_policy(policy),
         {threshold: project.with_threshold(threshold) for threshold in thresholds},
         level=usual_level(project.modules),
-        lto=project.modules[0].lto,
+        lto=_link_mode(project.modules),
         trained_on=corpus.signature in known if known else None,
         corpus_modules=len(corpus.modules),
     )
+
+
+def _link_mode(modules: Sequence[Module]) -> str | None:
+    """A few files built without LTO do not make a project one without."""
+    if modules[0].corpus.has_thinlto:
+        return "thin"
+    return next((module.lto for module in modules if module.lto), None)
 
 
 @dataclass(frozen=True)
@@ -121,4 +128,5 @@ def _project_to_json(project: ProjectComparison) -> dict[str, Any]:
         "threshold_bytes": {str(t): b.linked_bytes for t, b in project.thresholds.items()},
         "failures": dict(project.policy.failures),
         "left_alone": dict(project.policy.left_alone),
+        "caveat": project.policy.caveat,
     }

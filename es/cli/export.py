@@ -1,0 +1,58 @@
+"""Write a policy in a form that a build can use without Python.
+
+  plugin      plugin.so for -fpass-plugin=, with the policy inside
+  attributes  tuned decisions by callee, as flags for any clang
+  mlgo        a SavedModel and a TFLite model, for an MLGO build of LLVM
+
+Example:
+  es_export --policy run/policy.json --format plugin --output_path build/inliner
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from es.cli import inputs
+from es.cli.command import notice, require, run_command
+from es.compiler.toolchain import find_toolchain
+from es.deploy.attribute_export import default_corpus_paths, export_attributes
+from es.deploy.mlgo.export import export_mlgo
+from es.deploy.plugin_export import export_plugin
+from es.deploy.policies import load_policy
+from es.errors import InputError
+
+
+def _define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("policy", "pretrained", "A policy file, or a run's folder.", values)
+    flags.DEFINE_enum("format", None, ["plugin", "attributes", "mlgo"], "What to write.", values)
+    flags.DEFINE_string("output_path", None, "The folder to write into.", values)
+    flags.DEFINE_list(
+        "corpus",
+        [],
+        "For attributes: the project's corpus; by default, the one that es_tune was given.",
+        values,
+    )
+    flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 files too.", values)
+    inputs.define_clang_flag(values)
+
+
+def _run(values: flags.FlagValues) -> None:
+    require(values, "format", "output_path")
+    policy, output = load_policy(values.policy), Path(values.output_path).expanduser()
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file. Give a folder as --output_path.")
+    if values.format == "mlgo":
+        for warning in export_mlgo(policy, output):
+            notice(warning)
+        print(f"Wrote a SavedModel, model.tflite and output_spec.json to {output}.")
+        return
+    toolchain = find_toolchain(values.clang_path)
+    if values.format == "plugin":
+        print(export_plugin(policy, toolchain, output, values.all_levels))
+        return
+    corpora = inputs.open_corpora(values.corpus or default_corpus_paths(values.policy), toolchain)
+    print(export_attributes(policy, corpora, toolchain, output, values.all_levels))
+
+
+def main() -> None:
+    run_command(__doc__, _define, _run)

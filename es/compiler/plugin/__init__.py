@@ -1,0 +1,1 @@
+"""The pass plugin: its C++, building it, and what goes into it and comes out. No NumPy."""

@@ -1,0 +1,220 @@
+"""Building the plugin, once for each build of the compiler, and putting a policy inside it."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from es.compiler.job import FailureKind
+from es.compiler.plugin.settings import Settings
+from es.compiler.plugin.trace import read_trace
+from es.compiler.process import LimitedProcess
+from es.compiler.toolchain import Toolchain
+from es.errors import EsError, InputError
+from es.files import cache_directory, write_atomically
+from es.policy.policy import Network, Policy
+
+SWITCH = "ES_INLINER_PLUGIN"
+SOURCES = Path(__file__).parent
+COMPILE_FLAGS = (
+    *("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fno-rtti", "-fno-exceptions"),
+    *("-fvisibility=hidden", "-ffp-contract=off"),
+)
+# LLVM's symbols come from whichever program loads the plugin. Bound lazily, they let the plugin
+# start under another LLVM and say so.
+_LINK_FLAGS = ("-Wl,-undefined,dynamic_lookup",) if sys.platform == "darwin" else ("-Wl,-z,lazy",)
+_WITHOUT = "es_cc and `es_export --format attributes` need no plugin."
+_RETRY_SECONDS = 600
+_STEP_SECONDS = 300
+_PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
+
+
+class PluginUnavailableError(InputError):
+    """This compiler cannot build or load the plugin; the message says why."""
+
+
+class _RefusedError(PluginUnavailableError):
+    """A failure that would come again, unlike that of a compiler which was killed."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    toolchain: Toolchain
+    directory: Path
+    feature_names: tuple[str, ...]
+
+    @property
+    def path(self) -> Path:
+        """The plugin that holds no policy: `Settings.handed_to` gives it one."""
+        return self.directory / "plugin.so"
+
+    def require_features(self, policy: Policy) -> None:
+        needed = policy.network.feature_names if policy.network else []
+        if missing := [name for name in needed if name not in self.feature_names]:
+            raise InputError(
+                f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
+                "Use the clang that the policy was trained with, or train one with this clang."
+            )
+
+    def with_policy(self, policy: Policy, all_levels: bool = False) -> Path:
+        """A plugin that needs nothing else. Its file name changes with what it does."""
+        self.require_features(policy)
+        settings = Settings(policy, all_levels=all_levels).encode()
+        digest = hashlib.sha256(self.directory.name.encode() + settings).hexdigest()[:16]
+        path = self.directory / f"plugin-{digest}.so"
+        if not path.exists():
+            with _locked(self.directory):
+                if not path.exists():
+                    _link(self.toolchain, path, settings, digest)
+        return path
+
+
+def compile_flags(plugin: Path) -> list[str]:
+    return [f"-fpass-plugin={plugin}"]
+
+
+def linker_flags(plugin: Path) -> list[str]:
+    """For lld itself. The clang driver needs -Xlinker before each."""
+    return [f"--load-pass-plugin={plugin}"]
+
+
+def find_plugin(toolchain: Toolchain) -> Plugin | None:
+    """The plugin, if this compiler can have one and ES_INLINER_PLUGIN=0 does not forbid it."""
+    try:
+        return require_plugin(toolchain)
+    except PluginUnavailableError:
+        return None
+
+
+def require_plugin(toolchain: Toolchain, retry: bool = False) -> Plugin:
+    """The first call builds it. A failure is remembered for some minutes, unless `retry`."""
+    if os.environ.get(SWITCH) == "0":
+        raise PluginUnavailableError(f"{SWITCH}=0 turns the pass plugin off. Unset it.")
+    key = hashlib.sha256(toolchain.identity.encode() + _sources_digest()).hexdigest()[:16]
+    directory = cache_directory() / "plugins" / f"{toolchain.version}-{key}"
+    directory = directory.absolute()
+    if plugin := _built(toolchain, directory):
+        return plugin
+    headers = find_headers(toolchain)
+    with _locked(directory):
+        return _built(toolchain, directory) or _build(toolchain, directory, headers, retry)
+
+
+def find_headers(toolchain: Toolchain) -> Path:
+    """The include folder of this compiler's own LLVM."""
+    prefixes = [toolchain.clang.resolve().parents[1], Path(f"/usr/lib/llvm-{toolchain.major}")]
+    if llvm_config := toolchain.tool("llvm-config"):
+        prefixes.insert(1, llvm_config.resolve().parents[1])
+    for include in (prefix / "include" for prefix in prefixes):
+        with contextlib.suppress(OSError):
+            config = (include / "llvm/Config/llvm-config.h").read_text()
+            if re.search(rf'LLVM_VERSION_STRING "{re.escape(toolchain.version)}\D', config):
+                return include
+    raise PluginUnavailableError(
+        f"The pass plugin needs the headers of LLVM {toolchain.version}, and {prefixes[0]}/include "
+        f"lacks them. Install llvm-{toolchain.major}-dev (Debian, Ubuntu), llvm-devel (Fedora) or "
+        f"llvmdev={toolchain.version} (conda-forge). {_WITHOUT}"
+    )
+
+
+@cache
+def _sources_digest() -> bytes:
+    files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cpp")])
+    flags = " ".join([*COMPILE_FLAGS, *_LINK_FLAGS]).encode()
+    return hashlib.sha256(flags + b"".join(file.read_bytes() for file in files)).digest()
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        with (directory / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except InputError:
+        raise
+    except (OSError, EsError) as error:
+        raise PluginUnavailableError(
+            f"Cannot build the pass plugin in {directory}: {error}. "
+            "Set ES_INLINER_CACHE to a folder that can be written."
+        ) from None
+
+
+def _built(toolchain: Toolchain, directory: Path) -> Plugin | None:
+    with contextlib.suppress(OSError, ValueError):
+        names = json.loads((directory / "features.json").read_bytes())
+        if (directory / "plugin.so").exists() and (directory / "plugin.o").exists():
+            return Plugin(toolchain, directory, tuple(names))
+    return None
+
+
+def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) -> Plugin:
+    # Without this note, every source file of a build would wait for the same failure.
+    failure = directory / "failure.txt"
+    if not retry and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
+        raise PluginUnavailableError(failure.read_text())
+    (directory / "features.json").unlink(missing_ok=True)
+    try:
+        command = [*_cxx(toolchain), *COMPILE_FLAGS, "-isystem", str(headers), "-c"]
+        _step([*command, str(SOURCES / "plugin.cpp"), "-o", "plugin.o"], directory, "compile")
+        _link(toolchain, directory / "plugin.so", b"", "")
+        names = _probe(toolchain, directory / "plugin.so")
+    except _RefusedError as error:
+        write_atomically(failure, str(error))
+        raise
+    write_atomically(directory / "features.json", json.dumps(names))
+    return Plugin(toolchain, directory, names)
+
+
+def _cxx(toolchain: Toolchain) -> list[str]:
+    return [str(toolchain.clang), "--driver-mode=g++"]
+
+
+def _link(toolchain: Toolchain, path: Path, settings: bytes, digest: str) -> None:
+    escaped = "".join(f"\\{byte:o}" for byte in settings)
+    source = (
+        f'extern "C" {{ extern const char EsSettings[] = "{escaped}", EsDigest[] = "{digest}";\n'
+        f"extern const __SIZE_TYPE__ EsSettingsSize = {len(settings)}; }}\n"
+    )
+    with tempfile.TemporaryDirectory(prefix="link-", dir=path.parent) as scratch:
+        Path(scratch, "policy.cpp").write_text(source)
+        command = [*_cxx(toolchain), *COMPILE_FLAGS, "-shared", "-s", *_LINK_FLAGS]
+        if lld := toolchain.tool("ld.lld") if sys.platform == "linux" else None:
+            command.append(f"--ld-path={lld}")
+        _step([*command, "policy.cpp", "../plugin.o", "-o", "plugin.so"], Path(scratch), "link")
+        Path(scratch, "plugin.so").replace(path)
+
+
+def _probe(toolchain: Toolchain, plugin: Path) -> tuple[str, ...]:
+    """Proves that the compiler asks the plugin, and gives the features that it supplies."""
+    settings = Settings(Policy(Network((), (1,), array("f", [1]))), trace="trace")
+    command = [str(toolchain.clang), "-Oz", "-c", "probe.c", *compile_flags(plugin)]
+    with tempfile.TemporaryDirectory(prefix="probe-", dir=plugin.parent) as name:
+        scratch = Path(name)
+        (scratch / "probe.c").write_text(_PROBE_SOURCE)
+        _step(settings.handed_to(command, scratch / "settings"), scratch, "load")
+        trace = read_trace(scratch / "trace")
+    if trace is None or not trace.answers:
+        raise _RefusedError(f"{toolchain.clang} ignores pass plugins. {_WITHOUT}")
+    return trace.observations.feature_names
+
+
+def _step(command: Sequence[str], directory: Path, verb: str) -> None:
+    with LimitedProcess(command, directory, _STEP_SECONDS) as process:
+        failure = process.wait().failure
+    if failure is None:
+        return
+    said = f"This clang cannot {verb} the pass plugin:\n{failure.message[:2000]}\n{_WITHOUT}"
+    raise (_RefusedError if failure.kind is FailureKind.COMPILE_ERROR else PluginUnavailableError)(
+        said
+    )

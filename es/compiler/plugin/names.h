@@ -1,0 +1,78 @@
+// Finding a call's decision by the keys of es/policy/names.py.
+#pragma once
+
+#include "settings.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <optional>
+
+namespace es {
+
+// The length of the libc++ version tag that opens `Text`, or 0.
+inline size_t libcxxTagLength(llvm::StringRef Text) {
+  auto Fits = [](char Wanted, char Found) {
+    return Wanted == '#'   ? llvm::isDigit(Found)
+           : Wanted == '@' ? Found >= 'a' && Found <= 'z'
+                           : Wanted == Found;
+  };
+  for (llvm::StringRef Tag : {"B6v#####", "B7v######", "B8@@######", "B9@@@######"})
+    if (Text.size() >= Tag.size() && std::equal(Tag.begin(), Tag.end(), Text.begin(), Fits))
+      return Tag.size();
+  return 0;
+}
+
+// The symbol without LTO's renaming, and with libc++'s version tag as a wildcard.
+inline std::string stableName(llvm::StringRef Symbol) {
+  for (;;) {
+    auto [Stem, Number] = Symbol.rsplit('.');
+    if (Number.empty() || !llvm::all_of(Number, llvm::isDigit))
+      break;
+    Symbol = Stem;
+    if (!Symbol.consume_back(".llvm"))
+      Symbol.consume_back(".__uniq");
+  }
+  std::string Name;
+  while (!Symbol.empty()) {
+    size_t Tag = Symbol.front() == 'B' ? libcxxTagLength(Symbol) : 0;
+    Name += Tag ? "B*" : Symbol.take_front();
+    Symbol = Symbol.drop_front(Tag ? Tag : 1);
+  }
+  return Name;
+}
+
+// Whether a key's source, which is empty for a global function, can mean this path.
+inline bool isSuffix(llvm::StringRef Suffix, llvm::StringRef Path) {
+  return Suffix.empty() || (Path.consume_back(Suffix) && (Path.empty() || Path.back() == '/'));
+}
+
+// As much of the path as any decision names.
+inline llvm::StringRef longestNamedSuffix(const Settings &Given, llvm::StringRef Path) {
+  llvm::StringRef Longest;
+  for (const Decision &Each : Given.Decisions)
+    for (llvm::StringRef Suffix : {Each.CallerSource, Each.CalleeSource})
+      if (Suffix.size() > Longest.size() && isSuffix(Suffix, Path))
+        Longest = Suffix;
+  return Longest;
+}
+
+struct Place {
+  llvm::StringRef Symbol, Source;
+};
+
+// A decision for the pair comes before one for the callee.
+inline std::optional<bool> findDecision(const Settings &Given, Place Caller, Place Callee) {
+  std::string AnyCaller = "\n" + stableName(Callee.Symbol);
+  for (const std::string &Names : {stableName(Caller.Symbol) + AnyCaller, AnyCaller}) {
+    auto Found = Given.ByNames.find(Names);
+    if (Found == Given.ByNames.end())
+      continue;
+    for (const Decision *Each : llvm::reverse(Found->second))
+      if (isSuffix(Each->CallerSource, Caller.Source) &&
+          isSuffix(Each->CalleeSource, Callee.Source))
+        return Each->Inline;
+  }
+  return std::nullopt;
+}
+
+} // namespace es
