@@ -41,13 +41,13 @@ def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> Proj
         project.with_policy(policy),
         {threshold: project.with_threshold(threshold) for threshold in thresholds},
         level=usual_level(project.modules),
-        lto=_link_mode(project.modules),
+        lto=link_mode(project.modules),
         trained_on=corpus.signature in known if known else None,
         corpus_modules=len(corpus.modules),
     )
 
 
-def _link_mode(modules: Sequence[Module]) -> str | None:
+def link_mode(modules: Sequence[Module]) -> str | None:
     """A few files built without LTO do not make a project one without."""
     if modules[0].corpus.has_thinlto:
         return "thin"
