@@ -1,0 +1,109 @@
+"""A project's functions under the keys that decisions use, and decisions in the search's form."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from es.compiler.corpus import Module
+from es.compiler.definitions import Definition, Linkage, read_definitions
+from es.errors import InputError
+from es.policy.names import Decisions, FunctionKey, shortest_unique_suffixes, stable_name
+
+EVERY_CALLER = FunctionKey("")
+
+Choice = tuple[FunctionKey, FunctionKey]  # A caller, or EVERY_CALLER, and a callee.
+Choices = Mapping[Choice, bool]
+
+
+def as_decisions(choices: Choices) -> Decisions:
+    return Decisions(
+        {callee: inline for (caller, callee), inline in choices.items() if not caller.name},
+        {pair: inline for pair, inline in choices.items() if pair[0].name},
+    )
+
+
+def as_choices(decisions: Decisions) -> dict[Choice, bool]:
+    callees = {(EVERY_CALLER, callee): inline for callee, inline in decisions.callees.items()}
+    return {**callees, **decisions.pairs}
+
+
+def count_applicable(decisions: Decisions, modules: Sequence[Module]) -> int:
+    """How many of the decisions name functions that these modules define. Compiles nothing."""
+    catalog = Catalog(modules)
+    return sum(any(catalog.matches(choice)) for choice in as_choices(decisions))
+
+
+class Catalog:
+    """Modules are named by their place in `modules`, which is the order of the link."""
+
+    def __init__(self, modules: Sequence[Module]) -> None:
+        self.modules = modules
+        self.linkage: dict[FunctionKey, Linkage] = {}
+        self.homes: dict[FunctionKey, list[int]] = defaultdict(list)  # Modules with its body.
+        self.declared: set[FunctionKey] = set()  # Used by some module that lacks its body.
+        self._by_name: dict[str, list[FunctionKey]] = defaultdict(list)
+        suffixes = shortest_unique_suffixes({module.source for module in modules})
+        self._sources = [suffixes[module.source] for module in modules]
+        self._keys: list[dict[str, FunctionKey]] = [{} for _ in modules]
+        shared: dict[str, FunctionKey] = {}
+        for index, module in enumerate(modules):
+            for symbol, linkage in _definitions(module):
+                if linkage is Linkage.LOCAL:
+                    key = FunctionKey(stable_name(symbol), self._sources[index])
+                elif symbol in shared:
+                    key = shared[symbol]
+                else:
+                    key = shared[symbol] = FunctionKey(stable_name(symbol))
+                self._add(index, symbol, key, linkage)
+
+    def key(self, module: int, symbol: str) -> FunctionKey:
+        """A symbol that the compiler made up, such as outlined code, is local."""
+        keys = self._keys[module]
+        return keys.get(symbol) or FunctionKey(stable_name(symbol), self._sources[module])
+
+    def linked_key(self, symbol: str) -> FunctionKey:
+        """The key of a symbol that no module is known for. Of namesakes, it is the first."""
+        name = stable_name(symbol)
+        return self._by_name[name][0] if name in self._by_name else FunctionKey(name)
+
+    def is_ambiguous(self, function: FunctionKey) -> bool:
+        return len(self._by_name.get(function.name, ())) > 1
+
+    def matches(self, choice: Choice) -> Iterator[Choice]:
+        """What a stored choice, perhaps from an older checkout, names in this project."""
+        caller, callee = choice
+        for each in self._named(caller) if caller.name else [EVERY_CALLER]:
+            yield from ((each, function) for function in self._named(callee))
+
+    def resolve(self, decisions: Decisions) -> dict[Choice, bool]:
+        stored = as_choices(decisions)
+        specific_last = sorted(stored, key=lambda c: (len(c[0].source) + len(c[1].source), c))
+        return {found: stored[choice] for choice in specific_last for found in self.matches(choice)}
+
+    def _named(self, stored: FunctionKey) -> list[FunctionKey]:
+        def lies_in_source(module: int) -> bool:
+            path = self.modules[module].source.replace("\\", "/")
+            return f"/{path}".endswith(f"/{stored.source}")
+
+        return [
+            key
+            for key in self._by_name.get(stored.name, ())
+            if not stored.source or any(map(lies_in_source, self.homes[key]))
+        ]
+
+    def _add(self, module: int, symbol: str, key: FunctionKey, linkage: Linkage) -> None:
+        self._keys[module][symbol] = key
+        if linkage is Linkage.DECLARED:
+            self.declared.add(key)
+            return
+        if key not in self.linkage:
+            self._by_name[key.name].append(key)
+        self.linkage[key] = max(linkage, self.linkage.get(key, linkage))
+        self.homes[key].append(module)
+
+
+def _definitions(module: Module) -> list[Definition]:
+    path = module.bitcode.path
+    try:
+        return read_definitions(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is damaged. Rebuild the corpus with es_corpus.") from None

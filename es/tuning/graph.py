@@ -1,0 +1,94 @@
+"""Where each function's code ended up in one build."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from es.policy.names import FunctionKey
+from es.tuning.catalog import EVERY_CALLER, Choice
+from es.tuning.snapshot import Site, Snapshot
+
+
+class CallGraph:
+    """A function's *holders* are the functions of the image that have a copy of its body.
+
+    Functions without a holder are left out. A call that stays in an inlined function is a site
+    of that function and, again, of each caller that took it in.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.live = snapshot.sizes
+        self._all_calls = snapshot.calls()
+        self.order = self._callers_first()
+        self.calls = {function: self._all_calls.get(function, ()) for function in self.order}
+        self.calls_to: dict[FunctionKey, list[Site]] = defaultdict(list)
+        self.copies: Counter[FunctionKey] = Counter()
+        self.holders: dict[FunctionKey, frozenset[FunctionKey]] = {}
+        for function in self.order:
+            # Only earlier callers are listed yet, which breaks cycles of recursion.
+            takers = [site.caller for site in self.calls_to[function] if site.inlined]
+            is_live = function in self.live
+            self.copies[function] = is_live + sum(self.copies[taker] for taker in takers)
+            held = self.holders_of(takers)
+            self.holders[function] = held | {function} if is_live else held
+            for site in self.calls[function]:
+                self.calls_to[site.callee].append(site)
+
+    def holders_of(self, functions: Iterable[FunctionKey]) -> frozenset[FunctionKey]:
+        sets = [self.holders[f] for f in set(functions) if f in self.holders]
+        return sets[0] if len(sets) == 1 else frozenset().union(*sets)
+
+    def sites(self, choice: Choice) -> Sequence[Site]:
+        """Those that the choice decides."""
+        caller, callee = choice
+        if caller == EVERY_CALLER:
+            return [site for site in self.calls_to.get(callee, ()) if site.optional]
+        return [s for s in self.calls.get(caller, ()) if s.optional and s.callee == callee]
+
+    def outcome(self, choice: Choice) -> bool | None:
+        """What became of the choice's sites, if they agree."""
+        seen = {site.inlined for site in self.sites(choice)}
+        return seen.pop() if len(seen) == 1 else None
+
+    def remaining(self, callee: FunctionKey) -> list[Site]:
+        """The calls to it that the image still has."""
+        sites = self.calls_to.get(callee, ())
+        return [site for site in sites if not site.inlined and site.caller in self.live]
+
+    def with_takers(self, functions: Iterable[FunctionKey]) -> set[FunctionKey]:
+        """The functions, and all whose bodies change when theirs do."""
+        found = set(functions)
+        waiting = list(found)
+        while waiting:
+            for site in self.calls_to.get(waiting.pop(), ()):
+                if site.inlined and site.caller not in found:
+                    found.add(site.caller)
+                    waiting.append(site.caller)
+        return found
+
+    def deciding(self, functions: Iterable[FunctionKey]) -> set[FunctionKey]:
+        """The callees whose decisions shape these functions' code."""
+        found: set[FunctionKey] = set()
+        waiting = list(functions)
+        while waiting:
+            for site in self._all_calls.get(waiting.pop(), ()):
+                if site.callee not in found:
+                    found.add(site.callee)
+                    # No decision by callee can hold one whose sites disagree, so go on below it.
+                    if self.outcome((EVERY_CALLER, site.callee)) is not False:
+                        waiting.append(site.callee)
+        return found
+
+    def _callers_first(self) -> list[FunctionKey]:
+        order, seen = [], set()
+        stack = [(function, False) for function in sorted(self.live)]
+        while stack:
+            function, is_finished = stack.pop()
+            if is_finished:
+                order.append(function)
+            elif function not in seen:
+                seen.add(function)
+                stack.append((function, True))
+                sites = self._all_calls.get(function, ())
+                stack += [(site.callee, False) for site in sites if site.inlined]
+        return order[::-1]
