@@ -4,17 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from es.compiler.attributes import MARKED_COSTS
 from es.compiler.channel import Answerer
 from es.compiler.job import Observations
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import Network
-
-# Questions carry no names, but an attribute on a callee sets its cost_estimate. No real call
-# costs this much, so these costs tell the answerer of a decision by name.
-_MARKED_COSTS = {-1_000_000_007: True, 1_000_000_007: False}
-MARKING_ATTRIBUTE = {
-    inline: f"function-inline-cost={cost}" for cost, inline in _MARKED_COSTS.items()
-}
 
 
 def network_answerer(network: Network) -> Answerer:
@@ -26,7 +20,7 @@ def network_answerer(network: Network) -> Answerer:
 
         def answer(record: bytes) -> bool:
             row = np.frombuffer(record, np.int64)
-            marked = _MARKED_COSTS.get(row.item(cost_at))
+            marked = MARKED_COSTS.get(row.item(cost_at))
             return decide(row) if marked is None else marked
 
         return answer

@@ -28,7 +28,7 @@ class Examples:
 class Fit:
     updates: int = 1200
     step_size: float = 0.004
-    weight_decay: float = 0.05
+    weight_decay: float = 0.25
     input_noise: float = 0.1  # Keeps the network from recognising single call sites.
 
     def __call__(self, network: Network, examples: Examples, rng: np.random.Generator) -> Network:

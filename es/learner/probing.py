@@ -1,6 +1,7 @@
 """Finding out what a network's decisions are worth on one project, many in each compile."""
 
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -30,6 +31,10 @@ class Flip:
     callee: str
     inline: bool
     sites: list[int] = field(default_factory=list)
+
+    @property
+    def tag(self) -> int:
+        return zlib.crc32(self.callee.encode(errors="replace"), self.inline)
 
 
 class Probe:
@@ -62,14 +67,15 @@ class Probe:
     def __bool__(self) -> bool:
         return bool(self._callers and self._trace.functions)
 
-    def choose(self, rng: np.random.Generator) -> list[Flip]:
-        """Untried flips of which no two touch one function; doubtful and narrow ones first."""
+    def choose(self, tried: Counter[int], rng: np.random.Generator) -> list[Flip]:
+        """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first."""
         regions = [
             holders(self._callers_of(flip), self._trace) | {flip.callee} for flip in self._untried
         ]
         sureness = np.array([np.abs(self.scores[flip.sites]).min() for flip in self._untried])
         widths = np.array([len(region & self._trace.functions) + 1 for region in regions])
-        priorities = rng.gumbel(size=len(regions)) - sureness / 2 - np.log(widths) / 2
+        repeats = np.array([tried[flip.tag] for flip in self._untried])
+        priorities = rng.gumbel(size=len(regions)) - sureness / 2 - np.log(widths) / 2 - repeats
         taken: set[str] = set()
         chosen, passed_over = [], []
         for index in np.argsort(-priorities, kind="stable"):

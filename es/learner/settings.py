@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from es.compiler.flags import FlagEdits
-from es.optimizers import Momentum, MonteCarlo, Optimizer, Sampling, checks
+from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,7 @@ class WarmStart:
     probes_per_round: int = 2  # Compiles of each module with decisions flipped.
     memory: float = 0.9  # The share of its weight that an example keeps for the next round.
     inertia: float = 0.3  # Bytes at stake, for each call, on deciding as before.
+    caution: float = 2.0  # How many times a loss counts, where the compiler would not inline.
 
     def __post_init__(self) -> None:
         checks.count("rounds", self.rounds, minimum=0)
@@ -24,10 +25,11 @@ class WarmStart:
             checks.count(name, getattr(self, name), minimum=1)
         checks.number("memory", self.memory, lambda x: 0 <= x <= 1, "from 0 to 1")
         checks.not_negative("inertia", self.inertia)
+        checks.positive("caution", self.caution)
 
 
 def _default_optimizer() -> MonteCarlo:
-    return MonteCarlo(sampling=Sampling(sigma=0.1, directions=24), ascent=Momentum(0.005))
+    return MonteCarlo(sampling=Sampling(sigma=0.1, directions=24), ascent=Adam(0.05))
 
 
 @dataclass(frozen=True, kw_only=True)

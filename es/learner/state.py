@@ -9,6 +9,7 @@ import numpy as np
 from es.compiler.job import Observations
 from es.learner.blackbox import LearnerState, state_from_arrays, state_to_arrays
 from es.learner.fitting import Examples
+from es.learner.warm_start import Experience
 from es.measure.builds import Build
 from es.optimizers import Vector
 from es.policy.arithmetic import Rows
@@ -54,7 +55,7 @@ class RunState:
     validated: bool = True  # Whether `network` has had its chance to become `best`.
     best: Candidate | None = None  # The best network, even if the compiler does better.
     stale_rounds: int = 0
-    examples: Examples | None = None
+    experience: Experience | None = None
     learner: LearnerState | None = None  # None until the warm start is over.
     first_moments: Vector | None = None  # The inputs' mean and deviation, as two rows.
     thresholds: Mapping[int, Sequence[Build]] = field(default_factory=dict)
@@ -77,10 +78,11 @@ def to_checkpoint(state: RunState) -> Checkpoint:
     if state.best:
         values["best"] = _to_json(state.best.builds)
         arrays["best"] = np.array(state.best.network.weights, np.float32)
-    if state.examples:
+    if state.experience:
         # LLVM's features are 32-bit counts and costs.
-        arrays["example_rows"] = state.examples.rows.astype(np.int32)
-        arrays["example_worth"] = state.examples.worth
+        arrays["example_rows"] = state.experience.examples.rows.astype(np.int32)
+        arrays["example_worth"] = state.experience.examples.worth
+        arrays["tried"] = np.array(state.experience.tried, np.uint32)
     if state.first_moments is not None:
         arrays["first_moments"] = state.first_moments
     if state.learner:
@@ -93,12 +95,13 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
     survey = Survey(**{**values["survey"], "baseline": _builds(values["survey"]["baseline"])})
     network = policy_from_json(values["network"], "The checkpoint's network").network
     assert network
-    best, examples = None, None
+    best, experience = None, None
     if "best" in values:
         best = Candidate(network.with_weights(arrays["best"]), _builds(values["best"]))
     if "example_rows" in arrays:
         rows = arrays["example_rows"].astype(np.int64)
         examples = Examples(survey.feature_names, rows, arrays["example_worth"])
+        experience = Experience(examples, arrays["tried"].tolist())
     learner = {k.removeprefix("learner."): a for k, a in arrays.items() if k.startswith("learner.")}
     return RunState(
         survey,
@@ -106,7 +109,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         network,
         arrays["baselines"],
         best=best,
-        examples=examples,
+        experience=experience,
         learner=state_from_arrays(learner) if learner else None,
         first_moments=arrays.get("first_moments"),
         thresholds={int(t): _builds(builds) for t, builds in values["thresholds"].items()},

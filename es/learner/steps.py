@@ -141,15 +141,15 @@ class Steps:
         }
         rng = stream(self._request.seed, "warm start", state.step)
         warm = self._settings.warm_start
-        network, examples = warm_round(
-            warm, state.network, references, state.examples, self._runner, rng
+        network, experience = warm_round(
+            warm, state.network, references, state.experience, self._runner, rng
         )
         with self._runner.keeping(REFERENCE) as traced:
-            after, metrics = self.validated(replace(state, network=network, examples=examples))
+            after, metrics = self.validated(replace(state, network=network, experience=experience))
         self._traced = (network, traced)
         stale = 0 if after.best is not state.best else state.stale_rounds + 1
-        after = replace(after, stale_rounds=stale if examples else warm.patience)
-        counted = len(examples.worth) if examples else 0
+        after = replace(after, stale_rounds=stale if experience else warm.patience)
+        counted = len(experience.examples.worth) if experience else 0
         return after, {"phase": "warm_start", "examples": counted, **metrics}
 
     def _optimizer_step(self, state: RunState) -> tuple[RunState, Metrics]:
@@ -166,7 +166,7 @@ class Steps:
             baselines=objective.baselines,
             cursor=objective.cursor,
             validated=False,
-            examples=None,
+            experience=None,
             learner=learner.state,
             first_moments=first,
         )

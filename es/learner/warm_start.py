@@ -1,7 +1,8 @@
 """The warm start: policy iteration on rewards by function, which tell far more than a total."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,22 +12,28 @@ from es.learner.fitting import Examples, Fit
 from es.learner.probing import Probe
 from es.learner.settings import WarmStart
 from es.measure.runner import JobRunner
-from es.policy.policy import Network
+from es.policy.policy import OZ_RULE, Network
 
 _MAX_EXAMPLES = 60_000
 # Past this many bytes a stake grows as its square root, so that one call cannot rule the fit.
-_FULL_STAKE = 64.0
+_FULL_STAKE = 500.0
+
+
+@dataclass(frozen=True)
+class Experience:
+    examples: Examples
+    tried: Sequence[int]  # The tag of each flip made.
 
 
 def warm_round(
     settings: WarmStart,
     network: Network,
     references: Mapping[Module, Result],
-    earlier: Examples | None,
+    earlier: Experience | None,
     runner: JobRunner,
     rng: np.random.Generator,
-) -> tuple[Network, Examples | None]:
-    """A better network, and all examples so far. These are None if nothing can be measured."""
+) -> tuple[Network, Experience | None]:
+    """A better network, and the experience so far, which is None if nothing can be measured."""
     projects: dict[Corpus, dict[Module, Result]] = defaultdict(dict)
     for module, result in references.items():
         projects[module.corpus][module] = result
@@ -34,22 +41,32 @@ def warm_round(
     if not probes:
         return network, earlier
 
-    found = [Examples(earlier.feature_names, earlier.rows, earlier.worth * settings.memory)
-             ] if earlier else []  # fmt: skip
+    found, tried = [], []
+    if earlier:
+        found.append(replace(earlier.examples, worth=earlier.examples.worth * settings.memory))
+        tried += earlier.tried
+    repeats = Counter(tried)
     for _ in range(settings.probes_per_round):
-        chosen = [(probe, probe.choose(rng)) for probe in probes]
+        chosen = [(probe, probe.choose(repeats, rng)) for probe in probes]
         tasks = [task for probe, flips in chosen for task in probe.tasks(flips)]
         results = dict(zip((module for module, _ in tasks), runner.run(tasks), strict=True))
-        found += [_tempered(probe.examples(flips, results)) for probe, flips in chosen]
+        found += [
+            _staked(probe.examples(flips, results), settings.caution) for probe, flips in chosen
+        ]
+        tried += [flip.tag for _, flips in chosen for flip in flips]
     examples = _latest(_joined(found))
     anchors = [_anchors(probe, settings.inertia) for probe in probes]
-    return Fit()(network, _joined([examples, *anchors]), rng), examples
+    fitted = Fit()(network, _joined([examples, *anchors]), rng)
+    return fitted, Experience(examples, tried[-_MAX_EXAMPLES:])
 
 
-def _tempered(examples: Examples) -> Examples:
+def _staked(examples: Examples, caution: float) -> Examples:
     stakes = np.abs(examples.worth)
     worth = np.sign(examples.worth) * np.minimum(stakes, np.sqrt(stakes * _FULL_STAKE))
-    return Examples(examples.feature_names, examples.rows, worth)
+    # A call that -Oz leaves alone may have copies in modules or projects that were not seen.
+    costs = examples.rows[:, examples.feature_names.index(OZ_RULE.feature)]
+    worth[(worth < 0) & (costs >= OZ_RULE.below)] *= caution
+    return replace(examples, worth=worth)
 
 
 def _anchors(probe: Probe, inertia: float) -> Examples:

@@ -12,25 +12,40 @@ from es.policy.policy import OZ_RULE, Feature, Network
 # These describe the module, not the call: they tell projects apart, and LTO changes them wholly.
 _MODULE_WIDE = ("node_count", "edge_count")
 _MAX_BUCKETS = 64
-_MAX_INPUT = 4.0
+_MAX_INPUT = 8.0
 
 # The -Oz rule alone, for compiles that come before any preprocessing is fitted.
 RULE_ONLY = Network((Feature(OZ_RULE.feature, (), ((0.0,),)),), (1,), array("f", [0, 0]), OZ_RULE)
 
 
 def fit_feature(name: str, values: Rows) -> Feature:
-    """Buckets that follow the values seen, each mapped to a standardised asinh."""
+    """Buckets that follow the values seen. One input tells a value's size, another its rank."""
     levels = np.unique(values)
     if len(levels) > _MAX_BUCKETS:
         # Quantiles by count resolve common values; those by level keep rare ones apart.
         by_count = np.quantile(values, np.linspace(0, 1, 40), method="lower")
         by_level = np.quantile(levels, np.linspace(0, 1, 24), method="lower")
         levels = np.unique(np.concatenate([by_count, by_level]))
-    squashed = np.arcsinh(values)
-    table = (np.arcsinh(levels) - squashed.mean()) / (squashed.std() or 1.0)
-    # A rare value lies many deviations out. Squash it softly, so that the order survives.
-    table = _MAX_INPUT * table / (_MAX_INPUT + np.abs(table))
-    return Feature(name, tuple(levels[1:].tolist()), (tuple(table.astype(np.float32).tolist()),))
+    tables = [_sizes(levels, values)]
+    if len(levels) > 2:
+        tables.append(_ranks(levels, values))
+    rounded = tuple(tuple(table.astype(np.float32).tolist()) for table in tables)
+    return Feature(name, tuple(levels[1:].tolist()), rounded)
+
+
+def _sizes(levels: Rows, values: Rows) -> np.ndarray:
+    """Linear up to a typical value and logarithmic past it; squashed, so that order survives."""
+    magnitudes = np.abs(values[values != 0])
+    unit = np.quantile(magnitudes, 0.25) if magnitudes.size else 1.0
+    table = 1.5 * (np.arcsinh(levels / unit) - np.median(np.arcsinh(values / unit)))
+    return _MAX_INPUT * table / (_MAX_INPUT + np.abs(table))
+
+
+def _ranks(levels: Rows, values: Rows) -> np.ndarray:
+    shares = np.bincount(levels.searchsorted(values, "right") - 1) / len(values)
+    ranks = shares.cumsum() - shares / 2 - 0.5
+    # The floor keeps a feature that is nearly always the same from drowning the others.
+    return ranks / max(np.sqrt((shares * ranks**2).sum()), 0.15)
 
 
 def initial_network(
@@ -43,10 +58,10 @@ def initial_network(
         if name not in _MODULE_WIDE
     ]
     features = tuple(f for f in fitted if f.boundaries or f.name == OZ_RULE.feature)
-    sizes = [len(features), *hidden_layers]
+    sizes = [sum(feature.width for feature in features), *hidden_layers]
     rng = np.random.default_rng(seed)
     weights: list[float] = []
     for inputs, outputs in pairwise(sizes):
-        weights += rng.normal(0, np.sqrt(2 / inputs), inputs * outputs).tolist() + [0.0] * outputs
+        weights += rng.normal(0, np.sqrt(1 / inputs), inputs * outputs).tolist() + [0.0] * outputs
     weights += [0.0] * (sizes[-1] + 1)
     return Network(features, (*hidden_layers, 1), array("f", weights), OZ_RULE)

@@ -70,7 +70,7 @@ class Network:
         return list(dict.fromkeys([*names, self.prior.feature])) if self.prior else names
 
     def with_weights(self, weights: Iterable[float]) -> Network:
-        values = weights.tolist() if hasattr(weights, "tolist") else weights
+        values = weights.astype("f").tobytes() if hasattr(weights, "astype") else weights
         return replace(self, weights=array("f", values))
 
 

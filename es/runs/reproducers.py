@@ -35,7 +35,7 @@ def save_reproducer(
         command = plain_command(job, toolchain)
         if not job.policy.is_compiler:
             write_policy(job.policy, folder / "policy.json")
-            command = ["es_cc", "--policy", "policy.json", *command]
+            command = ["es_cc", "--policy", "policy.json", "--source", job.source, *command]
         script = folder / "reproduce.sh"
         script.write_text(f'#!/bin/sh\ncd "$(dirname "$0")" &&\nexec {shlex.join(command)}\n')
         script.chmod(0o755)
