@@ -165,9 +165,13 @@ def _runs_linker_itself(command: str) -> bool:
     return any(_LINKER_PROGRAM.fullmatch(word.strip("'\"")) for word in words)
 
 
+def object_name(module_name: str) -> str:
+    """The module's name is kept, since linker scripts may choose by file name."""
+    return module_name if module_name.endswith(".o") else f"{module_name}.o"
+
+
 def _write(directory: Path, name: str, data: bytes) -> str:
-    # The module's name is kept, since linker scripts may choose by file name.
-    path = directory / (name if name.endswith(".o") else f"{name}.o")
+    path = directory / object_name(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     while path.exists():
         path = path.with_name(f"_{path.name}")
