@@ -70,6 +70,15 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             temporary.unlink()
 
 
+def make_output_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the folder {path}: {error.strerror}. Choose another --output_path."
+        ) from None
+
+
 def cache_directory() -> Path:
     """Where fetched toolchains and other things that can be made again are kept."""
     if chosen := os.environ.get("ES_INLINER_CACHE"):

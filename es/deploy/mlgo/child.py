@@ -12,15 +12,15 @@ from pathlib import Path
 from es.errors import EsError, InputError
 
 REFUSED, NO_TENSORFLOW = 2, 3  # The child's exit codes. Its stdout holds the reason.
+_INSTALL = "Run pip install 'es-inliner[tensorflow]', or in a checkout, pip install '.[tensorflow]'"
 
 
 def convert(direction: str, source: Path, target: Path, purpose: str) -> None:
     """`purpose` starts any message, as in "Reading DIR"."""
-    install = "Install it with: pip install 'es-inliner[tensorflow]'"
     if importlib.util.find_spec("tensorflow") is None:
-        raise InputError(f"{purpose} needs TensorFlow. {install}")
+        raise InputError(f"{purpose} needs TensorFlow. {_INSTALL}")
     # -P keeps files in the working folder from shadowing libraries.
-    command = [sys.executable, "-P", "-m", "es.deploy.mlgo", direction, source, target]
+    command = [sys.executable, "-P", "-m", "es.deploy.mlgo", direction, str(source), str(target)]
     done = subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
@@ -32,7 +32,7 @@ def convert(direction: str, source: Path, target: Path, purpose: str) -> None:
     )
     reason = done.stdout.strip().rpartition("\n")[2]
     if done.returncode == NO_TENSORFLOW:
-        raise InputError(f"{purpose} needs TensorFlow, which does not load ({reason}). {install}")
+        raise InputError(f"{purpose} needs TensorFlow, which does not load ({reason}). {_INSTALL}")
     if done.returncode == REFUSED:
         raise InputError(f"{purpose} failed: {reason}")
     if done.returncode:

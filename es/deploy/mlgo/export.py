@@ -7,7 +7,7 @@ from pathlib import Path
 from es.deploy.mlgo import layout
 from es.deploy.mlgo.child import convert
 from es.errors import InputError
-from es.files import write_atomically
+from es.files import make_output_folder, write_atomically
 from es.policy.file import write_policy
 from es.policy.names import Decisions
 from es.policy.policy import Policy
@@ -24,7 +24,7 @@ def export_mlgo(policy: Policy, directory: Path) -> list[str]:
         convert("export", source, model, "Writing --format mlgo")
         for file in sorted(path for path in model.rglob("*") if path.is_file()):
             target = directory / file.relative_to(model)
-            target.parent.mkdir(parents=True, exist_ok=True)
+            make_output_folder(target.parent)
             write_atomically(target, file.read_bytes())
     if not policy.decisions:
         return []

@@ -47,8 +47,8 @@ def network_of(decision: Node) -> Network:
     layers[0] = (kernel[[column is not None for column in columns]], bias)
     features = _merged([column for column in columns if column])
     weights = np.concatenate([part.ravel() for layer in layers for part in layer])
-    numbers = [weights, *(table for f in features for table in (*f.tables, f.linear or ()))]
-    if not np.isfinite(np.concatenate(numbers)).all():
+    entries = [x for f in features for table in (*f.tables, f.linear or ()) for x in table]
+    if not (np.isfinite(weights).all() and np.isfinite(entries).all()):
         raise InputError("it holds numbers that are not finite. Give an earlier checkpoint.")
     sizes = tuple(len(bias) for _, bias in layers)
     network = Network(features, sizes, array("f", weights.tolist()))

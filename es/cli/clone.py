@@ -1,0 +1,126 @@
+"""Fit a general policy to the compiler's own decisions, or to stored best trajectories.
+
+The result is a start for es_trainer's --pretrained_policy_path.
+
+Example:
+  es_clone --train_corpora corpus --trajectories tuned --output_path cloned
+"""
+
+import json
+import shlex
+from pathlib import Path
+
+from absl import flags
+
+from es.cli import inputs, pools
+from es.cli.command import notice, require, run_command
+from es.compiler.corpus import Corpus, Module, usual_level
+from es.compiler.toolchain import find_toolchain
+from es.errors import InputError
+from es.files import make_output_folder
+from es.learner import cloning
+from es.learner.settings import TrainingSettings
+from es.measure.replay import Trajectory
+from es.measure.runner import JobRunner
+from es.measure.trajectories import read_for_corpus, repository_path
+from es.policy.file import write_policy
+from es.policy.policy import Policy, TrainedOn
+from es.report.progress import CompileProgress
+
+_MAX_LAYERS, _MAX_WIDTH = 8, 1024
+_SKIPS_SHOWN = 10
+
+
+def _define(values: flags.FlagValues) -> None:
+    flags.DEFINE_list("train_corpora", None, "Corpus folders.", values)
+    flags.DEFINE_list(
+        "trajectories",
+        None,
+        "For each corpus, in the same order, a best_trajectory_repo.json or the folder that holds "
+        "it. Without this flag, the compiler's own decisions are cloned.",
+        values,
+    )
+    flags.DEFINE_string("output_path", None, "The folder for policy.json.", values)
+    widths = [str(width) for width in TrainingSettings().hidden_layers]
+    flags.DEFINE_list("hidden_layers", widths, "The widths of the network's layers.", values)
+    flags.DEFINE_integer(
+        "max_modules", 500, "Learn from a sample of at most this many.", 1, flag_values=values
+    )
+    flags.DEFINE_integer("seed", 0, "Fixes the sample and the fit.", 0, flag_values=values)
+    inputs.define_clang_flag(values)
+    inputs.define_json_flag(values)
+    pools.define_pool_flags(values)
+
+
+def _run(values: flags.FlagValues) -> None:
+    require(values, "train_corpora", "output_path")
+    hidden_layers = _widths(values.hidden_layers)
+    output = Path(values.output_path).expanduser() / "policy.json"
+    if output.exists():
+        raise InputError(f"{output} exists. Remove it, or give another --output_path.")
+    toolchain = find_toolchain(values.clang_path)
+    corpora = inputs.open_corpora(values.train_corpora, toolchain)
+    stored = None if values.trajectories is None else _stored(values.trajectories, corpora)
+    projects = [[m for m in c.modules if stored is None or m in stored] for c in corpora]
+    modules = cloning.sample(projects, values.max_modules, values.seed)
+    make_output_folder(output.parent)
+
+    with pools.open_pool(values, toolchain) as pool, CompileProgress() as progress:
+        runner = JobRunner(pool, values.request_deadline, progress.advance)
+        if stored is None:
+            traces = cloning.compiler_traces(modules, runner)
+        else:
+            traces = cloning.stored_traces({module: stored[module] for module in modules}, runner)
+    for module, reason in list(traces.skipped.items())[:_SKIPS_SHOWN]:
+        notice(f"Skipped {module.label}: {reason}")
+    clone = cloning.clone(traces, hidden_layers, values.seed)
+    signatures = tuple(corpus.signature for corpus in corpora)
+    trained_on = TrainedOn(toolchain.version, modules[0].target, usual_level(modules), signatures)
+    write_policy(Policy(clone.network, trained_on=trained_on), output)
+    _print(clone, traces, output, values.json)
+
+
+def _widths(texts: list[str]) -> list[int]:
+    widths = [int(text) if text.isdecimal() and len(text) < 9 else 0 for text in texts]
+    if len(widths) > _MAX_LAYERS or not all(0 < width <= _MAX_WIDTH for width in widths):
+        raise InputError(
+            f"--hidden_layers takes up to {_MAX_LAYERS} widths from 1 to {_MAX_WIDTH}, as in 64,64."
+        )
+    return widths
+
+
+def _stored(names: list[str], corpora: list[Corpus]) -> dict[Module, Trajectory]:
+    if len(names) != len(corpora) or not all(names):
+        raise InputError(
+            f"--trajectories needs one file for each corpus ({len(corpora)}), in the same order. "
+            "To join several files of one corpus, use es_replay --output_path."
+        )
+    stored: dict[Module, Trajectory] = {}
+    for name, corpus in zip(names, corpora, strict=True):
+        stored |= read_for_corpus(repository_path(name), corpus)[0]
+    return stored
+
+
+def _print(clone: cloning.Clone, traces: cloning.Traces, output: Path, as_json: bool) -> None:
+    if as_json:
+        result = {
+            "policy": str(output),
+            "modules": len(traces.results),
+            "skipped": {module.label: reason for module, reason in traces.skipped.items()},
+            "decisions": clone.decisions,
+            "agreement": clone.agreement,
+            "rule_agreement": clone.rule_agreement,
+        }
+        print(json.dumps(result, indent=1))
+        return
+    skipped = f" ({len(traces.skipped):,} skipped)" if traces.skipped else ""
+    print(
+        f"The policy repeats {clone.agreement:.2%} of the {clone.decisions:,} decisions it was "
+        f"fitted to, in {len(traces.results):,} modules{skipped}; the -Oz rule repeats "
+        f"{clone.rule_agreement:.2%}.\nIts size is not measured yet. Check it with es_eval, or "
+        f"train on with es_trainer --pretrained_policy_path {shlex.quote(str(output))}"
+    )
+
+
+def main() -> None:
+    run_command(__doc__, _define, _run)
