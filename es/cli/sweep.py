@@ -29,7 +29,7 @@ from es.learner.sweep_results import WINNER_FILE, ranking_text, write_results
 from es.learner.sweep_search import GridSearch, OptunaSearch, Search
 from es.learner.sweep_space import MAX_TRIALS, Space, read_varied
 from es.learner.sweep_training import RunTrainer, sweep_identity
-from es.learner.training import TrainingRequest
+from es.learner.training import POLICY_FILE, TrainingRequest
 from es.measure.baselines import BaselineCache
 from es.measure.runner import JobRunner
 from es.report.page import REPORT_FILE, Report, Trial, write_report
@@ -167,7 +167,12 @@ def _publish(sweep: Sweep, space: Space) -> dict[str, Any]:
         )
         for trial, row in zip(sweep.ranking(), summary["trials"], strict=True)
     ]
-    report = Report("sweep", trials=trials, finished=sweep.finished)
+    best = None
+    if summary["winner"]:
+        winner = sweep.ranking()[0]
+        scores = winner.scores[winner.stages_done - 1]
+        best = sweep.path(winner, max(sorted(scores), key=lambda s: scores[s].gain)) / POLICY_FILE
+    report = Report("sweep", trials=trials, policy_path=best, finished=sweep.finished)
     write_report(sweep.output_path / REPORT_FILE, report)
     return summary
 

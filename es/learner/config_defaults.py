@@ -7,10 +7,10 @@ from es.learner.settings import TrainingSettings
 from es.optimizers import Adam, Momentum, Regression, TrustRegion
 
 # Lengths in weight space, as multiples of the default perturbation's deviation.
-_ADAM_STEP = 0.5
-_INITIAL_RADIUS = 60.0
-_MINIMUM_RADIUS = 10.0
-_TYPICAL_INPUTS = 33
+_ADAM_STEP = 0.3
+_INITIAL_RADIUS = 20.0
+_MINIMUM_RADIUS = 5.0
+_TYPICAL_INPUTS = 60
 
 
 def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
@@ -28,7 +28,7 @@ def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
     rule: Adam | Momentum = Adam(_round(_ADAM_STEP * sigma))
     if ascent is Momentum:
         # Each weight's standardised gradient is about 1 / (sigma * sqrt(directions)).
-        step = sigma**2 * sampling.directions**0.5
+        step = _ADAM_STEP * sigma**2 * sampling.directions**0.5
         if algorithm is Regression:  # Its gradient is shorter, by weights / directions.
             sizes = (_TYPICAL_INPUTS, *TrainingSettings().hidden_layers, 1)
             step *= sum(a * b for a, b in pairwise(sizes)) / sampling.directions
