@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 # Preprocessing is over, outputs are ours to name, and a corpus must not run code.
 _DROPPED_WITH_VALUE = re.compile(
@@ -25,7 +25,14 @@ _DROPPED = re.compile(
 )
 _DROPPED_LLVM = re.compile(
     r"--?(?:exec-on-ir-change|load|info-output-file|ir-dump-directory|print-changed.*"
-    r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log)(?:=.*)?"
+    r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log"
+    r"|forceattrs-csv-path)(?:=.*)?"
+)
+# Driver flags that name outputs, or split a compile into several steps.
+_DRIVER_PAIRS = re.compile(r"-o|-M[FTQJ]|-gen-cdb-fragment-path|--serialize-diagnostics|-dumpdir")
+_DRIVER_WORDS = re.compile(
+    r"-o.+\.(?:o|obj)|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-temps.*|-fembed-bitcode.*"
+    r"|-emit-llvm|-f?no-integrated-(?:as|cpp)|-fproc-stat-report.*|-f(?:pass-)?plugin.*|-Werror.*"
 )
 _PASS_THROUGH = frozenset({"-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"})
 
@@ -43,6 +50,11 @@ def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
         elif not _DROPPED.fullmatch(word):
             kept.append(word)
     return tuple(kept)
+
+
+def single_step_flags(driver_flags: Iterable[str]) -> list[str]:
+    """Flags for which `clang -###` prints one compile. With some others, it deletes files."""
+    return without(driver_flags, _DRIVER_PAIRS, _DRIVER_WORDS)
 
 
 def without(arguments: Iterable[str], pairs: re.Pattern[str], words: re.Pattern[str]) -> list[str]:
@@ -66,7 +78,8 @@ def optimization_level(flags: Sequence[str]) -> str:
 
 
 def target_triple(flags: Sequence[str]) -> str:
-    return flags[flags.index("-triple") + 1] if "-triple" in flags[:-1] else ""
+    triples = [value for flag, value in pairwise(flags) if flag == "-triple"]
+    return triples[-1] if triples else ""
 
 
 def lto_mode(flags: Sequence[str]) -> str | None:

@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 from es.compiler.channel import Channel, ChannelError, channel_flags
+from es.compiler.flags import single_step_flags
 from es.compiler.process import LimitedProcess
 from es.errors import EsError, InputError
 from es.files import cache_directory, write_atomically
@@ -53,7 +54,8 @@ class Toolchain:
 
     def cc1_arguments(self, driver_flags: Sequence[str]) -> list[str]:
         """What the driver would pass to `-cc1` to compile bitcode with these flags."""
-        command = [str(self.clang), "-###", *driver_flags, "-c", "-x", "ir", os.devnull]
+        flags = single_step_flags(driver_flags)
+        command = [str(self.clang), "-###", *flags, "-c", "-x", "ir", os.devnull]
         done = subprocess.run(command, capture_output=True, check=False)
         said = os.fsdecode(done.stderr)
         jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"]]

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from rich.filesize import decimal
+
 from es.compiler.extraction.notes import skip_lines
 from es.measure.census import CallSites, Census
 from es.measure.comparison import ProjectComparison, gain
@@ -24,7 +26,7 @@ _THINLTO_BACKENDS = (
 
 def describe(name: str, census: Census, call_sites: CallSites | None) -> str:
     rows = {
-        "modules": f"{census.modules:,} ({census.bitcode_bytes / 1e6:,.1f} MB of bitcode)",
+        "modules": f"{census.modules:,} ({decimal(census.bitcode_bytes)} of bitcode)",
         "call sites": _call_sites(call_sites, census.modules) if call_sites else None,
         "compiler": census.compiler and f"clang {census.compiler}",
         "target": _shares(census.targets, census),

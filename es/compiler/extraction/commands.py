@@ -13,6 +13,7 @@ from es.compiler.extraction.store import Candidate, Plan, digest
 from es.compiler.extraction.words import is_compiler_name, source_kind
 from es.errors import InputError
 
+_PLUGINS = ("-fpass-plugin=", "-fplugin=")
 _READ_BY_CLANG = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SDKROOT")
 
 
@@ -55,6 +56,8 @@ def plan_commands(
 def _is_compile(entry: Entry) -> bool:
     if entry.problem or not entry.arguments:
         return bool(entry.problem and source_kind(entry.file))
+    if "-cc1" in entry.arguments:
+        return False  # Bear also sees the steps inside a compile.
     compiles = "-c" in entry.arguments or "/c" in entry.arguments
     if source_kind(entry.file):
         return compiles or is_compiler_name(entry.arguments[0])
@@ -86,8 +89,6 @@ def _reason_to_skip(entry: Entry) -> str | None:
         return "assembly has no calls to inline"
     if _makes_header(entry):
         return "it makes a precompiled header"
-    if "-cc1" in entry.arguments[:2]:
-        return "it is a step inside another compile"
     if os.path.basename(entry.arguments[0]).lower() in ("cl", "cl.exe"):
         return "commands for Microsoft's cl are not read"
     if not os.path.isdir(entry.directory):
@@ -100,6 +101,7 @@ def _reason_to_skip(entry: Entry) -> str | None:
 def _notes(step: Compile) -> Sequence[Note]:
     driver = step.driver
     notes = [("level", f"-{step.level}")] if step.level else []
+    notes += [("plugin", word) for word in step.entry.arguments if word.startswith(_PLUGINS)]
     if driver.stands_in_for:
         notes.append(("gcc" if driver.is_gcc else "other clang", driver.stands_in_for))
         notes += [("added", flag) for flag in driver.command[2:]]

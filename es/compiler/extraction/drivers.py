@@ -139,7 +139,8 @@ def _ask(program: str, *arguments: str, directory: str | None = None) -> str:
 
 
 def _header_folders(gcc: str, choices: tuple[str, ...], directory: str, language: str) -> list[str]:
-    said = _ask(gcc, *choices, "-E", "-v", "-x", language, os.devnull, directory=directory)
+    verbose = ("-E", "-v", "-x", language, os.devnull)
+    said = _ask(gcc, *choices, *verbose, directory=directory) or _ask(gcc, *verbose)
     listing = said.partition("<...> search starts here:\n")[2].partition("End of search list")[0]
     folders = [os.path.realpath(os.path.join(directory, line[1:])) for line in listing.splitlines()]
     # gcc's own stddef.h and intrinsics use its builtins. Clang brings its own.

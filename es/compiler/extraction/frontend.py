@@ -16,17 +16,11 @@ from pathlib import Path
 from es.compiler.extraction.database import Entry, absolute
 from es.compiler.extraction.drivers import Driver
 from es.compiler.extraction.store import Extracted, SkipError
-from es.compiler.flags import without
+from es.compiler.flags import single_step_flags, without
 from es.compiler.toolchain import printed_jobs
 
 _SECONDS = 900
 
-# Driver flags that name outputs, or split the compile into several steps.
-_DRIVER_PAIRS = re.compile(r"-o|-M[FTQJ]|-gen-cdb-fragment-path|--serialize-diagnostics|-dumpdir")
-_DRIVER_WORDS = re.compile(
-    r"-o.+\.(?:o|obj)|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-temps.*|-fembed-bitcode.*"
-    r"|-emit-llvm|-f?no-integrated-(?:as|cpp)|-fproc-stat-report.*|-f(?:pass-)?plugin.*|-Werror.*"
-)
 _CC1_PAIRS = re.compile(
     r"-o|-MT|-dependency-(?:file|dot)|-header-include-file|-split-dwarf-output|-stack-usage-file"
     r"|-opt-record-(?:file|passes|format)|-serialize-diagnostic-file|-diagnostic-log-file"
@@ -56,7 +50,7 @@ class Compile:
         entry, driver = self.entry, self.driver
         arguments = list(entry.arguments[1:])
         end = arguments.index("--") if "--" in arguments else len(arguments)
-        flags = without(arguments[:end], _DRIVER_PAIRS, _DRIVER_WORDS)
+        flags = single_step_flags(arguments[:end])
         if self.level:
             in_cl_mode = "clang-cl" in os.path.basename(entry.arguments[0])
             flags.append(f"/clang:-{self.level}" if in_cl_mode else f"-{self.level}")

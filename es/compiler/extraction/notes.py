@@ -14,6 +14,7 @@ _SENTENCES = {
     "other clang": "Entries for {details} were compiled with {clang}.",
     "added": "To match the build's compiler, clang was also given: {details}.",
     "dropped": "Flags that clang does not take were dropped: {details}.",
+    "plugin": "A corpus loads no plugin, so sizes are those without: {details}.",
     "level": "Modules were compiled at {details}, whatever the build says. Build at that level "
     "too, or what is measured is not what ships.",
     "outside": "Every compile of this corpus reads {details}, which must lie at the same path on "
