@@ -24,7 +24,7 @@ from es.errors import EsError
 
 def serve() -> None:
     connection, scratch = Connection(int(sys.argv[2])), Path(sys.argv[3])
-    os.nice(int(sys.argv[4]))
+    _lower_priority(int(sys.argv[4]))
     tempfile.tempdir = str(scratch)
     # Some Pythons pickle an enum through `getattr`, which the parent will not call.
     copyreg.pickle(FailureKind, lambda kind: (FailureKind, (kind.value,)))
@@ -48,6 +48,14 @@ def serve() -> None:
                 reply = _reply(job, toolchain, scratch)
             connection.send(reply)
     watcher.join()
+
+
+def _lower_priority(niceness: int) -> None:
+    if niceness:
+        os.nice(niceness)
+        # Where Linux shares the CPU by session, only the session's own niceness counts.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(niceness))
 
 
 def _reply(job: Job, toolchain: Toolchain, scratch: Path) -> Result | str:

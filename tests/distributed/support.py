@@ -77,22 +77,25 @@ def alive(processes):
 class Daemon:
     """An es_worker process, with its store, its temporary files and its log in `directory`."""
 
-    def __init__(self, directory, clang, *flags, listen="127.0.0.1:0", prefix=()):
+    def __init__(self, directory, clang, *flags, listen="127.0.0.1:0", prefix=(), plugin="0"):
         self.directory, self.store = directory, directory / "store" / "worker-0"
         self._flags = ["--clang_path", clang, "--store_path", directory / "store", *flags]
-        self._prefix = prefix
+        self._prefix, self._plugin = prefix, plugin
         (directory / "tmp").mkdir(parents=True)
         self.start(listen)
 
     def start(self, listen=None):
         arguments = command("es_worker", "--listen", listen or self.address, *self._flags)
+        # Each new store would build the plugin again.
+        environment = {**os.environ, "ES_INLINER_PLUGIN": self._plugin, "SECRET": "swordfish"}
+        environment["TMPDIR"] = str(self.directory / "tmp")
         with (self.directory / "log").open("a") as log:
             self.process = subprocess.Popen(
                 [*self._prefix, *arguments],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env={**os.environ, "TMPDIR": str(self.directory / "tmp"), "SECRET": "swordfish"},
+                env=environment,
             )
         line = self.process.stdout.readline()
         assert line.startswith("listening on "), (self.directory / "log").read_text()

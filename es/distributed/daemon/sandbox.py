@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from es.compiler.plugin.build import SWITCH as PLUGIN_SWITCH
 from es.compiler.toolchain import Toolchain
 from es.distributed.slot import PACKAGE, SANDBOX_SCRATCH
 from es.errors import EsError
@@ -18,7 +19,7 @@ from es.errors import EsError
 _SYSTEM = ["/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives"]
 # Only these parts of a prefix are shown, since a prefix may be someone's home.
 _PREFIX_PARTS = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-conda-*"]
-_PASSED_ON = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"]
+_PASSED_ON = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", PLUGIN_SWITCH]
 _PROBE = (
     "import importlib.util, os, sys; "
     "importlib.util.find_spec('numpy') or sys.exit('NumPy is out of sight'); "

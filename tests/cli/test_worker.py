@@ -1,0 +1,129 @@
+"""es_worker as an operator runs it, and the flags that reach it."""
+
+import http.client
+import json
+import os
+import sys
+
+import pytest
+from absl import flags
+
+from es.cli import pools
+from es.compiler.job import Blob, FailureKind, Job, Output
+from es.distributed.remote.pool import RemotePool
+from es.distributed.transport import Address
+from es.errors import InputError
+from tests.distributed.support import Daemon
+from tests.support import run, script
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
+
+
+@pytest.fixture(scope="module")
+def daemon(toolchain, tmp_path_factory):
+    options = ["--slots", 1, "--metrics_listen", "127.0.0.1:0", "--max_output_mb", 1]
+    options += ["--max_memory_mb", 256]
+    with Daemon(tmp_path_factory.mktemp("worker"), toolchain.clang, *options) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def compile_ir(daemon, toolchain, tmp_path):
+    def compile_ir(text, daemon=daemon):
+        (tmp_path / "module.ll").write_text(text)
+        arguments = ("-cc1", "-triple", toolchain.target, "-emit-obj")
+        job = Job(Blob.of(tmp_path / "module.ll"), arguments, outputs=Output.OBJECT)
+        with RemotePool(toolchain, [daemon.address]) as pool:
+            return pool.run([job])[0]
+
+    return compile_ir
+
+
+def test_status_and_metrics_show_the_compiler_and_the_load(daemon, toolchain, compile_ir):
+    assert compile_ir("").sizes
+    [status] = json.loads(run("es_worker", "--status", daemon.address, "--json").stdout)
+    assert (status["toolchain"], status["slots"]) == (toolchain.identity, 1)
+    assert status["load"]["finished"] >= 1
+    assert status["sandbox"] == daemon.events("started")[0]["sandbox"]
+    line = run("es_worker", "--status", daemon.address).stdout
+    assert "slots 0/1" in line
+    assert toolchain.identity in line
+
+    connection = http.client.HTTPConnection(
+        *Address.parse(daemon.events("started")[0]["metrics"], "")
+    )
+    connection.request("GET", "/metrics")
+    text = connection.getresponse().read().decode()
+    connection.close()
+    assert 'es_worker_jobs_total{outcome="ok"}' in text
+    assert "es_worker_slots 1.0" in text
+
+
+@linux
+def test_jobs_run_niced_and_without_the_operators_environment(daemon, compile_ir):
+    compile_ir("")
+    helper = daemon.descendants()[-1]
+    assert helper.nice() == min(19, os.nice(0) + 5)
+    assert "SECRET" not in helper.environ()
+
+
+@linux
+def test_the_limits_on_output_and_memory(compile_ir):
+    large = compile_ir('module asm ".fill 2000000, 1, 1"').failure
+    assert "limit of 1048576 bytes" in large.message
+    repeated = [".rept 100000", f".byte {'1, ' * 10_000}1", ".endr"]
+    greedy = compile_ir("".join(f'module asm "{line}"\n' for line in repeated))
+    assert greedy.failure.kind is FailureKind.OUT_OF_MEMORY
+
+
+def test_the_sandbox_hides_the_operators_files(daemon, compile_ir, toolchain, tmp_path):
+    if daemon.events("no_sandbox"):
+        pytest.skip(daemon.events("no_sandbox")[0]["message"])
+    (tmp_path / "table").write_text("a table of the test's own")
+    including = f'module asm ".incbin \\22{tmp_path}/table\\22"'
+    assert "Could not find incbin file" in compile_ir(including).failure.message
+    with Daemon(tmp_path / "w", toolchain.clang, "--sandbox_path", tmp_path / "table") as shown:
+        assert b"a table of the test's own" in compile_ir(including, shown).object
+
+
+def test_a_sandbox_that_does_not_work_is_said_or_stops_the_start(toolchain, tmp_path, monkeypatch):
+    script(tmp_path / "bwrap", "echo 'bwrap: No permissions' >&2; exit 1")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with Daemon(tmp_path / "w", toolchain.clang) as daemon:
+        assert "No permissions" in daemon.events("no_sandbox")[0]["message"]
+    arguments = ["--sandbox", "require", "--store_path", tmp_path, "--clang_path", toolchain.clang]
+    assert "No permissions" in run("es_worker", *arguments, expect=2).stderr
+
+
+def test_an_open_address_needs_keys(tmp_path):
+    (tmp_path / "token").write_text("0123456789abcdef")
+    done = run("es_worker", "--listen", "0.0.0.0:0", "--token_file", tmp_path / "token", expect=2)
+    assert "--insecure" in done.stderr
+
+
+def test_two_workers_cannot_share_a_port(daemon, toolchain, tmp_path):
+    arguments = ["--listen", daemon.address, "--store_path", tmp_path, "--sandbox", "off"]
+    done = run("es_worker", *arguments, "--clang_path", toolchain.clang, expect=2)
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+    assert "port is taken" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--workers", "a:1", "--num_workers", "2"], "Give one of them"),
+        (["--workers", "a:1", "--dask_scheduler", "b"], "Give one of them"),
+        (["--workers", ""], "takes HOST:PORT"),
+        (["--workers", "127.0.0.1:1,b"], "not 'b'"),
+        (["--workers", "127.0.0.1:1", "--tls_cert", "c"], "must be given together"),
+        (["--workers", "127.0.0.1:1", "--token_file", ""], "--token_file is empty"),
+        (["--dask_scheduler", ""], "is empty"),
+        (["--tls_ca", "c"], "is for --workers"),
+    ],
+)
+def test_pool_flags_that_make_no_sense(toolchain, arguments, said):
+    values = flags.FlagValues()
+    pools.define_pool_flags(values)
+    values(["command", *arguments])
+    with pytest.raises(InputError, match=said):
+        pools.open_pool(values, toolchain)

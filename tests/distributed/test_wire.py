@@ -1,0 +1,165 @@
+import dataclasses
+import math
+import re
+import subprocess
+import sys
+from array import array
+from pathlib import Path
+
+import pytest
+from google.protobuf import descriptor_pb2
+
+from es.compiler import job as model
+from es.compiler.job import Blob, CallSite, Failure, FailureKind, Job, Output, Result
+from es.distributed import PROTOCOL_VERSION
+from es.distributed.proto import worker_pb2 as pb
+from es.distributed.wire import JobDecoder, JobEncoder, decode_result, encode_result
+from es.errors import InputError
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import OZ_RULE, Feature, Network, Policy, TrainedOn
+from tests.support import FIXTURES
+
+ROOT = Path(__file__).parents[2]
+F, G = FunctionKey("f", "lib/a.c"), FunctionKey("g")
+FEATURES = (Feature("cost_estimate", (0, 9), ((-1.0, 0.5, 2.0),), (1.0, 0.25)),)
+NETWORK = Network(FEATURES, (1,), array("f", [0.1, -0.2, 3e-7]), OZ_RULE)
+JOB = Job(
+    module=Blob("a" * 64, 10, Path("a.bc")),
+    flags=("-cc1", "", "-fdebug-compilation-dir=/caf\udce9"),
+    policy=Policy(NETWORK, Decisions({F: True}, {(F, G): False}), TrainedOn("22", "x86_64", "Oz")),
+    outputs=Output.OBJECT | Output.CALL_SITES,
+    source="src/é.c",
+    thinlto_index=Blob("b" * 64, 20, Path("b.bc")),
+    replay=b"",
+    cpu_seconds=1.5,
+)
+RESULT = Result(
+    sizes=model.ObjectSizes(9, {"z": 1, "": 2}, True, {"\udcff": 3}, frozenset({"f"})),
+    failure=Failure(FailureKind.OUT_OF_MEMORY, "é"),
+    cpu_seconds=0.25,
+    decision_count=2,
+    trajectory=b"\1\0",
+    observations=model.Observations(("a", "b"), bytes(32)),
+    call_sites=(CallSite("f", "g", True, False, -5), CallSite("g", "h", False, True, None)),
+    stack_frames={"f": 16},
+    object=b"\x7fELF",
+)
+
+
+def encoded(*jobs, encoder=None):
+    orders, encoder = pb.Orders(), encoder or JobEncoder()
+    for number, job in enumerate(jobs):
+        encoder.add(orders, number, job)
+    return orders
+
+
+def decoded(orders):
+    decoder, jobs = JobDecoder(lambda digest, size: Path(digest)), []
+    for order in pb.Orders.FromString(orders.SerializeToString()).orders:
+        if order.HasField("part"):
+            decoder.keep(order.part)
+        else:
+            jobs.append(decoder.job(order.job))
+    return jobs
+
+
+@pytest.mark.parametrize(
+    "name", ["Job", "Result", "ObjectSizes", "Failure", "Observations", "CallSite"]
+)
+def test_the_protocol_has_every_field(name):
+    """If this fails, add the field to protos/worker.proto, to wire.py, and to the samples here."""
+    assert set(getattr(model, name).__annotations__) == set(
+        getattr(pb, name).DESCRIPTOR.fields_by_name
+    )
+
+
+@pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
+def test_the_samples_leave_no_field_at_its_default(sample):
+    for field in dataclasses.fields(sample):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        assert getattr(sample, field.name) != default or field.name in ("kind", "problem")
+
+
+def test_jobs_and_results_come_back_equal():
+    jobs = [JOB, Job(JOB.module, ())]
+    assert decoded(encoded(*jobs)) == jobs
+    for result in (RESULT, Result(), Result(model.ObjectSizes(0))):
+        assert decode_result(encode_result(result)) == result
+
+
+def test_messages_of_this_version_keep_their_meaning():
+    stored = FIXTURES / f"protocol_v{PROTOCOL_VERSION}"
+    assert decoded(pb.Orders.FromString((stored / "orders.binpb").read_bytes())) == [JOB]
+    assert decode_result(pb.Result.FromString((stored / "result.binpb").read_bytes())) == RESULT
+
+
+def test_a_perturbation_sends_only_its_weights():
+    policies = [Policy(NETWORK.with_weights([n, n, n])) for n in range(50)]
+    jobs = [dataclasses.replace(JOB, policy=policy) for policy in policies]
+    orders = encoded(*jobs)
+    assert sum(order.HasField("part") for order in orders.orders) == 1
+    assert decoded(orders) == jobs
+
+
+def test_parts_that_were_dropped_are_sent_again():
+    policies = [Policy(NETWORK, Decisions({FunctionKey(f"f{n}"): True})) for n in range(40)]
+    jobs = [dataclasses.replace(JOB, policy=policy) for policy in policies * 2]
+    orders = encoded(*jobs)
+    assert sum(order.HasField("part") for order in orders.orders) == 1 + 80
+    assert decoded(orders) == jobs
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda job: setattr(job.module, "digest", "../" + "a" * 61), "not a SHA-256 digest"),
+        (lambda job: setattr(job.thinlto_index, "digest", "a" * 64 + "\n"), "not a SHA-256"),
+        (lambda job: setattr(job, "kind", "link"), "does not run 'link' jobs"),
+        (lambda job: setattr(job, "problem", "regalloc"), "regalloc"),
+        (lambda job: setattr(job, "outputs", 1 << 20), "something new"),
+        (lambda job: job.MergeFromString(b"\xf8\x07\x01"), "something new"),
+        (lambda job: setattr(job.policy, "weights", b"123"), "need 3 weights"),
+        (
+            lambda job: setattr(job.policy, "weights", array("f", [math.nan] * 3).tobytes()),
+            "finite",
+        ),
+        (lambda job: setattr(job.policy, "decisions_part", 9), "was not sent"),
+    ],
+)
+def test_a_bad_job_is_refused_by_cause(spoil, said):
+    orders = encoded(JOB)
+    spoil(orders.orders[-1].job)
+    with pytest.raises(InputError, match=said):
+        decoded(orders)
+
+
+@pytest.mark.parametrize("text", [b"", b"\xff", b"[]", b"[" * 100_000], ids=len)
+def test_a_bad_part_fails_the_job_that_uses_it(text):
+    orders = encoded(JOB)
+    orders.orders[0].part.policy_file = text
+    with pytest.raises(InputError, match="policy cannot be read"):
+        decoded(orders)
+
+
+def test_the_floors_match_the_generator():
+    setup = (ROOT / "setup.cfg").read_text()
+    tools = re.search(r"GRPCIO_TOOLS=(\d+\.\d+)", (ROOT / "protos/generate.sh").read_text())
+    written_by = re.search(r"Python Version: (\d+\.\d+)", Path(pb.__file__).read_text())
+    assert f" grpcio>={tools[1]}\n" in setup
+    assert f" protobuf>={written_by[1]}\n" in setup
+
+
+@pytest.mark.slow
+def test_the_generated_code_is_current(tmp_path):
+    """If this fails, run protos/generate.sh."""
+    pytest.importorskip("grpc_tools", reason="grpcio-tools is not installed")
+    command = [sys.executable, "-m", "grpc_tools.protoc", "-Ies/distributed/proto=protos"]
+    command += [f"--descriptor_set_out={tmp_path}/set", "protos/worker.proto"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    [source] = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
+    for message in source.message_type:
+        for field in message.field:
+            field.ClearField("json_name")
+    assert source == descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
+    stubs = Path(pb.__file__).with_name("worker_pb2_grpc.py").read_text()
+    assert all(f"/{method.name}'" in stubs for method in source.service[0].method)
