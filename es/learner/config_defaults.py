@@ -22,6 +22,7 @@ def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
     if algorithm is TrustRegion:
         return TrustRegion(
             sampling=sampling,
+            normalisation=usual.normalisation,
             init_radius=_round(_INITIAL_RADIUS * sigma),
             minimum_radius=_round(_MINIMUM_RADIUS * sigma),
         )

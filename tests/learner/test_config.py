@@ -108,6 +108,12 @@ def test_a_bundled_file_loads_by_any_of_its_names(name, monkeypatch, tmp_path):
     assert loaded == configure([f"{name}.gin"]) == configure([f"configs/{name}.gin"])
 
 
+def test_the_manuals_example_loads():
+    page = (FIXTURES.parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
+    got = settings(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    assert (got.hidden_layers, got.optimizer.method) == ((32, 32), "linear")
+
+
 def test_a_stored_file_of_format_1_still_loads():
     path = FIXTURES / "config_v1.gin"
     loaded = configure([str(path)])
