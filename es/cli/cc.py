@@ -57,7 +57,9 @@ def _parse(words: list[str]) -> tuple[Options, list[str]]:
 
 def main() -> None:
     try:
-        sys.exit(launch(*_parse(sys.argv[1:])))
+        status = launch(*_parse(sys.argv[1:]))
+        sys.stdout.flush()
+        os._exit(status)  # Taking NumPy apart again would only cost time.
     except EsError as error:
         print(f"es_cc: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
@@ -65,9 +67,11 @@ def main() -> None:
         print(f"es_cc: {error}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
+        import signal
+
         from es.deploy.launcher.child import die_of
 
-        die_of(2)
+        die_of(signal.SIGINT)
 
 
 if __name__ == "__main__":

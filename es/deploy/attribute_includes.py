@@ -79,10 +79,11 @@ ES_INLINER_LINK_FLAGS := @LINK_FLAGS@
 es_inliner_too_early = $$(ES_INLINER_FLAGS) depends on the source, so put it in the compile recipe
 es_inliner_folder := $(dir $(ES_INLINER_DEPENDENCY))@FOLDER@
 es_inliner_space := $(subst x, ,x)
-es_inliner_flags = $(strip $(foreach csv,$(filter %.csv,$(call es_inliner_find,$(subst /, ,$(abspath $1)))),\\
+es_inliner_flags = $(strip $(foreach csv,\\
+  $(filter %.csv,$(call es_inliner_find,$(subst /, ,$(abspath $1)))),\\
   $(call es_inliner_check,$(if $(filter %.c,$1),CC,CXX))\\
   -mllvm -forceattrs-csv-path=$(es_inliner_folder)/$(csv) -mllvm @FULL_COST@))
-es_inliner_find = $(if $1,$(or $(es_inliner/$(subst $(es_inliner_space),/,$(strip $1))),\\
+es_inliner_find = $(if $1,$(or $(value es_inliner/$(subst $(es_inliner_space),/,$(strip $1))),\\
   $(call es_inliner_find,$(wordlist 2,$(words $1),$1))))
 
 # Once for each of CC and CXX. A compiler that refuses the flags says so itself, when it compiles.
@@ -124,5 +125,5 @@ def _for_cmake(suffix: str) -> str:
 
 def _for_make(suffix: str) -> str:
     """As es_inliner_find spells it: Make cannot tell a space from the end of a folder's name."""
-    name = "/".join(suffix.replace("/", " ").split()).replace("$", "$$").replace("#", r"\#")
-    return re.sub(r"[:=]", r"$(strip \g<0>)", name)
+    name = "/".join(suffix.replace("/", " ").split()).replace("#", r"\#")
+    return re.sub(r"[$:=]", lambda found: f"$(strip {found[0].replace('$', '$$')})", name)

@@ -5,7 +5,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.child import Workspace, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.launch import Command, Options, cannot_run
@@ -14,22 +16,44 @@ from es.errors import InputError
 
 def is_behind_ccache(command: Command) -> bool:
     """For `es_cc ccache clang`, and for a `clang` that is a link to ccache."""
-    programs = [*command.wrappers, os.path.realpath(shutil.which(command.compiler) or "")]
-    return "ccache" in map(os.path.basename, programs)
+    return any(map(_is_ccache, [*command.wrappers, command.compiler]))
+
+
+def toolchain_behind(command: Command) -> Toolchain:
+    """The compiler itself, probed with no cache in the way: a cached probe asks no question."""
+    compiler = command.compiler
+    if _is_ccache(compiler):
+        found = (shutil.which(os.path.basename(compiler), path=path) for path in os.get_exec_path())
+        compiler = next((path for path in found if path and not _is_ccache(path)), compiler)
+    if "CCACHE_DISABLE" in os.environ:
+        return find_toolchain(compiler)
+    os.environ["CCACHE_DISABLE"] = "1"
+    try:
+        return find_toolchain(compiler)
+    finally:
+        del os.environ["CCACHE_DISABLE"]
+
+
+def _is_ccache(program: str) -> bool:
+    return "ccache" in (os.path.basename(program), os.path.basename(_real_path(program)))
+
+
+def _real_path(program: str) -> str:
+    return os.path.realpath(shutil.which(program) or program)
 
 
 def compile_through_ccache(
-    command: Command, chosen: ChosenPolicy, source: str, workspace: Workspace
+    command: Command, chosen: ChosenPolicy, source: str, plugin: Path | None, workspace: Workspace
 ) -> int:
     """ccache sees the user's own command and the policy's digest, and calls es_cc on a miss."""
     again = [sys.executable, "-P", "-m", "es.cli.cc", "--within_ccache", f"--source={source}"]
     again += [f"--policy={chosen.name}", f"--all_levels={chosen.all_levels}"]
     script, digest = workspace.path / "compile.sh", workspace.path / "digest"
     script.write_bytes(os.fsencode(f'exec {shlex.join(again)} "$@"\n'))
-    digest.write_text(chosen.digest_for(source))
+    digest.write_text(f"{chosen.digest_for(source)} {plugin.name if plugin else ''}")
 
-    ccache = [word for word in command.wrappers if os.path.basename(word) == "ccache"][:1]
-    program = ccache[0] if ccache else os.path.realpath(shutil.which(command.compiler) or "")
+    ccache = [word for word in command.wrappers if _is_ccache(word)][:1]
+    program = ccache[0] if ccache else _real_path(command.compiler)
     asked = subprocess.run(
         [program, "--get-config", "extra_files_to_hash"], capture_output=True, check=False
     )
@@ -50,7 +74,7 @@ def preprocess_for_ccache(options: Options, command: Command) -> int:
         raise cannot_run(command.words[0], error) from None
     if status:
         return exit_code(status)
-    compiler = os.path.realpath(shutil.which(command.compiler) or command.compiler)
+    compiler = _real_path(command.compiler)
     source = os.path.abspath(next(iter(command.invocation.sources), ""))
     markers = "".join(f'# 1 "{file}"\n' for file in [*chosen.files, compiler])
     trailer = os.fsencode(f"\n{markers}/* policy {chosen.digest_for(source)} */\n")

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import NoReturn, Self
 
-from es.deploy.launcher.launch import cannot_run
+from es.deploy.launcher.launch import Command, cannot_run
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 # Waits for its input to close, which happens however es_cc ends. A clang whose policy is gone
@@ -38,10 +38,11 @@ def exit_code(status: int) -> int:
 class Workspace:
     """A private folder and a process group for one command. Both end with the `with` block.
 
-    Some flags copy the command line into the object, so the folder's name follows from `key`.
+    Some flags copy the command line into the object, so the folder's name is not random.
     """
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, command: Command) -> None:
+        key = repr((command.invocation.sources, command.invocation.output))
         self._stem = f"es_cc-{zlib.crc32(os.fsencode(key)):08x}"
         self._signal = 0
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from es.deploy.launcher.launch import Options
-from es.deploy.policies import load_policy
+from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import policy_text
 
 # Raise it when the same policy would give other objects, so that caches forget the old ones.
@@ -22,7 +22,7 @@ class ChosenPolicy:
     def files(self) -> list[Path]:
         """Those whose change should rebuild an object."""
         if self.name in ("compiler", "pretrained"):
-            return []
+            return [PRETRAINED] if self.name == "pretrained" else []
         path = Path(os.path.abspath(os.path.expanduser(self.name)))
         if not path.is_dir():
             return [path] if path.is_file() else []

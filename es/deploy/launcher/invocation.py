@@ -40,6 +40,7 @@ class Invocation:
         self.values: dict[str, str] = {}  # The last value of each option that takes one.
         self.sources: list[str] = []
         self._other_inputs = 0  # Those that clang reads itself, rather than hands to the linker.
+        self._has_inputs = False
         self._read(expand_response_files(arguments))
 
     @property
@@ -53,7 +54,7 @@ class Invocation:
 
     @property
     def links(self) -> bool:
-        return self._makes_code and _NO_LINK.isdisjoint(self.flags)
+        return self._has_inputs and self._makes_code and _NO_LINK.isdisjoint(self.flags)
 
     @property
     def uses_lto(self) -> bool:
@@ -112,6 +113,7 @@ class Invocation:
             self.values[word[:2]] = word[2:]
 
     def _add_input(self, name: str) -> None:
+        self._has_inputs = True
         language = self.values.get("-x") or self.values.get("--language") or "none"
         suffix = os.path.splitext(name)[1]
         if name == "-":
@@ -144,7 +146,7 @@ def expand_response_files(arguments: list[str], open_files: tuple[str, ...] = ()
 
 def split_words(text: str) -> list[str]:
     """Splits as clang does. Unlike in a shell, a backslash escapes within single quotes too."""
-    if not any(special in text for special in "\\\"'"):
+    if text.isascii() and not any(special in text for special in "\\\"'"):
         return text.split()
     words, word, quote = [], "", ""
     characters = iter(text)

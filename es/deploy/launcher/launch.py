@@ -52,6 +52,10 @@ def launch(options: Options, words: list[str]) -> int:
         from es.deploy.launcher.compile import compile_one
 
         return compile_one(options, command)
+    if invocation.links and invocation.uses_lto and not invocation.sources:
+        from es.deploy.launcher.linking import link_with_lto
+
+        return link_with_lto(options, command)
     if invocation.preprocesses and _is_for_ccache(invocation):
         from es.deploy.launcher.ccache import preprocess_for_ccache
 

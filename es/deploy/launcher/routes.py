@@ -9,7 +9,6 @@ from pathlib import Path
 from es.compiler import attributes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.outline import Outline, dump_flags, read_dump
-from es.compiler.toolchain import Toolchain
 from es.deploy.launcher.child import Workspace
 from es.deploy.launcher.launch import Command
 from es.errors import EsError, InputError
@@ -21,12 +20,17 @@ from es.policy.policy import Network, Policy
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
 
 
-def compile_with_policy(
-    command: Command, policy: Policy, toolchain: Toolchain, source: str, workspace: Workspace
+def compile_with_plugin(command: Command, plugin: Path, workspace: Workspace) -> int:
+    """The plugin sees sections itself, and was shown to work with this compiler when built."""
+    from es.compiler.plugin.build import compile_flags
+
+    return workspace.start(command.with_flags(compile_flags(plugin))).wait()
+
+
+def compile_without_plugin(
+    command: Command, policy: Policy, source: str, workspace: Workspace
 ) -> int:
     """Returns the compiler's status. Only the last of several attempts is seen by the user."""
-    if policy.decisions.pairs:
-        raise InputError("Decisions by caller need the pass plugin.")
     attempts = _Attempts(command, policy, source, workspace)
     tagged = any(ANY_LIBCXX_TAG in key.name for key in policy.decisions.callees)
     tags = _known_tags() if tagged else []

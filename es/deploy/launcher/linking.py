@@ -1,0 +1,76 @@
+"""Carrying a policy into a link with LTO, where the linker runs the inliner again."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from es.compiler import attributes
+from es.compiler.toolchain import Toolchain, printed_jobs
+from es.deploy.launcher.ccache import toolchain_behind
+from es.deploy.launcher.chosen import ChosenPolicy
+from es.deploy.launcher.launch import Command, Options, become
+from es.deploy.launcher.notices import warn_once
+from es.errors import InputError
+
+
+def link_with_lto(options: Options, command: Command) -> int:
+    chosen = ChosenPolicy(options)
+    if chosen.policy.is_compiler:
+        return become(command.words)
+    toolchain = toolchain_behind(command)
+    plugin = plugin_for(chosen, command, toolchain, lto=True)
+    return become(command.with_flags(lto_link_flags(chosen, command, toolchain, plugin)))
+
+
+def plugin_for(
+    chosen: ChosenPolicy, command: Command, toolchain: Toolchain, lto: bool
+) -> Path | None:
+    """The plugin, where no other route would do all that the policy says."""
+    policy = chosen.policy
+    if not (policy.decisions.pairs or (policy.network and lto)):
+        return None
+    from es.compiler.plugin.build import PluginUnavailableError, require_plugin
+
+    try:
+        return require_plugin(toolchain).with_policy(policy, chosen.all_levels)
+    except PluginUnavailableError as error:
+        # Its advice to use es_cc is of no help here.
+        cause = str(error).partition("es_cc and ")[0].strip()
+        if policy.decisions.pairs:
+            message = f"{chosen.name} decides by caller, which takes a plugin. {cause}"
+            raise InputError(message) from None
+        warning = f"The policy applies in the compile step only, and not in the link. {cause}"
+        warn_once(warning, chosen, command.invocation)
+        return None
+
+
+def lto_link_flags(
+    chosen: ChosenPolicy, command: Command, toolchain: Toolchain, plugin: Path | None
+) -> list[str]:
+    if plugin is None:
+        target = command.invocation.target or toolchain.target
+        return [] if chosen.policy.network else attributes.link_flags(target)
+    from es.compiler.plugin.build import linker_flags
+
+    linker = _linker(command)
+    if linker and not linker.startswith(("ld.lld", "ld64.lld")):
+        warning = (
+            f"The policy applies in the compile step only, since {linker} loads no plugin. "
+            "Link with -fuse-ld=lld."
+        )
+        warn_once(warning, chosen, command.invocation)
+        return []
+    return [word for flag in linker_flags(plugin) for word in ("-Xlinker", flag)]
+
+
+def _linker(command: Command) -> str:
+    """The name of the program that will link; empty if the driver refuses the command."""
+    asked = subprocess.run(
+        command.with_flags(["-###"]), stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    jobs = printed_jobs(os.fsdecode(asked.stderr))
+    if not jobs:
+        return ""
+    name = os.path.basename(jobs[-1][0])
+    is_lld_by_another_name = name == "ld" and "lld" in Path(jobs[-1][0]).resolve().name
+    return "ld.lld" if is_lld_by_another_name else name
