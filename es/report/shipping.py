@@ -21,7 +21,8 @@ def shipping(report: Report) -> Iterator[Block]:
     elif comparison and comparison.gain <= 0:
         yield Text("There is nothing to ship: keep your build as it is.")
     elif report.policy_path and (comparison or _has_gained(report)):
-        yield from _launcher(report.policy_path, report.all_levels)
+        lto = comparison is not None and any(project.lto for project in comparison.projects)
+        yield from _launcher(report.policy_path, report.all_levels, lto)
 
 
 def _threshold_wins(comparison: Comparison) -> bool:
@@ -36,15 +37,18 @@ def _has_gained(report: Report) -> bool:
     return bool(sizes) and sizes[-1]["best_bytes"] < sizes[-1]["baseline_bytes"]
 
 
-def _launcher(path: Path, all_levels: bool) -> Iterator[Block]:
+def _launcher(path: Path, all_levels: bool, lto: bool) -> Iterator[Block]:
     policy = path if path == Path("pretrained") else path.expanduser().absolute()
-    launcher = ["es_cc", "--policy", str(policy), *(["--all_levels"] if all_levels else [])]
+    launcher = ["es_cc", f"--policy={policy}", *(["--all_levels"] if all_levels else [])]
     yield Text("Put es_cc before the compiler, keep your flags, and rebuild from clean.")
     as_list = shlex.quote(";".join(word.replace(";", r"\;") for word in launcher))
-    variables = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={as_list}" for language in ("C", "CXX")]
+    tools = ("COMPILER", "LINKER") if lto else ("COMPILER",)
+    variables = [f"-DCMAKE_{c}_{tool}_LAUNCHER={as_list}" for tool in tools for c in ("C", "CXX")]
     yield Command("CMake", " \\\n  ".join(["cmake -B build", *variables]))
     for_make = shlex.join(launcher).replace("$", "$$")
     compilers = {"CC": "clang", "CXX": "clang++"}
     variables = [f"{name}={shlex.quote(f'{for_make} {cc}')}" for name, cc in compilers.items()]
     yield Command("Make", " \\\n  ".join(["make", *variables]))
+    if lto:
+        yield Text("LTO inlines in the link too, so link through es_cc, with -flto.")
     yield Text("Smaller code can be slower. Run your tests and benchmarks on it.", aside=True)

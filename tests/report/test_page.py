@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,7 @@ def test_a_gain_stands_beside_its_rivals_and_its_scope(render):
     assert words(page["verdict"]).startswith("10.00% smaller The policy saves 100 linked bytes")
     assert "-inline-threshold=25 950 bytes 5.00% smaller" in words(page["verdict"])
     assert "2 modules, trained on, no LTO" in words(page["verdict"])
-    assert f"es_cc --policy {Path('policy.json').absolute()} clang++" in words(page["ship"])
+    assert f"es_cc --policy={Path('policy.json').absolute()} clang++" in words(page["ship"])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_the_make_command_carries_an_awkward_path(render, tmp_path):
     (tmp_path / "Makefile").write_text("all:\n\t$(CXX) -c a.cc\n")
     subprocess.run(f'PATH="$PWD:$PATH"; {command}', shell=True, cwd=tmp_path, check=True)
     arguments = (tmp_path / "arguments").read_text().splitlines()
-    assert arguments == ["--policy", str(policy), "clang++", "-c", "a.cc"]
+    assert arguments == [f"--policy={policy}", "clang++", "-c", "a.cc"]
 
 
 def test_a_run_that_has_just_started(render, tmp_path):
@@ -152,7 +153,10 @@ def test_several_projects_are_summed_first(render):
 
 def test_the_command_repeats_what_was_measured(render):
     page = render(comparison=comparison(), policy_path=Path("pretrained"), all_levels=True)
-    assert "es_cc --policy pretrained --all_levels clang++" in page["ship"]
+    assert "es_cc --policy=pretrained --all_levels clang++" in page["ship"]
+    assert "LINKER_LAUNCHER" not in page["ship"]
+    with_lto = Comparison([replace(comparison().projects[0], lto="thin")])
+    assert "CXX_LINKER_LAUNCHER" in render(comparison=with_lto, policy_path=Path("p"))["ship"]
 
 
 def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus, toolchain):
