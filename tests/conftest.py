@@ -9,6 +9,7 @@ from es.compiler.answers import feature_rows
 from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
 from es.compiler.job import Output
+from es.compiler.plugin.build import PluginUnavailableError, find_headers, require_plugin
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.policy.initial import initial_network
@@ -27,6 +28,16 @@ def second_toolchain(toolchain):
         if major != toolchain.major and shutil.which(f"clang-{major}"):
             return find_toolchain(f"clang-{major}")
     pytest.skip("no second clang (clang-19 or clang-22) is on PATH")
+
+
+@pytest.fixture(scope="session")
+def plugin(toolchain):
+    """The pass plugin, for slow tests. With the headers at hand, it must build."""
+    try:
+        find_headers(toolchain)
+    except PluginUnavailableError:
+        pytest.skip("LLVM's headers are not installed")
+    return require_plugin(toolchain, retry=True)
 
 
 @pytest.fixture(scope="session")

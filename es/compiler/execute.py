@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compiler import attributes, lto, remarks
-from es.compiler.answers import MARKING_ATTRIBUTE, Recorder, network_answerer, replay_answerer
+from es.compiler.answers import Recorder, network_answerer, replay_answerer
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.elf import is_elf
 from es.compiler.flags import lto_mode, optimization_level
@@ -80,7 +80,8 @@ def _plugin_for(job: Job, toolchain: Toolchain) -> Plugin | None:
     if policy.decisions.pairs:
         return require_plugin(toolchain)
     # Only the plugin leaves the marks from which a link knows local functions' sources.
-    if _is_before_link(job) and Output.CALL_SITES in job.outputs:
+    # Decisions by callee alone go to the link as attributes, as they do in a real build.
+    if _is_before_link(job) and Output.CALL_SITES in job.outputs and not policy.decisions:
         return find_plugin(toolchain)
     # A script may hide any compiler, so speed alone does not justify a build for it.
     if policy.network and (_is_before_link(job) or not _is_script(toolchain.clang)):
@@ -136,7 +137,7 @@ def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
 def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
     command = [*plain_command(job, toolchain), *channel_flags(_CHANNEL)]
     if job.replay is None and (decisions := job.policy.decisions):
-        marks = attributes.attribute_csv(decisions, job.source, _libcxx_tag(job), MARKING_ATTRIBUTE)
+        marks = attributes.attribute_csv(decisions, job.source, _libcxx_tag(job), attributes.MARKING_ATTRIBUTE)
         (directory / _ATTRIBUTES).write_text(marks)
         command += attributes.attribute_flags(_ATTRIBUTES)
     if Output.CALL_SITES in job.outputs:

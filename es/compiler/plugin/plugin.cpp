@@ -19,6 +19,12 @@
 extern "C" const char EsSettings[], EsDigest[];
 extern "C" const size_t EsSettingsSize;
 
+#if LLVM_VERSION_MAJOR < 22 && defined(__ELF__)
+// Later versions lack these variables, and must still load the plugin far enough to be told so.
+asm(".weak _ZN4llvm27PluginInlineAdvisorAnalysis17HasBeenRegisteredE");
+asm(".weak _ZN4llvm10FeatureMapE");
+#endif
+
 namespace es {
 namespace {
 
