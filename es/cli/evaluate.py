@@ -11,7 +11,7 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
-from es.compiler.corpus import all_modules
+from es.compiler.corpus import Module, all_modules
 from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import InputError
@@ -19,9 +19,12 @@ from es.measure.builds import Project
 from es.measure.comparison import THRESHOLDS, Comparison, compare
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
+from es.policy.policy import Policy
+from es.report.features import sample_observations
 from es.report.page import Report, write_report
 from es.report.progress import CompileProgress
 from es.report.verdict import verdict
+from es.tuning.catalog import count_applicable
 
 
 def _define(values: flags.FlagValues) -> None:
@@ -51,12 +54,16 @@ def _run(values: flags.FlagValues) -> int:
     except ValueError:
         raise InputError("--thresholds takes whole numbers, as in 15,25,40.") from None
     policy = load_policy(values.policy)
+    report_path = Path(values.report).expanduser() if values.report else None
+    if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
+        raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
     toolchain = find_toolchain(values.clang_path)
     linker = Linker(toolchain, values.link_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)
     inputs.warn_of_mismatch(policy, corpora)
 
-    total = len(all_modules(corpora)) * (len(thresholds) + 1 + (not policy.is_compiler))
+    modules = all_modules(corpora)
+    total = len(modules) * (len(thresholds) + 1 + (not policy.is_compiler))
     with pools.open_pool(values, toolchain) as pool, CompileProgress(total) as progress:
         runner = JobRunner(pool, values.request_deadline, progress.advance)
         by_function = bool(values.report)
@@ -64,15 +71,35 @@ def _run(values: flags.FlagValues) -> int:
             Project(c.modules, runner, linker, values.all_levels, by_function) for c in corpora
         )
         comparison = Comparison([compare(project, policy, thresholds) for project in projects])
+        seen = sample_observations(modules, policy, runner) if report_path else []
 
-    print(json.dumps(comparison.to_json(), indent=1) if values.json else verdict(comparison))
-    if values.report:
-        report = Report("evaluation", comparison, policy=policy, policy_path=Path(values.policy))
-        write_report(Path(values.report).expanduser(), report)
+    _print(comparison, policy, modules, values.json)
+    if report_path:
+        report = Report(
+            "evaluation",
+            comparison,
+            policy=policy,
+            policy_path=Path(values.policy),
+            observations=seen,
+            all_levels=values.all_levels,
+        )
+        write_report(report_path, report)
     if values.min_gain is not None and 100 * comparison.gain < values.min_gain:
         notice(f"The gain, {comparison.gain:.2%}, is below --min_gain {values.min_gain:g}%.")
         return 1
     return 0
+
+
+def _print(comparison: Comparison, policy: Policy, modules: list[Module], as_json: bool) -> None:
+    named = len(policy.decisions)
+    applicable = count_applicable(policy.decisions, modules) if named else 0
+    if as_json:
+        counts = {"decisions": named, "decisions_applicable": applicable}
+        print(json.dumps({**comparison.to_json(), **counts}, indent=1))
+        return
+    print(verdict(comparison))
+    if named:
+        print(f"{applicable:,} of {named:,} decisions by name still apply.")
 
 
 def main() -> None:

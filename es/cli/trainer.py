@@ -20,6 +20,7 @@ from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.files import cache_directory
+from es.learner.settings import TrainingSettings
 from es.learner.training import POLICY_FILE, Budget, Training, TrainingRequest
 from es.measure.baselines import BaselineCache
 from es.measure.comparison import gain
@@ -82,6 +83,10 @@ def _run(values: flags.FlagValues) -> int:
         values.link_command,
         configuration.text,
     )
+    if request.start:
+        inputs.warn_of_mismatch(request.start, request.corpora)
+        if request.start.network and settings.hidden_layers != TrainingSettings.hidden_layers:
+            notice("The starting policy's own layers are kept, so fc_layer_params has no effect.")
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:
         raise InputError("--link_command links one corpus. Name that one with --eval_corpora.")
     budget = Budget(values.max_compiles, values.max_minutes and 60 * values.max_minutes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from es.compiler.corpus import Module, usual_level
+from es.compiler.corpus import Module, all_modules, usual_level
 from es.compiler.job import Result
 from es.compiler.toolchain import Toolchain
 from es.learner.blackbox import BlackboxLearner, Context
@@ -22,6 +22,7 @@ from es.learner.warm_start import warm_round
 from es.measure.builds import Project, reason_to_leave_alone
 from es.measure.link import Linker
 from es.measure.runner import JobRunner, require_some_success
+from es.measure.stages import training_modules
 from es.optimizers import Vector
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.policy import Network, Policy, TrainedOn
@@ -36,14 +37,11 @@ class Steps:
     ) -> None:
         self._request, self._settings, self._runner = request, request.settings, runner
         self._module_cap = module_cap
-        linker = Linker(toolchain, request.link_command)
-        self._projects = [corpus.modules for corpus in request.corpora]
-        self._modules = [module for project in self._projects for module in project]
-        self._project_of = {m: index for index, p in enumerate(self._projects) for m in p}
+        self._linker = linker = Linker(toolchain, request.link_command)
         self._trained_on = TrainedOn(
             toolchain.version,
-            self._modules[0].target,
-            usual_level(self._modules),
+            request.corpora[0].modules[0].target,
+            usual_level(all_modules(request.corpora)),
             tuple(corpus.signature for corpus in request.corpora),
         )
         judged = [corpus.modules for corpus in request.eval_corpora or request.corpora]
@@ -55,6 +53,20 @@ class Steps:
 
     def policy(self, network: Network | None) -> Policy:
         return Policy(network, trained_on=self._trained_on)
+
+    @cached_property
+    def _projects(self) -> list[list[Module]]:
+        # The user's link belongs to the corpus that is validated on.
+        linker = Linker(self._linker.toolchain) if self._request.eval_corpora else self._linker
+        return [training_modules(corpus, self._runner, linker) for corpus in self._request.corpora]
+
+    @cached_property
+    def _modules(self) -> list[Module]:
+        return [module for project in self._projects for module in project]
+
+    @cached_property
+    def _project_of(self) -> dict[Module, int]:
+        return {module: index for index, project in enumerate(self._projects) for module in project}
 
     @cached_property
     def _validated_modules(self) -> set[Module]:
@@ -106,8 +118,7 @@ class Steps:
 
     def catch_up(self, state: RunState) -> None:
         """After a resume, repeats the compiles whose results a run left alone has in memory."""
-        for project in self.validation:
-            _ = project.baseline_results
+        _ = self._projects, [project.baseline_results for project in self.validation]
         if self.is_warming(state) and not self._traced:
             sample = self._round_sample(state.step)
             known = [m for m in sample if not state.step or m in self._validated_modules]
@@ -214,7 +225,7 @@ class Steps:
             result = surveyed.get(module)
             if result and not result.decision_count:
                 state.baselines[index] = UNUSABLE
-            elif module in known and not module.lto:
+            elif module in known:
                 objective.note_baseline(index, known[module], self.policy(state.network))
 
     def _round_sample(self, step: int) -> list[Module]:

@@ -10,11 +10,12 @@ from typing import Self
 from es.compiler.corpus import usual_level
 from es.compiler.job import Result
 from es.compiler.toolchain import Toolchain
+from es.errors import InputError
 from es.files import write_atomically
 from es.learner.request import Budget, TrainingRequest
 from es.learner.state import RunState, from_checkpoint, to_checkpoint
 from es.learner.steps import Metrics, Steps
-from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison
+from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, link_mode
 from es.measure.runner import JobRunner
 from es.policy.file import write_policy
 from es.policy.policy import Policy
@@ -85,7 +86,7 @@ class Training:
                     (state.best.builds if state.best else state.survey.baseline)[index],
                     {threshold: builds[index] for threshold, builds in state.thresholds.items()},
                     level=usual_level(project.modules),
-                    lto=project.modules[0].lto,
+                    lto=link_mode(project.modules),
                     trained_on=project.modules[0].corpus.signature in trained,
                     corpus_modules=len(project.modules[0].corpus.modules),
                 )
@@ -136,6 +137,11 @@ class Training:
     def _survey(self, budget: Budget) -> None:
         cap = 1 << 30 if budget.max_compiles is None else budget.max_compiles
         self._steps = self._make_steps(max(cap // _COMPILES_PER_MODULE, 1))
+        if self._request.link_command and (least := 5 * self._steps.validation_cost) > cap:
+            raise InputError(
+                f"With --link_command each validation compiles every module, so the first step "
+                f"can take {least:,} compiles. Raise --max_compiles."
+            )
         compiles, failures = self._runner.compiles, self._runner.failures
         state = self._steps.first_state()
         compiles, failures = self._runner.compiles - compiles, self._runner.failures - failures

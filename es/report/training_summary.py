@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from es.measure.comparison import Comparison
-from es.report.verdict import verdict
+from es.report.verdict import verdict, winning_thresholds
 from es.runs.reproducers import FAILURES_FOLDER
 
 
@@ -55,7 +55,12 @@ class TrainingSummary:
     def _advice(self) -> str:
         policy = shlex.quote(str(self.policy_path))
         corpus = shlex.quote(str(self.corpora[0]))
-        if self.comparison.gain > 0:
+        if flags := winning_thresholds(self.comparison):
+            lines = [f"Next, add to {name}'s compiler flags:\n  {flag}" for name, flag in flags]
+            lines.append(
+                f"or search its own calls:\n  es_tune --corpus {corpus} --output_path tuned"
+            )
+        elif self.comparison.gain > 0:
             lines = [
                 "Next, build with it, by putting this before your compiler:",
                 f"  es_cc --policy {policy} clang++ ...",

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from es.measure.builds import Build
 from es.measure.comparison import Comparison, ProjectComparison, gain
+from es.report.blocks import counted
 
 _WORST_SHOWN = 5
 
@@ -29,11 +30,26 @@ def headline(comparison: Comparison) -> str:
     return saved
 
 
+def winning_thresholds(comparison: Comparison) -> list[tuple[str, str]]:
+    """Each project's name and flag, if plain thresholds gain and do as well as the policy."""
+    size = comparison.threshold_bytes
+    if size is None or size >= comparison.baseline_bytes or size > comparison.policy_bytes:
+        return []
+    return [
+        (project.name, f"-mllvm -inline-threshold={best}")
+        for project in comparison.projects
+        if (best := project.best_threshold) is not None
+        and project.thresholds[best].linked_bytes < project.baseline.linked_bytes
+    ]
+
+
 def scope(project: ProjectComparison) -> str:
     """Which modules the figures stand on, and how they were linked."""
     built = len(project.baseline.module_bytes)
     sampled = project.corpus_modules > built + len(project.baseline.failures)
-    facts = [f"{built} of {project.corpus_modules} modules" if sampled else f"{built} modules"]
+    facts = [
+        f"{built:,} of {project.corpus_modules:,} modules" if sampled else counted(built, "module")
+    ]
     if project.trained_on is not None:
         facts.append("trained on" if project.trained_on else "not trained on")
     facts.append({None: "no LTO", "thin": "ThinLTO", "full": "full LTO"}[project.lto])
@@ -76,6 +92,8 @@ def _table(project: ProjectComparison) -> str:
     text = io.StringIO()
     Console(file=text, width=100, markup=False, color_system=None).print(table)
     lines = [f"{project.name} ({scope(project)})", *text.getvalue().splitlines()]
+    if project.policy.caveat:
+        lines.append(project.policy.caveat)
     for reason, count in Counter(project.policy.left_alone.values()).items():
         lines.append(f"Modules left to the compiler ({reason}): {count}")
     for name, message in list(project.policy.failures.items())[:_WORST_SHOWN]:

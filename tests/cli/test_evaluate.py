@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from es.policy.file import write_policy
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import Policy, TrainedOn
+from tests.support import INLINE_NONE, run
+
+
+@pytest.fixture
+def evaluate(corpus_path, toolchain, tmp_path):
+    def evaluate(policy, *flags, thresholds="", **options):
+        write_policy(policy, tmp_path / "policy.json")
+        places = ["--corpora", corpus_path, "--clang_path", toolchain.clang]
+        chosen = ["--policy", tmp_path / "policy.json", f"--thresholds={thresholds}"]
+        return run("es_eval", *places, *chosen, *flags, **options)
+
+    return evaluate
+
+
+def test_a_losing_policy_fails_the_job_and_shows_its_worst_modules(evaluate, tmp_path):
+    report = tmp_path / "report.html"
+    done = evaluate(INLINE_NONE, "--min_gain", 0, "--report", report, thresholds="25", expect=1)
+    assert "worse than the default" in done.stdout
+    assert "Worst modules" in done.stdout
+    assert "-inline-threshold=25" in done.stdout
+    assert "below --min_gain" in done.stderr
+    assert "worse than the default" in report.read_text()
+
+
+def test_a_stale_policy_for_another_target_gets_one_warning_and_a_count(evaluate):
+    decisions = Decisions({FunctionKey("scramble"): False, FunctionKey("long_gone"): True})
+    policy = Policy(decisions=decisions, trained_on=TrainedOn("22", "riscv32", "O2"))
+    done = evaluate(policy, "--json")
+    result = json.loads(done.stdout)
+    assert (result["decisions"], result["decisions_applicable"]) == (2, 1)
+    assert result["baseline_bytes"] == result["policy_bytes"] < result["baseline_object_bytes"]
+    assert done.stderr.count("trained for riscv32 at -O2") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--polcy", "x"], "Did you mean: policy"),
+        (["--report", "/nowhere/report.html"], "existing folder"),
+        (["--link_command", "ld -o out"], "needs {objects} and {output}"),
+        (["--corpora", "/nowhere"], "corpus_description.json"),
+    ],
+)
+def test_bad_input_gets_one_message(evaluate, flags, said):
+    (message,) = evaluate(INLINE_NONE, *flags, expect=2).stderr.splitlines()
+    assert said in message
