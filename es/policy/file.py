@@ -135,7 +135,8 @@ def _trained_on(row: Any) -> TrainedOn | None:
     if not row:
         return None
     corpora = tuple(map(_text, row.get("corpora", [])))
-    return TrainedOn(_text(row["clang"]), _text(row["target"]), _text(row["level"]), corpora)
+    clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
+    return TrainedOn(clang, target, level, corpora, row.get("cxx_only") is True)
 
 
 def _feature(row: Any) -> Feature:

@@ -80,6 +80,7 @@ class TrainedOn:
     target: str
     level: str
     corpora: tuple[str, ...] = ()  # Their signatures, so that a verdict can say what was seen.
+    cxx_only: bool = False  # LLVM's features do not tell C from C++, and what helps one may hurt.
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class Policy:
         trained_level = self.trained_on.level if self.trained_on else None
         for_speed = level in ("O3", "O4", "Ofast") and level != trained_level
         return level != "O0" and (all_levels or not for_speed)
+
+    def applies_to(self, source: str) -> bool:
+        """A network for C++ only leaves C files alone, unless decisions were tuned on top of it."""
+        cxx_only = self.network and self.trained_on and self.trained_on.cxx_only
+        return not (cxx_only and not self.decisions and source.endswith(".c"))
 
     def mismatch(self, target: str, level: str) -> str | None:
         """A warning, if the policy was trained for another architecture or level."""
