@@ -9,8 +9,8 @@ import numpy as np
 from es.policy.arithmetic import unflatten
 from es.policy.policy import Network
 
-_COST_PER_UNIT = 50  # Of score.
-_SUREST_YES, _SUREST_NO = 3.0, 30.0
+_COST_PER_UNIT = 20  # Of score.
+_SUREST_YES, _SUREST_NO = 4.0, 60.0
 _MARGIN = 0.02  # Leaves the rule to settle rounding, and the bucket that holds its threshold.
 
 

@@ -28,4 +28,4 @@ def test_it_is_surer_far_from_the_threshold():
     network = graded(initial_network(NAMES, rows(costs), (8, 8), seed=0))
     scores = BoundNetwork(network, NAMES).scores(rows(costs))
     assert (np.diff(scores) < 0).all()
-    assert scores[-2:] == pytest.approx([-2, -10], abs=0.05)
+    assert scores[-2:] == pytest.approx([-5, -25], abs=0.05)
