@@ -39,16 +39,36 @@ def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_json(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> Any:
-    text = read_text(path, fix, max_bytes)
-    if not text.strip():
+    return parse_json(read_text(path, fix, max_bytes), path, fix)
+
+
+def parse_json(text: str, path: Path, fix: str) -> Any:
+    if not text or text.isspace():
         raise InputError(f"{path} is empty. {fix}")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{path} is not valid JSON ({where}: {error.msg}). {fix}") from None
+        cause = _json_fault(text, error.pos) or error.msg
+        raise InputError(f"{path} is not valid JSON ({where}: {cause}). {fix}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} nests too deeply or holds a huge number. {fix}") from None
+
+
+def _json_fault(text: str, at: int) -> str | None:
+    """What people leave in a file that they edit or paste."""
+    if text.startswith(("//", "/*", "#"), at):
+        return "JSON has no comments"
+    if text.startswith("```", at):
+        return "remove the lines of backticks"
+    if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
+        return "remove the comma after the last item"
+    return None
+
+
+def native(text: str) -> str:
+    """Text from a UTF-8 file, as this locale spells the same bytes in a path or a command."""
+    return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

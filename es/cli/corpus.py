@@ -8,6 +8,7 @@ Example:
 import contextlib
 import json
 import shlex
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -141,7 +142,8 @@ def _run(values: flags.FlagValues) -> None:
 
     text = "\n\n".join([describe(str(path), census, call_sites), *facts["warnings"], *endings])
     # A file's name need not be text.
-    print(json.dumps(facts, indent=1) if values.json else text.encode(errors="replace").decode())
+    text = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
+    print(json.dumps(facts, indent=1) if values.json else text)
 
 
 def main() -> None:

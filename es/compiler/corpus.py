@@ -17,7 +17,7 @@ from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_l
 from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
-from es.files import read_json
+from es.files import native, read_json
 from es.policy.policy import COMPILER, Policy
 
 DESCRIPTION_FILE = "corpus_description.json"
@@ -204,7 +204,7 @@ def _read_description(path: Path) -> dict[str, Any]:
                 f"{file} names the module {name!r:.200}, which is not a path inside the "
                 f"corpus. {_REBUILD}"
             )
-    return {**description, "modules": list(dict.fromkeys(names))}
+    return {**description, "modules": list(dict.fromkeys(map(native, names)))}
 
 
 def stays_inside(name: str) -> bool:

@@ -34,7 +34,9 @@ _DRIVER_WORDS = re.compile(
     r"-o.+\.(?:o|obj)|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-temps.*|-fembed-bitcode.*"
     r"|-emit-llvm|-f?no-integrated-(?:as|cpp)|-fproc-stat-report.*|-f(?:pass-)?plugin.*|-Werror.*"
 )
-_PASS_THROUGH = frozenset({"-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"})
+_PASS_THROUGH = frozenset(
+    {"-target-feature", "-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"}
+)
 
 
 def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
@@ -45,6 +47,8 @@ def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
             option = next(words, "")
             if not _DROPPED_LLVM.fullmatch(option) and not option.startswith("@"):
                 kept += [word, option]
+        elif word == "-target-feature":  # Its value looks like a flag: RISC-V has `-v`.
+            kept += [word, *islice(words, 1)]
         elif _DROPPED_WITH_VALUE.fullmatch(word):
             next(words, None)
         elif not _DROPPED.fullmatch(word):
@@ -106,8 +110,9 @@ class FlagEdits:
             word, following = flags[index], flags[index + 1 : index + 2]
             name, joined, _ = word.partition("=")
             separate = not joined and bool(following) and not following[0].startswith("-")
+            separate |= word == "-target-feature"
             if name in self.delete or word in self.delete:
-                if edited[-1:] == ["-mllvm"]:
+                if edited[-1:] in (["-mllvm"], ["-target-feature"]):
                     edited.pop()
                 index += separate or word == "-mllvm"
             elif name in self.replace:

@@ -164,7 +164,8 @@ def _channel_problem(clang: Path) -> str | None:
     command = [str(clang), "-Oz", "-c", "probe.c", *channel_flags("channel")]
     with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
         directory = Path(scratch)
-        (directory / "probe.c").write_text(_PROBE_SOURCE)
+        # A new source each time, or a build cache in front of clang would answer in its place.
+        (directory / "probe.c").write_text(f"{_PROBE_SOURCE}int v{os.urandom(8).hex()};\n")
         with (
             Channel(directory / "channel") as channel,
             LimitedProcess(command, directory, _PROBE_SECONDS, channel.hang_up) as process,

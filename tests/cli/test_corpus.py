@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 
 import pytest
 
+from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
 from tests.support import FIXTURES, OZ_RULE, run
 
@@ -24,6 +26,15 @@ def test_a_database_becomes_a_corpus_with_skips_and_warnings(tmp_path, toolchain
     assert "The build uses ThinLTO" in said
     facts = json.loads(run(*command, "--level=-Oz", "--json").stdout)
     assert (facts["made"], facts["levels"]) == (2, {"Oz": 2})
+
+
+def test_accents_in_an_ascii_locale(tmp_path, toolchain):
+    (tmp_path / "café.c").write_text("int f(void) { return 1; }")
+    entry = {"directory": ".", "file": "café.c", "command": f"{toolchain.clang} -Oz -c café.c"}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run("es_corpus", "--compile_commands=.", "--output_path=out", cwd=tmp_path, env=ascii_only)
+    assert Corpus(tmp_path / "out", toolchain).modules[0].name == "café.c"
 
 
 def test_describe_and_trial(corpus, toolchain):

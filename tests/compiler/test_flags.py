@@ -30,6 +30,12 @@ def test_lto_mode(flags, mode):
     assert lto_mode(flags.split()) == mode
 
 
+def test_a_target_feature_is_not_taken_for_a_flag():
+    flags = ("-target-feature", "-v", "-target-feature", "-xcvalu")
+    assert bitcode_flags([*flags, "-v"]) == flags
+    assert FlagEdits(delete=("-target-feature",)).apply(flags) == ()
+
+
 def test_the_last_triple_is_in_effect():
     assert target_triple(["-triple", "a", "-triple", "b"]) == "b"
     assert target_triple(["-cc1", "-triple"]) == ""

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -46,6 +47,14 @@ def test_a_compiler_is_probed_once(toolchain, monkeypatch):
         pytest.skip("this clang is a script, which is probed each time")
     monkeypatch.setattr(toolchain_module, "_banner", None)
     assert find_toolchain(toolchain.clang) == toolchain
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("ccache"), reason="ccache is not installed")
+def test_a_build_cache_does_not_answer_the_probe(tmp_path, toolchain, monkeypatch):
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path))
+    cached = script(tmp_path / "clang", f'exec ccache {toolchain.clang} "$@"')
+    assert find_toolchain(cached) == find_toolchain(cached)
 
 
 def test_a_companion_beside_clang_wins(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from es.compiler.extraction.words import (
     split_words,
 )
 from es.errors import InputError
-from es.files import read_json
+from es.files import native, parse_json, read_text
 
 MAX_DATABASE_BYTES = 2 << 30
 
@@ -50,7 +50,7 @@ def read_database(path: Path) -> list[Entry]:
 
 
 def _read_file(path: Path) -> list[Entry]:
-    items = read_json(path, _FIX, MAX_DATABASE_BYTES)
+    items = parse_json(_as_list(read_text(path, _FIX, MAX_DATABASE_BYTES)), path, _FIX)
     if not isinstance(items, list) or not items:
         raise InputError(f"{path} is not a list of compile commands, or lists none. {_FIX}")
     if len(items) > MAX_MODULES:
@@ -61,6 +61,14 @@ def _read_file(path: Path) -> list[Entry]:
     folder = os.path.dirname(os.path.abspath(path))
     items.reverse()  # Each item is freed once it is read: commands can fill a gigabyte.
     return [_entry(items.pop(), folder) for _ in range(len(items))]
+
+
+def _as_list(text: str) -> str:
+    """`clang -MJ` writes each entry with a comma after it, and people join those files."""
+    ending = re.search(r"\}\s*,\s*(\]?)\s*$", text[-200:])
+    if ending is None:
+        return text
+    return f"{'' if ending[1] else '['}{text[: -len(ending[0])]}}}]"
 
 
 def _fault(item: Any) -> str | None:
@@ -75,8 +83,9 @@ def _fault(item: Any) -> str | None:
     words = [command] if isinstance(command, str) else command
     if not all(isinstance(word, str) for word in words):
         return "has an argument that is not text"
+    texts = "".join([item["directory"], item["file"], *words])
     try:
-        if b"\0" in os.fsencode("".join([item["directory"], item["file"], *words])):
+        if b"\0" in texts.encode(errors="surrogateescape"):
             return "holds a NUL character"
     except UnicodeEncodeError:
         return "holds a character that no path or command can"
@@ -84,11 +93,13 @@ def _fault(item: Any) -> str | None:
 
 
 def _entry(item: dict[str, Any], folder: str) -> Entry:
-    directory = sys.intern(os.path.join(folder, item["directory"]))
-    file = absolute(directory, item["file"])
+    directory = sys.intern(os.path.join(folder, native(item["directory"])))
+    file = absolute(directory, native(item["file"]))
     command = item.get("arguments") or item["command"]
     try:
-        words = split_words(command) if isinstance(command, str) else command
+        words = (
+            split_words(native(command)) if isinstance(command, str) else [*map(native, command)]
+        )
         directory, words = _compile_step(directory, words, os.path.basename(file))
         words = expand_response_files(words[compiler_position(words) :], directory)
     except InputError as error:

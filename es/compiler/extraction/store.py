@@ -151,7 +151,7 @@ def _names(candidates: Sequence[Candidate]) -> list[str]:
     names: dict[str, None] = {}
     for candidate in candidates:
         folder, base = os.path.split(candidate.source)
-        short = os.fsencode(base)[:_MAX_NAME_BYTES].decode(errors="ignore")
+        short = base if len(os.fsencode(base)) <= _MAX_NAME_BYTES else base[: _MAX_NAME_BYTES // 4]
         name, attempt = os.path.join(folder, short), 0
         while name in names or (not attempt and (uses[candidate.source] > 1 or short != base)):
             tag = digest(candidate.source, candidate.variant, attempt)[:6]

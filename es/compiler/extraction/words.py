@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from es.errors import InputError
-from es.files import read_text
+from es.files import native, read_text
 
 MAX_RESPONSE_DEPTH = 16
 MAX_RESPONSE_FILES = 1_000
@@ -63,7 +63,8 @@ def expand_response_files(words: Sequence[str], directory: str) -> list[str]:
                     f"{MAX_RESPONSE_FILES:,}"
                 )
             path = Path(directory, word[1:])
-            add(split_words(read_text(path, "Run the build first.", 16 << 20)), depth + 1)
+            text = native(read_text(path, "Run the build first.", 16 << 20))
+            add(split_words(text), depth + 1)
             if len(expanded) > MAX_WORDS:
                 raise InputError(f"its command has over {MAX_WORDS:,} words")
 

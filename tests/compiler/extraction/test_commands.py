@@ -41,6 +41,17 @@ def test_replay_gives_the_original_object(tree, flags):
     assert tree.replay(module) == tree.compile(SPANS, *flags, output="a.o").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "flags",
+    ["--target=riscv32-none-elf -march=rv32imc", "--target=wasm32", "--target=arm64-apple-macos"],
+)
+def test_replay_gives_the_original_object_of_another_target(tree, flags):
+    original = tree.compile("a.c", *flags.split()).read_bytes()
+    (module,) = tree.extract([tree.entry("a.c", *flags.split())]).modules
+    tree.run(tree.clang, *module.flags, "-x", "ir", module.bitcode.path, "-o", "replayed.o")
+    assert (tree.path / "replayed.o").read_bytes() == original
+
+
 @pytest.mark.parametrize("flags", [[], ["-flto=thin"]])
 def test_replay_asks_the_questions_of_the_source_compile(tree, flags):
     (module,) = tree.extract([tree.entry(SPANS, *flags)]).modules
@@ -191,6 +202,11 @@ def test_selection_by_source_and_by_object(tree):
         tree.extract(entries, Selection("project"))
     with pytest.raises(InputError, match=r"--exclude .* is not a regular expression"):
         Selection(exclude="*.c")
+
+
+def test_a_plugin_is_left_out_and_named(tree):
+    tree.write("a.c")
+    assert "-fpass-plugin=a.so" in notes(tree.extract([tree.entry("a.c", "-fpass-plugin=a.so")]))
 
 
 def test_a_profile_is_found_from_any_folder(tree):

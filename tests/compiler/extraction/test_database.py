@@ -27,6 +27,11 @@ def test_the_compile_is_taken_out_of_a_shell_line(tmp_path):
     assert (entry.directory, entry.arguments) == ("/p/sub", ("cc", "-DA=>", "-c", "../a.c"))
 
 
+@pytest.mark.parametrize("form", ["{},\n{},\n", "[\n{},\n{},\n]\n"])
+def test_joined_fragments_of_clang_mj_are_read(tmp_path, form):
+    assert read(tmp_path, form.format(*[json.dumps(ENTRY)] * 2)) == read(tmp_path, [ENTRY] * 2)
+
+
 def test_one_unreadable_command_spoils_no_other(tmp_path):
     good, bad = read(tmp_path, [ENTRY, {**ENTRY, "command": "cc @gone.rsp -c a.c"}])
     assert not good.problem
@@ -38,6 +43,8 @@ def test_one_unreadable_command_spoils_no_other(tmp_path):
     [
         ("", "is empty"),
         ("[]", "lists none"),
+        ("// mine\n[]", "JSON has no comments"),
+        ("```json\n[]\n```", "backticks"),
         ('[{"file": ', "line 1, column 11"),
         ("[" * 100_000, "nests too deeply"),
         (ENTRY, "not a list"),
