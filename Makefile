@@ -4,6 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
+# Packages are installed without bytecode, for speed; Python then caches what is really used.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Puts the commands, and a clang that can ask a policy, first on PATH. CLANG=... picks another.
 WITH_TOOLS = CLANG="$${CLANG:-$$("$(BIN)/es_toolchain")}" && test -n "$$CLANG" && export CLANG && \
 	export PATH="$(BIN):$$(dirname "$$(readlink -f "$$(command -v "$$CLANG")")"):$$PATH" &&

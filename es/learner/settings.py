@@ -29,7 +29,9 @@ class WarmStart:
 
 
 def _default_optimizer() -> MonteCarlo:
-    return MonteCarlo(sampling=Sampling(sigma=0.1, directions=24), ascent=Adam(0.05))
+    # Rewards have heavy tails, since modules differ so much in size.
+    sampling = Sampling(sigma=0.1, directions=12)
+    return MonteCarlo(sampling=sampling, normalisation="rank", ascent=Adam(0.03, beta1=0.7))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ class TrainingSettings:
     modules_per_perturbation: int = 1
     reward: Literal["linked", "object"] = "linked"
     normalise_inputs: bool = False  # State normalisation, on top of the fitted preprocessing.
-    validate_every: int = 8  # In the optimizer's steps.
+    validate_every: int = 12  # In the optimizer's steps.
     validation_modules: int = 200  # At most, over all corpora.
     total_steps: int | None = None  # The optimizer's; like a budget, it may grow on a resume.
     flag_edits: FlagEdits = field(default_factory=FlagEdits)

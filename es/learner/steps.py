@@ -12,6 +12,7 @@ from es.compiler.corpus import Module, all_modules, usual_level
 from es.compiler.job import Result
 from es.compiler.toolchain import Toolchain
 from es.learner.blackbox import BlackboxLearner, Context
+from es.learner.cold_start import graded
 from es.learner.coordinates import Coordinates
 from es.learner.objective import UNKNOWN, UNUSABLE, SizeObjective
 from es.learner.probing import REFERENCE
@@ -85,6 +86,8 @@ class Steps:
         names, rows = observed_rows(results)
         seed = self._request.seed
         network = start or initial_network(names, rows, self._settings.hidden_layers, seed)
+        if not start and not self._settings.warm_start.rounds:
+            network = graded(network)
         self._traced = (network, results)
         sharing = [
             sharing_counts(r for module, r in results.items() if self._project_of[module] == index)

@@ -88,6 +88,9 @@ class BoundNetwork:
         for depth, (kernel, bias) in enumerate(self._layers):
             inputs = np.maximum(values, 0) if depth else values
             values = np.tile(bias, (len(rows), 1))
+            if len(rows) == 1:  # A running sum has the same order and rounding, in one step.
+                values = np.cumsum(np.vstack([values, inputs.T * kernel]), axis=0)[-1:]
+                continue
             for index, weights in enumerate(kernel):
                 values += inputs[:, index, None] * weights
         output = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]

@@ -47,6 +47,12 @@ def test_the_quick_decider_equals_the_reference(seed, scale):
     assert [decide(row) for row in rows] == (bound.scores(rows) > 0).tolist()
 
 
+def test_one_row_is_scored_as_it_is_among_many():
+    rows = some_rows(0, 40)
+    bound = BoundNetwork(randomised(initial_network(NAMES, rows, (16, 8), 0)).network, NAMES)
+    assert [bound.scores(row[None]).item() for row in rows] == bound.scores(rows).tolist()
+
+
 def test_features_are_bound_by_name():
     rows = some_rows(0)
     network = randomised(initial_network(NAMES, rows, (8,), seed=0)).network
