@@ -59,7 +59,12 @@ def _define(values: flags.FlagValues) -> None:
     whole = partial(flags.DEFINE_integer, lower_bound=0, flag_values=values)
     text("corpus", None, "The project's corpus folder.")
     text("output_path", None, "The folder for policy.json and the record of the run.")
-    text("policy", None, "Where to start: an earlier result, a learned policy, or `compiler`.")
+    text(
+        "policy",
+        None,
+        "An earlier result or a learned policy to build on. By default the search starts from the "
+        "compiler's decisions, with the pretrained policy as a guide; `compiler` does without it.",
+    )
     flags.DEFINE_float(
         "max_minutes",
         None,
@@ -129,6 +134,7 @@ def _settings(values: flags.FlagValues) -> Settings:
         max_minutes=minutes or (_DEFAULT_MINUTES if values.max_compiles is None else None),
         by_caller=values.by_caller,
         all_levels=values.all_levels,
+        adviser=load_policy("compiler" if values.policy else "pretrained"),
         max_stack_growth=values.max_stack_growth,
         fences={pattern: partial(_matches, pattern) for pattern in values.keep_functions},
     )
@@ -198,7 +204,7 @@ def _result(tuning: Tuning, out: Path) -> dict[str, Any]:
         "policy": str(out / POLICY_FILE),
         "decisions": len(tuning.policy.decisions),
         "fits": tuning.written.fits,
-        "unused_options": tuning.unused_options,
+        "unused_options": tuning.unused_options or {},
         "compiles": runner.compiles,
         "failed_compiles": runner.failures,
         "compiler_cpu_seconds": round(runner.compile_seconds, 2),
@@ -214,11 +220,13 @@ def _verdict(tuning: Tuning, out: Path) -> str:
         lines.append("Linked bytes are those that --size_command prints.")
     if not builder.baseline.fits:
         lines.append("The image now fits." if best.fits else "The image still does not fit.")
-    for option, size in tuning.unused_options.items():
+    for option, size in (tuning.unused_options or {}).items():
         lines.append(
             f"{option} is off. It alone saves {before - size:,} bytes ({gain(before, size):.2%})"
             f"{', more than tuning did' if size < best.total else ''}. Turn it on and tune again."
         )
+    if not tuning.search.progress.rounds:
+        lines.append("The run ended before its first round, which takes two more builds.")
     if not builder.judge.linker.command:
         lines.append("This link keeps every function. Give --link_command to tune what you ship.")
     if failures := builder.runner.failures:

@@ -11,15 +11,31 @@ _REMARK = re.compile(
     r"^Name: +(\w+)\n(?:DebugLoc: [^}]*\}\n)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
     re.MULTILINE,
 )
+_INSTRUCTION_COUNT = re.compile(
+    r"^Name: +InstructionCount\n(?:DebugLoc: [^}]*\}\n)?Function: +(.+)\n(?:.*\n)+?"
+    r"  - NumInstructions: +'(\d+)'",
+    re.MULTILINE,
+)
+_FUNCTION_BYTES, _INSTRUCTION_BYTES = 8, 4
 _COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
 _INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
 _FORCED = {"AlwaysInline", "NeverInline", "NotInlined"}
 _TELLING_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
 
 
-def record_flags(file_name: str, over_channel: bool) -> list[str]:
+def record_flags(file_name: str, over_channel: bool, count_instructions: bool = False) -> list[str]:
     passes = "^inline-ml$" if over_channel else "^inline$"
+    if count_instructions:
+        passes += "|^asm-printer$"
     return ["-opt-record-file", file_name, "-opt-record-passes", passes]
+
+
+def estimated_function_sizes(record: str) -> dict[str, int]:
+    """From counts of machine instructions, for object formats that give no function's size."""
+    return {
+        _unquoted(name): _FUNCTION_BYTES + _INSTRUCTION_BYTES * int(count)
+        for name, count in _INSTRUCTION_COUNT.findall(record)
+    }
 
 
 def compiler_call_sites(record: str) -> tuple[CallSite, ...]:

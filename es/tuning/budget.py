@@ -21,10 +21,13 @@ class Budget:
         self.runner.compiles = compiles
 
     def allows(self, compiles: int) -> bool:
-        wanted = compiles + self.reserved
-        if self.max_compiles is not None and self.runner.compiles + wanted > self.max_compiles:
-            return False
-        return self.max_seconds is None or self._seconds_after(wanted) <= self.max_seconds
+        seconds = self._seconds_after(compiles + self.reserved)
+        return self.has_room(compiles) and (self.max_seconds is None or seconds <= self.max_seconds)
+
+    def has_room(self, compiles: int) -> bool:
+        """Whatever the clock says: the build that ends a round is worth a late finish."""
+        wanted = self.runner.compiles + compiles + self.reserved
+        return self.max_compiles is None or wanted <= self.max_compiles
 
     def affordable(self) -> float:
         """The compiles that the whole run can take, at its pace so far."""

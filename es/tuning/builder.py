@@ -10,10 +10,10 @@ from es.errors import InputError
 from es.measure.builds import Build, reason_to_leave_alone
 from es.measure.runner import JobRunner, require_some_success
 from es.policy.names import FunctionKey
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import COMPILER, Network, Policy
 from es.tuning.catalog import EVERY_CALLER, Catalog, Choice, Choices, as_decisions
-from es.tuning.image import Symbols, read_symbols
 from es.tuning.judge import Judge
+from es.tuning.linking import Linking
 from es.tuning.snapshot import Part, Site, Snapshot
 
 
@@ -34,7 +34,7 @@ class Builder:
         if stack_frames:
             self._outputs |= Output.STACK_FRAMES
         self._obeyed = False
-        self.sees_symbols = True
+        self.linking = Linking(catalog, judge)
 
         modules = catalog.modules
         results = runner.run(
@@ -48,7 +48,8 @@ class Builder:
         }
         broken = {index: r.failure.message for index, r in enumerate(results) if r.failure}
         parts = [self._part(index, {}, result) for index, result in enumerate(results)]
-        self.baseline = self._link({}, parts, broken)
+        self.baseline = self.linking.snapshot({}, parts, self.linking.plan(parts, COMPILER), broken)
+        self.is_lto = self.baseline.link_calls is not None
         self.open = [i for i in range(len(modules)) if i not in self.left_alone and i not in broken]
 
         live = self.baseline.sizes
@@ -62,13 +63,15 @@ class Builder:
 
     def modules_of(self, callees: Iterable[FunctionKey]) -> set[int]:
         """Those that a decision on any of `callees` can change."""
-        return {i for callee in callees for i in self.catalog.homes[callee]} & self._active
+        return {i for callee in callees for i in self.catalog.homes.get(callee, ())} & self._active
 
     def build(self, choices: Choices, like: Snapshot, sites: bool = True) -> Snapshot:
         """Parts of `like` are reused where their choices are the same."""
         shares: dict[int, dict[Choice, bool]] = {index: {} for index in sorted(self._active)}
         for choice, inline in choices.items():
-            for index in self.catalog.homes[choice[1]]:
+            caller, callee = choice
+            homes = self.catalog.homes
+            for index in {*homes.get(callee, ()), *(homes.get(caller, ()) if self.is_lto else ())}:
                 if index in shares:
                     shares[index][choice] = inline
         parts, jobs = list(like.parts), {}
@@ -77,35 +80,35 @@ class Builder:
                 parts[index] = self.baseline.parts[index]
             elif parts[index] is self.baseline.parts[index] or share != parts[index].choices:
                 jobs[index] = self._job(index, self.policy(share), sites or not self._obeyed)
-        snapshot = self._rebuilt(choices, parts, jobs, shares)
+        snapshot = self._linked(choices, *self._compiled(parts, jobs, shares))
         if not self._obeyed:
             self._require_obedience([snapshot.parts[index] for index in jobs])
         return snapshot
 
-    def build_whole(self, policy: Policy, choices: Choices) -> Snapshot:
+    def build_whole(self, choices: Choices, network: Network | None = None) -> Snapshot:
         """Every module under the whole policy, just as `es_eval` and `es_cc` build it."""
+        policy = replace(self.policy(choices), network=network or self.template.network)
         jobs = {index: self._job(index, policy, sites=True) for index in self.open}
-        return self._rebuilt(choices, self.baseline.parts, jobs, defaultdict(dict))
+        return self._linked(choices, *self._compiled(self.baseline.parts, jobs, {}))
 
-    def build_with_flags(self, flags: tuple[str, ...]) -> Snapshot:
-        """The compiler's own decisions, under more `-cc1` flags."""
+    def build_with_threshold(self, threshold: int) -> Snapshot:
+        option = f"-inline-threshold={threshold}"
         jobs = {index: self._job(index, COMPILER, sites=False) for index in self.open}
-        jobs = {index: replace(job, flags=job.flags + flags) for index, job in jobs.items()}
-        return self._rebuilt({}, self.baseline.parts, jobs, defaultdict(dict))
+        jobs = {i: replace(job, flags=(*job.flags, "-mllvm", option)) for i, job in jobs.items()}
+        parts, failures = self._compiled(self.baseline.parts, jobs, {})
+        return self.linking.snapshot(
+            {}, parts, self.linking.plan(parts, COMPILER, option), failures
+        )
 
     def policy(self, choices: Choices) -> Policy:
         return replace(self.template, decisions=as_decisions(choices))
-
-    def objects(self, parts: Sequence[Part]) -> dict[str, bytes]:
-        pairs = zip(self.catalog.modules, parts, strict=True)
-        return {module.name: part.result.object for module, part in pairs if part.result.sizes}
 
     def complaint(self, snapshot: Snapshot) -> str | None:
         """The output of the user's check, if it fails. An image that does not fit cannot run."""
         if not self.judge.check_command or not snapshot.fits:
             return None
-        with self.judge.linked(self.objects(snapshot.parts)) as (image, _):
-            return self.judge.complaint(image)
+        with self.judge.linked(snapshot.link) as image:
+            return self.judge.complaint(image.path)
 
     def summary(self, snapshot: Snapshot) -> Build:
         names = [module.name for module in self.catalog.modules]
@@ -123,35 +126,38 @@ class Builder:
         )
 
     def _adds_nothing(self, module: int) -> bool:
-        """The link drops all of the module's own functions, and keeps none of its copies."""
+        """The link drops some of the module's functions, and takes the rest from other modules."""
         parts, live = self.baseline.parts, self.baseline.sizes
+
+        def is_kept_here(function: FunctionKey) -> bool:
+            earlier = (i for i in self.catalog.homes.get(function, ()) if i < module)
+            return function in live and not any(function in parts[i].sizes for i in earlier)
+
         held = parts[module].sizes
-        return any(function not in live for function in held) and not any(
-            function in live
-            and module
-            == next((i for i in self.catalog.homes[function] if function in parts[i].sizes), module)
-            for function in held
-        )
+        return not held.keys() <= live.keys() and not any(map(is_kept_here, held))
 
     def _job(self, module: int, policy: Policy, sites: bool) -> Job:
         outputs = self._outputs | Output.CALL_SITES if sites else self._outputs
         return self.catalog.modules[module].job(policy, outputs)
 
-    def _rebuilt(
-        self,
-        choices: Choices,
-        parts: Sequence[Part],
-        jobs: Mapping[int, Job],
-        shares: Mapping[int, Choices],
-    ) -> Snapshot:
+    def _compiled(
+        self, parts: Sequence[Part], jobs: Mapping[int, Job], shares: Mapping[int, Choices]
+    ) -> tuple[list[Part], dict[int, str]]:
+        """The parts with the jobs' results in their places, and the jobs that failed."""
         results = self.runner.run([(self.catalog.modules[i], job) for i, job in jobs.items()])
         parts, failures = list(parts), {}
         for index, result in zip(jobs, results, strict=True):
             if result.failure:
                 failures[index] = result.failure.message
             else:
-                parts[index] = self._part(index, shares[index], result)
-        return self._link(choices, parts, failures)
+                parts[index] = self._part(index, shares.get(index, {}), result)
+        return parts, failures
+
+    def _linked(
+        self, choices: Choices, parts: Sequence[Part], failures: dict[int, str]
+    ) -> Snapshot:
+        link = self.linking.plan(parts, self.policy(choices))
+        return self.linking.snapshot(choices, parts, link, failures)
 
     def _part(self, module: int, choices: Choices, result: Result) -> Part:
         def key(symbol: str) -> FunctionKey:
@@ -167,35 +173,6 @@ class Builder:
             calls[caller].append(Site(caller, key(site.callee), site.inlined, optional, site.cost))
         frames = {key(symbol): size for symbol, size in result.stack_frames.items()}
         return Part(choices, replace(result, call_sites=()), dict(sizes), frames, dict(calls))
-
-    def _link(self, choices: Choices, parts: Sequence[Part], failures: dict[int, str]) -> Snapshot:
-        with self.judge.linked(self.objects(parts)) as (image, fits):
-            total, symbols = self.judge.size(image), read_symbols(image.read_bytes())
-        sizes: dict[FunctionKey, int] = {}
-        for part in parts:
-            for function, size in part.sizes.items():
-                if function.source or function not in sizes:
-                    sizes[function] = sizes.get(function, 0) + size
-        if symbols is None:
-            self.sees_symbols = False
-            return Snapshot(choices, parts, total, sizes, {}, fits, failures)
-        live = {
-            function: size + symbols.surcharge
-            for function, size in sizes.items()
-            if function.name in symbols.addresses or (function.source and not symbols.has_locals)
-        }
-        return Snapshot(choices, parts, total, live, self._folds(live, symbols), fits, failures)
-
-    def _folds(
-        self, live: Iterable[FunctionKey], symbols: Symbols
-    ) -> dict[FunctionKey, frozenset[FunctionKey]]:
-        by_address = defaultdict(list)
-        for function in live:
-            is_known = function in self.catalog.linkage and not self.catalog.is_ambiguous(function)
-            if is_known and function.name in symbols.addresses:
-                by_address[symbols.addresses[function.name]].append(function)
-        groups = [frozenset(group) for group in by_address.values() if len(group) > 1]
-        return {function: group for group in groups for function in group}
 
     def _require_obedience(self, parts: Sequence[Part]) -> None:
         """Compares what was asked with what was done, where the compiler had chosen otherwise."""
@@ -222,6 +199,8 @@ class Builder:
 
     def can_vanish(self, function: FunctionKey) -> bool:
         """Whether the image may lose the function once all the calls we see are inlined."""
+        if self.is_lto:
+            return True
         if function in self.catalog.declared:
             return False
         return self.collects_garbage or self.catalog.linkage.get(function) != Linkage.EXTERNAL

@@ -9,14 +9,32 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from es.compiler.execute import file_text_bytes
+from es.compiler.job import CallSite
 from es.errors import InputError
 from es.measure.link import Linker, LinkError
+from es.policy.policy import Policy
 
 _OVERFLOW = re.compile(r"will not fit in region|region .* overflowed by")
 _SHOWN_CHARACTERS = 4000
 _SIZE_EXAMPLE = "--size_command 'gzip -c {output} | wc -c'"
+
+
+class Link(NamedTuple):
+    objects: Mapping[str, bytes]  # By module name.
+    flags: tuple[str, ...] = ()
+    policy: Policy | None = None  # For the plugin to apply under LTO.
+
+    def with_flags(self, *flags: str) -> "Link":
+        return self._replace(flags=(*self.flags, *flags))
+
+
+class Image(NamedTuple):
+    path: Path
+    fits: bool = True
+    sites: Sequence[CallSite] = ()  # What the plugin decided in the link.
 
 
 @dataclass
@@ -35,19 +53,25 @@ class Judge:
                 )
 
     @contextlib.contextmanager
-    def linked(
-        self, objects: Mapping[str, bytes], flags: Sequence[str] = ()
-    ) -> Iterator[tuple[Path, bool]]:
-        """Yields the image, and whether it fits its memory regions."""
+    def linked(self, link: Link) -> Iterator[Image]:
+        """An image that overflows a memory region is linked by force, to be measured."""
         with contextlib.ExitStack() as stack:
             try:
-                image, fits = stack.enter_context(self.linker.linked(objects, flags)), True
+                image = self._image(link, stack)
             except LinkError as error:
                 if not _OVERFLOW.search(str(error)):
                     raise
-                forced = self.linker.linked(objects, [*flags, "--noinhibit-exec"])
-                image, fits = stack.enter_context(forced), False
-            yield image, fits
+                image = self._image(link.with_flags("--noinhibit-exec"), stack)._replace(fits=False)
+            yield image
+
+    def _image(self, link: Link, stack: contextlib.ExitStack) -> Image:
+        if link.policy is None:
+            return Image(stack.enter_context(self.linker.linked(link.objects, link.flags)))
+        linking = self.linker.under_policy(
+            link.objects, link.policy, call_sites=True, flags=link.flags
+        )
+        path, trace = stack.enter_context(linking)
+        return Image(path, sites=trace.sites)
 
     def size(self, image: Path) -> int:
         if not self.size_command:

@@ -80,6 +80,9 @@ def applied(graph: CallGraph, moves: Sequence[Move], by_caller: bool) -> dict[Ch
     if graph.snapshot.link_calls is None:
         below = {function for function in below if function.source}
     for function in (rewritten(graph, moves) | below) - callees:
+        sites = graph.sites((EVERY_CALLER, function))
+        if all(site.inlined and site.is_last_call for site in sites):
+            continue
         if (outcome := graph.outcome((EVERY_CALLER, function))) is not None:
             choices.setdefault((EVERY_CALLER, function), outcome)
         elif by_caller:

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from es.policy.names import FunctionKey
+from es.tuning.moves import Kind
 from es.tuning.ranking import Ranked
 
 # A module is compiled only if its moves promise this share of what the average module's do.
-_WORTH_COMPILING = 0.4
+_WORTH_COMPILING = 0.5
 
 ModulesOf = Callable[[Iterable[FunctionKey]], set[int]]
 
@@ -20,9 +21,10 @@ def by_priority(candidates: Sequence[Ranked]) -> list[Ranked]:
         for function in move.touched:
             demand[function] = demand.get(function, 0) + value
 
-    def priority(candidate: Ranked) -> float:
+    def priority(candidate: Ranked) -> tuple[bool, float]:
         wanted = math.fsum(demand[function] for function in candidate.move.touched)
-        return candidate.value / math.sqrt(wanted + 1)
+        # A region is offered only once.
+        return candidate.move.kind is Kind.REGION, candidate.value / math.sqrt(wanted + 1)
 
     return sorted(candidates, key=priority, reverse=True)
 
@@ -36,7 +38,7 @@ def pack(candidates: Sequence[Ranked], modules_of: ModulesOf) -> list[Ranked]:
         modules = modules_of(move.callees)
         for module in modules:
             promise[module] += round(1000 * value / len(modules))
-            at_stake[module] += round(1000 * value)
+            at_stake[module] += round(1000 * value / math.sqrt(len(modules)))
     least = _WORTH_COMPILING * promise.total() / max(len(promise), 1)
     worthy = {module for module, value in at_stake.items() if value >= least}
     if len(worthy) == len(at_stake):

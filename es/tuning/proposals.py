@@ -18,6 +18,8 @@ from es.tuning.snapshot import Site
 # LLVM's cost counts 5 for an instruction. At this cost, a body is about as large as a call.
 _EVEN_COST = -20
 _BYTES_PER_COST = 0.45
+_COST_OF_A_CALL = 15  # The part of a call's cost that stands for time, not bytes.
+_LOST_FOLDING = 3  # Bytes by which a call gets in the way of the code around it.
 _LAST_CALL_BONUS = 15000
 _MOST_GROWTH = 400  # A move guessed to add more bytes than this is not tried.
 _MOST_FLIPS = 8
@@ -71,7 +73,8 @@ class Proposer:
         graph = self._graph
         costs = [_plain_cost(site) for site in sites]
         cost = sum(costs) / len(costs)
-        growth = _BYTES_PER_COST * (cost - _EVEN_COST)
+        calls = sum(not site.inlined for site in graph.calls.get(function, ()))
+        growth = _BYTES_PER_COST * (cost - _EVEN_COST - _COST_OF_A_CALL * calls)
         if function in graph.live:
             # The compiler stops counting at its threshold, so trust the size more than the cost.
             body = graph.live[function] - self._overhead
@@ -101,7 +104,13 @@ class Proposer:
 
     def _inlining(self, kind: Kind, functions: Sequence[FunctionKey]) -> Move:
         callees = [self.callees[function] for function in functions]
-        added = sum(len(callee.remaining) * callee.growth for callee in callees)
+        # A call inside a function that is inlined too is copied with it.
+        copies = {f: len(callee.remaining) for f, callee in zip(functions, callees, strict=True)}
+        added = sum(
+            callee.growth * copies.get(site.caller, 1)
+            for callee in callees
+            for site in callee.remaining
+        )
         removed = self._graph.snapshot.bytes_of(
             [f for f in functions if self._builder.can_vanish(f)]
         )
@@ -125,11 +134,10 @@ class Proposer:
         # Constants and local objects often fold away only once every level is inlined.
         tree = [function]
         for each in tree:
-            tree += [f for f in self._called_by(each) if f not in tree and self._is_small(f)]
-            if len(tree) > _MOST_FLIPS:
-                return
-        if len(tree) > 1:
-            yield self._inlining(Kind.FLATTEN, tree)
+            if len(tree) < _MOST_FLIPS:
+                tree += [f for f in self._called_by(each) if f not in tree and self._is_small(f)]
+        for end in sorted({2, len(tree)}) if len(tree) > 1 else ():
+            yield self._inlining(Kind.FLATTEN, tree[:end])
 
     def _is_small(self, function: FunctionKey) -> bool:
         callee = self.callees[function]
@@ -141,7 +149,7 @@ class Proposer:
         is_new = function not in graph.live and not is_borrowed
         if is_new and callee.inlined == 1 and callee.cost < 25:
             return
-        added = is_new * (self._overhead + 10 + callee.growth)
+        added = is_new * (self._overhead + 20 + callee.growth) + callee.inlined * _LOST_FOLDING
         removed = callee.inlined * callee.growth
         private = [
             each
@@ -151,20 +159,19 @@ class Proposer:
             and self.callees[each].freed
             and len(self.callees[each].remaining) <= graph.copies[function]
         ]
-        added += sum(self.callees[each].growth for each in private)
-        removed += sum(self.callees[each].freed for each in private)
-        yield self._move(
-            Kind.LIFT if private else Kind.OUTLINE, private, [function], added, removed
-        )
+        if private and callee.cost <= 0 and len(graph.calls[function]) == 1:
+            return  # It only forwards, so the one function would just take the other's place.
+        removed += self._overhead * len(private)
+        kind = Kind.LIFT if private else Kind.OUTLINE
+        yield self._move(kind, private, [function], added, removed)
 
         thin = []
         for holder in sorted(graph.holders[function] - {function, *private}):
             if (wrapper := self.callees.get(holder)) and wrapper.freed and wrapper.remaining:
-                grown = len(wrapper.remaining) * max(wrapper.growth - callee.growth, 0)
-                shrunk = wrapper.freed - callee.growth
-                if grown < shrunk + 10:
+                rest = max(wrapper.freed - self._overhead - callee.growth, 0)
+                if (grown := (len(wrapper.remaining) - 1) * rest) < self._overhead + 10:
                     thin.append(holder)
-                    added, removed = added + grown, removed + shrunk
+                    added, removed = added + grown, removed + self._overhead
         if thin:
             yield self._move(Kind.LOWER, private + thin, [function], added, removed)
 
@@ -215,5 +222,4 @@ class Proposer:
 
 
 def _plain_cost(site: Site) -> int:
-    cost = site.cost or 0
-    return cost + _LAST_CALL_BONUS if cost < -1000 else cost
+    return (site.cost or 0) + _LAST_CALL_BONUS * site.is_last_call

@@ -38,6 +38,7 @@ class Experience:
     def __init__(self, arrays: Mapping[str, np.ndarray] | None = None) -> None:
         self._attempts: dict[int, Attempt] = {}
         self._samples: list[np.ndarray] = []  # Features, then the growth that was measured.
+        self._fitted_to = 0
         if arrays:
             rows = map(Attempt._make, arrays["attempts"].tolist())
             self._attempts = dict(zip(arrays["moves"].tolist(), rows, strict=True))
@@ -94,16 +95,30 @@ class Experience:
         mean, spread = rows[:, 1], rows[:, 2]
         z = -mean / spread
         expected = spread * (np.exp(-z * z / 2) / math.sqrt(2 * math.pi) + z * ndtr(z))
-        values = rows[:, 0] = np.clip(expected, 0, _LARGEST_GAIN)
+        rows[:, 0] = np.clip(expected, 0, _LARGEST_GAIN)
+        return self._valued(fresh, rows, random)
+
+    def rerank(self, waiting: list[Ranked], random: np.random.Generator) -> list[Ranked] | None:
+        """None unless enough was learned since the last fit to be worth another."""
+        if not waiting or len(self._samples) < max(1.3 * self._fitted_to, _LEAST_SAMPLES):
+            return None
+        rows = np.array([each.features for each in waiting])
+        return self._valued([each.move for each in waiting], rows, random)
+
+    def _valued(
+        self, moves: Sequence[Move], rows: np.ndarray, random: np.random.Generator
+    ) -> list[Ranked]:
+        del self._samples[:-_MOST_SAMPLES]
+        values, self._fitted_to = rows[:, 0], len(self._samples)
         if len(self._samples) >= _LEAST_SAMPLES:
-            samples = np.array(self._samples[-_MOST_SAMPLES:])
+            samples = np.array(self._samples)
             model = ExtraTreesRegressor(
                 30, min_samples_leaf=5, max_features=0.5, random_state=random.integers(1 << 31)
             )
             model.fit(samples[:, :-1], np.clip(-samples[:, -1], 0, _LARGEST_GAIN))
-            values = 0.9 * model.predict(rows) + 0.1 * values
+            values = 0.95 * model.predict(rows) + 0.05 * values
         values = (values + 0.01) * random.lognormal(0, 0.25, len(values))
-        return list(map(Ranked, fresh, values.tolist(), rows))
+        return list(map(Ranked, moves, values.tolist(), rows))
 
     def _features(
         self,

@@ -1,5 +1,6 @@
 """One run of es_tune: its start, its rounds and its end, and the files that they leave."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,7 @@ from es.files import write_atomically
 from es.measure.builds import Build
 from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.measure.runner import JobRunner
+from es.measure.trajectories import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
 from es.policy.file import write_policy
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.runs.directory import Checkpoint, RunDirectory
@@ -37,6 +39,7 @@ class Settings:
     max_minutes: float | None = None
     by_caller: bool = False
     all_levels: bool = False
+    adviser: Policy = COMPILER  # Its network orders the first moves.
     max_stack_growth: int | None = None
     fences: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)  # By pattern.
 
@@ -55,12 +58,18 @@ class Tuning:
         say: Callable[[str], None],
     ) -> None:
         self._corpus, self._directory, self._say = corpus, directory, say
+        self._adviser = settings.adviser
         checkpoint, modules = directory.resume(), corpus.modules
         least = (3 + (not start.is_compiler)) * len(modules)
         if settings.max_compiles is not None and settings.max_compiles < least:
             raise InputError(
                 f"--max_compiles {settings.max_compiles} is too few: a baseline and one round on "
                 f"{len(modules)} modules take {least}. Allow 20 or more for each module."
+            )
+        if settings.max_stack_growth is not None and any(module.lto for module in modules):
+            raise InputError(
+                f"--max_stack_growth cannot be kept under LTO, which {corpus.path} uses: frames "
+                "are laid out in the link. Test the stack with --check_command instead."
             )
         seconds = None if settings.max_minutes is None else 60 * settings.max_minutes
         self._budget = Budget(runner, settings.max_compiles, seconds)
@@ -90,7 +99,7 @@ class Tuning:
         # A retuned policy is read as a diff, so each changed line must earn its place.
         self.search.least_gain = _RETUNING_LEAST_GAIN if start.decisions else 1
         self.thresholds: dict[int, Build] = {}
-        self.unused_options: dict[str, int] = {}
+        self.unused_options: dict[str, int] | None = None
         self.policy, self.written = COMPILER, baseline  # What policy.json holds, and its build.
         self._warn_of_blind_spots()
         if checkpoint:
@@ -103,9 +112,9 @@ class Tuning:
         search, told = self.search, False
         self._budget.reserved = self._spare_builds()[0] * len(self.builder.open)
         while search.can_go_on():
-            search.run_round()
             if search.progress.rounds == 1:
-                self._measure_rivals()
+                self._look_around()
+            search.run_round()
             self._save()
             if search.progress.rounds >= _TELLING_ROUND and self.gain < _LITTLE_GAIN and not told:
                 told = True
@@ -121,6 +130,13 @@ class Tuning:
         budget.reserved = 0
         search.best = tidied(builder, search.best, budget, search.limits)
         self._write(builder.policy(search.best.choices))
+        modules = [self._corpus.modules[index] for index in builder.open]
+        if not builder.is_lto and budget.allows(COMPILES_PER_MODULE * len(modules)):
+            store_build(
+                self._directory.path / TRAJECTORY_FILE, modules, self.policy, builder.runner
+            )
+        self._try_thresholds(1)
+        self._find_unused_options(may_compile=True)
         self._try_thresholds(len(THRESHOLDS))
 
     @property
@@ -145,7 +161,7 @@ class Tuning:
         builder = self.builder
         if not builder.baseline.fits:
             self._say("The image overflows its memory. It is linked by force until it fits.")
-        if not builder.sees_symbols:
+        if not builder.linking.sees_symbols:
             self._say(
                 "The linked file has no ELF symbols, so the search cannot see which functions the "
                 "link drops or folds. Leave stripping to --size_command for a better result."
@@ -180,11 +196,26 @@ class Tuning:
     def _spare_builds(self) -> tuple[int, int]:
         """How many builds the end of the run may take, and how many the rivals."""
         builds = int(self._budget.affordable()) // max(len(self.builder.open), 1)
-        return min(builds // 8, TIDY_BUILDS), min(builds // 25 + (builds >= 5), len(THRESHOLDS))
+        ending = min(builds // 8, TIDY_BUILDS)
+        if builds >= 6 * COMPILES_PER_MODULE and not self.builder.is_lto:
+            ending += COMPILES_PER_MODULE
+        return ending, min(builds // 16 + (builds >= 5), len(THRESHOLDS))
 
-    def _measure_rivals(self) -> None:
-        self._try_thresholds(self._spare_builds()[1])
-        self.unused_options = unused_options(self.builder, self._budget)
+    def _look_around(self) -> None:
+        """After the first round, so that a result is on disk early and Ctrl-C finds a verdict."""
+        builder, rivals = self.builder, self._spare_builds()[1]
+        self._try_thresholds(rivals)
+        self._find_unused_options(may_compile=rivals > 1)
+        adviser, modules = self._adviser, self._corpus.modules
+        is_fit = any(adviser.applies_to(module.source) for module in modules)
+        if adviser.network and is_fit and rivals > 2 and not builder.is_lto:
+            with contextlib.suppress(InputError):  # Not every clang can run a network.
+                self.search.take_advice(adviser.network)
+
+    def _find_unused_options(self, may_compile: bool) -> None:
+        if self.unused_options is None:
+            may_compile &= self._budget.allows(len(self.builder.open))
+            self.unused_options = unused_options(self.builder, may_compile)
 
     def _try_thresholds(self, count: int) -> None:
         """Goes on from the best so far, so that a small budget still meets a strong rival."""
@@ -192,7 +223,7 @@ class Tuning:
         while len(tried) < count and self._budget.allows(len(builder.open)):
             best = min(tried, key=lambda t: tried[t].linked_bytes, default=_LIKELIEST_THRESHOLD)
             _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
-            built = builder.build_with_flags(("-mllvm", f"-inline-threshold={threshold}"))
+            built = builder.build_with_threshold(threshold)
             tried[threshold] = builder.summary(built)
 
     def _save(self) -> None:

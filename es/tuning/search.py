@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from es.policy.names import FunctionKey
+from es.policy.policy import Network
 from es.tuning.budget import Budget
 from es.tuning.builder import Builder
 from es.tuning.catalog import Choices
@@ -31,7 +32,7 @@ _TRIALS_PER_ROUND = (3, 3, 4, 4, 5)  # In builds. Early rounds are short: the mo
 _RESCUES = 2
 _STALLED_GAIN = 0.0002
 _RESTART_ROUNDS = 2
-_FRUITLESS_RESTARTS = 3
+_FRUITLESS_RESTARTS = 2
 _FAILED = 1000  # The growth noted for a move that could not be measured or is not allowed.
 
 
@@ -68,7 +69,7 @@ class Search:
 
     @property
     def converged(self) -> bool:
-        return self.progress.fruitless_restarts >= _FRUITLESS_RESTARTS
+        return self.progress.stalled and self.progress.fruitless_restarts >= _FRUITLESS_RESTARTS
 
     def can_go_on(self) -> bool:
         return not self.converged and self.budget.allows(2 * self.builder.build_cost)
@@ -85,7 +86,7 @@ class Search:
         self.tried = self.kept = 0
         if progress.stalled:
             self._restart(graph, proposer, random)
-        elif len(bets) > len(graph.live) / 10 and self.least_gain == 1:
+        elif len(bets) > len(graph.live) / 10:
             self._bet(graph, bets)
         else:
             self._confirm(graph, self._try(graph, proposer, random))
@@ -110,6 +111,15 @@ class Search:
         )
         builder.template = replace(builder.template, network=None)
         self.suggest(start)
+
+    def take_advice(self, network: Network) -> None:
+        """Moves that a learned policy would make are tried early. The result does not need it."""
+        calls = CallGraph(self.builder.build_whole(self.best.choices, network)).calls_to
+        self.advice = {
+            callee: sum(votes) / len(votes)
+            for callee, sites in calls.items()
+            if (votes := [1 if site.inlined else -1 for site in sites if site.optional])
+        }
 
     def suggest(self, other: Snapshot) -> None:
         """Queues another solution region by region, so that only its better parts are taken."""
@@ -153,7 +163,7 @@ class Search:
         ]
         self.progress.regions = []
         ranked = self.experience.rank(graph, proposer.callees, moves, self.advice, random)
-        waiting = sorted(by_priority(ranked), key=lambda each: each.move.kind is not Kind.REGION)
+        waiting = by_priority(ranked)
         trials = _TRIALS_PER_ROUND[min(self.progress.rounds, len(_TRIALS_PER_ROUND) - 1)]
         end = builder.runner.compiles + (trials - 0.5) * builder.build_cost
         winners: list[tuple[float, Move]] = []
@@ -183,6 +193,8 @@ class Search:
             waiting = [
                 e for e in waiting if e.move not in done and stale.isdisjoint(e.move.callees)
             ]
+            if again := self.experience.rerank(waiting, random):
+                waiting = by_priority(again)
         return winners
 
     def _is_at_fault(self, move: Move, trial: Snapshot, offenders: set[FunctionKey]) -> bool:
@@ -200,7 +212,7 @@ class Search:
         expected = {move: growth for growth, move in sorted(winners, key=lambda won: won[0])}
         moves = list(expected) if compatible else _compatible(graph, list(expected))
         trial, rescues = like or self.current, 0
-        while moves and rescues <= _RESCUES and self.budget.allows(self.builder.build_cost):
+        while moves and rescues <= _RESCUES and self.budget.has_room(self.builder.build_cost):
             trial = self._build(graph, moves, trial)
             offenders = self.limits.offenders(trial)
             if trial.failures or offenders:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from es.compiler.job import Result
 from es.policy.names import FunctionKey
 from es.tuning.catalog import Choices
+from es.tuning.judge import Link
 
 
 class Site(NamedTuple):
@@ -17,6 +18,11 @@ class Site(NamedTuple):
     inlined: bool
     optional: bool
     cost: int | None
+
+    @property
+    def is_last_call(self) -> bool:
+        """LLVM takes a large bonus off the cost of the only call of a local function."""
+        return self.cost is not None and self.cost < -1000
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Part:
 class Snapshot:
     choices: Choices
     parts: Sequence[Part]
+    link: Link
     total: int  # What the user pays for.
     sizes: Mapping[FunctionKey, int]  # The functions in the image, each by the copy that was kept.
     folds: Mapping[FunctionKey, frozenset[FunctionKey]]  # All who share a function's address.
@@ -63,8 +70,9 @@ class Snapshot:
         calls = {f: sites for part in reversed(self.parts) for f, sites in part.calls.items()}
         if self.link_calls is None:
             return calls
-        # The link decides anew on every call that the compile left.
-        return {
-            f: [*(site for site in calls.get(f, ()) if site.inlined), *self.link_calls.get(f, ())]
-            for f in {**calls, **self.link_calls}
-        }
+        # The link decides anew on every call that the compile left in a function that it sees.
+        seen = {*self.link_calls, *self.sizes} - {f for part in self.parts for f in part.sizes}
+        for function in seen:
+            inlined = [site for site in calls.get(function, ()) if site.inlined]
+            calls[function] = [*inlined, *self.link_calls.get(function, ())]
+        return calls

@@ -61,7 +61,7 @@ def tidied(builder: Builder, best: Snapshot, budget: Budget, limits: Limits) -> 
     dropped = {choice for choice, inline in needed.items() if is_doubtful(choice, inline)}
     while budget.allows(cost):
         choices = {choice: inline for choice, inline in needed.items() if choice not in dropped}
-        trial = builder.build_whole(builder.policy(choices), choices)
+        trial = builder.build_whole(choices)
         after = CallGraph(trial)
         missed = {c for c in dropped if any(s.inlined != needed[c] for s in after.sites(c))}
         is_sound = not (trial.failures or limits.offenders(trial))
