@@ -30,7 +30,7 @@ lint: $(VENV)/.all
 	"$(BIN)/lint-imports"
 
 bench: $(VENV)/.bench
-	$(WITH_TOOLS) python benchmarks/learning.py
+	$(WITH_TOOLS) python benchmarks/pretrained.py && python benchmarks/learning.py
 
 bench-quick: $(VENV)/.bench
 	$(WITH_TOOLS) python benchmarks/learning.py --quick

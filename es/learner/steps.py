@@ -115,7 +115,7 @@ class Steps:
                 self._round_sample(state.step)
             )
             return self._reference_cost(state) + probes + self.validation_cost
-        learner, objective = self._learner(state)
+        learner, objective = self.learner(state)
         due = (learner.state.step + 1) % self._settings.validate_every == 0
         return objective.most_compiles(learner.next_batch_size()) + due * self.validation_cost
 
@@ -168,7 +168,7 @@ class Steps:
 
     def _optimizer_step(self, state: RunState) -> tuple[RunState, Metrics]:
         self._traced = None
-        learner, objective = self._learner(state)
+        learner, objective = self.learner(state)
         step = next(learner.steps())
         moments, first = learner.state.moments, state.first_moments
         if moments and first is None:
@@ -176,7 +176,7 @@ class Steps:
         drift = _drift(first, moments.mean, moments.std) if moments else None
         after = replace(
             state,
-            network=self._coordinates(state).network_at(step.weights, drift),
+            network=self.coordinates(state).network_at(step.weights, drift),
             baselines=objective.baselines,
             cursor=objective.cursor,
             validated=False,
@@ -192,8 +192,8 @@ class Steps:
             metrics |= validation
         return after, metrics
 
-    def _learner(self, state: RunState) -> tuple[BlackboxLearner, SizeObjective]:
-        coordinates = self._coordinates(state)
+    def learner(self, state: RunState) -> tuple[BlackboxLearner, SizeObjective]:
+        coordinates = self.coordinates(state)
 
         def policy_at(point: Vector, context: Context) -> Policy:
             drift = _drift(state.first_moments, context.input_mean, context.input_std)
@@ -218,7 +218,7 @@ class Steps:
             state.network if self._settings.normalise_inputs else None,
         )
 
-    def _coordinates(self, state: RunState) -> Coordinates:
+    def coordinates(self, state: RunState) -> Coordinates:
         return Coordinates(state.network, self._settings.hidden_scale)
 
     def _note_baselines(self, state: RunState, surveyed: Mapping[Module, Result]) -> None:

@@ -1,0 +1,149 @@
+"""Linked gain against CPU time: es_trainer's defaults beside its optimizers and its peers.
+
+python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
+python benchmarks/learning.py --quick    # one project, one seed, 700 compiles
+python benchmarks/learning.py --only defaults
+
+It rewrites its table in docs/benchmarks.md and the plot beside it. Finished runs are kept under
+build/bench, and are not repeated.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import projects
+from corpus_scale import cost_of
+from tables import DOCS, percent, replace_table
+
+from es.runs.directory import read_metrics
+
+COLD = "--gin_bindings=WarmStart.rounds=0"
+TRAINERS = {
+    "defaults": [],
+    "Monte Carlo alone": [COLD, "--gin_files=monte_carlo.gin"],
+    "regression alone": [COLD, "--gin_files=regression.gin"],
+    "trust region alone": [COLD, "--gin_files=trust_region.gin"],
+    "ml-compiler-opt's recipe": ["--gin_files=ml_compiler_opt.gin"],
+}
+PEERS = ("pycma", "nevergrad")
+MODES = {
+    "full": {"train": projects.named("train"), "unseen": ["yaml-cpp"], "seeds": 3, "budget": 5000},
+    "quick": {"train": ["lziprecover"], "unseen": ["libebml"], "seeds": 1, "budget": 700},
+}
+
+
+def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
+    """es_eval's row for each corpus."""
+    command = ["es_eval", "--json", f"--policy={policy}", f"--corpora={_joined(corpora)}"]
+    command += [] if thresholds else ["--thresholds="]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["corpora"]
+
+
+def policy_gain(row: dict) -> float:
+    return 1 - row["policy_bytes"] / row["baseline_bytes"]
+
+
+def threshold_gain(row: dict) -> float:
+    return 1 - min(row["threshold_bytes"].values()) / row["baseline_bytes"]
+
+
+def _joined(corpora: list[Path]) -> str:
+    return ",".join(map(str, corpora))
+
+
+def run_once(name: str, mode: str, seed: int) -> dict:
+    out = projects.ROOT / "learning" / mode / f"{name.split()[0]}-{seed}"
+    record = out / "result.json"
+    if not record.exists():
+        shutil.rmtree(out, ignore_errors=True)  # A resumed run would hide part of its CPU time.
+        budget = MODES[mode]["budget"]
+        train, unseen = ([*map(projects.corpus, MODES[mode][role])] for role in ("train", "unseen"))
+        if name in PEERS:
+            peers = Path(__file__).with_name("peers.py")
+            command = [sys.executable, peers, name, _joined(train), out, str(seed), str(budget)]
+        else:
+            command = ["es_trainer", f"--train_corpora={_joined(train)}", f"--output_path={out}"]
+            command += [f"--seed={seed}", f"--max_compiles={budget}", *TRAINERS[name]]
+        cost = cost_of(command)
+        rows = evaluate(out / "policy.json", train + unseen)
+        curve = [
+            (cost.cpu_seconds * m["compiles"] / budget, 1 - m["best_bytes"] / m["baseline_bytes"])
+            for m in read_metrics(out)
+        ]
+        trained = [
+            sum(row[key] for row in rows[: len(train)])
+            for key in ("policy_bytes", "baseline_bytes")
+        ]
+        curve.append((cost.cpu_seconds, 1 - trained[0] / trained[1]))
+        gains = [policy_gain(row) for row in rows]
+        record.write_text(json.dumps({"gains": gains, "curve": curve, **cost._asdict()}))
+    return json.loads(record.read_text())
+
+
+def share_of_time(ours: dict, theirs: dict) -> str:
+    """The share of their CPU time in which the defaults reach their final gain."""
+    seconds, gain = theirs["curve"][-1]
+    if gain <= 0:
+        return "at once"
+    reached = next((time for time, ours_gain in ours["curve"] if ours_gain >= gain), None)
+    return "never" if reached is None else f"{reached / seconds:.0%}"
+
+
+def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
+    train, unseen = MODES[mode]["train"], MODES[mode]["unseen"]
+    plain = evaluate("compiler", [*map(projects.corpus, train + unseen)], thresholds=True)
+
+    def cells(gains: list[float]) -> list[str]:
+        mean = [fmean(gains[: len(train)])] if len(train) > 1 else []
+        return [*map(percent, [*gains[: len(train)], *mean, *gains[len(train) :]])]
+
+    columns = [*train, *["mean"] * (len(train) > 1), *(f"unseen {name}" for name in unseen)]
+    sizes = [f"{row['baseline_bytes']:,}" for row in plain]
+    sizes[len(train) : len(train)] = [""] * (len(train) > 1)
+    rows = [["", *columns, "CPU minutes", "defaults match it in"], ["`-Oz`, bytes", *sizes, "", ""]]
+    rows.append(["best threshold", *cells([*map(threshold_gain, plain)]), "", ""])
+    for name, runs in results.items():
+        for seed, run in enumerate(runs):
+            rival = name != "defaults" and "defaults" in results
+            share = share_of_time(results["defaults"][seed], run) if rival else ""
+            label = f"{name}, seed {seed}" if len(runs) > 1 else name
+            rows.append([label, *cells(run["gains"]), f"{run['cpu_seconds'] / 60:.1f}", share])
+    return rows
+
+
+def plot(results: dict[str, list[dict]], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "es"})
+    figure, axes = plt.subplots(figsize=(7.5, 3.6), layout="constrained")
+    for index, (name, runs) in enumerate(results.items()):
+        for seed, run in enumerate(runs):
+            points = [(0, 0), *((time / 60, 100 * gain) for time, gain in run["curve"])]
+            label = None if seed else name
+            axes.step(*zip(*points, strict=True), where="post", color=f"C{index}", label=label)
+    axes.set(xlabel="CPU minutes", ylabel="linked bytes saved on the training projects, %")
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
+    arguments = parser.parse_args()
+    mode = "quick" if arguments.quick else "full"
+    results = {
+        name: [run_once(name, mode, seed) for seed in range(MODES[mode]["seeds"])]
+        for name in arguments.only or [*TRAINERS, *PEERS]
+    }
+    replace_table(f"learning-{mode}", table(mode, results))
+    plot(results, DOCS / f"learning-{mode}.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""pycma and Nevergrad on es_trainer's own objective, from the same first network.
+
+python benchmarks/peers.py pycma|nevergrad CORPUS,... OUT SEED COMPILES
+"""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from es.compiler.corpus import Corpus
+from es.compiler.toolchain import find_toolchain
+from es.distributed.local import LocalPool
+from es.learner.blackbox import Context
+from es.learner.request import TrainingRequest
+from es.learner.settings import TrainingSettings, WarmStart
+from es.learner.steps import Steps
+from es.measure.runner import JobRunner
+from es.policy.file import write_policy
+
+SETTINGS = TrainingSettings(warm_start=WarmStart(rounds=0))
+SIGMA, POPULATION = SETTINGS.optimizer.sampling.sigma, 24
+
+
+class Pycma:
+    def __init__(self, start, seed, budget):
+        import cma
+
+        # A full covariance matrix of this many weights would take most of the CPU time.
+        options = {"CMA_diagonal": True, "popsize": POPULATION, "seed": seed + 1, "verbose": -9}
+        self.search = cma.CMAEvolutionStrategy(start, SIGMA, options)
+
+    def step(self, losses):
+        points = self.search.ask()
+        self.search.tell(points, losses(points))
+        return self.search.result.xfavorite
+
+
+class Nevergrad:
+    def __init__(self, start, seed, budget):
+        import nevergrad
+
+        space = nevergrad.p.Array(init=start).set_mutation(sigma=SIGMA)
+        space.random_state.seed(seed)
+        space.function.deterministic = False
+        self.search = nevergrad.optimizers.NGOpt(space, budget, num_workers=POPULATION)
+
+    def step(self, losses):
+        asked = [self.search.ask() for _ in range(POPULATION)]
+        for candidate, loss in zip(asked, losses([each.value for each in asked]), strict=True):
+            self.search.tell(candidate, loss)
+        return self.search.recommend().value
+
+
+def train(peer, paths: list[str], out: Path, seed: int, budget: int) -> None:
+    toolchain = find_toolchain()
+    corpora = [Corpus(Path(path), toolchain) for path in paths]
+    out.mkdir(parents=True, exist_ok=True)
+    with LocalPool(toolchain) as pool, (out / "metrics.jsonl").open("w") as log:
+        runner = JobRunner(pool)
+        steps = Steps(TrainingRequest(corpora, [], SETTINGS, seed, out), toolchain, runner, budget)
+        state = steps.first_state()
+        baseline = sum(build.linked_bytes for build in state.survey.baseline)
+        learner, objective = steps.learner(state)
+        search = peer(learner.state.weights, seed, budget)
+
+        def losses(points):
+            # All points of a generation share their module, as the halves of a pair do.
+            (rewards,) = objective.evaluate([tuple(points)], Context(seed, 0)).rewards
+            return [1.0 if reward is None else -reward for reward in rewards]
+
+        def fits():
+            return runner.compiles + POPULATION + steps.validation_cost <= budget
+
+        while fits():
+            for _ in range(SETTINGS.validate_every):
+                point = search.step(losses)
+                if not fits():
+                    break
+            network = steps.coordinates(state).network_at(np.asarray(point))
+            state, _ = steps.validated(replace(state, network=network))
+            best = min(baseline, state.best.linked_bytes)
+            line = {"compiles": runner.compiles, "best_bytes": best, "baseline_bytes": baseline}
+            print(json.dumps(line), file=log)
+        write_policy(
+            steps.policy(state.best.network if best < baseline else None), out / "policy.json"
+        )
+
+
+if __name__ == "__main__":
+    name, paths, out, seed, budget = sys.argv[1:]
+    peer = {"pycma": Pycma, "nevergrad": Nevergrad}[name]
+    train(peer, paths.split(","), Path(out), int(seed), int(budget))
