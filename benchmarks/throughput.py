@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import projects
@@ -47,7 +48,7 @@ def train(path: Path, settings: str, **environment: str):
 
 def rate(metrics: list[dict], phase: str) -> float:
     """Leaves out the first step, whose compiles include the survey."""
-    steps = [(a, b) for a, b in zip(metrics, metrics[1:], strict=False) if b["phase"] == phase]
+    steps = [(a, b) for a, b in pairwise(metrics) if b["phase"] == phase]
     return sum(b["compiles"] - a["compiles"] for a, b in steps) / sum(
         b["seconds"] for _, b in steps
     )
