@@ -26,12 +26,22 @@ def export_mlgo(policy: Policy, directory: Path) -> list[str]:
             target = directory / file.relative_to(model)
             make_output_folder(target.parent)
             write_atomically(target, file.read_bytes())
-    if not policy.decisions:
-        return []
-    return [
-        f"The export holds the network alone and loses the decisions by name "
-        f"({len(policy.decisions):,}), since LLVM shows a model no names. {_OTHER_ROUTES}."
-    ]
+    return _losses(policy)
+
+
+def _losses(policy: Policy) -> list[str]:
+    losses = []
+    if policy.decisions:
+        losses.append(
+            "The export holds the network alone and loses the decisions by name "
+            f"({len(policy.decisions):,}), since LLVM shows a model no names. {_OTHER_ROUTES}."
+        )
+    if policy.trained_on and policy.trained_on.cxx_only:
+        losses.append(
+            "This policy is for C++ only, and a model cannot tell C from C++. "
+            "Pass -enable-ml-inliner for C++ files only."
+        )
+    return losses
 
 
 def _check(policy: Policy, directory: Path) -> None:
