@@ -28,7 +28,13 @@ def tree(name: str) -> Path:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _apt("source", project["package"], cwd=scratch)
+            if release := project.get("release"):
+                _apt("source", "--tar-only", project["package"], cwd=scratch, release=release)
+                subprocess.run(
+                    ["tar", "xf", *Path(scratch).glob("*.orig.*z")], cwd=scratch, check=True
+                )
+            else:
+                _apt("source", project["package"], cwd=scratch)
             unpacked = next(path for path in Path(scratch).iterdir() if path.is_dir())
             for file, text in project.get("generated", {}).items():
                 (unpacked / file).write_text(text)
@@ -73,9 +79,9 @@ def _target_flags(target: str) -> list[str]:
     return [*TARGETS[target]["flags"].split(), *(f"-isystem{folder}" for folder in folders)]
 
 
-def _apt(*arguments: str, cwd: str) -> None:
+def _apt(*arguments: str, cwd: str, release: str | None = None) -> None:
     """apt-get with a state of its own, on the machine's first mirror, sources included."""
-    state = ROOT.absolute() / "apt"
+    state = ROOT.absolute() / (f"apt-{release}" if release else "apt")
     settings = {
         "Etc::SourceList": state / "sources.list",
         "Etc::SourceParts": os.devnull,
@@ -92,7 +98,8 @@ def _apt(*arguments: str, cwd: str) -> None:
             "$(REPO_URI) $(RELEASE)",
         ]
         listed = subprocess.run(query, capture_output=True, text=True, check=True).stdout
-        mirror = listed.splitlines()[0]
+        address, usual = listed.splitlines()[0].split()
+        mirror = f"{address} {release or usual}"
         (state / "lists" / "partial").mkdir(parents=True, exist_ok=True)
         (state / "sources.list").write_text(f"deb {mirror} main\ndeb-src {mirror} main\n")
         subprocess.run([*apt, "update"], check=True, stdout=sys.stderr)
