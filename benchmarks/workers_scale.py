@@ -93,7 +93,8 @@ def busy(arguments, corpora, results, folder):
         command += ["--output_path", folder / "run", "--clang_path", TOOLCHAIN.clang]
         command += ["--workers", ",".join(map(str, addresses)), "--max_compiles", "100000000"]
         command += ["--gin_bindings", "WarmStart.rounds = 0"]
-        command += ["--gin_bindings", f"Sampling.directions = {arguments.pairs}"]
+        pairs = f"BlackboxLearnerConfig.total_num_perturbations = {arguments.pairs}"
+        command += ["--gin_bindings", pairs]
         # Simulated baselines must not reach the user's cache.
         environment = {**os.environ, "ES_INLINER_CACHE": str(folder / "cache")}
         metrics, ends = folder / "run" / "metrics.jsonl", []

@@ -21,6 +21,8 @@ from es.compiler.process import compilers
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 
+_DISK_FULL = "No space left on device"
+
 
 def serve() -> None:
     connection, scratch = Connection(int(sys.argv[2])), Path(sys.argv[3])
@@ -64,6 +66,10 @@ def _reply(job: Job, toolchain: Toolchain, scratch: Path) -> Result | str:
         killed = compilers.killed_by_others
         result = execute(job, toolchain, scratch)
         # A machine that shuts down kills compilers. That must not pass for the module's fault.
-        return result if compilers.killed_by_others == killed else execute(job, toolchain, scratch)
+        if compilers.killed_by_others != killed:
+            result = execute(job, toolchain, scratch)
     except (EsError, OSError) as error:
         return str(error)
+    if result.failure and _DISK_FULL in result.failure.message:
+        return f"the disk of {scratch} is full"
+    return result

@@ -1,15 +1,18 @@
 """What is special to Dask. What all pools share is in test_conformance.py."""
 
+import json
 import socket
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 
 from es.errors import EsError, InputError
 from tests.distributed.support import local_cluster
-from tests.support import wait_until
+from tests.support import command, run, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +27,12 @@ def dask_pool():
 
 @pytest.fixture(scope="module")
 def cluster(dask_pool, tmp_path_factory):
-    with local_cluster(tmp_path_factory.mktemp("dask"), workers=1, memory_limit="1GiB") as cluster:
+    import dask
+
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "600s"}),
+        local_cluster(tmp_path_factory.mktemp("dask"), workers=1, memory_limit="1GiB") as cluster,
+    ):
         yield cluster
 
 
@@ -73,15 +81,16 @@ def test_bad_scheduler_addresses(dask_pool, toolchain):
         dask_pool(toolchain, f"tcp://127.0.0.1:{closed.getsockname()[1]}", wait_seconds=1)
 
 
-def test_a_batch_queue_scales_up_from_nothing(dask_pool, toolchain, job, tmp_path):
-    local = pytest.importorskip("dask_jobqueue.local", reason="dask-jobqueue is not installed")
-    with local.LocalCluster(
-        cores=1,
-        memory="2GiB",
-        local_directory=str(tmp_path),
-        scheduler_options={"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
-        worker_extra_args=["--no-dashboard", "--host", "127.0.0.1"],
-    ) as cluster:
-        cluster.adapt(minimum_jobs=0, maximum_jobs=1)
-        with dask_pool(toolchain, cluster.scheduler_address) as pool:
-            assert pool.submit(job).result(600).sizes
+def test_the_slurm_example_scales_up_from_nothing(dask_pool, toolchain, corpus_path):
+    pytest.importorskip("dask_jobqueue", reason="dask-jobqueue is not installed")
+    example = [sys.executable, Path(__file__).parents[2] / "distributed" / "slurm.py"]
+    arguments = ["--policy", "compiler", "--corpora", corpus_path, "--thresholds", "25", "--json"]
+    arguments += ["--clang_path", toolchain.clang]
+    done = subprocess.run(
+        [*example, "--local", "--cores=2", "--max_jobs=1", "--", *command("es_eval", *arguments)],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "no worker yet" in done.stderr
+    assert json.loads(done.stdout) == json.loads(run("es_eval", *arguments).stdout)

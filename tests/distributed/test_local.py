@@ -52,6 +52,9 @@ def test_a_compiler_killed_from_outside_runs_again(holding, job, hold):
 def test_a_machine_that_cannot_compile_is_an_error_not_a_result(toolchain, job, tmp_path):
     with pytest.raises(EsError, match=r"Cannot run a compile.*No such file"):
         Slot(toolchain, Confinement(scratch=tmp_path / "gone")).run(job)
+    full = script(tmp_path / "clang", "echo 'IO failure: No space left on device' >&2; exit 1")
+    with pytest.raises(EsError, match=r"disk of .* is full"):
+        Slot(replace(toolchain, clang=full)).run(job)
 
 
 def test_a_sandboxed_helper_can_return_only_results():

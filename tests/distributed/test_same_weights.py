@@ -23,10 +23,10 @@ pytestmark = pytest.mark.slow
 
 BINDINGS = [
     "WarmStart.rounds = 1",
-    "Sampling.directions = 4",
-    "Sampling.sigma = 1.0",
-    "Training.hidden_layers = (8,)",
-    "Training.total_steps = 3",
+    "BlackboxLearnerConfig.total_num_perturbations = 4",
+    "BlackboxLearnerConfig.precision_parameter = 1.0",
+    "ActorDistributionNetwork.fc_layer_params = (8,)",
+    "BlackboxLearnerConfig.total_steps = 3",
 ]
 
 
@@ -75,6 +75,7 @@ class Trainer:
             if compilers(daemon):
                 return True
             daemon.process.send_signal(signal.SIGCONT)
+            return False
 
         wait_until(caught, 600)
 

@@ -159,6 +159,7 @@ class Link:
     def _join(self, welcome: pb.Description, sender: _Sender) -> Member:
         if not welcome.slots:
             raise ValueError("no slots")
+        self._silent_seconds = 0.0
         member = Member(str(self.address), welcome.slots, sender, self._held)
         self._scheduler.join(member)
         self.problem, self.connected = None, True
