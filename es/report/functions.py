@@ -112,7 +112,7 @@ def _treemap_and_caption(changes: Sequence[_Change]) -> Iterator[Block]:
     yield Text(
         f"{cut}Area is bytes gained or lost; click to zoom. A function vanishes when all its "
         "calls are inlined, and appears when one no longer is. Each is counted once, with its "
-        "tables, before the linker drops unused code.",
+        "tables. Without LTO, that is before the linker drops unused code.",
         aside=True,
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from es.measure.comparison import Comparison
+from es.measure.link import llvm_option
 from es.report.blocks import Block, Command, Text
 from es.report.content import Report
 
@@ -17,7 +18,10 @@ def shipping(report: Report) -> Iterator[Block]:
             if (best := project.best_threshold) is None:
                 continue
             if project.thresholds[best].linked_bytes < project.baseline.linked_bytes:
-                yield Command(f"Add to {project.name}'s flags", f"-mllvm -inline-threshold={best}")
+                option = f"-inline-threshold={best}"
+                yield Command(f"Add to {project.name}'s compile flags", f"-mllvm {option}")
+                if project.lto:
+                    yield Command("And to its link flags", f"-Wl,{llvm_option(option)}")
     elif comparison and comparison.gain <= 0:
         yield Text("There is nothing to ship: keep your build as it is.")
     elif report.policy_path and (comparison or _has_gained(report)):

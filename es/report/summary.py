@@ -27,6 +27,8 @@ def summary(report: Report) -> Iterator[Block]:
         sentence = headline(report.comparison)
         yield Text(sentence) if report.trials else _headline(report.comparison, sentence)
         yield from _rivals(report.comparison)
+        shortfalls = dict.fromkeys(p.policy.caveat for p in report.comparison.projects)
+        yield from (Text(shortfall) for shortfall in shortfalls if shortfall)
         yield from (Text(caveat, aside=True) for caveat in _caveats(report, report.comparison))
     elif not report.trials:
         yield from _from_metrics(report)

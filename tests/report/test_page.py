@@ -90,6 +90,13 @@ def test_the_make_command_carries_an_awkward_path(render, tmp_path):
     assert arguments == [f"--policy={policy}", "clang++", "-c", "a.cc"]
 
 
+def test_an_lto_link_gets_the_threshold_and_its_caveat_is_shown(render):
+    (project,) = comparison(990, 950, caveat="Compile step only.").projects
+    page = render(comparison=Comparison([replace(project, lto="full")]))
+    assert "Compile step only." in page["verdict"]
+    assert "-Wl,--plugin-opt=-inline-threshold=25" in page["ship"]
+
+
 def test_a_run_that_has_just_started(render, tmp_path):
     page = render(metrics=[{"step": 0, "compiles": 5}], policy_path=Path("p"), finished=False)
     assert list(page) == ["verdict"]
