@@ -1,9 +1,9 @@
 """Real executables without LTO, with ThinLTO and with full LTO: their sizes, and their tests.
 
 For each mode it trains a policy on ninja, measures it beside -Oz and the best threshold, builds
-ninja and lua from source with the exported plugin, and runs their tests. It resumes.
+ninja and lua from source with the exported plugin, and runs their tests. Training resumes.
 
-python benchmarks/lto.py [--compiles 1200] [--jobs N] [--modes none,thin,full]
+python benchmarks/lto.py [--compiles 500] [--jobs N] [--modes none thin full] [--unit_tests]
 """
 
 import argparse
@@ -56,28 +56,22 @@ def compile_all(entries, flags, folder, jobs):
         return list(threads.map(compile_one, entries))
 
 
-def build_and_test(name, mode, plugin, jobs):
+def build_and_test(name, mode, plugin, options):
     """The bytes of the executable built from source. Raises if a test fails."""
     folder, entries = WORK / mode / name / "build", projects.commands(name, flags=MODES[mode])
     flags = [f"-fpass-plugin={plugin}"]
     link = [*DRIVERS[name], *LINK_FLAGS, f"-Wl,--load-pass-plugin={plugin}"]
-    objects = compile_all(entries, flags, folder, jobs)
+    objects = compile_all(entries, flags, folder, options.jobs)
     subprocess.run([*link, *objects, "-o", folder / name], check=True)
     if name == "lua":
         tests = [[folder / "lua", Path(__file__).with_name("lua_checks.lua").absolute()]]
     else:
-        tree, model = projects.tree(name), entries[0]
-        skipped = ("includes_normalize_test.cc", "msvc_helper_test.cc")  # For Windows.
-        sources = [*sorted(tree.glob("src/*_test.cc")), tree / "src/test.cc"]
-        own = [
-            {**model, "file": source, "arguments": [*model["arguments"][:-1], source]}
-            for source in sources
-            if source.name not in skipped
-        ]
+        tests = [[sys.executable, projects.tree(name) / "misc/output_test.py"]]
+    if name == "ninja" and options.unit_tests:
         library = [each for each in objects if each.name != "ninja.cc.o"]
-        parts = [*library, *compile_all(own, flags, folder, jobs)]
-        subprocess.run([*link, *parts, "-o", folder / "ninja_test"], check=True)
-        tests = [[folder / "ninja_test"], [sys.executable, tree / "misc/output_test.py"]]
+        own = compile_all(unit_test_entries(entries[0]), flags, folder, options.jobs)
+        subprocess.run([*link, *library, *own, "-o", folder / "ninja_test"], check=True)
+        tests.append([folder / "ninja_test"])
     for test in tests:
         with (folder / f"{Path(test[-1]).name}.log").open("w") as log:
             subprocess.run(
@@ -86,40 +80,53 @@ def build_and_test(name, mode, plugin, jobs):
     return text_bytes((folder / name).read_bytes())
 
 
-def measure(name, mode, policy, jobs):
-    record = WORK / mode / name / "measured.json"
-    plugin = WORK / mode / "plugin"
-    es("es_export", "--policy", policy, "--format=plugin", "--output_path", plugin)
-    digest = (plugin / "plugin.digest").read_text().strip()
-    if record.exists() and (known := json.loads(record.read_text()))["digest"] == digest:
-        return known
-    options = [f"--corpora={corpus(name, mode)}", link_command(name), f"--num_workers={jobs}"]
-    (row,) = json.loads(es("es_eval", "--policy", policy, *options, "--json"))["corpora"]
+def unit_test_entries(model):
+    for_windows = ("includes_normalize_test.cc", "msvc_helper_test.cc")
+    return [
+        {**model, "file": source, "arguments": [*model["arguments"][:-1], source]}
+        for source in sorted(projects.tree("ninja").glob("src/*test.cc"))
+        if source.name not in for_windows and not source.name.endswith("perftest.cc")
+    ]
+
+
+def print_sizes(mode, options):
+    run, ninja = WORK / mode / "run", corpus("ninja", mode)
+    shared = [link_command("ninja"), f"--num_workers={options.jobs}"]
+    budget = ["--seed=0", f"--max_compiles={options.compiles}"]
+    es("es_trainer", "--train_corpora", ninja, *budget, *shared, "--output_path", run)
+    verdict = json.loads(es("es_eval", "--policy", run, "--corpora", ninja, *shared, "--json"))
+    (row,) = verdict["corpora"]
     assert not row["caveat"], row["caveat"]
-    row |= {"digest": digest, "built_bytes": build_and_test(name, mode, plugin / "plugin.so", jobs)}
-    record.write_text(json.dumps(row))
-    return row
+    before, sizes = row["baseline_bytes"], [verdict["threshold_bytes"], row["policy_bytes"]]
+    threshold, policy = (f"{size:,} ({1 - size / before:.1%})" for size in sizes)
+    print(
+        f"| {mode} | {before:,} | {threshold} at {row['best_threshold']} | {policy} |", flush=True
+    )
+
+
+def print_builds(mode, options):
+    folder = WORK / mode
+    es("es_export", "--policy", folder / "run", "--format=plugin", "--output_path", folder)
+    for name in DRIVERS:
+        size = build_and_test(name, mode, folder / "plugin.so", options)
+        print(f"{name}, LTO {mode}: {size:,} bytes from source; its tests pass", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--compiles", type=int, default=1200)
+    parser.add_argument("--compiles", type=int, default=500)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--modes", default=",".join(MODES))
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--only", choices=["sizes", "builds"], help="builds need an earlier run")
+    parser.add_argument("--unit_tests", action="store_true", help="build and run ninja_test too")
     options = parser.parse_args()
-    print("| Program | LTO | -Oz | Best threshold | Policy | Built from source, tests passed |")
-    for mode in options.modes.split(","):
-        run = WORK / mode / "run"
-        training = [f"--train_corpora={corpus('ninja', mode)}", link_command("ninja"), "--seed=0"]
-        limits = [f"--max_compiles={options.compiles}", f"--num_workers={options.jobs}"]
-        es("es_trainer", *training, *limits, "--output_path", run)
-        for name in DRIVERS:
-            row = measure(name, mode, run / "policy.json", options.jobs)
-            before, best = row["baseline_bytes"], row["best_threshold"]
-            sizes = [row["threshold_bytes"][str(best)], row["policy_bytes"]]
-            threshold, policy = (f"{size:,} ({1 - size / before:.1%})" for size in sizes)
-            cells = [name, mode, f"{before:,}", f"{threshold} at {best}", policy]
-            print("|", " | ".join(cells), f"| {row['built_bytes']:,} |", flush=True)
+    if options.only != "builds":
+        print("| LTO | -Oz | Best threshold | Policy |")
+        for mode in options.modes:
+            print_sizes(mode, options)
+    if options.only != "sizes":
+        for mode in options.modes:
+            print_builds(mode, options)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from es.compiler import attributes, lto, remarks
 from es.compiler.answers import Recorder, network_answerer, replay_answerer
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.elf import is_elf
-from es.compiler.flags import lto_mode, optimization_level
+from es.compiler.flags import lto_mode, optimization_level, target_triple
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compiler.plugin.settings import Settings
@@ -112,6 +112,8 @@ def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
         trace_rows=Output.OBSERVATIONS in job.outputs,
     )
     command = [*plain_command(job, plugin.toolchain), *compile_flags(plugin.path)]
+    if _sizes_are_estimated(job) and not job.policy.network:
+        command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=True)
     command = settings.handed_to(command, directory / _SETTINGS)
     with LimitedProcess(command, directory, job.cpu_seconds) as process:
         ended = process.wait()
@@ -137,7 +139,9 @@ def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
 def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
     command = [*plain_command(job, toolchain), *channel_flags(_CHANNEL)]
     if job.replay is None and (decisions := job.policy.decisions):
-        marks = attributes.attribute_csv(decisions, job.source, _libcxx_tag(job), attributes.MARKING_ATTRIBUTE)
+        marks = attributes.attribute_csv(
+            decisions, job.source, _libcxx_tag(job), attributes.MARKING_ATTRIBUTE
+        )
         (directory / _ATTRIBUTES).write_text(marks)
         command += attributes.attribute_flags(_ATTRIBUTES)
     if Output.CALL_SITES in job.outputs:
@@ -166,12 +170,21 @@ def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result
         tag = _libcxx_tag(job)
         (directory / _ATTRIBUTES).write_text(attributes.attribute_csv(decisions, job.source, tag))
         command += attributes.attribute_flags(_ATTRIBUTES)
-    if Output.CALL_SITES in job.outputs:
-        command += remarks.record_flags(_REMARKS, over_channel=False)
+    counted = _sizes_are_estimated(job)
+    if counted or Output.CALL_SITES in job.outputs:
+        command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=counted)
     with LimitedProcess(command, directory, job.cpu_seconds) as process:
         ended = process.wait()
-    sites = remarks.compiler_call_sites(_side_file(directory / _REMARKS))
-    return Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds, call_sites=sites)
+    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
+    if Output.CALL_SITES not in job.outputs:
+        return result
+    return replace(result, call_sites=remarks.compiler_call_sites(_side_file(directory / _REMARKS)))
+
+
+def _sizes_are_estimated(job: Job) -> bool:
+    """Only ELF objects give the size of each function."""
+    is_elf_target = not re.search("apple|darwin|windows|wasm", target_triple(job.flags))
+    return Output.FUNCTION_SIZES in job.outputs and not is_elf_target
 
 
 def _libcxx_tag(job: Job) -> str:
@@ -194,7 +207,8 @@ def _with_outputs(result: Result, job: Job, toolchain: Toolchain, directory: Pat
         # Under LTO there is no code before the link.
         sizes = ObjectSizes(0, named_sections=lto.has_named_sections(data))
     else:
-        sizes = ObjectSizes(file_text_bytes(output, toolchain))
+        functions = remarks.estimated_function_sizes(_side_file(directory / _REMARKS))
+        sizes = ObjectSizes(file_text_bytes(output, toolchain), functions=functions)
     frames = re.findall(r"([^:\n]+)\t(\d+)\t", _side_file(directory / _STACK))
     return replace(
         result,

@@ -38,6 +38,8 @@ def reason_to_leave_alone(
     """The launcher keeps to the same rules, so that what is measured is what ships."""
     if not policy.applies_at(module.level, all_levels):
         return f"built at -{module.level}"
+    if not policy.applies_to(module.source):
+        return "written in C"
     if baseline.sizes and baseline.sizes.named_sections:
         return "holds code in a named section"
     return None

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,7 @@ from es.compiler.plugin.build import find_plugin
 from es.deploy.plugin_export import export_plugin
 from es.policy.file import write_policy
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import Policy
+from es.policy.policy import Policy, TrainedOn
 from tests.lto_support import MODES, driver, write_sources
 from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, SOURCES, command, randomised, run
 
@@ -145,6 +146,20 @@ def test_in_the_link_no_new_call_leaves_a_named_section(toolchain, exported, tmp
     }
     program = lto_program(toolchain, exported(INLINE_NONE), mode, write_sources(tmp_path, texts))
     assert b"from_ram" not in program and b"from_flash" in program
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_policy_for_cxx_leaves_c_alone_in_both_stages(toolchain, exported, tmp_path, mode):
+    texts = {
+        "main.c": f"{SMALL}int from_c(int), cxx(int);\n"
+        "int main(int n, char **v) { return from_c(tiny(n)) - cxx(n); }",
+        "c.c": "int from_c(int x) { return x + 1; }",
+        "cxx.cpp": 'int from_cxx(int); extern "C" int cxx(int x) { return from_cxx(x); }',
+        "far.cpp": "int from_cxx(int x) { return x + 2; }",
+    }
+    policy = replace(INLINE_NONE, trained_on=TrainedOn("22", "", "Oz", cxx_only=True))
+    program = lto_program(toolchain, exported(policy), mode, write_sources(tmp_path, texts))
+    assert b"from_cxx" in program and b"from_c\0" not in program and b"tiny" not in program
 
 
 def test_a_new_policy_passes_the_thinlto_cache(toolchain, exported, tmp_path):

@@ -9,7 +9,7 @@ from es.measure.builds import Project
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import COMPILER, Policy, TrainedOn
 from tests.lto_support import MODES, corpus_of, driver, link_stage_corpus, program_linker, with_lto
 from tests.support import INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
 
@@ -46,6 +46,12 @@ def test_what_is_left_alone(toolchain, pool, tmp_path, text, level, all_levels, 
     build = project.with_policy(INLINE_NONE)
     assert (build.linked_bytes == project.baseline.linked_bytes) == bool(reason)
     assert reason in build.left_alone["a.c"] if reason else not build.left_alone
+
+
+def test_a_policy_for_cxx_leaves_c_alone(corpus, toolchain, pool):
+    policy = replace(INLINE_NONE, trained_on=TrainedOn("22", "", "Oz", cxx_only=True))
+    build = project_of(corpus, pool, Linker(toolchain)).with_policy(policy)
+    assert build.left_alone == {"scramble.c": "written in C"}
 
 
 def test_a_module_that_fails_is_left_out_and_named(toolchain, pool, tmp_path):

@@ -46,12 +46,17 @@ const Settings &settings() {
 thread_local ModuleAnalysisManager *Analyses;
 thread_local bool ForSpeed;
 
+bool isLeftAlone(const Module &M, const Settings &Given) {
+  return (ForSpeed && !Given.AllLevels) || any_of(M, inNamedSection) ||
+         (Given.SparesC && StringRef(M.getSourceFileName()).ends_with(".c"));
+}
+
 InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
   using Phase = ThinOrFullLTOPhase;
   const Settings &Given = settings();
   bool AtLink = is_contained({Phase::ThinLTOPostLink, Phase::FullLTOPostLink}, Context.LTOPhase);
-  if (Given.Guarded && !AtLink && ((ForSpeed && !Given.AllLevels) || any_of(M, inNamedSection)))
+  if (Given.Guarded && !AtLink && isLeftAlone(M, Given))
     return new DefaultInlineAdvisor(M, FAM, Params, Context);
 
   auto Started = std::make_unique<Run>(M, Given, AtLink);

@@ -56,9 +56,10 @@ public:
     if (!Given.Guarded || !AtLink)
       return true;
     const llvm::Function &Caller = *Call.getCaller();
-    // The link cannot tell -O2 from -O3, so without a mark it keeps to code built for size.
-    return (Given.AllLevels || Caller.hasFnAttribute(Mark) || Caller.hasOptSize()) &&
-           !Fenced.contains(Caller.getName()) &&
+    // Without a mark, the link knows neither -O2 from -O3 nor the language, and goes by signs.
+    bool SeemsFit = (Given.AllLevels || Caller.hasOptSize()) &&
+                    (!Given.SparesC || Caller.getName().starts_with("_Z"));
+    return (Caller.hasFnAttribute(Mark) || SeemsFit) && !Fenced.contains(Caller.getName()) &&
            !Fenced.contains(Call.getCalledFunction()->getName());
   }
 

@@ -32,7 +32,7 @@ class Settings:
         )
         return b"".join(
             [
-                struct.pack("=qq", self.guarded, for_speed),
+                struct.pack("=qqq", self.guarded, for_speed, not self.policy.applies_to("any.c")),
                 _text(self.source),
                 _text(self.trace),
                 struct.pack("=qq", self.trace_sites, self.trace_rows),
