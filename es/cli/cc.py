@@ -58,7 +58,6 @@ def _parse(words: list[str]) -> tuple[Options, list[str]]:
 def main() -> None:
     try:
         status = launch(*_parse(sys.argv[1:]))
-        sys.stdout.flush()
         os._exit(status)  # Taking NumPy apart again would only cost time.
     except EsError as error:
         print(f"es_cc: {error}", file=sys.stderr)

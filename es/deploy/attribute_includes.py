@@ -79,8 +79,11 @@ ES_INLINER_LINK_FLAGS := @LINK_FLAGS@
 es_inliner_too_early = $$(ES_INLINER_FLAGS) depends on the source, so put it in the compile recipe
 es_inliner_folder := $(dir $(ES_INLINER_DEPENDENCY))@FOLDER@
 es_inliner_space := $(subst x, ,x)
+es_inliner_hash := \\#
+es_inliner_words = $(subst /, ,$(subst $$,_,$(subst :,_,$(subst =,_,\\
+  $(subst $(es_inliner_hash),_,$(abspath $(subst $(es_inliner_space),/,$1)))))))
 es_inliner_flags = $(strip $(foreach csv,\\
-  $(filter %.csv,$(call es_inliner_find,$(subst /, ,$(abspath $1)))),\\
+  $(filter %.csv,$(call es_inliner_find,$(call es_inliner_words,$1))),\\
   $(call es_inliner_check,$(if $(filter %.c,$1),CC,CXX))\\
   -mllvm -forceattrs-csv-path=$(es_inliner_folder)/$(csv) -mllvm @FULL_COST@))
 es_inliner_find = $(if $1,$(or $(value es_inliner/$(subst $(es_inliner_space),/,$(strip $1))),\\
@@ -124,6 +127,5 @@ def _for_cmake(suffix: str) -> str:
 
 
 def _for_make(suffix: str) -> str:
-    """As es_inliner_find spells it: Make cannot tell a space from the end of a folder's name."""
-    name = "/".join(suffix.replace("/", " ").split()).replace("#", r"\#")
-    return re.sub(r"[$:=]", lambda found: f"$(strip {found[0].replace('$', '$$')})", name)
+    """As es_inliner_words spells it, without what has a meaning in a variable's name."""
+    return "/".join(re.sub("[$#:=]", "_", suffix).replace("/", " ").split())

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from es.compiler.toolchain import Toolchain, find_toolchain
-from es.deploy.launcher.child import Workspace, exit_code
+from es.deploy.launcher.child import Workspace, exit_code, show
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.launch import Command, Options, cannot_run
 from es.errors import InputError
@@ -25,6 +25,8 @@ def toolchain_behind(command: Command) -> Toolchain:
     if _is_ccache(compiler):
         found = (shutil.which(os.path.basename(compiler), path=path) for path in os.get_exec_path())
         compiler = next((path for path in found if path and not _is_ccache(path)), compiler)
+    if os.path.basename(compiler).startswith("clang-cl"):
+        compiler = os.path.join(os.path.dirname(_real_path(compiler)), "clang")
     if "CCACHE_DISABLE" in os.environ:
         return find_toolchain(compiler)
     os.environ["CCACHE_DISABLE"] = "1"
@@ -82,7 +84,7 @@ def preprocess_for_ccache(options: Options, command: Command) -> int:
         with open(output, "ab") as file:
             file.write(trailer)
     else:
-        sys.stdout.buffer.write(trailer)
+        show(sys.stdout, trailer)
     return 0
 
 

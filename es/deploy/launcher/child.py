@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TextIO
 
 from es.deploy.launcher.launch import Command, cannot_run
 
@@ -33,6 +33,13 @@ def die_of(number: int) -> NoReturn:
 def exit_code(status: int) -> int:
     """What es_cc returns for a child's status. If a signal ended the child, it ends es_cc too."""
     return die_of(-status) if status < 0 else status
+
+
+def show(stream: TextIO | None, data: bytes) -> None:
+    """`stream` is None where the build has closed it."""
+    if stream and data:
+        stream.buffer.write(data)
+        stream.flush()
 
 
 class Workspace:
@@ -103,10 +110,8 @@ class Workspace:
 
     def release_output(self, cleaned: Callable[[bytes], bytes] = bytes) -> None:
         """Shows what the last command wrote. `cleaned` edits its messages."""
-        sys.stdout.buffer.write((self.path / "stdout").read_bytes())
-        sys.stdout.flush()
-        sys.stderr.buffer.write(cleaned((self.path / "stderr").read_bytes()))
-        sys.stderr.flush()
+        show(sys.stdout, (self.path / "stdout").read_bytes())
+        show(sys.stderr, cleaned((self.path / "stderr").read_bytes()))
 
     def signal_all(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

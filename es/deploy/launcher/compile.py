@@ -12,7 +12,7 @@ from es.deploy.launcher.child import Workspace, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.depfile import add_dependencies
 from es.deploy.launcher.invocation import Invocation
-from es.deploy.launcher.launch import Command, Options, cannot_run
+from es.deploy.launcher.launch import Command, Options, become, cannot_run
 from es.deploy.launcher.linking import lto_link_flags, plugin_for
 from es.deploy.launcher.notices import warn_once
 from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugin
@@ -21,7 +21,10 @@ from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugi
 def compile_one(options: Options, command: Command) -> int:
     chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
     policy, level = chosen.policy, optimization_level(effective.flags)
-    if policy.is_compiler or not policy.applies_at(level, options.all_levels):
+    applies = effective.makes_code and policy.applies_at(level, options.all_levels)
+    if policy.is_compiler or not applies:
+        if not given.depfile:
+            return become(command.words)
         with Workspace(command) as workspace:
             status = workspace.start(command.words).wait()
     else:
@@ -65,4 +68,4 @@ def _effective(command: Command) -> Invocation:
     except OSError as error:
         raise cannot_run(command.compiler, error) from None
     jobs = [job for job in printed_jobs(os.fsdecode(asked.stderr)) if "-cc1" in job]
-    return Invocation(jobs[0][1:]) if jobs else command.invocation
+    return Invocation(jobs[-1][1:]) if jobs else command.invocation

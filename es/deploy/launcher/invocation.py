@@ -18,7 +18,7 @@ _NO_CODE = frozenset(
     " --analyze --precompile -emit-ast -emit-pch -cc1as -disable-llvm-passes -disable-llvm-optzns"
     " -fdriver-only -ccc-print-phases -ccc-print-bindings".split()
 )
-_NO_LINK = frozenset("-c -S --compile --assemble -cc1".split())
+_NO_LINK = frozenset("-c /c -S --compile --assemble -cc1".split())
 # Only options whose value could pass for an input file or a flag need to be here.
 _WITH_VALUE = frozenset(
     "-o --output -x --language -target -triple -arch -MF -MT -MQ -MJ -dependency-file -I -D -U -L"
@@ -50,11 +50,11 @@ class Invocation:
     @property
     def is_one_compile(self) -> bool:
         """Whether exactly one C or C++ file becomes code. It may then be linked."""
-        return len(self.sources) == 1 and not self._other_inputs and self._makes_code
+        return len(self.sources) == 1 and not self._other_inputs and self.makes_code
 
     @property
     def links(self) -> bool:
-        return self._has_inputs and self._makes_code and _NO_LINK.isdisjoint(self.flags)
+        return self._has_inputs and self.makes_code and _NO_LINK.isdisjoint(self.flags)
 
     @property
     def uses_lto(self) -> bool:
@@ -81,7 +81,7 @@ class Invocation:
         return self.values.get("-MF", f"{stem}.d")
 
     @property
-    def _makes_code(self) -> bool:
+    def makes_code(self) -> bool:
         asks = any(flag.startswith(("-print-", "--print-")) for flag in self.flags)
         return not (asks or self.preprocesses) and _NO_CODE.isdisjoint(self.flags)
 

@@ -25,11 +25,22 @@ class Command:
 
     def __init__(self, words: list[str]) -> None:
         self.words = words
-        wrappers = ("ccache", *_REMOTE_WRAPPERS)
+        self.wrappers: list[str] = []
+        self.variables: dict[str, str] = {}  # Set by `env` or `cmake -E env` in the chain.
         at = 0
-        while at + 1 < len(words) and os.path.basename(words[at]) in wrappers:
+        while at + 1 < len(words):
+            name = os.path.basename(words[at])
+            variable, assigned, value = words[at].partition("=")
+            if name in ("ccache", *_REMOTE_WRAPPERS):
+                self.wrappers.append(words[at])
+            elif name == "cmake" and words[at + 1 : at + 3] == ["-E", "env"]:
+                at += 1
+            elif at and assigned and variable.isidentifier():
+                self.variables[variable] = value
+            elif name != "env":
+                break
             at += 1
-        self.wrappers, self.compiler, self.arguments = words[:at], words[at], words[at + 1 :]
+        self.compiler, self.arguments = words[at], words[at + 1 :]
         self.invocation = Invocation(self.arguments)
 
     def with_flags(self, flags: list[str]) -> list[str]:
@@ -46,6 +57,7 @@ def launch(options: Options, words: list[str]) -> int:
         return become(words)
     command = Command(words)
     invocation = command.invocation
+    os.environ.update(command.variables)
     if options.policy == "compiler" and not invocation.preprocesses:
         return become(words)
     if invocation.is_one_compile:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from es.compiler import attributes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.outline import Outline, dump_flags, read_dump
 from es.deploy.launcher.child import Workspace
+from es.deploy.launcher.invocation import Invocation
 from es.deploy.launcher.launch import Command
 from es.errors import EsError, InputError
 from es.files import cache_directory
@@ -37,6 +37,7 @@ def compile_without_plugin(
     status, outline = attempts.run(tags)
     # These routes cannot see sections, so a new call could leave code that must run from RAM.
     if outline and outline.named_sections:
+        _discard_output(command.invocation)
         return workspace.start(command.with_flags([])).wait()
     # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
     if outline and tagged and outline.libcxx_tag not in ["", *tags]:
@@ -101,19 +102,24 @@ class _Attempts:
 
     def _words(self, flags: list[str]) -> list[str]:
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-        colour = ["-fcolor-diagnostics"] if sys.stderr.isatty() and not plain else []
+        colour = ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
         return self._command.with_flags([*colour, *flags, *dump_flags(self._dumps)])
 
     def _ignored(self, how: str) -> InputError:
-        # An object left behind would look up to date to the next build.
-        output = self._command.invocation.output
-        if output and os.path.isfile(output) and not os.path.islink(output):
-            os.unlink(output)
+        _discard_output(self._command.invocation)
         return InputError(
             f"{self._command.compiler} ignored the policy: it {how} for "
             f"{self._command.invocation.sources[0]}. Name clang itself after es_cc, not a wrapper "
             "that drops -mllvm flags or compiles elsewhere."
         )
+
+
+def _discard_output(invocation: Invocation) -> None:
+    """An object left behind would look up to date to the next build."""
+    by_default = f"{Path(invocation.sources[0]).stem}.o" if "-c" in invocation.flags else ""
+    output = invocation.output or by_default
+    if os.path.isfile(output) and not os.path.islink(output):
+        os.unlink(output)
 
 
 def _load_answerer(network: Network) -> Answerer:

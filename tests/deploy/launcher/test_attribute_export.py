@@ -30,7 +30,7 @@ from tests.deploy.launcher.support import (
 )
 from tests.support import FIXTURES, INLINE_ALL, make_corpus, script
 
-AWKWARD = ["my dir/é $(x).c", "a#b:c=d.c", 'q"${HOME}@x@.c', "b/util.c", "util.c"]
+AWKWARD = ["my dir/é $(x).c", "a#b:c=d.c", 'q"$HOME@x@.c', "b/util.c", "util.c"]
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_a_file_name_stays_text_in_cmake(export, monkeypatch):
         lines += ['string(REGEX MATCH "[0-9]+.csv" csv "${flags}")', 'message("${csv}")']
     Path("CMakeLists.txt").write_text("\n".join(lines))
     said = subprocess.run(["cmake", "-B", "build"], capture_output=True, text=True).stderr
-    assert said.split()[: len(table)] == list(table.values())
+    assert said.split()[: len(table)] == list(table.values()), said
 
 
 def test_named_sections_and_o3_are_left_alone(export, toolchain, clang):

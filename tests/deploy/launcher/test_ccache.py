@@ -10,7 +10,7 @@ from tests.support import INLINE_ALL, run, script
 pytestmark = pytest.mark.slow
 
 CHAINS = {
-    "after": "es_cc --policy policy.json ccache clang",
+    "after": "es_cc --policy policy.json env CCACHE_NOCOMPRESS=1 ccache clang",
     "masquerading": "es_cc --policy policy.json ./links/clang",
     "before": "ccache es_cc --policy=policy.json clang",
     "before a script": "ccache ./launching-clang",

@@ -7,6 +7,7 @@ import pytest
 from es.compiler.toolchain import printed_jobs
 from es.deploy.launcher.depfile import add_dependencies
 from es.deploy.launcher.invocation import Invocation, expand_response_files
+from es.deploy.launcher.launch import Command
 
 
 def read(line):
@@ -76,6 +77,14 @@ def test_response_files_are_read_as_clang_reads_them(clang, encoding):
 def test_a_response_file_that_names_itself_is_left_to_clang():
     Path("loop.rsp").write_text("@loop.rsp -c @loop.rsp")
     assert expand_response_files(["@loop.rsp", "@no"]) == ["@loop.rsp", "-c", "@loop.rsp", "@no"]
+
+
+@pytest.mark.parametrize("setter", ["env", "/usr/bin/cmake -E env"])
+def test_the_compiler_is_found_behind_wrappers(setter):
+    command = Command(f"{setter} A=b=c /usr/bin/ccache distcc clang -c B=d.c".split())
+    assert command.variables == {"A": "b=c"}
+    assert command.wrappers == ["/usr/bin/ccache", "distcc"]
+    assert command.with_flags(["-w"]) == ["clang", "-w", "-c", "B=d.c"]
 
 
 def test_a_dependency_joins_the_first_rule():

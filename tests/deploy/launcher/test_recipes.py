@@ -153,7 +153,7 @@ def test_a_cortex_m_image():
             printed.add(tuple(line for line in done.stderr.splitlines() if line.isdigit()))
     assert text_bytes(images[0]) != text_bytes(images[1])
 
-    flags = shell("make -n -B board.o CXX=").stdout.split("-c ")[0].split()
+    flags = shell("make -n -B board.o CXX=cxx").stdout.split("-c ")[0].split()[1:]
     assert Path("board.o").read_bytes() == compiled(["clang++"], "board.cpp", flags)
     for elf in map(Elf, images):
         (ram,) = [section for section in elf.sections if elf.section_name(section) == ".ramfunc"]

@@ -17,6 +17,7 @@ from tests.deploy.launcher.support import (
     by_callee,
     compiled,
     es_cc,
+    need,
     saved,
     succeed,
 )
@@ -59,6 +60,17 @@ def test_a_level_is_found_wherever_it_is_given(clang):
     expected = compiled(launcher)
     assert compiled(launcher, flags=["@flags"]) == expected
     assert compiled(launcher, flags=["--config=./flags"]) == expected
+
+
+@pytest.mark.slow
+def test_clang_cl():
+    need("clang-cl")
+    Path("a.c").write_text("int v;\nstatic int tiny() { return v; }\nint g() { return tiny(); }\n")
+    launcher = es_cc(saved(by_callee(("tiny", False)), "policy.json"), "clang-cl")
+    for compiler, kept in ((["clang-cl"], False), (launcher, True)):
+        succeed(*compiler, "/O1", "/WX", "/c", "a.c")
+        assert (b"tiny" in Path("a.obj").read_bytes()) == kept
+    assert "tiny" in succeed(*launcher, "/O1", "/E", "a.c").stdout
 
 
 def test_a_recorded_command_line_is_the_same_each_time(clang):
@@ -111,6 +123,7 @@ def test_a_compiler_that_ignores_the_policy_is_an_error(clang, policy, dropped):
     assert not os.path.exists("a.o")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target", ["riscv32-none-elf", "wasm32", "arm64-apple-macos13", "x86_64-windows-msvc"]
 )

@@ -1,0 +1,78 @@
+"""What es_cc adds to a command, in CPU time of the whole process tree.
+
+python benchmarks/launcher.py [--clang clang++] [--repeats 5]
+"""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from es.compiler.answers import Recorder, feature_rows, network_answerer
+from es.compiler.channel import Channel, channel_flags
+from es.compiler.process import LimitedProcess
+from es.policy.file import write_policy
+from es.policy.initial import RULE_ONLY, initial_network
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import Policy
+
+ES_CC = str(Path(sys.executable).with_name("es_cc"))
+SOURCE = Path(__file__).resolve().parents[1] / "demo/src/parser.cpp"
+DECISIONS = 1000
+
+
+def cpu_seconds(command: list[str], folder: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def write_policies(clang: str, folder: Path) -> None:
+    """Both decide as -Oz does, so that the compiler has the same work to do."""
+    recorder = Recorder(network_answerer(RULE_ONLY))
+    command = [clang, "-std=c++17", "-Oz", "-c", str(SOURCE), *channel_flags("channel")]
+    with (
+        Channel(folder / "channel") as channel,
+        LimitedProcess(command, folder, 60, channel.hang_up),
+    ):
+        channel.serve(recorder)
+    seen = recorder.observations
+    network = initial_network(seen.feature_names, feature_rows(seen), (64, 64), seed=0)
+    write_policy(Policy(network), folder / "network.json")
+    absent = {FunctionKey(f"elsewhere{number}"): True for number in range(DECISIONS)}
+    write_policy(Policy(decisions=Decisions(absent)), folder / "callees.json")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clang", default="clang++")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    empty, real = ["-Oz", "-c", "empty.cpp"], ["-std=c++17", "-Oz", "-c", str(SOURCE)]
+    cases = [
+        ("`--version`, passed through", "network.json", ["--version"]),
+        (f"An empty file, {DECISIONS:,} decisions by callee", "callees.json", empty),
+        ("An empty file, a network", "network.json", empty),
+        (f"`{SOURCE.name}` of the demo, {DECISIONS:,} decisions by callee", "callees.json", real),
+        (f"`{SOURCE.name}` of the demo, a network", "network.json", real),
+    ]
+    print("| Command | Plain clang | Added by `es_cc` |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "empty.cpp").touch()
+        write_policies(options.clang, folder)
+        for label, policy, arguments in cases:
+            plain = [options.clang, *arguments]
+            pair = (plain, [ES_CC, "--policy", policy, *plain])
+            times = [[cpu_seconds(c, folder) for c in pair] for _ in range(options.repeats)]
+            base = statistics.median(alone for alone, _ in times)
+            added = statistics.median(launched - alone for alone, launched in times)
+            print(f"| {label} | {1000 * base:.0f} ms | {1000 * added:.0f} ms |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
