@@ -11,7 +11,9 @@ from es.errors import EsError
 from es.files import write_atomically
 
 _CHANNEL = "conda-forge"
-_PACKAGES = (f"clangxx=={FETCHED_VERSION}", f"lld=={FETCHED_VERSION}")
+# The optimizer lies in libllvm, of which clang's package would take any later patch release.
+_NAMES = ("clangxx", "lld", f"libllvm{FETCHED_VERSION.partition('.')[0]}")
+_PACKAGES = [f"{name}=={FETCHED_VERSION}" for name in _NAMES]
 
 
 def fetch_clang(say: Callable[[str], None]) -> Path:

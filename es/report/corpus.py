@@ -1,5 +1,6 @@
 """A corpus in plain text: what it holds, what to beware of, and what a trial found."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from rich.filesize import decimal
@@ -15,8 +16,9 @@ _WORTH_A_RUN = 0.01
 _LTO_NAMES = {"none": "none", "thin": "ThinLTO", "full": "full LTO"}
 _LTO_ROUTE = (
     "The build uses {name}, so calls are inlined both in the compile step and in the linker, and "
-    "sizes come from a real LTO link. The pass plugin (es_export --format plugin) decides in "
-    "both; es_cc decides in the compile step. LTO already saves much of what a policy could."
+    "sizes come from a real LTO link. A trained policy reaches the linker through the pass plugin "
+    "(es_export --format plugin, or es_cc around the link too); without that it decides in the "
+    "compile step only. LTO already saves much of what a policy could."
 )
 _THINLTO_BACKENDS = (
     "The modules are ThinLTO's link step, so what is measured is the linker's inlining. A policy "
@@ -72,6 +74,12 @@ def trial_verdict(trial: ProjectComparison) -> str:
     sizes["pretrained policy"] = trial.policy.linked_bytes
     lines = [f"Trial, in linked bytes ({scope(trial)})"]
     lines += [f"  {row:<24}{n:>12,}{gain(baseline, n):>9.2%}" for row, n in sizes.items()]
+    for reason, count in Counter(trial.policy.left_alone.values()).items():
+        lines.append(f"  Modules that the policy leaves to the compiler ({reason}): {count}")
+    if trial.policy.failures:
+        lines.append(f"  Modules that failed to compile: {', '.join(trial.policy.failures)}")
+    if trial.policy.caveat:
+        lines.append(f"  {trial.policy.caveat}")
     found = gain(baseline, min(sizes.values()))
     if found >= _WORTH_A_RUN:
         lines.append(

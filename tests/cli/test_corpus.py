@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -40,7 +41,7 @@ def test_accents_in_an_ascii_locale(tmp_path, toolchain):
 def test_describe_and_trial(corpus, toolchain):
     command = ["es_corpus", "--describe", corpus.path, "--clang_path", toolchain.clang, "--trial"]
     said = run(*command, "--num_workers=1").stdout
-    rows = dict(line.strip().split("  ", 1) for line in said.splitlines() if line[:2] == "  ")
+    rows = dict(re.findall(r"^  (\S.*?)  (.*)", said, re.MULTILINE))
     asked = sum(execute(m.job(OZ_RULE), toolchain).decision_count for m in corpus.modules)
     assert rows["modules"].split()[0] == str(len(corpus.modules))
     assert rows["call sites"].split()[0] == f"{asked:,}"

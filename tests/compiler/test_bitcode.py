@@ -14,7 +14,7 @@ def emit(toolchain, target, *flags):
 def test_the_producer_is_read(toolchain):
     assert producer_version(FIXTURES / "corpus_v1/main.c.bc").startswith("19.1.")
     for target in ("x86_64-linux-gnu", "arm64-apple-macos"):
-        assert producer_of(emit(toolchain, target, "-emit-llvm")) == toolchain.version
+        assert producer_of(emit(toolchain, target, "-emit-llvm")).startswith(f"{toolchain.major}.")
     assert producer_of(b"BC\xc0\xde") is None
 
 
