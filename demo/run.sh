@@ -7,7 +7,7 @@ demo=$(cd "$(dirname "$0")" && pwd)
 out=${DEMO_OUTPUT:-$demo/../build/demo}
 clang=$(es_toolchain ${CLANG:+--clang_path "$CLANG"})
 jobs=$(getconf _NPROCESSORS_ONLN)
-link_flags='-fuse-ld=lld -Wl,--gc-sections -s'
+link_flags='-fuse-ld=lld -Wl,--gc-sections'
 
 mkdir -p "$out"
 cd "$out"
@@ -27,7 +27,7 @@ step() {
 build() {
   echo "make CXX='es_cc $2 $cxx'"
   MAKEFLAGS='' make --silent -j "$jobs" -f "$demo/Makefile" \
-    OUT="$1" CXX="es_cc $2 $cxx" LDFLAGS="$link_flags"
+    OUT="$1" CXX="es_cc $2 $cxx" LDFLAGS="$link_flags -s"
 }
 
 # row LABEL FOLDER

@@ -21,24 +21,24 @@ from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugi
 def compile_one(options: Options, command: Command) -> int:
     chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
     policy, level = chosen.policy, optimization_level(effective.flags)
-    applies = effective.makes_code and policy.applies_at(level, options.all_levels)
-    if policy.is_compiler or not applies:
+    source = options.source or os.path.abspath(given.sources[0])
+    applies = policy.applies_at(level, options.all_levels) and policy.applies_to(source)
+    if policy.is_compiler or not (applies and effective.makes_code):
         if not given.depfile:
             return become(command.words)
         with Workspace(command) as workspace:
             status = workspace.start(command.words).wait()
     else:
-        status = _compile_under_policy(options, command, chosen, effective)
+        status = _compile_under_policy(options, command, chosen, effective, source)
     if given.depfile and status == 0 and not options.within_ccache:
         add_dependencies(Path(given.depfile), chosen.files, phony="-MP" in given.flags)
     return exit_code(status)
 
 
 def _compile_under_policy(
-    options: Options, command: Command, chosen: ChosenPolicy, effective: Invocation
+    options: Options, command: Command, chosen: ChosenPolicy, effective: Invocation, source: str
 ) -> int:
     toolchain, given = ccache.toolchain_behind(command), command.invocation
-    source = options.source or os.path.abspath(given.sources[0])
     if not options.within_ccache:
         ccache.refuse_unhashed_prefix()
         target, level = effective.target or toolchain.target, optimization_level(effective.flags)

@@ -10,6 +10,7 @@ import pytest
 from es.compiler.execute import execute, plain_command
 from es.compiler.job import Output
 from es.compiler.sizes import object_sizes
+from es.deploy.policies import PRETRAINED
 from es.policy.policy import TrainedOn
 from tests.deploy.launcher.support import (
     MEDIAN,
@@ -71,6 +72,20 @@ def test_clang_cl():
         succeed(*compiler, "/O1", "/WX", "/c", "a.c")
         assert (b"tiny" in Path("a.obj").read_bytes()) == kept
     assert "tiny" in succeed(*launcher, "/O1", "/E", "a.c").stdout
+
+
+def test_a_policy_for_cxx_leaves_c_files_alone(clang, toolchain):
+    trained_on = TrainedOn(toolchain.version, toolchain.target, "Oz", cxx_only=True)
+    launcher = es_cc(saved(replace(INLINE_NONE, trained_on=trained_on), "policy.json"), clang)
+    for name, is_plain in (("a.c", True), ("a.cpp", False)):
+        Path(name).write_text("int v;\nstatic int f() { return v; }\nint g() { return f(); }\n")
+        assert (compiled(launcher, name) == compiled([clang], name)) == is_plain
+
+
+def test_without_a_policy_the_pretrained_one_applies(clang):
+    succeed("es_cc", clang, "-Oz", "-MMD", "-c", MEDIAN)
+    assert PRETRAINED.name in Path("median.d").read_text()
+    assert Path("median.o").read_bytes() != compiled([clang])
 
 
 def test_a_recorded_command_line_is_the_same_each_time(clang):
