@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import cached_property
 from typing import Self
 
-from es.compiler.job import Job, Result
+from es.compiler.job import Blob, Job, Result
 
 RESUME = "Bring workers back and run the same command again: a saved run resumes."
 
@@ -19,15 +19,15 @@ class Durations:
         self._by_digest: dict[str, float] = {}
         self._seconds, self._bytes = 0.2, 200_000  # A typical module, until some are measured.
 
-    def record(self, job: Job, result: Result) -> None:
+    def record(self, module: Blob, result: Result) -> None:
         if result.cpu_seconds:
-            self._by_digest[job.module.digest] = result.cpu_seconds
+            self._by_digest[module.digest] = result.cpu_seconds
             self._seconds += result.cpu_seconds
-            self._bytes += job.module.size
+            self._bytes += module.size
 
-    def expected(self, job: Job) -> float:
-        measured = self._by_digest.get(job.module.digest)
-        return measured or job.module.size * self._seconds / self._bytes
+    def expected(self, module: Blob) -> float:
+        measured = self._by_digest.get(module.digest)
+        return measured or module.size * self._seconds / self._bytes
 
 
 class Pool(abc.ABC):
@@ -56,22 +56,31 @@ class Pool(abc.ABC):
         self, jobs: Sequence[Job], on_result: Callable[[Result], None] = lambda result: None
     ) -> list[Result]:
         """Results in the order of `jobs`. Long jobs start first, so that none ends last."""
-        expected = [self.durations.expected(job) for job in jobs]
+        return self.run_lazily([job.module for job in jobs], jobs.__getitem__, on_result)
+
+    def run_lazily(
+        self,
+        modules: Sequence[Blob],
+        job_at: Callable[[int], Job],
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> list[Result]:
+        """As `run`, with `job_at(i)` for `modules[i]`: the first run while the rest are made."""
+        expected = list(map(self.durations.expected, modules))
         futures: dict[int, Future[Result]] = {}
         finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
         try:
-            for index in sorted(range(len(jobs)), key=expected.__getitem__, reverse=True):
-                futures[index] = self.submit(jobs[index])
+            for index in sorted(range(len(modules)), key=expected.__getitem__, reverse=True):
+                futures[index] = self.submit(job_at(index))
                 futures[index].add_done_callback(finished.put)
-            for _ in jobs:
+            for _ in modules:
                 on_result(finished.get().result())
         except BaseException:
             for future in reversed(futures.values()):
                 future.cancel()
             raise
-        results = [futures[index].result() for index in range(len(jobs))]
-        for job, result in zip(jobs, results, strict=True):
-            self.durations.record(job, result)
+        results = [futures[index].result() for index in range(len(modules))]
+        for module, result in zip(modules, results, strict=True):
+            self.durations.record(module, result)
         return results
 
     def __enter__(self) -> Self:

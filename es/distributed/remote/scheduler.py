@@ -124,7 +124,7 @@ class Scheduler:
         """A job may run twice. The first result counts."""
         with self._lock:
             ticket = self._release(member, job_id)
-            self._durations.record(ticket.job, result)
+            self._durations.record(ticket.job.module, result)
             self.results += 1
             self._recall(ticket)
             self._offer(member)
@@ -224,7 +224,7 @@ class Scheduler:
 
     def _patience(self, ticket: _Ticket) -> float:
         """Grows with each copy, so that one slow job does not fill the pool."""
-        usual = _LATE_FACTOR * self._durations.expected(ticket.job) + _LATE_SLACK_SECONDS
+        usual = _LATE_FACTOR * self._durations.expected(ticket.job.module) + _LATE_SLACK_SECONDS
         return usual * 4.0 ** (len(ticket.places) - 1)
 
     def _assign(self, ticket: _Ticket, member: Member) -> None:
