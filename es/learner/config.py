@@ -11,12 +11,13 @@ from es.learner.config_names import Choices, Machine, Setting
 from es.learner.config_syntax import Binding, Macro, Statements, read_statements
 from es.learner.config_values import Expected, Kind, brief
 from es.learner.settings import TrainingSettings
-from es.optimizers import Adam, Momentum, TrustRegion
+from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
 
 _MAX_VALUE_PARTS = 10_000
 _ALGORITHM = names.SETTINGS["BlackboxLearnerConfig.blackbox_optimizer"]
 _ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
 _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
+_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
@@ -50,6 +51,7 @@ def configure(
     choices = _choose(given, statements)
     optimizer = default_optimizer(choices.algorithm, choices.ascent)
     settings = _filled(replace(TrainingSettings(), optimizer=optimizer), given)
+    _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
     in_effect = _in_effect(settings, machine)
     for setting, each in given.items():
@@ -146,6 +148,16 @@ def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Choices:
     # A step size written for ml-compiler-opt is one for its default rule.
     ported = any(module.startswith("compiler_opt") for module in statements.imports)
     return Choices(algorithm, Adam if ported and _STEP_SIZE in given else None)
+
+
+def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, _Given]) -> None:
+    limit = names.MAX_FITTED_PERTURBATIONS
+    if not isinstance(optimizer, MonteCarlo) and optimizer.sampling.directions > limit:
+        binding = given[_DIRECTIONS].binding
+        raise InputError(
+            f"{binding.where}: {binding.name} is {binding.value}. Regression and the trust region "
+            f"take at most {limit:,}; lower it, or use MONTE_CARLO."
+        )
 
 
 def _filled(record: Any, given: Mapping[Setting, _Given]) -> Any:

@@ -12,6 +12,7 @@ _ADAM_STEP = 0.3
 _INITIAL_RADIUS = 15.0
 _MINIMUM_RADIUS = 3.0
 _TRUST_REGION_DIRECTIONS = 12  # Each costs four compiles, not two.
+_REGRESSION_DIRECTIONS = 24
 _TYPICAL_INPUTS = 60
 
 
@@ -29,6 +30,8 @@ def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
             init_radius=_round(_INITIAL_RADIUS * sigma),
             minimum_radius=_round(_MINIMUM_RADIUS * sigma),
         )
+    if algorithm is Regression:
+        sampling = replace(sampling, directions=_REGRESSION_DIRECTIONS)
     rule = (
         _momentum(algorithm, sampling) if ascent is Momentum else Adam(_round(_ADAM_STEP * sigma))
     )

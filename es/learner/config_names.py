@@ -11,7 +11,8 @@ from es.learner.config_values import Kind
 from es.learner.settings import TrainingSettings, WarmStart
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
 
-MAX_PERTURBATIONS = 2000
+MAX_PERTURBATIONS = 20_000
+MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
 
 
 @dataclass(frozen=True)

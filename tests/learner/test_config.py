@@ -246,7 +246,7 @@ def test_a_setting_with_no_effect_gets_one_line(bindings, notice):
         (f"{LEARNER}.step_size = %RATE", "%RATE, which is not defined"),
         (f"{LEARNER}.total_steps = 2.5", "whole number"),
         (f"{LEARNER}.total_steps = True", "whole number"),
-        (f"{LEARNER}.total_num_perturbations = 1000000", "from 1 to 2,000"),
+        (f"{LEARNER}.total_num_perturbations = 1000000", "from 1 to 20,000"),
         (f"{LEARNER}.fvalues_normalization = true", "True, False and None"),
         (f"{LEARNER}.evaluator = @TraceBlackboxEvaluator", "@SamplingBlackboxEvaluator"),
         ("ActorDistributionNetwork.fc_layer_params = (64, 0)", "widths"),
@@ -274,6 +274,13 @@ def test_a_mistake_is_named_with_its_line(tmp_path, line, message):
 def test_a_clash_of_two_settings_is_told_in_gin_names():
     with pytest.raises(InputError, match=r"total_num_perturbations is 1.* at least 2"):
         settings(choose("SKLEARN_REGRESSION"), f"{LEARNER}.total_num_perturbations = 1")
+
+
+def test_only_monte_carlo_takes_a_huge_batch():
+    huge = f"{LEARNER}.total_num_perturbations = 8192"
+    assert settings(huge).optimizer.sampling.directions == 8192
+    with pytest.raises(InputError, match="at most 4,096"):
+        settings(huge, choose("TRUST_REGION"))
 
 
 def test_includes_that_multiply_are_refused(tmp_path):
