@@ -19,10 +19,8 @@ from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import write_policy
 
 SETTINGS = """
-WarmStart.rounds = 8
 WarmStart.modules_per_round = 300
 Training.validation_modules = 300
-BlackboxLearnerConfig.total_steps = 1
 """
 HELD_OUT = {
     "host": projects.named("held_out"),
@@ -38,7 +36,8 @@ def train() -> None:
         projects.corpus(name) for role in ("train", "pretrain") for name in projects.named(role)
     ]
     command = ["es_trainer", f"--train_corpora={','.join(map(str, corpora))}"]
-    subprocess.run([*command, f"--output_path={out}", f"--gin_bindings={SETTINGS}"], check=True)
+    command += [f"--output_path={out}", f"--gin_bindings={SETTINGS}", "--max_compiles=6200"]
+    subprocess.run(command, check=True)
     policy = load_policy(out)
     write_policy(replace(policy, trained_on=replace(policy.trained_on, cxx_only=True)), PRETRAINED)
 
