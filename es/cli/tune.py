@@ -22,7 +22,7 @@ from es.cli.command import INTERRUPTED, notice, require, run_command
 from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.policies import load_policy
-from es.errors import InputError
+from es.errors import EsError, InputError
 from es.measure.comparison import gain
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
@@ -181,6 +181,9 @@ def _tune(tuning: Tuning, out: Path, progress: CompileProgress) -> bool:
         tuning.finish()
     except KeyboardInterrupt:
         return False
+    except EsError:
+        progress.say(f"The best result so far is kept in {out / POLICY_FILE}: {show()}.")
+        raise
     return True
 
 
@@ -205,6 +208,7 @@ def _result(tuning: Tuning, out: Path) -> dict[str, Any]:
         "decisions": len(tuning.policy.decisions),
         "fits": tuning.written.fits,
         "unused_options": tuning.unused_options or {},
+        "call_sites": sum(1 for _ in tuning.builder.baseline.every_site()),
         "compiles": runner.compiles,
         "failed_compiles": runner.failures,
         "compiler_cpu_seconds": round(runner.compile_seconds, 2),

@@ -8,11 +8,11 @@ from es.compiler.answers import feature_rows
 from es.compiler.job import CallSite, Observations
 
 _REMARK = re.compile(
-    r"^Name: +(\w+)\n(?:DebugLoc: [^}]*\}\n)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
+    r"^Name: +(\w+)\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
     re.MULTILINE,
 )
 _INSTRUCTION_COUNT = re.compile(
-    r"^Name: +InstructionCount\n(?:DebugLoc: [^}]*\}\n)?Function: +(.+)\n(?:.*\n)+?"
+    r"^Name: +InstructionCount\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?"
     r"  - NumInstructions: +'(\d+)'",
     re.MULTILINE,
 )

@@ -4,8 +4,8 @@ import re
 import struct
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from es.compiler.elf import (
@@ -24,6 +24,7 @@ from es.compiler.job import ObjectSizes
 _COMPILER_SECTION = re.compile(r"\.l?text(?:\.(?:startup|exit|hot|unlikely|split|unknown))?\.?")
 _SIDE_TABLE = re.compile(r"\.(?:rodata|ARM\.ex(?:idx|tab)\.text)\.(?:\.L(?:switch\.table\.))?(.+)")
 _OUTLINED = "OUTLINED_FUNCTION_"
+_EM_ARM, _EM_AARCH64 = 40, 183
 
 
 class _Place(NamedTuple):
@@ -142,17 +143,50 @@ def _charge_outlined_code(
         return
     starts = sorted(bodies)
     callers = defaultdict(list)
-    for table in [*elf.of_type(SHT_RELA), *elf.of_type(SHT_REL)]:
-        if not elf.sections[table.info].flags & SHF_EXECINSTR:
-            continue
-        for relocation in elf.relocations(table):
-            symbol = elf.symbols[relocation.symbol]
-            target = _Place(symbol.section, elf.code_offset(symbol) + (relocation.addend or 0))
-            if piece := outlined.get(target):
-                site = starts[bisect_right(starts, _Place(table.info, relocation.offset)) - 1]
-                if site not in outlined:
-                    callers[piece].append(bodies[site][0])
+    for source, target in chain(_relocated_references(elf), _resolved_branches(elf, outlined)):
+        if piece := outlined.get(target):
+            site = starts[bisect_right(starts, source) - 1]
+            if site not in outlined:
+                callers[piece].append(bodies[site][0])
     for piece, names in callers.items():
         share, remainder = divmod(sizes.pop(piece), len(names))
         for index, name in enumerate(names):
             sizes[name] += share + (index < remainder)
+
+
+def _relocated_references(elf: Elf) -> Iterator[tuple[_Place, _Place]]:
+    for table in [*elf.of_type(SHT_RELA), *elf.of_type(SHT_REL)]:
+        if elf.sections[table.info].flags & SHF_EXECINSTR:
+            for relocation in elf.relocations(table):
+                symbol = elf.symbols[relocation.symbol]
+                target = _Place(symbol.section, elf.code_offset(symbol) + (relocation.addend or 0))
+                yield _Place(table.info, relocation.offset), target
+
+
+def _resolved_branches(elf: Elf, targets: Iterable[_Place]) -> Iterator[tuple[_Place, _Place]]:
+    """Without -ffunction-sections, the assembler leaves no relocation for a local branch."""
+    decode = {_EM_AARCH64: _aarch64_branches, _EM_ARM: _thumb_branches}.get(elf.machine)
+    if decode is None:
+        return
+    for section in sorted({place.section for place in targets}):
+        for source, target in decode(elf.content(elf.sections[section])):
+            if source != target:  # That is how a branch waits for its relocation.
+                yield _Place(section, source), _Place(section, target)
+
+
+def _aarch64_branches(code: bytes) -> Iterator[tuple[int, int]]:
+    """B and BL."""
+    for index, word in enumerate(struct.unpack_from(f"<{len(code) // 4}I", code)):
+        if word >> 26 & 0x1F == 5:
+            yield 4 * index, 4 * (index + (word & 0x1FFFFFF) - (word & 0x2000000))
+
+
+def _thumb_branches(code: bytes) -> Iterator[tuple[int, int]]:
+    """B, B.W and BL, within 4 MiB. Data may look like one, but will hardly point at a piece."""
+    halves = struct.unpack_from(f"<{len(code) // 2}H", code)
+    for index, (first, second) in enumerate(pairwise([*halves, 0])):
+        if first >> 11 == 0x1C:
+            yield 2 * index, 2 * (index + 2 + (first & 0x3FF) - (first & 0x400))
+        elif first >> 11 == 0x1E and second & 0xB800 == 0xB800:
+            distance = ((first & 0x3FF) - (first & 0x400) << 11) + (second & 0x7FF)
+            yield 2 * index, 2 * (index + 2 + distance)

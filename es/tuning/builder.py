@@ -188,6 +188,7 @@ class Builder:
             for site in sites
             if site.optional
             and (asked := part.choices.get((EVERY_CALLER, site.callee))) is not None
+            and (site.caller, site.callee) not in part.choices
             and (site.caller, site.callee, asked) not in usual
         ]
         self._obeyed = any(outcomes)

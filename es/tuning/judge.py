@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,8 @@ from es.compiler.job import CallSite
 from es.errors import InputError
 from es.measure.link import Linker, LinkError
 from es.policy.policy import Policy
+from es.tuning.overflow import forcing_flags
 
-_OVERFLOW = re.compile(r"will not fit in region|region .* overflowed by")
 _SHOWN_CHARACTERS = 4000
 _SIZE_EXAMPLE = "--size_command 'gzip -c {output} | wc -c'"
 
@@ -59,9 +60,13 @@ class Judge:
             try:
                 image = self._image(link, stack)
             except LinkError as error:
-                if not _OVERFLOW.search(str(error)):
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="es-")))
+                flags = forcing_flags(
+                    error, lambda f: self._image(link.with_flags(f), stack), scratch
+                )
+                if not flags:
                     raise
-                image = self._image(link.with_flags("--noinhibit-exec"), stack)._replace(fits=False)
+                image = self._image(link.with_flags(*flags), stack)._replace(fits=False)
             yield image
 
     def _image(self, link: Link, stack: contextlib.ExitStack) -> Image:

@@ -1,12 +1,12 @@
 """What the search may not do: the user's fences, the cap on stack frames, and failed checks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from es.compiler.definitions import Linkage
 from es.policy.names import FunctionKey
 from es.tuning.catalog import EVERY_CALLER, Choice, Choices
 from es.tuning.graph import CallGraph
-from es.tuning.moves import Flips
 from es.tuning.snapshot import Snapshot
 
 
@@ -22,6 +22,16 @@ class Limits:
         graph = CallGraph(self.baseline)
         for function in sorted({*fenced, *graph.deciding(fenced)}):
             self.frozen[function] = graph.outcome((EVERY_CALLER, function))
+
+    def hold_bodiless(self, linkage: Mapping[FunctionKey, Linkage]) -> None:
+        """A C `inline` function may have no definition to call, if it was inlined everywhere."""
+        graph = CallGraph(self.baseline)
+        for function in graph.order:
+            is_c_inline = linkage.get(
+                function
+            ) == Linkage.BORROWED and not function.name.startswith(("_Z", "?"))
+            if is_c_inline and not graph.remaining(function):
+                self.frozen[function] = True
 
     def is_free(self, function: FunctionKey) -> bool:
         return function not in self.frozen and function not in self.banned
@@ -43,17 +53,3 @@ class Limits:
             for function, size in snapshot.frames.items()
             if function in snapshot.sizes and size > usual.get(function, 0) + self.max_stack_growth
         }
-
-    def ban(self, flips: Flips, complaint: str) -> str:
-        """Returns what to tell the user."""
-        self.banned.update(callee for _, callee in flips)
-        decisions = " and ".join(
-            f"{'inlining' if inline else 'not inlining'} {callee.name}"
-            + (f" in {caller.name}" if caller.name else "")
-            for (caller, callee), inline in flips.items()
-        )
-        return (
-            f"{complaint}\nThe decision at fault is {decisions}; the search goes on without it. "
-            "Inlining keeps a correct program correct, so look there for undefined behaviour or "
-            "a stack overflow."
-        )

@@ -3,11 +3,10 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
-from sklearn.ensemble import ExtraTreesRegressor
 
 from es.policy.names import FunctionKey
 from es.tuning.graph import CallGraph
@@ -94,7 +93,8 @@ class Experience:
         )
         mean, spread = rows[:, 1], rows[:, 2]
         z = -mean / spread
-        expected = spread * (np.exp(-z * z / 2) / math.sqrt(2 * math.pi) + z * ndtr(z))
+        normal = NormalDist()
+        expected = spread * [normal.pdf(each) + each * normal.cdf(each) for each in z.tolist()]
         rows[:, 0] = np.clip(expected, 0, _LARGEST_GAIN)
         return self._valued(fresh, rows, random)
 
@@ -111,6 +111,8 @@ class Experience:
         del self._samples[:-_MOST_SAMPLES]
         values, self._fitted_to = rows[:, 0], len(self._samples)
         if len(self._samples) >= _LEAST_SAMPLES:
+            from sklearn.ensemble import ExtraTreesRegressor  # Slow to import.
+
             samples = np.array(self._samples)
             model = ExtraTreesRegressor(
                 30, min_samples_leaf=5, max_features=0.5, random_state=random.integers(1 << 31)

@@ -10,6 +10,7 @@ from es.errors import InputError
 from es.files import write_atomically
 from es.measure.builds import Build
 from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
+from es.measure.link import LinkError
 from es.measure.runner import JobRunner
 from es.measure.trajectories import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
 from es.policy.file import write_policy
@@ -24,6 +25,7 @@ from es.tuning.limits import Limits
 from es.tuning.link_options import unused_options
 from es.tuning.search import Search
 from es.tuning.tidy import TIDY_BUILDS, necessary, tidied
+from es.tuning.trials import Trials
 
 POLICY_FILE = "policy.json"
 CORPUS_PATH_FILE = "corpus_path.txt"
@@ -60,17 +62,7 @@ class Tuning:
         self._corpus, self._directory, self._say = corpus, directory, say
         self._adviser = settings.adviser
         checkpoint, modules = directory.resume(), corpus.modules
-        least = (3 + (not start.is_compiler)) * len(modules)
-        if settings.max_compiles is not None and settings.max_compiles < least:
-            raise InputError(
-                f"--max_compiles {settings.max_compiles} is too few: a baseline and one round on "
-                f"{len(modules)} modules take {least}. Allow 20 or more for each module."
-            )
-        if settings.max_stack_growth is not None and any(module.lto for module in modules):
-            raise InputError(
-                f"--max_stack_growth cannot be kept under LTO, which {corpus.path} uses: frames "
-                "are laid out in the link. Test the stack with --check_command instead."
-            )
+        _require_feasible(corpus, start, settings)
         seconds = None if settings.max_minutes is None else 60 * settings.max_minutes
         self._budget = Budget(runner, settings.max_compiles, seconds)
         version, level = judge.linker.toolchain.version, usual_level(modules)
@@ -84,20 +76,13 @@ class Tuning:
             stack_frames=settings.max_stack_growth is not None,
         )
         baseline = builder.baseline
-        limits = Limits(baseline, settings.max_stack_growth)
-        for pattern, matches in settings.fences.items():
-            if not (fenced := [f for f in builder.catalog.linkage if matches(f.name)]):
-                raise InputError(
-                    f"--keep_functions {pattern!r} matches no function that {corpus.path} defines. "
-                    "Write it like 'Motor::*' or '*_isr'."
-                )
-            limits.fence_off(fenced)
+        limits = _limits(builder, settings)
         by_caller = settings.by_caller or bool(start.decisions.pairs)
-        self.search = Search(
-            builder, self._budget, limits, baseline, baseline, settings.seed, by_caller, say=say
-        )
         # A retuned policy is read as a diff, so each changed line must earn its place.
-        self.search.least_gain = _RETUNING_LEAST_GAIN if start.decisions else 1
+        least_gain = _RETUNING_LEAST_GAIN if start.decisions else 1
+        self.search = Search(
+            Trials(builder, self._budget, limits, by_caller, say), settings.seed, least_gain
+        )
         self.thresholds: dict[int, Build] = {}
         self.unused_options: dict[str, int] | None = None
         self.policy, self.written = COMPILER, baseline  # What policy.json holds, and its build.
@@ -223,8 +208,10 @@ class Tuning:
         while len(tried) < count and self._budget.allows(len(builder.open)):
             best = min(tried, key=lambda t: tried[t].linked_bytes, default=_LIKELIEST_THRESHOLD)
             _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
-            built = builder.build_with_threshold(threshold)
-            tried[threshold] = builder.summary(built)
+            try:
+                tried[threshold] = builder.summary(builder.build_with_threshold(threshold))
+            except LinkError:  # A rival that breaks the link saves nothing.
+                tried[threshold] = builder.summary(builder.baseline)
 
     def _save(self) -> None:
         search, builder = self.search, self.builder
@@ -252,3 +239,31 @@ class Tuning:
     def _write(self, policy: Policy) -> None:
         write_policy(policy, self._directory.path / POLICY_FILE)
         self.policy, self.written = policy, self.search.best
+
+
+def _require_feasible(corpus: Corpus, start: Policy, settings: Settings) -> None:
+    modules = corpus.modules
+    least = (3 + (not start.is_compiler)) * len(modules)
+    if settings.max_compiles is not None and settings.max_compiles < least:
+        raise InputError(
+            f"--max_compiles {settings.max_compiles} is too few: a baseline and one round on "
+            f"{len(modules)} modules take {least}. Allow 20 or more for each module."
+        )
+    if settings.max_stack_growth is not None and any(module.lto for module in modules):
+        raise InputError(
+            f"--max_stack_growth cannot be kept under LTO, which {corpus.path} uses: frames are "
+            "laid out in the link. Test the stack with --check_command instead."
+        )
+
+
+def _limits(builder: Builder, settings: Settings) -> Limits:
+    limits, linkage = Limits(builder.baseline, settings.max_stack_growth), builder.catalog.linkage
+    limits.hold_bodiless(linkage)
+    for pattern, matches in settings.fences.items():
+        if not (fenced := [function for function in linkage if matches(function.name)]):
+            raise InputError(
+                f"--keep_functions {pattern!r} matches no function that the corpus defines. "
+                "Write it like 'Motor::*' or '*_isr'."
+            )
+        limits.fence_off(fenced)
+    return limits

@@ -1,0 +1,72 @@
+import json
+import signal
+import subprocess
+
+import pytest
+
+from es.cli.tune import _matches
+from es.policy.file import read_policy
+from tests.support import command, run, wait_until
+
+
+@pytest.fixture
+def options(corpus_path, toolchain, tmp_path):
+    return [
+        "--corpus",
+        corpus_path,
+        "--output_path",
+        tmp_path,
+        "--clang_path",
+        toolchain.clang,
+        "--num_workers",
+        2,
+    ]
+
+
+def test_a_tuned_program_still_runs_and_the_run_is_recorded(options, toolchain, tmp_path):
+    link = f"{toolchain.clang} -fuse-ld=lld -Wl,--gc-sections {{objects}} -o {{output}}"
+    more = ["--link_command", link, "--check_command", "{output}", "--max_compiles", 25, "--json"]
+    done = run("es_tune", *options, *more)
+    result = json.loads(done.stdout)
+    assert result["policy_bytes"] < result["threshold_bytes"] < result["baseline_bytes"]
+    assert result["compiles"] <= 25
+    assert result["decisions"] == len(read_policy(tmp_path / "policy.json").decisions) > 0
+    assert "bytes saved" in done.stderr
+    assert (tmp_path / "report.html").exists()
+    assert "another --seed" in run("es_tune", *options, *more, "--seed", 1, expect=2).stderr
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_best_and_the_same_command_resumes(options, tmp_path):
+    # The size command holds the run still once a result is written, so that it cannot end first.
+    hold = f"cd {tmp_path}; while grep -qs callee policy.json && [ ! -e go ]; do "
+    hold += "touch held; sleep 0.1; done"
+    options += ["--max_compiles", 40, "--size_command", f"{hold}; wc -c < {{output}}"]
+    process = subprocess.Popen(command("es_tune", *options), stdout=subprocess.PIPE, text=True)
+    wait_until((tmp_path / "held").exists, 600)
+    process.send_signal(signal.SIGINT)
+    assert "The policy saves" in process.communicate()[0]
+    assert process.returncode == 130
+    (tmp_path / "go").touch()
+    assert "Resuming after round 1" in run("es_tune", *options).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--max_minutes", "nan"], "above 0"),
+        (["--check_command", ""], "is empty"),
+        (["--size_command", "wc -c"], "needs {output}"),
+        (["--link_command", "echo no linker here; false {objects} {output}"], "no linker here"),
+    ],
+)
+def test_bad_flags_get_one_message_and_write_no_policy(options, tmp_path, flags, said):
+    assert said in run("es_tune", *options, *flags, expect=2).stderr
+    assert not (tmp_path / "policy.json").exists()
+
+
+@pytest.mark.parametrize("pattern", ["List::grow", "List<int>::*", "*grow*", "_ZN4ListIiE4growEv"])
+def test_patterns_match_plain_and_mangled_names(pattern):
+    assert _matches(pattern, "_ZN4ListIiE4growEv")
+    assert not _matches(pattern, "_Z6medianii")

@@ -1,0 +1,175 @@
+"""What users forbid, and what their own commands say."""
+
+import pytest
+
+from es.compiler.corpus import Corpus
+from es.compiler.toolchain import find_toolchain
+from es.distributed.local import LocalPool
+from es.errors import InputError
+from es.measure.link import Linker
+from es.measure.runner import JobRunner
+from es.policy.file import read_policy
+from es.policy.policy import Policy
+from es.tuning.builder import Builder
+from es.tuning.catalog import Catalog
+from es.tuning.judge import Judge
+from tests.support import script
+from tests.tuning_support import GC_LINK, choice, helper, inlined, once, source
+
+NAMES = ("first", "second", "fragile", "fourth", "fifth")
+
+
+def test_a_fence_holds_calls_of_a_function_and_inside_it(tune, project):
+    corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("fenced", "free_one")})
+    fences = {"*_isr": lambda name: name.endswith("_isr"), "fenced": "fenced".__eq__}
+    assert inlined(tune(corpus, 12, fences=fences)) == {"free_one"}
+    with pytest.raises(InputError, match="'typo' matches no function"):
+        tune(corpus, 12, fences={"typo": "typo".__eq__})
+
+
+def test_the_cap_on_stack_frames_is_kept(tune, project):
+    deep = "void use(char*);\n"
+    deep += "inline int deep(int x) { char b[400]; use(b); use(b + x); return b[x]; }\n"
+    corpus = project(
+        {"a.cpp": source(deep, "int other(int x) { return deep(x) + 1; }") + once("flat")}
+    )
+    assert inlined(tune(corpus, 12)) == {"deep", "flat"}
+    assert inlined(tune(corpus, 12, max_stack_growth=64)) == {"flat"}
+
+
+def test_a_failed_check_is_bisected_to_its_decision(tune, project):
+    check = "grep -q fragile {output} || { echo 'test 7 failed'; exit 3; }"
+    tuning = tune(project({"a.cpp": once(*NAMES)}), 24, check=check)
+    assert inlined(tuning) == set(NAMES) - {"fragile"}
+    assert (
+        "exited with 3 and printed:\ntest 7 failed\nAt fault: inlining fragile." in tuning.said[0]
+    )
+
+
+def test_a_decision_that_breaks_the_link_is_bisected_too(tune, project):
+    link = GC_LINK.replace("ld.lld", "ld.lld --defsym=alias=fragile")
+    tuning = tune(project({"a.cpp": once(*NAMES)}), 24, link=link)
+    assert inlined(tuning) == set(NAMES) - {"fragile"}
+    assert "At fault: inlining fragile." in tuning.said[0]
+
+
+def test_a_decision_that_breaks_a_compile_is_bisected_too(tune, project):
+    trap = (
+        '__attribute__((error("constant"))) void trap();\n'
+        "inline int fragile(int x) { int y = sink(sink(sink(1)));"
+        "if (__builtin_constant_p(x)) trap(); return y + x; }\n"
+        "int other() { return fragile(3) + 1; }"
+    )
+    tuning = tune(project({"a.cpp": source(trap) + once("first", "second")}), 24)
+    assert inlined(tuning) == {"first", "second"}
+    assert "a.cpp failed to compile" in tuning.said[0]
+
+
+def test_a_check_that_the_plain_build_fails_is_refused(tune, project):
+    with pytest.raises(InputError, match=r"(?s)no such test.*plain build"):
+        tune(project({"a.cpp": once("one")}), 12, check="echo no such test {output}; false")
+
+
+def test_a_check_that_hangs_counts_as_failed(toolchain, tmp_path):
+    judge = Judge(Linker(toolchain), check_command="sleep 1000; : {output}", check_seconds=0.05)
+    assert "ran past --check_deadline" in judge.complaint(tmp_path / "image")
+
+
+def test_the_size_command_is_the_judge(tune, project):
+    corpus = project({"a.cpp": once("one", "two")})
+    assert tune(corpus, 12, size="echo 0x100 {output}").policy.is_compiler
+    tuning = tune(corpus, 12, size="wc -c '{output}'")
+    assert inlined(tuning) == {"one", "two"}
+    assert tuning.written.total > sum(tuning.written.sizes.values()) + 300  # Headers count too.
+
+
+@pytest.mark.parametrize(
+    "command", ["echo 12 34", "echo lots", "echo 12; false", "echo -5", "true"]
+)
+def test_a_size_that_is_not_one_number_is_refused(toolchain, tmp_path, command):
+    judge = Judge(Linker(toolchain), size_command=f": {{output}}; {command}")
+    with pytest.raises(InputError, match="print one number"):
+        judge.size(tmp_path / "image")
+
+
+def test_a_link_that_stops_working_keeps_the_best_so_far(tune, project, tmp_path):
+    out = tmp_path / "out"
+    link = f"grep -qs callee {out}/policy.json && echo licence $((6 * 7)) expired || {GC_LINK}"
+    users = "".join(f"int use{i}(int x) {{ return twice(x) + {i}; }}\n" for i in range(2))
+    corpus = project({"a.cpp": once("one") + source(helper("twice"), users)})
+    with pytest.raises(InputError, match="licence 42 expired"):
+        tune(corpus, 20, out, link=link.replace("--gc-sections", ""))
+    assert len(read_policy(out / "policy.json").decisions) == 1
+
+
+def test_an_image_that_overflows_its_flash_is_tuned_until_it_fits(tune, project, tmp_path):
+    corpus = project({"a.cpp": once(*NAMES)}, ["--target=thumbv7em-none-eabi"])
+    layout = tmp_path / "flash.ld"
+    link = f"{GC_LINK} -T {layout}"
+
+    def tuned_for(length):
+        layout.write_text(
+            f"MEMORY {{ FLASH : ORIGIN = 0, LENGTH = {length} }}\n"
+            "SECTIONS { .text : { *(.text*) } > FLASH /DISCARD/ : { *(.ARM.exidx*) } }"
+        )
+        return tune(corpus, 6, link=link)
+
+    plain = tuned_for(9999).builder.baseline
+    tuning = tuned_for(plain.total - 2)
+    assert plain.fits and not tuning.builder.baseline.fits
+    assert tuning.written.fits
+
+
+def test_code_for_speed_and_in_named_sections_is_left_alone(tune, project, toolchain):
+    in_ram = '__attribute__((section(".ramfunc"))) int ram(int x) { return near(x) + 1; }'
+    files = {"ram.cpp": source(helper("near"), in_ram), "fast.cpp": once("hot", entry="fast")}
+    path = project({**files, "a.cpp": once("one"), "b.cpp": once("two", entry="b")}).path
+    (path / "fast.cpp.cmd").write_bytes(
+        (path / "fast.cpp.cmd").read_bytes().replace(b"-Oz", b"-O3")
+    )
+    tuning = tune(Corpus(path, toolchain), 20)
+    assert inlined(tuning) == {"one", "two"}
+    assert tuning.comparison().projects[0].policy.left_alone == {
+        "ram.cpp": "holds code in a named section",
+        "fast.cpp": "built at -O3",
+    }
+
+
+def test_a_c_inline_function_without_a_definition_stays_inlined(tune, project):
+    stores = "".join(f"p[{9 * i}] = {1000003 * (i + 1)};" for i in range(6))
+    users = "".join(f"void use{i}(int* p) {{ fill(p); p[1] = {i}; }}\n" for i in range(12))
+    corpus = project({"a.c": f"inline void fill(int* p) {{ {stores} }}\n{users}"})
+    assert tune(corpus, 20).policy.is_compiler
+
+
+def test_no_decision_overrides_noinline_optnone_features_or_recursion(builder_for, project):
+    held = {
+        "never": "__attribute__((noinline))",
+        "untouched": "__attribute__((optnone, noinline))",
+        "wide": '__attribute__((target("avx2")))',
+    }
+    functions = [helper(name, linkage=f"{attribute} inline") for name, attribute in held.items()]
+    functions += [
+        helper("plain"),
+        "__attribute__((returns_twice)) int setjmp(void*);\n",
+        "inline int jumps(void* p) { return setjmp(p) + 1; }\n",
+        "inline int again(int x) { return x ? sink(again(x - 1)) : 0; }\n",
+        "int entry(int x) { return never(x) + untouched(x) + wide(x)"
+        " + jumps(&x) + again(x) + plain(x); }",
+    ]
+    builder = builder_for(project({"a.cpp": source(*functions)}, ["--target=x86_64-linux-gnu"]))
+    everything = {choice(function.name): True for function in builder.catalog.linkage}
+    left = {function.name for function in builder.build(everything, builder.baseline).sizes}
+    assert left == {*held, "jumps", "again", "entry"}
+
+
+def test_a_compiler_that_ignores_the_attributes_is_an_error(project, toolchain, tmp_path):
+    body = (
+        "for word; do shift; case $word in -forceattrs-csv-path=*) word=-inline-deferral=0;; esac\n"
+        f'set -- "$@" "$word"; done\nexec {toolchain.clang} "$@"'
+    )
+    deaf = find_toolchain(script(tmp_path / "clang", body))
+    catalog = Catalog(project({"a.cpp": once("one")}).modules)
+    with LocalPool(deaf, 1) as pool, pytest.raises(InputError, match="ignores"):
+        builder = Builder(catalog, JobRunner(pool), Judge(Linker(toolchain)), Policy())
+        builder.build({choice("one"): True}, builder.baseline, sites=False)
