@@ -9,6 +9,7 @@ from es.compiler.bitstream import MAGIC, WRAPPER_MAGIC, top_level_blocks
 _STRINGS_BLOCK, _SYMBOLS_BLOCK = 23, 25
 # The layout of llvm/Object/IRSymtab.h. Its header gives an offset and a count for each table.
 _HEADER = struct.Struct("<28x4I")
+_TARGET = struct.Struct("<44xII")
 _SYMBOL = struct.Struct("<II12xI")
 _RARE_FACTS = struct.Struct("<16xII")
 _HAS_RARE_FACTS, _UNDEFINED, _MAY_OMIT, _GLOBAL, _INTERNAL_TO_LLVM, _CODE = (
@@ -42,15 +43,26 @@ def has_named_sections(data: bytes) -> bool:
     )
 
 
-def _symbols(data: bytes) -> list[_Symbol]:
+def target_of(data: bytes) -> str:
+    table, strings = _tables(data)
+    start, size = _TARGET.unpack_from(table) if table else (0, 0)
+    return strings[start : start + size].decode(errors="replace")
+
+
+def _tables(data: bytes) -> tuple[bytes, bytes]:
+    """The symbol table, which may be absent, and the strings that it points into."""
     blobs = {
         kind: b"".join(blob for _, _, blob in block.records())
         for kind, block in top_level_blocks(data)
         if kind in (_STRINGS_BLOCK, _SYMBOLS_BLOCK)
     }
-    if _SYMBOLS_BLOCK not in blobs:
+    return blobs.get(_SYMBOLS_BLOCK, b""), blobs.get(_STRINGS_BLOCK, b"")
+
+
+def _symbols(data: bytes) -> list[_Symbol]:
+    table, strings = _tables(data)
+    if not table:
         return []
-    table, strings = blobs[_SYMBOLS_BLOCK], blobs[_STRINGS_BLOCK]
 
     def text(start: int, size: int) -> str:
         return strings[start : start + size].decode(errors="surrogateescape")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import shlex
 import subprocess
 import tempfile
@@ -32,6 +33,7 @@ _EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
 _LTO_EXAMPLE = _EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
 _LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld|ld\.\w+|lld|wasm-ld)(?:-\d+)?")
 _PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
+_NOT_ELF = re.compile("wasm|apple|msvc")
 OBJECTS_FOLDER = "objects"  # Beside the image.
 
 
@@ -114,8 +116,8 @@ class Linker:
             trace = read_trace(record)
             if trace is None:
                 raise PluginUnavailableError(
-                    "The linker never asked the pass plugin: it ignores plugins, optimizes "
-                    f"nothing, or reuses a ThinLTO cache. {self._use_lld}"
+                    "The linker never asked the pass plugin: it ignores plugins, or optimizes "
+                    f"nothing. {self._use_lld}"
                 )
             yield image, trace
 
@@ -130,6 +132,10 @@ class Linker:
         if self.command:
             script = self.command.replace("{objects}", '"$@"')
             script = script.replace("{output}", shlex.quote(str(output)))
+            if flags and "thinlto-cache" in self.command:
+                # That cache knows neither plugins nor their options, but does know -mllvm.
+                flags = [*flags, "-mllvm", f"-rng-seed={secrets.randbits(63)}"]
+            flags = _spelt_for_target(flags, objects)
             if not _runs_linker_itself(self.command):
                 flags = [word for flag in flags for word in ("-Xlinker", flag)]
             return ["/bin/sh", "-c", script, "sh", *paths, *flags]
@@ -141,7 +147,7 @@ class Linker:
         return [self._lld(objects), *_JOIN, *flags, f"@{listing}", "-o", str(output)]
 
     def _lld(self, objects: Mapping[str, bytes]) -> str:
-        if not all(is_elf(data) or data.startswith(b"BC") for data in objects.values()):
+        if not all(is_elf(data) or _is_elf_bitcode(data) for data in objects.values()):
             raise InputError(f"Only ELF objects are joined by default. Give yours: {_EXAMPLE}.")
         lld = self.toolchain.tool("ld.lld")
         if lld is None:
@@ -157,6 +163,26 @@ def has_bitcode(objects: Mapping[str, bytes]) -> bool:
 def llvm_option(option: str) -> str:
     """The linker's flag for what the compiler takes after -mllvm. lld and LLVMgold both know it."""
     return f"--plugin-opt={option}"
+
+
+def _is_elf_bitcode(data: bytes) -> bool:
+    return lto.is_bitcode(data) and not _NOT_ELF.search(lto.target_of(data))
+
+
+def _spelt_for_target(flags: Sequence[str], objects: Mapping[str, bytes]) -> Sequence[str]:
+    """Only ELF linkers know `llvm_option` by that name."""
+    bitcode = next(filter(lto.is_bitcode, objects.values()), None)
+    target = lto.target_of(bitcode) if bitcode and flags else ""
+    if not _NOT_ELF.search(target):
+        return flags
+    spelt = []
+    for flag in flags:
+        option = flag.removeprefix(llvm_option(""))
+        if option == flag:
+            spelt.append(flag)
+        else:
+            spelt += [f"/mllvm:{option}"] if "msvc" in target else ["-mllvm", option]
+    return spelt
 
 
 def _runs_linker_itself(command: str) -> bool:

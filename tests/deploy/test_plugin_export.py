@@ -112,7 +112,7 @@ def lto_program(toolchain, plugin, mode, sources, *link_flags):
 def test_in_the_link_two_static_functions_of_one_name_stay_apart(
     toolchain, exported, tmp_path, mode
 ):
-    # `help` has two calls until the link merges its wrappers into main, where it can be named.
+    # Only the link, which merges the wrappers into main, sees main call either `help`.
     def wrappers(name):
         return f"{BULKY}void {name}(int x) {{ help(x); }}\nvoid *keep_{name} = help;\n"
 
@@ -121,7 +121,7 @@ def test_in_the_link_two_static_functions_of_one_name_stay_apart(
         "extern void *keep_net, *keep_disk;\n"
         "int main(int n, char **v) { net(n); disk(n); return keep_net == v || keep_disk == v; }",
         "net/util.c": wrappers("net"),
-        "disk/util.c": wrappers("disk"),
+        "disk/tools.c": wrappers("disk"),
     }
     sources = write_sources(tmp_path, texts)
     main = FunctionKey("main")
@@ -154,7 +154,8 @@ def test_a_policy_for_cxx_leaves_c_alone_in_both_stages(toolchain, exported, tmp
         "main.c": f"{SMALL}int from_c(int), cxx(int);\n"
         "int main(int n, char **v) { return from_c(tiny(n)) - cxx(n); }",
         "c.c": "int from_c(int x) { return x + 1; }",
-        "cxx.cpp": 'int from_cxx(int); extern "C" int cxx(int x) { return from_cxx(x); }',
+        "cxx.cpp": 'int from_cxx(int); extern "C"\n'
+        "__attribute__((noinline)) int cxx(int x) { return from_cxx(x); }",
         "far.cpp": "int from_cxx(int x) { return x + 2; }",
     }
     policy = replace(INLINE_NONE, trained_on=TrainedOn("22", "", "Oz", cxx_only=True))

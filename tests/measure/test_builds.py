@@ -11,7 +11,7 @@ from es.measure.runner import JobRunner
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from tests.lto_support import MODES, corpus_of, driver, link_stage_corpus, program_linker, with_lto
-from tests.support import INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
+from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
 
 CALL = "static int tiny(int x) { return x + 1; }\nint f(int x) { return tiny(x); }\n"
 # Only the link can inline these calls.
@@ -71,6 +71,23 @@ def test_a_threshold_and_a_decision_by_callee_reach_the_link(toolchain, pool, tm
     assert named.caveat is None
 
 
+def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
+    wasm_ld = toolchain.tool("wasm-ld")
+    if not (wasm_ld and toolchain.tool("llvm-size")):
+        pytest.skip("wasm-ld or llvm-size is not installed")
+    corpus = corpus_of(toolchain, tmp_path, APART)
+    for module in corpus.modules:
+        flags = ["--target=wasm32", "-Oz", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c"]
+        source = tmp_path / module.name
+        subprocess.run([toolchain.clang, *flags, source, "-o", module.file(".bc")], check=True)
+        module.file(".cmd").write_text("-cc1\0-triple\0wasm32\0-Oz")
+    linker = Linker(
+        toolchain, f"{wasm_ld} --no-entry --export=__main_argc_argv {{objects}} -o {{output}}"
+    )
+    project = project_of(with_lto(corpus, toolchain, "full"), pool, linker)
+    assert project.with_threshold(1000).linked_bytes > project.baseline.linked_bytes
+
+
 def test_without_a_plugin_the_link_is_said_to_have_no_policy(corpus, toolchain, monkeypatch):
     monkeypatch.setenv("ES_INLINER_PLUGIN", "0")
     with LocalPool(toolchain, 1) as pool:
@@ -84,6 +101,15 @@ def test_a_has_thinlto_corpus_measures_as_its_own_link(toolchain, pool, tmp_path
     project = project_of(corpus, pool, program_linker(toolchain))
     assert project.baseline.linked_bytes == file_text_bytes(corpus.path / "program", toolchain)
     assert project.with_policy(INLINE_NONE).linked_bytes > project.baseline.linked_bytes
+
+
+@pytest.mark.slow
+def test_the_users_thinlto_cache_hides_no_policy(toolchain, pool, plugin, tmp_path):
+    corpus = with_lto(corpus_of(toolchain, tmp_path, APART), toolchain, "thin")
+    command = f"{program_linker(toolchain).command} -Wl,--thinlto-cache-dir={tmp_path}/cache"
+    project = project_of(corpus, pool, Linker(toolchain, command))
+    kept, inlined = project.with_policy(INLINE_NONE), project.with_policy(INLINE_ALL)
+    assert kept.linked_bytes < inlined.linked_bytes and inlined.caveat is None
 
 
 @pytest.mark.slow
