@@ -116,6 +116,7 @@ def test_decisions_outlive_an_addition_a_renaming_and_a_move(route):
     assert {"_Z5freshi", "_ZN4ListIiE6appendERKi"} <= made.keys()
 
 
+@pytest.mark.slow
 def test_one_job_and_sixteen_give_the_same_objects(route):
     compiler = route.inlining(True, MEDIAN, ["-Oz"])
     built = []

@@ -53,6 +53,7 @@ def follows_the_policy(build, program, policies=(TUNED, RETUNED)):
     assert os.stat(program).st_mtime_ns == built
 
 
+@pytest.mark.slow
 def test_make():
     write_make_project()
     saved(TUNED, "policy.json")
