@@ -21,6 +21,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import projects
+import psutil
 from workers import TOOLCHAIN, training_jobs
 
 from es.compiler.corpus import Corpus, all_modules
@@ -98,6 +99,7 @@ def busy(arguments, corpora, results, folder):
         # Simulated baselines must not reach the user's cache.
         environment = {**os.environ, "ES_INLINER_CACHE": str(folder / "cache")}
         metrics, ends = folder / "run" / "metrics.jsonl", []
+        used = []
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as trainer:
             try:
                 while len(ends) <= arguments.steps:
@@ -105,6 +107,8 @@ def busy(arguments, corpora, results, folder):
                     time.sleep(0.01)
                     if metrics.exists() and metrics.read_text().count("optimizer_step") > len(ends):
                         ends.append(time.perf_counter())
+                        trainers = sum(psutil.Process(trainer.pid).cpu_times()[:2])
+                        used.append((trainers, time.process_time()))
             finally:
                 trainer.kill()
 
@@ -118,6 +122,8 @@ def busy(arguments, corpora, results, folder):
         "mean_compile_seconds": sum(r.cpu_seconds for r in results.values()) / len(results),
         "longest_compile_seconds": max(r.cpu_seconds for r in results.values()),
         "seconds_per_step": (ends[-1] - ends[0]) / arguments.steps,
+        "trainer_cpu_seconds_per_step": (used[-1][0] - used[0][0]) / arguments.steps,
+        "workers_cpu_seconds_per_step": (used[-1][1] - used[0][1]) / arguments.steps,
         "busy_by_step": [round(share(*step, per_step), 3) for step in pairwise(ends)],
         "busy": share(ends[0], ends[-1], per_step * arguments.steps),
     }

@@ -135,12 +135,9 @@ class JobDecoder:
     def _policy(self, message: pb.Policy) -> Policy:
         policy = self._part(message.network_part)
         if network := policy.network:
-            if len(message.weights) != 4 * network.weight_count:
+            if len(data := message.weights) != 4 * network.weight_count:
                 raise InputError(f"The policy's layers need {network.weight_count} weights.")
-            weights = _little_endian(array("f", message.weights))
-            if not math.isfinite(sum(weights)):
-                raise InputError("The policy holds a weight that is not finite.")
-            network = replace(network, weights=weights)
+            network = replace(network, weights=_weights(data))
         decisions = self._part(message.decisions_part).decisions
         return replace(policy, network=network, decisions=decisions)
 
@@ -151,6 +148,15 @@ class JobDecoder:
         if isinstance(part, str):
             raise InputError(part)
         return part
+
+
+def _weights(data: bytes) -> "array[float]":
+    weights = _little_endian(array("f", data))
+    # The top byte alone clears all but huge values, and is ten times quicker to search.
+    tops = data[3::4]
+    if (0x7F in tops or 0xFF in tops) and not all(map(math.isfinite, weights)):
+        raise InputError("The policy holds a weight that is not finite.")
+    return weights
 
 
 def blob_message(blob: Blob) -> pb.Blob:

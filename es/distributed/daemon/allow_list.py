@@ -1,8 +1,9 @@
 """Which `-cc1` flags a client may send. Clang has many that load code or name files."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fnmatch import translate
+from functools import lru_cache
 
 from es.distributed.daemon import known_flags
 from es.errors import InputError
@@ -49,8 +50,10 @@ class AllowList:
                     )
         self._alone = re.compile("|".join(alone), re.ASCII)
         self._with_value = [[re.compile(part, re.ASCII) for part in pair] for pair in with_value]
+        # Most modules of a project share their flags.
+        self.check = lru_cache(maxsize=64)(self._check)
 
-    def check(self, flags: Sequence[str]) -> None:
+    def _check(self, flags: tuple[str, ...]) -> None:
         if not flags or flags[0] != "-cc1":
             raise InputError("A job's flags must start with -cc1.")
         if sum(map(len, flags)) + len(flags) > _MAX_FLAGS_LENGTH:

@@ -49,8 +49,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         self._settings, self._store = settings, store
         self._queue: FairQueue[Task] = FairQueue()
         self.metrics = Metrics()
-        max_jobs = 4 * settings.slots + 16
-        self._shared = Facilities(store, self._queue, self.metrics, self._check, max_jobs)
+        self._shared = Facilities(store, self._queue, self.metrics, self._check, settings.slots)
         self._sessions: set[Session] = set()
         self._lock = threading.Lock()
         self._draining, self._finished = False, 0

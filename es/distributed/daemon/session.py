@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,9 @@ from es.distributed.wire import JobDecoder, blob_message, encode_result
 from es.errors import InputError
 
 _BATCH_BYTES = 1 << 20
+# With this many jobs queued no slot waits for the client, so reports may wait for company:
+# gRPC's cost is by the message.
+_AMPLE_QUEUE, _LINGER_SECONDS = 8, 0.01
 _LOGGED_CHARACTERS = 300
 DRAINING = "it is draining"
 
@@ -29,7 +33,12 @@ class Facilities:
     queue: FairQueue["Task"]
     metrics: Metrics
     check: Callable[[Job], None]  # Raises InputError for a job that may not run.
-    max_jobs: int  # Unanswered, for each session.
+    slots: int
+
+    @property
+    def max_jobs(self) -> int:
+        """Unanswered, for each session."""
+        return 4 * self.slots + 16
 
 
 @dataclass(eq=False)
@@ -82,6 +91,8 @@ class Session:
             batch, size = [], 0
             try:
                 report = self._outbox.get(timeout=HEARTBEAT_SECONDS)
+                if self._outbox.empty() and len(self._tasks) >= self._shared.slots + _AMPLE_QUEUE:
+                    time.sleep(_LINGER_SECONDS)
                 while report is not None:
                     batch.append(report)
                     size += report.ByteSize()
