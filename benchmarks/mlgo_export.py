@@ -1,6 +1,6 @@
 """Does an export decide as its policy does, in every form that LLVM takes? Exits with 1 if not.
 
-python benchmarks/mlgo_export.py --policy pretrained --aot 2.19.1
+python benchmarks/mlgo_export.py --policy pretrained --aot 2.15.1
 
 Needs the extra `tensorflow`. --aot installs that TensorFlow in an environment of its own, compiles
 the model as LLVM's build does, and calls it from C++; it needs LLVM's headers too.
@@ -27,7 +27,12 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import Policy
 
 # The model calls no kernel, so these parts of XLA's runtime are all that it links with.
-RUNTIME = ("xla_compiled_cpu_function.cc", "cpu_function_runtime.cc", "executable_run_options.cc")
+RUNTIME = (
+    "xla_compiled_cpu_function.cc",
+    "cpu_function_runtime.cc",
+    "custom_call_status.cc",
+    "executable_run_options.cc",
+)
 
 
 def call_sites(policy, corpus, toolchain, count):
