@@ -105,5 +105,5 @@ class Linking:
 def _recording_flags(record: Path, link: Link) -> list[str]:
     flags = ["--save-temps=prelink"]
     if link.policy is None:  # Otherwise the plugin keeps the record.
-        flags += [f"--opt-remarks-filename={record}", "--opt-remarks-passes=^inline$"]
+        flags += map(llvm_option, [f"opt-remarks-filename={record}", "opt-remarks-passes=^inline$"])
     return flags

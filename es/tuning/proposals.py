@@ -22,6 +22,7 @@ _COST_OF_A_CALL = 15  # The part of a call's cost that stands for time, not byte
 _LOST_FOLDING = 3  # Bytes by which a call gets in the way of the code around it.
 _LAST_CALL_BONUS = 15000
 _MOST_GROWTH = 400  # A move guessed to add more bytes than this is not tried.
+_MOST_OVERHEAD = 48
 _MOST_FLIPS = 8
 
 
@@ -39,7 +40,8 @@ class Proposer:
     def __init__(self, graph: CallGraph, builder: Builder, is_free: Callable[[FunctionKey], bool]):
         self._graph, self._builder = graph, builder
         sizes = sorted(graph.live.values()) or [0]
-        self._overhead = sizes[len(sizes) // 25]  # Of a function that does next to nothing.
+        # The bytes of a function that does next to nothing.
+        self._overhead = min(sizes[len(sizes) // 25], _MOST_OVERHEAD)
         self.callees = {
             function: self._callee(function, optional)
             for function, sites in sorted(graph.calls_to.items())

@@ -62,6 +62,10 @@ class Tuning:
         self._corpus, self._directory, self._say = corpus, directory, say
         self._adviser = settings.adviser
         checkpoint, modules = directory.resume(), corpus.modules
+        if checkpoint and not state.is_tuning(checkpoint):
+            raise InputError(
+                f"{directory.path} holds a training run. Choose another --output_path."
+            )
         _require_feasible(corpus, start, settings)
         seconds = None if settings.max_minutes is None else 60 * settings.max_minutes
         self._budget = Budget(runner, settings.max_compiles, seconds)

@@ -27,6 +27,10 @@ def stored(search: Search) -> Checkpoint:
     return Checkpoint(values, search.experience.arrays())
 
 
+def is_tuning(checkpoint: Checkpoint) -> bool:
+    return "uses_network" in checkpoint.values
+
+
 def restore(search: Search, checkpoint: Checkpoint) -> None:
     values, builder = checkpoint.values, search.builder
     if not values["uses_network"]:

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 
@@ -34,6 +35,15 @@ def test_a_tuned_program_still_runs_and_the_run_is_recorded(options, toolchain, 
     assert "bytes saved" in done.stderr
     assert (tmp_path / "report.html").exists()
     assert "another --seed" in run("es_tune", *options, *more, "--seed", 1, expect=2).stderr
+
+
+@pytest.mark.slow
+def test_the_result_depends_on_neither_the_workers_nor_the_process(options, tmp_path):
+    for count in "12":
+        more = ["--output_path", tmp_path / count, "--num_workers", count, "--max_compiles", 60]
+        run("es_tune", *options, *more, env={**os.environ, "PYTHONHASHSEED": count})
+    for name in ("policy.json", "metrics.jsonl"):
+        assert (tmp_path / "1" / name).read_text() == (tmp_path / "2" / name).read_text()
 
 
 @pytest.mark.slow

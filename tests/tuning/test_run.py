@@ -14,7 +14,7 @@ from es.measure.runner import JobRunner
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
-from es.runs.directory import read_metrics
+from es.runs.directory import Checkpoint, RunDirectory, read_metrics
 from es.tuning.catalog import count_applicable
 from tests.support import FIXTURES, OZ_RULE, SIZE_FLAGS
 from tests.tuning_support import GC_LINK, helper, inlined, once, source
@@ -125,6 +125,13 @@ def test_a_harmful_start_gives_up_only_its_harmful_part(tune, project):
     tuning = tune(corpus, 16, start=start)
     assert "saves nothing here" in tuning.said[1]
     assert inlined(tuning) == {"good"}
+
+
+def test_a_training_runs_folder_is_refused(tune, corpus, tmp_path):
+    with RunDirectory(tmp_path, {}) as directory:
+        directory.save(Checkpoint({"step": 3}))
+    with pytest.raises(InputError, match="holds a training run"):
+        tune(corpus, COMPILES, tmp_path)
 
 
 def test_too_small_a_budget_is_refused(tune, corpus):
