@@ -117,6 +117,8 @@ def _run(values: flags.FlagValues) -> int:
             summary = _publish(sweep, space)
     print(json.dumps(summary, indent=1) if values.json else ranking_text(summary))
     if summary["winner"] and not values.json:
+        seen = "--eval_corpora" if common.eval_corpora else "the corpora trained on"
+        print(f"Bytes are of the validation modules, drawn from {seen}.")
         print(
             f"Train with its settings: es_trainer --gin_files {sweep.output_path / WINNER_FILE} …"
         )
