@@ -59,6 +59,8 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
 def policy_from_json(document: Any, origin: str) -> Policy:
     if not isinstance(document, dict) or not {"format_version", "weights"} <= document.keys():
         raise InputError(f"{origin} is not a policy: it lacks format_version or weights. {_FIX}")
+    if type(document["format_version"]) not in (int, float):
+        raise InputError(f"{origin} is damaged: its format_version is not a number. {_FIX}")
     if document["format_version"] != FORMAT_VERSION:
         raise InputError(
             f"{origin} has format version {document['format_version']!r}, and this es-inliner "
@@ -120,12 +122,14 @@ def _text(value: Any) -> str:
 
 
 def _integer(value: Any) -> int:
-    _require(type(value) is int and abs(value) < MAX_BOUNDARY, f"{value!r} is not a fit integer")
+    whole = type(value) in (int, float) and abs(value) < MAX_BOUNDARY and value == int(value)
+    _require(whole, f"{value!r} is not a whole number below 2**40")
     return int(value)
 
 
 def _floats(values: Any, what: str) -> "array[float]":
-    _require(isinstance(values, list), f"{what} is not a list of numbers")
+    numeric = isinstance(values, list) and set(map(type, values)) <= {int, float}
+    _require(numeric, f"{what} is not a list of numbers")
     floats = array("f", values)
     _require(all(map(math.isfinite, floats)), f"{what} holds a number that is not finite")
     return floats
@@ -141,6 +145,7 @@ def _trained_on(row: Any) -> TrainedOn | None:
 
 def _feature(row: Any) -> Feature:
     name = _text(row["name"])
+    _require(name, "a feature has no name")
     _require((row["type"], row["shape"]) == ("int64", [1]), f"{name} is not a single int64")
     boundaries = tuple(map(_integer, row["boundaries"]))
     _require(all(a < b for a, b in pairwise(boundaries)), f"the boundaries of {name} do not rise")

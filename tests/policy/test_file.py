@@ -43,7 +43,11 @@ def test_a_file_as_an_editor_saves_it(tmp_path, encoding):
     [
         ({"weights": [1.0]}, "1 weights where its layers need 7"),
         ({"weights": [float("nan")] * 7}, "not finite"),
+        ({"weights": [None] * 7}, "weights is not a list of numbers"),
+        ({"layers": [1.5]}, "1.5 is not a whole number"),
+        ({"features": [{"name": ""}]}, "a feature has no name"),
         ({"format_version": 2}, "Upgrade"),
+        ({"format_version": "1"}, "format_version is not a number"),
         ({"problem": "regalloc"}, "regalloc"),
         ({"needs": ["profile"]}, "profile"),
         ({"decisions": [{"callee": "f\nmain", "inline": True}]}, "not a line of text"),
@@ -55,6 +59,12 @@ def test_a_damaged_file_is_named_with_its_fault(tmp_path, change, said):
     damaged.write_text(json.dumps({**json.loads(RELEASED.read_text()), **change}))
     with pytest.raises(InputError, match=f"damaged.json.*{said}"):
         read_policy(damaged)
+
+
+def test_whole_numbers_may_have_a_point(tmp_path):
+    saved = tmp_path / "policy.json"
+    saved.write_text(json.dumps(json.loads(RELEASED.read_text(), parse_int=float)))
+    assert read_policy(saved) == read_policy(RELEASED)
 
 
 def test_keys_outlive_lto_and_library_updates():
