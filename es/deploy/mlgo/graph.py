@@ -4,6 +4,7 @@
 protocol buffer needs nothing more, and runs none of the graph.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -44,7 +45,8 @@ def decision_node(directory: Path) -> Node:
     functions = {each.signature.name: each for each in saved.graph_def.library.function}
     output = signature.outputs[layout.DECISION].name
     try:
-        given |= _variables(saved, output, directory)
+        with contextlib.chdir(directory):  # TensorFlow takes [ and * in a path for patterns.
+            given |= _variables(saved, output)
         return _resolver(saved.graph_def.node, given, functions)(output)
     except (IndexError, KeyError, RecursionError, ValueError):
         raise unsupported("its graph cannot be followed") from None
@@ -61,13 +63,13 @@ def meta_graph(path: Path) -> Any:
     raise InputError(f"{path.name} is damaged, or has no `{layout.TAG}` graph. {layout.COPY_AGAIN}")
 
 
-def _variables(saved: Any, output: str, directory: Path) -> dict[str, Node]:
+def _variables(saved: Any, output: str) -> dict[str, Node]:
     """The signature's call takes the variables last; their objects' numbers find their values."""
     call = {node.name: node for node in saved.graph_def.node}[output.partition(":")[0]]
     objects = saved.object_graph_def.concrete_functions[call.attr["f"].func.name].bound_inputs
     variables = {}
     try:
-        reader = tf.train.load_checkpoint(str(directory / layout.VARIABLES_FOLDER / "variables"))
+        reader = tf.train.load_checkpoint(f"{layout.VARIABLES_FOLDER}/variables")
         listing = reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
         stored = trackable_object_graph_pb2.TrackableObjectGraph.FromString(listing).nodes
         for handle, number in zip(reversed(call.input), reversed(objects), strict=False):
