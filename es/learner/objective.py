@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from es.compiler.answers import feature_rows
 from es.compiler.corpus import Module
-from es.compiler.job import ObjectSizes, Output, Result
+from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.learner.survey import stream
 from es.measure.builds import reason_to_leave_alone
@@ -58,30 +58,37 @@ class SizeObjective:
             self.baselines[index] = linked_share(result.sizes, self.sharing(module))
 
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
-        policies = [[self.policy_at(point, context) for point in group] for group in groups]
+        @lru_cache(maxsize=64)
+        def policies(group: int) -> list[Policy]:
+            return [self.policy_at(point, context) for point in groups[group]]
+
         dealt = self._deal(len(groups) * self.modules_per_group, context.seed)
         fresh = [index for index in dict.fromkeys(dealt) if np.isnan(self.baselines[index])]
         plain = self.runner.run([(self.modules[i], self.modules[i].job()) for i in fresh])
         for index, result in zip(fresh, plain, strict=True):
-            self.note_baseline(index, result, policies[0][0])
+            self.note_baseline(index, result, policies(0)[0])
 
         hands = [
             [index for index in dealt[start :: len(groups)] if self.baselines[index] != UNUSABLE]
             for start in range(len(groups))
         ]
         outputs = Output.OBSERVATIONS if self.observed_inputs else Output.NONE
-        results = self.runner.run(
-            [
-                (self.modules[index], self.modules[index].job(policy, outputs))
-                for hand, group in zip(hands, policies, strict=True)
-                for policy in group
-                for index in hand
-            ]
-        )
+        points = range(len(groups[0]))
+        plan = [
+            (self.modules[index], group, point)
+            for group, hand in enumerate(hands)
+            for point in points
+            for index in hand
+        ]
+
+        def job_at(place: int) -> Job:
+            module, group, point = plan[place]
+            return module.job(policies(group)[point], outputs)
+
+        results = self.runner.run_lazily([module for module, _, _ in plan], job_at)
         remaining = iter(results)
         rewards = [
-            [self._reward(hand, [next(remaining) for _ in hand]) for _ in group]
-            for hand, group in zip(hands, policies, strict=True)
+            [self._reward(hand, [next(remaining) for _ in hand]) for _ in points] for hand in hands
         ]
         return Evaluation(rewards, self._moments(results))
 

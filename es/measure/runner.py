@@ -25,17 +25,22 @@ class JobRunner:
     _kept: dict[Module, Result] | None = field(default=None, init=False)
 
     def run(self, tasks: Sequence[Task]) -> list[Result]:
-        jobs = [
-            replace(job, cpu_seconds=self.cpu_seconds, outputs=job.outputs | self._also)
-            for _, job in tasks
-        ]
-        results = self.pool.run(jobs, self._arrived)
-        self.compiles += len(jobs)
-        for (module, job), result in zip(tasks, results, strict=True):
+        return self.run_lazily([module for module, _ in tasks], lambda index: tasks[index][1])
+
+    def run_lazily(self, modules: Sequence[Module], job_at: Callable[[int], Job]) -> list[Result]:
+        """For jobs that take time to make: the pool starts on the first ones meanwhile."""
+
+        def limited(index: int) -> Job:
+            job = job_at(index)
+            return replace(job, cpu_seconds=self.cpu_seconds, outputs=job.outputs | self._also)
+
+        results = self.pool.run_lazily([m.bitcode for m in modules], limited, self._arrived)
+        self.compiles += len(modules)
+        for index, (module, result) in enumerate(zip(modules, results, strict=True)):
             self.compile_seconds += result.cpu_seconds
             if result.failure:
                 self.failures += 1
-                self.on_failure(module, job, result)
+                self.on_failure(module, job_at(index), result)
             if self._kept is not None:
                 self._kept[module] = replace(result, object=b"")
         return results

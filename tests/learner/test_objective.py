@@ -15,9 +15,9 @@ AS_OZ, INLINE_NONE = np.zeros(2), np.array([0, -10.0])
 
 
 class Watching(JobRunner):
-    def run(self, tasks):
-        self.last = [module.name for module, _ in tasks]
-        return super().run(tasks)
+    def run_lazily(self, modules, job_at):
+        self.last = [module.name for module in modules]
+        return super().run_lazily(modules, job_at)
 
 
 @pytest.fixture
