@@ -60,6 +60,10 @@ class Catalog:
         keys = self._keys[module]
         return keys.get(symbol) or FunctionKey(stable_name(symbol), self._sources[module])
 
+    def named_in(self, module: int) -> list[FunctionKey]:
+        """All that the module defines or declares."""
+        return list(self._keys[module].values())
+
     def linked_key(self, symbol: str) -> FunctionKey:
         """The key of a symbol that no module is known for. Of namesakes, it is the first."""
         name = stable_name(symbol)

@@ -263,6 +263,10 @@ def _require_feasible(corpus: Corpus, start: Policy, settings: Settings) -> None
 def _limits(builder: Builder, settings: Settings) -> Limits:
     limits, linkage = Limits(builder.baseline, settings.max_stack_growth), builder.catalog.linkage
     limits.hold_bodiless(linkage)
+    if builder.is_lto:  # In the link, a decision reaches the modules that are left alone too.
+        limits.fence_off(
+            [f for index in builder.left_alone for f in builder.catalog.named_in(index)]
+        )
     for pattern, matches in settings.fences.items():
         if not (fenced := [function for function in linkage if matches(function.name)]):
             raise InputError(

@@ -150,26 +150,40 @@ def test_restarts_never_lose_the_best_and_resume_exactly(tune, corpus):
     assert read_metrics(tune(corpus, 300, stopped.out).out) == steps
 
 
+@pytest.fixture
+def lto_project(project, toolchain):
+    """`entry` makes many calls of a function in another file, which only the link can inline."""
+
+    def make(mode, attribute=""):
+        stores = "".join(f"p[{9 * i}] = {1000003 * (i + 1)};" for i in range(6))
+        calls = "".join(f"fill(p + sink({i}));" for i in range(12))
+        files = {
+            "a.cpp": source(f"void fill(int* p);\n{attribute} void entry(int* p) {{ {calls} }}"),
+            "b.cpp": source(f"void fill(int* p) {{ {stores} }}"),
+        }
+        path, flags = project(files).path, f"-emit-llvm-bc\0{mode}".encode()
+        for command in path.glob("*.cmd"):
+            command.write_bytes(command.read_bytes().replace(b"-emit-obj", flags))
+        return Corpus(path, toolchain)
+
+    return make
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-flto=full", "-flto=thin"])
-def test_under_lto_the_link_is_tuned_too(tune, project, measure, mode, toolchain):
-    stores = "".join(f"p[{9 * i}] = {1000003 * (i + 1)};" for i in range(6))
-    calls = "".join(f"fill(p + sink({i}));" for i in range(12))
-    files = {
-        "a.cpp": source(f"void fill(int* p);\nvoid entry(int* p) {{ {calls} }}"),
-        "b.cpp": source(f"void fill(int* p) {{ {stores} }}"),
-    }
-    corpus = project(files)
-    for command in corpus.path.glob("*.cmd"):
-        command.write_bytes(
-            command.read_bytes().replace(b"-emit-obj", f"-emit-llvm-bc\0{mode}".encode())
-        )
-    corpus = Corpus(corpus.path, toolchain)
-    tuning = tune(corpus, 24, link=GC_LINK)
+def test_under_lto_the_link_is_tuned_too(tune, lto_project, measure, mode):
+    corpus = lto_project(mode)
+    tuning = tune(corpus, 16, link=GC_LINK)
     assert tuning.policy.decisions.callees == {FunctionKey("fill"): False}
     assert measure(corpus, tuning.policy, GC_LINK) == tuning.written.total
     with pytest.raises(InputError, match="under LTO"):
-        tune(corpus, 24, max_stack_growth=0)
+        tune(corpus, 16, max_stack_growth=0)
+
+
+@pytest.mark.slow
+def test_under_lto_no_new_call_leaves_a_named_section(tune, lto_project):
+    corpus = lto_project("-flto=full", '__attribute__((section(".ramfunc")))')
+    assert tune(corpus, 16, link=GC_LINK).policy.is_compiler
 
 
 @pytest.mark.slow
