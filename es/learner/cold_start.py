@@ -11,7 +11,8 @@ from es.policy.policy import Network
 
 _COST_PER_UNIT = 20  # Of score.
 _SUREST_YES, _SUREST_NO = 4.0, 60.0
-_MARGIN = 0.02  # Leaves the rule to settle rounding, and the bucket that holds its threshold.
+# Leaves rounding, and the bucket that holds the threshold, to the rule. It is exact in float32.
+_MARGIN = 1 / 64
 
 
 def graded(network: Network) -> Network:
