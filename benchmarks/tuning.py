@@ -58,9 +58,9 @@ class Case(NamedTuple):
 
 CASES = {
     "re2": Case("re2", 950),
-    "yaml-cpp": Case("yaml-cpp", 450),
-    "leveldb": Case("leveldb", 600),
-    "lua": Case("lua", 300),
+    "yaml-cpp": Case("yaml-cpp", 320),
+    "leveldb": Case("leveldb", 430),
+    "lua": Case("lua", 230),
     "re2-aarch64": Case("re2", 200, target="aarch64"),
     "jsoncpp-cortex-m4": Case(
         "jsoncpp",
@@ -70,9 +70,9 @@ CASES = {
         ("-DJSON_USE_EXCEPTION=0",),
         HERE / "firmware/main.cpp",
     ),
-    "ninja-gc": Case("ninja", 280, GC),
+    "ninja-gc": Case("ninja", 195, GC),
     "ninja-icf": Case("ninja", 840, ICF),
-    "ninja-thinlto": Case("ninja", 280, ICF, flags=("-flto=thin",)),
+    "ninja-thinlto": Case("ninja", 195, ICF, flags=("-flto=thin",)),
     "ninja-lto": Case("ninja", 600, ICF, flags=("-flto",)),
 }
 # Linked as one, these make a project of over 300 modules.
@@ -218,7 +218,7 @@ def survival(*which: str) -> None:
     if not which or "release" in which:
         old, folder = RUNS / "ninja-icf" / "policy.json", projects.corpus("ninja-next")
         stale("stale-release", old, folder)
-        result = tuned("retuned", folder, 200, ICF, "--policy", old)
+        result = tuned("retuned", folder, 150, ICF, "--policy", old)
         lines = (path.read_text().splitlines() for path in (old, RUNS / "retuned" / "policy.json"))
         changed = [line[0] for line in difflib.unified_diff(*lines, n=0) if '"callee"' in line]
         print(
@@ -239,7 +239,7 @@ def survival(*which: str) -> None:
                 folder,
             ]
             subprocess.run(["es_corpus", *making], check=True, stdout=sys.stderr)
-        result = tuned("clang-19", folder, 280, ICF, "--clang_path", "clang-19")
+        result = tuned("clang-19", folder, 195, ICF, "--clang_path", "clang-19")
         print(f"tuned with clang 19: {result['gain']:.1%}")
         stale("stale-clang", RUNS / "clang-19" / "policy.json", corpus("ninja-icf"))
 

@@ -78,7 +78,8 @@ class Search:
 
     def take_advice(self, network: Network) -> None:
         """Moves that a learned policy would make are tried early. The result does not need it."""
-        calls = CallGraph(self.builder.build_whole(self.best.choices, network)).calls_to
+        advised = self.builder.build_whole(self.best.choices, network)
+        calls = {} if advised.failures else CallGraph(advised).calls_to
         self.advice = {
             callee: sum(votes) / len(votes)
             for callee, sites in calls.items()

@@ -55,8 +55,12 @@ def tidied(builder: Builder, best: Snapshot, budget: Budget, limits: Limits) -> 
 
     def is_doubtful(choice: Choice, inline: bool) -> bool:
         sites = graph.sites(choice)
-        is_cheap = all(site.cost is not None and site.cost <= highest for site in sites)
-        return not sites or usual.outcome(choice) == inline or (inline and is_cheap)
+        if builder.template.network or any(site.cost is None for site in sites):
+            return not sites or usual.outcome(choice) == inline
+        # Between no threshold and the highest, the outcome depends on where the call stands.
+        if inline:
+            return all((site.cost or 0) <= highest for site in sites)
+        return all((site.cost or 0) >= 0 for site in sites)
 
     dropped = {choice for choice, inline in needed.items() if is_doubtful(choice, inline)}
     while budget.allows(cost):
