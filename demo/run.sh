@@ -2,11 +2,12 @@
 # Builds a small spreadsheet with plain -Oz, then with a trained policy, then with a tuned one.
 # Needs the es_* commands on PATH, and a clang: $CLANG, or the one that es_toolchain finds.
 set -eu
+unset MAKEFLAGS MAKELEVEL # The builds below are not part of a make that started this script.
 
 demo=$(cd "$(dirname "$0")" && pwd)
 out=${DEMO_OUTPUT:-$demo/../build/demo}
 clang=$(es_toolchain ${CLANG:+--clang_path "$CLANG"})
-jobs=$(getconf _NPROCESSORS_ONLN)
+jobs=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 link_flags='-fuse-ld=lld -Wl,--gc-sections'
 
 mkdir -p "$out"
@@ -26,7 +27,7 @@ step() {
 # build FOLDER FLAGS_OF_ES_CC
 build() {
   echo "make CXX='es_cc $2 $cxx'"
-  MAKEFLAGS='' make --silent -j "$jobs" -f "$demo/Makefile" \
+  make --silent -j "$jobs" -f "$demo/Makefile" \
     OUT="$1" CXX="es_cc $2 $cxx" LDFLAGS="$link_flags -s"
 }
 

@@ -124,6 +124,11 @@ def _train(training: Training, request: TrainingRequest, budget: Budget, runner:
     out, reported = request.output_path, time.monotonic()
     if training.state:
         notice(f"Resuming {out} after step {training.state.step}.")
+        if training.has_outgrown_its_samples(budget):
+            notice(
+                f"Its first budget fixed its samples at {training.state.survey.module_cap} "
+                "modules. A new --output_path would use more, and probably gain more."
+            )
     with (
         CompileProgress(budget.max_compiles, budget.max_seconds, training.compiles) as progress,
         EventLog(out / "tensorboard", read_metrics(out)) as events,

@@ -34,6 +34,10 @@ class _OutOfTimeError(Exception):
     pass
 
 
+def _module_cap(budget: Budget) -> int:
+    return max((budget.max_compiles or 1 << 30) // _COMPILES_PER_MODULE, 1)
+
+
 class Training:
     def __init__(self, request: TrainingRequest, toolchain: Toolchain, runner: JobRunner) -> None:
         self._request, self._toolchain, self._runner = request, toolchain, runner
@@ -73,6 +77,15 @@ class Training:
         best = self._started.best
         wins = best and best.linked_bytes < self.baseline_bytes
         return self._steps.policy(best.network if best and wins else None)
+
+    def has_outgrown_its_samples(self, budget: Budget) -> bool:
+        """Whether a new run with this budget would look at many more modules at a time."""
+        wanted = min(
+            _module_cap(budget),
+            self._request.settings.warm_start.modules_per_round,
+            sum(len(corpus.modules) for corpus in self._request.corpora),
+        )
+        return wanted > 1.5 * self._started.survey.module_cap
 
     def comparison(self) -> Comparison:
         """The best network on the validation modules, whether or not it beats the compiler."""
@@ -135,9 +148,9 @@ class Training:
         return Steps(self._request, self._toolchain, self._runner, module_cap)
 
     def _survey(self, budget: Budget) -> None:
-        cap = 1 << 30 if budget.max_compiles is None else budget.max_compiles
-        self._steps = self._make_steps(max(cap // _COMPILES_PER_MODULE, 1))
-        if self._request.link_command and (least := 5 * self._steps.validation_cost) > cap:
+        self._steps = self._make_steps(_module_cap(budget))
+        least = 5 * self._steps.validation_cost
+        if self._request.link_command and least > (budget.max_compiles or least):
             raise InputError(
                 f"With --link_command each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."

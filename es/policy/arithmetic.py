@@ -17,6 +17,11 @@ Floats = NDArray[np.float32]
 Rows = NDArray[np.int64]
 
 _SPAN = 4 * MAX_BOUNDARY
+_CHUNK = 2048
+
+
+def _chunks(rows: Rows) -> list[Rows]:
+    return [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
 
 
 def unflatten(network: Network) -> list[tuple[Floats, Floats]]:
@@ -70,6 +75,8 @@ class BoundNetwork:
 
     def inputs(self, rows: Rows) -> Floats:
         """The network's inputs, a row for each row of raw features."""
+        if len(rows) > _CHUNK:  # Its 64-bit steps take six times the memory of the result.
+            return np.concatenate([self.inputs(part) for part in _chunks(rows)])
         keys = rows[:, self._sources].clip(-MAX_BOUNDARY, MAX_BOUNDARY) + self._offsets
         inputs = self._entries[self._edges.searchsorted(keys, "right")]
         for column, source, mean, scale in self._linear:
@@ -84,6 +91,8 @@ class BoundNetwork:
 
     def scores(self, rows: Rows) -> Floats:
         """The reference arithmetic."""
+        if len(rows) > _CHUNK:
+            return np.concatenate([self.scores(part) for part in _chunks(rows)])
         values = self.inputs(rows)
         for depth, (kernel, bias) in enumerate(self._layers):
             inputs = np.maximum(values, 0) if depth else values

@@ -117,6 +117,13 @@ def test_a_corpus_at_o0_is_refused(train, toolchain, tmp_path):
     assert "-O0" in done.stderr
 
 
+def test_a_run_that_outgrows_its_first_samples_says_so(train, tmp_path):
+    gin = "WarmStart.rounds = 0\nBlackboxLearnerConfig.total_steps = 1"
+    gin += "\nBlackboxLearnerConfig.total_num_perturbations = 1"
+    train(tmp_path, "--max_compiles", 20, gin=gin)
+    assert "samples at 2 modules" in train(tmp_path, "--max_compiles", 50, gin=gin).stderr
+
+
 def test_a_time_limit_ends_a_run_with_no_other_limit(train, tmp_path):
     result = json.loads(train(tmp_path, "--max_minutes", 0.001, "--json", gin="").stdout)
     assert result["finished"]

@@ -48,9 +48,9 @@ def test_the_quick_decider_equals_the_reference(seed, scale):
 
 
 def test_one_row_is_scored_as_it_is_among_many():
-    rows = some_rows(0, 40)
+    rows = some_rows(0, 5000)
     bound = BoundNetwork(randomised(initial_network(NAMES, rows, (16, 8), 0)).network, NAMES)
-    assert [bound.scores(row[None]).item() for row in rows] == bound.scores(rows).tolist()
+    assert [bound.scores(row[None]).item() for row in rows[::97]] == list(bound.scores(rows)[::97])
 
 
 def test_features_are_bound_by_name():
