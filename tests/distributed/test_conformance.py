@@ -71,10 +71,10 @@ def pool(site):
 
 
 @pytest.fixture(scope="module")
-def samples(corpus, network, toolchain):
+def samples(corpus, network, holding):
     """Jobs of every sort, each with what it gives in this process."""
     big = max(corpus.modules, key=lambda module: module.bitcode.size)
-    plain = execute(big.job(COMPILER, Output.CALL_SITES), toolchain)
+    plain = execute(big.job(COMPILER, Output.CALL_SITES), holding)
     callees = Decisions({FunctionKey(site.callee): True for site in plain.call_sites})
     learned = randomised(network)
     jobs = [
@@ -85,7 +85,7 @@ def samples(corpus, network, toolchain):
         big.job(replace(learned, decisions=callees), EVERYTHING),
         replace(big.job(OZ_RULE, Output.TRAJECTORY), replay=b"\1\0\1"),
     ]
-    return jobs, [comparable(execute(job, toolchain)) for job in jobs]
+    return jobs, [comparable(execute(job, holding)) for job in jobs]
 
 
 def leftovers(site):
