@@ -65,7 +65,8 @@ def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
     if policy.decisions.pairs:
         raise InputError(
             f"Decisions by caller need the pass plugin, which clang {toolchain.version} does not "
-            "run on a module with a ThinLTO index. Use decisions by callee, or a newer clang."
+            "run on a module with a ThinLTO index. Use decisions by callee, or make the corpus "
+            "from the build's compile_commands.json."
         )
     if policy.network:
         return _over_channel(job, toolchain, directory, network_answerer(policy.network))

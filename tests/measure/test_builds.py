@@ -71,6 +71,7 @@ def test_a_threshold_and_a_decision_by_callee_reach_the_link(toolchain, pool, tm
     assert named.caveat is None
 
 
+@pytest.mark.slow
 def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
     wasm_ld = toolchain.tool("wasm-ld")
     if not (wasm_ld and toolchain.tool("llvm-size")):
