@@ -34,9 +34,10 @@ build() {
 # row LABEL FOLDER
 row() {
   checks=$("$2/sheet") || { echo "$checks"; exit 1; }
-  awk -v label="$1" -v before="$(wc -c <plain/sheet)" -v after="$(wc -c <"$2/sheet")" \
-    -v checks="$(echo "$checks" | tail -n 1)" \
-    'BEGIN { printf "%-16s %6d bytes %6.1f%% saved   %s\n", label, after, 100 - 100 * after / before, checks }'
+  before=$(wc -c <plain/sheet) after=$(wc -c <"$2/sheet")
+  tenths=$(((1000 * (before - after) + before / 2) / before))
+  printf '%-16s %6d bytes %4d.%d%% saved   %s\n' "$1" "$after" "$((tenths / 10))" \
+    "$((${tenths#-} % 10))" "$(echo "$checks" | tail -n 1)"
 }
 
 step "Build with plain -Oz, and record the commands"
