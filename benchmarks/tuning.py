@@ -87,6 +87,7 @@ MANY = (
     "lua",
     "zlib",
     "woff2",
+    "yaml-cpp",
     "ninja",
 )
 
