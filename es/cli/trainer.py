@@ -180,6 +180,7 @@ def _summary(training: Training, request: TrainingRequest, finished: bool) -> Tr
         failures=state.failures,
         idle_modules=state.survey.idle_modules,
         finished=finished,
+        next_step_compiles=0 if state.step else training.next_step_compiles,
     )
 
 

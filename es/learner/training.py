@@ -78,6 +78,10 @@ class Training:
         wins = best and best.linked_bytes < self.baseline_bytes
         return self._steps.policy(best.network if best and wins else None)
 
+    @property
+    def next_step_compiles(self) -> int:
+        return self._steps.next_cost(self._started)
+
     def has_outgrown_its_samples(self, budget: Budget) -> bool:
         """Whether a new run with this budget would look at many more modules at a time."""
         wanted = min(

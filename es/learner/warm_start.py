@@ -41,7 +41,8 @@ def warm_round(
     if not probes:
         return network, earlier
 
-    found, tried = [], []
+    found: list[Examples] = []
+    tried: list[int] = []
     if earlier:
         found.append(replace(earlier.examples, worth=earlier.examples.worth * settings.memory))
         tried += earlier.tried

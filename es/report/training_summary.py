@@ -23,6 +23,7 @@ class TrainingSummary:
     failures: int
     idle_modules: int
     finished: bool
+    next_step_compiles: int = 0
 
     def to_json(self) -> dict[str, Any]:
         counts = ("steps", "optimizer_steps", "compiles", "failures", "idle_modules")
@@ -43,6 +44,11 @@ class TrainingSummary:
             f"steps ({warm} of warm start, {self.optimizer_steps} of the optimizer) "
             f"and {self.compiles:,} compiles."
         ]
+        if self.finished and not self.steps:
+            lines.append(
+                f"The limit left no room for one step, which takes up to "
+                f"{self.next_step_compiles:,} compiles. Raise it, and the same command goes on."
+            )
         if self.failures:
             folder = self.policy_path.with_name(FAILURES_FOLDER)
             lines.append(f"Failed compiles: {self.failures:,}. Reproducers are in {folder}.")

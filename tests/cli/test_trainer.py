@@ -83,6 +83,7 @@ def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tm
     flags = ["--eval_corpora", held_out, "--pretrained_policy_path", tmp_path / "bad.json"]
     said = train(tmp_path / "out", *flags, "--max_compiles", 20, gin="WarmStart.rounds = 0").stdout
     assert "worse than the default" in said
+    assert "no room for one step" in said
     assert "other/median.cpp" in said
     assert "not trained on" in said
     assert load_policy(tmp_path / "out").is_compiler
