@@ -53,6 +53,7 @@ def test_a_decision_that_breaks_the_link_is_bisected_too(tune, project):
     assert "At fault: inlining fragile." in tuning.said[0]
 
 
+@pytest.mark.slow
 def test_a_decision_that_breaks_a_compile_is_bisected_too(tune, project):
     trap = (
         '__attribute__((error("constant"))) void trap();\n'
@@ -92,6 +93,7 @@ def test_a_size_that_is_not_one_number_is_refused(toolchain, tmp_path, command):
         judge.size(tmp_path / "image")
 
 
+@pytest.mark.slow
 def test_a_link_that_stops_working_keeps_the_best_so_far(tune, project, tmp_path):
     out = tmp_path / "out"
     link = f"grep -qs callee {out}/policy.json && echo licence $((6 * 7)) expired || {GC_LINK}"
@@ -120,6 +122,7 @@ def test_an_image_that_overflows_its_flash_is_tuned_until_it_fits(tune, project,
     assert tuning.written.fits
 
 
+@pytest.mark.slow
 def test_code_for_speed_and_in_named_sections_is_left_alone(tune, project, toolchain):
     in_ram = '__attribute__((section(".ramfunc"))) int ram(int x) { return near(x) + 1; }'
     files = {"ram.cpp": source(helper("near"), in_ram), "fast.cpp": once("hot", entry="fast")}

@@ -72,6 +72,7 @@ def test_only_decisions_that_matter_are_written(tune, project):
     assert set(tuning.policy.decisions.callees) == {FunctionKey("deep"), FunctionKey("wrapper")}
 
 
+@pytest.mark.slow
 def test_a_shared_function_is_not_copied_to_each_of_its_single_callers(tune, project):
     files = {f"{name}.cpp": once("shared", f"own_{name}", entry=name) for name in "abcd"}
     assert inlined(tune(project(files), 30)) == {f"own_{name}" for name in "abcd"}
@@ -101,6 +102,7 @@ def test_nothing_to_gain_is_said_early_and_ends_the_run(tune, project):
     assert tuning.builder.runner.compiles < 20
 
 
+@pytest.mark.slow
 def test_the_verdict_knows_what_the_link_could_save(tune, project):
     unused = "".join(helper(f"unused{i}", linkage="") for i in range(6))
     corpus = project({"a.cpp": once("one") + source(unused)})
@@ -118,6 +120,7 @@ def test_retuning_keeps_old_lines_and_adds_the_new(tune, project):
     assert inlined(retuned) == {"kept", "new_name", "added"}
 
 
+@pytest.mark.slow
 def test_a_harmful_start_gives_up_only_its_harmful_part(tune, project):
     users = "".join(f"int use{i}(int x) {{ return popular(x) + {i}; }}\n" for i in range(9))
     corpus = project({"a.cpp": once("good") + source(helper("popular"), users)})
