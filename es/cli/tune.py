@@ -220,6 +220,8 @@ def _verdict(tuning: Tuning, out: Path) -> str:
     builder, best = tuning.builder, tuning.written
     before = builder.baseline.total
     lines = [verdict(tuning.comparison())]
+    if not tuning.search.progress.rounds:
+        lines.insert(0, "The run ended before its first round. Give it a larger limit.\n")
     if builder.judge.size_command:
         lines.append("Linked bytes are those that --size_command prints.")
     if not builder.baseline.fits:
@@ -229,8 +231,6 @@ def _verdict(tuning: Tuning, out: Path) -> str:
             f"{option} is off. It alone saves {before - size:,} bytes ({gain(before, size):.2%})"
             f"{', more than tuning did' if size < best.total else ''}. Turn it on and tune again."
         )
-    if not tuning.search.progress.rounds:
-        lines.append("The run ended before its first round, which takes two more builds.")
     if not builder.judge.linker.command:
         lines.append("This link keeps every function. Give --link_command to tune what you ship.")
     if failures := builder.runner.failures:

@@ -19,7 +19,10 @@ WHOLE_MODULE = "default"  # The identifier of every inlining trajectory.
 
 _MAX_BYTES = 512 << 20
 _MAX_REWARD = 1 << 53
-_FIX = f"Give a {TRAJECTORY_FILE} written by es_tune, es_replay or ml-compiler-opt."
+_FIX = (
+    f"Give a {TRAJECTORY_FILE} written by es_replay --record, by ml-compiler-opt, or by es_tune "
+    "with 24 compiles a module or more."
+)
 
 
 class Key(NamedTuple):

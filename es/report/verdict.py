@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from es.measure.builds import Build
-from es.measure.comparison import Comparison, ProjectComparison, gain
+from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.report.blocks import counted
 
 _WORST_SHOWN = 5
@@ -92,6 +92,8 @@ def _table(project: ProjectComparison) -> str:
     text = io.StringIO()
     Console(file=text, width=100, markup=False, color_system=None).print(table)
     lines = [f"{project.name} ({scope(project)})", *text.getvalue().splitlines()]
+    if 0 < len(project.thresholds) < len(THRESHOLDS):
+        lines.append(f"Thresholds tried: {', '.join(map(str, sorted(project.thresholds)))}.")
     if project.policy.caveat:
         lines.append(project.policy.caveat)
     for reason, count in Counter(project.policy.left_alone.values()).items():
