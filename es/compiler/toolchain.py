@@ -21,7 +21,7 @@ from es.files import cache_directory, write_atomically
 
 HOW_TO_GET_CLANG = (
     "Install clang 19 or later with lld (on Debian: apt-get install clang-19 lld-19) or run "
-    "`es_toolchain` to fetch one without root. Name it with --clang_path; for es_cc, as the compiler."
+    "`es_toolchain` to fetch one without root. Name it with --clang_path, or as es_cc's compiler."
 )
 FETCHED_VERSION = "22.1.0"
 FETCHED_MARK = "installed-packages.txt"

@@ -76,13 +76,13 @@ def _table(project: ProjectComparison) -> str:
     def add(label: str, build: Build) -> None:
         objects = [
             f"{build.object_bytes:,}",
-            f"{gain(baseline.object_bytes, build.object_bytes):.2%}",
+            f"{gain(baseline.object_bytes, build.object_bytes):z.2%}",
         ]
         table.add_row(
             label,
             *(objects if baseline.object_bytes else ["-", "-"]),
             f"{build.linked_bytes:,}",
-            f"{gain(baseline.linked_bytes, build.linked_bytes):.2%}",
+            f"{gain(baseline.linked_bytes, build.linked_bytes):z.2%}",
         )
 
     add(f"-{project.level}", baseline)
