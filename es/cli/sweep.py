@@ -10,6 +10,7 @@ Example:
 
 import json
 import math
+import shlex
 import time
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,13 @@ from es.report.progress import CompileProgress
 from es.runs.directory import RunDirectory, read_metrics
 from es.runs.reproducers import save_reproducer
 
+_CARRIED_FLAGS = (
+    "train_corpora",
+    "eval_corpora",
+    "pretrained_policy_path",
+    "link_command",
+    "clang_path",
+)
 _OPTUNA_TRIALS = 20
 _SLOTS_PER_RUN = 32  # About the jobs that one step has to hand out.
 _REPORT_INTERVAL_SECONDS = 30
@@ -119,10 +127,17 @@ def _run(values: flags.FlagValues) -> int:
     if summary["winner"] and not values.json:
         seen = "--eval_corpora" if common.eval_corpora else "the corpora trained on"
         print(f"Bytes are of the validation modules, drawn from {seen}.")
-        print(
-            f"Train with its settings: es_trainer --gin_files {sweep.output_path / WINNER_FILE} …"
-        )
+        print(f"Train with its settings:\n  {_training_command(values, sweep.output_path)}")
     return INTERRUPTED if interrupted else 0
+
+
+def _training_command(values: flags.FlagValues, out: Path) -> str:
+    """A gin file holds neither the corpora nor the starting policy."""
+    words = ["es_trainer", "--gin_files", str(out / WINNER_FILE), "--output_path", "run"]
+    for name in _CARRIED_FLAGS:
+        if given := values[name].value:
+            words += [f"--{name}", ",".join(given) if isinstance(given, list) else given]
+    return shlex.join(words)
 
 
 def _seeds(given: list[str]) -> list[int]:
