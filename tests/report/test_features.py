@@ -15,7 +15,8 @@ def test_the_oz_rule_is_driven_by_cost_alone():
 
 def test_a_feature_that_favours_inlining_is_found_wherever_its_column_is():
     rows = np.random.default_rng(1).integers(0, 10, (1000, 3))
-    network = initial_network(NAMES, rows, (), seed=0).with_weights([50, 0, 0, 0])
+    network = initial_network(NAMES, rows, (), seed=0)
+    network = network.with_weights([50] + [0] * (network.weight_count - 1))
     strongest = influences(network, NAMES[::-1], rows[:, ::-1])[0]
     assert (strongest.feature, strongest.rising) == ("callee_users", 1)
 
