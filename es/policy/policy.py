@@ -123,7 +123,7 @@ class Policy:
             return None
         return (
             f"The policy was trained for {trained[0]} at -{trained[1]} and is used for "
-            f"{used[0]} at -{used[1]}. It works, but may gain less; check with es_eval."
+            f"{used[0]} at -{used[1]}. It works, but may gain less or lose; check with es_eval."
         )
 
 
