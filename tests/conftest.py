@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,13 @@ from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.policy.initial import initial_network
 from tests.support import OZ_RULE, make_corpus
+
+
+def pytest_configure():
+    # Under nohup or in a background job these are ignored, and the commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,9 @@ def run_command(
 ) -> NoReturn:
     """`usage` says what the command does, and shows one example."""
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, since a shell starts its background jobs with that ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     name = os.path.basename(sys.argv[0])
     values = flags.FlagValues()
     define(values)
