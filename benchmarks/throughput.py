@@ -18,14 +18,20 @@ from corpus_scale import cost_of, large_corpus
 
 from es.compiler.corpus import Corpus
 from es.compiler.toolchain import find_toolchain
-from es.distributed.local import usable_cores
+from es.distributed.local import LocalPool, usable_cores
+from es.policy.initial import RULE_ONLY
+from es.policy.policy import Policy
 from es.runs.directory import read_metrics
 
 
 def bare_rate(path: Path, passes: int = 3) -> float:
-    """The largest modules go first, as in training."""
+    """As in training, modules with no decisions are left out, and the largest go first."""
     toolchain = find_toolchain()
-    modules = sorted(Corpus(path, toolchain).modules * passes, key=lambda m: -m.bitcode.size)
+    modules = Corpus(path, toolchain).modules
+    with LocalPool(toolchain) as pool:
+        results = pool.run([module.job(Policy(RULE_ONLY)) for module in modules])
+    asking = [m for m, result in zip(modules, results, strict=True) if result.decision_count]
+    modules = sorted(asking * passes, key=lambda module: -module.bitcode.size)
 
     def compile_one(module) -> None:
         files = ["-x", "ir", module.bitcode.path, "-o", os.devnull]
