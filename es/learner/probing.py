@@ -2,15 +2,16 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from es.compiler.answers import feature_rows
 from es.compiler.corpus import Module
 from es.compiler.job import Output, Result
+from es.learner.estimates import estimated
 from es.learner.fitting import Examples
+from es.learner.questions import Effect, Questions
 from es.measure.flips import Trace, growth_by_flip, holders
 from es.measure.runner import Task
 from es.policy.arithmetic import BoundNetwork
@@ -42,30 +43,21 @@ class Probe:
 
     def __init__(self, network: Network, references: Mapping[Module, Result]) -> None:
         self._network, self._references = network, references
-        self._trace = Trace(references)
-        self._callers: list[str] = []
-        self._modules: list[Module] = []
+        self._questions = questions = Questions(references)
+        self._trace = questions.trace
+        self.rows, self.feature_names = questions.rows, questions.feature_names
         flips: dict[tuple[str, bool], Flip] = {}
-        tables = []
-        for module, result in references.items():
-            asked = [site for site in result.call_sites if site.optional]
-            if not asked or len(asked) != result.decision_count or not result.observations:
-                continue
-            self.feature_names = result.observations.feature_names
-            tables.append(feature_rows(result.observations))
-            for site in asked:
-                key = (site.callee, not site.inlined)
-                flips.setdefault(key, Flip(*key)).sites.append(len(self._callers))
-                self._callers.append(site.caller)
-                self._modules.append(module)
-        self._untried: list[Flip] = []
-        if tables:
-            self.rows = np.concatenate(tables)
+        for index, site in enumerate(questions.sites):
+            key = (site.callee, not site.inlined)
+            flips.setdefault(key, Flip(*key)).sites.append(index)
+        self._flips = list(flips.values())
+        self._untried = [flip for flip in self._flips if not self._is_hopeless(flip)]
+        self._measured: list[Effect] = []
+        if flips:
             self.scores = BoundNetwork(network, self.feature_names).scores(self.rows)
-            self._untried = [flip for flip in flips.values() if not self._is_hopeless(flip)]
 
     def __bool__(self) -> bool:
-        return bool(self._callers and self._trace.functions)
+        return bool(self._flips and self._trace.functions)
 
     def choose(self, tried: Counter[int], rng: np.random.Generator) -> list[Flip]:
         """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first."""
@@ -90,8 +82,9 @@ class Probe:
     def tasks(self, flips: Sequence[Flip]) -> list[Task]:
         decided: dict[Module, dict[FunctionKey, bool]] = defaultdict(dict)
         for flip in flips:
+            callee = FunctionKey(stable_name(flip.callee))
             for site in flip.sites:
-                decided[self._modules[site]][FunctionKey(stable_name(flip.callee))] = flip.inline
+                decided[self._questions.modules[site]][callee] = flip.inline
         return [
             (module, module.job(Policy(self._network, Decisions(callees)), TRACED))
             for module, callees in decided.items()
@@ -103,40 +96,35 @@ class Probe:
                        for m, reference in self._references.items()})  # fmt: skip
         flipped = {flip.callee: self._callers_of(flip) for flip in flips}
         growths = growth_by_flip(self._trace, after, flipped)
-        worth = np.zeros(len(self.rows))
-        for flip in flips:
-            for sites, growth in self._shares(flip, growths.get(flip.callee, {}), after):
-                worth[sites] += (-growth if flip.inline else growth) / len(sites)
-        told = np.flatnonzero(worth)
-        return Examples(self.feature_names, self.rows[told], worth[told])
+        effects = [self._effect(f, growths[f.callee], after) for f in flips if f.callee in growths]
+        self._measured += effects
+        return self._questions.examples(effects)
 
-    def _shares(
-        self, flip: Flip, growth: Mapping[str, float], after: Trace
-    ) -> Iterator[tuple[list[int], float]]:
-        if (flip.callee in self._trace.functions) != (flip.callee in after.functions):
-            # The callee came or went, so its calls stand or fall together. That is settled
-            # before any is inlined, while it has all its users.
-            users = self._column("callee_users")[flip.sites].tolist()
-            most: dict[Module, int] = defaultdict(int)
-            for site, count in zip(flip.sites, users, strict=True):
-                most[self._modules[site]] = max(most[self._modules[site]], count)
-            first = [
-                s for s, n in zip(flip.sites, users, strict=True) if n == most[self._modules[s]]
-            ]
-            yield first, sum(growth.values())
-        elif growth:
-            reach = {caller: holders([caller], self._trace) for caller in self._callers_of(flip)}
-            for name, change in growth.items():
-                within = [site for site in flip.sites if name in reach[self._callers[site]]]
-                yield within or flip.sites, change
+    def estimates(self) -> Examples:
+        """The same for the flips that were not measured, judged by those that were."""
+        done = {effect.sites[0] for effect in self._measured}
+        rest = [flip.sites for flip in self._flips if flip.sites[0] not in done]
+        return self._questions.examples(estimated(self._questions, self._measured, rest))
+
+    def _effect(self, flip: Flip, growth: Mapping[str, float], after: Trace) -> Effect:
+        came_or_went = (flip.callee in self._trace.functions) != (flip.callee in after.functions)
+        callers = [self._questions.sites[site].caller for site in flip.sites]
+        reach = {caller: holders([caller], self._trace) for caller in set(callers)}
+        at_sites, elsewhere = np.zeros(len(callers)), 0.0
+        for name, change in growth.items():
+            within = [index for index, caller in enumerate(callers) if name in reach[caller]]
+            if within and not (came_or_went and name == flip.callee):
+                at_sites[within] += change / len(within)
+            else:
+                elsewhere += change
+        sign = 1 if flip.inline else -1
+        return Effect(flip.sites, sign * at_sites, -sign * elsewhere, came_or_went)
 
     def _callers_of(self, flip: Flip) -> list[str]:
-        return list(dict.fromkeys(self._callers[site] for site in flip.sites))
-
-    def _column(self, name: str) -> np.ndarray:
-        return self.rows[:, self.feature_names.index(name)]
+        return list(dict.fromkeys(self._questions.sites[site].caller for site in flip.sites))
 
     def _is_hopeless(self, flip: Flip) -> bool:
-        costs = self._column("cost_estimate")[flip.sites].clip(0).tolist()
-        copies = dict(zip((self._callers[site] for site in flip.sites), costs, strict=True))
+        costs = self._questions.column("cost_estimate")[flip.sites].clip(0).tolist()
+        callers = (self._questions.sites[site].caller for site in flip.sites)
+        copies = dict(zip(callers, costs, strict=True))
         return flip.inline and sum(copies.values()) - max(costs) > _MAX_COPIED_COST

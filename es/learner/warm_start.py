@@ -55,6 +55,7 @@ def warm_round(
             _staked(probe.examples(flips, results), settings.caution) for probe, flips in chosen
         ]
         tried += [flip.tag for _, flips in chosen for flip in flips]
+    found += [_staked(probe.estimates(), settings.caution) for probe in probes]
     examples = _latest(_joined(found))
     anchors = [_anchors(probe, settings.inertia) for probe in probes]
     fitted = Fit()(network, _joined([examples, *anchors]), rng)
