@@ -2,7 +2,7 @@
 
 python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
 python benchmarks/learning.py --quick    # one project, one seed, 700 compiles
-python benchmarks/learning.py --only defaults
+python benchmarks/learning.py --only defaults pycma --rival_seeds 1
 
 It rewrites its table in docs/benchmarks.md and the plot beside it. Finished runs are kept under
 build/bench, and are not repeated.
@@ -39,7 +39,7 @@ MODES = {
 
 def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
     """es_eval's row for each corpus."""
-    command = ["es_eval", "--json", f"--policy={policy}", f"--corpora={_joined(corpora)}"]
+    command = ["es_eval", "--json", f"--policy={policy}", f"--corpora={joined(corpora)}"]
     command += [] if thresholds else ["--thresholds="]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["corpora"]
 
@@ -52,7 +52,7 @@ def threshold_gain(row: dict) -> float:
     return 1 - min(row["threshold_bytes"].values()) / row["baseline_bytes"]
 
 
-def _joined(corpora: list[Path]) -> str:
+def joined(corpora: list[Path]) -> str:
     return ",".join(map(str, corpora))
 
 
@@ -65,9 +65,9 @@ def run_once(name: str, mode: str, seed: int) -> dict:
         train, unseen = ([*map(projects.corpus, MODES[mode][role])] for role in ("train", "unseen"))
         if name in PEERS:
             peers = Path(__file__).with_name("peers.py")
-            command = [sys.executable, peers, name, _joined(train), out, str(seed), str(budget)]
+            command = [sys.executable, peers, name, joined(train), out, str(seed), str(budget)]
         else:
-            command = ["es_trainer", f"--train_corpora={_joined(train)}", f"--output_path={out}"]
+            command = ["es_trainer", f"--train_corpora={joined(train)}", f"--output_path={out}"]
             command += [f"--seed={seed}", f"--max_compiles={budget}", *TRAINERS[name]]
         cost = cost_of(command)
         rows = evaluate(out / "policy.json", train + unseen)
@@ -111,7 +111,7 @@ def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
         for seed, run in enumerate(runs):
             rival = name != "defaults" and "defaults" in results
             share = share_of_time(results["defaults"][seed], run) if rival else ""
-            label = f"{name}, seed {seed}" if len(runs) > 1 else name
+            label = f"{name}, seed {seed}" if MODES[mode]["seeds"] > 1 else name
             rows.append([label, *cells(run["gains"]), f"{run['cpu_seconds'] / 60:.1f}", share])
     return rows
 
@@ -135,10 +135,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
+    parser.add_argument("--rival_seeds", type=int, help="fewer seeds for all but the defaults")
     arguments = parser.parse_args()
     mode = "quick" if arguments.quick else "full"
+    seeds = range(MODES[mode]["seeds"])
+    rival_seeds = seeds[: arguments.rival_seeds]
     results = {
-        name: [run_once(name, mode, seed) for seed in range(MODES[mode]["seeds"])]
+        name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
         for name in arguments.only or [*TRAINERS, *PEERS]
     }
     replace_table(f"learning-{mode}", table(mode, results))

@@ -47,7 +47,8 @@ def commands(name: str, target: str = "host", flags: tuple[str, ...] = ()) -> li
     project, folder = PROJECTS[name], tree(name)
     files = {path for pattern in project["sources"] for path in folder.glob(pattern)}
     kept = [file for file in sorted(files) if not re.search(project.get("skip", "^$"), file.name)]
-    options = [*_target_flags(target), *project["flags"].split(), *SIZE_FLAGS, *flags]
+    own = f"{project['flags']} {project.get(target, '')}".split()
+    options = [*_target_flags(target), *own, *SIZE_FLAGS, *flags]
     return [
         {"directory": str(folder), "file": source, "arguments": [compiler, *options, "-c", source]}
         for source in (str(file.relative_to(folder)) for file in kept)

@@ -57,9 +57,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "re2": Case("re2", 950),
-    "yaml-cpp": Case("yaml-cpp", 320),
-    "leveldb": Case("leveldb", 430),
+    "re2": Case("re2", 2100),
+    "yaml-cpp": Case("yaml-cpp", 2100),
+    "leveldb": Case("leveldb", 2100),
+    "ninja": Case("ninja", 2100),
+    "box2d": Case("box2d", 2100),
     "lua": Case("lua", 230),
     "re2-aarch64": Case("re2", 200, target="aarch64"),
     "jsoncpp-cortex-m4": Case(
@@ -196,7 +198,7 @@ def ninja(*names: str) -> None:
     edges = (f"build out/{i}.o: cc out/{i // 2}.o | out/{i // 3}.o\n" for i in range(1, 20_000))
     rule = "rule cc\n  command = cc -c $in -o $out\nbuild out/0.o: cc\n"
     (work / "build.ninja").write_text(rule + "".join(edges))
-    for name in names or [name for name in CASES if name.startswith("ninja")]:
+    for name in names or [name for name in CASES if name.startswith("ninja-")]:
         images = [image(name, is_tuned) for is_tuned in (False, True)]
         rounds = [[cpu_seconds([each, "-C", work, "-n"]) for each in images] for _ in range(9)]
         for each, seconds in zip(images, zip(*rounds, strict=True), strict=True):

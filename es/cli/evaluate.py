@@ -98,6 +98,9 @@ def _print(comparison: Comparison, policy: Policy, modules: list[Module], as_jso
         print(json.dumps({**comparison.to_json(), **counts}, indent=1))
         return
     print(verdict(comparison))
+    left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)
+    if policy.is_library_only and 2 * left_alone > len(modules):
+        print("This policy leaves most of these modules alone. es_tune fits any code: try it.")
     if named:
         print(f"{applicable:,} of {named:,} decisions by name still apply.")
 

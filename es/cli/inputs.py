@@ -9,7 +9,10 @@ from es.cli.command import notice
 from es.compiler.corpus import Corpus, usual_level
 from es.compiler.flags import FlagEdits
 from es.compiler.toolchain import Toolchain
+from es.deploy.policies import EARLIER_PRETRAINED, load_policy
+from es.policy.file import read_policy, short_digest
 from es.policy.policy import Policy
+from es.runs.directory import stored_identity
 
 
 def define_clang_flag(values: flags.FlagValues) -> None:
@@ -46,6 +49,15 @@ def open_corpora(
                 f"{toolchain.version}. Name your build's clang with --clang_path."
             )
     return corpora
+
+
+def starting_policy(name: str, run: Path) -> Policy:
+    """A run that began from an earlier release's pretrained policy resumes from that one."""
+    if name == "pretrained" and (stored := stored_identity(run)):
+        for earlier in map(read_policy, EARLIER_PRETRAINED):
+            if short_digest(earlier) in stored.values():
+                return earlier
+    return load_policy(name)
 
 
 def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:

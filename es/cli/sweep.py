@@ -22,7 +22,6 @@ from es.cli import inputs, pools
 from es.cli.command import INTERRUPTED, notice, require, run_command
 from es.cli.training_flags import define_training_flags, flag_overrides, held_to_cores
 from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.files import cache_directory
 from es.learner.sweep import Plan, Run, Sweep
@@ -95,13 +94,14 @@ def _run(values: flags.FlagValues) -> int:
         values["num_workers"].value = first.num_workers
     toolchain = find_toolchain(values.clang_path or first.clang_path)
     edits, start = first.settings.flag_edits, values.pretrained_policy_path
+    out = Path(values.output_path).expanduser()
     common = TrainingRequest(
         inputs.open_corpora(values.train_corpora, toolchain, edits),
         inputs.open_corpora(values.eval_corpora, toolchain, edits),
         first.settings,
         seeds[0],
-        Path(values.output_path).expanduser(),
-        load_policy(start) if start else None,
+        out,
+        inputs.starting_policy(start, out) if start else None,
         values.link_command,
     )
     if values.link_command and len(common.eval_corpora or common.corpora) > 1:

@@ -17,7 +17,6 @@ from es.cli.training_flags import define_training_flags, load_configuration
 from es.compiler.corpus import Module
 from es.compiler.job import FailureKind, Job, Result
 from es.compiler.toolchain import Toolchain, find_toolchain
-from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.files import cache_directory
 from es.learner.settings import TrainingSettings
@@ -72,14 +71,14 @@ def _run(values: flags.FlagValues) -> int:
     if not any(name in values and values[name].value for name in _POOL_FLAGS):
         values["num_workers"].value = configuration.num_workers
     toolchain = find_toolchain(values.clang_path or configuration.clang_path)
-    settings = configuration.settings
+    settings, out = configuration.settings, Path(values.output_path).expanduser()
     request = TrainingRequest(
         inputs.open_corpora(values.train_corpora, toolchain, settings.flag_edits),
         inputs.open_corpora(values.eval_corpora, toolchain, settings.flag_edits),
         settings,
         values.seed,
-        Path(values.output_path).expanduser(),
-        _starting_policy(values.pretrained_policy_path),
+        out,
+        _starting_policy(values.pretrained_policy_path, out),
         values.link_command,
         configuration.text,
     )
@@ -104,8 +103,8 @@ def _run(values: flags.FlagValues) -> int:
     return 0 if finished else INTERRUPTED
 
 
-def _starting_policy(name: str | None) -> Policy | None:
-    start = load_policy(name) if name else None
+def _starting_policy(name: str | None, run: Path) -> Policy | None:
+    start = inputs.starting_policy(name, run) if name else None
     if start and start.decisions:
         notice(f"Training changes only the network: the decisions by name in {name} are not used.")
     return start

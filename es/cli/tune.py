@@ -7,7 +7,6 @@ Example:
       --link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'
 """
 
-import hashlib
 import json
 import time
 from fnmatch import fnmatchcase
@@ -26,7 +25,7 @@ from es.errors import EsError, InputError
 from es.measure.comparison import gain
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
-from es.policy.file import policy_text
+from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.progress import CompileProgress
@@ -96,14 +95,14 @@ def _define(values: flags.FlagValues) -> None:
 def _run(values: flags.FlagValues) -> int:
     require(values, "corpus", "output_path")
     settings = _settings(values)
-    start = load_policy(values.policy or "compiler")
+    out = Path(values.output_path).expanduser()
+    start = inputs.starting_policy(values.policy or "compiler", out)
     toolchain = find_toolchain(values.clang_path)
     linker = Linker(toolchain, values.link_command)
     judge = Judge(linker, values.size_command, values.check_command, values.check_deadline)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
     inputs.warn_of_mismatch(start, [corpus])
 
-    out = Path(values.output_path).expanduser()
     seconds = settings.max_minutes and 60 * settings.max_minutes
     with (
         RunDirectory(out, _identity(values, corpus, toolchain, start)) as directory,
@@ -154,7 +153,7 @@ def _identity(
         "command": "es_tune",
         "corpus": corpus.fingerprint,
         "compiler": toolchain.version,
-        "--policy": hashlib.sha256(policy_text(start).encode()).hexdigest()[:12],
+        "--policy": short_digest(start),
         **{f"--{name}": values[name].value for name in _SHAPING_FLAGS},
     }
 

@@ -8,6 +8,8 @@ import struct
 from typing import NamedTuple
 
 from es.compiler.bitstream import top_level_blocks
+from es.compiler.corpus import Module
+from es.errors import InputError
 
 _MODULE_BLOCK, _STRING_TABLE_BLOCK = 8, 23
 _FUNCTION_RECORD = 8
@@ -33,6 +35,14 @@ _LINKAGES = {
 class Definition(NamedTuple):
     name: str
     linkage: Linkage
+
+
+def definitions_in(module: Module) -> list[Definition]:
+    path = module.bitcode.path
+    try:
+        return read_definitions(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is damaged. Rebuild the corpus with es_corpus.") from None
 
 
 def read_definitions(data: bytes) -> list[Definition]:

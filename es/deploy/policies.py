@@ -8,6 +8,7 @@ from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
 
 PRETRAINED = Path(__file__).with_name("pretrained.json")
+EARLIER_PRETRAINED = (PRETRAINED.with_name("pretrained_v1.json"),)
 
 
 def load_policy(name: str | Path) -> Policy:

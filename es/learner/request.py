@@ -1,6 +1,5 @@
 """What a training run is asked to do, and what of that a resume may not change."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain
 from es.learner.settings import TrainingSettings
-from es.policy.file import policy_text
+from es.policy.file import short_digest
 from es.policy.policy import Policy
 
 
@@ -31,7 +30,6 @@ class TrainingRequest:
     config_text: str = ""
 
     def identity(self, toolchain: Toolchain) -> dict[str, Any]:
-        start = self.start and hashlib.sha256(policy_text(self.start).encode()).hexdigest()[:12]
         settings = _flattened("setting ", self.settings)
         del settings["setting total_steps"]
         return {
@@ -41,7 +39,7 @@ class TrainingRequest:
             "training corpus": [corpus.fingerprint[:12] for corpus in self.corpora],
             "validation corpus": [corpus.fingerprint[:12] for corpus in self.eval_corpora],
             "seed": self.seed,
-            "starting policy": start,
+            "starting policy": self.start and short_digest(self.start),
             "link command": self.link_command,
             "clang": toolchain.version,
         }

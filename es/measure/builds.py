@@ -8,6 +8,7 @@ from pathlib import Path
 
 from es.compiler.attributes import FULL_COST
 from es.compiler.corpus import Module
+from es.compiler.definitions import definitions_in
 from es.compiler.elf import is_elf
 from es.compiler.execute import file_text_bytes
 from es.compiler.job import Job, Output, Result
@@ -15,6 +16,7 @@ from es.compiler.plugin.build import PluginUnavailableError
 from es.compiler.sizes import object_sizes
 from es.measure.link import Linker, has_bitcode, llvm_option
 from es.measure.runner import JobRunner, require_some_success
+from es.policy.names import is_mostly_library
 from es.policy.policy import COMPILER, Policy
 
 
@@ -40,9 +42,15 @@ def reason_to_leave_alone(
         return f"built at -{module.level}"
     if not policy.applies_to(module.source):
         return "written in C"
+    if policy.is_library_only and baseline.sizes and not _is_mostly_library(module):
+        return "little code from the C++ standard library"
     if baseline.sizes and baseline.sizes.named_sections:
         return "holds code in a named section"
     return None
+
+
+def _is_mostly_library(module: Module) -> bool:
+    return is_mostly_library([name for name, linkage in definitions_in(module) if linkage])
 
 
 @dataclass

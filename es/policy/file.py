@@ -1,5 +1,6 @@
 """The policy file. docs/formats.md describes it."""
 
+import hashlib
 import json
 import math
 from array import array
@@ -41,12 +42,16 @@ def policy_text(policy: Policy) -> str:
     return f"{{\n{entries}\n}}\n"
 
 
+def short_digest(policy: Policy) -> str:
+    return hashlib.sha256(policy_text(policy).encode()).hexdigest()[:12]
+
+
 def policy_to_json(policy: Policy) -> dict[str, Any]:
     network = policy.network or Network((), (), array("f"))
     return {
         "format_version": FORMAT_VERSION,
         "problem": policy.problem,
-        "trained_on": policy.trained_on and asdict(policy.trained_on),
+        "trained_on": policy.trained_on and _trained_on_to_json(policy.trained_on),
         "needs": policy.needs,
         "features": [_feature_to_json(feature) for feature in network.features],
         "prior": network.prior and asdict(network.prior),
@@ -81,6 +86,13 @@ def policy_from_json(document: Any, origin: str) -> Policy:
 def _printed(values: Iterable[float]) -> list[float]:
     """Nine digits are enough to bring back any float32."""
     return [float(f"{value:.9g}") for value in array("f", values)]
+
+
+def _trained_on_to_json(trained_on: TrainedOn) -> dict[str, Any]:
+    row = asdict(trained_on)
+    if not trained_on.library_only:
+        del row["library_only"]  # Runs know their starting policy by its text, so that must hold.
+    return row
 
 
 def _feature_to_json(feature: Feature) -> dict[str, Any]:
@@ -140,7 +152,8 @@ def _trained_on(row: Any) -> TrainedOn | None:
         return None
     corpora = tuple(map(_text, row.get("corpora", [])))
     clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
-    return TrainedOn(clang, target, level, corpora, row.get("cxx_only") is True)
+    scope = (row.get(key) is True for key in ("cxx_only", "library_only"))
+    return TrainedOn(clang, target, level, corpora, *scope)
 
 
 def _feature(row: Any) -> Feature:

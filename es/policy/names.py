@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 LIBCXX_TAG = re.compile(r"B(?:6v\d{5}|7v\d{6}|8[a-z]{2}\d{6}|9[a-z]{3}\d{6})")
 ANY_LIBCXX_TAG = "B*"
+# Namespace std, its abbreviations and libstdc++'s helpers, or something local to one of theirs.
+_LIBRARY = re.compile(r"_ZZ?(?:N[rVKRO]*)?(?:S[tabsiod]|9__gnu_cxx)")
 _RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
 
 
@@ -21,6 +23,11 @@ class FunctionKey(NamedTuple):
 def stable_name(symbol: str) -> str:
     """The symbol without LTO's renaming, and with libc++'s version tag as a wildcard."""
     return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol))
+
+
+def is_mostly_library(symbols: Collection[str]) -> bool:
+    """Whether over half of a file's functions come from the C++ standard library's headers."""
+    return 2 * sum(bool(_LIBRARY.match(symbol)) for symbol in symbols) > len(symbols)
 
 
 def _path_suffixes(source: str) -> list[str]:

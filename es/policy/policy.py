@@ -81,6 +81,7 @@ class TrainedOn:
     level: str
     corpora: tuple[str, ...] = ()  # Their signatures, so that a verdict can say what was seen.
     cxx_only: bool = False  # LLVM's features do not tell C from C++, and what helps one may hurt.
+    library_only: bool = False  # Only for files that are mostly the C++ standard library's code.
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,12 @@ class Policy:
         """A network for C++ only leaves C files alone, unless decisions were tuned on top of it."""
         cxx_only = self.network and self.trained_on and self.trained_on.cxx_only
         return not (cxx_only and not self.decisions and source.endswith(".c"))
+
+    @property
+    def is_library_only(self) -> bool:
+        """Whether files that fail `is_mostly_library` are left alone."""
+        scoped = self.network and self.trained_on and self.trained_on.library_only
+        return bool(scoped and not self.decisions)
 
     def mismatch(self, target: str, level: str) -> str | None:
         """A warning, if the policy was trained for another architecture or level."""

@@ -119,6 +119,12 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
+def stored_identity(directory: Path) -> dict[str, Any]:
+    """That of the run which the folder holds, if it holds one."""
+    path = directory / CHECKPOINT_FILE
+    return _read_checkpoint(path)[0]["identity"] if os.path.isfile(path) else {}
+
+
 def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with np.load(path, allow_pickle=False) as stored:

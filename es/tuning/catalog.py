@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from es.compiler.corpus import Module
-from es.compiler.definitions import Definition, Linkage, read_definitions
-from es.errors import InputError
+from es.compiler.definitions import Linkage, definitions_in
 from es.policy.names import Decisions, FunctionKey, shortest_unique_suffixes, stable_name
 
 EVERY_CALLER = FunctionKey("")
@@ -46,7 +45,7 @@ class Catalog:
         self._keys: list[dict[str, FunctionKey]] = [{} for _ in modules]
         shared: dict[str, FunctionKey] = {}
         for index, module in enumerate(modules):
-            for symbol, linkage in _definitions(module):
+            for symbol, linkage in definitions_in(module):
                 if linkage is Linkage.LOCAL:
                     key = FunctionKey(stable_name(symbol), self._sources[index])
                 elif symbol in shared:
@@ -103,11 +102,3 @@ class Catalog:
             self._by_name[key.name].append(key)
         self.linkage[key] = max(linkage, self.linkage.get(key, linkage))
         self.homes[key].append(module)
-
-
-def _definitions(module: Module) -> list[Definition]:
-    path = module.bitcode.path
-    try:
-        return read_definitions(path.read_bytes())
-    except ValueError:
-        raise InputError(f"{path} is damaged. Rebuild the corpus with es_corpus.") from None

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from es.deploy.policies import load_policy
 from es.policy.file import write_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy, TrainedOn
@@ -51,3 +52,9 @@ def test_a_stale_policy_for_another_target_gets_one_warning_and_a_count(evaluate
 def test_bad_input_gets_one_message(evaluate, flags, said):
     (message,) = evaluate(INLINE_NONE, *flags, expect=2).stderr.splitlines()
     assert said in message
+
+
+def test_where_the_pretrained_policy_abstains_it_says_why_and_what_to_try(evaluate):
+    said = evaluate(load_policy("pretrained")).stdout
+    assert "(little code from the C++ standard library): 4" in said
+    assert "saves nothing" in said and "es_tune fits any code" in said

@@ -7,7 +7,8 @@ import pytest
 
 from es.cli.tune import _matches
 from es.policy.file import read_policy
-from tests.support import command, run, wait_until
+from tests.deploy.launcher.support import PROGRAMS
+from tests.support import command, make_corpus, run, wait_until
 
 
 @pytest.fixture
@@ -35,6 +36,18 @@ def test_a_tuned_program_still_runs_and_the_run_is_recorded(options, toolchain, 
     assert "bytes saved" in done.stderr
     assert (tmp_path / "report.html").exists()
     assert "another --seed" in run("es_tune", *options, *more, "--seed", 1, expect=2).stderr
+
+
+@pytest.mark.slow
+def test_tuning_breaks_no_coroutine_setjmp_or_noinline(options, toolchain, tmp_path):
+    flags = ["-Oz", "-std=c++20", "-w", "-ffunction-sections"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [PROGRAMS / "hazards.cpp"], flags)
+    link = f"{toolchain.clang} --driver-mode=g++ -fuse-ld=lld -Wl,--gc-sections"
+    more = ["--corpus", corpus, "--output_path", tmp_path / "out", "--max_compiles", 40, "--json"]
+    more += ["--link_command", f"{link} {{objects}} -o {{output}}", "--check_command", "{output}"]
+    done = run("es_tune", *options, *more)
+    assert json.loads(done.stdout)["gain"] > 0
+    assert "--check_command" not in done.stderr
 
 
 @pytest.mark.slow

@@ -22,6 +22,16 @@ inline size_t libcxxTagLength(llvm::StringRef Text) {
   return 0;
 }
 
+inline bool isLibraryName(llvm::StringRef Symbol) {
+  if (!Symbol.consume_front("_Z"))
+    return false;
+  Symbol.consume_front("Z");
+  if (Symbol.consume_front("N"))
+    Symbol = Symbol.ltrim("rVKRO");
+  return Symbol.starts_with("9__gnu_cxx") ||
+         (Symbol.size() > 1 && Symbol[0] == 'S' && llvm::StringRef("tabsiod").contains(Symbol[1]));
+}
+
 // The symbol without LTO's renaming, and with libc++'s version tag as a wildcard.
 inline std::string stableName(llvm::StringRef Symbol) {
   for (;;) {

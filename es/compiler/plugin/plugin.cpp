@@ -44,10 +44,19 @@ const Settings &settings() {
 
 // LLVM hands an advisor's factory neither of these. ThinLTO builds a pipeline on each thread.
 thread_local ModuleAnalysisManager *Analyses;
-thread_local bool ForSpeed;
+thread_local bool ForSpeed, MostlyLibrary;
+
+// Counts before any function is dropped, as es_cc and es_eval do.
+struct CountLibrary : PassInfoMixin<CountLibrary> {
+  PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
+    MostlyLibrary = isMostlyLibrary(M);
+    return PreservedAnalyses::all();
+  }
+};
 
 bool isLeftAlone(const Module &M, const Settings &Given) {
   return (ForSpeed && !Given.AllLevels) || any_of(M, inNamedSection) ||
+         (Given.LibraryOnly && !MostlyLibrary) ||
          (Given.SparesC && StringRef(M.getSourceFileName()).ends_with(".c"));
 }
 
@@ -78,8 +87,9 @@ void registerCallbacks(PassBuilder &Builder) {
     Analyses = &MAM;
     MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });
   });
-  Builder.registerPipelineStartEPCallback([](ModulePassManager &, OptimizationLevel Level) {
+  Builder.registerPipelineStartEPCallback([](ModulePassManager &Passes, OptimizationLevel Level) {
     ForSpeed = Level == OptimizationLevel::O3;
+    Passes.addPass(CountLibrary());
   });
 }
 

@@ -30,6 +30,14 @@ inline bool inNamedSection(const llvm::Function &F) {
                              Section);
 }
 
+inline bool isMostlyLibrary(const llvm::Module &M) {
+  int64_t Lead = 0;
+  for (const llvm::Function &F : M)
+    if (!F.isDeclaration())
+      Lead += isLibraryName(llvm::GlobalValue::dropLLVMManglingEscape(F.getName())) ? 1 : -1;
+  return Lead > 0;
+}
+
 class Scope {
 public:
   Scope(llvm::Module &M, const Settings &Given, bool AtLink) : M(M), Given(Given), AtLink(AtLink) {
@@ -58,7 +66,8 @@ public:
     const llvm::Function &Caller = *Call.getCaller();
     // Without a mark, the link knows neither -O2 from -O3 nor the language, and goes by signs.
     bool SeemsFit = (Given.AllLevels || Caller.hasOptSize()) &&
-                    (!Given.SparesC || Caller.getName().starts_with("_Z"));
+                    (!Given.SparesC || Caller.getName().starts_with("_Z")) &&
+                    (!Given.LibraryOnly || isLibraryName(Caller.getName()));
     return (Caller.hasFnAttribute(Mark) || SeemsFit) && !Fenced.contains(Caller.getName()) &&
            !Fenced.contains(Call.getCalledFunction()->getName());
   }

@@ -88,15 +88,16 @@ struct Decision {
 
 struct Settings {
   explicit Settings(Reader In)
-      : Guarded(In.number()), AllLevels(In.number()), SparesC(In.number()), Source(In.text()),
-        TracePath(In.text()), TraceSites(In.number()), TraceRows(In.number()), Net(In),
-        Decisions(In.records<Decision>()) {
+      : Guarded(In.number()), AllLevels(In.number()), SparesC(In.number()),
+        LibraryOnly(In.number()), Source(In.text()), TracePath(In.text()), TraceSites(In.number()),
+        TraceRows(In.number()), Net(In), Decisions(In.records<Decision>()) {
     for (const Decision &Each : Decisions)
       ByNames[(Each.Caller + "\n" + Each.Callee).str()].push_back(&Each);
   }
-  bool Guarded;   // Leave named sections, and code built for speed, to the compiler.
-  bool AllLevels; // But not code built for speed.
-  bool SparesC;   // And leave C files to it too.
+  bool Guarded;     // Leave named sections, and code built for speed, to the compiler.
+  bool AllLevels;   // But not code built for speed.
+  bool SparesC;     // And leave C files to it too.
+  bool LibraryOnly; // And files that are not mostly the standard library's code.
   llvm::StringRef Source, TracePath;
   bool TraceSites, TraceRows;
   Network Net;

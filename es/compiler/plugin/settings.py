@@ -33,6 +33,7 @@ class Settings:
         return b"".join(
             [
                 struct.pack("=qqq", self.guarded, for_speed, not self.policy.applies_to("any.c")),
+                struct.pack("=q", self.policy.is_library_only),
                 _text(self.source),
                 _text(self.trace),
                 struct.pack("=qq", self.trace_sites, self.trace_rows),

@@ -17,6 +17,7 @@ from typing import NoReturn, Self, TextIO
 from es.deploy.launcher.launch import Command, cannot_run
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_GRACE_SECONDS = 2
 # Waits for its input to close, which happens however es_cc ends. A clang whose policy is gone
 # would otherwise spin on the empty channel for good.
 _WATCHDOG = 'trap "" HUP INT QUIT TERM; read -r _; kill -TERM 0; rm -rf "$1"'
@@ -145,6 +146,8 @@ class Child:
     def __exit__(self, *_: object) -> None:
         if self._process.returncode is None:
             self._workspace.signal_all(signal.SIGTERM)
+            self._reaper.join(_GRACE_SECONDS)
+            self._process.kill()  # The build may have told its commands to ignore SIGTERM.
         self.wait()
 
     def wait(self) -> int:

@@ -13,7 +13,7 @@ from es.deploy.launcher.invocation import Invocation
 from es.deploy.launcher.launch import Command
 from es.errors import EsError, InputError
 from es.files import cache_directory
-from es.policy.names import ANY_LIBCXX_TAG
+from es.policy.names import ANY_LIBCXX_TAG, is_mostly_library
 from es.policy.policy import Network, Policy
 
 # A ccache hidden in a wrapper script would answer from its store, whatever the policy.
@@ -34,9 +34,9 @@ def compile_without_plugin(
     attempts = _Attempts(command, policy, source, workspace)
     tagged = any(ANY_LIBCXX_TAG in key.name for key in policy.decisions.callees)
     tags = _known_tags() if tagged else []
-    status, outline = attempts.run(tags)
-    # These routes cannot see sections, so a new call could leave code that must run from RAM.
-    if outline and outline.named_sections:
+    try:
+        status, outline = attempts.run(tags)
+    except _LeftAloneError:
         _discard_output(command.invocation)
         return workspace.start(command.with_flags([])).wait()
     # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
@@ -47,15 +47,20 @@ def compile_without_plugin(
     return status
 
 
+class _LeftAloneError(Exception):
+    pass
+
+
 class _Attempts:
     """Compiles whose output is held back, and which also dump the module before inlining."""
 
     def __init__(self, command: Command, policy: Policy, source: str, workspace: Workspace) -> None:
         self._command, self._policy, self._source = command, policy, source
         self._workspace, self._dumps = workspace, workspace.path / "dumps"
+        self._outline: Outline | None = None
 
     def run(self, libcxx_tags: list[str]) -> tuple[int, Outline | None]:
-        network = self._policy.network
+        network, self._outline = self._policy.network, None
         chosen = attributes.chosen_callees(self._policy.decisions, self._source, libcxx_tags)
         flags = []
         if self._policy.decisions:
@@ -67,12 +72,21 @@ class _Attempts:
             status = self._over_channel(network, flags)
         else:
             status = self._workspace.start(self._words(flags), _NO_CACHE, hold_output=True).wait()
-        outline = read_dump(self._dumps)
+        outline = self._look()
         if status == 0 and outline is None:
             raise self._ignored("did not take the -mllvm flags")
         if outline and not outline.has_decisions and not outline.functions.isdisjoint(chosen):
             raise self._ignored("did not apply the function attributes")
         return status, outline
+
+    def _look(self) -> Outline | None:
+        outline = self._outline = self._outline or read_dump(self._dumps)
+        # These routes cannot see sections, so a new call could leave code that must run from RAM.
+        if outline and outline.named_sections:
+            raise _LeftAloneError
+        if outline and self._policy.is_library_only and not is_mostly_library(outline.functions):
+            raise _LeftAloneError
+        return outline
 
     def _over_channel(self, network: Network, flags: list[str]) -> int:
         base = self._workspace.path / "channel"
@@ -82,6 +96,7 @@ class _Attempts:
         def greet(names: Sequence[str]) -> Callable[[bytes], bool]:
             nonlocal greeted
             greeted = True
+            self._look()  # So that a compile which would be thrown away ends before it inlines.
             return answerer(names)
 
         with (

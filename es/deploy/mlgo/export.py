@@ -41,6 +41,11 @@ def _losses(policy: Policy) -> list[str]:
             "This policy is for C++ only, and a model cannot tell C from C++. "
             "Pass -enable-ml-inliner for C++ files only."
         )
+    if policy.is_library_only:
+        losses.append(
+            "This policy leaves alone the files with little code from the C++ standard library, "
+            "and a model cannot. It may grow those: compare your linked sizes."
+        )
     return losses
 
 

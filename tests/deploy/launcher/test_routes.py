@@ -9,7 +9,7 @@ import pytest
 
 from es.compiler.execute import execute, plain_command
 from es.compiler.job import Output
-from es.compiler.sizes import object_sizes
+from es.compiler.sizes import object_sizes, text_bytes
 from es.deploy.policies import PRETRAINED
 from es.policy.policy import TrainedOn
 from tests.deploy.launcher.support import (
@@ -22,7 +22,7 @@ from tests.deploy.launcher.support import (
     saved,
     succeed,
 )
-from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, randomised, run, script
+from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, command, randomised, run, script
 
 
 @pytest.fixture(params=["network", "callees", "both"])
@@ -83,9 +83,13 @@ def test_a_policy_for_cxx_leaves_c_files_alone(clang, toolchain):
 
 
 def test_without_a_policy_the_pretrained_one_applies(clang):
-    succeed("es_cc", clang, "-Oz", "-MMD", "-c", MEDIAN)
-    assert PRETRAINED.name in Path("median.d").read_text()
-    assert Path("median.o").read_bytes() != compiled([clang])
+    Path("a.cpp").write_text(
+        "#include <map>\nint count(std::map<int, long> &seen, int key) { return ++seen[key]; }"
+    )
+    succeed("es_cc", clang, "-Oz", "-MMD", "-c", "a.cpp")
+    assert PRETRAINED.name in Path("a.d").read_text()
+    assert text_bytes(Path("a.o").read_bytes()) < text_bytes(compiled([clang], "a.cpp"))
+    assert compiled(command("es_cc", clang)) == compiled([clang])
 
 
 def test_a_recorded_command_line_is_the_same_each_time(clang):
