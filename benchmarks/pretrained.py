@@ -2,9 +2,10 @@
 
 python benchmarks/pretrained.py [--train]
 
---train first makes es/deploy/pretrained.json anew, in about 35 CPU minutes.
+--train first makes es/deploy/pretrained.json anew, in about 20 CPU minutes.
 """
 
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -18,37 +19,32 @@ from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import write_policy
 
 SETTINGS = """
-WarmStart.rounds = 9
-WarmStart.modules_per_round = 400
-WarmStart.probes_per_round = 1
-WarmStart.caution = 1.5
-BlackboxLearnerConfig.total_steps = 1
+WarmStart.modules_per_round = 300
+Training.validation_modules = 300
 """
-ALSO_TRAINED_FOR = {"libc++": ["leveldb", "re2"], "cortex-m4": ["ninja"]}
-HELD_OUT = {
-    "host": projects.named("held_out"),
-    "aarch64": ["yaml-cpp", "jsoncpp", "muparser", "box2d"],
-    "cortex-m4": ["jsoncpp", "tinyobjloader", "box2d", "tinyxml2"],
-    "libc++": ["jsoncpp", "muparser"],
+GROUPS = {
+    "x86-64, held out": ("host", projects.named("held_out")),
+    "x86-64, validation": ("host", projects.named("validation")),
+    "AArch64": ("aarch64", ["yaml-cpp", "jsoncpp", "muparser", "box2d"]),
+    "Cortex-M4": ("cortex-m4", ["jsoncpp", "tinyobjloader", "box2d", "tinyxml2"]),
+    "x86-64, libc++": ("libc++", ["jsoncpp", "muparser"]),
 }
 
 
 def train() -> None:
     out = projects.ROOT / "pretrained"
+    shutil.rmtree(out, ignore_errors=True)
     corpora = [*map(projects.corpus, projects.named("train") + projects.named("pretrain"))]
-    corpora += [projects.corpus(n, t) for t, names in ALSO_TRAINED_FOR.items() for n in names]
-    judges = [*map(projects.corpus, projects.named("validation"))]
     command = ["es_trainer", f"--train_corpora={joined(corpora)}", f"--output_path={out}"]
-    command += [f"--eval_corpora={joined(judges)}", f"--gin_bindings={SETTINGS}"]
-    subprocess.run([*command, "--max_compiles=9000"], check=True)
+    subprocess.run([*command, f"--gin_bindings={SETTINGS}", "--max_compiles=6200"], check=True)
     policy = load_policy(out)
     scope = replace(policy.trained_on, cxx_only=True, library_only=True)
     write_policy(replace(policy, trained_on=scope), PRETRAINED)
 
 
 def measure() -> None:
-    rows = [["Project", "Target", "`-Oz` bytes", "Best threshold", "Pretrained"]]
-    for target, names in HELD_OUT.items():
+    rows = [["Project", "Group", "`-Oz` bytes", "Best threshold", "Pretrained"]]
+    for group, (target, names) in GROUPS.items():
         corpora = [projects.corpus(name, target) for name in names]
         cxx = []
         for name, row in zip(names, evaluate("pretrained", corpora, thresholds=True), strict=True):
@@ -56,10 +52,10 @@ def measure() -> None:
             in_c = projects.PROJECTS[name]["sources"][0].endswith(".c")
             cxx += [] if in_c else [gains]
             label = f"{name} (C)" if in_c else name
-            rows.append([label, target, f"{row['baseline_bytes']:,}", *map(percent, gains)])
+            rows.append([label, group, f"{row['baseline_bytes']:,}", *map(percent, gains)])
         means = [f"**{percent(fmean(column))}**" for column in zip(*cxx, strict=True)]
-        rows.append(["**mean of C++**", target, "", *means])
-    replace_table("pretrained", rows)
+        rows.append(["**mean of C++**", group, "", *means])
+    replace_table("pretrained", rows, "pretrained.md")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from es.cli.command import notice
 from es.compiler.corpus import Corpus, usual_level
 from es.compiler.flags import FlagEdits
 from es.compiler.toolchain import Toolchain
-from es.deploy.policies import EARLIER_PRETRAINED, load_policy
-from es.policy.file import read_policy, short_digest
+from es.deploy.policies import earlier_pretrained, load_policy
+from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.runs.directory import stored_identity
 
@@ -54,9 +54,9 @@ def open_corpora(
 def starting_policy(name: str, run: Path) -> Policy:
     """A run that began from an earlier release's pretrained policy resumes from that one."""
     if name == "pretrained" and (stored := stored_identity(run)):
-        for earlier in map(read_policy, EARLIER_PRETRAINED):
-            if short_digest(earlier) in stored.values():
-                return earlier
+        earlier = earlier_pretrained()
+        if short_digest(earlier) in stored.values():
+            return earlier
     return load_policy(name)
 
 

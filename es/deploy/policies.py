@@ -1,6 +1,7 @@
 """Finding the policy that a `--policy` value names. The launcher imports this for every source."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from es.errors import InputError
@@ -8,7 +9,12 @@ from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
 
 PRETRAINED = Path(__file__).with_name("pretrained.json")
-EARLIER_PRETRAINED = (PRETRAINED.with_name("pretrained_v1.json"),)
+
+
+def earlier_pretrained() -> Policy:
+    """What `pretrained` meant in the first release: the same network, for all C++ files."""
+    policy = read_policy(PRETRAINED)
+    return replace(policy, trained_on=replace(policy.trained_on, library_only=False))
 
 
 def load_policy(name: str | Path) -> Policy:

@@ -17,6 +17,8 @@ from es.policy.policy import OZ_RULE, Network
 _MAX_EXAMPLES = 60_000
 # Past this many bytes a stake grows as its square root, so that one call cannot rule the fit.
 _FULL_STAKE = 500.0
+# Estimates speed up the start. Later they hold the network back, most of all on unseen code.
+_ESTIMATED_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Experience:
 
 def warm_round(
     settings: WarmStart,
+    number: int,
     network: Network,
     references: Mapping[Module, Result],
     earlier: Experience | None,
@@ -55,10 +58,11 @@ def warm_round(
             _staked(probe.examples(flips, results), settings.caution) for probe, flips in chosen
         ]
         tried += [flip.tag for _, flips in chosen for flip in flips]
-    found += [_staked(probe.estimates(), settings.caution) for probe in probes]
     examples = _latest(_joined(found))
+    estimating = probes if number < _ESTIMATED_ROUNDS else []
+    estimates = [_staked(probe.estimates(), settings.caution) for probe in estimating]
     anchors = [_anchors(probe, settings.inertia) for probe in probes]
-    fitted = Fit()(network, _joined([examples, *anchors]), rng)
+    fitted = Fit()(network, _joined([examples, *estimates, *anchors]), rng)
     return fitted, Experience(examples, tried[-_MAX_EXAMPLES:])
 
 

@@ -6,7 +6,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from es.compiler.corpus import Corpus
-from es.deploy.policies import EARLIER_PRETRAINED, load_policy
+from es.deploy.policies import earlier_pretrained, load_policy
 from es.learner.state import from_checkpoint, to_checkpoint
 from es.policy.file import write_policy
 from es.runs.directory import RunDirectory, read_metrics
@@ -91,8 +91,9 @@ def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tm
 
 def test_a_run_from_an_earlier_pretrained_policy_resumes_by_the_same_word(train, tmp_path):
     start = ["--max_compiles", 20, "--pretrained_policy_path"]
-    train(tmp_path, *start, EARLIER_PRETRAINED[0])
-    assert "Resuming" in train(tmp_path, *start, "pretrained").stderr
+    write_policy(earlier_pretrained(), tmp_path / "earlier.json")
+    train(tmp_path / "run", *start, tmp_path / "earlier.json")
+    assert "Resuming" in train(tmp_path / "run", *start, "pretrained").stderr
 
 
 def test_when_every_compile_fails_it_stops_with_the_compilers_words(train, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from es.deploy import policies
 from es.deploy.policies import load_policy
 from es.errors import InputError
-from es.policy.file import read_policy, short_digest, write_policy
+from es.policy.file import short_digest, write_policy
 from tests.support import INLINE_ALL, INLINE_NONE
 
 
@@ -26,8 +26,8 @@ def test_words_win_over_files_of_their_name(tmp_path, monkeypatch):
     assert load_policy("pretrained") == INLINE_ALL
 
 
-def test_runs_still_know_the_earlier_pretrained_policies_by_their_digests():
-    assert [short_digest(read_policy(p)) for p in policies.EARLIER_PRETRAINED] == ["386901212554"]
+def test_runs_still_know_the_earlier_pretrained_policy_by_its_digest():
+    assert short_digest(policies.earlier_pretrained()) == "386901212554"
 
 
 @pytest.mark.parametrize(
