@@ -42,6 +42,8 @@ def reason_to_leave_alone(
         return f"built at -{module.level}"
     if not policy.applies_to(module.source):
         return "written in C"
+    if policy.is_library_only and (module.lto or module.corpus.has_thinlto):
+        return "built with LTO"
     if policy.is_library_only and baseline.sizes and not _is_mostly_library(module):
         return "little code from the C++ standard library"
     if baseline.sizes and baseline.sizes.named_sections:
@@ -82,7 +84,8 @@ class Project:
             if (reason := reason_to_leave_alone(module, baseline, policy, self.all_levels))
         }
         jobs = {m: m.job(policy, self._outputs) for m in self.modules if m.name not in left_alone}
-        return replace(self._build(jobs, policy), left_alone=left_alone)
+        in_link = COMPILER if policy.is_library_only else policy
+        return replace(self._build(jobs, in_link), left_alone=left_alone)
 
     def with_threshold(self, threshold: int) -> Build:
         option = f"-inline-threshold={threshold}"

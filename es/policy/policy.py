@@ -81,7 +81,9 @@ class TrainedOn:
     level: str
     corpora: tuple[str, ...] = ()  # Their signatures, so that a verdict can say what was seen.
     cxx_only: bool = False  # LLVM's features do not tell C from C++, and what helps one may hurt.
-    library_only: bool = False  # Only for files that are mostly the C++ standard library's code.
+    # Only for files that are mostly the C++ standard library's code, and are built without LTO,
+    # which takes the same gain by itself.
+    library_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Policy:
 
     @property
     def is_library_only(self) -> bool:
-        """Whether files that fail `is_mostly_library` are left alone."""
+        """Whether LTO builds, and files that fail `is_mostly_library`, are left alone."""
         scoped = self.network and self.trained_on and self.trained_on.library_only
         return bool(scoped and not self.decisions)
 

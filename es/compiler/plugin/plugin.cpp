@@ -65,7 +65,8 @@ InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams
   using Phase = ThinOrFullLTOPhase;
   const Settings &Given = settings();
   bool AtLink = is_contained({Phase::ThinLTOPostLink, Phase::FullLTOPostLink}, Context.LTOPhase);
-  if (Given.Guarded && !AtLink && isLeftAlone(M, Given))
+  bool SparesLto = Given.LibraryOnly && Context.LTOPhase != Phase::None;
+  if (Given.Guarded && (SparesLto || (!AtLink && isLeftAlone(M, Given))))
     return new DefaultInlineAdvisor(M, FAM, Params, Context);
 
   auto Started = std::make_unique<Run>(M, Given, AtLink);

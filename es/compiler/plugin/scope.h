@@ -66,8 +66,7 @@ public:
     const llvm::Function &Caller = *Call.getCaller();
     // Without a mark, the link knows neither -O2 from -O3 nor the language, and goes by signs.
     bool SeemsFit = (Given.AllLevels || Caller.hasOptSize()) &&
-                    (!Given.SparesC || Caller.getName().starts_with("_Z")) &&
-                    (!Given.LibraryOnly || isLibraryName(Caller.getName()));
+                    (!Given.SparesC || Caller.getName().starts_with("_Z"));
     return (Caller.hasFnAttribute(Mark) || SeemsFit) && !Fenced.contains(Caller.getName()) &&
            !Fenced.contains(Call.getCalledFunction()->getName());
   }

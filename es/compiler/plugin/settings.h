@@ -97,7 +97,7 @@ struct Settings {
   bool Guarded;     // Leave named sections, and code built for speed, to the compiler.
   bool AllLevels;   // But not code built for speed.
   bool SparesC;     // And leave C files to it too.
-  bool LibraryOnly; // And files that are not mostly the standard library's code.
+  bool LibraryOnly; // And LTO, and files that are not mostly the standard library's code.
   llvm::StringRef Source, TracePath;
   bool TraceSites, TraceRows;
   Network Net;

@@ -17,12 +17,20 @@ from es.deploy.launcher.linking import lto_link_flags, plugin_for
 from es.deploy.launcher.notices import warn_once
 from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugin
 
+_NOT_FOR_LTO = (
+    "This policy leaves LTO builds to the compiler, since it can grow them. "
+    "Make one for your build with es_tune or es_trainer, and pass it as --policy."
+)
+
 
 def compile_one(options: Options, command: Command) -> int:
     chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
     policy, level = chosen.policy, optimization_level(effective.flags)
     source = options.source or os.path.abspath(given.sources[0])
     applies = policy.applies_at(level, options.all_levels) and policy.applies_to(source)
+    if applies and policy.is_library_only and effective.uses_lto:
+        warn_once(_NOT_FOR_LTO, chosen, given)
+        applies = False
     if policy.is_compiler or not (applies and effective.makes_code):
         if not given.depfile:
             return become(command.words)

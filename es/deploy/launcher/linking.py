@@ -15,7 +15,7 @@ from es.errors import InputError
 
 def link_with_lto(options: Options, command: Command) -> int:
     chosen = ChosenPolicy(options)
-    if chosen.policy.is_compiler:
+    if chosen.policy.is_compiler or chosen.policy.is_library_only:
         return become(command.words)
     toolchain = toolchain_behind(command)
     plugin = plugin_for(chosen, command, toolchain, lto=True)

@@ -43,8 +43,8 @@ def _losses(policy: Policy) -> list[str]:
         )
     if policy.is_library_only:
         losses.append(
-            "This policy leaves alone the files with little code from the C++ standard library, "
-            "and a model cannot. It may grow those: compare your linked sizes."
+            "This policy leaves alone LTO builds and the files with little code from the C++ "
+            "standard library, and a model cannot. It may grow those: compare your linked sizes."
         )
     return losses
 

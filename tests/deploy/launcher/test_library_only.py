@@ -11,8 +11,8 @@ from es.measure.builds import Project
 from es.measure.link import Linker
 from es.measure.runner import JobRunner
 from es.policy.policy import TrainedOn
-from tests.deploy.launcher.support import by_callee, compiled, es_cc, saved
-from tests.lto_support import corpus_of
+from tests.deploy.launcher.support import by_callee, compiled, es_cc, saved, succeed
+from tests.lto_support import MODES, corpus_of, driver, with_lto
 from tests.support import INLINE_NONE
 
 SCOPED = replace(INLINE_NONE, trained_on=TrainedOn("22", "x86_64", "Oz", library_only=True))
@@ -22,7 +22,7 @@ inline int plain(int x) { return x + 1; }
 inline namespace __1 { struct box { int get() const & { return [] { return 2; }(); } }; }
 }
 namespace __gnu_cxx { inline int helper(int x) { return x + 3; } }
-int use(std::box &b) { return std::plain(b.get()) + __gnu_cxx::helper(b.get()); }
+int use(std::box &b, int x) { return std::plain(x + b.get()) + __gnu_cxx::helper(x); }
 """
 # Four functions are the library's, and `use` is not.
 OWN = [
@@ -61,6 +61,39 @@ def test_the_evaluation(toolchain, pool, tmp_path):
     corpus = corpus_of(toolchain, tmp_path, TEXTS)
     build = Project(corpus.modules, JobRunner(pool), Linker(toolchain)).with_policy(SCOPED)
     assert build.left_alone == {"half.cpp": "little code from the C++ standard library"}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_launcher_leaves_lto_alone_and_says_so(clang, mode):
+    Path("most.cpp").write_text(TEXTS["most.cpp"])
+    flags = ["-Oz", f"-flto={mode}"]
+    launcher = es_cc(saved(SCOPED, "policy.json"), clang)
+    done = succeed(*launcher, *flags, "-c", "most.cpp", "-o", "launched.o")
+    assert "leaves LTO builds to the compiler" in done.stderr
+    assert Path("launched.o").read_bytes() == compiled([clang], "most.cpp", flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+def test_the_plugin_leaves_lto_alone(toolchain, plugin, mode):
+    Path("most.cpp").write_text(TEXTS["most.cpp"])
+
+    def built(policy=None):
+        path = policy and plugin.with_policy(policy)
+        flags = [*compile_flags(path), f"-Wl,--load-pass-plugin={path}"] if path else []
+        options = ["-Oz", f"-flto={mode}", "-fPIC", "-shared", "-nostdlib", *flags]
+        succeed(*driver(toolchain), *options, "most.cpp", "-o", "most.so")
+        return Path("most.so").read_bytes()
+
+    assert built(SCOPED) == built() != built(INLINE_NONE)
+
+
+def test_the_evaluation_leaves_lto_alone(toolchain, pool, tmp_path):
+    corpus = with_lto(corpus_of(toolchain, tmp_path, {"most.cpp": LIBRARY}), toolchain, "thin")
+    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain))
+    build = project.with_policy(SCOPED)
+    assert build.left_alone == {"most.cpp": "built with LTO"}
+    assert build.linked_bytes == project.baseline.linked_bytes
 
 
 def test_decisions_tuned_on_top_were_measured_on_every_file(clang):
