@@ -61,6 +61,8 @@ def _run(values: flags.FlagValues) -> int:
     linker = Linker(toolchain, values.link_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)
     inputs.warn_of_mismatch(policy, corpora)
+    if not values["policy"].present:
+        notice("No --policy was given, so this measures the pretrained one.")
 
     modules = all_modules(corpora)
     total = len(modules) * (len(thresholds) + 1 + (not policy.is_compiler))

@@ -27,15 +27,17 @@ from es.measure.link import Linker
 from es.measure.runner import JobRunner
 from es.policy.file import short_digest
 from es.policy.policy import Policy
+from es.report.blocks import counted
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.progress import CompileProgress
 from es.report.symbols import demangled, short_name
 from es.report.verdict import verdict
-from es.runs.directory import RunDirectory, read_metrics
+from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import save_reproducer
 from es.tuning.judge import Judge
 from es.tuning.run import POLICY_FILE, Settings, Tuning
 
+_RESUMABLE = "es_tune: interrupted. The best result is kept, and the same command resumes."
 _DEFAULT_MINUTES = 10
 _REPORT_INTERVAL_SECONDS = 60
 _SHAPING_FLAGS = (
@@ -102,6 +104,11 @@ def _run(values: flags.FlagValues) -> int:
     judge = Judge(linker, values.size_command, values.check_command, values.check_deadline)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
     inputs.warn_of_mismatch(start, [corpus])
+    if stored_identity(out).get("corpus", corpus.fingerprint) != corpus.fingerprint:
+        raise InputError(
+            f"{out} holds a run with another corpus. If the sources have changed, retune with "
+            f"--policy {out / POLICY_FILE} and another --output_path."
+        )
 
     seconds = settings.max_minutes and 60 * settings.max_minutes
     with (
@@ -111,12 +118,16 @@ def _run(values: flags.FlagValues) -> int:
     ):
         on_failure = partial(save_reproducer, out, toolchain)
         runner = JobRunner(pool, values.request_deadline, progress.advance, on_failure)
-        tuning = Tuning(corpus, start, settings, runner, judge, directory, progress.say)
+        try:
+            tuning = Tuning(corpus, start, settings, runner, judge, directory, progress.say)
+        except KeyboardInterrupt:
+            progress.say(_RESUMABLE)
+            return INTERRUPTED
         finished = _tune(tuning, out, progress)
         _report(tuning, out, finished)
     print(json.dumps(_result(tuning, out), indent=1) if values.json else _verdict(tuning, out))
     if not finished:
-        notice("es_tune: interrupted. The best result is kept, and the same command resumes.")
+        notice(_RESUMABLE)
     return 0 if finished else INTERRUPTED
 
 
@@ -234,7 +245,7 @@ def _verdict(tuning: Tuning, out: Path) -> str:
         lines.append("This link keeps every function. Give --link_command to tune what you ship.")
     if failures := builder.runner.failures:
         lines.append(f"Compiles that failed: {failures}; see {out / 'failures'}.")
-    lines.append(f"{out / POLICY_FILE} holds {len(tuning.policy.decisions):,} decisions.")
+    lines.append(f"{out / POLICY_FILE} holds {counted(len(tuning.policy.decisions), 'decision')}.")
     return "\n".join(lines)
 
 

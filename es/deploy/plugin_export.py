@@ -36,13 +36,16 @@ def export_plugin(
 
     plugin = output.absolute() / PLUGIN_FILE
     link = [word for flag in linker_flags(plugin) for word in ("-Xlinker", flag)]
-    with_lto = f"With LTO, link with: -fuse-ld=lld {shlex.join(link)}"
+    advice = f"With LTO, link with: -fuse-ld=lld {shlex.join(link)}"
     if policy.is_library_only:
-        with_lto = "This policy leaves LTO builds to the compiler. es_tune makes one for them."
+        advice = (
+            "This policy leaves alone C, LTO builds, and C++ with little of the standard library. "
+            "es_tune makes one for any code."
+        )
     return (
         f"Wrote {output / PLUGIN_FILE} for clang {toolchain.version}.\n"
         f"  Compile with:        {shlex.join(compile_flags(plugin))}\n"
-        f"  {with_lto}\n"
+        f"  {advice}\n"
         f"Build systems and ccache do not notice a new {PLUGIN_FILE}. For them, name its copy "
         f"{built.name}; {DIGEST_FILE} holds that digest."
     )

@@ -16,15 +16,18 @@ _WORST_SHOWN = 5
 def headline(comparison: Comparison) -> str:
     before, after = comparison.baseline_bytes, comparison.policy_bytes
     sizes = f"{before:,} -> {after:,}"
+    threshold = comparison.threshold_bytes
+    instead = ""
+    if threshold is not None and threshold < before:
+        instead = f" A plain -inline-threshold saves {gain(before, threshold):.2%}."
     if after > before:
         return (
             f"The policy is worse than the default: it adds {after - before:,} linked bytes "
-            f"({-comparison.gain:.2%}; {sizes})."
+            f"({-comparison.gain:.2%}; {sizes}).{instead}"
         )
     if after == before:
-        return f"The policy saves nothing: {before:,} linked bytes with it and without."
+        return f"The policy saves nothing: {before:,} linked bytes with it and without.{instead}"
     saved = f"The policy saves {before - after:,} linked bytes ({comparison.gain:.2%}; {sizes})."
-    threshold = comparison.threshold_bytes
     if threshold is not None and threshold <= after:
         return f"{saved} A plain -inline-threshold does as well or better: use that instead."
     return saved

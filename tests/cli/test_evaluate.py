@@ -24,6 +24,7 @@ def test_a_losing_policy_fails_the_job_and_shows_its_worst_modules(evaluate, tmp
     report = tmp_path / "report.html"
     done = evaluate(INLINE_NONE, "--min_gain", 0, "--report", report, thresholds="25", expect=1)
     assert "worse than the default" in done.stdout
+    assert "A plain -inline-threshold saves" in done.stdout
     assert "Worst modules" in done.stdout
     assert "-inline-threshold=25" in done.stdout
     assert "below --min_gain" in done.stderr

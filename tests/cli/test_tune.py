@@ -8,7 +8,7 @@ import pytest
 from es.cli.tune import _matches
 from es.policy.file import read_policy
 from tests.deploy.launcher.support import PROGRAMS
-from tests.support import command, make_corpus, run, wait_until
+from tests.support import SOURCES, command, make_corpus, run, wait_until
 
 
 @pytest.fixture
@@ -36,6 +36,8 @@ def test_a_tuned_program_still_runs_and_the_run_is_recorded(options, toolchain, 
     assert "bytes saved" in done.stderr
     assert (tmp_path / "report.html").exists()
     assert "another --seed" in run("es_tune", *options, *more, "--seed", 1, expect=2).stderr
+    edited = make_corpus(toolchain.clang, tmp_path / "edited", SOURCES[:1])
+    assert "retune with --policy" in run("es_tune", *options, "--corpus", edited, expect=2).stderr
 
 
 @pytest.mark.slow
