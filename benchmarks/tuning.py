@@ -267,7 +267,7 @@ def overhead() -> None:
         names += [f"{project}/{name}" for name in listed]
     (folder / DESCRIPTION_FILE).write_text(json.dumps({"modules": names, "has_thinlto": False}))
     tuned("many", folder, 6 * len(names), None)
-    for name in ("lua", "leveldb", "ninja-icf", "many"):
+    for name in ("lua", "leveldb", "ninja", "many"):
         result = json.loads((RUNS / f"{name}.json").read_text())
         compilers = result["compiler_cpu_seconds"]
         print(
