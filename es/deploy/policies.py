@@ -14,6 +14,7 @@ PRETRAINED = Path(__file__).with_name("pretrained.json")
 def earlier_pretrained() -> Policy:
     """What `pretrained` meant in the first release: the same network, for all C++ files."""
     policy = read_policy(PRETRAINED)
+    assert policy.trained_on
     return replace(policy, trained_on=replace(policy.trained_on, library_only=False))
 
 
