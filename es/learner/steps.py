@@ -156,7 +156,7 @@ class Steps:
         rng = stream(self._request.seed, "warm start", state.step)
         warm = self._settings.warm_start
         network, experience = warm_round(
-            warm, state.step, state.network, references, state.experience, self._runner, rng
+            warm, state.network, references, state.experience, self._runner, rng, state.step
         )
         with self._runner.keeping(REFERENCE) as traced:
             after, metrics = self.validated(replace(state, network=network, experience=experience))

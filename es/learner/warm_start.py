@@ -29,12 +29,12 @@ class Experience:
 
 def warm_round(
     settings: WarmStart,
-    number: int,
     network: Network,
     references: Mapping[Module, Result],
     earlier: Experience | None,
     runner: JobRunner,
     rng: np.random.Generator,
+    round_number: int = 0,
 ) -> tuple[Network, Experience | None]:
     """A better network, and the experience so far, which is None if nothing can be measured."""
     projects: dict[Corpus, dict[Module, Result]] = defaultdict(dict)
@@ -59,7 +59,7 @@ def warm_round(
         ]
         tried += [flip.tag for _, flips in chosen for flip in flips]
     examples = _latest(_joined(found))
-    estimating = probes if number < _ESTIMATED_ROUNDS else []
+    estimating = probes if round_number < _ESTIMATED_ROUNDS else []
     estimates = [_staked(probe.estimates(), settings.caution) for probe in estimating]
     anchors = [_anchors(probe, settings.inertia) for probe in probes]
     fitted = Fit()(network, _joined([examples, *estimates, *anchors]), rng)
