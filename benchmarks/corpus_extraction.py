@@ -11,10 +11,10 @@ from pathlib import Path
 import projects
 from corpus_scale import cost_of
 
+from es.compiler.binaries.sizes import text_bytes
 from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
 from es.compiler.job import Output
-from es.compiler.sizes import text_bytes
 from es.compiler.toolchain import find_toolchain
 
 

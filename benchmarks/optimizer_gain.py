@@ -17,14 +17,14 @@ import projects
 from es.compiler.corpus import Corpus
 from es.compiler.job import Job, Output, Result
 from es.compiler.toolchain import find_toolchain
+from es.config.load import configure
 from es.distributed.local import LocalPool
 from es.files import cache_directory
-from es.learner.config import configure
-from es.learner.training import Budget, Training, TrainingRequest
-from es.measure.baselines import BaselineCache
-from es.measure.comparison import gain
-from es.measure.runner import JobRunner
 from es.policy.file import policy_text
+from es.project.comparison import gain
+from es.runs.baselines import BaselineCache
+from es.runs.runner import JobRunner
+from es.training.run import Budget, Training, TrainingRequest
 
 FILES = {
     "MONTE_CARLO": "monte_carlo",

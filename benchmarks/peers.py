@@ -14,11 +14,11 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.learner.blackbox import Context
-from es.learner.request import TrainingRequest
-from es.learner.settings import TrainingSettings, WarmStart
-from es.learner.steps import Steps
-from es.measure.runner import JobRunner
 from es.policy.file import write_policy
+from es.runs.runner import JobRunner
+from es.training.request import TrainingRequest
+from es.training.settings import TrainingSettings, WarmStart
+from es.training.steps import Steps
 
 SETTINGS = TrainingSettings(warm_start=WarmStart(rounds=0))
 SIGMA, POPULATION = SETTINGS.optimizer.sampling.sigma, 24

@@ -13,7 +13,7 @@ from learning import evaluate, policy_gain
 
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import usable_cores
-from es.measure.link import Linker
+from es.project.link import Linker
 
 
 def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:

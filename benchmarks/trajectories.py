@@ -18,9 +18,9 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
 from es.distributed.local import LocalPool
-from es.measure.replay import record_build
-from es.measure.runner import JobRunner
-from es.measure.trajectories import Key, write_repository
+from es.runs.runner import JobRunner
+from es.trajectories.file import Key, write_repository
+from es.trajectories.replay import record_build
 
 
 def record(corpus_path, policy, path, workers):

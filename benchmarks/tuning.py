@@ -24,14 +24,14 @@ from typing import NamedTuple
 import projects
 
 from es.compiler.attributes import FULL_COST
+from es.compiler.binaries.sizes import text_bytes
 from es.compiler.corpus import DESCRIPTION_FILE, Corpus
 from es.compiler.job import Output
-from es.compiler.sizes import text_bytes
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
-from es.measure.link import Linker, llvm_option
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
+from es.project.link import Linker, llvm_option
 from es.runs.directory import read_metrics
 from es.tuning.catalog import count_applicable
 

@@ -18,14 +18,14 @@ from es.compiler.corpus import Corpus, Module, usual_level
 from es.compiler.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
-from es.learner import cloning
-from es.learner.settings import TrainingSettings
-from es.measure.replay import Trajectory
-from es.measure.runner import JobRunner
-from es.measure.trajectories import read_for_corpus, repository_path
 from es.policy.file import write_policy
 from es.policy.policy import Policy, TrainedOn
 from es.report.progress import CompileProgress
+from es.runs.runner import JobRunner
+from es.training import cloning
+from es.training.settings import TrainingSettings
+from es.trajectories.file import read_for_corpus, repository_path
+from es.trajectories.replay import Trajectory
 
 _MAX_LAYERS, _MAX_WIDTH = 8, 1024
 _SKIPS_SHOWN = 10

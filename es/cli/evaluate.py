@@ -15,15 +15,15 @@ from es.compiler.corpus import Module, all_modules
 from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import InputError
-from es.measure.builds import Project
-from es.measure.comparison import THRESHOLDS, Comparison, compare
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.policy import Policy
+from es.project.comparison import THRESHOLDS, Comparison, compare
+from es.project.link import Linker
+from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
 from es.report.progress import CompileProgress
 from es.report.verdict import verdict
+from es.runs.runner import JobRunner
 from es.tuning.catalog import count_applicable
 
 

@@ -19,10 +19,10 @@ from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.files import make_output_folder
-from es.measure import trajectories
-from es.measure.runner import JobRunner
 from es.policy.policy import Policy
 from es.report.progress import CompileProgress
+from es.runs.runner import JobRunner
+from es.trajectories import file as trajectories
 
 _PROBLEMS_SHOWN = 20
 

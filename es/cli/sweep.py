@@ -24,18 +24,18 @@ from es.cli.training_flags import define_training_flags, flag_overrides, held_to
 from es.compiler.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import cache_directory
-from es.learner.sweep import Plan, Run, Sweep
-from es.learner.sweep_results import WINNER_FILE, ranking_text, write_results
-from es.learner.sweep_search import GridSearch, OptunaSearch, Search
-from es.learner.sweep_space import MAX_TRIALS, Space, read_varied
-from es.learner.sweep_training import RunTrainer, sweep_identity
-from es.learner.training import POLICY_FILE, TrainingRequest
-from es.measure.baselines import BaselineCache
-from es.measure.runner import JobRunner
 from es.report.page import REPORT_FILE, Report, Trial, write_report
 from es.report.progress import CompileProgress
+from es.runs.baselines import BaselineCache
 from es.runs.directory import RunDirectory, read_metrics
 from es.runs.reproducers import save_reproducer
+from es.runs.runner import JobRunner
+from es.sweep.results import WINNER_FILE, ranking_text, write_results
+from es.sweep.run import Plan, Run, Sweep
+from es.sweep.search import GridSearch, OptunaSearch, Search
+from es.sweep.space import MAX_TRIALS, Space, read_varied
+from es.sweep.training import RunTrainer, sweep_identity
+from es.training.run import POLICY_FILE, TrainingRequest
 
 _CARRIED_FLAGS = (
     "train_corpora",

@@ -19,18 +19,18 @@ from es.compiler.job import FailureKind, Job, Result
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.errors import InputError
 from es.files import cache_directory
-from es.learner.settings import TrainingSettings
-from es.learner.training import POLICY_FILE, Budget, Training, TrainingRequest
-from es.measure.baselines import BaselineCache
-from es.measure.comparison import gain
-from es.measure.runner import JobRunner
 from es.policy.policy import Policy
+from es.project.comparison import gain
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.progress import CompileProgress
 from es.report.tensorboard import EventLog
 from es.report.training_summary import TrainingSummary
+from es.runs.baselines import BaselineCache
 from es.runs.directory import read_metrics
 from es.runs.reproducers import save_reproducer
+from es.runs.runner import JobRunner
+from es.training.run import POLICY_FILE, Budget, Training, TrainingRequest
+from es.training.settings import TrainingSettings
 
 _DEFAULT_COMPILES = 5000
 _FEWEST_COMPILES = 10

@@ -6,9 +6,9 @@ from typing import get_type_hints
 
 from absl import flags
 
+from es.config.load import Configuration, configure
+from es.config.syntax import Binding, bundled_names
 from es.distributed.local import usable_cores
-from es.learner.config import Configuration, configure
-from es.learner.config_syntax import Binding, bundled_names
 from es.optimizers import TrustRegion
 
 # Each flag is another way to set one gin name.

@@ -22,11 +22,10 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import EsError, InputError
-from es.measure.comparison import gain
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.file import short_digest
 from es.policy.policy import Policy
+from es.project.comparison import gain
+from es.project.link import Linker
 from es.report.blocks import counted
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.progress import CompileProgress
@@ -34,6 +33,7 @@ from es.report.symbols import demangled, short_name
 from es.report.verdict import verdict
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import save_reproducer
+from es.runs.runner import JobRunner
 from es.tuning.judge import Judge
 from es.tuning.run import POLICY_FILE, Settings, Tuning
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from es.compiler import bitcode
+from es.compiler.binaries import bitcode
 from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_level, target_triple
 from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain

@@ -6,17 +6,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler import attributes, lto, remarks
+from es.compiler import attributes, remarks
 from es.compiler.answers import Recorder, network_answerer, replay_answerer
+from es.compiler.binaries import lto
+from es.compiler.binaries.elf import is_elf
+from es.compiler.binaries.sizes import object_sizes, text_bytes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
-from es.compiler.elf import is_elf
 from es.compiler.flags import lto_mode, optimization_level, target_triple
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compiler.plugin.settings import Settings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
 from es.compiler.process import LimitedProcess
-from es.compiler.sizes import object_sizes, text_bytes
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.policy.names import ANY_LIBCXX_TAG

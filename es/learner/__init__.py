@@ -1,1 +1,1 @@
-"""Learning a policy."""
+"""`BlackboxLearner`, which runs an optimizer against any objective."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from es.compiler.job import Observations
-from es.measure.comparison import Comparison
 from es.policy.policy import Policy
+from es.project.comparison import Comparison
 
 # Lines of metrics.jsonl: `step` and `compiles`, and where the step was validated,
 # `validation_bytes`, `best_bytes` and `baseline_bytes`. Training adds `phase` and `mean_reward`.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from rich.filesize import decimal
 
-from es.compiler.extraction.notes import skip_lines
-from es.measure.census import CallSites, Census
-from es.measure.comparison import ProjectComparison, gain
+from es.corpus.census import CallSites, Census
+from es.corpus.notes import skip_lines
+from es.project.comparison import ProjectComparison, gain
 from es.report.verdict import scope
 
 # Below this gain, a trial does not promise that a run is worth its time.

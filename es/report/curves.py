@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from es.measure.comparison import gain
+from es.project.comparison import gain
 from es.report.blocks import Block, Chart, Text, counted
 from es.report.charts import COLOURS, axis, chart
 from es.report.content import Metrics, Report

@@ -9,11 +9,11 @@ import numpy as np
 from es.compiler.answers import feature_rows
 from es.compiler.corpus import Module
 from es.compiler.job import Observations, Output
-from es.measure.runner import JobRunner
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import OZ_RULE, Network, Policy
 from es.report.blocks import Block, Ranking, Row, Text, counted
 from es.report.content import Report
+from es.runs.runner import JobRunner
 
 _MOST_MODULES = 8
 _MOST_ROWS = 1500

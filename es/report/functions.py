@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from es.measure.comparison import Comparison
+from es.project.comparison import Comparison
 from es.report.blocks import (
     Block,
     Chart,

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 
-from es.measure.comparison import ModuleChange, gain
+from es.project.comparison import ModuleChange, gain
 from es.report.blocks import (
     Block,
     Chart,

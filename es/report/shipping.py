@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from es.measure.comparison import Comparison
-from es.measure.link import llvm_option
+from es.project.comparison import Comparison
+from es.project.link import llvm_option
 from es.report.blocks import Block, Command, Text
 from es.report.content import Report
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from es.measure.comparison import Comparison, ProjectComparison, gain
+from es.project.comparison import Comparison, ProjectComparison, gain
 from es.report.blocks import (
     Block,
     Columns,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from es.measure.comparison import Comparison
+from es.project.comparison import Comparison
 from es.report.verdict import verdict, winning_thresholds
 from es.runs.reproducers import FAILURES_FOLDER
 

@@ -6,8 +6,8 @@ from collections import Counter
 from rich.console import Console
 from rich.table import Table
 
-from es.measure.builds import Build
-from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
+from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
+from es.project.project import Build
 from es.report.blocks import counted
 
 _WORST_SHOWN = 5

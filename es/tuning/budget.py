@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from es.measure.runner import JobRunner
+from es.runs.runner import JobRunner
 
 
 @dataclass

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from es.compiler.definitions import Linkage
+from es.compiler.binaries.definitions import Linkage
 from es.compiler.job import Job, Output, Result
 from es.errors import InputError
-from es.measure.builds import Build, reason_to_leave_alone
-from es.measure.runner import JobRunner, require_some_success
 from es.policy.names import FunctionKey
 from es.policy.policy import COMPILER, Network, Policy
+from es.project.project import Build, reason_to_leave_alone
+from es.runs.runner import JobRunner, require_some_success
 from es.tuning.catalog import EVERY_CALLER, Catalog, Choice, Choices, as_decisions
 from es.tuning.judge import Judge
 from es.tuning.linking import Linking

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from es.compiler.elf import STB_LOCAL, STT_FUNC, Elf, is_elf
+from es.compiler.binaries.elf import STB_LOCAL, STT_FUNC, Elf, is_elf
 from es.policy.names import stable_name
 
 _INDEX_ENTRY_BYTES = 8

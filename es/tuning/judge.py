@@ -15,8 +15,8 @@ from typing import NamedTuple
 from es.compiler.execute import file_text_bytes
 from es.compiler.job import CallSite
 from es.errors import InputError
-from es.measure.link import Linker, LinkError
 from es.policy.policy import Policy
+from es.project.link import Linker, LinkError
 from es.tuning.overflow import forcing_flags
 
 _SHOWN_CHARACTERS = 4000

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from es.compiler import remarks
 from es.compiler.attributes import FULL_COST
-from es.compiler.elf import is_elf
+from es.compiler.binaries.elf import is_elf
+from es.compiler.binaries.sizes import object_sizes
 from es.compiler.job import CallSite
-from es.compiler.sizes import object_sizes
-from es.measure.link import has_bitcode, llvm_option
 from es.policy.names import FunctionKey
 from es.policy.policy import Policy
+from es.project.link import has_bitcode, llvm_option
 from es.tuning.catalog import Catalog, Choices
 from es.tuning.image import Symbols, read_symbols
 from es.tuning.judge import Judge, Link

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from es.measure.link import LinkError
+from es.project.link import LinkError
 
 _GNU_OVERFLOW = re.compile(r"region `.*' overflowed by|will not fit in region `")
 _LLD_OVERFLOW = re.compile(r"will not fit in region '.*': overflowed by")

@@ -8,23 +8,23 @@ from typing import Any
 from es.compiler.corpus import Corpus, usual_level
 from es.errors import InputError
 from es.files import write_atomically
-from es.measure.builds import Build
-from es.measure.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
-from es.measure.link import LinkError
-from es.measure.runner import JobRunner
-from es.measure.trajectories import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
 from es.policy.file import write_policy
 from es.policy.policy import COMPILER, Policy, TrainedOn
+from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
+from es.project.link import LinkError
+from es.project.project import Build
 from es.runs.directory import Checkpoint, RunDirectory
+from es.runs.runner import JobRunner
+from es.trajectories.file import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
 from es.tuning import state
 from es.tuning.budget import Budget
 from es.tuning.builder import Builder
 from es.tuning.catalog import Catalog, as_choices
+from es.tuning.inlining.search import Search
+from es.tuning.inlining.tidy import TIDY_BUILDS, necessary, tidied
 from es.tuning.judge import Judge
 from es.tuning.limits import Limits
 from es.tuning.link_options import unused_options
-from es.tuning.search import Search
-from es.tuning.tidy import TIDY_BUILDS, necessary, tidied
 from es.tuning.trials import Trials
 
 POLICY_FILE = "policy.json"

@@ -5,9 +5,9 @@ from typing import Any
 
 from es.policy.names import FunctionKey
 from es.runs.directory import Checkpoint
-from es.tuning.moves import Flips
-from es.tuning.ranking import Experience
-from es.tuning.search import Progress, Search
+from es.tuning.inlining.moves import Flips
+from es.tuning.inlining.ranking import Experience
+from es.tuning.inlining.search import Progress, Search
 
 
 def stored(search: Search) -> Checkpoint:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from es.measure.link import LinkError
+from es.project.link import LinkError
 from es.tuning.budget import Budget
 from es.tuning.builder import Builder
 from es.tuning.catalog import Choices
 from es.tuning.graph import CallGraph
+from es.tuning.inlining.moves import Move, applied
 from es.tuning.limits import Limits
-from es.tuning.moves import Move, applied
 from es.tuning.snapshot import Snapshot
 
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from es.measure.runner import JobRunner
-from es.measure.trajectories import TRAJECTORY_FILE, Key, read_repository, store_build
 from es.policy.file import read_policy
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy, Prior
+from es.runs.runner import JobRunner
+from es.trajectories.file import TRAJECTORY_FILE, Key, read_repository, store_build
 from tests.support import run
 
 

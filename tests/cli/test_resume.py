@@ -13,12 +13,12 @@ from dataclasses import replace
 import pytest
 
 from es.compiler.corpus import Corpus
+from es.config.load import configure
 from es.deploy.policies import load_policy
 from es.errors import EsError, InputError
-from es.learner.config import configure
-from es.learner.training import Budget, Training, TrainingRequest
-from es.measure.runner import JobRunner
 from es.runs.directory import read_metrics
+from es.runs.runner import JobRunner
+from es.training.run import Budget, Training, TrainingRequest
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 
 STEPS = 5

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from es.learner.config import configure
+from es.config.load import configure
 from es.runs.directory import read_metrics
 from tests.support import command, run, wait_until
 

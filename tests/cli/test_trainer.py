@@ -7,9 +7,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 from es.compiler.corpus import Corpus
 from es.deploy.policies import earlier_pretrained, load_policy
-from es.learner.state import from_checkpoint, to_checkpoint
 from es.policy.file import write_policy
 from es.runs.directory import RunDirectory, read_metrics
+from es.training.state import from_checkpoint, to_checkpoint
 from tests.support import FIXTURES, INLINE_NONE, SIZE_FLAGS, SOURCES, make_corpus, run, script
 
 SHORT = """

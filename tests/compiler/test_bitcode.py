@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.bitcode import module_spans, producer_of, producer_version, read_header
+from es.compiler.binaries.bitcode import module_spans, producer_of, producer_version, read_header
 from tests.support import FIXTURES
 
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.elf import SHT_REL, SHT_RELA, Elf, is_elf
+from es.compiler.binaries.elf import SHT_REL, SHT_RELA, Elf, is_elf
 
 
 def build(toolchain, target, language, text):

@@ -1,8 +1,8 @@
 import pytest
 
 from es.compiler import remarks
+from es.compiler.binaries.definitions import Linkage, read_definitions
 from es.compiler.corpus import Corpus
-from es.compiler.definitions import Linkage, read_definitions
 from es.compiler.execute import execute
 from es.compiler.job import Output
 from tests.support import SIZE_FLAGS, make_corpus

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.sizes import object_sizes, text_bytes
+from es.compiler.binaries.sizes import object_sizes, text_bytes
 
 X86 = "--target=x86_64-linux-gnu"
 THROWING = """

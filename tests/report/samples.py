@@ -2,8 +2,8 @@
 
 import random
 
-from es.measure.builds import Build
-from es.measure.comparison import Comparison, ProjectComparison
+from es.project.comparison import Comparison, ProjectComparison
+from es.project.project import Build
 
 # Markup for HTML, for the script around the data, and for plotly's labels and templates.
 MARKUP = "</script><b>x</b>&lt;%{y}<img>"

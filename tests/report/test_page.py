@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from es.compiler.job import Failure, FailureKind, Result
-from es.measure.builds import Project
-from es.measure.comparison import Comparison, compare
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
+from es.project.comparison import Comparison, compare
+from es.project.link import Linker
+from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, Trial, write_report
 from es.runs.reproducers import save_reproducer
+from es.runs.runner import JobRunner
 from tests.report.samples import MARKUP, comparison, large_comparison, metrics
 from tests.support import INLINE_NONE, randomised, script
 

@@ -1,10 +1,10 @@
 import pytest
 
 from es.compiler.corpus import Corpus
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.policy import COMPILER, Policy
+from es.project.link import Linker
 from es.runs.directory import RunDirectory
+from es.runs.runner import JobRunner
 from es.tuning.builder import Builder
 from es.tuning.catalog import Catalog
 from es.tuning.judge import Judge

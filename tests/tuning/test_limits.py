@@ -6,10 +6,10 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.errors import InputError
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.file import read_policy
 from es.policy.policy import Policy
+from es.project.link import Linker
+from es.runs.runner import JobRunner
 from es.tuning.builder import Builder
 from es.tuning.catalog import Catalog
 from es.tuning.judge import Judge

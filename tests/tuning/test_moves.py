@@ -6,11 +6,11 @@ import numpy as np
 
 from es.policy.names import FunctionKey
 from es.tuning.graph import CallGraph
-from es.tuning.moves import Kind, Move, applied, growths, make_move, overlapping
-from es.tuning.packing import pack
-from es.tuning.proposals import Proposer
-from es.tuning.ranking import Ranked
-from es.tuning.search import _disappointing
+from es.tuning.inlining.moves import Kind, Move, applied, growths, make_move, overlapping
+from es.tuning.inlining.packing import pack
+from es.tuning.inlining.proposals import Proposer
+from es.tuning.inlining.ranking import Ranked
+from es.tuning.inlining.search import _disappointing
 from tests.tuning_support import GC_LINK, choice, helper, once, source
 
 

@@ -8,13 +8,13 @@ import pytest
 from es.compiler.corpus import Corpus
 from es.compiler.plugin.build import find_plugin
 from es.errors import InputError
-from es.measure.builds import Project
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
+from es.project.link import Linker
+from es.project.project import Project
 from es.runs.directory import Checkpoint, RunDirectory, read_metrics
+from es.runs.runner import JobRunner
 from es.tuning.catalog import count_applicable
 from tests.support import FIXTURES, OZ_RULE, SIZE_FLAGS
 from tests.tuning_support import GC_LINK, helper, inlined, once, source

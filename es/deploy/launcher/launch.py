@@ -51,7 +51,7 @@ class Command:
 
 def launch(options: Options, words: list[str]) -> int:
     if options.record:
-        from es.compiler.extraction.record import record_compile
+        from es.corpus.record import record_compile
 
         record_compile(options.record, words)
         return become(words)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.binaries.sizes import object_sizes
 from es.compiler.outline import outline_of
 from es.compiler.plugin.build import find_plugin
-from es.compiler.sizes import object_sizes
 from tests.deploy.launcher.support import (
     ADD,
     MEDIAN,

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from es.compiler.plugin.build import compile_flags
-from es.measure.builds import Project
-from es.measure.link import Linker
-from es.measure.runner import JobRunner
 from es.policy.policy import TrainedOn
+from es.project.link import Linker
+from es.project.project import Project
+from es.runs.runner import JobRunner
 from tests.deploy.launcher.support import by_callee, compiled, es_cc, saved, succeed
 from tests.lto_support import MODES, corpus_of, driver, with_lto
 from tests.support import INLINE_NONE

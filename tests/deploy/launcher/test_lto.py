@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.binaries.elf import Elf
 from es.compiler.corpus import Corpus
-from es.compiler.elf import Elf
 from es.compiler.plugin.build import find_plugin
 from es.deploy.attribute_export import export_attributes
 from es.policy.names import Decisions, FunctionKey

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.elf import Elf
+from es.compiler.binaries.elf import Elf
+from es.compiler.binaries.sizes import text_bytes
 from es.compiler.plugin.build import find_plugin
-from es.compiler.sizes import text_bytes
 from tests.deploy.launcher.projects import OUTPUT, write_cmake_project, write_make_project
 from tests.deploy.launcher.support import (
     PROGRAMS,

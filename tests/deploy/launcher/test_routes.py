@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.binaries.sizes import object_sizes, text_bytes
 from es.compiler.execute import execute, plain_command
 from es.compiler.job import Output
-from es.compiler.sizes import object_sizes, text_bytes
 from es.deploy.policies import PRETRAINED
 from es.policy.policy import TrainedOn
 from tests.deploy.launcher.support import (

@@ -1,0 +1,1 @@
+"""Readers of objects, linked files and bitcode."""

@@ -1,0 +1,79 @@
+"""The little that is read straight from bitcode: who wrote it, for what, and where it ends."""
+
+import re
+import string
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compiler.binaries.bitstream import (
+    MAGIC,
+    WRAPPER_MAGIC,
+    stream_bytes,
+    top_level_blocks,
+    unwrapped,
+)
+
+_CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
+_MODULE_BLOCK, _IDENTIFICATION_BLOCK, _THIN_SUMMARY_BLOCK, _FULL_SUMMARY_BLOCK = 8, 13, 20, 24
+_TRIPLE_RECORD = 2
+_NOT_PADDING = re.compile(rb"[^\0\n]")
+_DAMAGED = "its bitcode is damaged or cut short"
+
+
+class Header(NamedTuple):
+    target: str
+    lto: str | None  # "thin" or "full", if it was written for the linker.
+
+
+def producer_version(path: Path) -> str | None:
+    with path.open("rb") as file:
+        return producer_of(file.read(256))
+
+
+def producer_of(data: bytes) -> str | None:
+    """The version of the LLVM that wrote it, if its identification block gives one."""
+    try:
+        kind, block = next(top_level_blocks(data))
+        _, codes, _ = next(block.records())
+    except (LookupError, StopIteration):
+        return None
+    # The string takes six bits a character where its letters allow.
+    spellings = ["".join(_CHAR6[code % 64] for code in codes), _text(codes)]
+    found = re.search(r"^LLVM(\d+\.\d+\.\d+)", "\n".join(spellings), re.MULTILINE)
+    return found[1] if found and kind == _IDENTIFICATION_BLOCK else None
+
+
+def read_header(data: bytes) -> Header:
+    """Raises ValueError if the bitcode is damaged."""
+    try:
+        # A ThinLTO object may hold a second module, of what must be linked whole.
+        module = next(block for kind, block in top_level_blocks(data) if kind == _MODULE_BLOCK)
+        triples = [_text(row) for code, row, _ in module.records() if code == _TRIPLE_RECORD]
+    except (LookupError, StopIteration):
+        raise ValueError(_DAMAGED) from None
+    modes = {_THIN_SUMMARY_BLOCK: "thin", _FULL_SUMMARY_BLOCK: "full"}
+    lto = next((mode for kind, mode in modes.items() if kind in module.inner_kinds), None)
+    return Header("".join(triples), lto)
+
+
+def module_spans(data: bytes) -> list[slice]:
+    """The bitcode files that a linker has joined in one section. Raises ValueError on damage."""
+    view, spans, at = memoryview(data), [], 0
+    while following := _NOT_PADDING.search(data, at):
+        at = following.start()
+        stream = unwrapped(view[at:])
+        try:
+            length = stream_bytes(stream) if stream[:4] == MAGIC else 0
+        except LookupError:
+            length = 0
+        if length <= len(MAGIC):
+            raise ValueError(_DAMAGED)
+        if data.startswith(WRAPPER_MAGIC, at):
+            length += int.from_bytes(view[at + 8 : at + 12], "little")
+        spans.append(slice(at, at + length))
+        at += length
+    return spans
+
+
+def _text(codes: list[int]) -> str:
+    return bytes(code & 0xFF for code in codes).decode(errors="replace")

@@ -1,0 +1,62 @@
+"""The functions that a bitcode file defines and declares.
+
+Neither an object nor a remark tells the linkage of a function that was inlined away.
+"""
+
+import enum
+import struct
+from typing import NamedTuple
+
+from es.compiler.binaries.bitstream import top_level_blocks
+from es.compiler.corpus import Module
+from es.errors import InputError
+
+_MODULE_BLOCK, _STRING_TABLE_BLOCK = 8, 23
+_FUNCTION_RECORD = 8
+
+
+class Linkage(enum.IntEnum):
+    DECLARED = 0
+    BORROWED = 1  # The body is there only to be inlined, as with `extern template`.
+    LOCAL = 2
+    INLINE = 3  # Emitted where it is still called; the linker keeps one copy.
+    EXTERNAL = 4
+
+
+_LINKAGES = {
+    3: Linkage.LOCAL,
+    9: Linkage.LOCAL,
+    12: Linkage.BORROWED,
+    18: Linkage.INLINE,
+    19: Linkage.INLINE,
+}
+
+
+class Definition(NamedTuple):
+    name: str
+    linkage: Linkage
+
+
+def definitions_in(module: Module) -> list[Definition]:
+    path = module.bitcode.path
+    try:
+        return read_definitions(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is damaged. Rebuild the corpus with es_corpus.") from None
+
+
+def read_definitions(data: bytes) -> list[Definition]:
+    """Raises ValueError if the file is damaged."""
+    try:
+        blocks = dict(top_level_blocks(data))
+        (table,) = [blob for _, _, blob in blocks[_STRING_TABLE_BLOCK].records()]
+        rows = [row for code, row, _ in blocks[_MODULE_BLOCK].records() if code == _FUNCTION_RECORD]
+        return [
+            Definition(
+                table[start : start + size].decode(errors="replace").lstrip("\x01"),
+                Linkage.DECLARED if declared else _LINKAGES.get(linkage, Linkage.EXTERNAL),
+            )
+            for start, size, _, _, declared, linkage, *_ in rows
+        ]
+    except (LookupError, struct.error) as error:
+        raise ValueError("the bitcode is damaged") from error

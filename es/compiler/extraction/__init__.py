@@ -1,1 +1,0 @@
-"""Making a corpus from a build: from its compile commands, or from bitcode that it left."""

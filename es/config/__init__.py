@@ -1,0 +1,1 @@
+"""Gin files and bindings, read into the settings of a training run."""

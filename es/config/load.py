@@ -1,0 +1,220 @@
+"""From gin files and bindings to a run's settings, and back to a gin file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from es.config import names
+from es.config.defaults import default_optimizer
+from es.config.names import Choices, Machine, Setting
+from es.config.syntax import Binding, Macro, Statements, read_statements
+from es.config.values import Expected, Kind, brief
+from es.errors import InputError
+from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
+from es.training.settings import TrainingSettings
+
+_MAX_VALUE_PARTS = 10_000
+_ALGORITHM = names.SETTINGS["BlackboxLearnerConfig.blackbox_optimizer"]
+_ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
+_TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
+_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
+_STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    settings: TrainingSettings
+    text: str  # A gin file that gives these settings, whatever the defaults become.
+    clang_path: str | None = None
+    num_workers: int | None = None
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Given:
+    value: Any
+    binding: Binding
+
+
+def configure(
+    files: Sequence[str] = (), bindings: Sequence[str] = (), overrides: Sequence[Binding] = ()
+) -> Configuration:
+    """Later files win over earlier ones, `bindings` over files, and `overrides` over all."""
+    statements = read_statements(files, bindings)
+    for override in overrides:
+        if "." in override.name:
+            statements.bindings.append(override)
+        else:
+            statements.macros[override.name] = override
+    notices = statements.notices
+    given = _given_values(statements)
+    choices = _choose(given, statements)
+    optimizer = default_optimizer(choices.algorithm, choices.ascent)
+    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), given)
+    _check_size_of_fit(settings.optimizer, given)
+    machine = _filled(Machine(), given)
+    in_effect = _in_effect(settings, machine)
+    for setting, each in given.items():
+        harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
+        if setting not in in_effect and not harmless:
+            notices.append(f"{each.binding.name} has no effect with {_described(settings)}.")
+    text = _text(in_effect)
+    return Configuration(
+        settings, text, machine.clang_path, machine.num_workers, tuple(dict.fromkeys(notices))
+    )
+
+
+def _given_values(statements: Statements) -> dict[Setting, _Given]:
+    latest: dict[str, Binding] = {}
+    for binding in (*_macro_bindings(statements), *statements.bindings):
+        name = names.short_name(binding.name, binding.where)
+        latest[names.ALIASES.get(name, name)] = replace(binding, name=name)
+    given = {}
+    for name, written in latest.items():
+        binding = replace(written, value=_expanded(written, statements.macros))
+        if ignored := names.IGNORED.get(name):
+            if _read(ignored.kind, binding) not in ignored.in_effect:
+                statements.notices.append(f"{name} is ignored: {ignored.reason}.")
+        else:
+            setting = names.SETTINGS[name]
+            given[setting] = _Given(_read(setting.kind, binding), binding)
+    foreign = [m for m in statements.imports if m.split(".")[0] not in ("compiler_opt", "es")]
+    statements.notices += [f"import {m} is ignored: gin files run no code here." for m in foreign]
+    return given
+
+
+def _macro_bindings(statements: Statements) -> list[Binding]:
+    """`step_size = 0.1` defines a macro. If nothing uses it, it was meant as a setting."""
+    bindings = []
+    for name, macro in statements.macros.items():
+        if name in names.MACROS:
+            bindings.append(replace(macro, name=names.MACROS[name]))
+        elif name not in statements.macros_used:
+            if guess := names.with_parameter(name, cutoff=0.8):
+                raise InputError(
+                    f"{macro.where}: {name} defines a macro that nothing uses. "
+                    f"Did you mean {guess}?"
+                )
+            statements.notices.append(f"{macro.where}: nothing uses the macro {name}.")
+    return bindings
+
+
+def _expanded(binding: Binding, macros: Mapping[str, Binding]) -> Any:
+    """The value with its macros replaced. A `Macro` that is left is a constant or a mistake."""
+    parts = 0
+
+    def expand(value: Any) -> Any:
+        nonlocal parts
+        parts += 1
+        if parts > _MAX_VALUE_PARTS:
+            raise RecursionError
+        if isinstance(value, Macro) and value.name in macros:
+            return expand(macros[value.name].value)
+        if isinstance(value, Macro) and value.name in names.MACROS:
+            return None
+        if isinstance(value, dict):
+            return {key: expand(item) for key, item in value.items()}
+        return type(value)(map(expand, value)) if isinstance(value, list | tuple) else value
+
+    try:
+        return expand(binding.value)
+    except RecursionError:
+        raise InputError(
+            f"{binding.where}: {binding.name} uses a macro that is defined by itself, or has over "
+            f"{_MAX_VALUE_PARTS:,} parts. Give it a plain value."
+        ) from None
+
+
+def _read(kind: Kind, binding: Binding) -> Any:
+    try:
+        return kind.read(binding.value)
+    except Expected as expected:
+        undefined = ", which is not defined" if isinstance(binding.value, Macro) else ""
+        raise InputError(
+            f"{binding.where}: {binding.name} is {brief(binding.value)}{undefined}. "
+            f"It must be {expected}."
+        ) from None
+
+
+def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Choices:
+    usual = type(TrainingSettings().optimizer)
+    algorithm = given[_ALGORITHM].value if _ALGORITHM in given else usual
+    if _ASCENT in given:
+        return Choices(algorithm, given[_ASCENT].value)
+    # A parameter that only one rule has asks for that rule.
+    for rule in (Adam, Momentum):
+        if any(list(setting.fields) == [rule] for setting in given):
+            return Choices(algorithm, rule)
+    # A step size written for ml-compiler-opt is one for its default rule.
+    ported = any(module.startswith("compiler_opt") for module in statements.imports)
+    return Choices(algorithm, Adam if ported and _STEP_SIZE in given else None)
+
+
+def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, _Given]) -> None:
+    limit = names.MAX_FITTED_PERTURBATIONS
+    if not isinstance(optimizer, MonteCarlo) and optimizer.sampling.directions > limit:
+        binding = given[_DIRECTIONS].binding
+        raise InputError(
+            f"{binding.where}: {binding.name} is {binding.value}. Regression and the trust region "
+            f"take at most {limit:,}; lower it, or use MONTE_CARLO."
+        )
+
+
+def _filled(record: Any, given: Mapping[Setting, _Given]) -> Any:
+    """A copy of a dataclass, and of those inside it, with the values given for their fields."""
+    for name, part in _parts(record).items():
+        record = _replaced(record, name, _filled(part, given), None)
+    for setting, each in given.items():
+        if field := setting.fields.get(type(record)):
+            record = _replaced(record, field, each.value, each.binding)
+    return record
+
+
+def _replaced(record: Any, field: str, value: Any, binding: Binding | None) -> Any:
+    try:
+        return replace(record, **{field: value})
+    except InputError as error:
+        # The optimizers check their own fields. Name each as the user does.
+        named, _, complaint = str(error).partition(" ")
+        if binding and named == field:
+            raise InputError(f"{binding.where}: {binding.name} {complaint}") from None
+        known = (s.name for s in names.SETTINGS.values() if named in s.fields.values())
+        raise InputError(f"{next(known, named)} {complaint}") from None
+
+
+def _parts(record: Any) -> dict[str, Any]:
+    return {k: v for k, v in vars(record).items() if hasattr(v, "__dataclass_fields__")}
+
+
+def _in_effect(settings: TrainingSettings, machine: Machine) -> dict[Setting, Any]:
+    optimizer: Any = settings.optimizer
+    ascent = type(optimizer.ascent) if hasattr(optimizer, "ascent") else None
+    records: list[Any] = [settings, machine, Choices(type(optimizer), ascent)]
+    for record in records:
+        records += _parts(record).values()
+    values = {
+        setting: getattr(record, setting.fields[type(record)])
+        for setting in names.SETTINGS.values()
+        for record in records
+        if type(record) in setting.fields
+    }
+    if isinstance(optimizer, TrustRegion) and optimizer.grad_type != "regression":
+        values = {s: v for s, v in values.items() if not s.name.startswith("Regression.")}
+    unset = [s for s, v in values.items() if v is None and {Machine, Choices} & set(s.fields)]
+    return {setting: value for setting, value in values.items() if setting not in unset}
+
+
+def _described(settings: TrainingSettings) -> str:
+    optimizer: Any = settings.optimizer
+    algorithm = _ALGORITHM.kind.write(type(optimizer)).split(".")[-1]
+    if isinstance(optimizer, TrustRegion):
+        return f"{algorithm} and grad_type {optimizer.grad_type}"
+    return f"{algorithm} and {type(optimizer.ascent).__name__.upper()}"
+
+
+def _text(values: Mapping[Setting, Any]) -> str:
+    groups: dict[str, str] = {}
+    for setting, value in values.items():
+        group = setting.name.split(".")[0]
+        groups[group] = groups.get(group, "") + f"{setting.name} = {setting.kind.write(value)}\n"
+    return "\n".join(["# es-inliner settings, format 1. Use with --gin_files.\n", *groups.values()])

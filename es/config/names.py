@@ -1,0 +1,217 @@
+"""Every gin name, and the one field that it sets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import get_type_hints
+
+from es.compiler.flags import FlagEdits
+from es.config import values as kinds
+from es.config.values import Kind
+from es.errors import InputError
+from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
+from es.training.settings import TrainingSettings, WarmStart
+
+MAX_PERTURBATIONS = 20_000
+MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The classes that the other settings fill in."""
+
+    algorithm: type
+    ascent: type | None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a gin file may say about the machine. It has no effect on the weights."""
+
+    clang_path: str | None = None
+    num_workers: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    name: str
+    kind: Kind
+    fields: Mapping[type, str]  # The field that it sets in each class that has it.
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """A name of ml-compiler-opt's with nothing to set here."""
+
+    reason: str
+    kind: Kind = kinds.ANYTHING
+    in_effect: tuple[object, ...] = ()  # Values that hold here anyway, and need no notice.
+
+
+def _setting(name: str, field: str, *owners: type, kind: Kind | None = None) -> Setting:
+    kind = kind or kinds.of_type(get_type_hints(owners[0])[field])
+    return Setting(name, kind, dict.fromkeys(owners, field))
+
+
+def _learner(name: str, field: str, *owners: type, kind: Kind | None = None) -> Setting:
+    return _setting(f"BlackboxLearnerConfig.{name}", field, *owners, kind=kind)
+
+
+def _enum(name: str, **meanings: object) -> Kind:
+    return kinds.constants("blackbox_optimizers", name, meanings)
+
+
+_ALGORITHMS = _enum(
+    "Algorithm", MONTE_CARLO=MonteCarlo, TRUST_REGION=TrustRegion, SKLEARN_REGRESSION=Regression
+)
+_ESTIMATORS = _enum("EstimatorType", ANTITHETIC="antithetic", FORWARD_FD="forward")
+_UPDATES = _enum("UpdateMethod", NO_METHOD=False, STATE_NORMALIZATION=True)
+_GRADIENTS = _enum("GradientType", MC="mc", REGRESSION="regression")
+_REGRESSIONS = _enum("RegressionType", RIDGE="ridge", LASSO="lasso", LINEAR="linear")
+_ASCENTS = kinds.constants(
+    "es_trainer_lib", "GradientAscentOptimizerType", {"MOMENTUM": Momentum, "ADAM": Adam}
+)
+_OPTIMIZERS = (MonteCarlo, Regression, TrustRegion)
+
+_NAMED = (
+    _learner("blackbox_optimizer", "algorithm", Choices, kind=_ALGORITHMS),
+    _learner("total_steps", "total_steps", TrainingSettings),
+    _learner("estimator_type", "estimator", Sampling, kind=_ESTIMATORS),
+    _learner(
+        "total_num_perturbations", "directions", Sampling, kind=kinds.whole(1, MAX_PERTURBATIONS)
+    ),
+    _learner("precision_parameter", "sigma", Sampling),
+    _learner("fvalues_normalization", "normalisation", *_OPTIMIZERS, kind=kinds.NORMALISATION),
+    _learner("hyperparameters_update_method", "normalise_inputs", TrainingSettings, kind=_UPDATES),
+    _learner("num_top_directions", "top_directions", MonteCarlo),
+    _learner("step_size", "step_size", Momentum, Adam),
+    _setting(
+        "SamplingBlackboxEvaluator.num_ir_repeats_within_worker",
+        "modules_per_perturbation",
+        TrainingSettings,
+        kind=kinds.whole(1, 10_000),
+    ),
+    _setting("train.gradient_ascent_optimizer_type", "ascent", Choices, kind=_ASCENTS),
+    _setting("train.momentum", "momentum", Momentum),
+    _setting("train.beta1", "beta1", Adam),
+    _setting("train.beta2", "beta2", Adam),
+    _setting("train.epsilon", "epsilon", Adam),
+    _setting("train.additional_compilation_flags", "add", FlagEdits, kind=kinds.FLAGS),
+    _setting("train.delete_compilation_flags", "delete", FlagEdits, kind=kinds.FLAGS),
+    _setting("train.replace_compilation_flags", "replace", FlagEdits, kind=kinds.REPLACEMENTS),
+    _setting(
+        "ActorDistributionNetwork.fc_layer_params",
+        "hidden_layers",
+        TrainingSettings,
+        kind=kinds.LAYERS,
+    ),
+    _setting("InliningWorker.clang_path", "clang_path", Machine),
+    _setting(
+        "InliningWorker.thread_count", "num_workers", Machine, kind=kinds.optional(kinds.whole(1))
+    ),
+    Setting(
+        "Regression.method", _REGRESSIONS, {Regression: "method", TrustRegion: "grad_reg_type"}
+    ),
+    Setting(
+        "Regression.alpha",
+        kinds.of_type(float),
+        {Regression: "alpha", TrustRegion: "grad_reg_alpha"},
+    ),
+    _setting("TrustRegion.grad_type", "grad_type", TrustRegion, kind=_GRADIENTS),
+)
+
+
+def _other_fields(configurable: str, owner: type) -> Iterator[Setting]:
+    """A field that has no name above goes by its own, so a new field needs no entry here."""
+    taken = {setting.fields.get(owner) for setting in _NAMED} | {"optimizer"}
+    types = get_type_hints(owner)
+    for name in (field.name for field in fields(owner)):
+        if name not in taken and not is_dataclass(types[name]):
+            yield _setting(f"{configurable}.{name}", name, owner)
+
+
+SETTINGS = {
+    setting.name: setting
+    for setting in (
+        *_NAMED,
+        *_other_fields("TrustRegion", TrustRegion),
+        *_other_fields("Sampling", Sampling),
+        *_other_fields("WarmStart", WarmStart),
+        *_other_fields("Training", TrainingSettings),
+    )
+}
+
+ALIASES = {
+    "SamplingBlackboxEvaluator.total_num_perturbations": (
+        "BlackboxLearnerConfig.total_num_perturbations"
+    ),
+    "BlackboxLearnerConfig.est_type": "BlackboxLearnerConfig.estimator_type",
+    "BlackboxLearnerConfig.num_ir_repeats_within_worker": (
+        "SamplingBlackboxEvaluator.num_ir_repeats_within_worker"
+    ),
+}
+
+_FITTED = Ignored("the features' preprocessing is fitted to the corpus")
+_NETWORK = Ignored("the network is always dense ReLU layers over all features")
+_OTHER_TRAINER = Ignored("it belongs to ml-compiler-opt's PPO trainer")
+IGNORED = {
+    "BlackboxLearnerConfig.evaluator": Ignored(
+        "", kinds.reference_to("SamplingBlackboxEvaluator"), in_effect=(None,)
+    ),
+    "BlackboxLearnerConfig.save_best_policy": Ignored(
+        "the best policy is always saved", kinds.SWITCH, in_effect=(True,)
+    ),
+    "train.worker_class": Ignored(
+        "there is one kind of worker", kinds.reference_to("InliningWorker")
+    ),
+    "train.worker_manager_class": Ignored(
+        "--num_workers, --workers or --dask_scheduler picks the pool"
+    ),
+    "InliningWorker.llvm_size_path": Ignored("sizes are read from the objects", in_effect=(None,)),
+    "ActorDistributionNetwork.preprocessing_combiner": _NETWORK,
+    "ActorDistributionNetwork.dropout_layer_params": Ignored(_NETWORK.reason, in_effect=(None,)),
+    "ActorDistributionNetwork.activation_fn": _NETWORK,
+    "create_actor_policy.actor_network_ctor": _NETWORK,
+    "get_observation_processing_layer_creator.quantile_file_dir": _FITTED,
+    "get_observation_processing_layer_creator.with_sqrt": _FITTED,
+    "get_observation_processing_layer_creator.with_z_score_normalization": _FITTED,
+    "get_observation_processing_layer_creator.eps": _FITTED,
+    **dict.fromkeys(
+        (
+            "get_configuration.implementation",
+            "InliningRunner.llvm_size_path",
+            "InliningRunner.clang_path",
+            "InliningRunner.launcher_path",
+            "InliningForSizeTask.llvm_size_path",
+            "get_inlining_env.clang_path",
+            "flags_to_add.add_flags",
+            "flags_to_delete.delete_flags",
+            "flags_to_replace.replace_flags",
+        ),
+        _OTHER_TRAINER,
+    ),
+}
+
+# Macros that mean something though no binding mentions them, and the name that each stands for.
+MACROS = {
+    "clang_path": "InliningWorker.clang_path",
+    "llvm_size_path": "InliningWorker.llvm_size_path",
+    "launcher_path": "InliningRunner.launcher_path",
+}
+
+NAMES = (*SETTINGS, *ALIASES, *IGNORED)
+
+
+def short_name(written: str, where: str) -> str:
+    """`Configurable.parameter`, without the Python modules that may stand before it."""
+    name = ".".join(written.split(".")[-2:])
+    if name not in NAMES:
+        guess = with_parameter(name.split(".")[-1], 0.8, name) or kinds.nearest(name, NAMES)
+        raise InputError(f"{where}: there is no setting {written[:200]}. Did you mean {guess}?")
+    return name
+
+
+def with_parameter(parameter: str, cutoff: float, like: str = "") -> str | None:
+    """The name whose parameter is nearest; among several, the one nearest to `like`."""
+    found = kinds.nearest(parameter, (name.split(".")[1] for name in NAMES), cutoff)
+    names = [name for name in NAMES if name.split(".")[1] == found]
+    return kinds.nearest(like, names) if like else next(iter(names), None)

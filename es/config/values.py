@@ -1,0 +1,160 @@
+"""The kinds of value that a gin name takes: how each is checked, and how it is written back."""
+
+import difflib
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from es.config.syntax import Macro, Reference
+
+MAX_LAYERS = 8
+MAX_LAYER_WIDTH = 512
+
+
+class Expected(Exception):
+    """The value is wrong. The message ends the sentence "It must be ..."."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    read: Callable[[Any], Any]
+    write: Callable[[Any], str] = repr
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:
+    spellings = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(name[:200].lower(), spellings, 1, cutoff)
+    return spellings[matches[0]] if matches else None
+
+
+def brief(value: Any) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxother, shortener.maxstring, shortener.maxlevel = 100, 100, 2
+    try:
+        return shortener.repr(value)
+    except ValueError:
+        return "a huge number"
+
+
+def whole(minimum: int = 0, maximum: int = 10**9) -> Kind:
+    def read(value: Any) -> int:
+        if type(value) not in (int, float) or not minimum <= value <= maximum or value % 1:
+            raise Expected(f"a whole number from {minimum} to {maximum:,}")
+        return int(value)
+
+    return Kind(read)
+
+
+def optional(kind: Kind) -> Kind:
+    return Kind(lambda value: None if value is None else kind.read(value), kind.write)
+
+
+def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> Kind:
+    """`%module.Enum.NAME`, which may be shortened from the left, or the name in quotes."""
+    spelt = {name: f"%{module}.{enum}.{name}" for name in meanings}
+
+    def read(value: Any) -> Any:
+        text = value.name if isinstance(value, Macro) else value if isinstance(value, str) else ""
+        *path, name = text.strip().split(".")
+        if path[-1:] not in ([], [enum]) or name.upper() not in meanings:
+            guess = nearest(name, meanings, cutoff=0.6)
+            hint = f"; the nearest is {spelt[guess]}" if guess else ""
+            raise Expected(f"one of {', '.join(meanings)}, as %{module}.{enum}.NAME{hint}")
+        return meanings[name.upper()]
+
+    names = {meaning: spelt[name] for name, meaning in meanings.items()}
+    return Kind(read, names.__getitem__)
+
+
+def reference_to(name: str) -> Kind:
+    def read(value: Any) -> None:
+        given = value.name.split(".")[-1] if isinstance(value, Reference) else value
+        if given not in (name, None):
+            raise Expected(f"@{name}, the only one that there is here")
+
+    return Kind(read)
+
+
+def of_type(annotation: Any) -> Kind:
+    """The kind for a field of a settings dataclass."""
+    options = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        return Kind(lambda value: _one_of(options, value))
+    if get_origin(annotation) is tuple:
+        return Kind(lambda value: tuple(map(of_type(options[0]).read, _sequence(value))))
+    if type(None) in options:
+        return optional(of_type(options[0]))
+    return {int: whole(), float: Kind(_number), bool: SWITCH, str: TEXT}[annotation]
+
+
+def _one_of(options: tuple[str, ...], value: Any) -> str:
+    if not isinstance(value, str) or value.lower() not in options:
+        raise Expected("one of " + ", ".join(map(repr, options)))
+    return value.lower()
+
+
+def _number(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= 1e12 or math.isnan(value):
+        raise Expected("a number from 0 to 1e12")
+    return float(value)
+
+
+def _switch(value: Any) -> bool:
+    if type(value) not in (bool, int) or value not in (0, 1):
+        raise Expected("True or False")
+    return bool(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise Expected("one line of text in quotes, with each backslash doubled")
+    return value
+
+
+def _sequence(value: Any) -> tuple[Any, ...]:
+    """`(64)` is 64 to gin, and was meant as `(64,)`."""
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _layers(value: Any) -> tuple[int, ...]:
+    widths = _sequence(value)
+    fit = all(type(width) is int and 1 <= width <= MAX_LAYER_WIDTH for width in widths)
+    if not fit or len(widths) > MAX_LAYERS:
+        raise Expected(f"up to {MAX_LAYERS} widths from 1 to {MAX_LAYER_WIDTH}, such as (32, 32)")
+    return widths
+
+
+def _flags(value: Any) -> tuple[str, ...]:
+    if not all(isinstance(flag, str) and flag for flag in _sequence(value)):
+        raise Expected("a list of flags in quotes, such as ('-mllvm', '-enable-machine-outliner')")
+    return tuple(map(_text, _sequence(value)))
+
+
+def _replacements(value: Any) -> dict[str, str]:
+    pairs = tuple(value.items()) if isinstance(value, dict) else _sequence(value)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise Expected("flags with their new values, such as {'-target-cpu': 'x86-64-v2'}")
+    return {_text(flag): _text(new) for flag, new in pairs}
+
+
+def _normalisation(value: Any) -> str:
+    if value == "rank":
+        return "rank"
+    if value not in (True, False):
+        raise Expected("True, False or 'rank'")
+    return "standardise" if value else "none"
+
+
+ANYTHING = Kind(lambda value: value)
+SWITCH = Kind(_switch)
+TEXT = Kind(_text)
+LAYERS = Kind(_layers)
+FLAGS = Kind(_flags)
+REPLACEMENTS = Kind(_replacements)
+NORMALISATION = Kind(
+    _normalisation, {"standardise": "True", "none": "False", "rank": "'rank'"}.__getitem__
+)

@@ -1,0 +1,123 @@
+"""Finding bitcode in what a build leaves: objects, archives, executables and bitcode files."""
+
+import mmap
+import os
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compiler.binaries.bitcode import MAGIC, WRAPPER_MAGIC, module_spans
+from es.compiler.binaries.elf import Elf, is_elf
+from es.corpus.store import SkipError
+
+_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC = b"!<arch>\n", b"!<thin>\n"
+_MEMBER_HEADER_BYTES = 60
+_OTHER_OBJECTS = (".o", ".obj", ".bc", ".a", ".lib")
+_EMBED = "build with -Xclang -fembed-bitcode=all, or use --compile_commands"
+
+Data = bytes | mmap.mmap
+
+
+class Member(NamedTuple):
+    name: str  # Empty for a file that is no archive.
+    data: Data
+    file: Path
+    offset: int = 0  # Of `data` in `file`.
+
+
+class Found(NamedTuple):
+    bitcode: bytes
+    offset: int  # In the member's file.
+    command: bytes  # NUL-separated -cc1 arguments; empty if none came with it.
+
+
+def rank(path: Path) -> int | None:
+    """0 for an object, 1 for an archive, 2 for a linked file; None for a file of no interest."""
+    with path.open("rb") as file:
+        head = file.read(18)
+    if head.startswith((_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC)):
+        return 1
+    if is_elf(head):
+        return 0 if head[16:] in (b"\1\0", b"\0\1") else 2
+    return 0 if head.startswith((MAGIC, WRAPPER_MAGIC)) or path.suffix in _OTHER_OBJECTS else None
+
+
+def members(path: Path) -> Iterator[Member]:
+    """An archive's members. Any other file is its own one member."""
+    if not path.stat().st_size:
+        raise SkipError("it is empty")
+    with path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if data[:8] not in (_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC):
+        yield Member("", data, path)
+        return
+    try:
+        yield from _archive_members(data, path)
+    except ValueError:
+        raise SkipError("the archive is damaged or cut short") from None
+
+
+def _archive_members(data: Data, path: Path) -> Iterator[Member]:
+    thin, at, long_names = data[:8] == _THIN_ARCHIVE_MAGIC, 8, b""
+    while at < len(data):
+        header, at = data[at : at + _MEMBER_HEADER_BYTES], at + _MEMBER_HEADER_BYTES
+        name, size = header[:16].rstrip(), int(header[48:58])
+        is_table = name in (b"/", b"//", b"/SYM64/")
+        stored = size if is_table or not thin else 0
+        content, end = data[at : at + stored], at + stored
+        at = end + stored % 2
+        if not header.endswith(b"`\n") or len(content) != stored:
+            raise ValueError
+        if name == b"//":
+            long_names = content
+        elif name.startswith(b"#1/"):  # BSD's archives put a long name before the content.
+            name, content = content[: int(name[3:])].rstrip(b"\0"), content[int(name[3:]) :]
+        elif name.startswith(b"/") and not is_table:
+            name = long_names[int(name[1:]) : long_names.index(b"\n", int(name[1:]))]
+        if is_table or name.startswith(b"__.SYMDEF"):
+            continue
+        text = os.fsdecode(name.removesuffix(b"/"))
+        if thin:
+            yield Member(text, (path.parent / text).read_bytes(), path.parent / text)
+        else:
+            yield Member(text, content, path, end - len(content))
+
+
+def bitcode_in(member: Member) -> list[Found]:
+    data = member.data
+    try:
+        if data[:4] in (MAGIC, WRAPPER_MAGIC):
+            return _found(data[:], member.offset, [])
+        if not is_elf(data[:4]):
+            raise SkipError("it is neither ELF nor bitcode; use --compile_commands")
+        return _embedded(Elf(data), member.offset)
+    except ValueError as error:
+        raise SkipError(str(error)) from None
+    except (struct.error, LookupError, OverflowError):
+        raise SkipError("it is damaged or cut short") from None
+
+
+def _embedded(elf: Elf, offset: int) -> list[Found]:
+    sections = {elf.section_name(section): section for section in elf.sections}
+    # -ffat-lto-objects fills .llvm.lto. -fembed-bitcode=marker leaves a section of zeros.
+    section = sections.get(".llvmbc") or sections.get(".llvm.lto")
+    if not section or not (joined := elf.content(section)).strip(b"\0"):
+        raise SkipError(f"no embedded bitcode; {_EMBED}")
+    lines = elf.content(sections[".llvmcmd"]) if ".llvmcmd" in sections else b""
+    commands = re.split(rb"(?<![^\0])(?=-cc1\0)", lines)[1:]
+    return _found(joined, offset + section.offset, commands)
+
+
+def _found(joined: bytes, offset: int, commands: list[bytes]) -> list[Found]:
+    spans = module_spans(joined)
+    if commands and len(commands) != len(spans):
+        raise SkipError(
+            f"it holds {len(spans)} modules and {len(commands)} command lines, which cannot be "
+            "paired; give the objects that it was linked from"
+        )
+    return [
+        Found(joined[span], offset + span.start, command)
+        for span, command in zip(spans, commands or [b""] * len(spans), strict=True)
+    ]

@@ -1,0 +1,139 @@
+"""Reading compilation databases, and the folders that `es_cc --record` fills."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from es.compiler.corpus import MAX_MODULES
+from es.corpus.record import RECORD_SUFFIX
+from es.corpus.words import (
+    compiler_position,
+    expand_response_files,
+    output_of,
+    split_words,
+)
+from es.errors import InputError
+from es.files import native, parse_json, read_text
+
+MAX_DATABASE_BYTES = 2 << 30
+
+_FIX = (
+    "Have the build write one (CMake: -DCMAKE_EXPORT_COMPILE_COMMANDS=ON; Ninja: ninja -t compdb), "
+    'or record it with make CC="es_cc --record $PWD/commands cc".'
+)
+_SHELL_OPERATORS = frozenset({"&&", "||", ";", "|"})
+_REDIRECTION = re.compile(r"[12&]?>|<")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One step of the build. Paths are absolute; `arguments` start with the compiler."""
+
+    directory: str
+    file: str
+    arguments: tuple[str, ...] = ()
+    output: str = ""
+    problem: str = ""  # Why its command cannot be read.
+
+
+def read_database(path: Path) -> list[Entry]:
+    """`path` is a database, a build folder that holds one, or a recording."""
+    if path.is_dir():
+        if recorded := sorted(path.glob(f"*{RECORD_SUFFIX}")):
+            entries = [entry for file in recorded for entry in _read_file(file)]
+            return sorted(entries, key=lambda entry: (entry.file, entry.output))
+        path /= "compile_commands.json"
+    return _read_file(path)
+
+
+def _read_file(path: Path) -> list[Entry]:
+    items = parse_json(_as_list(read_text(path, _FIX, MAX_DATABASE_BYTES)), path, _FIX)
+    if not isinstance(items, list) or not items:
+        raise InputError(f"{path} is not a list of compile commands, or lists none. {_FIX}")
+    if len(items) > MAX_MODULES:
+        raise InputError(f"{path} has over {MAX_MODULES:,} entries. Split it into several.")
+    for number, item in enumerate(items, 1):
+        if fault := _fault(item):
+            raise InputError(f"Entry {number} of {path} {fault}. {_FIX}")
+    folder = os.path.dirname(os.path.abspath(path))
+    items.reverse()  # Each item is freed once it is read: commands can fill a gigabyte.
+    return [_entry(items.pop(), folder) for _ in range(len(items))]
+
+
+def _as_list(text: str) -> str:
+    """`clang -MJ` writes each entry with a comma after it, and people join those files."""
+    ending = re.search(r"\}\s*,\s*(\]?)\s*$", text[-200:])
+    if ending is None:
+        return text
+    return f"{'' if ending[1] else '['}{text[: -len(ending[0])]}}}]"
+
+
+def _fault(item: Any) -> str | None:
+    if not isinstance(item, dict):
+        return "is not an object"
+    command = item.get("arguments") or item.get("command")
+    for key in ("directory", "file"):
+        if not isinstance(item.get(key), str):
+            return f'has no "{key}" text'
+    if not isinstance(command, str | list):
+        return 'has neither "arguments" nor "command"'
+    words = [command] if isinstance(command, str) else command
+    if not all(isinstance(word, str) for word in words):
+        return "has an argument that is not text"
+    texts = "".join([item["directory"], item["file"], *words])
+    try:
+        if b"\0" in texts.encode(errors="surrogateescape"):
+            return "holds a NUL character"
+    except UnicodeEncodeError:
+        return "holds a character that no path or command can"
+    return None
+
+
+def _entry(item: dict[str, Any], folder: str) -> Entry:
+    directory = sys.intern(os.path.join(folder, native(item["directory"])))
+    file = absolute(directory, native(item["file"]))
+    command = item.get("arguments") or item["command"]
+    try:
+        words = (
+            split_words(native(command)) if isinstance(command, str) else [*map(native, command)]
+        )
+        directory, words = _compile_step(directory, words, os.path.basename(file))
+        words = expand_response_files(words[compiler_position(words) :], directory)
+    except InputError as error:
+        return Entry(directory, file, problem=str(error))
+    output = output_of(words)
+    arguments = tuple(map(sys.intern, words))
+    return Entry(directory, file, arguments, output and absolute(directory, output))
+
+
+def absolute(directory: str, path: str) -> str:
+    joined = os.path.join(directory, path)
+    # After a symbolic link, `..` does not undo the name before it.
+    if "/../" in joined:
+        return os.path.join(os.path.realpath(os.path.dirname(joined)), os.path.basename(joined))
+    return os.path.normpath(joined)
+
+
+def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, list[str]]:
+    """Of a line such as `cd sub && cc -c a.c > log && touch done`, the compile and its folder."""
+    steps: list[list[str]] = [[]]
+    redirected = False
+    for word in words:
+        if word in _SHELL_OPERATORS:
+            steps.append([])
+            redirected = False
+        elif redirected or (not word.startswith("-") and _REDIRECTION.match(word)):
+            redirected = True
+        else:
+            steps[-1].append(word)
+    if len(steps) == 1:
+        return directory, steps[0]
+    for step in steps:
+        if len(step) == 2 and step[0] == "cd":
+            directory = absolute(directory, step[1])
+        elif "-c" in step and any(word.endswith(name) or word[:1] == "@" for word in step):
+            return directory, step
+    return directory, []

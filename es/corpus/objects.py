@@ -1,0 +1,145 @@
+"""From the files that a build has left to the modules of a corpus."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from es.compiler.binaries.bitcode import producer_of
+from es.compiler.corpus import DESCRIPTION_FILE, require_readable
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.corpus.bare import with_default_flags
+from es.corpus.containers import Found, bitcode_in, members, rank
+from es.corpus.notes import Skip
+from es.corpus.record import COMPILER_CHECK
+from es.corpus.selection import Selection
+from es.corpus.store import STAMPS, Candidate, Extracted, Plan, SkipError, digest
+from es.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a module lies. Its bytes are read again when wanted, as a build has gigabytes."""
+
+    file: Path
+    offset: int
+    length: int
+    command: bytes
+    content: str  # A digest of the bitcode.
+
+
+def plan_objects(
+    path: Path,
+    output: Path,
+    selection: Selection,
+    clang_path: str | None = None,
+    bare_flags: Sequence[str] = (),
+) -> Plan:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give --objects a build folder, or one file.")
+    if (path / DESCRIPTION_FILE).exists():
+        raise InputError(f"{path} is a corpus already. Give it as it is to --describe or a run.")
+    if path.resolve() == output.resolve():
+        raise InputError(f"{path} is both input and output. Give another --output_path.")
+    scan = _Scan(selection)
+    root = path if path.is_dir() else path.parent
+    # Objects come first, so that a module that is also in an archive keeps its own name.
+    for _, file in sorted(scan.ranked(_files(path), root)):
+        scan.read(file, file.relative_to(root).as_posix())
+    if not scan.places and not scan.skipped:
+        raise InputError(f"{path} holds no object, archive or bitcode. Run the build first.")
+    newest = max(scan.producers, key=lambda v: list(map(int, v.split("."))), default=None)
+    toolchain = _toolchain_for(newest, clang_path)
+    require_readable(path, newest, toolchain)
+    plan = Plan(toolchain, skipped=scan.skipped)
+    for recipe, (name, place) in scan.places.items():
+        extract = partial(_extract, place, toolchain, bare_flags)
+        source = name.removesuffix(".bc").removesuffix(".o")
+        plan.candidates.append(Candidate(source, name, digest(recipe, bare_flags), extract))
+    return plan
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, inner, names in os.walk(path):
+        if DESCRIPTION_FILE in names or STAMPS in inner or COMPILER_CHECK.search(f"{folder}/"):
+            inner.clear()
+            continue
+        files = (Path(folder, name) for name in names if not name.endswith(".thinlto.bc"))
+        yield from filter(Path.is_file, files)
+
+
+class _Scan:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self.places: dict[str, tuple[str, _Place]] = {}  # By content, so that each counts once.
+        self.skipped: list[Skip] = []
+        self.producers: set[str] = set()
+
+    def ranked(self, files: Iterator[Path], root: Path) -> Iterator[tuple[int, Path]]:
+        for file in files:
+            name = file.relative_to(root).as_posix()
+            with self._skipping(name):
+                if self._selection.takes(name) and (found := rank(file)) is not None:
+                    yield found, file
+
+    def read(self, file: Path, name: str) -> None:
+        beside = file.with_suffix(".cmd")
+        with self._skipping(name):
+            command = beside.read_bytes() if file.suffix == ".bc" and beside.is_file() else b""
+            for member in members(file):
+                base = PurePosixPath(member.name).name.replace("\0", "").lstrip(".")
+                label = f"{name}/{base or 'member'}" if member.name else name
+                with self._skipping(label):
+                    modules = bitcode_in(member)
+                    for number, module in enumerate(modules, 1):
+                        numbered = f"{label}/{number}" if len(modules) > 1 else label
+                        self._add(numbered, member.file, module, module.command or command)
+
+    def _add(self, name: str, file: Path, module: Found, command: bytes) -> None:
+        content = hashlib.sha256(module.bitcode).hexdigest()
+        command = command.rstrip(b"\0") if command.startswith(b"-cc1\0") else b""
+        place = _Place(file, module.offset, len(module.bitcode), command, content)
+        self.places.setdefault(digest(content, command.hex()), (name, place))
+        self.producers.update(filter(None, [producer_of(module.bitcode)]))
+
+    @contextlib.contextmanager
+    def _skipping(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except SkipError as skip:
+            self.skipped.append(Skip(name, str(skip)))
+        except OSError as error:
+            self.skipped.append(Skip(name, f"cannot read {error.filename}: {error.strerror}"))
+
+
+def _toolchain_for(producer: str | None, clang_path: str | None) -> Toolchain:
+    """The clang of the bitcode's own version, if there is one: `-cc1` flags change over time."""
+    if producer and not clang_path:
+        major = int(producer.split(".")[0])
+        for name in filter(shutil.which, ("clang", f"clang-{major}")):
+            with contextlib.suppress(InputError):
+                if (toolchain := find_toolchain(name)).major == major:
+                    return toolchain
+    return find_toolchain(clang_path)
+
+
+def _extract(place: _Place, toolchain: Toolchain, bare_flags: Sequence[str]) -> Extracted:
+    with place.file.open("rb") as file:
+        file.seek(place.offset)
+        bitcode = file.read(place.length)
+    if hashlib.sha256(bitcode).hexdigest() != place.content:
+        raise SkipError("it changed while it was read; let the build end first")
+    if not place.command:
+        return with_default_flags(bitcode, toolchain, bare_flags)
+    arguments = os.fsdecode(place.command).split("\0")
+    if "-disable-llvm-passes" not in arguments:
+        return Extracted(bitcode, arguments)
+    # The driver's own -fembed-bitcode optimises in one step, and embeds the result in a second.
+    arguments.remove("-disable-llvm-passes")
+    return Extracted(bitcode, arguments, notes=[("optimised", "-fembed-bitcode without -Xclang")])

@@ -1,1 +1,0 @@
-"""Baselines, rewards and real links."""

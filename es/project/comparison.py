@@ -1,0 +1,132 @@
+"""A policy beside its rivals: the corpus's own flags, and the best plain threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from es.compiler.corpus import Module, usual_level
+from es.policy.policy import Policy
+from es.project.project import Build, Project
+
+THRESHOLDS = (0, 15, 25, 40, 60)
+
+
+def gain(baseline: float, size: float) -> float:
+    """The share of the baseline's bytes that is saved."""
+    return (baseline - size) / max(baseline, 1)
+
+
+@dataclass(frozen=True)
+class ProjectComparison:
+    name: str
+    baseline: Build
+    policy: Build
+    thresholds: Mapping[int, Build] = field(default_factory=dict)
+    level: str = "Oz"
+    lto: str | None = None
+    trained_on: bool | None = None  # None where that is not known.
+    corpus_modules: int = 0  # More than were built, where only a sample was.
+
+    @property
+    def best_threshold(self) -> int | None:
+        return min(self.thresholds, key=lambda t: self.thresholds[t].linked_bytes, default=None)
+
+
+def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> ProjectComparison:
+    corpus = project.modules[0].corpus
+    known = policy.trained_on.corpora if policy.trained_on else ()
+    return ProjectComparison(
+        corpus.name,
+        project.baseline,
+        project.with_policy(policy),
+        {threshold: project.with_threshold(threshold) for threshold in thresholds},
+        level=usual_level(project.modules),
+        lto=link_mode(project.modules),
+        trained_on=corpus.signature in known if known else None,
+        corpus_modules=len(corpus.modules),
+    )
+
+
+def link_mode(modules: Sequence[Module]) -> str | None:
+    """A few files built without LTO do not make a project one without."""
+    if modules[0].corpus.has_thinlto:
+        return "thin"
+    return next((module.lto for module in modules if module.lto), None)
+
+
+@dataclass(frozen=True)
+class ModuleChange:
+    label: str
+    baseline_bytes: int
+    policy_bytes: int
+
+    @property
+    def growth(self) -> int:
+        return self.policy_bytes - self.baseline_bytes
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Totals are sums of bytes, so a large module counts for more than a small one."""
+
+    projects: Sequence[ProjectComparison]
+
+    @property
+    def baseline_bytes(self) -> int:
+        return sum(project.baseline.linked_bytes for project in self.projects)
+
+    @property
+    def policy_bytes(self) -> int:
+        return sum(project.policy.linked_bytes for project in self.projects)
+
+    @property
+    def gain(self) -> float:
+        return gain(self.baseline_bytes, self.policy_bytes)
+
+    @property
+    def threshold_bytes(self) -> int | None:
+        """Each project at its own best threshold."""
+        if not all(project.thresholds for project in self.projects):
+            return None
+        return sum(min(b.linked_bytes for b in p.thresholds.values()) for p in self.projects)
+
+    @property
+    def module_changes(self) -> list[ModuleChange]:
+        """In object bytes, the worst first."""
+        changes = [
+            ModuleChange(f"{project.name}/{name}", size, project.policy.module_bytes[name])
+            for project in self.projects
+            for name, size in project.baseline.module_bytes.items()
+        ]
+        return sorted(changes, key=lambda change: (-change.growth, change.label))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "baseline_bytes": self.baseline_bytes,
+            "policy_bytes": self.policy_bytes,
+            "threshold_bytes": self.threshold_bytes,
+            "gain": self.gain,
+            "baseline_object_bytes": sum(p.baseline.object_bytes for p in self.projects),
+            "policy_object_bytes": sum(p.policy.object_bytes for p in self.projects),
+            "corpora": [_project_to_json(project) for project in self.projects],
+            "worst_modules": [vars(c) for c in self.module_changes[:10] if c.growth > 0],
+        }
+
+
+def _project_to_json(project: ProjectComparison) -> dict[str, Any]:
+    return {
+        "name": project.name,
+        "level": project.level,
+        "lto": project.lto,
+        "trained_on": project.trained_on,
+        "modules": len(project.baseline.module_bytes),
+        "baseline_bytes": project.baseline.linked_bytes,
+        "policy_bytes": project.policy.linked_bytes,
+        "baseline_object_bytes": project.baseline.object_bytes,
+        "policy_object_bytes": project.policy.object_bytes,
+        "best_threshold": project.best_threshold,
+        "threshold_bytes": {str(t): b.linked_bytes for t, b in project.thresholds.items()},
+        "failures": dict(project.policy.failures),
+        "left_alone": dict(project.policy.left_alone),
+        "caveat": project.policy.caveat,
+    }

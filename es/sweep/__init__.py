@@ -1,0 +1,1 @@
+"""Sweeps, which compare many training runs."""

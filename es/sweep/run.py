@@ -1,0 +1,198 @@
+"""Runs a sweep's trials in stages, stops the poor ones, and keeps a record to resume from."""
+
+import statistics
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from es.config.load import Configuration
+from es.errors import InputError
+from es.runs.directory import Checkpoint, RunDirectory
+from es.sweep.search import Search
+from es.sweep.space import Point, Space
+
+
+class Score(NamedTuple):
+    """One run's linked validation bytes at the end of a stage."""
+
+    best_bytes: int
+    baseline_bytes: int
+    compiles: int
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.best_bytes / self.baseline_bytes if self.baseline_bytes else 0.0
+
+
+@dataclass(frozen=True)
+class Run:
+    configuration: Configuration
+    seed: int
+    path: Path
+    max_compiles: int
+
+
+# Takes a run up to its budget. Between steps it asks whether to stop, and then returns None.
+Train = Callable[[Run, Callable[[], bool]], Score | None]
+
+
+@dataclass
+class Trial:
+    name: str
+    point: Point
+    scores: list[dict[int, Score]] = field(default_factory=list)  # For each stage, by seed.
+    stages_done: int = 0  # With every seed.
+    stopped_early: bool = False
+
+    @property
+    def latest(self) -> list[Score]:
+        done = self.scores[self.stages_done - 1] if self.stages_done else {}
+        return [done[seed] for seed in sorted(done)]
+
+    def mean_bytes(self, stage: int) -> float:
+        return statistics.fmean(score.best_bytes for score in self.scores[stage].values())
+
+    def standing(self) -> tuple[int, float]:
+        """Lower is better. Bytes compare only among trials that had the same budget."""
+        return -self.stages_done, self.mean_bytes(self.stages_done - 1) if self.stages_done else 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    seeds: Sequence[int]
+    max_compiles: int  # For each run.
+    early_stopping: bool = True
+    parallel_runs: int = 1
+
+    def stages(self, earlier: Sequence[int] = ()) -> list[int]:
+        """The budgets at which trials are compared. A larger budget adds a stage to a sweep."""
+        if earlier and self.max_compiles < earlier[-1]:
+            raise InputError(
+                f"This sweep has run with --max_compiles {earlier[-1]}, and its budget can only "
+                "grow. Give at least that, or choose another --output_path."
+            )
+        shares = (4, 2) if self.early_stopping and not earlier else ()
+        return sorted(
+            {*earlier, *(self.max_compiles // s for s in shares), self.max_compiles} - {0}
+        )
+
+
+class Sweep:
+    """Going through a sweep again skips what is on record, so resuming is just running it."""
+
+    def __init__(
+        self, space: Space, search: Search, plan: Plan, directory: RunDirectory, train: Train
+    ) -> None:
+        self._space, self._search, self._plan = space, search, plan
+        self._directory, self._train = directory, train
+        self.output_path = directory.path
+        saved = directory.resume()
+        values = saved.values if saved else {"stages": [], "trials": []}
+        self.stages = plan.stages(values["stages"])
+        self.trials: list[Trial] = []
+        self.finished = False
+        for stored in values["trials"]:
+            trial = self._add(stored["point"])
+            for scores, rows in zip(trial.scores, stored["scores"], strict=False):
+                scores |= {seed: Score(*score) for seed, *score in rows}
+            self._count_stages(trial)
+
+    def ranking(self) -> list[Trial]:
+        return sorted(self.trials, key=Trial.standing)
+
+    def path(self, trial: Trial, seed: int) -> Path:
+        return self.output_path / trial.name / f"seed_{seed}"
+
+    def run(self, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[tuple[Trial, int]]:
+        """Yields a trial and a stage's index whenever all its seeds have finished that stage."""
+        start, size = 0, self._search.cohort_size
+        while cohort := self._cohort(start, min(start + size, self._search.trials)):
+            start += len(cohort)
+            for stage in range(len(self.stages)):
+                yield from self._run_stage(cohort, stage, out_of_time)
+                if any(trial.stages_done <= stage for trial in cohort):
+                    return
+                if self._plan.early_stopping and stage + 1 < len(self.stages):
+                    cohort = self._survivors(cohort, stage, self.trials[:start])
+        self.finished = True
+
+    def _cohort(self, start: int, end: int) -> list[Trial]:
+        if end > len(self.trials):
+            standings = sorted(trial.standing() for trial in self.trials)
+            history = [(t.point, float(standings.index(t.standing()))) for t in self.trials]
+            for point in self._search.propose(history, end - len(self.trials)):
+                self._add(point)
+            self._save()
+        return self.trials[start:end]
+
+    def _survivors(self, cohort: list[Trial], stage: int, so_far: list[Trial]) -> list[Trial]:
+        """Those no worse than the median of all that got this far. Ties go on."""
+        rivals = sorted(trial.mean_bytes(stage) for trial in so_far if trial.stages_done > stage)
+        # The runner-up always goes on too, so that the winner has a rival at its own budget.
+        cut = max(statistics.median(rivals), *rivals[:2])
+        for trial in cohort:
+            poor = trial.mean_bytes(stage) > cut
+            trial.stopped_early = poor and trial.stages_done == stage + 1
+        return [trial for trial in cohort if not trial.stopped_early]
+
+    def _run_stage(
+        self, cohort: list[Trial], stage: int, out_of_time: Callable[[], bool]
+    ) -> Iterator[tuple[Trial, int]]:
+        due = [
+            (t, seed) for t in cohort for seed in self._plan.seeds if seed not in t.scores[stage]
+        ]
+        runs = [
+            Run(self._space.configuration(t.point), seed, self.path(t, seed), self.stages[stage])
+            for t, seed in due
+        ]
+        for index, score in self._train_all(runs, out_of_time):
+            if score is not None:
+                trial, seed = due[index]
+                trial.scores[stage][seed] = score
+                self._count_stages(trial)
+                self._save()
+                if trial.stages_done > stage:
+                    yield trial, stage
+
+    def _train_all(
+        self, runs: list[Run], out_of_time: Callable[[], bool]
+    ) -> Iterator[tuple[int, Score | None]]:
+        abandoned = threading.Event()
+
+        def must_stop() -> bool:
+            return abandoned.is_set() or out_of_time()
+
+        def train(run: Run) -> Score | None:
+            return None if must_stop() else self._train(run, must_stop)
+
+        if self._plan.parallel_runs == 1:
+            # On this thread, Ctrl-C need not wait for the end of a step.
+            yield from enumerate(map(train, runs))
+            return
+        with ThreadPoolExecutor(self._plan.parallel_runs) as threads:
+            try:
+                indexes = {threads.submit(train, run): index for index, run in enumerate(runs)}
+                yield from ((indexes[done], done.result()) for done in as_completed(indexes))
+            finally:
+                abandoned.set()
+
+    def _add(self, point: Point) -> Trial:
+        name = f"trial_{len(self.trials):03}"
+        self.trials.append(Trial(name, point, [{} for _ in self.stages]))
+        return self.trials[-1]
+
+    def _count_stages(self, trial: Trial) -> None:
+        trial.stages_done = sum(len(scores) == len(self._plan.seeds) for scores in trial.scores)
+
+    def _save(self) -> None:
+        trials = [
+            {
+                "point": trial.point,
+                "scores": [[[seed, *s] for seed, s in each.items()] for each in trial.scores],
+            }
+            for trial in self.trials
+        ]
+        self._directory.save(Checkpoint({"stages": self.stages, "trials": trials}))

@@ -1,0 +1,1 @@
+"""A training run and its phases: the warm start, then evolution strategies."""

@@ -1,0 +1,57 @@
+"""What a training run is asked to do, and what of that a resume may not change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from es.compiler.corpus import Corpus
+from es.compiler.toolchain import Toolchain
+from es.policy.file import short_digest
+from es.policy.policy import Policy
+from es.training.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_compiles: int | None = None  # Over the whole run, resumes included.
+    max_seconds: float | None = None  # For this call.
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    corpora: Sequence[Corpus]
+    eval_corpora: Sequence[Corpus]
+    settings: TrainingSettings
+    seed: int
+    output_path: Path
+    start: Policy | None = None
+    link_command: str | None = None
+    config_text: str = ""
+
+    def identity(self, toolchain: Toolchain) -> dict[str, Any]:
+        settings = _flattened("setting ", self.settings)
+        del settings["setting total_steps"]
+        return {
+            "kind of run": "training",
+            "network": settings.pop("setting hidden_layers"),
+            **settings,
+            "training corpus": [corpus.fingerprint[:12] for corpus in self.corpora],
+            "validation corpus": [corpus.fingerprint[:12] for corpus in self.eval_corpora],
+            "seed": self.seed,
+            "starting policy": self.start and short_digest(self.start),
+            "link command": self.link_command,
+            "clang": toolchain.version,
+        }
+
+
+def _flattened(prefix: str, record: Any) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name in (each.name for each in fields(record)):
+        value = getattr(record, name)
+        if is_dataclass(value):
+            flat[f"{prefix}{name}"] = type(value).__name__
+            flat |= _flattened(f"{prefix}{name}.", value)
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat

@@ -1,0 +1,1 @@
+"""Trajectories: a module's inlining decisions in the order that the compiler asks for them."""

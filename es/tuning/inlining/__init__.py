@@ -1,0 +1,1 @@
+"""The inlining lever, which searches a project's calls by name."""

@@ -1,0 +1,56 @@
+"""Filling one trial build with as much promise as it can judge."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from es.policy.names import FunctionKey
+from es.tuning.inlining.moves import Kind
+from es.tuning.inlining.ranking import Ranked
+
+# A module is compiled only if its moves promise this share of what the average module's do.
+_WORTH_COMPILING = 0.5
+
+ModulesOf = Callable[[Iterable[FunctionKey]], set[int]]
+
+
+def by_priority(candidates: Sequence[Ranked]) -> list[Ranked]:
+    """A move that takes functions which many others want must promise more."""
+    demand: dict[FunctionKey, float] = {}
+    for move, value, _ in candidates:
+        for function in move.touched:
+            demand[function] = demand.get(function, 0) + value
+
+    def priority(candidate: Ranked) -> tuple[bool, float]:
+        wanted = math.fsum(demand[function] for function in candidate.move.touched)
+        # A region is offered only once.
+        return candidate.move.kind is Kind.REGION, candidate.value / math.sqrt(wanted + 1)
+
+    return sorted(candidates, key=priority, reverse=True)
+
+
+def pack(candidates: Sequence[Ranked], modules_of: ModulesOf) -> list[Ranked]:
+    """Moves that share no function, the earliest first, in modules that are worth a compile."""
+    batch = _disjoint(candidates, lambda candidate: True)
+    promise: Counter[int] = Counter()
+    at_stake: Counter[int] = Counter()
+    for move, value, _ in batch:
+        modules = modules_of(move.callees)
+        for module in modules:
+            promise[module] += round(1000 * value / len(modules))
+            at_stake[module] += round(1000 * value / math.sqrt(len(modules)))
+    least = _WORTH_COMPILING * promise.total() / max(len(promise), 1)
+    worthy = {module for module, value in at_stake.items() if value >= least}
+    if len(worthy) == len(at_stake):
+        return batch
+    return _disjoint(candidates, lambda candidate: modules_of(candidate.move.callees) <= worthy)
+
+
+def _disjoint(candidates: Sequence[Ranked], is_allowed: Callable[[Ranked], bool]) -> list[Ranked]:
+    taken: set[FunctionKey] = set()
+    batch = []
+    for candidate in candidates:
+        if taken.isdisjoint(candidate.move.touched) and is_allowed(candidate):
+            taken |= candidate.move.touched
+            batch.append(candidate)
+    return batch

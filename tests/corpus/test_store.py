@@ -1,0 +1,103 @@
+import fcntl
+import os
+import shutil
+import time
+
+import pytest
+
+from es.compiler.corpus import Corpus
+from es.corpus.store import Candidate, Extracted, Plan, write_corpus
+from es.errors import InputError
+from tests.corpus.support import names
+
+
+@pytest.fixture
+def entries(tree):
+    tree.write("value.h", "#define VALUE 1\n")
+    tree.write("a.c", '#include "value.h"\nint f(void) { return VALUE; }')
+    tree.write("sub/b.c")
+    entries = [tree.entry("a.c"), tree.entry("sub/b.c")]
+    tree.extract(entries)
+    return entries
+
+
+def test_a_second_run_redoes_only_what_changed(tree, entries):
+    tree.extract(entries)
+    assert tree.written == (0, 2, 0)
+    tree.write("value.h", "#define VALUE 1000\n")
+    corpus = tree.extract(entries)
+    assert tree.written == (1, 1, 0)
+    assert tree.replay(corpus.modules[0]) == tree.compile("a.c").read_bytes()
+    entries[1] = tree.entry("sub/b.c", "-DNEW")
+    tree.extract(entries)
+    assert tree.written == (1, 1, 0)
+    (tree.output / "a.c.cmd").write_text("")
+    tree.extract(entries)
+    assert tree.written == (1, 1, 0)
+
+
+def test_only_modules_that_left_the_build_are_removed(tree, entries):
+    (tree.output / "mine.bc").write_text("kept")
+    assert names(tree.extract([entries[0]])) == ["a.c"]
+    assert tree.written == (0, 1, 1)
+    assert not (tree.output / "sub").exists()
+    assert (tree.output / "mine.bc").exists()
+
+
+def test_a_run_that_imports_nothing_keeps_the_earlier_corpus(tree, entries):
+    with pytest.raises(InputError, match=r"No module could be imported:\n  a\.c: .*error"):
+        tree.extract([tree.entry("a.c", "-Df=1")])
+    tree.extract(entries)
+    assert tree.written == (0, 2, 0)
+
+
+def test_a_moved_corpus_needs_no_source(tree, entries):
+    expected = tree.compile("a.c").read_bytes()
+    fingerprint = Corpus(tree.output, tree.toolchain).fingerprint
+    moved = Corpus(tree.output.rename(tree.output.with_name("moved")), tree.toolchain)
+    shutil.rmtree(tree.path)
+    assert tree.replay(moved.modules[0]) == expected
+    assert moved.fingerprint == fingerprint
+
+
+def test_two_runs_do_not_write_at_once(tree, entries):
+    with (tree.output / ".stamps/lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(InputError, match="Another es_corpus"):
+            tree.extract(entries)
+
+
+def made_up(toolchain, extract, *sources):
+    return Plan(toolchain, [Candidate(source, "", "recipe", extract) for source in sources])
+
+
+def test_another_tools_corpus_is_not_overwritten(tmp_path, toolchain):
+    (tmp_path / "corpus_description.json").write_text("theirs")
+    with pytest.raises(InputError, match="another tool's corpus"):
+        write_corpus(tmp_path, made_up(toolchain, None, "a.c"), 1)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_an_interrupted_run_goes_on_where_it_stopped(tmp_path, toolchain):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    plan = made_up(toolchain, lambda: Extracted(b"BC", ["-cc1"]), "a.c", "b" * 253 + ".c")
+    with pytest.raises(KeyboardInterrupt):
+        write_corpus(tmp_path, plan, 1, interrupt)
+    assert not (tmp_path / "corpus_description.json").exists()
+    written = write_corpus(tmp_path, plan, 1)
+    assert written.unchanged >= 1
+    assert written.made + written.unchanged == 2
+
+
+def test_an_edit_during_the_compile_is_not_missed(tmp_path, toolchain):
+    source = tmp_path / "a.c"
+
+    def extract():
+        source.write_text("edited")
+        os.utime(source, ns=(time.time_ns(),) * 2)
+        return Extracted(b"BC", ["-cc1"], [str(source)])
+
+    write_corpus(tmp_path / "corpus", made_up(toolchain, extract, "a.c"), 1)
+    assert write_corpus(tmp_path / "corpus", made_up(toolchain, extract, "a.c"), 1).made == 1

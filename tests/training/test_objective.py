@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from es.compiler.job import ObjectSizes
+from es.learner.blackbox import Context
+from es.policy.initial import RULE_ONLY
+from es.policy.policy import Policy
+from es.runs.runner import JobRunner
+from es.training.coordinates import Coordinates
+from es.training.objective import UNKNOWN, UNUSABLE, SizeObjective, linked_share
+from es.training.survey import sample_evenly
+from tests.support import randomised
+
+AS_OZ, INLINE_NONE = np.zeros(2), np.array([0, -10.0])
+
+
+class Watching(JobRunner):
+    def run_lazily(self, modules, job_at):
+        self.last = [module.name for module in modules]
+        return super().run_lazily(modules, job_at)
+
+
+@pytest.fixture
+def objective(corpus, pool):
+    def policy_at(point, context):
+        return Policy(RULE_ONLY.with_weights(point))
+
+    baselines = np.full(len(corpus.modules), UNKNOWN)
+    return SizeObjective(corpus.modules, Watching(pool), policy_at, lambda _: {}, 500.0, baselines)
+
+
+def test_deciding_as_the_compiler_earns_nothing(objective):
+    objective.modules_per_group = 3
+    assert objective.evaluate([(AS_OZ, AS_OZ)] * 2, Context(0, 0)).rewards == [[0, 0], [0, 0]]
+
+
+def test_both_halves_of_a_pair_compile_the_same_modules(objective):
+    objective.modules_per_group = 2
+    ((same, worse),) = objective.evaluate([(AS_OZ, INLINE_NONE)], Context(0, 0)).rewards
+    assert objective.runner.last[:2] == objective.runner.last[2:]
+    assert worse < same == 0
+
+
+def test_every_module_is_drawn_but_one_without_decisions_only_once(objective, corpus):
+    objective.evaluate([(AS_OZ,)] * 5, Context(0, 0))
+    assert sorted(objective.runner.last) == [module.name for module in corpus.modules]
+    idle = [m.name for m, size in zip(corpus.modules, objective.baselines, strict=True) if size < 0]
+    assert idle == ["scramble.c"]
+    objective.evaluate([(AS_OZ,)] * 4, Context(0, 1))
+    assert len(set(objective.runner.last) - {"scramble.c"}) == 4
+
+
+def test_with_no_usable_module_it_still_returns(objective):
+    objective.baselines[:] = UNUSABLE
+    assert objective.evaluate([(AS_OZ,)], Context(0, 0)).rewards == [[0]]
+
+
+def test_a_shared_group_is_shared_out():
+    assert linked_share(
+        ObjectSizes(100, {"shared": 60, "own": 10}), {"shared": 3}
+    ) == pytest.approx(60)
+
+
+def test_small_projects_leave_their_share_to_large_ones():
+    samples = sample_evenly([range(1000), range(3), range(50)], 23, np.random.default_rng(0))
+    assert [len(set(sample)) for sample in samples] == [10, 3, 10]
+
+
+def test_normalised_inputs_are_folded_into_the_first_layer(network):
+    network = randomised(network).network
+    coordinates = Coordinates(network, hidden_scale=0.1)
+    width, hidden = network.shapes[0]
+    scale, shift, inputs = np.random.default_rng(0).normal(size=(3, width))
+    folded = coordinates.network_at(coordinates.point(network), (scale, shift))
+
+    def first_layer(each, values):
+        kernel, bias = np.split(np.array(each.weights)[: (width + 1) * hidden], [width * hidden])
+        return values @ kernel.reshape(width, hidden) + bias
+
+    expected = first_layer(network, inputs * scale + shift)
+    assert first_layer(folded, inputs) == pytest.approx(expected, abs=1e-4)
