@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from es.compiler.binaries.elf import STB_LOCAL, STT_FUNC, Elf, is_elf
+from es.compiler.binaries.elf import EM_ARM, Elf, is_elf
 from es.policy.names import stable_name
 
 _INDEX_ENTRY_BYTES = 8
-_EM_ARM = 40
 
 
 @dataclass(frozen=True)
@@ -22,19 +21,19 @@ def read_symbols(data: bytes) -> Symbols | None:
     if not is_elf(data):
         return None
     elf = Elf(data)
-    functions = [s for s in elf.symbols if s.info & 15 == STT_FUNC and s.section and s.size]
+    functions = [s for s in elf.symbols if s.is_function and s.section and s.size]
     if not functions:
         return None
     tables = {elf.section_name(section): section.size for section in elf.sections}
     surcharge = _INDEX_ENTRY_BYTES * (".eh_frame_hdr" in tables)
     # The linker merges Arm's index entries of functions that cannot unwind.
     if (
-        elf.machine == _EM_ARM
+        elf.machine == EM_ARM
         and tables.get(".ARM.exidx", 0) < _INDEX_ENTRY_BYTES * len(functions) // 4
     ):
         surcharge = -_INDEX_ENTRY_BYTES
     return Symbols(
         {stable_name(elf.symbol_name(function)): function.value for function in functions},
-        any(function.info >> 4 == STB_LOCAL for function in functions),
+        any(function.is_local for function in functions),
         surcharge,
     )

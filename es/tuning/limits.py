@@ -29,7 +29,7 @@ class Limits:
         for function in graph.order:
             is_c_inline = linkage.get(
                 function
-            ) == Linkage.BORROWED and not function.name.startswith(("_Z", "?"))
+            ) == Linkage.AVAILABLE_EXTERNALLY and not function.name.startswith(("_Z", "?"))
             if is_c_inline and not graph.remaining(function):
                 self.frozen[function] = True
 

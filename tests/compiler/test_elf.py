@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.binaries.elf import SHT_REL, SHT_RELA, Elf, is_elf
+from es.compiler.binaries.elf import Elf, is_elf
 
 
 def build(toolchain, target, language, text):
@@ -25,7 +25,7 @@ def test_each_width_and_byte_order(toolchain, target):
     assert [sections[name].is_text for name in (".text", ".rodata", ".data")] == [True, True, False]
     assert elf.sections[symbols["f"].section] == sections[".text"]
     assert elf.code_offset(symbols["f"]) == 0
-    tables = [*elf.of_type(SHT_RELA), *elf.of_type(SHT_REL)]
+    tables = elf.relocation_tables
     used = {elf.symbols[row.symbol] for table in tables for row in elf.relocations(table)}
     assert symbols["g"] in used
 

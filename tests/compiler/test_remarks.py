@@ -44,7 +44,7 @@ def test_bitcode_tells_the_linkage_of_functions_that_are_inlined_away(module):
     found = dict(read_definitions(data))
     assert [found[name] for name in ("sink", "always", "cheap", "it's caf\u00e9")] == [
         Linkage.DECLARED,
-        Linkage.BORROWED,
+        Linkage.AVAILABLE_EXTERNALLY,
         Linkage.LOCAL,
         Linkage.EXTERNAL,
     ]

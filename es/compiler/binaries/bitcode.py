@@ -21,6 +21,8 @@ _DAMAGED = "its bitcode is damaged or cut short"
 
 
 class Header(NamedTuple):
+    """A bitcode module's target triple and kind of LTO."""
+
     target: str
     lto: str | None  # "thin" or "full", if it was written for the linker.
 

@@ -21,9 +21,9 @@ def unwrapped(data: bytes | memoryview) -> memoryview:
     return view[start : start + size]
 
 
-def top_level_blocks(data: bytes | memoryview) -> Iterator[tuple[int, "Block"]]:
+def top_level_blocks(data: bytes | memoryview) -> Iterator[tuple[int, "BlockReader"]]:
     """Each block and its kind, up to the end of the data or the start of another stream."""
-    outer = Block(unwrapped(data)[len(MAGIC) :], 2)
+    outer = BlockReader(unwrapped(data)[len(MAGIC) :], 2)
     while outer.at // 8 + _BLOCK_HEADER_BYTES < len(outer.data) and outer.fixed(2) == _ENTER_BLOCK:
         yield outer.inner_block()
 
@@ -34,7 +34,7 @@ def stream_bytes(data: memoryview) -> int:
     return len(MAGIC) + sum(_BLOCK_HEADER_BYTES + len(block.data) for _, block in blocks)
 
 
-class Block:
+class BlockReader:
     """A reader of one block of LLVM's bitstream format. It skips the blocks inside it."""
 
     def __init__(self, data: memoryview, width: int) -> None:
@@ -55,11 +55,11 @@ class Block:
             shift += width - 1
         return value | chunk << shift
 
-    def inner_block(self) -> tuple[int, "Block"]:
+    def inner_block(self) -> tuple[int, "BlockReader"]:
         kind, width = self.vbr(8), self.vbr(4)
         self.inner_kinds.add(kind)
         words = int.from_bytes(self._aligned_bytes(4), "little")
-        return kind, Block(self._aligned_bytes(4 * words), width)
+        return kind, BlockReader(self._aligned_bytes(4 * words), width)
 
     def records(self) -> Iterator[tuple[int, list[int], bytes]]:
         """Each record's code, operands and blob."""

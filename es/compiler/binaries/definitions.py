@@ -16,8 +16,10 @@ _FUNCTION_RECORD = 8
 
 
 class Linkage(enum.IntEnum):
+    """The kinds of linkage that matter to inlining."""
+
     DECLARED = 0
-    BORROWED = 1  # The body is there only to be inlined, as with `extern template`.
+    AVAILABLE_EXTERNALLY = 1  # The body is there only to be inlined, as with `extern template`.
     LOCAL = 2
     INLINE = 3  # Emitted where it is still called; the linker keeps one copy.
     EXTERNAL = 4
@@ -26,13 +28,15 @@ class Linkage(enum.IntEnum):
 _LINKAGES = {
     3: Linkage.LOCAL,
     9: Linkage.LOCAL,
-    12: Linkage.BORROWED,
+    12: Linkage.AVAILABLE_EXTERNALLY,
     18: Linkage.INLINE,
     19: Linkage.INLINE,
 }
 
 
 class Definition(NamedTuple):
+    """A function of a module, with or without a body."""
+
     name: str
     linkage: Linkage
 

@@ -1,4 +1,4 @@
-"""A reader for the parts of an ELF file that sizes need.
+"""A reader of an ELF file's sections, symbols and relocations.
 
 It runs after every compile; pyelftools takes longer than the compile on a C++ object.
 """
@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
+_SHT_SYMTAB, _SHT_RELA, _SHT_REL, SHT_GROUP, _SHT_SYMTAB_SHNDX = 2, 4, 9, 17, 18
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-STT_FUNC, STB_LOCAL = 2, 0
+EM_ARM, EM_AARCH64 = 40, 183
+_STT_FUNC, _STB_LOCAL = 2, 0
 _SHN_XINDEX = 0xFFFF
-_EM_ARM = 40
 
 
-class Section(NamedTuple):
+class SectionHeader(NamedTuple):
+    """An entry of the section table."""
+
     name_at: int
     type: int
     flags: int
@@ -36,17 +38,29 @@ class Section(NamedTuple):
 
 
 class Symbol(NamedTuple):
+    """An entry of the symbol table. `section` is 0 if the symbol is undefined."""
+
     name_at: int
     info: int
     section: int
     value: int
     size: int
 
+    @property
+    def is_function(self) -> bool:
+        return self.info & 15 == _STT_FUNC
+
+    @property
+    def is_local(self) -> bool:
+        return self.info >> 4 == _STB_LOCAL
+
 
 class Relocation(NamedTuple):
+    """A reference from an offset in a section to a symbol, which is given by its index."""
+
     offset: int
     symbol: int
-    addend: int | None  # None where the format keeps it in the relocated bytes.
+    addend: int | None = None  # None where the format keeps it in the relocated bytes.
 
 
 def is_elf(data: bytes) -> bool:
@@ -54,6 +68,8 @@ def is_elf(data: bytes) -> bool:
 
 
 class Elf:
+    """An ELF object or linked file, of either width and byte order."""
+
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
         self._wide = data[4] == 2
@@ -64,19 +80,19 @@ class Elf:
         )
         layout = struct.Struct(self.order + ("IIQQQQIIQQ" if self._wide else "10I"))
         # With 65,280 sections or more, the true numbers are kept in section 0.
-        first = Section(*layout.unpack_from(data, table))
+        first = SectionHeader(*layout.unpack_from(data, table))
         count = count or first.size
         rows = layout.iter_unpack(data[table : table + count * entry])
-        self.sections = list(map(Section._make, rows))
+        self.sections = list(map(SectionHeader._make, rows))
         self._section_names = self.sections[first.link if names == _SHN_XINDEX else names].offset
 
-    def content(self, section: Section) -> bytes:
+    def content(self, section: SectionHeader) -> bytes:
         return self.data[section.offset : section.offset + section.size]
 
-    def words(self, section: Section) -> tuple[int, ...]:
+    def words(self, section: SectionHeader) -> tuple[int, ...]:
         return struct.unpack_from(f"{self.order}{section.size // 4}I", self.data, section.offset)
 
-    def section_name(self, section: Section) -> str:
+    def section_name(self, section: SectionHeader) -> str:
         return self._string(self._section_names + section.name_at)
 
     def symbol_name(self, symbol: Symbol) -> str:
@@ -84,40 +100,39 @@ class Elf:
 
     def code_offset(self, symbol: Symbol) -> int:
         """Where a function starts. Arm marks Thumb code in the lowest bit."""
-        return symbol.value & ~1 if self.machine == _EM_ARM else symbol.value
+        return symbol.value & ~1 if self.machine == EM_ARM else symbol.value
 
-    def of_type(self, section_type: int) -> list[Section]:
+    def of_type(self, section_type: int) -> list[SectionHeader]:
         return [section for section in self.sections if section.type == section_type]
 
     @cached_property
     def symbols(self) -> list[Symbol]:
-        data = b"".join(map(self.content, self.of_type(SHT_SYMTAB)))
+        data = b"".join(map(self.content, self.of_type(_SHT_SYMTAB)))
         if self._wide:
             symbols = list(map(Symbol._make, struct.iter_unpack(self.order + "IBxHQQ", data)))
         else:
             rows = struct.iter_unpack(self.order + "IIIBxH", data)
             symbols = [Symbol(name, info, at, value, size) for name, value, size, info, at in rows]
-        for table in self.of_type(SHT_SYMTAB_SHNDX):
+        for table in self.of_type(_SHT_SYMTAB_SHNDX):
             symbols = [
                 symbol._replace(section=wide) if symbol.section == _SHN_XINDEX else symbol
                 for symbol, wide in zip(symbols, self.words(table), strict=True)
             ]
         return symbols
 
-    def relocations(self, table: Section) -> Iterator[Relocation]:
+    @property
+    def relocation_tables(self) -> list[SectionHeader]:
+        return [section for section in self.sections if section.type in (_SHT_RELA, _SHT_REL)]
+
+    def relocations(self, table: SectionHeader) -> Iterator[Relocation]:
         shift, layout = (32, "QQq") if self._wide else (8, "IIi")
-        if table.type == SHT_RELA:
-            for offset, info, addend in struct.iter_unpack(
-                self.order + layout, self.content(table)
-            ):
-                yield Relocation(offset, info >> shift, addend)
-        else:
-            for offset, info in struct.iter_unpack(self.order + layout[:2], self.content(table)):
-                yield Relocation(offset, info >> shift, None)
+        layout = self.order + (layout if table.type == _SHT_RELA else layout[:2])
+        for offset, info, *addend in struct.iter_unpack(layout, self.content(table)):
+            yield Relocation(offset, info >> shift, *addend)
 
     @cached_property
     def _symbol_names(self) -> int:
-        return self.sections[self.of_type(SHT_SYMTAB)[0].link].offset
+        return self.sections[self.of_type(_SHT_SYMTAB)[0].link].offset
 
     def _string(self, start: int) -> str:
         return self.data[start : self.data.find(b"\0", start)].decode(errors="replace")

@@ -11,8 +11,8 @@ _STRINGS_BLOCK, _SYMBOLS_BLOCK = 23, 25
 _HEADER = struct.Struct("<28x4I")
 _TARGET = struct.Struct("<44xII")
 _SYMBOL = struct.Struct("<II12xI")
-_RARE_FACTS = struct.Struct("<16xII")
-_HAS_RARE_FACTS, _UNDEFINED, _MAY_OMIT, _GLOBAL, _INTERNAL_TO_LLVM, _CODE = (
+_UNCOMMON = struct.Struct("<16xII")
+_HAS_UNCOMMON, _UNDEFINED, _MAY_OMIT, _GLOBAL, _INTERNAL_TO_LLVM, _CODE = (
     1 << bit for bit in (2, 3, 9, 10, 11, 13)
 )
 _COMPILER_SECTION = re.compile(r"|\.text(?:\.(?:startup|exit|hot|unlikely))?|__TEXT,__StaticInit.*")
@@ -67,10 +67,10 @@ def _symbols(data: bytes) -> list[_Symbol]:
     def text(start: int, size: int) -> str:
         return strings[start : start + size].decode(errors="surrogateescape")
 
-    symbols_at, count, rare_at, rare_count = _HEADER.unpack_from(table)
-    sections = _RARE_FACTS.iter_unpack(table[rare_at : rare_at + rare_count * _RARE_FACTS.size])
+    symbols_at, count, uncommon_at, uncommons = _HEADER.unpack_from(table)
+    sections = _UNCOMMON.iter_unpack(table[uncommon_at : uncommon_at + uncommons * _UNCOMMON.size])
     rows = _SYMBOL.iter_unpack(table[symbols_at : symbols_at + count * _SYMBOL.size])
     return [
-        _Symbol(text(start, size), flags, text(*next(sections)) if flags & _HAS_RARE_FACTS else "")
+        _Symbol(text(start, size), flags, text(*next(sections)) if flags & _HAS_UNCOMMON else "")
         for start, size, flags in rows
     ]

@@ -9,12 +9,10 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from es.compiler.binaries.elf import (
+    EM_AARCH64,
+    EM_ARM,
     SHF_EXECINSTR,
     SHT_GROUP,
-    SHT_REL,
-    SHT_RELA,
-    STB_LOCAL,
-    STT_FUNC,
     Elf,
     Relocation,
     Symbol,
@@ -24,7 +22,6 @@ from es.compiler.job import ObjectSizes
 _COMPILER_SECTION = re.compile(r"\.l?text(?:\.(?:startup|exit|hot|unlikely|split|unknown))?\.?")
 _SIDE_TABLE = re.compile(r"\.(?:rodata|ARM\.ex(?:idx|tab)\.text)\.(?:\.L(?:switch\.table\.))?(.+)")
 _OUTLINED = "OUTLINED_FUNCTION_"
-_EM_ARM, _EM_AARCH64 = 40, 183
 
 
 class _Place(NamedTuple):
@@ -46,12 +43,12 @@ def text_bytes(data: bytes) -> int:
 def object_sizes(data: bytes, by_function: bool = False) -> ObjectSizes:
     elf = Elf(data)
     unwind = list(_unwind_entries(elf))
-    functions = [symbol for symbol in elf.symbols if symbol.info & 15 == STT_FUNC and symbol.size]
+    functions = [symbol for symbol in elf.symbols if symbol.is_function and symbol.size]
     total = sum(section.size for section in elf.sections if section.is_text)
     groups, named = _group_sizes(elf, unwind), _has_named_sections(elf, functions)
     if not by_function:
         return ObjectSizes(total, groups, named)
-    local = frozenset(elf.symbol_name(f) for f in functions if f.info >> 4 == STB_LOCAL)
+    local = frozenset(elf.symbol_name(f) for f in functions if f.is_local)
     return ObjectSizes(total, groups, named, _function_sizes(elf, functions, unwind), local)
 
 
@@ -85,7 +82,7 @@ def _has_named_sections(elf: Elf, functions: list[Symbol]) -> bool:
 
 
 def _unwind_entries(elf: Elf) -> Iterator[_UnwindEntry]:
-    for table in [*elf.of_type(SHT_RELA), *elf.of_type(SHT_REL)]:
+    for table in elf.relocation_tables:
         frames = elf.sections[table.info]
         if frames.flags & SHF_EXECINSTR or elf.section_name(frames) != ".eh_frame":
             continue
@@ -155,7 +152,7 @@ def _charge_outlined_code(
 
 
 def _relocated_references(elf: Elf) -> Iterator[tuple[_Place, _Place]]:
-    for table in [*elf.of_type(SHT_RELA), *elf.of_type(SHT_REL)]:
+    for table in elf.relocation_tables:
         if elf.sections[table.info].flags & SHF_EXECINSTR:
             for relocation in elf.relocations(table):
                 symbol = elf.symbols[relocation.symbol]
@@ -165,7 +162,7 @@ def _relocated_references(elf: Elf) -> Iterator[tuple[_Place, _Place]]:
 
 def _resolved_branches(elf: Elf, targets: Iterable[_Place]) -> Iterator[tuple[_Place, _Place]]:
     """Without -ffunction-sections, the assembler leaves no relocation for a local branch."""
-    decode = {_EM_AARCH64: _aarch64_branches, _EM_ARM: _thumb_branches}.get(elf.machine)
+    decode = {EM_AARCH64: _aarch64_branches, EM_ARM: _thumb_branches}.get(elf.machine)
     if decode is None:
         return
     for section in sorted({place.section for place in targets}):

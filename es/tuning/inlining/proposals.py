@@ -147,7 +147,7 @@ class Proposer:
 
     def _outlinings(self, function: FunctionKey, callee: Callee) -> Iterator[Move]:
         graph = self._graph
-        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.BORROWED
+        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
         is_new = function not in graph.live and not is_borrowed
         if is_new and callee.inlined == 1 and callee.cost < 25:
             return
@@ -212,7 +212,7 @@ class Proposer:
         by_pair = defaultdict(list)
         for site in graph.sites((EVERY_CALLER, function)):
             by_pair[site.caller, site.inlined].append(site)
-        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.BORROWED
+        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
         if len(by_pair) < 2 or not (function in graph.live or is_borrowed):
             return
         for (caller, inlined), sites in by_pair.items():
