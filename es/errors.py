@@ -2,12 +2,23 @@
 
 
 class EsError(Exception):
-    """The work could not be finished. A command exits with 1."""
+    """A failure to finish the work. A command prints it and exits with 1.
+
+    `cause` says what went wrong and `fix` what to do about it. The message is the two joined
+    by a space, or by nothing if `fix` starts on a line of its own.
+    """
 
     exit_code = 1
 
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return self.cause + (" " if self.fix[:1].strip() else "") + self.fix
+
 
 class InputError(EsError):
-    """The user's input is at fault; the message gives cause, file and fix. Exits with 2."""
+    """A fault in the user's input. A command prints it and exits with 2."""
 
     exit_code = 2

@@ -20,8 +20,6 @@ from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.file import write_policy
 from es.policy.policy import Policy, TrainedOn
-from es.report.progress import CompileProgress
-from es.runs.runner import JobRunner
 from es.training import cloning
 from es.training.settings import TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path
@@ -65,8 +63,8 @@ def _run(values: flags.FlagValues) -> None:
     modules = cloning.sample(projects, values.max_modules, values.seed)
     make_output_folder(output.parent)
 
-    with pools.open_pool(values, toolchain) as pool, CompileProgress() as progress:
-        runner = JobRunner(pool, values.request_deadline, progress.advance)
+    with pools.open_session(values, toolchain) as session:
+        runner = session.runner
         if stored is None:
             traces = cloning.compiler_traces(modules, runner)
         else:

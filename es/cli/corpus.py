@@ -131,8 +131,8 @@ def _run(values: flags.FlagValues) -> None:
     facts["warnings"] = warnings(census)
     if values.describe or values.trial:
         linker = Linker(toolchain, values.link_command)
-        with pools.open_pool(values, toolchain) as pool, CompileProgress() as progress:
-            runner = JobRunner(pool, values.request_deadline, progress.advance)
+        with pools.open_session(values, toolchain) as session:
+            runner = session.runner
             call_sites = count_call_sites(corpus, census.bitcode_bytes, runner)
             facts["call_sites"] = asdict(call_sites)
             if values.trial:

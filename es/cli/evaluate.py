@@ -21,9 +21,7 @@ from es.project.link import Linker
 from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
-from es.report.progress import CompileProgress
 from es.report.verdict import verdict
-from es.runs.runner import JobRunner
 from es.tuning.catalog import count_applicable
 
 
@@ -66,8 +64,9 @@ def _run(values: flags.FlagValues) -> int:
 
     modules = all_modules(corpora)
     total = len(modules) * (len(thresholds) + 1 + (not policy.is_compiler))
-    with pools.open_pool(values, toolchain) as pool, CompileProgress(total) as progress:
-        runner = JobRunner(pool, values.request_deadline, progress.advance)
+    with pools.open_session(values, toolchain) as session:
+        session.progress.start(total)
+        runner = session.runner
         by_function = bool(values.report)
         projects = (
             Project(c.modules, runner, linker, values.all_levels, by_function) for c in corpora

@@ -1,5 +1,7 @@
-"""Flags that say where jobs run, and opening that pool."""
+"""Flags that say where jobs run, and opening a session on that pool."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,8 @@ from es.compiler.toolchain import Toolchain
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
+from es.report.progress import CompileProgress
+from es.workflows.session import Session
 
 # gRPC and Dask are slow to import, so only the pool in use is loaded.
 if TYPE_CHECKING:
@@ -76,6 +80,14 @@ def addresses_from(values: flags.FlagValues, name: str) -> "list[Address]":
 
     texts = [text for text in values[name].value or [] if text] or [""]
     return [Address.parse(text, f"--{name}") for text in texts]
+
+
+@contextmanager
+def open_session(
+    values: flags.FlagValues, toolchain: Toolchain, folder: Path | None = None
+) -> Iterator[Session]:
+    with open_pool(values, toolchain) as pool, CompileProgress() as progress:
+        yield Session(toolchain, pool, folder, values.request_deadline, progress)
 
 
 def open_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:

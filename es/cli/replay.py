@@ -20,7 +20,6 @@ from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.policy import Policy
-from es.report.progress import CompileProgress
 from es.runs.runner import JobRunner
 from es.trajectories import file as trajectories
 
@@ -62,8 +61,8 @@ def _run(values: flags.FlagValues) -> int:
     if output and output.exists() and output.resolve() not in map(Path.resolve, paths):
         paths.append(output)
 
-    with pools.open_pool(values, toolchain) as pool, CompileProgress() as progress:
-        runner = JobRunner(pool, values.request_deadline, progress.advance)
+    with pools.open_session(values, toolchain) as session:
+        runner = session.runner
         if policy:
             _record(policy, corpus, paths[0], runner)
         check = trajectories.check_files(paths, corpus, runner)

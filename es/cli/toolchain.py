@@ -14,7 +14,7 @@ from absl import flags
 from es.cli import inputs
 from es.cli.command import notice, run_command
 from es.compiler.fetch import fetch_clang
-from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain, find_toolchain
+from es.compiler.toolchain import Toolchain, find_toolchain
 from es.errors import InputError
 
 
@@ -33,7 +33,7 @@ def _choose(values: flags.FlagValues) -> Toolchain:
         except InputError as refusal:
             if values.clang_path:
                 raise
-            notice(str(refusal).removesuffix(HOW_TO_GET_CLANG).strip())
+            notice(refusal.cause)
     return find_toolchain(fetch_clang(notice), needs_lld=True)
 
 

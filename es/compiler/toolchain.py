@@ -89,7 +89,7 @@ def find_toolchain(clang_path: str | Path | None = None, needs_lld: bool = False
     if clang_path:
         named = shutil.which(os.path.expanduser(clang_path))
         if named is None:
-            raise InputError(f"{clang_path} is not a program that can be run. {HOW_TO_GET_CLANG}")
+            raise InputError(f"{clang_path} is not a program that can be run.", HOW_TO_GET_CLANG)
         candidates: Iterable[str | Path | None] = [named]
     else:
         names = ["clang", *(f"clang-{major}" for major in range(40, 16, -1))]
@@ -99,11 +99,11 @@ def find_toolchain(clang_path: str | Path | None = None, needs_lld: bool = False
         try:
             toolchain = _probed(Path(found).absolute())
             if needs_lld and toolchain.tool("ld.lld") is None:
-                raise InputError(f"{found} has no ld.lld. {HOW_TO_GET_CLANG}")
+                raise InputError(f"{found} has no ld.lld.", HOW_TO_GET_CLANG)
             return toolchain
         except InputError as refusal:
             refusals.append(refusal)
-    raise refusals[0] if refusals else InputError(f"No clang is on PATH. {HOW_TO_GET_CLANG}")
+    raise refusals[0] if refusals else InputError("No clang is on PATH.", HOW_TO_GET_CLANG)
 
 
 def _probed(clang: Path) -> Toolchain:
@@ -119,11 +119,11 @@ def _probed(clang: Path) -> Toolchain:
     version = re.search(r"clang version (\d+(?:\.\d+)*)", banner)
     if version is None:
         said = banner.strip().partition("\n")[0] or "nothing"
-        raise InputError(f"{clang} is not clang: --version says {said!r}. {HOW_TO_GET_CLANG}")
+        raise InputError(f"{clang} is not clang: --version says {said!r}.", HOW_TO_GET_CLANG)
     if problem := _channel_problem(clang):
         raise InputError(
-            f"{clang} (clang {version[1]}) lacks the interactive inlining channel: {problem}. "
-            f"{HOW_TO_GET_CLANG}"
+            f"{clang} (clang {version[1]}) lacks the interactive inlining channel: {problem}.",
+            HOW_TO_GET_CLANG,
         )
     files = [str(clang), *_llvm_libraries(clang)]
     target = re.search(r"Target: (\S+)", banner)
@@ -154,9 +154,9 @@ def _banner(clang: Path) -> str:
             ) as process:
                 failure = process.wait().failure
         except OSError as error:
-            raise InputError(f"Cannot run {clang}: {error.strerror}. {HOW_TO_GET_CLANG}") from None
+            raise InputError(f"Cannot run {clang}: {error.strerror}.", HOW_TO_GET_CLANG) from None
         if failure:
-            raise InputError(f"{clang} does not run: {failure.message}. {HOW_TO_GET_CLANG}")
+            raise InputError(f"{clang} does not run: {failure.message}.", HOW_TO_GET_CLANG)
         return Path(scratch, "stderr").read_text(errors="replace")
 
 

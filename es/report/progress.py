@@ -10,16 +10,14 @@ _LOG_INTERVAL_SECONDS = 15
 
 
 class CompileProgress:
-    """Counts compiles toward whichever limit comes first."""
+    """A count of compiles, shown against whichever limit comes first."""
 
     def __init__(
         self, total: int | None = None, max_seconds: float | None = None, done: int = 0
     ) -> None:
-        self._total, self._max_seconds = total, max_seconds
-        self._done = self._done_at_start = done
-        self._status = ""
-        self._started = self._logged = time.monotonic()
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
         self._bar = Progress(
             BarColumn(bar_width=20),
             TextColumn("{task.description}", markup=False),
@@ -27,6 +25,16 @@ class CompileProgress:
             transient=True,
             refresh_per_second=2,
         )
+        self.start(total, max_seconds, done)
+
+    def start(self, total: int | None, max_seconds: float | None = None, done: int = 0) -> None:
+        """Begins the count again, from `done` compiles and toward these limits."""
+        self._total, self._max_seconds = total, max_seconds
+        self._done = self._done_at_start = done
+        self._status = ""
+        self._started = self._logged = time.monotonic()
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
         self._task = self._bar.add_task("starting", total=1 if total or max_seconds else None)
 
     def __enter__(self) -> Self:

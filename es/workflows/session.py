@@ -1,0 +1,48 @@
+"""What every workflow works with, and the one place where a job runner is put together."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from es.compiler.corpus import Module
+from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
+from es.compiler.toolchain import Toolchain
+from es.distributed.pool import Pool
+from es.files import cache_directory
+from es.report.progress import CompileProgress
+from es.runs.baselines import BaselineCache
+from es.runs.reproducers import save_reproducer
+from es.runs.runner import JobRunner
+
+
+@dataclass(frozen=True)
+class Session:
+    """A compiler, the pool that runs it, an output folder, and a way to tell the user things.
+
+    `dataclasses.replace(session, folder=...)` gives a session on the same pool with a runner of
+    its own, which counts its compiles from zero.
+    """
+
+    toolchain: Toolchain
+    pool: Pool
+    folder: Path | None = None  # Reproducers of failed compiles go here.
+    cpu_seconds: float = DEFAULT_CPU_SECONDS  # For one compile.
+    progress: CompileProgress = field(default_factory=CompileProgress)
+
+    @cached_property
+    def runner(self) -> JobRunner:
+        return JobRunner(self.pool, self.cpu_seconds, self.progress.advance, self._on_failure)
+
+    def say(self, message: str) -> None:
+        self.progress.say(message)
+
+    def with_baseline_cache(self) -> "Session":
+        """For work that repeats plain compiles from run to run: they are then kept on disk."""
+        cached = BaselineCache(self.pool, self.toolchain, cache_directory() / "baselines")
+        return replace(self, pool=cached)
+
+    def _on_failure(self, module: Module, job: Job, result: Result) -> None:
+        if self.folder:
+            save_reproducer(self.folder, self.toolchain, module, job, result)
+            if result.failure and result.failure.kind is FailureKind.TIMEOUT:
+                self.say(f"{module.label}: {result.failure.message}")
