@@ -23,7 +23,7 @@ from es.corpus.census import count_call_sites, take_census, trial_sample
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
-from es.corpus.store import Plan, write_corpus
+from es.corpus.store import CorpusPlan, write_corpus
 from es.corpus.words import split_words
 from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
@@ -83,7 +83,7 @@ def _check_flags(values: flags.FlagValues) -> None:
         require(values, "output_path")
 
 
-def _plan(values: flags.FlagValues, output: Path) -> Plan:
+def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
     selection = Selection(values.include, values.exclude)
     if values.objects:
         path, bare_flags = Path(values.objects).expanduser(), values.bitcode_flags or ""
@@ -119,7 +119,7 @@ def _run(values: flags.FlagValues) -> None:
     else:
         plan = _plan(values, path)
         toolchain, threads = plan.toolchain, values.num_workers or usable_cores()
-        with CompileProgress(len(plan.candidates)) as progress:
+        with CompileProgress(len(plan.modules)) as progress:
             written = write_corpus(path, plan, threads, progress.advance)
         facts |= written._asdict()
         endings.append("Modules made: {:,}; unchanged: {:,}; removed: {:,}.".format(*written))

@@ -86,7 +86,7 @@ def _record(policy: Policy, corpus: Corpus, path: Path, runner: JobRunner) -> No
     notice(f"Recorded {count:,} of {len(corpus.modules):,} modules.")
 
 
-def _print(check: trajectories.Check, as_json: bool) -> None:
+def _print(check: trajectories.ReplayCheck, as_json: bool) -> None:
     total = check.confirmed + len(check.problems)
     if as_json:
         problems = [asdict(problem) for problem in check.problems]

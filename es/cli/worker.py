@@ -15,7 +15,7 @@ from absl import flags
 
 from es.cli import pools
 from es.cli.command import run_command
-from es.compiler.process import Limits
+from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
@@ -138,7 +138,7 @@ def _confinement(
             f"The sandbox does not work here: {reason}. It needs user namespaces, and "
             "--sandbox_path for a compiler's files in unusual places."
         )
-    limits = Limits(values.max_memory_mb << 20, values.max_output_mb << 20)
+    limits = ResourceLimits(values.max_memory_mb << 20, values.max_output_mb << 20)
     return Confinement(limits, values.nice, store.scratch, environment, sandbox), reason
 
 

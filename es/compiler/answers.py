@@ -12,7 +12,7 @@ from es.policy.policy import Network
 
 
 def network_answerer(network: Network) -> Answerer:
-    """Calls of a callee with a `MARKING_ATTRIBUTE` are decided by that, and others by score."""
+    """An answerer that follows a network, except for callees with a `MARKING_ATTRIBUTE`."""
 
     def bind(names: Sequence[str]) -> Callable[[bytes], bool]:
         decide = BoundNetwork(network, names).decider()
@@ -29,7 +29,7 @@ def network_answerer(network: Network) -> Answerer:
 
 
 def replay_answerer(trajectory: bytes) -> Answerer:
-    """Questions past the end get a no; the result's count shows that there were such."""
+    """An answerer that repeats a trajectory, and says no to any question past its end."""
     answers = iter(trajectory)
     return lambda names: lambda record: bool(next(answers, 0))
 
@@ -61,5 +61,6 @@ class Recorder:
 
 
 def feature_rows(observations: Observations) -> Rows:
+    """The observations as a matrix, with one row for each question."""
     width = max(len(observations.feature_names), 1)
     return np.frombuffer(observations.data, "<i8").reshape(-1, width)

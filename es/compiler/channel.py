@@ -14,10 +14,11 @@ _TYPE_BYTES = {"int64_t": 8, "uint64_t": 8, "double": 8, "int32_t": 4, "uint32_t
 
 
 class ChannelError(Exception):
-    """The compiler sent something that is not the protocol."""
+    """Data from the compiler that does not follow the channel's protocol."""
 
 
 def channel_flags(base: str) -> list[str]:
+    """The flags that make clang ask its questions on the pipes BASE.out and BASE.in."""
     return [
         *("-mllvm", "-enable-ml-inliner=release"),
         *("-mllvm", f"-inliner-interactive-channel-base={base}"),
@@ -25,9 +26,10 @@ def channel_flags(base: str) -> list[str]:
 
 
 class Channel:
-    """Start the compiler with `channel_flags(base)`, call `serve`, and `hang_up` when it exits.
+    """The pair of named pipes over which one compiler asks which calls to inline.
 
-    A compiler may never open the pipes (it does not at -O0), so no open here may block.
+    Start the compiler with `channel_flags(base)`, call `serve`, and call `hang_up` when it exits. A
+    compiler may never open the pipes (it does not at -O0), so no open here may block.
     """
 
     def __init__(self, base: Path) -> None:

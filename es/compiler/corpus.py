@@ -33,6 +33,8 @@ _NO_EDITS = FlagEdits()
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """One source file of a corpus, as bitcode with its `-cc1` flags."""
+
     corpus: "Corpus" = field(repr=False)
     name: str
 
@@ -74,6 +76,7 @@ class Module:
         return lto_mode(self.flags)
 
     def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
+        """The job that compiles this module under a policy."""
         return Job(self.bitcode, self.flags, policy, outputs, self.source, self.thinlto_index)
 
     def _blob(self, suffix: str) -> Blob:
@@ -93,10 +96,10 @@ class Module:
             with path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size > _MAX_COMMAND_BYTES:
                     raise InputError(f"{path} is over {_MAX_COMMAND_BYTES >> 20} MiB. {expected}")
-                stored = os.fsdecode(file.read()).lstrip("\ufeff").rstrip("\0\r\n")
+                stored = native(file.read().decode("utf-8-sig", "surrogateescape"))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. {expected}") from None
-        if not stored:
+        if not (stored := stored.rstrip("\0\r\n")):
             raise InputError(f"{path} is empty. {expected}")
         arguments = stored.split("\0")
         if arguments[0] != "-cc1":
@@ -105,6 +108,8 @@ class Module:
 
 
 class Corpus:
+    """A folder of modules, listed in its corpus_description.json."""
+
     def __init__(self, path: Path, toolchain: Toolchain, edits: FlagEdits = _NO_EDITS) -> None:
         self.path, self.edits = path, edits
         self.name = path.resolve().name
@@ -117,13 +122,13 @@ class Corpus:
 
     @cached_property
     def signature(self) -> str:
-        """Recognises a project by its files' names, even when it is built another way."""
+        """A digest of the sources' names, which recognises a project however it is built."""
         names = sorted(PurePosixPath(module.source).name for module in self.modules)
         return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:12]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells corpora apart wherever they lie, by every file's size and some modules' content."""
+        """A digest of every file's size and some modules' content, but not of the folder."""
         sizes = [*self.file_sizes(".bc"), *([] if self.override else self.file_sizes(".cmd"))]
         sample = self.modules[:: len(self.modules) // 200 + 1]
         content = [(module.bitcode.digest, module.flags) for module in sample]
@@ -131,7 +136,7 @@ class Corpus:
         return hashlib.sha256(json.dumps([names, sizes, content]).encode()).hexdigest()
 
     def file_sizes(self, suffix: str) -> list[int]:
-        """The bytes of that file of each module. A missing or empty one is an error."""
+        """The size of each module's file with this suffix. A missing or empty one is an error."""
         paths = [f"{self.path}/{module.name}{suffix}" for module in self.modules]
         try:
             sizes = [os.stat(path).st_size for path in paths]
@@ -145,6 +150,7 @@ class Corpus:
 
 
 def require_readable(path: Path, written_by: str | None, toolchain: Toolchain) -> None:
+    """Refuses bitcode that a newer LLVM than the toolchain's has written."""
     if written_by and int(written_by.split(".")[0]) > toolchain.major:
         raise InputError(
             f"{path} holds bitcode from LLVM {written_by}, which clang {toolchain.version} "
@@ -158,24 +164,25 @@ def all_modules(corpora: Sequence[Corpus]) -> list[Module]:
 
 
 def usual_level(modules: Sequence[Module]) -> str:
+    """The most common optimization level, such as "Oz", in a sample of the modules."""
     sample = modules[:: len(modules) // 200 + 1]
     return Counter(module.level for module in sample).most_common(1)[0][0]
 
 
 def read_index(path: Path) -> dict[str, Any]:
-    """What es_corpus noted beside the corpus; empty for a corpus from another tool."""
+    """The index that es_corpus keeps in a corpus. It is empty for another tool's corpus."""
     file = path / INDEX_FILE
     if not file.exists():
         return {}
     index = read_json(file, _REBUILD, _MAX_LIST_BYTES)
     if not isinstance(index, dict) or index.get("format_version") != INDEX_VERSION:
         raise InputError(f"{file} is not an index that this es-inliner reads. {_REBUILD}")
-    if not _is_sound(index):
+    if not _is_well_formed(index):
         raise InputError(f"{file} is damaged. {_REBUILD}")
     return index
 
 
-def _is_sound(index: dict[str, Any]) -> bool:
+def _is_well_formed(index: dict[str, Any]) -> bool:
     shapes = {"compiler": dict, "modules": dict, "notes": list, "skipped": list}
     if not all(isinstance(index.get(key, shape()), shape) for key, shape in shapes.items()):
         return False
@@ -208,6 +215,7 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 
 def stays_inside(name: str) -> bool:
+    """Whether a module's name is a relative path that does not leave the corpus."""
     if not name or name.startswith("/") or _IN_NO_PATH.search(name):
         return False
     return ".." not in name or ".." not in PurePosixPath(name).parts

@@ -17,7 +17,7 @@ _PACKAGES = [f"{name}=={FETCHED_VERSION}" for name in _NAMES]
 
 
 def fetch_clang(say: Callable[[str], None]) -> Path:
-    """The fetched clang's path. It is downloaded once, however many ask at the same time."""
+    """Fetches clang and returns its path. Callers at the same time share one download."""
     prefix = fetched_prefix()
     if clang := fetched_clang():
         return clang

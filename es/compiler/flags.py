@@ -40,6 +40,7 @@ _PASS_THROUGH = frozenset(
 
 
 def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
+    """The `-cc1` arguments that matter when bitcode is compiled to an object."""
     kept: list[str] = []
     words = iter(arguments)
     for word in words:
@@ -57,7 +58,10 @@ def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
 
 
 def single_step_flags(driver_flags: Iterable[str]) -> list[str]:
-    """Flags for which `clang -###` prints one compile. With some others, it deletes files."""
+    """Driver flags without those that name outputs or split the compile into steps.
+
+    With the rest, `clang -###` prints one job and deletes no file.
+    """
     return without(driver_flags, _DRIVER_PAIRS, _DRIVER_WORDS)
 
 
@@ -87,7 +91,7 @@ def target_triple(flags: Sequence[str]) -> str:
 
 
 def lto_mode(flags: Sequence[str]) -> str | None:
-    """ "thin" or "full" if these flags leave code generation to the linker."""
+    """The LTO mode, "thin" or "full", if these flags leave code generation to the linker."""
     modes = [flag for flag in flags if flag in ("-flto", "-fno-lto") or flag.startswith("-flto=")]
     if not modes or modes[-1] == "-fno-lto":
         return None
@@ -103,7 +107,7 @@ class FlagEdits:
     replace: Mapping[str, str] = field(default_factory=dict)
 
     def apply(self, flags: Sequence[str]) -> tuple[str, ...]:
-        """A flag is found as `-flag`, `-flag=value`, `-flag value` or `-mllvm -flag`."""
+        """Edits a flag in any of its forms: `-flag`, `-flag=x`, `-flag x` or `-mllvm -flag`."""
         edited: list[str] = []
         index = 0
         while index < len(flags):

@@ -1,4 +1,4 @@
-"""Running one compiler within limits, so that neither it nor its children can outstay them."""
+"""Running one compiler within limits of time and memory, and ending its children with it."""
 
 import contextlib
 import math
@@ -21,8 +21,8 @@ _ENDING_SIGNALS = {-signal.SIGHUP, -signal.SIGINT, -signal.SIGKILL, -signal.SIGT
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What the owner of a machine allows one compiler. Enforced on Linux."""
+class ResourceLimits:
+    """The memory and file size that one compiler may use. They are enforced on Linux only."""
 
     memory_bytes: int | None = None
     file_bytes: int | None = None
@@ -30,9 +30,9 @@ class Limits:
 
 @dataclass
 class _Compilers:
-    """All the compilers that this process starts."""
+    """The compilers that this process is running, and the limits for new ones."""
 
-    limits: Limits = field(default_factory=Limits)
+    limits: ResourceLimits = field(default_factory=ResourceLimits)
     running: set["LimitedProcess"] = field(default_factory=set)
     killed_by_others: int = 0
 
@@ -46,12 +46,14 @@ compilers = _Compilers()
 
 @dataclass(frozen=True)
 class Exit:
+    """How a compiler ended, and the CPU time that it used."""
+
     failure: Failure | None
     cpu_seconds: float
 
 
 class LimitedProcess:
-    """A command in a process group of its own. Leaving the `with` block ends all of it."""
+    """A running command in its own process group. Leaving the `with` block ends the group."""
 
     def __init__(
         self,
@@ -159,7 +161,7 @@ class LimitedProcess:
 
 
 def _activity(pid: int) -> tuple[float, bool]:
-    """A process's CPU seconds, and whether it wants more. Without /proc it seems idle."""
+    """A process's CPU seconds, and whether it is runnable. Without /proc it seems idle."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"), fields[0] == b"R"

@@ -1,4 +1,4 @@
-"""Callers' and callees' names, which questions lack, from clang's optimization record."""
+"""Reading clang's optimization record, for the names of callers and callees."""
 
 import json
 import re
@@ -20,10 +20,11 @@ _FUNCTION_BYTES, _INSTRUCTION_BYTES = 8, 4
 _COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
 _INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
 _FORCED = {"AlwaysInline", "NeverInline", "NotInlined"}
-_TELLING_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
+_MATCHED_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
 
 
 def record_flags(file_name: str, over_channel: bool, count_instructions: bool = False) -> list[str]:
+    """The `-cc1` flags that write the inliner's remarks to a file."""
     passes = "^inline-ml$" if over_channel else "^inline$"
     if count_instructions:
         passes += "|^asm-printer$"
@@ -31,7 +32,7 @@ def record_flags(file_name: str, over_channel: bool, count_instructions: bool = 
 
 
 def estimated_function_sizes(record: str) -> dict[str, int]:
-    """From counts of machine instructions, for object formats that give no function's size."""
+    """Sizes estimated from instruction counts, for object formats that do not give them."""
     return {
         _unquoted(name): _FUNCTION_BYTES + _INSTRUCTION_BYTES * int(count)
         for name, count in _INSTRUCTION_COUNT.findall(record)
@@ -39,24 +40,24 @@ def estimated_function_sizes(record: str) -> dict[str, int]:
 
 
 def compiler_call_sites(record: str) -> tuple[CallSite, ...]:
-    """What the compiler's own inliner decided."""
+    """The call sites that the compiler's own inliner decided."""
     return tuple(site for site, _ in _remarks(record))
 
 
 def channel_call_sites(record: str, observations: Observations) -> tuple[CallSite, ...]:
-    """What was decided over the channel; the optional sites are the questions, in order."""
+    """The call sites of a compile over the channel. Those marked match the questions in order."""
     remarks = list(_remarks(record))
     rows = feature_rows(observations)
     if len(remarks) == len(rows):
         return tuple(site._replace(optional=True) for site, _ in remarks)
     # A mandatory inlining leaves a remark too, with the stale features of the last question.
     names = observations.feature_names
-    telling = [(f"- {name}: ", names.index(name)) for name in _TELLING_FEATURES if name in names]
+    columns = [(f"- {name}: ", names.index(name)) for name in _MATCHED_FEATURES if name in names]
     sites, asked = [], 0
     for site, text in remarks:
         squeezed = re.sub(" +", " ", text)
         is_question = asked < len(rows) and all(
-            f"{label}'{rows[asked, column]}'" in squeezed for label, column in telling
+            f"{label}'{rows[asked, column]}'" in squeezed for label, column in columns
         )
         sites.append(site._replace(optional=is_question))
         asked += is_question

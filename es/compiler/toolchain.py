@@ -32,6 +32,8 @@ _PROBE_SECONDS = 5
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A clang that is known to have the interactive inlining channel."""
+
     clang: Path
     version: str
     identity: str  # Equal on two machines only if their compilers are the same build.
@@ -75,11 +77,12 @@ def printed_jobs(text: str) -> list[list[str]]:
 
 
 def fetched_prefix() -> Path:
+    """The folder into which es_toolchain fetches clang."""
     return cache_directory() / f"clang-{FETCHED_VERSION}"
 
 
 def fetched_clang() -> Path | None:
-    """None until a fetch has run to its end."""
+    """The clang that es_toolchain fetched, or None until a fetch has run to its end."""
     clang = fetched_prefix() / "bin/clang"
     return clang if (fetched_prefix() / FETCHED_MARK).exists() and clang.exists() else None
 
@@ -181,7 +184,7 @@ def _channel_problem(clang: Path) -> str | None:
 
 
 def _llvm_libraries(clang: Path) -> list[str]:
-    """Distributions ship clang as a thin program over these."""
+    """The shared LLVM libraries that hold most of a distribution's clang."""
     if shutil.which("ldd") is None:
         return []
     listing = subprocess.run(["ldd", clang.resolve()], capture_output=True, text=True, check=False)

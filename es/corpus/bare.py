@@ -17,7 +17,10 @@ _SECTIONS = ("-ffunction-sections", "-fdata-sections")
 
 
 def with_default_flags(bitcode: bytes, toolchain: Toolchain, extra: Sequence[str]) -> Extracted:
-    """The module itself tells target, level, relocation model and LTO. `extra` flags come last."""
+    """Makes a module of bare bitcode, with flags that are read from the bitcode itself.
+
+    The bitcode gives the target, level, relocation model and LTO mode. `extra` flags come last.
+    """
     try:
         header = read_header(bitcode)
     except ValueError as error:

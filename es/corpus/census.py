@@ -19,7 +19,7 @@ _FEWEST_SAMPLED = 4
 
 @dataclass(frozen=True)
 class CallSites:
-    """Calls that the inliner asks about, when it decides as at -Oz."""
+    """A count of the calls that the inliner asks about when it decides as at -Oz."""
 
     total: int  # An estimate, unless every module was compiled.
     sampled_modules: int
@@ -29,6 +29,8 @@ class CallSites:
 
 @dataclass(frozen=True)
 class Census:
+    """A summary of a corpus: its size, its flags, and what es_corpus skipped."""
+
     modules: int
     bitcode_bytes: int
     compiler: str | None
@@ -42,7 +44,7 @@ class Census:
 
 
 def take_census(corpus: Corpus) -> Census:
-    """A missing or empty file is an error, in whichever module it lies."""
+    """Summarises a corpus. A missing or empty file in any module is an error."""
     bitcode_bytes = sum(corpus.file_sizes(".bc"))
     if not corpus.override:
         corpus.file_sizes(".cmd")
@@ -64,7 +66,7 @@ def take_census(corpus: Corpus) -> Census:
 
 
 def count_call_sites(corpus: Corpus, bitcode_bytes: int, runner: JobRunner) -> CallSites:
-    """The count of a sample, scaled by bytes of bitcode."""
+    """Counts the call sites of a sample, and scales the count by bytes of bitcode."""
     sample = _capped_sample(corpus, _CALL_SITE_SAMPLE, _CALL_SITE_SAMPLE_BYTES)
     results = runner.run([(module, module.job(Policy(RULE_ONLY))) for module in sample])
     require_some_success(sample, results)
@@ -80,11 +82,12 @@ def count_call_sites(corpus: Corpus, bitcode_bytes: int, runner: JobRunner) -> C
 
 
 def trial_sample(corpus: Corpus) -> list[Module]:
+    """The modules that a quick trial builds."""
     return _capped_sample(corpus, _TRIAL_SAMPLE, _TRIAL_SAMPLE_BYTES)
 
 
 def _capped_sample(corpus: Corpus, count: int, max_bytes: int) -> list[Module]:
-    """In the corpus's order. Bytes are capped too, since one module may take many seconds."""
+    """A sample in the corpus's order, capped in bytes since a large module takes seconds."""
     chosen: set[Module] = set()
     for module in _shuffled(corpus, count):
         chosen.add(module)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from es.corpus.database import Entry, read_database
 from es.corpus.drivers import Drivers
-from es.corpus.frontend import Compile
+from es.corpus.frontend import FrontendCompile
 from es.corpus.notes import Note, Skip
 from es.corpus.selection import Selection, common_folder, within
-from es.corpus.store import Candidate, Plan, digest
+from es.corpus.store import CorpusPlan, PlannedModule, digest
 from es.corpus.words import is_compiler_name, source_kind
 from es.errors import InputError
 
@@ -19,7 +19,8 @@ _READ_BY_CLANG = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SDKROOT")
 
 def plan_commands(
     database: Path, selection: Selection, clang_path: str | None = None, level: str | None = None
-) -> Plan:
+) -> CorpusPlan:
+    """Plans a module for each selected compile in a compilation database."""
     # Ninja lists links and generators too. They are no loss, so they are not reported.
     entries = [entry for entry in read_database(database) if _is_compile(entry)]
     if not entries:
@@ -37,11 +38,11 @@ def plan_commands(
                 wanted.append(entry)
 
     drivers = Drivers(wanted, clang_path)
-    plan = Plan(drivers.toolchain, skipped=skipped)
+    plan = CorpusPlan(drivers.toolchain, skipped=skipped)
     environment = [os.environ.get(name) for name in _READ_BY_CLANG]
     recipes = set()
     for entry in wanted:
-        step = Compile(entry, drivers.of(entry), level, headers)
+        step = FrontendCompile(entry, drivers.of(entry), level, headers)
         source = within(root, entry.file)
         recipe = digest(entry.directory, entry.file, step.command(), environment)
         if recipe in recipes:
@@ -49,7 +50,7 @@ def plan_commands(
             continue
         recipes.add(recipe)
         variant = within(objects, entry.output)
-        plan.candidates.append(Candidate(source, variant, recipe, step.run, _notes(step)))
+        plan.modules.append(PlannedModule(source, variant, recipe, step.run, _notes(step)))
     return plan
 
 
@@ -77,7 +78,7 @@ def _header_of(entry: Entry) -> str:
 
 
 def _object_path(entry: Entry, objects: str) -> str:
-    """From the build's folder, so that a pattern can name a CMake or Meson target."""
+    """The object's path from the build's folder, so that a pattern can name a build target."""
     folder = os.path.commonpath([objects, os.path.normpath(entry.directory)])
     return within(folder, entry.output)
 
@@ -98,7 +99,7 @@ def _reason_to_skip(entry: Entry) -> str | None:
     return None
 
 
-def _notes(step: Compile) -> Sequence[Note]:
+def _notes(step: FrontendCompile) -> Sequence[Note]:
     driver = step.driver
     notes = [("level", f"-{step.level}")] if step.level else []
     notes += [("plugin", word) for word in step.entry.arguments if word.startswith(_PLUGINS)]

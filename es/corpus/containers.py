@@ -20,21 +20,25 @@ _EMBED = "build with -Xclang -fembed-bitcode=all, or use --compile_commands"
 Data = bytes | mmap.mmap
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
+    """One member of an archive, or the whole of a file that is no archive."""
+
     name: str  # Empty for a file that is no archive.
     data: Data
     file: Path
     offset: int = 0  # Of `data` in `file`.
 
 
-class Found(NamedTuple):
+class FoundBitcode(NamedTuple):
+    """One module's bitcode, with the command line that was embedded beside it."""
+
     bitcode: bytes
     offset: int  # In the member's file.
     command: bytes  # NUL-separated -cc1 arguments; empty if none came with it.
 
 
-def rank(path: Path) -> int | None:
-    """0 for an object, 1 for an archive, 2 for a linked file; None for a file of no interest."""
+def scan_order(path: Path) -> int | None:
+    """When to read a file: objects (0), archives (1), linked files (2), or never (None)."""
     with path.open("rb") as file:
         head = file.read(18)
     if head.startswith((_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC)):
@@ -44,14 +48,14 @@ def rank(path: Path) -> int | None:
     return 0 if head.startswith((MAGIC, WRAPPER_MAGIC)) or path.suffix in _OTHER_OBJECTS else None
 
 
-def members(path: Path) -> Iterator[Member]:
-    """An archive's members. Any other file is its own one member."""
+def members(path: Path) -> Iterator[ArchiveMember]:
+    """The members of an archive. Any other file is its own only member."""
     if not path.stat().st_size:
         raise SkipError("it is empty")
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if data[:8] not in (_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC):
-        yield Member("", data, path)
+        yield ArchiveMember("", data, path)
         return
     try:
         yield from _archive_members(data, path)
@@ -59,7 +63,7 @@ def members(path: Path) -> Iterator[Member]:
         raise SkipError("the archive is damaged or cut short") from None
 
 
-def _archive_members(data: Data, path: Path) -> Iterator[Member]:
+def _archive_members(data: Data, path: Path) -> Iterator[ArchiveMember]:
     thin, at, long_names = data[:8] == _THIN_ARCHIVE_MAGIC, 8, b""
     while at < len(data):
         header, at = data[at : at + _MEMBER_HEADER_BYTES], at + _MEMBER_HEADER_BYTES
@@ -80,12 +84,13 @@ def _archive_members(data: Data, path: Path) -> Iterator[Member]:
             continue
         text = os.fsdecode(name.removesuffix(b"/"))
         if thin:
-            yield Member(text, (path.parent / text).read_bytes(), path.parent / text)
+            yield ArchiveMember(text, (path.parent / text).read_bytes(), path.parent / text)
         else:
-            yield Member(text, content, path, end - len(content))
+            yield ArchiveMember(text, content, path, end - len(content))
 
 
-def bitcode_in(member: Member) -> list[Found]:
+def bitcode_in(member: ArchiveMember) -> list[FoundBitcode]:
+    """The modules that a member holds. Raises SkipError if it holds none."""
     data = member.data
     try:
         if data[:4] in (MAGIC, WRAPPER_MAGIC):
@@ -99,7 +104,7 @@ def bitcode_in(member: Member) -> list[Found]:
         raise SkipError("it is damaged or cut short") from None
 
 
-def _embedded(elf: Elf, offset: int) -> list[Found]:
+def _embedded(elf: Elf, offset: int) -> list[FoundBitcode]:
     sections = {elf.section_name(section): section for section in elf.sections}
     # -ffat-lto-objects fills .llvm.lto. -fembed-bitcode=marker leaves a section of zeros.
     section = sections.get(".llvmbc") or sections.get(".llvm.lto")
@@ -110,7 +115,7 @@ def _embedded(elf: Elf, offset: int) -> list[Found]:
     return _found(joined, offset + section.offset, commands)
 
 
-def _found(joined: bytes, offset: int, commands: list[bytes]) -> list[Found]:
+def _found(joined: bytes, offset: int, commands: list[bytes]) -> list[FoundBitcode]:
     spans = module_spans(joined)
     if commands and len(commands) != len(spans):
         raise SkipError(
@@ -118,6 +123,6 @@ def _found(joined: bytes, offset: int, commands: list[bytes]) -> list[Found]:
             "paired; give the objects that it was linked from"
         )
     return [
-        Found(joined[span], offset + span.start, command)
+        FoundBitcode(joined[span], offset + span.start, command)
         for span, command in zip(spans, commands or [b""] * len(spans), strict=True)
     ]

@@ -30,7 +30,7 @@ _REDIRECTION = re.compile(r"[12&]?>|<")
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One step of the build. Paths are absolute; `arguments` start with the compiler."""
+    """One step of the build. Its paths are absolute, and `arguments` start with the compiler."""
 
     directory: str
     file: str
@@ -40,7 +40,7 @@ class Entry:
 
 
 def read_database(path: Path) -> list[Entry]:
-    """`path` is a database, a build folder that holds one, or a recording."""
+    """Reads a database, a build folder that holds one, or a folder of `es_cc --record`."""
     if path.is_dir():
         if recorded := sorted(path.glob(f"*{RECORD_SUFFIX}")):
             entries = [entry for file in recorded for entry in _read_file(file)]
@@ -56,22 +56,22 @@ def _read_file(path: Path) -> list[Entry]:
     if len(items) > MAX_MODULES:
         raise InputError(f"{path} has over {MAX_MODULES:,} entries. Split it into several.")
     for number, item in enumerate(items, 1):
-        if fault := _fault(item):
-            raise InputError(f"Entry {number} of {path} {fault}. {_FIX}")
+        if problem := _entry_problem(item):
+            raise InputError(f"Entry {number} of {path} {problem}. {_FIX}")
     folder = os.path.dirname(os.path.abspath(path))
     items.reverse()  # Each item is freed once it is read: commands can fill a gigabyte.
     return [_entry(items.pop(), folder) for _ in range(len(items))]
 
 
 def _as_list(text: str) -> str:
-    """`clang -MJ` writes each entry with a comma after it, and people join those files."""
+    """Makes a JSON list of joined `clang -MJ` files, which end each entry with a comma."""
     ending = re.search(r"\}\s*,\s*(\]?)\s*$", text[-200:])
     if ending is None:
         return text
     return f"{'' if ending[1] else '['}{text[: -len(ending[0])]}}}]"
 
 
-def _fault(item: Any) -> str | None:
+def _entry_problem(item: Any) -> str | None:
     if not isinstance(item, dict):
         return "is not an object"
     command = item.get("arguments") or item.get("command")
@@ -110,6 +110,7 @@ def _entry(item: dict[str, Any], folder: str) -> Entry:
 
 
 def absolute(directory: str, path: str) -> str:
+    """The absolute form of a path that is relative to `directory`."""
     joined = os.path.join(directory, path)
     # After a symbolic link, `..` does not undo the name before it.
     if "/../" in joined:
@@ -118,7 +119,7 @@ def absolute(directory: str, path: str) -> str:
 
 
 def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, list[str]]:
-    """Of a line such as `cd sub && cc -c a.c > log && touch done`, the compile and its folder."""
+    """The folder and the compile in a line such as `cd sub && cc -c a.c > log && touch done`."""
     steps: list[list[str]] = [[]]
     redirected = False
     for word in words:

@@ -23,7 +23,11 @@ _CHOOSES_HEADERS = re.compile(r"-m(?!llvm).*|--?specs=.*|--sysroot=.*|-nostdinc.
 
 @dataclass(frozen=True)
 class Driver:
-    """`command` replaces the first word of an entry. `stands_in_for` names another compiler."""
+    """The clang command that replaces the first word of an entry.
+
+    `stands_in_for` names the build's compiler if that is another one. `cross_gcc` is its path if it
+    is an installed gcc for another target.
+    """
 
     command: tuple[str, ...]
     stands_in_for: str = ""
@@ -31,7 +35,7 @@ class Driver:
     cross_gcc: str = ""
 
     def header_flags(self, arguments: Sequence[str], directory: str, is_c: bool) -> list[str]:
-        """A cross gcc's C and C++ libraries, which clang would not find."""
+        """Flags that add a cross gcc's C and C++ library headers, which clang would not find."""
         if not self.cross_gcc:
             return []
         choices = tuple(filter(_CHOOSES_HEADERS.fullmatch, arguments))
@@ -42,30 +46,33 @@ class Driver:
 
 
 class Drivers:
-    """One corpus has one clang: the named one, else the build's most used, else any."""
+    """The driver for each compiler of a build.
+
+    A corpus has one clang: the one that the user names, else the build's most used, else any.
+    """
 
     def __init__(self, entries: Iterable[Entry], clang_path: str | None) -> None:
         self._named = bool(clang_path)
-        uses = Counter(_program(entry.arguments[0], entry.directory) for entry in entries)
-        own = None if clang_path else next(filter(None, map(_usable, _by_use(uses))), None)
+        uses = Counter(_compiler_path(entry.arguments[0], entry.directory) for entry in entries)
+        own = None if clang_path else next(filter(None, map(_as_toolchain, _by_use(uses))), None)
         self.toolchain = own or find_toolchain(clang_path)
         self._drivers = {program: self._driver(program) for program in uses}
 
     def of(self, entry: Entry) -> Driver:
-        return self._drivers[_program(entry.arguments[0], entry.directory)]
+        return self._drivers[_compiler_path(entry.arguments[0], entry.directory)]
 
     def _driver(self, program: str) -> Driver:
         name, installed = os.path.basename(program), os.path.isfile(program) and "/" in program
-        own = _usable(program)
+        own = _as_toolchain(program)
         ours = self.toolchain
         if own and (own.identity == ours.identity if self._named else own.version == ours.version):
             return Driver((program,))
-        banner = _ask(program, "--version") if installed else ""
+        banner = _output_of(program, "--version") if installed else ""
         is_gcc = "clang" not in (banner or name)
         mode = "cl" if "clang-cl" in name else "g++" if "++" in name else "gcc"
         command = [str(ours.clang), f"--driver-mode={mode}"]
         named = _TARGET_IN_NAME.match(name)
-        reported = re.fullmatch(r"(\w+(?:-[\w.]+)*)\n", _ask(program, "-dumpmachine"))
+        reported = re.fullmatch(r"(\w+(?:-[\w.]+)*)\n", _output_of(program, "-dumpmachine"))
         target = found[1] if (found := reported or named) else ours.target
         is_cross = _platform(target) != _platform(ours.target)
         if is_cross:
@@ -90,7 +97,7 @@ def _platform(triple: str) -> list[str]:
 
 
 @cache
-def _program(word: str, directory: str) -> str:
+def _compiler_path(word: str, directory: str) -> str:
     """The compiler's path, past any link to a build cache; the bare word if there is none."""
     if "/" in word:
         path = os.path.join(directory, word)
@@ -106,8 +113,8 @@ def _is_cache(path: str) -> bool:
 
 
 @cache
-def _usable(program: str) -> Toolchain | None:
-    if "clang version" not in _ask(program, "--version"):
+def _as_toolchain(program: str) -> Toolchain | None:
+    if "clang version" not in _output_of(program, "--version"):
         return None
     # clang++ and clang-cl are one program with clang, which is the name to give later commands.
     path = Path(program)
@@ -119,8 +126,8 @@ def _usable(program: str) -> Toolchain | None:
 
 
 @cache
-def _ask(program: str, *arguments: str, directory: str | None = None) -> str:
-    """All that the program prints; nothing if it fails."""
+def _output_of(program: str, *arguments: str, directory: str | None = None) -> str:
+    """All that the program prints, or nothing if it fails."""
     if "/" not in program:
         return ""
     try:
@@ -140,9 +147,9 @@ def _ask(program: str, *arguments: str, directory: str | None = None) -> str:
 
 def _header_folders(gcc: str, choices: tuple[str, ...], directory: str, language: str) -> list[str]:
     verbose = ("-E", "-v", "-x", language, os.devnull)
-    said = _ask(gcc, *choices, *verbose, directory=directory) or _ask(gcc, *verbose)
+    said = _output_of(gcc, *choices, *verbose, directory=directory) or _output_of(gcc, *verbose)
     listing = said.partition("<...> search starts here:\n")[2].partition("End of search list")[0]
     folders = [os.path.realpath(os.path.join(directory, line[1:])) for line in listing.splitlines()]
     # gcc's own stddef.h and intrinsics use its builtins. Clang brings its own.
-    own = os.path.realpath(_ask(gcc, "-print-file-name=include").strip())
+    own = os.path.realpath(_output_of(gcc, "-print-file-name=include").strip())
     return [folder for folder in folders if folder not in (own, f"{own}-fixed")]

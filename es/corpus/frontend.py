@@ -39,14 +39,16 @@ _REFUSAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Compile:
+class FrontendCompile:
+    """The run of clang's front end that turns one entry's source into a module."""
+
     entry: Entry
     driver: Driver
     level: str | None
     headers: Mapping[str, str]  # The source of each precompiled header that the build makes.
 
     def command(self) -> list[str]:
-        """The driver's command line, whatever the outputs are called."""
+        """The driver's command line, without the flags that name outputs."""
         entry, driver = self.entry, self.driver
         arguments = list(entry.arguments[1:])
         end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -62,6 +64,7 @@ class Compile:
         return [*driver.command, *flags, "-c", *arguments[end:]]
 
     def run(self) -> Extracted:
+        """Makes the module, or raises SkipError with the reason why there is none."""
         job, dropped = self._job()
         program, *arguments, _, language, source = without(job, _CC1_PAIRS, _CC1_WORDS)
         if "-emit-obj" not in arguments and "-emit-llvm-bc" not in arguments:
@@ -182,6 +185,7 @@ def _refused(said: str, arguments: Sequence[str]) -> list[str]:
 
 
 def first_error(said: str) -> str:
+    """The first error in clang's output, as the reason for skipping a module."""
     errors = (line for line in said.splitlines() if "error: " in line)
     error = next(errors, said.strip().partition("\n")[0] or "clang failed without a message")
     if missing := re.search(r"'(.*)' file not found", error):

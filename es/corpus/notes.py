@@ -28,11 +28,14 @@ _SHOWN_REASONS, _SHOWN_FILES, _SHOWN_DETAILS = 20, 5, 60
 
 
 class Skip(NamedTuple):
+    """An input that gave no module, and the reason."""
+
     file: str
     reason: str
 
 
 def explain(notes: Iterable[Note], toolchain: Toolchain) -> list[str]:
+    """One sentence for each kind of note, with the details of all modules."""
     details = defaultdict(set)
     for kind, detail in notes:
         details[kind].add(detail)
@@ -45,7 +48,7 @@ def explain(notes: Iterable[Note], toolchain: Toolchain) -> list[str]:
 
 
 def skip_lines(skipped: Iterable[Skip]) -> list[str]:
-    """A line for each reason, the commonest first."""
+    """One line for each reason for skipping, with the most common first."""
     files = defaultdict(list)
     for skip in skipped:
         files[skip.reason].append(skip.file)

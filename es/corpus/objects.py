@@ -13,17 +13,17 @@ from es.compiler.binaries.bitcode import producer_of
 from es.compiler.corpus import DESCRIPTION_FILE, require_readable
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.corpus.bare import with_default_flags
-from es.corpus.containers import Found, bitcode_in, members, rank
+from es.corpus.containers import FoundBitcode, bitcode_in, members, scan_order
 from es.corpus.notes import Skip
 from es.corpus.record import COMPILER_CHECK
 from es.corpus.selection import Selection
-from es.corpus.store import STAMPS, Candidate, Extracted, Plan, SkipError, digest
+from es.corpus.store import STAMPS, CorpusPlan, Extracted, PlannedModule, SkipError, digest
 from es.errors import InputError
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a module lies. Its bytes are read again when wanted, as a build has gigabytes."""
+class _Location:
+    """Where a module lies. Its bytes are read again when needed, since a build has gigabytes."""
 
     file: Path
     offset: int
@@ -38,7 +38,8 @@ def plan_objects(
     selection: Selection,
     clang_path: str | None = None,
     bare_flags: Sequence[str] = (),
-) -> Plan:
+) -> CorpusPlan:
+    """Plans a module for each distinct piece of bitcode in a file or under a folder."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give --objects a build folder, or one file.")
     if (path / DESCRIPTION_FILE).exists():
@@ -48,18 +49,18 @@ def plan_objects(
     scan = _Scan(selection)
     root = path if path.is_dir() else path.parent
     # Objects come first, so that a module that is also in an archive keeps its own name.
-    for _, file in sorted(scan.ranked(_files(path), root)):
+    for _, file in sorted(scan.in_scan_order(_files(path), root)):
         scan.read(file, file.relative_to(root).as_posix())
     if not scan.places and not scan.skipped:
         raise InputError(f"{path} holds no object, archive or bitcode. Run the build first.")
     newest = max(scan.producers, key=lambda v: list(map(int, v.split("."))), default=None)
     toolchain = _toolchain_for(newest, clang_path)
     require_readable(path, newest, toolchain)
-    plan = Plan(toolchain, skipped=scan.skipped)
+    plan = CorpusPlan(toolchain, skipped=scan.skipped)
     for recipe, (name, place) in scan.places.items():
         extract = partial(_extract, place, toolchain, bare_flags)
         source = name.removesuffix(".bc").removesuffix(".o")
-        plan.candidates.append(Candidate(source, name, digest(recipe, bare_flags), extract))
+        plan.modules.append(PlannedModule(source, name, digest(recipe, bare_flags), extract))
     return plan
 
 
@@ -75,17 +76,19 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 class _Scan:
+    """The modules found so far in a build's files, and the files that were skipped."""
+
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self.places: dict[str, tuple[str, _Place]] = {}  # By content, so that each counts once.
+        self.places: dict[str, tuple[str, _Location]] = {}  # By content, so that each counts once.
         self.skipped: list[Skip] = []
         self.producers: set[str] = set()
 
-    def ranked(self, files: Iterator[Path], root: Path) -> Iterator[tuple[int, Path]]:
+    def in_scan_order(self, files: Iterator[Path], root: Path) -> Iterator[tuple[int, Path]]:
         for file in files:
             name = file.relative_to(root).as_posix()
             with self._skipping(name):
-                if self._selection.takes(name) and (found := rank(file)) is not None:
+                if self._selection.takes(name) and (found := scan_order(file)) is not None:
                     yield found, file
 
     def read(self, file: Path, name: str) -> None:
@@ -101,10 +104,10 @@ class _Scan:
                         numbered = f"{label}/{number}" if len(modules) > 1 else label
                         self._add(numbered, member.file, module, module.command or command)
 
-    def _add(self, name: str, file: Path, module: Found, command: bytes) -> None:
+    def _add(self, name: str, file: Path, module: FoundBitcode, command: bytes) -> None:
         content = hashlib.sha256(module.bitcode).hexdigest()
         command = command.rstrip(b"\0") if command.startswith(b"-cc1\0") else b""
-        place = _Place(file, module.offset, len(module.bitcode), command, content)
+        place = _Location(file, module.offset, len(module.bitcode), command, content)
         self.places.setdefault(digest(content, command.hex()), (name, place))
         self.producers.update(filter(None, [producer_of(module.bitcode)]))
 
@@ -129,7 +132,7 @@ def _toolchain_for(producer: str | None, clang_path: str | None) -> Toolchain:
     return find_toolchain(clang_path)
 
 
-def _extract(place: _Place, toolchain: Toolchain, bare_flags: Sequence[str]) -> Extracted:
+def _extract(place: _Location, toolchain: Toolchain, bare_flags: Sequence[str]) -> Extracted:
     with place.file.open("rb") as file:
         file.seek(place.offset)
         bitcode = file.read(place.length)

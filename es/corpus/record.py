@@ -32,7 +32,10 @@ COMPILER_CHECK = re.compile(
 
 
 def record_compile(directory: str, command: Sequence[str]) -> None:
-    """Notes `command`, about to run here, if it compiles. A later compile of that output wins."""
+    """Records `command`, which is about to run in this folder, if it compiles a source.
+
+    A later compile of the same output replaces the record.
+    """
     folder, here = Path(os.path.expanduser(directory)), os.getcwd()
     if not folder.is_absolute() and os.environ.get("MAKELEVEL", "0") not in ("0", "1"):
         raise InputError(

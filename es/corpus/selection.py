@@ -10,7 +10,7 @@ from es.errors import InputError
 
 @dataclass(frozen=True)
 class Selection:
-    """Regular expressions, searched for in the path of a source and of its object."""
+    """The user's --include and --exclude patterns, matched against source and object paths."""
 
     include: str | None = None
     exclude: str | None = None
@@ -37,5 +37,5 @@ def common_folder(files: Iterable[str]) -> str:
 
 
 def within(folder: str, path: str) -> str:
-    """The path from the folder, or whole if it lies outside."""
+    """The path relative to the folder, or the whole path if it lies outside."""
     return path.removeprefix(folder.rstrip("/") + "/")

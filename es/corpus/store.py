@@ -33,10 +33,12 @@ _MAX_NAME_BYTES = 200
 
 
 class SkipError(Exception):
-    """This input gives no module; the message says why."""
+    """An input that gives no module. The message says why."""
 
 
 class Extracted(NamedTuple):
+    """A module's bitcode and flags, ready to be written into a corpus."""
+
     bitcode: bytes
     arguments: Sequence[str]  # From -cc1 on, with no input or output.
     inputs: Sequence[str] = ()  # Files whose change makes it stale.
@@ -44,7 +46,9 @@ class Extracted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PlannedModule:
+    """A module that a corpus should hold, with the function that makes it."""
+
     source: str  # A relative path, which also names the module.
     variant: str  # Tells it from other modules of that source.
     recipe: str  # A digest of all that shapes the module, apart from its input files.
@@ -53,43 +57,51 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CorpusPlan:
+    """The modules that a corpus should hold, and the inputs already known to give none."""
+
     toolchain: Toolchain
-    candidates: list[Candidate] = field(default_factory=list)
+    modules: list[PlannedModule] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
 
 
-class Written(NamedTuple):
+class UpdateCounts(NamedTuple):
+    """How many modules a run of es_corpus made, left unchanged and removed."""
+
     made: int
     unchanged: int
     removed: int
 
 
 def digest(*facts: object) -> str:
+    """A SHA-256 digest of JSON values."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def write_corpus(
-    path: Path, plan: Plan, threads: int, on_module: Callable[[], None] = lambda: None
-) -> Written:
-    """An interrupted run keeps the modules it finished, and the next one goes on from there."""
-    if len(plan.candidates) > MAX_MODULES:
+    path: Path, plan: CorpusPlan, threads: int, on_module: Callable[[], None] = lambda: None
+) -> UpdateCounts:
+    """Brings the corpus at `path` up to date with the plan.
+
+    An interrupted run keeps the modules that it finished, and the next one goes on from there.
+    """
+    if len(plan.modules) > MAX_MODULES:
         raise InputError(f"That is over {MAX_MODULES:,} modules. Choose some with --include.")
-    if not plan.candidates:
+    if not plan.modules:
         raise _nothing_imported(plan.skipped)
     with _locked(path):
         store, earlier = _Store(path, plan.toolchain), _earlier_modules(path)
-        names = _names(plan.candidates)
+        names = _names(plan.modules)
         sources, notes, skipped, made = {}, [], list(plan.skipped), 0
         executor = ThreadPoolExecutor(threads)
         try:
-            outcomes = executor.map(store.update, names, plan.candidates)
-            for name, candidate, outcome in zip(names, plan.candidates, outcomes, strict=True):
+            outcomes = executor.map(store.update, names, plan.modules)
+            for name, planned, outcome in zip(names, plan.modules, outcomes, strict=True):
                 if isinstance(outcome, SkipError):
-                    skipped.append(Skip(candidate.source, str(outcome)))
+                    skipped.append(Skip(planned.source, str(outcome)))
                 else:
-                    sources[name] = {"source": candidate.source}
-                    notes += [*candidate.notes, *outcome.notes]
+                    sources[name] = {"source": planned.source}
+                    notes += [*planned.notes, *outcome.notes]
                     made += outcome.made
                 on_module()
         finally:
@@ -109,7 +121,7 @@ def write_corpus(
         stale = earlier - sources.keys()
         for name in stale:
             store.remove(name)
-    return Written(made, len(sources) - made, len(stale))
+    return UpdateCounts(made, len(sources) - made, len(stale))
 
 
 def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
@@ -145,16 +157,16 @@ def _earlier_modules(path: Path) -> set[str]:
         return set()  # This run is the rebuild that the message asks for.
 
 
-def _names(candidates: Sequence[Candidate]) -> list[str]:
-    """Each module is named after its source, with a tag where that is not enough."""
-    uses = Counter(candidate.source for candidate in candidates)
+def _names(modules: Sequence[PlannedModule]) -> list[str]:
+    """Names each module after its source, with a tag where that is not unique."""
+    uses = Counter(planned.source for planned in modules)
     names: dict[str, None] = {}
-    for candidate in candidates:
-        folder, base = os.path.split(candidate.source)
+    for planned in modules:
+        folder, base = os.path.split(planned.source)
         short = base if len(os.fsencode(base)) <= _MAX_NAME_BYTES else base[: _MAX_NAME_BYTES // 4]
         name, attempt = os.path.join(folder, short), 0
-        while name in names or (not attempt and (uses[candidate.source] > 1 or short != base)):
-            tag = digest(candidate.source, candidate.variant, attempt)[:6]
+        while name in names or (not attempt and (uses[planned.source] > 1 or short != base)):
+            tag = digest(planned.source, planned.variant, attempt)[:6]
             name, attempt = os.path.join(folder, f"{short}@{tag}"), attempt + 1
         names[name] = None
     return list(names)
@@ -166,19 +178,21 @@ class _Updated(NamedTuple):
 
 
 class _Store:
+    """The files of a corpus's modules, and the stamps that say what each was made from."""
+
     def __init__(self, path: Path, toolchain: Toolchain) -> None:
         self._path, self._compiler = path, toolchain.identity
         self._seen: dict[str, tuple[int, int] | None] = {}  # Modules share most of their headers.
 
-    def update(self, name: str, candidate: Candidate) -> _Updated | SkipError:
+    def update(self, name: str, planned: PlannedModule) -> _Updated | SkipError:
         bitcode, command, stamp = self._files(name)
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             known = json.loads(stamp.read_bytes())
-            if known["state"] == self._state(name, candidate, known["inputs"]):
+            if known["state"] == self._state(name, planned, known["inputs"]):
                 return _Updated(False, [(kind, detail) for kind, detail in known["notes"]])
         started = time.time_ns()
         try:
-            module = candidate.extract()
+            module = planned.extract()
         except SkipError as skip:
             return skip
         stamp.unlink(missing_ok=True)
@@ -188,7 +202,7 @@ class _Store:
         # A file that is gone, or was edited during the compile, may not be the one that was read.
         times, now = map(self._size_and_time, module.inputs), time.time_ns()
         if all(seen and not started <= seen[1] <= now for seen in times):
-            state = self._state(name, candidate, module.inputs)
+            state = self._state(name, planned, module.inputs)
             known = {"state": state, "inputs": module.inputs, "notes": module.notes}
             stamp.write_text(json.dumps(known))
         return _Updated(True, module.notes)
@@ -204,10 +218,10 @@ class _Store:
         stamp = self._path / STAMPS / digest(name)[:32]
         return self._path / f"{name}.bc", self._path / f"{name}.cmd", stamp
 
-    def _state(self, name: str, candidate: Candidate, inputs: Sequence[str]) -> str:
+    def _state(self, name: str, planned: PlannedModule, inputs: Sequence[str]) -> str:
         sizes = [file.stat().st_size for file in self._files(name)[:2]]
         times = list(map(self._size_and_time, inputs))
-        return digest(_STAMP_VERSION, self._compiler, candidate.recipe, sizes, times)
+        return digest(_STAMP_VERSION, self._compiler, planned.recipe, sizes, times)
 
     def _size_and_time(self, path: str) -> tuple[int, int] | None:
         if path not in self._seen:

@@ -15,7 +15,7 @@ from typing import Any
 from distributed import get_worker
 
 from es.compiler.job import Blob, Job, Result
-from es.compiler.process import Limits
+from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
@@ -93,7 +93,7 @@ def _run(worker: Any, toolchain: Toolchain, job: Job, contents: Sequence[bytes])
 def _confinement(worker: Any) -> Confinement:
     memory = worker.memory_manager.memory_limit
     share = max(memory // worker.state.nthreads, _MIN_MEMORY_BYTES) if memory else None
-    return Confinement(Limits(memory_bytes=share), scratch=Path(worker.local_directory))
+    return Confinement(ResourceLimits(memory_bytes=share), scratch=Path(worker.local_directory))
 
 
 def _is_wanted(worker: Any) -> Callable[[], bool]:

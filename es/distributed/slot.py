@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 
 from es.compiler.job import Job, Result
-from es.compiler.process import Limits
+from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 
@@ -42,7 +42,7 @@ class AbandonedError(EsError):
 class Confinement:
     """How a slot's jobs are held in. By default they run as the user's own commands do."""
 
-    limits: Limits = field(default_factory=Limits)
+    limits: ResourceLimits = field(default_factory=ResourceLimits)
     niceness: int = 0
     scratch: Path | None = None
     environment: Mapping[str, str] | None = None

@@ -26,6 +26,8 @@ _FIX = (
 
 
 class Key(NamedTuple):
+    """The name under which a file stores a trajectory."""
+
     module: str
     identifier: str = WHOLE_MODULE
 
@@ -34,22 +36,26 @@ Repository = Mapping[Key, Trajectory]
 
 
 @dataclass(frozen=True)
-class Problem:
+class ReplayMismatch:
+    """A stored trajectory that a replay did not confirm, and the reason."""
+
     file: str
     module: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Check:
+class ReplayCheck:
+    """The outcome of replaying the trajectories of some files."""
+
     confirmed: int
-    problems: Sequence[Problem]
+    problems: Sequence[ReplayMismatch]
     best: Repository  # By replayed size. What could not be replayed is kept as it was.
     object_bytes: int  # Of the best that were replayed.
 
 
 def repository_path(name: str) -> Path:
-    """`name` is the file, or the output folder of a run."""
+    """The trajectory file, given its own path or the output folder of a run."""
     path = Path(name).expanduser()
     return path / TRAJECTORY_FILE if path.is_dir() else path
 
@@ -71,7 +77,7 @@ def read_repository(path: Path) -> Repository:
 
 
 def merged(*repositories: Repository) -> Repository:
-    """The smallest trajectory for each key; of equals, the first."""
+    """The smallest trajectory for each key. The first one wins a tie."""
     best: dict[Key, Trajectory] = {}
     for repository in repositories:
         for key, trajectory in repository.items():
@@ -81,7 +87,7 @@ def merged(*repositories: Repository) -> Repository:
 
 
 def write_repository(repository: Repository, path: Path) -> None:
-    """One module a line, sorted, so that it diffs well."""
+    """Writes one module on each line, in sorted order, so that the file diffs well."""
     modules: dict[str, dict[str, Any]] = {}
     for key, (size, answers) in sorted(repository.items()):
         entry = {"reward": size, "action_list": list(answers)}
@@ -119,7 +125,7 @@ def read_for_corpus(path: Path, corpus: Corpus) -> tuple[dict[Module, Trajectory
     return own, rest
 
 
-def check_files(paths: Sequence[Path], corpus: Corpus, runner: JobRunner) -> Check:
+def check_files(paths: Sequence[Path], corpus: Corpus, runner: JobRunner) -> ReplayCheck:
     """Replays every trajectory of every file."""
     files = {path: read_for_corpus(path, corpus) for path in paths}
     asked = dict.fromkeys((m, t.answers) for own, _ in files.values() for m, t in own.items())
@@ -130,19 +136,19 @@ def check_files(paths: Sequence[Path], corpus: Corpus, runner: JobRunner) -> Che
     measured: list[Repository] = []
     unmeasured: list[Repository] = []
     for path, (own, rest) in files.items():
-        problems += [Problem(str(path), key.module, _why_unknown(key)) for key in rest]
+        problems += [ReplayMismatch(str(path), key.module, _why_unknown(key)) for key in rest]
         unmeasured += [rest, {Key(module.name): stored for module, stored in own.items()}]
         for module, stored in own.items():
             result = replayed[module, stored.answers]
             if reason := disagreement(stored, result):
-                problems.append(Problem(str(path), module.name, reason))
+                problems.append(ReplayMismatch(str(path), module.name, reason))
             confirmed += not reason
             if result.sizes:
                 real = Trajectory(result.sizes.total, result.trajectory)
                 measured.append({Key(module.name): real})
     best = merged(*measured)
     object_bytes = int(sum(trajectory.size for trajectory in best.values()))
-    return Check(confirmed, problems, {**merged(*unmeasured), **best}, object_bytes)
+    return ReplayCheck(confirmed, problems, {**merged(*unmeasured), **best}, object_bytes)
 
 
 def _why_unknown(key: Key) -> str:

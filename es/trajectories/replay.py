@@ -20,12 +20,16 @@ _BATCH = 256  # Modules whose call sites are held at once.
 
 
 class Trajectory(NamedTuple):
+    """The answers to a module's questions, in order, and the size that they give."""
+
     size: float  # The object's text bytes. ml-compiler-opt calls it the reward; lower is better.
     answers: bytes
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordedTrajectory:
+    """The replay of a trajectory that was taken from a build."""
+
     replayed: Result
     build_bytes: int  # The object's size in the build that the trajectory follows.
 
@@ -60,9 +64,12 @@ def disagreement(trajectory: Trajectory, replayed: Result) -> str | None:
 
 def record_build(
     modules: Sequence[Module], policy: Policy, runner: JobRunner, outputs: Output = Output.NONE
-) -> dict[Module, Recording]:
-    """Modules that fail to compile are left out. `outputs` is asked of the replays."""
-    recordings: dict[Module, Recording] = {}
+) -> dict[Module, RecordedTrajectory]:
+    """Records the trajectory of each module that compiles under the policy.
+
+    `outputs` is what the replays return in addition.
+    """
+    recordings: dict[Module, RecordedTrajectory] = {}
     wanted = Output.TRAJECTORY if policy.network else Output.CALL_SITES
     for start in range(0, len(modules), _BATCH):
         builds = _run({m: m.job(policy, wanted) for m in modules[start : start + _BATCH]}, runner)
@@ -74,19 +81,19 @@ def record_build(
 
 def _follow(
     builds: Mapping[Module, Result], policy: Policy, runner: JobRunner, outputs: Output
-) -> dict[Module, Recording]:
-    def replays(answers: Mapping[Module, bytes]) -> Iterator[tuple[Module, Recording]]:
+) -> dict[Module, RecordedTrajectory]:
+    def replays(answers: Mapping[Module, bytes]) -> Iterator[tuple[Module, RecordedTrajectory]]:
         jobs = {module: replay_job(module, each, outputs) for module, each in answers.items()}
         for module, result in _successes(_run(jobs, runner)).items():
             sizes = builds[module].sizes
             assert sizes
-            yield module, Recording(result, sizes.total)
+            yield module, RecordedTrajectory(result, sizes.total)
 
     if policy.network:
         return dict(replays({module: build.trajectory for module, build in builds.items()}))
 
     # The compiler's own inliner mostly weighs the very calls that the channel asks about.
-    in_order = {m: bytes(site.inlined for site in _open_sites(b)) for m, b in builds.items()}
+    in_order = {m: bytes(site.inlined for site in _decidable_sites(b)) for m, b in builds.items()}
     best = dict(replays(in_order))
     exact = {
         m for m, each in best.items() if not each.gap and each.replayed.trajectory == in_order[m]
@@ -94,7 +101,7 @@ def _follow(
 
     # But the channel skips some, such as unreachable calls, and one skip shifts every later answer.
     jobs = {
-        module: module.job(_stand_in(policy, build), Output.TRAJECTORY)
+        module: module.job(_imitation(policy, build), Output.TRAJECTORY)
         for module, build in builds.items()
         if module not in exact
     }
@@ -105,14 +112,14 @@ def _follow(
     return {module: best[module] for module in builds if module in best}
 
 
-def _open_sites(build: Result) -> list[CallSite]:
+def _decidable_sites(build: Result) -> list[CallSite]:
     return [site for site in build.call_sites if site.optional and site.caller != site.callee]
 
 
-def _stand_in(policy: Policy, build: Result) -> Policy:
-    """Answers the channel much as the build decided: the -Oz rule, overruled callee by callee."""
+def _imitation(policy: Policy, build: Result) -> Policy:
+    """A policy that imitates the build: the -Oz rule, overruled for some callees."""
     calls = defaultdict(list)
-    for site in _open_sites(build):
+    for site in _decidable_sites(build):
         calls[FunctionKey(stable_name(site.callee))].append(site)
     callees = {}
     for callee, sites in calls.items():

@@ -6,7 +6,7 @@ import pytest
 
 from es.compiler.execute import execute
 from es.compiler.job import FailureKind
-from es.compiler.process import LimitedProcess, Limits, compilers
+from es.compiler.process import LimitedProcess, ResourceLimits, compilers
 from es.compiler.toolchain import Toolchain
 from tests.distributed.support import alive
 from tests.support import OZ_RULE, script, wait_until
@@ -56,7 +56,7 @@ def test_a_sleeping_child_goes_with_the_compiler(tmp_path, last):
 
 @linux
 def test_the_limits_on_memory_and_output(tmp_path, monkeypatch):
-    monkeypatch.setattr(compilers, "limits", Limits(memory_bytes=64 << 20, file_bytes=1000))
+    monkeypatch.setattr(compilers, "limits", ResourceLimits(memory_bytes=64 << 20, file_bytes=1000))
     # The limits are set just after the start, so the command waits until it sees them.
     wait = 'while [ "$(ulimit -t)" = unlimited ]; do :; done; '
     assert ending(wait + "ulimit -d > seen", tmp_path).failure is None

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from es.compiler.binaries.sizes import text_bytes
-from es.corpus.containers import Member, bitcode_in
+from es.corpus.containers import ArchiveMember, bitcode_in
 from es.corpus.store import SkipError
 from es.errors import InputError
 from tests.corpus.support import EMBED, names, notes, skips
@@ -134,7 +134,7 @@ def test_any_damage_is_a_skip_and_never_a_crash(tree):
         for _ in range(4):
             data[rng.choice([rng.randrange(120), -rng.randrange(900)])] = rng.randrange(256)
         try:
-            bitcode_in(Member("", bytes(data), path))
+            bitcode_in(ArchiveMember("", bytes(data), path))
         except SkipError:
             skipped += 1
     assert skipped > 50

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from es.compiler.corpus import Corpus
-from es.corpus.store import Candidate, Extracted, Plan, write_corpus
+from es.corpus.store import CorpusPlan, Extracted, PlannedModule, write_corpus
 from es.errors import InputError
 from tests.corpus.support import names
 
@@ -68,7 +68,9 @@ def test_two_runs_do_not_write_at_once(tree, entries):
 
 
 def made_up(toolchain, extract, *sources):
-    return Plan(toolchain, [Candidate(source, "", "recipe", extract) for source in sources])
+    return CorpusPlan(
+        toolchain, [PlannedModule(source, "", "recipe", extract) for source in sources]
+    )
 
 
 def test_another_tools_corpus_is_not_overwritten(tmp_path, toolchain):

@@ -4,13 +4,7 @@ import pytest
 
 from es.errors import InputError
 from es.runs.runner import JobRunner
-from es.trajectories.file import (
-    Key,
-    merged,
-    read_repository,
-    store_build,
-    write_repository,
-)
+from es.trajectories.file import Key, merged, read_repository, store_build, write_repository
 from es.trajectories.replay import Trajectory
 from tests.support import FIXTURES, INLINE_ALL, INLINE_NONE
 
