@@ -1,5 +1,6 @@
 """Flags that name a compiler, corpora, a policy or a link, and opening what they name."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from es.compiler.toolchain import Toolchain
 from es.deploy.policies import earlier_pretrained, load_policy
 from es.policy.file import short_digest
 from es.policy.policy import Policy
+from es.report.text import verdict_text
+from es.report.verdict import Verdict
 from es.runs.directory import stored_identity
 
 
@@ -21,6 +24,10 @@ def define_clang_flag(values: flags.FlagValues) -> None:
 
 def define_json_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("json", False, "Print the result as JSON, for scripts.", values)
+
+
+def print_verdict(verdict: Verdict, as_json: bool) -> None:
+    print(json.dumps(verdict.to_json(), indent=1) if as_json else verdict_text(verdict))
 
 
 def define_link_flag(values: flags.FlagValues) -> None:

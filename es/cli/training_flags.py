@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import get_type_hints
 
 from absl import flags
 
+from es.cli import inputs
+from es.compiler.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
 from es.distributed.local import usable_cores
+from es.errors import InputError
 from es.optimizers import TrustRegion
+from es.training.request import TrainingRequest
 
 # Each flag is another way to set one gin name.
 _GRADIENT_FLAGS = {
@@ -66,6 +71,30 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
 
 def load_configuration(values: flags.FlagValues) -> Configuration:
     return held_to_cores(configure(values.gin_files, values.gin_bindings, flag_overrides(values)))
+
+
+def training_request(
+    values: flags.FlagValues, configuration: Configuration, seed: int
+) -> tuple[TrainingRequest, Toolchain]:
+    """Flags win over the gin file's compiler and number of workers."""
+    if not (values.num_workers or values.workers or values.dask_scheduler):
+        values["num_workers"].value = configuration.num_workers
+    toolchain = find_toolchain(values.clang_path or configuration.clang_path)
+    settings, out = configuration.settings, Path(values.output_path).expanduser()
+    start = values.pretrained_policy_path
+    request = TrainingRequest(
+        corpora=inputs.open_corpora(values.train_corpora, toolchain, settings.flag_edits),
+        eval_corpora=inputs.open_corpora(values.eval_corpora, toolchain, settings.flag_edits),
+        settings=settings,
+        seed=seed,
+        output_path=out,
+        start=inputs.starting_policy(start, out) if start else None,
+        link_command=values.link_command,
+        config_text=configuration.text,
+    )
+    if values.link_command and len(request.eval_corpora or request.corpora) > 1:
+        raise InputError("--link_command links one corpus. Name that one with --eval_corpora.")
+    return request, toolchain
 
 
 def held_to_cores(loaded: Configuration) -> Configuration:

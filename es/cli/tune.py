@@ -30,7 +30,8 @@ from es.report.blocks import counted
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.progress import CompileProgress
 from es.report.symbols import demangled, short_name
-from es.report.verdict import verdict
+from es.report.text import verdict_text
+from es.report.verdict import Verdict
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import save_reproducer
 from es.runs.runner import JobRunner
@@ -197,15 +198,19 @@ def _tune(tuning: Tuning, out: Path, progress: CompileProgress) -> bool:
     return True
 
 
+def _bare_verdict(tuning: Tuning, out: Path, finished: bool = True) -> Verdict:
+    path = out / POLICY_FILE
+    return Verdict(
+        comparison=tuning.comparison(), policy=tuning.policy, policy_path=path, finished=finished
+    )
+
+
 def _report(tuning: Tuning, out: Path, finished: bool) -> None:
     report = Report(
         "tuning",
-        tuning.comparison(),
+        _bare_verdict(tuning, out, finished),
         read_metrics(out),
-        policy=tuning.policy,
-        policy_path=out / POLICY_FILE,
         run_directory=out,
-        finished=finished,
     )
     write_report(out / REPORT_FILE, report)
 
@@ -229,7 +234,7 @@ def _result(tuning: Tuning, out: Path) -> dict[str, Any]:
 def _verdict(tuning: Tuning, out: Path) -> str:
     builder, best = tuning.builder, tuning.written
     before = builder.baseline.total
-    lines = [verdict(tuning.comparison())]
+    lines = [verdict_text(_bare_verdict(tuning, out))]
     if not tuning.search.progress.rounds:
         lines.insert(0, "The run ended before its first round. Give it a larger limit.\n")
     if builder.judge.size_command:

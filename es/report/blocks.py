@@ -1,6 +1,6 @@
-"""The pieces that page.html lays out. Every string in them is plain text."""
+"""The pieces that reports are laid out from. Every string in them is plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -31,8 +31,17 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
+def plain_table(rows: Sequence[Sequence[str]], figures: Container[int]) -> list[str]:
+    """Lines with the cells in columns. The columns numbered in `figures` are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{'>' if index in figures else '<'}{width}" for index, width in enumerate(widths)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
+
+
 @dataclass(frozen=True)
 class Headline:
+    """The main figure of a page, and the sentence that explains it."""
+
     figure: str
     sentence: str
     tone: Tone
@@ -40,12 +49,16 @@ class Headline:
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph."""
+
     text: str
     aside: bool = False  # Small print.
 
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a ranking: a name, a value and a bar."""
+
     name: str
     value: str
     length: float  # Of its bar, relative to the other rows'.
@@ -70,7 +83,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Columns:
-    """Side by side where the window is wide enough."""
+    """A group of rankings, set side by side where the window is wide enough."""
 
     rankings: Sequence[Ranking]
 
@@ -85,23 +98,30 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Command:
+class Snippet:
+    """A command or some lines for the user to copy, under a caption."""
+
     caption: str
     text: str
 
 
 @dataclass(frozen=True)
 class FailedCompile:
+    """A module that did not compile, with the compiler's message."""
+
     module: str
     message: str
     reproducer: str | None = None  # A shell command.
 
 
-Block = Headline | Text | Ranking | Columns | Chart | Command | FailedCompile
+Advice = Text | Snippet
+Block = Headline | Advice | Ranking | Columns | Chart | FailedCompile
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
+    """A part of the page, with a title and a link in the header."""
+
     anchor: str
     title: str
     blocks: Sequence[Block]

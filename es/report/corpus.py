@@ -1,6 +1,5 @@
 """A corpus in plain text: what it holds, what to beware of, and what a trial found."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from rich.filesize import decimal
@@ -8,7 +7,7 @@ from rich.filesize import decimal
 from es.corpus.census import CallSites, Census
 from es.corpus.notes import skip_lines
 from es.project.comparison import ProjectComparison, gain
-from es.report.verdict import scope
+from es.report.verdict import footnotes, rows, scope
 
 # Below this gain, a trial does not promise that a run is worth its time.
 _WORTH_A_RUN = 0.01
@@ -27,7 +26,7 @@ _THINLTO_BACKENDS = (
 
 
 def describe(name: str, census: Census, call_sites: CallSites | None) -> str:
-    rows = {
+    facts = {
         "modules": f"{census.modules:,} ({decimal(census.bitcode_bytes)} of bitcode)",
         "call sites": _call_sites(call_sites, census.modules) if call_sites else None,
         "compiler": census.compiler and f"clang {census.compiler}",
@@ -36,7 +35,7 @@ def describe(name: str, census: Census, call_sites: CallSites | None) -> str:
         "LTO": _shares({_LTO_NAMES[mode]: n for mode, n in census.lto.items()}, census),
         "skipped": f"{len(census.skipped):,}",
     }
-    parts = [[name, *(f"  {label:<12}{text}" for label, text in rows.items() if text)]]
+    parts = [[name, *(f"  {label:<12}{text}" for label, text in facts.items() if text)]]
     if census.skipped:
         parts.append(["Skipped:", *skip_lines(census.skipped)])
     if call_sites and call_sites.failures:
@@ -68,18 +67,11 @@ def warnings(census: Census) -> list[str]:
 
 def trial_verdict(trial: ProjectComparison) -> str:
     baseline = trial.baseline.linked_bytes
-    sizes = {f"-{trial.level}": baseline}
-    if (best := trial.best_threshold) is not None:
-        sizes[f"-inline-threshold={best}"] = trial.thresholds[best].linked_bytes
-    sizes["pretrained policy"] = trial.policy.linked_bytes
+    sizes = {label: build.linked_bytes for label, build in rows(trial).items()}
+    sizes["pretrained policy"] = sizes.pop("policy")
     lines = [f"Trial, in linked bytes ({scope(trial)})"]
     lines += [f"  {row:<24}{n:>12,}{gain(baseline, n):>9.2%}" for row, n in sizes.items()]
-    for reason, count in Counter(trial.policy.left_alone.values()).items():
-        lines.append(f"  Modules that the policy leaves to the compiler ({reason}): {count}")
-    if trial.policy.failures:
-        lines.append(f"  Modules that failed to compile: {', '.join(trial.policy.failures)}")
-    if trial.policy.caveat:
-        lines.append(f"  {trial.policy.caveat}")
+    lines += [f"  {footnote}" for footnote in footnotes(trial)]
     found = gain(baseline, min(sizes.values()))
     if found >= _WORTH_A_RUN:
         lines.append(

@@ -91,7 +91,7 @@ def sample_observations(
 
 
 def driving_features(report: Report) -> Iterator[Block]:
-    policy = report.policy
+    policy = report.verdict.policy if report.verdict else None
     seen = [observations for observations in report.observations if observations.data]
     if policy is None or policy.network is None or not seen:
         return

@@ -11,20 +11,20 @@ from pathlib import Path
 import jinja2
 
 from es.files import write_atomically
-from es.report.blocks import Section
-from es.report.content import Report, Trial
+from es.report.blocks import PageSection
+from es.report.content import Report
 from es.report.curves import learning_curve
 from es.report.failures import failures
 from es.report.features import driving_features
 from es.report.functions import function_changes
 from es.report.modules import module_changes
-from es.report.shipping import shipping
-from es.report.summary import summary
+from es.report.summary import next_steps, summary
 from es.report.sweep import trial_ranking
 
-__all__ = ["REPORT_FILE", "Report", "Trial", "write_report"]
+__all__ = ["REPORT_FILE", "REPORT_INTERVAL_SECONDS", "Report", "write_report"]
 
 REPORT_FILE = "report.html"
+REPORT_INTERVAL_SECONDS = 30  # Between the reports of a run that is still going.
 
 _SECTIONS = (
     ("trials", "Trials", trial_ranking),
@@ -33,7 +33,7 @@ _SECTIONS = (
     ("functions", "Functions", function_changes),
     ("features", "What drives decisions", driving_features),
     ("failures", "Failures", failures),
-    ("ship", "What to ship", shipping),
+    ("ship", "What to do next", next_steps),
 )
 
 
@@ -49,10 +49,10 @@ def write_report(path: Path, report: Report) -> None:
     write_atomically(path, page.encode(errors="replace"))
 
 
-def _sections(report: Report) -> Iterator[Section]:
+def _sections(report: Report) -> Iterator[PageSection]:
     for anchor, title, make_blocks in _SECTIONS:
         if blocks := list(make_blocks(report)):
-            yield Section(anchor, title, blocks)
+            yield PageSection(anchor, title, blocks)
 
 
 @cache

@@ -1,57 +1,22 @@
 """A sweep's trials, in its own order of merit."""
 
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterator
 
-from es.report.blocks import (
-    Block,
-    Headline,
-    Ranking,
-    Row,
-    Text,
-    clipped,
-    counted,
-    smaller_by,
-    tone_of,
-)
+from es.report.blocks import Block, Ranking, Row, Text, clipped, counted, smaller_by, tone_of
 from es.report.charts import chart, hover, label
-from es.report.content import Report, Trial
+from es.report.content import Report
 from es.report.curves import COMPILES_AXIS, GAIN_AXIS, gain_curve
+from es.report.sweep_verdict import TrialResult
 
 _CURVE_COLOURS = ("#2676c9", "#d2620f", "#1b9e77", "#b5589f", "#b59a12", "#8a929c")
 
 
-def _settings(trial: Trial) -> str:
+def _settings(trial: TrialResult) -> str:
     return ", ".join(f"{name} = {value}" for name, value in trial.settings.items())
 
 
-def sweep_verdict(trials: Sequence[Trial]) -> Iterator[Block]:
-    measured = [trial for trial in trials if trial.gains]
-    if not measured:
-        yield Headline("no result yet", "No trial has a result.", "plain")
-        return
-    best, *others = measured
-    mean = fmean(best.gains)
-    winner = f"{best.name} ({_settings(best)})" if best.settings else best.name
-    sentence = f"The best of {counted(len(measured), 'trial')} is {winner}."
-    if mean <= 0:
-        sentence = "No trial makes the linked code smaller than the default does."
-    yield Headline(smaller_by(mean), sentence, tone_of(mean))
-    if others and mean > 0:
-        yield Text(_certainty(best, others))
-    yield Text("Figures are linked bytes on validation modules, averaged over seeds.", aside=True)
-
-
-def _certainty(best: Trial, others: Sequence[Trial]) -> str:
-    if len(best.gains) == 1:
-        return "It ran with one seed, so its lead may be luck."
-    if close := sum(max(other.gains) >= min(best.gains) for other in others):
-        return f"Its seeds overlap those of {counted(close, 'other trial')}: the lead may be luck."
-    return "Each of its seeds beats every seed of the other trials."
-
-
 def trial_ranking(report: Report) -> Iterator[Block]:
-    ranked = report.trials
+    ranked = report.sweep.trials if report.sweep else ()
     if ranked:
         yield Ranking("", [_row(rank, trial) for rank, trial in enumerate(ranked, 1)], shown=12)
     traces = [
@@ -81,7 +46,7 @@ def trial_ranking(report: Report) -> Iterator[Block]:
         yield Text("The leading trials' best so far, with one line for each seed.", aside=True)
 
 
-def _row(rank: int, trial: Trial) -> Row:
+def _row(rank: int, trial: TrialResult) -> Row:
     gains = trial.gains
     seeds = counted(len(gains), "seed") if gains else ""
     if len(gains) > 1:
@@ -89,5 +54,5 @@ def _row(rank: int, trial: Trial) -> Row:
     detail = " · ".join(filter(None, [_settings(trial), seeds, trial.note]))
     if not gains:
         return Row(trial.name, "no result", 0, detail=detail)
-    mean = fmean(gains)
+    mean = trial.gain
     return Row(f"{rank}. {trial.name}", smaller_by(mean), mean, tone_of(mean), detail)

@@ -1,49 +1,103 @@
-"""The plain-text verdict on a comparison."""
+"""The verdict on a policy: who wins, what to beware of, and what to do next."""
 
-import io
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
-from rich.console import Console
-from rich.table import Table
-
+from es.policy.policy import COMPILER, Policy
 from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.project.project import Build
-from es.report.blocks import counted
+from es.report.blocks import Advice, Text, counted
+from es.report.shipping import launcher_steps, threshold_steps
 
-_WORST_SHOWN = 5
-
-
-def headline(comparison: Comparison) -> str:
-    before, after = comparison.baseline_bytes, comparison.policy_bytes
-    sizes = f"{before:,} -> {after:,}"
-    threshold = comparison.threshold_bytes
-    instead = ""
-    if threshold is not None and threshold < before:
-        instead = f" A plain -inline-threshold saves {gain(before, threshold):.2%}."
-    if after > before:
-        return (
-            f"The policy is worse than the default: it adds {after - before:,} linked bytes "
-            f"({-comparison.gain:.2%}; {sizes}).{instead}"
-        )
-    if after == before:
-        return f"The policy saves nothing: {before:,} linked bytes with it and without.{instead}"
-    saved = f"The policy saves {before - after:,} linked bytes ({comparison.gain:.2%}; {sizes})."
-    if threshold is not None and threshold <= after:
-        return f"{saved} A plain -inline-threshold does as well or better: use that instead."
-    return saved
+_FAILURES_SHOWN = 5
 
 
-def winning_thresholds(comparison: Comparison) -> list[tuple[str, str]]:
-    """Each project's name and flag, if plain thresholds gain and do as well as the policy."""
-    size = comparison.threshold_bytes
-    if size is None or size >= comparison.baseline_bytes or size > comparison.policy_bytes:
-        return []
-    return [
-        (project.name, f"-mllvm -inline-threshold={best}")
-        for project in comparison.projects
-        if (best := project.best_threshold) is not None
-        and project.thresholds[best].linked_bytes < project.baseline.linked_bytes
-    ]
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """The outcome of a measurement, from which the text, the JSON and the page are all made."""
+
+    comparison: Comparison
+    policy: Policy = COMPILER
+    policy_path: Path | None = None
+    all_levels: bool = False  # Measured with --all_levels, so es_cc needs it too.
+    size_command: str | None = None
+    finished: bool = True
+    # What a workflow adds:
+    opening: Sequence[str] = ()  # Sentences before the figures.
+    notes: Sequence[str] = ()  # Sentences after the headline.
+    shipping: Sequence[Advice] = ()  # How to ship a winning policy, if not through es_cc.
+    more_steps: Sequence[Advice] = ()  # What to do besides shipping.
+    json_keys: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def winner(self) -> Literal["baseline", "threshold", "policy"]:
+        """The smallest build. A tie goes to the one that is simpler to ship."""
+        sizes = self.comparison
+        threshold = sizes.threshold_bytes
+        if threshold is not None and sizes.baseline_bytes > threshold <= sizes.policy_bytes:
+            return "threshold"
+        return "policy" if sizes.gain > 0 else "baseline"
+
+    @property
+    def headline(self) -> str:
+        before, after = self.comparison.baseline_bytes, self.comparison.policy_bytes
+        change = f"{abs(before - after):,} linked bytes ({abs(self.comparison.gain):.2%}; "
+        change += f"{before:,} -> {after:,})"
+        if after < before:
+            sentence = f"The policy saves {change}."
+            instead = "does as well or better: use that instead"
+        else:
+            sentence = f"The policy is worse than the default: it adds {change}."
+            if after == before:
+                sentence = f"The policy saves nothing: {before:,} linked bytes with it and without."
+            instead = f"saves {gain(before, self.comparison.threshold_bytes or 0):.2%}"
+        if self.winner == "threshold":
+            return f"{sentence} A plain -inline-threshold {instead}."
+        return sentence
+
+    def caveats(self) -> Iterator[Text]:
+        """What qualifies the headline. The terminal leaves out the small print."""
+        projects = self.comparison.projects
+        yield from map(Text, self.notes)
+        if self.size_command:
+            yield Text("Linked bytes are those that --size_command prints.")
+        else:
+            yield Text("Sizes are code and read-only data after a real link.", aside=True)
+        if not any(project.thresholds for project in projects):
+            yield Text("No plain -inline-threshold was tried; es_eval compares them.", aside=True)
+        is_general = self.policy.network and not self.policy.decisions
+        if is_general and self.comparison.gain > 0 and any(p.trained_on for p in projects):
+            elsewhere = "On code that it was not trained on, the policy will probably gain less."
+            yield Text(elsewhere, aside=True)
+        if any(project.lto is None for project in projects):
+            lto = "LTO alone can save more than better inlining, and leaves less to gain."
+            yield Text(lto, aside=True)
+
+    def next_steps(self) -> Iterator[Advice]:
+        if self.winner == "threshold":
+            yield from threshold_steps(self.comparison)
+        elif self.winner == "baseline":
+            yield Text("There is nothing to ship: keep your build as it is.")
+        elif self.shipping:
+            yield from self.shipping
+        elif self.policy_path:
+            lto = any(project.lto for project in self.comparison.projects)
+            yield from launcher_steps(self.policy_path, self.all_levels, lto)
+        yield from self.more_steps
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.comparison.to_json(), **self.json_keys}
+
+
+def rows(project: ProjectComparison) -> dict[str, Build]:
+    """The builds that are set side by side: the baseline, the best threshold and the policy."""
+    builds = {f"-{project.level}": project.baseline}
+    if (best := project.best_threshold) is not None:
+        builds[f"-inline-threshold={best}"] = project.thresholds[best]
+    return builds | {"policy": project.policy}
 
 
 def scope(project: ProjectComparison) -> str:
@@ -59,49 +113,16 @@ def scope(project: ProjectComparison) -> str:
     return ", ".join(facts)
 
 
-def verdict(comparison: Comparison) -> str:
-    parts = [_table(project) for project in comparison.projects]
-    if worst := [
-        change for change in comparison.module_changes[:_WORST_SHOWN] if change.growth > 0
-    ]:
-        rows = [f"  {c.growth:+,} on {c.baseline_bytes:,}  {c.label}" for c in worst]
-        parts.append("\n".join(["Worst modules, in object bytes:", *rows]))
-    return "\n\n".join([*parts, headline(comparison)])
-
-
-def _table(project: ProjectComparison) -> str:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("")
-    for heading in ("object bytes", "gain", "linked bytes", "gain"):
-        table.add_column(heading, justify="right")
-    baseline = project.baseline
-
-    def add(label: str, build: Build) -> None:
-        objects = [
-            f"{build.object_bytes:,}",
-            f"{gain(baseline.object_bytes, build.object_bytes):z.2%}",
-        ]
-        table.add_row(
-            label,
-            *(objects if baseline.object_bytes else ["-", "-"]),
-            f"{build.linked_bytes:,}",
-            f"{gain(baseline.linked_bytes, build.linked_bytes):z.2%}",
-        )
-
-    add(f"-{project.level}", baseline)
-    if (best := project.best_threshold) is not None:
-        add(f"-inline-threshold={best}", project.thresholds[best])
-    add("policy", project.policy)
-    text = io.StringIO()
-    Console(file=text, width=100, markup=False, color_system=None).print(table)
-    lines = [f"{project.name} ({scope(project)})", *text.getvalue().splitlines()]
+def footnotes(project: ProjectComparison) -> Iterator[str]:
+    """What qualifies one project's rows."""
     if 0 < len(project.thresholds) < len(THRESHOLDS):
-        lines.append(f"Thresholds tried: {', '.join(map(str, sorted(project.thresholds)))}.")
+        yield f"Thresholds tried: {', '.join(map(str, sorted(project.thresholds)))}."
     if project.policy.caveat:
-        lines.append(project.policy.caveat)
+        yield project.policy.caveat
     for reason, count in Counter(project.policy.left_alone.values()).items():
-        lines.append(f"Modules left to the compiler ({reason}): {count}")
-    for name, message in list(project.policy.failures.items())[:_WORST_SHOWN]:
-        outcome = "is left out" if name in baseline.failures else "counts at its baseline size"
-        lines.append(f"{name} failed to compile and {outcome}: {message.splitlines()[0]}")
-    return "\n  ".join(line.rstrip() for line in lines)
+        yield f"Modules left to the compiler ({reason}): {count}"
+    for name, message in list(project.policy.failures.items())[:_FAILURES_SHOWN]:
+        left_out = name in project.baseline.failures
+        outcome = "is left out" if left_out else "counts at its baseline size"
+        first_line = message.partition("\n")[0]
+        yield f"{name} failed to compile and {outcome}: {first_line}"

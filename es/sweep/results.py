@@ -1,12 +1,8 @@
-"""A sweep's ranking, as a table, as JSON and as the winner's gin file."""
+"""A sweep's ranking, as JSON and as the winner's gin file."""
 
-import io
 import json
 import statistics
 from typing import Any
-
-from rich.console import Console
-from rich.table import Table
 
 from es.config.syntax import Macro
 from es.files import write_atomically
@@ -36,50 +32,6 @@ def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
         write_atomically(sweep.output_path / WINNER_FILE, text)
     write_atomically(sweep.output_path / RESULTS_FILE, json.dumps(summary, indent=1) + "\n")
     return summary
-
-
-def ranking_text(summary: dict[str, Any]) -> str:
-    trials = [row for row in summary["trials"] if row["runs"]]
-    if not trials:
-        return "No trial has a result yet. The same command again goes on."
-    table = Table("trial", box=None, pad_edge=False)
-    for heading in ("linked bytes", "gain", "spread", "budget"):
-        table.add_column(heading, justify="right")
-    for heading in (*(name.split(".")[-1] for name in trials[0]["settings"]), ""):
-        table.add_column(heading)
-    for row in trials:
-        spread = "-" if row["gain_deviation"] is None else f"{row['gain_deviation']:.2%}"
-        figures = (f"{row['mean_bytes']:,.0f}", f"{row['mean_gain']:.2%}", spread)
-        status = "" if row["status"] == "finished" else row["status"]
-        table.add_row(
-            row["name"], *figures, f"{row['budget']:,}", *row["settings"].values(), status
-        )
-    text = io.StringIO()
-    Console(file=text, width=1000, markup=False, emoji=False, color_system=None).print(table)
-    lines = [line.rstrip() for line in text.getvalue().splitlines()]
-    return "\n".join([*lines, "", _verdict(trials, summary["finished"])])
-
-
-def _verdict(trials: list[dict[str, Any]], finished: bool) -> str:
-    best, name = trials[0], trials[0]["name"]
-    if not finished:
-        return f"The sweep is unfinished, and {name} leads. The same command again goes on."
-    if best["mean_gain"] <= 0:
-        return "No trial beat the compiler, so there is no real winner. Raise --max_compiles."
-    if len(trials) == 1:
-        return f"{name} is the only trial."
-    second = trials[1]
-    if best["mean_bytes"] == second["mean_bytes"]:
-        return (
-            f"{name} ties with {second['name']}. What they differ in may not have come into play: "
-            "raise --max_compiles, or lower WarmStart.rounds."
-        )
-    if best["gain_deviation"] is None:
-        return f"{name} wins, on one seed. Several --seeds would show how much of that is luck."
-    spread = max(best["gain_deviation"], second["gain_deviation"])
-    if best["mean_gain"] - second["mean_gain"] <= spread:
-        return f"{name} wins, but its lead over {second['name']} is within the spread over seeds."
-    return f"{name} wins, by more than the spread over seeds."
 
 
 def _row(sweep: Sweep, space: Space, trial: Trial) -> dict[str, Any]:

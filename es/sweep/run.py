@@ -11,7 +11,7 @@ from typing import NamedTuple
 from es.config.load import Configuration
 from es.errors import InputError
 from es.runs.directory import Checkpoint, RunDirectory
-from es.sweep.search import Search
+from es.sweep.search import TrialSearch
 from es.sweep.space import Point, Space
 
 
@@ -28,7 +28,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class SeedRun:
     configuration: Configuration
     seed: int
     path: Path
@@ -36,7 +36,7 @@ class Run:
 
 
 # Takes a run up to its budget. Between steps it asks whether to stop, and then returns None.
-Train = Callable[[Run, Callable[[], bool]], Score | None]
+Train = Callable[[SeedRun, Callable[[], bool]], Score | None]
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     seeds: Sequence[int]
     max_compiles: int  # For each run.
     early_stopping: bool = True
@@ -84,7 +84,12 @@ class Sweep:
     """Going through a sweep again skips what is on record, so resuming is just running it."""
 
     def __init__(
-        self, space: Space, search: Search, plan: Plan, directory: RunDirectory, train: Train
+        self,
+        space: Space,
+        search: TrialSearch,
+        plan: SweepPlan,
+        directory: RunDirectory,
+        train: Train,
     ) -> None:
         self._space, self._search, self._plan = space, search, plan
         self._directory, self._train = directory, train
@@ -145,7 +150,9 @@ class Sweep:
             (t, seed) for t in cohort for seed in self._plan.seeds if seed not in t.scores[stage]
         ]
         runs = [
-            Run(self._space.configuration(t.point), seed, self.path(t, seed), self.stages[stage])
+            SeedRun(
+                self._space.configuration(t.point), seed, self.path(t, seed), self.stages[stage]
+            )
             for t, seed in due
         ]
         for index, score in self._train_all(runs, out_of_time):
@@ -158,14 +165,14 @@ class Sweep:
                     yield trial, stage
 
     def _train_all(
-        self, runs: list[Run], out_of_time: Callable[[], bool]
+        self, runs: list[SeedRun], out_of_time: Callable[[], bool]
     ) -> Iterator[tuple[int, Score | None]]:
         abandoned = threading.Event()
 
         def must_stop() -> bool:
             return abandoned.is_set() or out_of_time()
 
-        def train(run: Run) -> Score | None:
+        def train(run: SeedRun) -> Score | None:
             return None if must_stop() else self._train(run, must_stop)
 
         if self._plan.parallel_runs == 1:

@@ -10,7 +10,7 @@ from es.sweep.space import Point, Range, Space
 History = Sequence[tuple[Point, float]]
 
 
-class Search(Protocol):
+class TrialSearch(Protocol):
     """Trials run in cohorts, whose members take each stage of the budget together."""
 
     @property

@@ -4,6 +4,9 @@ import random
 
 from es.project.comparison import Comparison, ProjectComparison
 from es.project.project import Build
+from es.report.content import Report
+from es.report.sweep_verdict import SweepVerdict
+from es.report.verdict import Verdict
 
 # Markup for HTML, for the script around the data, and for plotly's labels and templates.
 MARKUP = "</script><b>x</b>&lt;%{y}<img>"
@@ -34,6 +37,12 @@ def large_comparison(modules, prefix="src"):
     policy = Build(sum(new_sizes.values()), new_sizes, function_bytes=new_functions)
     thresholds = {25: Build(int(total * 0.98), sizes)}
     return Comparison([ProjectComparison(prefix, baseline, policy, thresholds, trained_on=False)])
+
+
+def report(kind="training", metrics=(), observations=(), run_directory=None, trials=(), **verdict):
+    if trials:
+        return Report(kind, sweep=SweepVerdict(trials))
+    return Report(kind, Verdict(**verdict), metrics, observations, run_directory)
 
 
 def metrics(*sizes, baseline=1000):

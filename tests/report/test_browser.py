@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from es.report.page import Report, Trial, write_report
-from tests.report.samples import MARKUP, comparison, large_comparison, metrics
+from es.report.page import write_report
+from es.report.sweep_verdict import TrialResult
+from tests.report.samples import MARKUP, comparison, large_comparison, metrics, report
 
 pytestmark = pytest.mark.slow
 
@@ -34,8 +35,8 @@ def visit(browser, tmp_path):
     page.on("pageerror", lambda error: complaints.append(str(error)))
     page.on("request", lambda request: requests.add(request.url))
 
-    def visit(report):
-        write_report(path, report)
+    def visit(content):
+        write_report(path, content)
         page.goto(path.as_uri())
         for figure in page.locator("figure").all():
             figure.locator(".trace").first.wait_for(state="attached")
@@ -58,7 +59,7 @@ def hover_text(page, target):
 
 def test_five_thousand_modules(visit):
     content = {"metrics": metrics(990, 950, 960), "policy_path": Path("long" * 50)}
-    page = visit(Report("training", large_comparison(5000), **content))
+    page = visit(report("training", comparison=large_comparison(5000), **content))
     assert page.locator("figure").count() == 4
     assert page.locator("#modules .point").count() == 5000
     assert page.locator("#functions .slice").count() > 300
@@ -66,14 +67,14 @@ def test_five_thousand_modules(visit):
 
 def test_a_losing_run(visit):
     result = comparison(1100, 1010, failures={"a.cc": "x" * 500}, function_bytes={"main": 300})
-    page = visit(Report("tuning", result, metrics(1100), finished=False))
+    page = visit(report("tuning", metrics(1100), comparison=result, finished=False))
     assert page.locator("h1").inner_text() == "10.00% larger"
     page.locator("#failures summary").click()
     assert page.locator("#failures pre").is_visible()
 
 
 def test_names_stay_text_in_labels_and_hover_text(visit):
-    page = visit(Report("evaluation", large_comparison(12, prefix=MARKUP)))
+    page = visit(report("evaluation", comparison=large_comparison(12, prefix=MARKUP)))
     assert MARKUP in hover_text(page, page.locator("#modules .point").first)
     tile = page.locator("#functions .slice", has_text=MARKUP).first
     assert MARKUP in hover_text(page, tile)
@@ -82,6 +83,8 @@ def test_names_stay_text_in_labels_and_hover_text(visit):
 
 def test_a_sweep_keeps_its_names_as_text(visit):
     name = "<b>x</b>&lt;"
-    page = visit(Report("sweep", trials=[Trial(name, {"k": MARKUP}, [0.1], [metrics(950, 900)])]))
+    page = visit(
+        report("sweep", trials=[TrialResult(name, {"k": MARKUP}, [0.1], [metrics(950, 900)])])
+    )
     assert page.locator(".legendtext").text_content() == f"1. {name}"
     assert MARKUP in hover_text(page, page.locator("#trials .point").first)

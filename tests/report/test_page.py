@@ -13,10 +13,13 @@ from es.project.comparison import Comparison, compare
 from es.project.link import Linker
 from es.project.project import Project
 from es.report.features import sample_observations
-from es.report.page import Report, Trial, write_report
+from es.report.page import write_report
+from es.report.sweep_verdict import TrialResult
+from es.report.text import verdict_text
+from es.report.verdict import Verdict
 from es.runs.reproducers import save_reproducer
 from es.runs.runner import JobRunner
-from tests.report.samples import MARKUP, comparison, large_comparison, metrics
+from tests.report.samples import MARKUP, comparison, large_comparison, metrics, report
 from tests.support import INLINE_NONE, randomised, script
 
 
@@ -25,7 +28,7 @@ def render(tmp_path):
     """Each section's HTML, by its anchor."""
 
     def render(kind="training", **content):
-        write_report(tmp_path / "report.html", Report(kind, **content))
+        write_report(tmp_path / "report.html", report(kind, **content))
         main = (tmp_path / "report.html").read_text().partition("</main>")[0]
         return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', main, re.DOTALL))
 
@@ -48,7 +51,7 @@ def test_a_real_comparison(render, corpus, pool, toolchain, network):
     seen = sample_observations(corpus.modules, policy, JobRunner(pool))
     page = render(comparison=result, policy=policy, observations=seen)
     assert list(page) == ["verdict", "modules", "functions", "features", "ship"]
-    assert f"{result.baseline_bytes:,} → {result.policy_bytes:,}" in words(page["verdict"])
+    assert f"{result.baseline_bytes:,} -> {result.policy_bytes:,}" in words(page["verdict"])
     assert "appeared" in words(page["functions"])
     assert "_Z" not in words(page["functions"])
     assert "cost_estimate" in words(page["features"])
@@ -90,6 +93,19 @@ def test_the_make_command_carries_an_awkward_path(render, tmp_path):
     assert arguments == [f"--policy={policy}", "clang++", "-c", "a.cc"]
 
 
+@pytest.mark.parametrize(("after", "threshold"), [(900, 950), (990, 950), (1100, 1010)])
+def test_the_terminal_and_the_page_give_the_same_advice(render, after, threshold):
+    lto = Comparison([replace(comparison(after, threshold).projects[0], lto="full")])
+    content = {"comparison": lto, "policy_path": Path("p"), "notes": ["A note."]}
+    text, page = verdict_text(Verdict(**content)), render(**content)
+    conclusion, steps = text.split("\n\n")[-2:]
+    for line in conclusion.splitlines():
+        assert line in words(page["verdict"])
+    for line in steps.splitlines():
+        assert line.strip().removesuffix(":") in words(page["ship"])
+    assert ("--plugin-opt=-inline-threshold=25" in steps) == (after == 990)
+
+
 def test_an_lto_link_gets_the_threshold_and_its_caveat_is_shown(render):
     (project,) = comparison(990, 950, caveat="Compile step only.").projects
     page = render(comparison=Comparison([replace(project, lto="full")]))
@@ -97,17 +113,10 @@ def test_an_lto_link_gets_the_threshold_and_its_caveat_is_shown(render):
     assert "-Wl,--plugin-opt=-inline-threshold=25" in page["ship"]
 
 
-def test_a_run_that_has_just_started(render, tmp_path):
-    page = render(metrics=[{"step": 0, "compiles": 5}], policy_path=Path("p"), finished=False)
-    assert list(page) == ["verdict"]
-    assert "no result yet" in page["verdict"]
+def test_in_mid_run_the_page_says_so_and_shows_the_curve(render, tmp_path):
+    page = render(comparison=comparison(), metrics=metrics(1020, 900, 950), finished=False)
     assert "had not finished" in (tmp_path / "report.html").read_text()
-
-
-def test_in_mid_run_the_metrics_give_verdict_and_curve(render):
-    page = render(metrics=metrics(1020, 900, 950))
-    assert words(page["verdict"]).startswith("10.00% smaller")
-    best, each = traces(page["progress"])
+    best, each, _threshold = traces(page["progress"])
     assert (best["x"], best["y"], each["y"]) == ([10, 30, 50], [0, 10, 10], [-2, 10, 5])
 
 
@@ -120,7 +129,7 @@ def test_the_threshold_is_drawn_only_against_the_same_link(render, baseline, lin
 def test_a_long_curve_is_thinned_and_keeps_its_end(render):
     line = {"baseline_bytes": 10_000, "mean_reward": float("nan")}
     lines = [{"step": i, "compiles": i, "best_bytes": 10_000 - i, **line} for i in range(5001)]
-    progress = render(metrics=lines)["progress"]
+    progress = render(comparison=comparison(), metrics=lines)["progress"]
     best = traces(progress)[0]
     assert len(best["x"]) <= 1000
     assert (best["x"][-1], best["y"][-1]) == (5000, 50)
@@ -184,24 +193,32 @@ def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus
     ("best", "certainty"),
     [
         ([0.08], "one seed"),
-        ([0.04, 0.12], "overlap those of 1 other"),
-        ([0.07, 0.09], "beats every"),
+        ([0.04, 0.12], "within the spread"),
+        ([0.07, 0.09], "by more than the spread"),
     ],
 )
 def test_a_sweep_lists_its_trials_and_says_how_sure_it_is(render, best, certainty):
     trials = [
-        Trial("fast", {"sigma": 2}, best, [metrics(920)]),
-        Trial("slow", {"sigma": 1}, [0.02, 0.06], [metrics(980), metrics(940)]),
-        Trial("broken", {}, [], note="failed"),
+        TrialResult("fast", {"sigma": 2}, best, [metrics(920)], mean_bytes=920),
+        TrialResult(
+            "slow", {"sigma": 1}, [0.02, 0.06], [metrics(980), metrics(940)], mean_bytes=960
+        ),
+        TrialResult("broken", {}, [], note="failed"),
     ]
     page = render("sweep", trials=trials)
-    assert words(page["verdict"]).startswith("8.00% smaller The best of 2 trials is fast")
+    assert words(page["verdict"]).startswith("8.00% smaller fast wins")
     assert certainty in words(page["verdict"])
     order = (
         r"1\. fast.*2\. slow 4.00% smaller.*2 seeds saved 2.00% to 6.00%.*broken no result failed"
     )
     assert re.search(order, words(page["trials"]))
     assert [trace["y"] for trace in traces(page["trials"])] == [[8], [2], [6]]
+
+
+def test_an_exact_tie_has_no_winner(render):
+    trials = [TrialResult(name, {}, [0.1, 0.2], mean_bytes=850) for name in ("a", "b")]
+    said = words(render("sweep", trials=trials)["verdict"])
+    assert "a ties with b" in said and "wins" not in said
 
 
 def test_names_stay_text_even_when_not_utf8(render):

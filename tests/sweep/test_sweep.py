@@ -8,9 +8,11 @@ import pytest
 
 from es.config.load import configure
 from es.errors import InputError
+from es.report.sweep_verdict import SweepVerdict, TrialResult
+from es.report.text import sweep_text
 from es.runs.directory import RunDirectory
-from es.sweep.results import ranking_text, write_results
-from es.sweep.run import Plan, Score, Sweep
+from es.sweep.results import write_results
+from es.sweep.run import Score, Sweep, SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch
 from es.sweep.space import Space, read_varied
 
@@ -33,10 +35,15 @@ class Formula:
         return Score(size, 10_000, run.max_compiles)
 
 
+def ranking_text(summary):
+    trials = list(map(TrialResult.from_row, summary["trials"]))
+    return sweep_text(SweepVerdict(trials, summary["finished"]))
+
+
 def sweep(path, train, varied=GRID, optuna_trials=None, out_of_time=lambda: False, **plan):
     space = Space(read_varied([varied]))
     search = OptunaSearch(space, optuna_trials) if optuna_trials else GridSearch(space)
-    plan = Plan(**{"seeds": (0, 1), "max_compiles": 400, **plan})
+    plan = SweepPlan(**{"seeds": (0, 1), "max_compiles": 400, **plan})
     with RunDirectory(path, {}) as directory:
         running = Sweep(space, search, plan, directory, train)
         list(running.run(out_of_time))

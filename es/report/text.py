@@ -1,0 +1,54 @@
+"""A verdict as plain text, for the terminal."""
+
+import textwrap
+from collections.abc import Iterable
+
+from es.project.comparison import ProjectComparison, gain
+from es.report.blocks import Advice, Snippet, plain_table
+from es.report.sweep_verdict import SweepVerdict
+from es.report.verdict import Verdict, footnotes, rows, scope
+
+_WORST_SHOWN = 5
+
+
+def verdict_text(verdict: Verdict) -> str:
+    comparison = verdict.comparison
+    grown = [change for change in comparison.module_changes[:_WORST_SHOWN] if change.growth > 0]
+    worst = [f"  {c.growth:+,} on {c.baseline_bytes:,}  {c.label}" for c in grown]
+    paragraphs = [
+        verdict.opening,
+        *map(_project_lines, comparison.projects),
+        worst and ["Worst modules, in object bytes:", *worst],
+        [verdict.headline, *_advice_lines(verdict.caveats())],
+        _advice_lines(verdict.next_steps()),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def sweep_text(verdict: SweepVerdict) -> str:
+    conclusion = [verdict.headline.sentence, *_advice_lines(verdict.next_steps)]
+    return "\n".join([*verdict.table(), "", *conclusion]).lstrip("\n")
+
+
+def _advice_lines(advice: Iterable[Advice]) -> list[str]:
+    lines = []
+    for each in advice:
+        if isinstance(each, Snippet):
+            lines += [f"{each.caption}:", textwrap.indent(each.text, "  ")]
+        elif not each.aside:
+            lines.append(each.text)
+    return lines
+
+
+def _project_lines(project: ProjectComparison) -> list[str]:
+    def cells(before: int, after: int) -> list[str]:
+        return [f"{after:,}", f"{gain(before, after):z.2%}"]
+
+    baseline = project.baseline
+    table = [["", "object bytes", "gain", "linked bytes", "gain"]]
+    for label, build in rows(project).items():
+        objects = cells(baseline.object_bytes, build.object_bytes)
+        linked = cells(baseline.linked_bytes, build.linked_bytes)
+        table.append([label, *(objects if baseline.object_bytes else ["-", "-"]), *linked])
+    lines = [*plain_table(table, figures=range(1, 5)), *footnotes(project)]
+    return [f"{project.name} ({scope(project)})", *(f"  {line}" for line in lines)]

@@ -1,0 +1,60 @@
+"""Measuring a policy on corpora, beside the baseline and plain thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.compiler.corpus import Corpus, all_modules
+from es.policy.policy import Policy
+from es.project.comparison import THRESHOLDS, Comparison, compare
+from es.project.link import Linker
+from es.project.project import Project
+from es.report.features import sample_observations
+from es.report.page import Report, write_report
+from es.report.verdict import Verdict
+from es.tuning.catalog import count_applicable
+from es.workflows.session import Session
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationRequest:
+    """A policy to measure, and the corpora to measure it on. Each corpus is linked on its own."""
+
+    policy: Policy
+    policy_path: Path
+    corpora: Sequence[Corpus]
+    linker: Linker
+    thresholds: Sequence[int] = THRESHOLDS
+    all_levels: bool = False
+    report_path: Path | None = None
+
+
+def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
+    policy, modules = request.policy, all_modules(request.corpora)
+    session.progress.start(len(modules) * (len(request.thresholds) + 1 + (not policy.is_compiler)))
+    by_function = bool(request.report_path)
+    projects = (
+        Project(corpus.modules, session.runner, request.linker, request.all_levels, by_function)
+        for corpus in request.corpora
+    )
+    comparison = Comparison([compare(project, policy, request.thresholds) for project in projects])
+
+    notes, named = [], len(policy.decisions)
+    applicable = count_applicable(policy.decisions, modules) if named else 0
+    left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)
+    if policy.is_library_only and 2 * left_alone > len(modules):
+        notes.append("This policy leaves most modules alone. es_tune fits any code: try it.")
+    if named:
+        notes.append(f"{applicable:,} of {named:,} decisions by name still apply.")
+    verdict = Verdict(
+        comparison=comparison,
+        policy=policy,
+        policy_path=request.policy_path,
+        all_levels=request.all_levels,
+        notes=notes,
+        json_keys={"decisions": named, "decisions_applicable": applicable},
+    )
+    if request.report_path:
+        seen = sample_observations(modules, policy, session.runner)
+        write_report(request.report_path, Report("evaluation", verdict, observations=seen))
+    return verdict

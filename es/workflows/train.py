@@ -1,0 +1,121 @@
+"""Training a policy within a budget, with its progress, its report and its verdict."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from es.project.comparison import gain
+from es.report.blocks import Snippet
+from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
+from es.report.tensorboard import EventLog
+from es.report.verdict import Verdict
+from es.runs.directory import read_metrics
+from es.runs.reproducers import FAILURES_FOLDER
+from es.training.run import POLICY_FILE, Budget, Training, TrainingRequest
+from es.workflows.session import Session
+
+
+def train(request: TrainingRequest, budget: Budget, session: Session) -> Verdict:
+    """Starts or resumes the run. After Ctrl-C the verdict says that it is not finished."""
+    out = request.output_path
+    session = replace(session.with_baseline_cache(), folder=out)
+    with Training(request, session.toolchain, session.runner) as training:
+        if training.state:
+            session.say(f"Resuming {out} after step {training.state.step}.")
+            if training.has_outgrown_its_samples(budget):
+                session.say(
+                    f"Its first budget fixed its samples at {training.state.survey.module_cap} "
+                    "modules. A new --output_path would use more, and probably gain more."
+                )
+        try:
+            _take_steps(training, request, budget, session)
+        except KeyboardInterrupt:
+            if training.state is None:
+                raise
+            return _publish(training, request, finished=False)
+        return _publish(training, request, finished=True)
+
+
+def _take_steps(
+    training: Training, request: TrainingRequest, budget: Budget, session: Session
+) -> None:
+    out, reported = request.output_path, time.monotonic()
+    session.progress.start(budget.max_compiles, budget.max_seconds, training.compiles)
+    with EventLog(out / "tensorboard", read_metrics(out)) as events:
+        for metrics in training.run(budget, with_thresholds=True):
+            events.add(metrics)
+            saved = gain(metrics["baseline_bytes"], metrics["best_bytes"])
+            status = f"step {metrics['step']}, best so far saves {saved:.2%}"
+            session.progress.set_status(status, metrics["compiles"])
+            if time.monotonic() - reported > REPORT_INTERVAL_SECONDS:
+                _publish(training, request, finished=False)
+                reported = time.monotonic()
+
+
+def _publish(training: Training, request: TrainingRequest, finished: bool) -> Verdict:
+    """Writes the report. The verdict is on the best network, which is saved only if it gains."""
+    state, out, comparison = training.state, request.output_path, training.comparison()
+    assert state
+    path = out / POLICY_FILE
+    counts = {
+        "steps": state.step,
+        "optimizer_steps": state.learner.step if state.learner else 0,
+        "compiles": training.compiles,
+        "failures": state.failures,
+        "idle_modules": state.survey.idle_modules,
+    }
+    notes = [] if finished else ["The run is not finished. The same command again resumes."]
+    if comparison.gain <= 0:
+        notes.append(f"So {path} leaves every decision to the compiler. Longer training may help.")
+    verdict = Verdict(
+        comparison=comparison,
+        policy=training.best_policy,
+        policy_path=path,
+        finished=finished,
+        opening=list(_account(training, request, finished, counts)),
+        notes=notes,
+        json_keys={
+            **counts,
+            "held_out": bool(request.eval_corpora),
+            "finished": finished,
+            "policy": str(path),
+            "leaves_it_to_the_compiler": comparison.gain <= 0,
+        },
+    )
+    verdict = replace(verdict, more_steps=[_next_command(verdict, request)])
+    report = Report("training", verdict, read_metrics(out), [state.observations], out)
+    write_report(out / REPORT_FILE, report)
+    return verdict
+
+
+def _account(
+    training: Training, request: TrainingRequest, finished: bool, counts: dict[str, int]
+) -> Iterator[str]:
+    steps, optimizer_steps = counts["steps"], counts["optimizer_steps"]
+    yield (
+        f"Trained for {steps} steps ({steps - optimizer_steps} of warm start, "
+        f"{optimizer_steps} of the optimizer) and {training.compiles:,} compiles."
+    )
+    if finished and not steps:
+        yield (
+            "The limit left no room for one step, which takes up to "
+            f"{training.next_step_compiles:,} compiles. Raise it, and the same command goes on."
+        )
+    if failures := counts["failures"]:
+        folder = request.output_path / FAILURES_FOLDER
+        yield f"Failed compiles: {failures:,}. Reproducers are in {folder}."
+    if idle := counts["idle_modules"]:
+        yield f"Modules with no decisions, which are not sampled: {idle}."
+    if not request.eval_corpora:
+        yield "Validation used training modules; --eval_corpora holds others out."
+
+
+def _next_command(verdict: Verdict, request: TrainingRequest) -> Snippet:
+    corpus = str((request.eval_corpora or request.corpora)[0].path)
+    link = ["--link_command", request.link_command] if request.link_command else []
+    if verdict.winner == "policy":
+        words = ["es_eval", "--policy", str(verdict.policy_path), "--corpora", corpus, *link]
+        return Snippet("To measure it on whole projects", shlex.join(words))
+    words = ["es_tune", "--corpus", corpus, "--output_path", "tuned", *link]
+    return Snippet("To search this project's own calls", shlex.join(words))
