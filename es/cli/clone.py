@@ -21,11 +21,10 @@ from es.files import make_output_folder
 from es.policy.file import write_policy
 from es.policy.policy import Policy, TrainedOn
 from es.training import cloning
-from es.training.settings import TrainingSettings
+from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path
 from es.trajectories.replay import Trajectory
 
-_MAX_LAYERS, _MAX_WIDTH = 8, 1024
 _SKIPS_SHOWN = 10
 
 
@@ -80,9 +79,10 @@ def _run(values: flags.FlagValues) -> None:
 
 def _widths(texts: list[str]) -> list[int]:
     widths = [int(text) if text.isdecimal() and len(text) < 9 else 0 for text in texts]
-    if len(widths) > _MAX_LAYERS or not all(0 < width <= _MAX_WIDTH for width in widths):
+    if len(widths) > MAX_LAYERS or not all(0 < width <= MAX_LAYER_WIDTH for width in widths):
         raise InputError(
-            f"--hidden_layers takes up to {_MAX_LAYERS} widths from 1 to {_MAX_WIDTH}, as in 64,64."
+            f"--hidden_layers takes up to {MAX_LAYERS} widths from 1 to {MAX_LAYER_WIDTH}, "
+            "as in 64,64."
         )
     return widths
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from es.config import names
 from es.config.defaults import default_optimizer
-from es.config.names import Choices, Machine, Setting
+from es.config.names import Machine, OptimizerChoice, Setting
 from es.config.syntax import Binding, Macro, Statements, read_statements
-from es.config.values import Expected, Kind, brief
+from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
+from es.optimizers.checks import ParameterError
 from es.training.settings import TrainingSettings
 
 _MAX_VALUE_PARTS = 10_000
@@ -23,6 +24,8 @@ _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 @dataclass(frozen=True)
 class Configuration:
+    """The outcome of reading gin files: a run's settings, and notices for the user."""
+
     settings: TrainingSettings
     text: str  # A gin file that gives these settings, whatever the defaults become.
     clang_path: str | None = None
@@ -125,7 +128,7 @@ def _expanded(binding: Binding, macros: Mapping[str, Binding]) -> Any:
         ) from None
 
 
-def _read(kind: Kind, binding: Binding) -> Any:
+def _read(kind: ValueKind, binding: Binding) -> Any:
     try:
         return kind.read(binding.value)
     except Expected as expected:
@@ -136,18 +139,18 @@ def _read(kind: Kind, binding: Binding) -> Any:
         ) from None
 
 
-def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Choices:
+def _choose(given: Mapping[Setting, _Given], statements: Statements) -> OptimizerChoice:
     usual = type(TrainingSettings().optimizer)
     algorithm = given[_ALGORITHM].value if _ALGORITHM in given else usual
     if _ASCENT in given:
-        return Choices(algorithm, given[_ASCENT].value)
+        return OptimizerChoice(algorithm, given[_ASCENT].value)
     # A parameter that only one rule has asks for that rule.
     for rule in (Adam, Momentum):
         if any(list(setting.fields) == [rule] for setting in given):
-            return Choices(algorithm, rule)
+            return OptimizerChoice(algorithm, rule)
     # A step size written for ml-compiler-opt is one for its default rule.
     ported = any(module.startswith("compiler_opt") for module in statements.imports)
-    return Choices(algorithm, Adam if ported and _STEP_SIZE in given else None)
+    return OptimizerChoice(algorithm, Adam if ported and _STEP_SIZE in given else None)
 
 
 def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, _Given]) -> None:
@@ -173,13 +176,13 @@ def _filled(record: Any, given: Mapping[Setting, _Given]) -> Any:
 def _replaced(record: Any, field: str, value: Any, binding: Binding | None) -> Any:
     try:
         return replace(record, **{field: value})
-    except InputError as error:
+    except ParameterError as error:
         # The optimizers check their own fields. Name each as the user does.
-        named, _, complaint = str(error).partition(" ")
-        if binding and named == field:
-            raise InputError(f"{binding.where}: {binding.name} {complaint}") from None
-        known = (s.name for s in names.SETTINGS.values() if named in s.fields.values())
-        raise InputError(f"{next(known, named)} {complaint}") from None
+        known = (s.name for s in names.SETTINGS.values() if error.parameter in s.fields.values())
+        name = next(known, error.parameter)
+        if binding and error.parameter == field:
+            name = f"{binding.where}: {binding.name}"
+        raise ParameterError(name, error.value, error.expected) from None
 
 
 def _parts(record: Any) -> dict[str, Any]:
@@ -189,7 +192,7 @@ def _parts(record: Any) -> dict[str, Any]:
 def _in_effect(settings: TrainingSettings, machine: Machine) -> dict[Setting, Any]:
     optimizer: Any = settings.optimizer
     ascent = type(optimizer.ascent) if hasattr(optimizer, "ascent") else None
-    records: list[Any] = [settings, machine, Choices(type(optimizer), ascent)]
+    records: list[Any] = [settings, machine, OptimizerChoice(type(optimizer), ascent)]
     for record in records:
         records += _parts(record).values()
     values = {
@@ -200,7 +203,9 @@ def _in_effect(settings: TrainingSettings, machine: Machine) -> dict[Setting, An
     }
     if isinstance(optimizer, TrustRegion) and optimizer.grad_type != "regression":
         values = {s: v for s, v in values.items() if not s.name.startswith("Regression.")}
-    unset = [s for s, v in values.items() if v is None and {Machine, Choices} & set(s.fields)]
+    unset = [
+        s for s, v in values.items() if v is None and {Machine, OptimizerChoice} & set(s.fields)
+    ]
     return {setting: value for setting, value in values.items() if setting not in unset}
 
 

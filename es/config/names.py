@@ -6,7 +6,7 @@ from typing import get_type_hints
 
 from es.compiler.flags import FlagEdits
 from es.config import values as kinds
-from es.config.values import Kind
+from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
 from es.training.settings import TrainingSettings, WarmStart
@@ -16,8 +16,8 @@ MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
 
 
 @dataclass(frozen=True)
-class Choices:
-    """The classes that the other settings fill in."""
+class OptimizerChoice:
+    """The classes of optimizer and ascent rule that the other settings fill in."""
 
     algorithm: type
     ascent: type | None
@@ -25,7 +25,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Machine:
-    """What a gin file may say about the machine. It has no effect on the weights."""
+    """The settings that describe the machine. They have no effect on the weights."""
 
     clang_path: str | None = None
     num_workers: int | None = None
@@ -33,8 +33,10 @@ class Machine:
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """A gin name, with the type of its value and the dataclass fields that it sets."""
+
     name: str
-    kind: Kind
+    kind: ValueKind
     fields: Mapping[type, str]  # The field that it sets in each class that has it.
 
 
@@ -43,20 +45,20 @@ class Ignored:
     """A name of ml-compiler-opt's with nothing to set here."""
 
     reason: str
-    kind: Kind = kinds.ANYTHING
+    kind: ValueKind = kinds.ANYTHING
     in_effect: tuple[object, ...] = ()  # Values that hold here anyway, and need no notice.
 
 
-def _setting(name: str, field: str, *owners: type, kind: Kind | None = None) -> Setting:
+def _setting(name: str, field: str, *owners: type, kind: ValueKind | None = None) -> Setting:
     kind = kind or kinds.of_type(get_type_hints(owners[0])[field])
     return Setting(name, kind, dict.fromkeys(owners, field))
 
 
-def _learner(name: str, field: str, *owners: type, kind: Kind | None = None) -> Setting:
+def _learner(name: str, field: str, *owners: type, kind: ValueKind | None = None) -> Setting:
     return _setting(f"BlackboxLearnerConfig.{name}", field, *owners, kind=kind)
 
 
-def _enum(name: str, **meanings: object) -> Kind:
+def _enum(name: str, **meanings: object) -> ValueKind:
     return kinds.constants("blackbox_optimizers", name, meanings)
 
 
@@ -73,7 +75,7 @@ _ASCENTS = kinds.constants(
 _OPTIMIZERS = (MonteCarlo, Regression, TrustRegion)
 
 _NAMED = (
-    _learner("blackbox_optimizer", "algorithm", Choices, kind=_ALGORITHMS),
+    _learner("blackbox_optimizer", "algorithm", OptimizerChoice, kind=_ALGORITHMS),
     _learner("total_steps", "total_steps", TrainingSettings),
     _learner("estimator_type", "estimator", Sampling, kind=_ESTIMATORS),
     _learner(
@@ -90,7 +92,7 @@ _NAMED = (
         TrainingSettings,
         kind=kinds.whole(1, 10_000),
     ),
-    _setting("train.gradient_ascent_optimizer_type", "ascent", Choices, kind=_ASCENTS),
+    _setting("train.gradient_ascent_optimizer_type", "ascent", OptimizerChoice, kind=_ASCENTS),
     _setting("train.momentum", "momentum", Momentum),
     _setting("train.beta1", "beta1", Adam),
     _setting("train.beta2", "beta2", Adam),

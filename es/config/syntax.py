@@ -24,7 +24,6 @@ BUNDLED = Path(str(resources.files("es.configs")))
 
 # ml-compiler-opt's files include this one, which sets up its PPO trainer and three macros.
 _UPSTREAM_COMMON = "compiler_opt/rl/inlining/gin_configs/common.gin"
-_NOT_CODE = re.compile(r"""#.*|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|([\xa0\u202f\u3000])""")
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class Macro:
 
 @dataclass(frozen=True)
 class Binding:
+    """One assignment, with the file and line that messages about it name."""
+
     name: str  # `Configurable.parameter` as it was written, or a macro's name.
     value: Any
     where: str
@@ -56,6 +57,8 @@ class Binding:
 
 @dataclass
 class Statements:
+    """All that some gin files and bindings say, in their order."""
+
     bindings: list[Binding] = field(default_factory=list)
     macros: dict[str, Binding] = field(default_factory=dict)
     macros_used: set[str] = field(default_factory=set)
@@ -136,8 +139,6 @@ class _Reader(config_parser.ParserDelegate):
             self.statements.bindings.append(Binding(f"{name}.{parameter}", value, where))
 
     def _parse(self, text: str, source: str, is_file: bool) -> Iterator[tuple[Any, str]]:
-        # Text pasted from a web page has no-break spaces, and editors on DOS end it with Ctrl-Z.
-        text = _NOT_CODE.sub(lambda found: " " if found[1] else found[0], text.rstrip("\x1a"))
         lines = text.split("\n")
 
         def place(line: int) -> str:
@@ -164,6 +165,8 @@ def _unreadable(where: str, line: str) -> InputError:
     fix = "Write Name.parameter = value, with a Python literal as the value and text in quotes."
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         fix = "Replace the curly quotes with straight ones."
+    elif not line.expandtabs().isprintable():
+        fix = "Replace the invisible characters shown with plain spaces."
     elif re.search(r"=\s*(true|false|TRUE|FALSE|none|null)\b", line):
         fix = "Gin spells these True, False and None."
     elif re.search(r"=\s*\d+,\d+\s*(#|$)", line):

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
 from es.config.syntax import Macro, Reference
-
-MAX_LAYERS = 8
-MAX_LAYER_WIDTH = 512
+from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS
 
 
 class Expected(Exception):
-    """The value is wrong. The message ends the sentence "It must be ..."."""
+    """A wrong value. The message ends the sentence "It must be ..."."""
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
+    """A type of gin value: `read` checks and converts one, and `write` spells it again."""
+
     read: Callable[[Any], Any]
     write: Callable[[Any], str] = repr
 
@@ -38,20 +38,20 @@ def brief(value: Any) -> str:
         return "a huge number"
 
 
-def whole(minimum: int = 0, maximum: int = 10**9) -> Kind:
+def whole(minimum: int = 0, maximum: int = 10**9) -> ValueKind:
     def read(value: Any) -> int:
         if type(value) not in (int, float) or not minimum <= value <= maximum or value % 1:
             raise Expected(f"a whole number from {minimum} to {maximum:,}")
         return int(value)
 
-    return Kind(read)
+    return ValueKind(read)
 
 
-def optional(kind: Kind) -> Kind:
-    return Kind(lambda value: None if value is None else kind.read(value), kind.write)
+def optional(kind: ValueKind) -> ValueKind:
+    return ValueKind(lambda value: None if value is None else kind.read(value), kind.write)
 
 
-def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> Kind:
+def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> ValueKind:
     """`%module.Enum.NAME`, which may be shortened from the left, or the name in quotes."""
     spelt = {name: f"%{module}.{enum}.{name}" for name in meanings}
 
@@ -65,28 +65,28 @@ def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> Kind:
         return meanings[name.upper()]
 
     names = {meaning: spelt[name] for name, meaning in meanings.items()}
-    return Kind(read, names.__getitem__)
+    return ValueKind(read, names.__getitem__)
 
 
-def reference_to(name: str) -> Kind:
+def reference_to(name: str) -> ValueKind:
     def read(value: Any) -> None:
         given = value.name.split(".")[-1] if isinstance(value, Reference) else value
         if given not in (name, None):
             raise Expected(f"@{name}, the only one that there is here")
 
-    return Kind(read)
+    return ValueKind(read)
 
 
-def of_type(annotation: Any) -> Kind:
+def of_type(annotation: Any) -> ValueKind:
     """The kind for a field of a settings dataclass."""
     options = get_args(annotation)
     if get_origin(annotation) is Literal:
-        return Kind(lambda value: _one_of(options, value))
+        return ValueKind(lambda value: _one_of(options, value))
     if get_origin(annotation) is tuple:
-        return Kind(lambda value: tuple(map(of_type(options[0]).read, _sequence(value))))
+        return ValueKind(lambda value: tuple(map(of_type(options[0]).read, _sequence(value))))
     if type(None) in options:
         return optional(of_type(options[0]))
-    return {int: whole(), float: Kind(_number), bool: SWITCH, str: TEXT}[annotation]
+    return {int: whole(), float: ValueKind(_number), bool: SWITCH, str: TEXT}[annotation]
 
 
 def _one_of(options: tuple[str, ...], value: Any) -> str:
@@ -149,12 +149,12 @@ def _normalisation(value: Any) -> str:
     return "standardise" if value else "none"
 
 
-ANYTHING = Kind(lambda value: value)
-SWITCH = Kind(_switch)
-TEXT = Kind(_text)
-LAYERS = Kind(_layers)
-FLAGS = Kind(_flags)
-REPLACEMENTS = Kind(_replacements)
-NORMALISATION = Kind(
+ANYTHING = ValueKind(lambda value: value)
+SWITCH = ValueKind(_switch)
+TEXT = ValueKind(_text)
+LAYERS = ValueKind(_layers)
+FLAGS = ValueKind(_flags)
+REPLACEMENTS = ValueKind(_replacements)
+NORMALISATION = ValueKind(
     _normalisation, {"standardise": "True", "none": "False", "rank": "'rank'"}.__getitem__
 )

@@ -10,9 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 from es.errors import InputError
 
 
+class ParameterError(InputError):
+    """A parameter's value is wrong. A caller that knows it by another name can rename it."""
+
+    def __init__(self, parameter: str, value: object, expected: str) -> None:
+        super().__init__(f"{parameter} is {value!r}.", f"It must be {expected}.")
+        self.parameter, self.value, self.expected = self.args = parameter, value, expected
+
+
 def require(holds: bool, name: str, value: object, expected: str) -> None:
     if not holds:
-        raise InputError(f"{name} is {value!r}. It must be {expected}.")
+        raise ParameterError(name, value, expected)
 
 
 def number(name: str, value: float, accepts: Callable[[float], bool], expected: str) -> None:

@@ -6,17 +6,19 @@ from typing import Any, Literal
 from es.compiler.flags import FlagEdits
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 
+MAX_LAYERS, MAX_LAYER_WIDTH = 8, 1024  # Of the hidden layers that a user may ask for.
+
 
 @dataclass(frozen=True, kw_only=True)
 class WarmStart:
-    """Rounds that fit the network to per-function rewards, before the optimizer's first step."""
+    """The settings of the rounds that fit the network to per-function rewards."""
 
     rounds: int = 14
     patience: int = 5  # It ends early after this many rounds with no new best.
     modules_per_round: int = 200  # At most, over all corpora.
     probes_per_round: int = 2  # Compiles of each module with decisions flipped.
     memory: float = 0.9  # The share of its weight that an example keeps for the next round.
-    inertia: float = 0.3  # Bytes at stake, for each call, on deciding as before.
+    inertia: float = 0.3  # The bytes that a change must save to overturn a call's decision.
     caution: float = 2.0  # How many times a loss counts, where the compiler would not inline.
 
     def __post_init__(self) -> None:
@@ -36,6 +38,8 @@ def _default_optimizer() -> MonteCarlo:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
+    """The settings of a run. Its field names are part of gin names and of stored runs."""
+
     optimizer: Optimizer[Any] = field(default_factory=_default_optimizer)
     warm_start: WarmStart = field(default_factory=WarmStart)
     hidden_layers: tuple[int, ...] = (64, 64)

@@ -190,9 +190,7 @@ def test_files_may_be_joined_by_commas():
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: text.replace("\n", " \t\n\n").encode(),
-        lambda text: text.rstrip().encode() + b"\x1a",
         lambda text: text.replace("\n", "\n    ").encode(),
     ],
 )
@@ -254,6 +252,8 @@ def test_a_setting_with_no_effect_gets_one_line(bindings, notice):
         ("train.replace_compilation_flags = ['-O2']", "new values"),
         ("train.replace_compilation_flags = {[]: 1}", "cannot read"),
         ("Training.reward = \u201cobject\u201d", "curly quotes"),
+        ("WarmStart.rounds\xa0= 1", r"rounds\\xa0= 1.*plain spaces"),
+        ("\x1a", r"cannot read '\\x1a'"),
         ("Training.validate_every = 0", "Training.validate_every is 0.* at least 1"),
         ("clang_path = /usr/bin/clang", "text in quotes"),
         ("clang_path = 'C:\\bin'", "backslash"),
