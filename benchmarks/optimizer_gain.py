@@ -24,7 +24,8 @@ from es.policy.file import policy_text
 from es.project.comparison import gain
 from es.runs.baselines import BaselineCache
 from es.runs.runner import JobRunner
-from es.training.run import Budget, Training, TrainingRequest
+from es.training.request import Budget, TrainingRequest
+from es.training.run import Training
 
 FILES = {
     "MONTE_CARLO": "monte_carlo",
@@ -82,7 +83,12 @@ def main() -> None:
                 bindings += [] if run == "warm" else ["WarmStart.rounds = 0"]
                 settings = configure([FILES[name]] if run == "file" else [], bindings).settings
                 with tempfile.TemporaryDirectory() as out:
-                    request = TrainingRequest([corpus], [], settings, options.seed, Path(out))
+                    request = TrainingRequest(
+                        corpora=[corpus],
+                        settings=settings,
+                        seed=options.seed,
+                        output_path=Path(out),
+                    )
                     with Training(request, toolchain, JobRunner(pool)) as training:
                         result = measure(training, options.compiles, run == "warm")
                 print(f"{run:6}{name:20}{result}", flush=True)

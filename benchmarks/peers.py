@@ -5,7 +5,6 @@ python benchmarks/peers.py pycma|nevergrad CORPUS,... OUT SEED COMPILES
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +15,11 @@ from es.distributed.local import LocalPool
 from es.learner.blackbox import Context
 from es.policy.file import write_policy
 from es.runs.runner import JobRunner
+from es.training.evolution import EvolutionPhase
+from es.training.first_state import first_state
 from es.training.request import TrainingRequest
 from es.training.settings import TrainingSettings, WarmStart
-from es.training.steps import Steps
+from es.training.workload import Workload
 
 SETTINGS = TrainingSettings(warm_start=WarmStart(rounds=0))
 SIGMA, POPULATION = SETTINGS.optimizer.sampling.sigma, 24
@@ -60,10 +61,11 @@ def train(peer, paths: list[str], out: Path, seed: int, budget: int) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with LocalPool(toolchain) as pool, (out / "metrics.jsonl").open("w") as log:
         runner = JobRunner(pool)
-        steps = Steps(TrainingRequest(corpora, [], SETTINGS, seed, out), toolchain, runner, budget)
-        state = steps.first_state()
+        request = TrainingRequest(corpora=corpora, settings=SETTINGS, seed=seed, output_path=out)
+        workload = Workload(request, toolchain, runner, budget)
+        evolution, (state, _) = EvolutionPhase(workload), first_state(workload)
         baseline = sum(build.linked_bytes for build in state.survey.baseline)
-        learner, objective = steps.learner(state)
+        learner, objective = evolution.learner(state)
         search = peer(learner.state.weights, seed, budget)
 
         def losses(points):
@@ -72,20 +74,20 @@ def train(peer, paths: list[str], out: Path, seed: int, budget: int) -> None:
             return [1.0 if reward is None else -reward for reward in rewards]
 
         def fits():
-            return runner.compiles + POPULATION + steps.validation_cost <= budget
+            return runner.compiles + POPULATION + workload.validation_cost <= budget
 
         while fits():
             for _ in range(SETTINGS.validate_every):
                 point = search.step(losses)
                 if not fits():
                     break
-            network = steps.coordinates(state).network_at(np.asarray(point))
-            state, _ = steps.validated(replace(state, network=network))
+            network = evolution.coordinates(state).network_at(np.asarray(point))
+            state = state.after_validating(workload.validate(network)[0])
             best = min(baseline, state.best.linked_bytes)
             line = {"compiles": runner.compiles, "best_bytes": best, "baseline_bytes": baseline}
             print(json.dumps(line), file=log)
         write_policy(
-            steps.policy(state.best.network if best < baseline else None), out / "policy.json"
+            workload.policy(state.best.network if best < baseline else None), out / "policy.json"
         )
 
 

@@ -78,32 +78,43 @@ class Project:
     def with_policy(self, policy: Policy) -> Build:
         if policy.is_compiler:
             return self.baseline
+        return self.with_outputs(policy, Output.NONE)[0]
+
+    def with_outputs(self, policy: Policy, more: Output) -> tuple[Build, dict[Module, Result]]:
+        """The build, and the result of each module that was compiled for it."""
         left_alone = {
             module.name: reason
             for module, baseline in self.baseline_results.items()
             if (reason := reason_to_leave_alone(module, baseline, policy, self.all_levels))
         }
-        jobs = {m: m.job(policy, self._outputs) for m in self.modules if m.name not in left_alone}
+        outputs = self._outputs | more
+        jobs = {m: m.job(policy, outputs) for m in self.modules if m.name not in left_alone}
         in_link = COMPILER if policy.is_library_only else policy
-        return replace(self._build(jobs, in_link), left_alone=left_alone)
+        results = self._compiled(jobs)
+        return replace(self._build(results, in_link), left_alone=left_alone), results
 
     def with_threshold(self, threshold: int) -> Build:
         option = f"-inline-threshold={threshold}"
         jobs = {module: module.job(COMPILER, self._outputs) for module in self.modules}
         jobs = {m: replace(job, flags=(*job.flags, "-mllvm", option)) for m, job in jobs.items()}
-        return self._build(jobs, link_option=option)
+        return self._build(self._compiled(jobs), link_option=option)
 
     @property
     def _outputs(self) -> Output:
         return Output.OBJECT | Output.FUNCTION_SIZES if self.by_function else Output.OBJECT
 
+    def _compiled(self, jobs: Mapping[Module, Job]) -> dict[Module, Result]:
+        tasks = [(m, job) for m, job in jobs.items() if self.baseline_results[m].sizes]
+        return {module: r for (module, _), r in zip(tasks, self.runner.run(tasks), strict=True)}
+
     def _build(
-        self, jobs: Mapping[Module, Job], policy: Policy = COMPILER, link_option: str | None = None
+        self,
+        changed: Mapping[Module, Result],
+        policy: Policy = COMPILER,
+        link_option: str | None = None,
     ) -> Build:
         """A module without a job, or whose job fails, goes in as its baseline."""
         baselines = self.baseline_results
-        tasks = [(module, job) for module, job in jobs.items() if baselines[module].sizes]
-        changed = {module: r for (module, _), r in zip(tasks, self.runner.run(tasks), strict=True)}
         objects, module_bytes, failures = {}, {}, {}
         function_bytes: dict[str, int] = {}
         for module, baseline in baselines.items():

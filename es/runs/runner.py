@@ -1,11 +1,10 @@
 """Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from es.compiler.corpus import Module
-from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
+from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
 from es.distributed.pool import Pool
 from es.errors import EsError, InputError
 
@@ -21,8 +20,6 @@ class JobRunner:
     compiles: int = 0  # Jobs asked for, cached or not.
     compile_seconds: float = 0.0
     failures: int = 0
-    _also: Output = field(default=Output.NONE, init=False)
-    _kept: dict[Module, Result] | None = field(default=None, init=False)
 
     def run(self, tasks: Sequence[Task]) -> list[Result]:
         return self.run_lazily([module for module, _ in tasks], lambda index: tasks[index][1])
@@ -31,8 +28,7 @@ class JobRunner:
         """For jobs that take time to make: the pool starts on the first ones meanwhile."""
 
         def limited(index: int) -> Job:
-            job = job_at(index)
-            return replace(job, cpu_seconds=self.cpu_seconds, outputs=job.outputs | self._also)
+            return replace(job_at(index), cpu_seconds=self.cpu_seconds)
 
         results = self.pool.run_lazily([m.bitcode for m in modules], limited, self._arrived)
         self.compiles += len(modules)
@@ -41,18 +37,7 @@ class JobRunner:
             if result.failure:
                 self.failures += 1
                 self.on_failure(module, job_at(index), result)
-            if self._kept is not None:
-                self._kept[module] = replace(result, object=b"")
         return results
-
-    @contextlib.contextmanager
-    def keeping(self, outputs: Output) -> Iterator[dict[Module, Result]]:
-        """Asks more of the jobs that others run meanwhile, so that one compile serves both."""
-        self._also, self._kept = outputs, {}
-        try:
-            yield self._kept
-        finally:
-            self._also, self._kept = Output.NONE, None
 
     def _arrived(self, result: Result) -> None:
         if result.failure and result.failure.kind is FailureKind.UNSUPPORTED:

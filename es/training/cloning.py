@@ -12,8 +12,9 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.initial import initial_network
 from es.policy.policy import COMPILER, Network
 from es.runs.runner import JobRunner, require_some_success
+from es.training.draws import random_stream, sample_evenly
 from es.training.fitting import Examples, Fit
-from es.training.survey import observed_rows, sample_evenly, stream
+from es.training.survey import observed_rows
 from es.trajectories.replay import Trajectory, disagreement, record_build, replay_job
 
 _FIT = Fit(updates=3000)
@@ -21,7 +22,7 @@ _FIT = Fit(updates=3000)
 
 @dataclass(frozen=True)
 class Traces:
-    """Replays, with their questions and answers."""
+    """The replayed modules, with the features and the decision of each call site."""
 
     results: Mapping[Module, Result]
     skipped: Mapping[Module, str]  # The reason.
@@ -29,6 +30,8 @@ class Traces:
 
 @dataclass(frozen=True)
 class Clone:
+    """A network that was fitted to recorded decisions, and how well it repeats them."""
+
     network: Network
     decisions: int
     agreement: float  # The share of those decisions that the network repeats.
@@ -36,7 +39,8 @@ class Clone:
 
 
 def sample(projects: Sequence[Sequence[Module]], cap: int, seed: int) -> list[Module]:
-    return [m for part in sample_evenly(projects, cap, stream(seed, "clone sample")) for m in part]
+    parts = sample_evenly(projects, cap, random_stream(seed, "clone sample"))
+    return [module for part in parts for module in part]
 
 
 def compiler_traces(modules: Sequence[Module], runner: JobRunner) -> Traces:
@@ -68,6 +72,7 @@ def clone(traces: Traces, hidden_layers: Sequence[int], seed: int) -> Clone:
         return float(np.mean((BoundNetwork(network, names).scores(rows) > 0) == inlined))
 
     rule = initial_network(names, rows, hidden_layers, seed)
-    fitted = _FIT(rule, Examples(names, rows, np.where(inlined, 1.0, -1.0)), stream(seed, "clone"))
+    examples = Examples(names, rows, np.where(inlined, 1.0, -1.0))
+    fitted = _FIT(rule, examples, random_stream(seed, "clone"))
     before, after = agreement(rule), agreement(fitted)
     return Clone(fitted if after > before else rule, len(rows), max(before, after), before)

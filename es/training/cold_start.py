@@ -15,7 +15,7 @@ _SUREST_YES, _SUREST_NO = 4.0, 60.0
 _MARGIN = 1 / 64
 
 
-def graded(network: Network) -> Network:
+def with_soft_threshold(network: Network) -> Network:
     """An untrained network that still decides by its rule, but less firmly near the threshold.
 
     With one margin for every call, noise first flips those with the largest inputs, which are the
@@ -23,7 +23,7 @@ def graded(network: Network) -> Network:
     input holds the distance from the threshold, and one unit a layer carries it to the output.
     """
     rule = network.prior
-    assert rule, "only a network that starts from a rule can be graded"
+    assert rule, "only a network that starts from a rule has a threshold to soften"
     index = [feature.name for feature in network.features].index(rule.feature)
     feature = network.features[index]
     edges = pairwise((-np.inf, *feature.boundaries, np.inf))

@@ -12,7 +12,7 @@ from es.policy.policy import Network
 
 @dataclass(frozen=True)
 class Coordinates:
-    """The flattened weights, with those of hidden layers in units of `hidden_scale`.
+    """The optimizer's view of the weights, with hidden layers in units of `hidden_scale`.
 
     Noise that tells something about the last layer would wreck a fitted hidden one.
     """

@@ -17,7 +17,7 @@ _BATCH = 256
 
 @dataclass(frozen=True)
 class Examples:
-    """For each row of features, what inlining is worth there: positive means inline."""
+    """Call sites' features, with what inlining is worth at each. Positive means inline."""
 
     feature_names: Sequence[str]
     rows: Rows
@@ -26,6 +26,8 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
+    """A logistic regression of a network's output on examples, by Adam on random batches."""
+
     updates: int = 1200
     step_size: float = 0.004
     weight_decay: float = 0.25
@@ -33,8 +35,8 @@ class Fit:
 
     def __call__(self, network: Network, examples: Examples, rng: np.random.Generator) -> Network:
         """Goes on from the network's weights, and returns the mean of the later iterates."""
-        stakes = np.cumsum(np.abs(examples.worth), dtype=np.float64)
-        if not stakes.size or not stakes[-1]:
+        totals = np.cumsum(np.abs(examples.worth), dtype=np.float64)
+        if not totals.size or not totals[-1]:
             return network
         bound = BoundNetwork(network, examples.feature_names)
         inputs, priors = bound.inputs(examples.rows), bound.prior(examples.rows)
@@ -43,8 +45,8 @@ class Fit:
         kept = []
         with one_thread():
             for update in range(self.updates):
-                # Drawing by stake, not weighting by it, keeps rare large stakes from jolting.
-                drawn = stakes.searchsorted(rng.random(_BATCH) * stakes[-1])
+                # Drawing by weight, not multiplying by it, keeps rare large ones from jolting.
+                drawn = totals.searchsorted(rng.random(_BATCH) * totals[-1])
                 noise = rng.standard_normal((_BATCH, inputs.shape[1]), np.float32)
                 batch = inputs[drawn] + self.input_noise * noise
                 layers = split_layers(network, state.weights.astype(np.float32))

@@ -1,8 +1,9 @@
 """The size reward that the optimizers climb."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
+from typing import Self
 
 import numpy as np
 
@@ -15,106 +16,129 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import Network, Policy
 from es.project.project import reason_to_leave_alone
 from es.runs.runner import JobRunner
-from es.training.survey import stream
+from es.training.draws import random_stream
+from es.training.survey import Survey
+from es.training.workload import Workload
 
-# Values of `baselines` that are not sizes.
+# Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0
 
 
-def linked_share(sizes: ObjectSizes, sharing: Mapping[str, int]) -> float:
-    """What a module adds to the link: a group that k modules hold counts 1/k in each."""
-    return sizes.total - sum(
-        size * (1 - 1 / sharing[name]) for name, size in sizes.groups.items() if name in sharing
-    )
+@dataclass(frozen=True)
+class SizeReward:
+    """How a module's bytes are counted. Savings are divided by `typical_bytes`."""
+
+    sharing: Mapping[Module, Mapping[str, int]]  # The sharing counts of each module's corpus.
+    typical_bytes: float
+
+    @classmethod
+    def of(cls, workload: Workload, survey: Survey) -> Self:
+        linked = workload.corpus_index if workload.settings.reward == "linked" else {}
+        return cls({m: survey.sharing[index] for m, index in linked.items()}, survey.typical_bytes)
+
+    def share(self, module: Module, sizes: ObjectSizes) -> float:
+        """What a module adds to the link: a group that k modules hold counts 1/k in each."""
+        counts = self.sharing.get(module, {})
+        return sizes.total - sum(
+            size * (1 - 1 / counts[name]) for name, size in sizes.groups.items() if name in counts
+        )
+
+    def baseline(self, module: Module, plain: Result, policy: Policy) -> float:
+        """The share of plain clang's object, or UNUSABLE if the policy cannot change it."""
+        if plain.sizes is None or reason_to_leave_alone(module, plain, policy):
+            return UNUSABLE
+        return self.share(module, plain.sizes)
 
 
-@dataclass
+@dataclass(frozen=True)
+class ModuleDeck:
+    """The training modules as a deck of cards, dealt from one shuffled pass after another."""
+
+    baselines: Vector  # For each module, its share under plain clang, UNKNOWN or UNUSABLE.
+    cursor: int = 0  # How many modules were dealt or passed over.
+
+    def deal(self, count: int, seed: int) -> tuple[list[int], Self]:
+        """The next usable modules, and the deck after them."""
+        dealt: list[int] = []
+        cursor, size = self.cursor, len(self.baselines)
+        while len(dealt) < count and (self.baselines != UNUSABLE).any():
+            lap, position = divmod(cursor, size)
+            for index in random_stream(seed, "modules", lap).permutation(size)[position:]:
+                if len(dealt) == count:
+                    break
+                cursor += 1
+                if self.baselines[index] != UNUSABLE:
+                    dealt.append(int(index))
+        return dealt, replace(self, cursor=cursor)
+
+    def with_baselines(self, found: Mapping[int, float]) -> Self:
+        baselines = self.baselines.copy()
+        baselines[list(found)] = list(found.values())
+        return replace(self, baselines=baselines)
+
+
+@dataclass(kw_only=True)
 class SizeObjective:
-    """Bytes saved over `typical_bytes`, so that each byte counts alike in any module.
+    """The objective that rewards a point for the bytes it saves on the next modules of a deck.
 
-    Modules are dealt from one shuffled pass after another. `baselines`, one for each module,
-    and `cursor`, the number dealt, change as it runs.
+    An evaluation replaces `deck` with the deck that the next one deals from.
     """
 
     modules: Sequence[Module]
     runner: JobRunner
     policy_at: Callable[[Vector, Context], Policy]
-    sharing: Callable[[Module], Mapping[str, int]]
-    typical_bytes: float
-    baselines: Vector
-    cursor: int = 0
+    reward: SizeReward
+    deck: ModuleDeck
     modules_per_group: int = 1
-    observed_inputs: Network | None = None  # Set, to report the moments of its inputs.
+    observed_inputs: Network | None = None  # If set, the moments of its inputs are reported.
 
     def most_compiles(self, points: int) -> int:
         jobs = points * self.modules_per_group
-        return jobs + min(jobs, int(np.isnan(self.baselines).sum()))
-
-    def note_baseline(self, index: int, result: Result, policy: Policy) -> None:
-        module = self.modules[index]
-        if result.sizes is None or reason_to_leave_alone(module, result, policy):
-            self.baselines[index] = UNUSABLE
-        else:
-            self.baselines[index] = linked_share(result.sizes, self.sharing(module))
+        return jobs + min(jobs, int(np.isnan(self.deck.baselines).sum()))
 
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
         @lru_cache(maxsize=64)
         def policies(group: int) -> list[Policy]:
             return [self.policy_at(point, context) for point in groups[group]]
 
-        dealt = self._deal(len(groups) * self.modules_per_group, context.seed)
-        fresh = [index for index in dict.fromkeys(dealt) if np.isnan(self.baselines[index])]
-        plain = self.runner.run([(self.modules[i], self.modules[i].job()) for i in fresh])
-        for index, result in zip(fresh, plain, strict=True):
-            self.note_baseline(index, result, policies(0)[0])
+        dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
+        fresh = {i: self.modules[i] for i in dealt if np.isnan(deck.baselines[i])}
+        plain = zip(fresh, self.runner.run([(m, m.job()) for m in fresh.values()]), strict=True)
+        found = {i: self.reward.baseline(fresh[i], result, policies(0)[0]) for i, result in plain}
+        deck = deck.with_baselines(found)
 
-        hands = [
-            [index for index in dealt[start :: len(groups)] if self.baselines[index] != UNUSABLE]
+        samples = [
+            [index for index in dealt[start :: len(groups)] if deck.baselines[index] != UNUSABLE]
             for start in range(len(groups))
         ]
         outputs = Output.OBSERVATIONS if self.observed_inputs else Output.NONE
         points = range(len(groups[0]))
-        plan = [
-            (self.modules[index], group, point)
-            for group, hand in enumerate(hands)
-            for point in points
-            for index in hand
-        ]
+        plan = [(i, g, p) for g, sample in enumerate(samples) for p in points for i in sample]
 
         def job_at(place: int) -> Job:
-            module, group, point = plan[place]
-            return module.job(policies(group)[point], outputs)
+            index, group, point = plan[place]
+            return self.modules[index].job(policies(group)[point], outputs)
 
-        results = self.runner.run_lazily([module for module, _, _ in plan], job_at)
+        results = self.runner.run_lazily([self.modules[index] for index, _, _ in plan], job_at)
         remaining = iter(results)
         rewards = [
-            [self._reward(hand, [next(remaining) for _ in hand]) for _ in points] for hand in hands
+            [self._saving([(i, next(remaining)) for i in sample], deck) for _ in points]
+            for sample in samples
         ]
+        outcomes = zip(plan, results, strict=True)
+        idle = [index for (index, _, _), r in outcomes if r.sizes and not r.decision_count]
+        self.deck = deck.with_baselines(dict.fromkeys(idle, UNUSABLE))
         return Evaluation(rewards, self._moments(results))
 
-    def _deal(self, count: int, seed: int) -> list[int]:
-        dealt: list[int] = []
-        while len(dealt) < count and (self.baselines != UNUSABLE).any():
-            lap, position = divmod(self.cursor, len(self.modules))
-            for index in stream(seed, "modules", lap).permutation(len(self.modules))[position:]:
-                if len(dealt) == count:
-                    break
-                self.cursor += 1
-                if self.baselines[index] != UNUSABLE:
-                    dealt.append(int(index))
-        return dealt
-
-    def _reward(self, hand: Sequence[int], results: Sequence[Result]) -> float | None:
+    def _saving(self, results: Sequence[tuple[int, Result]], deck: ModuleDeck) -> float | None:
         saved = 0.0
-        for index, result in zip(hand, results, strict=True):
+        for index, result in results:
             if result.sizes is None:
                 return None
             if result.decision_count:
-                share = linked_share(result.sizes, self.sharing(self.modules[index]))
-                saved += self.baselines[index] - share
-            else:
-                self.baselines[index] = UNUSABLE
-        return float(saved) / (max(self.typical_bytes, 1.0) * self.modules_per_group)
+                share = self.reward.share(self.modules[index], result.sizes)
+                saved += deck.baselines[index] - share
+        return float(saved) / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)
 
     def _moments(self, results: Sequence[Result]) -> Moments | None:
         seen = [r.observations for r in results if r.observations and r.observations.data]

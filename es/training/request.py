@@ -14,14 +14,18 @@ from es.training.settings import TrainingSettings
 
 @dataclass(frozen=True)
 class Budget:
+    """The limits at which a training run stops."""
+
     max_compiles: int | None = None  # Over the whole run, resumes included.
     max_seconds: float | None = None  # For this call.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
+    """The inputs of a training run."""
+
     corpora: Sequence[Corpus]
-    eval_corpora: Sequence[Corpus]
+    eval_corpora: Sequence[Corpus] = ()
     settings: TrainingSettings
     seed: int
     output_path: Path
@@ -30,6 +34,7 @@ class TrainingRequest:
     config_text: str = ""
 
     def identity(self, toolchain: Toolchain) -> dict[str, Any]:
+        """What a resume may not change, under the names that a refusal shows."""
         settings = _flattened("setting ", self.settings)
         del settings["setting total_steps"]
         return {

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
+from typing import Protocol, Self
 
 from es.compiler.corpus import usual_level
 from es.compiler.job import Result
@@ -17,11 +17,12 @@ from es.policy.policy import Policy
 from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, link_mode
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
+from es.training.evolution import EvolutionPhase
+from es.training.first_state import first_state
 from es.training.request import Budget, TrainingRequest
-from es.training.state import RunState, from_checkpoint, to_checkpoint
-from es.training.steps import Metrics, Steps
-
-__all__ = ["Budget", "Training", "TrainingRequest"]
+from es.training.state import Metrics, RunState, from_checkpoint, to_checkpoint
+from es.training.warm_phase import WarmPhase
+from es.training.workload import Workload
 
 POLICY_FILE, LAST_POLICY_FILE = "policy.json", "last_policy.json"
 # A first budget allows at least this many compiles for each module of a sample.
@@ -30,8 +31,15 @@ _LIKELIEST_THRESHOLD = 30
 _THRESHOLD_SHARE = 0.15  # Of a budget, at most.
 
 
+class Phase(Protocol):
+    """One way to improve the network. A step takes a state to the next one."""
+
+    def most_compiles(self, state: RunState) -> int: ...
+    def step(self, state: RunState) -> tuple[RunState, Metrics]: ...
+
+
 class _OutOfTimeError(Exception):
-    pass
+    """Ends a step that has passed the deadline. Nothing of that step is kept."""
 
 
 def _module_cap(budget: Budget) -> int:
@@ -39,8 +47,16 @@ def _module_cap(budget: Budget) -> int:
 
 
 class Training:
+    """A training run in its folder. Entering it locks the folder and loads any saved state."""
+
     def __init__(self, request: TrainingRequest, toolchain: Toolchain, runner: JobRunner) -> None:
-        self._request, self._toolchain, self._runner = request, toolchain, runner
+        def on_result(result: Result) -> None:
+            runner.on_result(result)
+            if time.monotonic() > self._step_deadline:
+                raise _OutOfTimeError
+
+        self._request, self._toolchain, self._step_deadline = request, toolchain, math.inf
+        self._runner = replace(runner, on_result=on_result, compiles=0, failures=0)
         self._directory = RunDirectory(request.output_path, request.identity(toolchain))
         self.state: RunState | None = None
         # Compiles after the last step. A longer run would not have made them there.
@@ -50,7 +66,7 @@ class Training:
         with contextlib.ExitStack() as stack:
             if checkpoint := stack.enter_context(self._directory).resume():
                 self.state = from_checkpoint(checkpoint)
-                self._steps = self._make_steps(self.state.survey.module_cap)
+                self._choose_modules(self.state.survey.module_cap)
                 self._publish()
             stack.pop_all()
         return self
@@ -68,7 +84,7 @@ class Training:
 
     @property
     def best_bytes(self) -> int:
-        """Leaving it to the compiler is always a rival."""
+        """The size under the best network, or under plain clang if that is smaller."""
         best = self._started.best
         return min(self.baseline_bytes, best.linked_bytes) if best else self.baseline_bytes
 
@@ -76,11 +92,11 @@ class Training:
     def best_policy(self) -> Policy:
         best = self._started.best
         wins = best and best.linked_bytes < self.baseline_bytes
-        return self._steps.policy(best.network if best and wins else None)
+        return self._workload.policy(best.network if best and wins else None)
 
     @property
     def next_step_compiles(self) -> int:
-        return self._steps.next_cost(self._started)
+        return self._phase.most_compiles(self._started)
 
     def has_outgrown_its_samples(self, budget: Budget) -> bool:
         """Whether a new run with this budget would look at many more modules at a time."""
@@ -107,7 +123,7 @@ class Training:
                     trained_on=project.modules[0].corpus.signature in trained,
                     corpus_modules=len(project.modules[0].corpus.modules),
                 )
-                for index, project in enumerate(self._steps.validation)
+                for index, project in enumerate(self._workload.validation)
             ]
         )
 
@@ -116,7 +132,7 @@ class Training:
         began, done_before = time.monotonic(), self._runner.compiles
         if self.state is None:
             self._survey(budget)
-        steps, self._closing_compiles = self._steps, 0
+        validation_cost, self._closing_compiles = self._workload.validation_cost, 0
         limit = math.inf if budget.max_compiles is None else budget.max_compiles
         deadline = began + (math.inf if budget.max_seconds is None else budget.max_seconds)
 
@@ -125,21 +141,25 @@ class Training:
             return compiles * (time.monotonic() - began) / done if done else 0.0
 
         def thresholds() -> list[int]:
-            shares = [limit / steps.validation_cost]
-            shares.append((deadline - began) / max(seconds_for(steps.validation_cost), 1e-9))
+            shares = [limit / validation_cost]
+            shares.append((deadline - began) / max(seconds_for(validation_cost), 1e-9))
             count = int(min(len(THRESHOLDS), _THRESHOLD_SHARE * min(shares))) * with_thresholds
             return sorted(THRESHOLDS, key=lambda t: abs(t - _LIKELIEST_THRESHOLD))[:count]
 
         while not self._has_all_steps():
             state = self._started
-            closing = (len(thresholds()) + (not steps.is_warming(state))) * steps.validation_cost
-            if state.compiles + steps.next_cost(state) + closing > limit:
+            closing = (len(thresholds()) + (not self._warm.is_due(state))) * validation_cost
+            if state.compiles + self.next_step_compiles + closing > limit:
                 break
+            self._step_deadline = deadline - seconds_for(closing)
             try:
-                with self._until(deadline - seconds_for(closing)):
-                    metrics = self._step(state)
+                if time.monotonic() > self._step_deadline:
+                    break
+                metrics = self._step(state)
             except _OutOfTimeError:
                 break
+            finally:
+                self._step_deadline = math.inf
             yield metrics
         self._close(thresholds())
 
@@ -148,79 +168,65 @@ class Training:
         assert self.state, "`run` comes first"
         return self.state
 
-    def _make_steps(self, module_cap: int) -> Steps:
-        return Steps(self._request, self._toolchain, self._runner, module_cap)
+    @property
+    def _phase(self) -> Phase:
+        return self._warm if self._warm.is_due(self._started) else EvolutionPhase(self._workload)
+
+    def _choose_modules(self, module_cap: int) -> None:
+        self._workload = Workload(self._request, self._toolchain, self._runner, module_cap)
+        self._warm = WarmPhase(self._workload)
 
     def _survey(self, budget: Budget) -> None:
-        self._steps = self._make_steps(_module_cap(budget))
-        least = 5 * self._steps.validation_cost
+        self._choose_modules(_module_cap(budget))
+        least = 5 * self._workload.validation_cost
         if self._request.link_command and least > (budget.max_compiles or least):
             raise InputError(
                 f"With --link_command each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."
             )
-        compiles, failures = self._runner.compiles, self._runner.failures
-        state = self._steps.first_state()
-        compiles, failures = self._runner.compiles - compiles, self._runner.failures - failures
-        self._save(replace(state, compiles=compiles, failures=failures))
+        state, self._warm.compiled = first_state(self._workload)
+        self._save(replace(state, compiles=self._runner.compiles, failures=self._runner.failures))
 
     def _has_all_steps(self) -> bool:
         total, learner = self._request.settings.total_steps, self._started.learner
-        if total is None or (total and self._steps.is_warming(self._started)):
+        if total is None or (total and self._warm.is_due(self._started)):
             return False
         return (learner.step if learner else 0) >= total
 
-    @contextlib.contextmanager
-    def _until(self, deadline: float) -> Iterator[None]:
-        on_result = self._runner.on_result
-
-        def checked(result: Result) -> None:
-            on_result(result)
-            if time.monotonic() > deadline:
-                raise _OutOfTimeError
-
-        if time.monotonic() > deadline:
-            raise _OutOfTimeError
-        self._runner.on_result = checked
-        try:
-            yield
-        finally:
-            self._runner.on_result = on_result
-
     def _step(self, state: RunState) -> Metrics:
         runner, began = self._runner, time.monotonic()
-        self._steps.catch_up(state)
-        compiles, failures, seconds = runner.compiles, runner.failures, runner.compile_seconds
-        after, details = self._steps.advance(state)
-        failures = runner.failures - failures
-        compiles = state.compiles + runner.compiles - compiles
-        after = replace(after, compiles=compiles, failures=state.failures + failures)
+        # A resumed run repeats some compiles. They are not counted, so that budgets end alike.
+        self._workload.prepare()
+        self._warm.catch_up(state)
+        before = replace(runner)
+        after, details = self._phase.step(state)
+        failures = runner.failures - before.failures
+        compiles = state.compiles + runner.compiles - before.compiles
+        after = replace(
+            after, step=state.step + 1, compiles=compiles, failures=state.failures + failures
+        )
         baseline = self.baseline_bytes
         metrics = {"step": after.step, "compiles": compiles, "failures": failures, **details}
         metrics["baseline_bytes"] = baseline
         metrics["best_bytes"] = min(baseline, after.best.linked_bytes) if after.best else baseline
-        metrics["compile_seconds"] = round(runner.compile_seconds - seconds, 3)
+        metrics["compile_seconds"] = round(runner.compile_seconds - before.compile_seconds, 3)
         metrics["seconds"] = round(time.monotonic() - began, 3)
         self._directory.record(metrics)
         self._save(after)
         return metrics
 
     def _close(self, thresholds: list[int]) -> None:
-        state, steps = self._started, self._steps
+        state, workload = self._started, self._workload
         if not state.validated:
-            self._save(steps.validated(state)[0])
+            self._save(state.after_validating(workload.validate(state.network)[0]))
         for threshold in thresholds:
             if threshold not in self._started.thresholds:
-                builds = [project.with_threshold(threshold) for project in steps.validation]
+                builds = [project.with_threshold(threshold) for project in workload.validation]
                 slim = [replace(build, function_bytes={}) for build in builds]
                 known = self._started.thresholds
                 self._save(replace(self._started, thresholds={**known, threshold: slim}))
-        unscheduled = bool(state.learner and state.learner.step % self._validate_every)
-        self._closing_compiles = (len(thresholds) + unscheduled) * steps.validation_cost
-
-    @property
-    def _validate_every(self) -> int:
-        return self._request.settings.validate_every
+        unscheduled = bool(state.learner and state.learner.step % workload.settings.validate_every)
+        self._closing_compiles = (len(thresholds) + unscheduled) * workload.validation_cost
 
     def _save(self, state: RunState) -> None:
         self._directory.save(to_checkpoint(state))
@@ -228,11 +234,11 @@ class Training:
         if before is None or before.best is not state.best:
             self._publish()
         elif before.network is not state.network:
-            self._write(LAST_POLICY_FILE, self._steps.policy(state.network))
+            self._write(LAST_POLICY_FILE, self._workload.policy(state.network))
 
     def _publish(self) -> None:
         self._write(POLICY_FILE, self.best_policy)
-        self._write(LAST_POLICY_FILE, self._steps.policy(self._started.network))
+        self._write(LAST_POLICY_FILE, self._workload.policy(self._started.network))
         write_atomically(self._request.output_path / "config.gin", self._request.config_text)
 
     def _write(self, name: str, policy: Policy) -> None:

@@ -1,7 +1,8 @@
-"""A first look at a capped sample of modules, and the seeded draws that a run makes."""
+"""A run's first look at a sample of the modules."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,26 +11,19 @@ from es.compiler.corpus import Module
 from es.compiler.job import Result
 from es.errors import InputError
 from es.policy.arithmetic import Rows
+from es.project.project import Build
 
 
-def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
-    """Random numbers that depend on nothing but these three."""
-    key = (int.from_bytes(purpose.encode()), index)
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The facts about the corpora that a run measures once, before its first step."""
 
-
-def sample_evenly(
-    projects: Sequence[Sequence[Module]], cap: int, rng: np.random.Generator
-) -> list[list[Module]]:
-    """At most `cap` modules, in their order. What small projects leave goes to the others."""
-    samples: list[list[Module]] = [[] for _ in projects]
-    by_size = sorted(range(len(projects)), key=lambda index: len(projects[index]))
-    for done, index in enumerate(by_size):
-        modules = projects[index]
-        count = min(len(modules), cap // (len(projects) - done))
-        samples[index] = [modules[i] for i in np.sort(rng.choice(len(modules), count, False))]
-        cap -= count
-    return samples
+    module_cap: int  # The most modules in any sample. A small first budget lowers it.
+    feature_names: Sequence[str]
+    sharing: Sequence[Mapping[str, int]]  # The `sharing_counts` of each training corpus.
+    typical_bytes: float  # The mean size of a module.
+    idle_modules: int  # How many of the surveyed modules have no decision to make.
+    baseline: Sequence[Build]  # One for each validation project.
 
 
 def observed_rows(results: Mapping[Module, Result]) -> tuple[tuple[str, ...], Rows]:

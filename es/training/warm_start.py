@@ -15,14 +15,16 @@ from es.training.probing import Probe
 from es.training.settings import WarmStart
 
 _MAX_EXAMPLES = 60_000
-# Past this many bytes a stake grows as its square root, so that one call cannot rule the fit.
-_FULL_STAKE = 500.0
+# Past this many bytes a weight grows as its square root, so that one call cannot rule the fit.
+_FULL_WEIGHT = 500.0
 # Estimates speed up the start. Later they hold the network back, most of all on unseen code.
 _ESTIMATED_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Experience:
+class WarmStartMemory:
+    """What the earlier rounds of the warm start measured."""
+
     examples: Examples
     tried: Sequence[int]  # The tag of each flip made.
 
@@ -31,12 +33,12 @@ def warm_round(
     settings: WarmStart,
     network: Network,
     references: Mapping[Module, Result],
-    earlier: Experience | None,
+    earlier: WarmStartMemory | None,
     runner: JobRunner,
     rng: np.random.Generator,
     round_number: int = 0,
-) -> tuple[Network, Experience | None]:
-    """A better network, and the experience so far, which is None if nothing can be measured."""
+) -> tuple[Network, WarmStartMemory | None]:
+    """A better network, and the memory for the next round, or None if nothing can be measured."""
     projects: dict[Corpus, dict[Module, Result]] = defaultdict(dict)
     for module, result in references.items():
         projects[module.corpus][module] = result
@@ -55,20 +57,21 @@ def warm_round(
         tasks = [task for probe, flips in chosen for task in probe.tasks(flips)]
         results = dict(zip((module for module, _ in tasks), runner.run(tasks), strict=True))
         found += [
-            _staked(probe.examples(flips, results), settings.caution) for probe, flips in chosen
+            _weighted(probe.examples(flips, results), settings.caution) for probe, flips in chosen
         ]
         tried += [flip.tag for _, flips in chosen for flip in flips]
     examples = _latest(_joined(found))
     estimating = probes if round_number < _ESTIMATED_ROUNDS else []
-    estimates = [_staked(probe.estimates(), settings.caution) for probe in estimating]
+    estimates = [_weighted(probe.estimates(), settings.caution) for probe in estimating]
     anchors = [_anchors(probe, settings.inertia) for probe in probes]
     fitted = Fit()(network, _joined([examples, *estimates, *anchors]), rng)
-    return fitted, Experience(examples, tried[-_MAX_EXAMPLES:])
+    return fitted, WarmStartMemory(examples, tried[-_MAX_EXAMPLES:])
 
 
-def _staked(examples: Examples, caution: float) -> Examples:
-    stakes = np.abs(examples.worth)
-    worth = np.sign(examples.worth) * np.minimum(stakes, np.sqrt(stakes * _FULL_STAKE))
+def _weighted(examples: Examples, caution: float) -> Examples:
+    """The examples with their worth turned from bytes into weights for the fit."""
+    sizes = np.abs(examples.worth)
+    worth = np.sign(examples.worth) * np.minimum(sizes, np.sqrt(sizes * _FULL_WEIGHT))
     # A call that -Oz leaves alone may have copies in modules or projects that were not seen.
     costs = examples.rows[:, examples.feature_names.index(OZ_RULE.feature)]
     worth[(worth < 0) & (costs >= OZ_RULE.below)] *= caution
@@ -76,7 +79,7 @@ def _staked(examples: Examples, caution: float) -> Examples:
 
 
 def _anchors(probe: Probe, inertia: float) -> Examples:
-    """Today's decisions at a small stake, so that those not probed do not drift."""
+    """Today's decisions at a small weight, so that those not probed do not drift."""
     return Examples(probe.feature_names, probe.rows, np.where(probe.scores > 0, inertia, -inertia))
 
 

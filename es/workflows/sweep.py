@@ -18,7 +18,8 @@ from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
-from es.training.run import Budget, Training, TrainingRequest
+from es.training.request import Budget, TrainingRequest
+from es.training.run import Training
 from es.workflows.session import Session
 
 

@@ -12,7 +12,8 @@ from es.report.tensorboard import EventLog
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
-from es.training.run import POLICY_FILE, Budget, Training, TrainingRequest
+from es.training.request import Budget, TrainingRequest
+from es.training.run import POLICY_FILE, Training
 from es.workflows.session import Session
 
 

@@ -18,7 +18,8 @@ from es.deploy.policies import load_policy
 from es.errors import EsError, InputError
 from es.runs.directory import read_metrics
 from es.runs.runner import JobRunner
-from es.training.run import Budget, Training, TrainingRequest
+from es.training.request import Budget, TrainingRequest
+from es.training.run import Training
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 
 STEPS = 5
@@ -63,7 +64,13 @@ def contents(out):
 def training(corpus, toolchain, pool):
     def training(name, out, **changes):
         loaded = configure([], bindings(name))
-        request = TrainingRequest([corpus], [], loaded.settings, 0, out, config_text=loaded.text)
+        request = TrainingRequest(
+            corpora=[corpus],
+            settings=loaded.settings,
+            seed=0,
+            output_path=out,
+            config_text=loaded.text,
+        )
         return Training(replace(request, **changes), toolchain, JobRunner(pool))
 
     return training

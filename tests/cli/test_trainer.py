@@ -158,7 +158,7 @@ def test_a_checkpoint_of_format_1_opens_whole(tmp_path, phase):
     with RunDirectory(tmp_path, {"kind of run": "training", "seed": 0}) as directory:
         stored = directory.resume()
     state = from_checkpoint(stored)
-    assert (state.learner is None) == (phase == "warm_start") == (state.experience is not None)
+    assert (state.learner is None) == (phase == "warm_start") == (state.memory is not None)
     again = to_checkpoint(state)
     assert all((again.arrays[name] == array).all() for name, array in stored.arrays.items())
     for name in ("step", "compiles", "cursor", "network"):

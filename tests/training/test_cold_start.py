@@ -3,7 +3,7 @@ import pytest
 
 from es.policy.arithmetic import BoundNetwork
 from es.policy.initial import initial_network
-from es.training.cold_start import graded
+from es.training.cold_start import with_soft_threshold
 
 NAMES = ("callee_users", "cost_estimate", "is_multiple_blocks")
 
@@ -17,7 +17,7 @@ def rows(costs):
 @pytest.mark.parametrize("layers", [(), (1,), (8, 4, 4)])
 @pytest.mark.parametrize("seen", [range(-300, 2000, 7), [-15000, 4, 5, 6], [40]])
 def test_it_decides_exactly_as_the_rule(layers, seen):
-    network = graded(initial_network(NAMES, rows(list(seen)), layers, seed=0))
+    network = with_soft_threshold(initial_network(NAMES, rows(list(seen)), layers, seed=0))
     costs = np.array([-(2**31), *range(-400, 2100), 2**31 - 1])
     scores = BoundNetwork(network, NAMES).scores(rows(costs))
     assert ((scores > 0) == (costs < 5)).all()
@@ -25,7 +25,7 @@ def test_it_decides_exactly_as_the_rule(layers, seen):
 
 def test_it_is_surer_far_from_the_threshold():
     costs = [-500, -45, 0, 10, 105, 505]
-    network = graded(initial_network(NAMES, rows(costs), (8, 8), seed=0))
+    network = with_soft_threshold(initial_network(NAMES, rows(costs), (8, 8), seed=0))
     scores = BoundNetwork(network, NAMES).scores(rows(costs))
     assert (np.diff(scores) < 0).all()
     assert scores[-2:] == pytest.approx([-5, -25], abs=0.05)

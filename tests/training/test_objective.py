@@ -7,8 +7,8 @@ from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner
 from es.training.coordinates import Coordinates
-from es.training.objective import UNKNOWN, UNUSABLE, SizeObjective, linked_share
-from es.training.survey import sample_evenly
+from es.training.draws import sample_evenly
+from es.training.objective import UNKNOWN, UNUSABLE, ModuleDeck, SizeObjective, SizeReward
 from tests.support import randomised
 
 AS_OZ, INLINE_NONE = np.zeros(2), np.array([0, -10.0])
@@ -25,8 +25,13 @@ def objective(corpus, pool):
     def policy_at(point, context):
         return Policy(RULE_ONLY.with_weights(point))
 
-    baselines = np.full(len(corpus.modules), UNKNOWN)
-    return SizeObjective(corpus.modules, Watching(pool), policy_at, lambda _: {}, 500.0, baselines)
+    return SizeObjective(
+        modules=corpus.modules,
+        runner=Watching(pool),
+        policy_at=policy_at,
+        reward=SizeReward({}, 500.0),
+        deck=ModuleDeck(np.full(len(corpus.modules), UNKNOWN)),
+    )
 
 
 def test_deciding_as_the_compiler_earns_nothing(objective):
@@ -44,21 +49,27 @@ def test_both_halves_of_a_pair_compile_the_same_modules(objective):
 def test_every_module_is_drawn_but_one_without_decisions_only_once(objective, corpus):
     objective.evaluate([(AS_OZ,)] * 5, Context(0, 0))
     assert sorted(objective.runner.last) == [module.name for module in corpus.modules]
-    idle = [m.name for m, size in zip(corpus.modules, objective.baselines, strict=True) if size < 0]
+    idle = [corpus.modules[index].name for index in np.flatnonzero(objective.deck.baselines < 0)]
     assert idle == ["scramble.c"]
     objective.evaluate([(AS_OZ,)] * 4, Context(0, 1))
     assert len(set(objective.runner.last) - {"scramble.c"}) == 4
 
 
 def test_with_no_usable_module_it_still_returns(objective):
-    objective.baselines[:] = UNUSABLE
+    objective.deck.baselines[:] = UNUSABLE
     assert objective.evaluate([(AS_OZ,)], Context(0, 0)).rewards == [[0]]
 
 
 def test_a_shared_group_is_shared_out():
-    assert linked_share(
-        ObjectSizes(100, {"shared": 60, "own": 10}), {"shared": 3}
-    ) == pytest.approx(60)
+    reward = SizeReward({"a": {"shared": 3}}, 500.0)
+    assert reward.share("a", ObjectSizes(100, {"shared": 60, "own": 10})) == pytest.approx(60)
+
+
+def test_an_evaluation_leaves_the_deck_that_it_was_given(objective):
+    deck = objective.deck
+    objective.evaluate([(AS_OZ,)] * 2, Context(0, 0))
+    assert (deck.cursor, objective.deck.cursor) == (0, 2)
+    assert np.isnan(deck.baselines).all()
 
 
 def test_small_projects_leave_their_share_to_large_ones():

@@ -1,0 +1,91 @@
+"""What a run compiles: the modules that it trains on and the projects that it validates on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from es.compiler.corpus import Module, all_modules, usual_level
+from es.compiler.job import Output, Result
+from es.compiler.toolchain import Toolchain
+from es.policy.policy import Network, Policy, TrainedOn
+from es.project.link import Linker
+from es.project.project import Build, Project
+from es.runs.runner import JobRunner
+from es.training.draws import random_stream, sample_evenly
+from es.training.probing import REFERENCE
+from es.training.request import TrainingRequest
+from es.training.stages import training_modules
+
+
+@dataclass(frozen=True)
+class ValidatedNetwork:
+    """A network, with the builds of the validation projects that exactly its weights gave."""
+
+    network: Network
+    builds: Sequence[Build]
+
+    @property
+    def linked_bytes(self) -> int:
+        return sum(build.linked_bytes for build in self.builds)
+
+
+class Workload:
+    """A run's training modules and validation projects. No sample exceeds `module_cap`."""
+
+    def __init__(
+        self, request: TrainingRequest, toolchain: Toolchain, runner: JobRunner, module_cap: int
+    ) -> None:
+        self.request, self.settings, self.runner = request, request.settings, runner
+        self.module_cap = module_cap
+        self._linker = linker = Linker(toolchain, request.link_command)
+        self._trained_on = TrainedOn(
+            toolchain.version,
+            request.corpora[0].modules[0].target,
+            usual_level(all_modules(request.corpora)),
+            tuple(corpus.signature for corpus in request.corpora),
+        )
+        judged = [corpus.modules for corpus in request.eval_corpora or request.corpora]
+        if not request.link_command:  # The user's link needs every module.
+            cap = min(self.settings.validation_modules, module_cap)
+            judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
+        self.validation = [Project(m, runner, linker, by_function=True) for m in judged if m]
+        self.validation_modules = {module for modules in judged for module in modules}
+        self.validation_cost = len(self.validation_modules)
+
+    def policy(self, network: Network | None) -> Policy:
+        return Policy(network, trained_on=self._trained_on)
+
+    @cached_property
+    def modules_by_corpus(self) -> list[list[Module]]:
+        """The training modules. Under LTO, finding them takes a build of each corpus."""
+        # The user's link belongs to the corpus that is validated on.
+        linker = Linker(self._linker.toolchain) if self.request.eval_corpora else self._linker
+        return [training_modules(corpus, self.runner, linker) for corpus in self.request.corpora]
+
+    @cached_property
+    def corpus_index(self) -> dict[Module, int]:
+        """Every training module, in order, with the place of its corpus in the request."""
+        return {m: index for index, modules in enumerate(self.modules_by_corpus) for m in modules}
+
+    def prepare(self) -> None:
+        """Makes the compiles that are needed only once, unless they were made already."""
+        _ = self.modules_by_corpus, [project.baseline_results for project in self.validation]
+
+    def round_sample(self, step: int) -> list[Module]:
+        """The modules that a round of the warm start probes. The survey uses those of round 0."""
+        cap = min(self.settings.warm_start.modules_per_round, self.module_cap)
+        rng = random_stream(self.request.seed, "round", step)
+        return [m for sample in sample_evenly(self.modules_by_corpus, cap, rng) for m in sample]
+
+    def references(self, network: Network, modules: Sequence[Module]) -> dict[Module, Result]:
+        """Compiles the modules under the network, with all the outputs that probing needs."""
+        tasks = [(module, module.job(Policy(network), REFERENCE)) for module in modules]
+        return dict(zip(modules, self.runner.run(tasks), strict=True))
+
+    def validate(
+        self, network: Network, outputs: Output = Output.NONE
+    ) -> tuple[ValidatedNetwork, dict[Module, Result]]:
+        """Builds the validation projects, and also returns each compile with these outputs."""
+        built = [project.with_outputs(self.policy(network), outputs) for project in self.validation]
+        results = {module: result for _, each in built for module, result in each.items()}
+        return ValidatedNetwork(network, [build for build, _ in built]), results
