@@ -51,7 +51,7 @@ def _run(values: flags.FlagValues) -> None:
         print(export_plugin(policy, toolchain, output, values.all_levels))
         return
     corpora = inputs.open_corpora(values.corpus or default_corpus_paths(values.policy), toolchain)
-    print(export_attributes(policy, corpora, toolchain, output, values.all_levels))
+    print(export_attributes(policy, corpora, output, values.all_levels))
 
 
 def main() -> None:

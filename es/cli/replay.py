@@ -14,6 +14,7 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
+from es.compiler.apply import apply
 from es.compiler.corpus import Corpus
 from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
@@ -75,7 +76,9 @@ def _run(values: flags.FlagValues) -> int:
 
 
 def _record(policy: Policy, corpus: Corpus, path: Path, runner: JobRunner) -> None:
-    modules = [m for m in corpus.modules if policy.is_compiler or policy.applies_at(m.level)]
+    modules = [
+        m for m in corpus.modules if policy.is_compiler or not apply(policy, m.facts).left_alone
+    ]
     make_output_folder(path.parent)
     count = trajectories.store_build(path, modules, policy, runner)
     if not count:

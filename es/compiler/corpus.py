@@ -7,12 +7,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from es.compiler.binaries import bitcode
+from es.compiler.facts import BitcodeContents, ModuleFacts
 from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_level, target_triple
 from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain
@@ -74,6 +75,14 @@ class Module:
     @property
     def lto(self) -> str | None:
         return lto_mode(self.flags)
+
+    @cached_property
+    def contents(self) -> BitcodeContents:
+        return BitcodeContents(self.bitcode.path)
+
+    @cached_property
+    def facts(self) -> ModuleFacts:
+        return replace(self.job().facts, contents=self.contents)
 
     def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
         """The job that compiles this module under a policy."""

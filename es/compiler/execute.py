@@ -8,19 +8,20 @@ from pathlib import Path
 
 from es.compiler import attributes, remarks
 from es.compiler.answers import Recorder, network_answerer, replay_answerer
+from es.compiler.apply import Application, is_elf_target
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
 from es.compiler.binaries.sizes import object_sizes, text_bytes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compiler.facts import BitcodeContents
 from es.compiler.flags import lto_mode, optimization_level, target_triple
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
-from es.compiler.plugin.settings import Settings
+from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
 from es.compiler.process import LimitedProcess
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
-from es.policy.names import ANY_LIBCXX_TAG
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
 _REMARKS, _STACK, _ATTRIBUTES, _CHANNEL = "remarks.yaml", "stack.su", "attributes.csv", "channel"
@@ -56,6 +57,18 @@ def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
     return command
 
 
+def _command(job: Job, toolchain: Toolchain) -> list[str]:
+    return [*plain_command(job, toolchain), *Application(job.policy, job.facts).flags]
+
+
+def _attribute_flags(job: Job, directory: Path) -> list[str]:
+    if job.replay is not None or not job.policy.decisions:
+        return []
+    rows = Application(job.policy, job.facts).attribute_rows()
+    (directory / _ATTRIBUTES).write_bytes(attributes.attribute_file(rows))
+    return attributes.attribute_flags(_ATTRIBUTES)
+
+
 def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
     policy = job.policy
     if job.replay is not None:
@@ -86,7 +99,8 @@ def _plugin_for(job: Job, toolchain: Toolchain) -> Plugin | None:
     if _is_before_link(job) and Output.CALL_SITES in job.outputs and not policy.decisions:
         return find_plugin(toolchain)
     # A script may hide any compiler, so speed alone does not justify a build for it.
-    if policy.network and (_is_before_link(job) or not _is_script(toolchain.clang)):
+    needed = Application(policy, job.facts).needs_plugin
+    if needed or (policy.network and not _is_script(toolchain.clang)):
         return find_plugin(toolchain)
     return None
 
@@ -103,7 +117,7 @@ def _is_script(program: Path) -> bool:
 def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
     """None if the compiler ignores the plugin for this kind of module."""
     plugin.require_features(job.policy)
-    settings = Settings(
+    settings = PluginSettings(
         job.policy,
         # The channel leaves nothing alone, and where it is a fallback the results must be equal.
         guarded=_is_before_link(job) or bool(job.policy.decisions.pairs),
@@ -113,7 +127,7 @@ def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
         trace_sites=Output.CALL_SITES in job.outputs,
         trace_rows=Output.OBSERVATIONS in job.outputs,
     )
-    command = [*plain_command(job, plugin.toolchain), *compile_flags(plugin.path)]
+    command = [*_command(job, plugin.toolchain), *compile_flags(plugin.path)]
     if _sizes_are_estimated(job) and not job.policy.network:
         command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=True)
     command = settings.handed_to(command, directory / _SETTINGS)
@@ -139,13 +153,8 @@ def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
 
 
 def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
-    command = [*plain_command(job, toolchain), *channel_flags(_CHANNEL)]
-    if job.replay is None and (decisions := job.policy.decisions):
-        marks = attributes.attribute_csv(
-            decisions, job.source, _libcxx_tag(job), attributes.MARKING_ATTRIBUTE
-        )
-        (directory / _ATTRIBUTES).write_text(marks)
-        command += attributes.attribute_flags(_ATTRIBUTES)
+    command = [*_command(job, toolchain), *channel_flags(_CHANNEL)]
+    command += _attribute_flags(job, directory)
     if Output.CALL_SITES in job.outputs:
         command += remarks.record_flags(_REMARKS, over_channel=True)
     recorder = Recorder(answerer)
@@ -167,11 +176,7 @@ def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Ans
 
 
 def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result:
-    command = plain_command(job, toolchain)
-    if decisions := job.policy.decisions:
-        tag = _libcxx_tag(job)
-        (directory / _ATTRIBUTES).write_text(attributes.attribute_csv(decisions, job.source, tag))
-        command += attributes.attribute_flags(_ATTRIBUTES)
+    command = [*_command(job, toolchain), *_attribute_flags(job, directory)]
     counted = _sizes_are_estimated(job)
     if counted or Output.CALL_SITES in job.outputs:
         command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=counted)
@@ -185,13 +190,7 @@ def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result
 
 def _sizes_are_estimated(job: Job) -> bool:
     """Only ELF objects give the size of each function."""
-    is_elf_target = not re.search("apple|darwin|windows|wasm", target_triple(job.flags))
-    return Output.FUNCTION_SIZES in job.outputs and not is_elf_target
-
-
-def _libcxx_tag(job: Job) -> str:
-    tagged = any(ANY_LIBCXX_TAG in key.name for key in job.policy.decisions.callees)
-    return attributes.libcxx_tag_in(job.module.path.read_bytes()) if tagged else ""
+    return Output.FUNCTION_SIZES in job.outputs and not is_elf_target(target_triple(job.flags))
 
 
 def _side_file(path: Path) -> str:
@@ -206,15 +205,15 @@ def _with_outputs(result: Result, job: Job, toolchain: Toolchain, directory: Pat
     if is_elf(data):
         sizes = object_sizes(data, Output.FUNCTION_SIZES in job.outputs)
     elif lto.is_bitcode(data):
-        # Under LTO there is no code before the link.
-        sizes = ObjectSizes(0, named_sections=lto.has_named_sections(data))
+        sizes = ObjectSizes(0)  # Under LTO there is no code before the link.
     else:
         functions = remarks.estimated_function_sizes(_side_file(directory / _REMARKS))
         sizes = ObjectSizes(file_text_bytes(output, toolchain), functions=functions)
+    named = bool(BitcodeContents(job.module.path).in_named_sections)
     frames = re.findall(r"([^:\n]+)\t(\d+)\t", _side_file(directory / _STACK))
     return replace(
         result,
-        sizes=sizes,
+        sizes=replace(sizes, named_sections=named),
         stack_frames={name: int(size) for name, size in frames},
         object=data if Output.OBJECT in job.outputs else b"",
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from es.compiler.facts import BitcodeContents, ModuleFacts
+from es.compiler.flags import lto_mode, optimization_level, target_triple
 from es.policy.policy import COMPILER, INLINING, Policy
 
 DEFAULT_CPU_SECONDS = 30.0
@@ -41,7 +43,10 @@ class Output(enum.Flag):
 
 @dataclass(frozen=True)
 class Job:
-    """Compile one module's bitcode with its `-cc1` flags, under a policy."""
+    """One compile of a module's bitcode with its `-cc1` flags, under a policy.
+
+    The whole policy applies: whoever makes the job asks `apply` what part of it the module takes.
+    """
 
     module: Blob
     flags: tuple[str, ...]
@@ -58,6 +63,12 @@ class Job:
     def inputs(self) -> list[Blob]:
         return [self.module, self.thinlto_index] if self.thinlto_index else [self.module]
 
+    @property
+    def facts(self) -> ModuleFacts:
+        level, target = optimization_level(self.flags), target_triple(self.flags)
+        lto = bool(self.thinlto_index or lto_mode(self.flags))
+        return ModuleFacts(self.source, level, target, lto, BitcodeContents(self.module.path))
+
 
 @dataclass(frozen=True)
 class ObjectSizes:
@@ -71,6 +82,8 @@ class ObjectSizes:
 
 
 class CallSite(NamedTuple):
+    """A call that the inliner considered, and what became of it."""
+
     caller: str
     callee: str
     inlined: bool
@@ -87,6 +100,8 @@ class Observations:
 
 
 class FailureKind(enum.Enum):
+    """The reason why a job gave no object."""
+
     COMPILE_ERROR = "compile error"
     TIMEOUT = "time-out"
     OUT_OF_MEMORY = "out of memory"
@@ -95,13 +110,15 @@ class FailureKind(enum.Enum):
 
 @dataclass(frozen=True)
 class Failure:
+    """A compile that failed, with what the compiler said."""
+
     kind: FailureKind
     message: str
 
 
 @dataclass(frozen=True)
 class Result:
-    """`sizes` is set unless the job failed. The rest is filled as the job's outputs ask."""
+    """What a job gave. `sizes` is set unless it failed, and the rest as its outputs ask."""
 
     sizes: ObjectSizes | None = None
     failure: Failure | None = None

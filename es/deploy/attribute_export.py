@@ -3,16 +3,12 @@
 import hashlib
 import os
 import re
-import subprocess
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from es.compiler import attributes
+from es.compiler.apply import apply, apply_to_link
 from es.compiler.corpus import Corpus, Module, all_modules
-from es.compiler.outline import Outline, outline_of
-from es.compiler.toolchain import Toolchain
 from es.deploy.attribute_includes import PROBE_FILES, SIDE_FOLDER, cmake_include, make_include
 from es.errors import InputError
 from es.files import read_text, write_atomically
@@ -34,25 +30,19 @@ def default_corpus_paths(policy_name: str) -> list[str]:
 
 
 def export_attributes(
-    policy: Policy,
-    corpora: Sequence[Corpus],
-    toolchain: Toolchain,
-    output: Path,
-    all_levels: bool = False,
+    policy: Policy, corpora: Sequence[Corpus], output: Path, all_levels: bool = False
 ) -> str:
     """Writes the includes and their side files, and returns what to tell the user."""
     _check_exportable(policy, corpora)
     modules = all_modules(corpora)
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        outlines = list(threads.map(lambda module: _outline(module, toolchain), modules))
     lto = next((module for module in modules if module.lto), None)
-    if lto and any(outline.named_sections for outline in outlines):
+    if lto and any(module.contents.in_named_sections for module in modules):
         raise InputError(
             "This build has LTO and code in named sections. Attributes would also change what "
             f"the link inlines into that code. {_OTHER_ROUTES}"
         )
 
-    decided, left_alone = _decisions_by_source(policy, modules, outlines, all_levels)
+    decided, left_alone = _decisions_by_source(policy, modules, all_levels)
     used = {stable_name(name) for chosen in decided.values() for name in chosen}
     if policy.decisions and not used:
         raise InputError(
@@ -61,14 +51,15 @@ def export_attributes(
         )
     side_files, table = dict(PROBE_FILES), {}
     for source, suffix in sorted(shortest_unique_suffixes(decided).items()):
-        text = attributes.csv_text(decided[source])
+        text = attributes.attribute_file(sorted(decided[source].items()))
         table[suffix] = name = _side_file_name(source, text) if text else ""
         if text:
             side_files[name] = text
-    link_flags = attributes.link_flags(lto.target) if lto else []
+    in_link = apply_to_link(policy, lto.target, lto=True).flags if lto else ()
+    link_flags = [",".join(["-Wl", *in_link])] if in_link else []
     includes = {
-        CMAKE_FILE: cmake_include(table, link_flags),
-        MAKE_FILE: make_include(table, link_flags),
+        CMAKE_FILE: os.fsencode(cmake_include(table, link_flags)),
+        MAKE_FILE: os.fsencode(make_include(table, link_flags)),
     }
     _write(output, side_files, includes)
     return _summary(output, policy, used, table, left_alone, bool(link_flags))
@@ -88,47 +79,31 @@ def _check_exportable(policy: Policy, corpora: Sequence[Corpus]) -> None:
         )
 
 
-def _outline(module: Module, toolchain: Toolchain) -> Outline:
-    as_text = ["-emit-llvm", "-disable-llvm-passes", "-x", "ir", str(module.bitcode.path)]
-    command = [str(toolchain.clang), "-cc1", "-triple", module.target or toolchain.target]
-    done = subprocess.run([*command, *as_text, "-o", "-"], capture_output=True, check=False)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise InputError(
-            f"clang cannot read {module.bitcode.path}: {said}. Rebuild the corpus with es_corpus."
-        )
-    return outline_of(done.stdout)
-
-
 def _decisions_by_source(
-    policy: Policy, modules: Sequence[Module], outlines: Sequence[Outline], all_levels: bool
-) -> tuple[dict[str, dict[str, bool]], list[str]]:
+    policy: Policy, modules: Sequence[Module], all_levels: bool
+) -> tuple[dict[str, dict[str, str]], list[str]]:
     """Each source gets only the names that it defines, since clang complains of any other."""
-    builds = defaultdict(list)
-    for module, outline in zip(modules, outlines, strict=True):
-        builds[module.source].append((module.level, outline))
-    decided: dict[str, dict[str, bool]] = {}
-    left_alone = []
-    for source, own in builds.items():
-        fit = [outline for level, outline in own if policy.applies_at(level, all_levels)]
-        if not fit or any(outline.named_sections for outline in fit):
-            decided[source] = {}
-            left_alone.append(source)
-            continue
-        tags = sorted({outline.libcxx_tag for outline in fit})
-        defined = frozenset().union(*(outline.functions for outline in fit))
-        chosen = attributes.chosen_callees(policy.decisions, source, tags)
-        decided[source] = {name: chosen[name] for name in sorted(defined.intersection(chosen))}
-    return decided, left_alone
+    decided: dict[str, dict[str, str]] = {module.source: {} for module in modules}
+    applied, barred = set(), set()
+    for module in modules:
+        application, contents = apply(policy, module.facts, all_levels), module.contents
+        if contents.in_named_sections:
+            barred.add(module.source)
+        elif not application.left_alone:
+            applied.add(module.source)
+            rows = application.attribute_rows()
+            decided[module.source] |= {name: a for name, a in rows if name in contents.functions}
+    left_alone = [source for source in decided if source in barred or source not in applied]
+    return decided | {source: {} for source in left_alone}, left_alone
 
 
-def _side_file_name(source: str, text: str) -> str:
+def _side_file_name(source: str, text: bytes) -> str:
     """Named after its content, since ccache and build tools see the flag and not the file."""
     stem = re.sub(r"[^\w.-]", "_", PurePosixPath(source).name, flags=re.ASCII)[:60]
-    return f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.csv"
+    return f"{stem}-{hashlib.sha256(text).hexdigest()[:12]}.csv"
 
 
-def _write(output: Path, side_files: Mapping[str, str], includes: Mapping[str, str]) -> None:
+def _write(output: Path, side_files: Mapping[str, bytes], includes: Mapping[str, bytes]) -> None:
     """In an order that leaves a working build at every moment. Unchanged files keep their time."""
     folder = output / SIDE_FOLDER
     try:
@@ -138,8 +113,8 @@ def _write(output: Path, side_files: Mapping[str, str], includes: Mapping[str, s
             f"Cannot write to {output}: {error.strerror}. Choose another --output_path."
         ) from None
     for parent, files in ((folder, side_files), (output, includes)):
-        for name, text in files.items():
-            path, content = parent / name, os.fsencode(text)
+        for name, content in files.items():
+            path = parent / name
             if not path.is_file() or path.read_bytes() != content:
                 write_atomically(path, content)
     for path in folder.iterdir():

@@ -6,12 +6,12 @@ A table maps a source's shortest unique path suffix to its side file, or to "" f
 import re
 from collections.abc import Mapping, Sequence
 
-from es.compiler.attributes import FULL_COST, csv_text
+from es.compiler.attributes import FULL_COST, THRESHOLD_ATTRIBUTE, attribute_file
 
 SIDE_FOLDER = "attributes"
 PROBE_FILES = {
-    "probe.c": "int probe(int x) { return x; }\n",
-    "probe.csv": csv_text({"probe": True}),
+    "probe.c": b"int probe(int x) { return x; }\n",
+    "probe.csv": attribute_file([("probe", THRESHOLD_ATTRIBUTE[True])]),
 }
 
 _CMAKE = """\

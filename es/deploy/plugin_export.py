@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+from es.compiler.apply import through_driver
 from es.compiler.plugin.build import compile_flags, linker_flags, require_plugin
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
@@ -35,7 +36,7 @@ def export_plugin(
         (output / f"plugin-{earlier}.so").unlink(missing_ok=True)
 
     plugin = output.absolute() / PLUGIN_FILE
-    link = [word for flag in linker_flags(plugin) for word in ("-Xlinker", flag)]
+    link = through_driver(linker_flags(plugin))
     advice = f"With LTO, link with: -fuse-ld=lld {shlex.join(link)}"
     if policy.is_library_only:
         advice = (

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from es.compiler.apply import Application
 from es.compiler.job import (
     Blob,
     CallSite,
@@ -24,7 +25,6 @@ from es.compiler.job import (
 from es.distributed.proto import worker_pb2 as pb
 from es.errors import InputError
 from es.policy.file import policy_from_json, policy_to_json
-from es.policy.names import Decisions
 from es.policy.policy import COMPILER, INLINING, Policy
 
 _PARTS = 16
@@ -42,9 +42,11 @@ class JobEncoder:
 
     def add(self, orders: pb.Orders, job_id: int, job: Job) -> None:
         policy = self._policy(orders, job.policy)
+        # Options travel as flags, which every worker either allows or refuses.
+        options = Application(job.policy, job.facts).flags if job.policy.options else []
         message = pb.Job(
             module=blob_message(job.module),
-            flags=_joined(job.flags),
+            flags=_joined([*job.flags, *options]),
             policy=policy,
             outputs=job.outputs.value,
             source=_bytes(job.source),
@@ -82,7 +84,7 @@ class JobEncoder:
 def _without_weights(policy: Policy) -> Policy:
     assert policy.network
     zeros = policy.network.with_weights([0.0] * policy.network.weight_count)
-    return replace(policy, network=zeros, decisions=Decisions())
+    return Policy(zeros, trained_on=policy.trained_on)
 
 
 def _decisions(policy: Policy) -> Policy:

@@ -17,7 +17,7 @@ from es.policy.policy import INLINING, Feature, Network, Policy, Prior, TrainedO
 
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
-_KNOWN_NEEDS = {"callee_names", "caller_names"}
+_KNOWN_NEEDS = {"callee_names", "caller_names", "options"}
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
 
@@ -58,6 +58,8 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
         "layers": list(network.layers),
         "weights": _printed(network.weights),
         "decisions": _decisions_to_json(policy.decisions),
+        # Runs know their starting policy by its text, so a newer key is left out when empty.
+        **({"options": dict(sorted(policy.options.items()))} if policy.options else {}),
     }
 
 
@@ -76,7 +78,8 @@ def policy_from_json(document: Any, origin: str) -> Policy:
         unknown = set(document.get("needs", [])) - _KNOWN_NEEDS
         _require(not unknown, f"it needs {sorted(unknown)}, which this es-inliner cannot supply")
         decisions = _decisions(document.get("decisions", []))
-        return Policy(_network(document), decisions, _trained_on(document.get("trained_on")))
+        trained_on, options = _trained_on(document.get("trained_on")), document.get("options", {})
+        return Policy(_network(document), decisions, trained_on, options=_options(options))
     except KeyError as error:
         raise InputError(f"{origin} is damaged: {error} is missing. {_FIX}") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:
@@ -154,6 +157,11 @@ def _trained_on(row: Any) -> TrainedOn | None:
     clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
     scope = (row.get(key) is True for key in ("cxx_only", "library_only"))
     return TrainedOn(clang, target, level, corpora, *scope)
+
+
+def _options(row: Any) -> dict[str, str]:
+    _require(row.keys() <= {"inline-threshold"}, "it names an unknown option")
+    return {name: str(int(_text(value))) for name, value in row.items()}
 
 
 def _feature(row: Any) -> Feature:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -32,7 +32,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Prior:
-    """Adds `margin` to the score where `feature < below`, and subtracts it elsewhere."""
+    """A fixed rule under a network: it adds `margin` to the score where `feature < below`.
+
+    Elsewhere it subtracts the margin.
+    """
 
     feature: str
     below: int
@@ -76,6 +79,8 @@ class Network:
 
 @dataclass(frozen=True)
 class TrainedOn:
+    """The compiler, target and code that a policy was made for."""
+
     clang: str
     target: str
     level: str
@@ -88,22 +93,30 @@ class TrainedOn:
 
 @dataclass(frozen=True)
 class Policy:
-    """Decisions by name come first, then the network; with neither, the compiler decides."""
+    """How to compile a program: what to inline, and which options to give the compiler.
+
+    Decisions by name come first, then the network; with neither, the compiler decides.
+    """
 
     network: Network | None = None
     decisions: Decisions = field(default_factory=Decisions)
     trained_on: TrainedOn | None = None
     problem: str = INLINING
+    options: Mapping[str, str] = field(default_factory=dict)  # Each option's value, by its name.
 
     @property
     def is_compiler(self) -> bool:
-        return self.network is None and not self.decisions
+        return not (self.network or self.decisions or self.options)
 
     @property
     def needs(self) -> list[str]:
-        """What a route must see beyond LLVM's features."""
-        callee = ["callee_names"] if self.decisions else []
-        return [*callee, "caller_names"] if self.decisions.pairs else callee
+        """What a reader must understand beyond a network. It refuses a need that it lacks."""
+        held = {
+            "callee_names": self.decisions,
+            "caller_names": self.decisions.pairs,
+            "options": self.options,
+        }
+        return [need for need, content in held.items() if content]
 
     def applies_at(self, level: str, all_levels: bool = False) -> bool:
         """Code built for speed is left alone, unless the user asks or trained on such code."""

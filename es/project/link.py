@@ -15,8 +15,8 @@ from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
 from es.compiler.execute import file_text_bytes
 from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
-from es.compiler.plugin.settings import Settings
-from es.compiler.plugin.trace import Trace, read_trace
+from es.compiler.plugin.settings import PluginSettings
+from es.compiler.plugin.trace import PluginTrace, read_trace
 from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain
 from es.errors import InputError
 from es.policy.policy import Policy
@@ -61,7 +61,7 @@ class Linker:
         self,
         objects: Mapping[str, bytes],
         flags: Sequence[str] = (),
-        settings: Settings | None = None,
+        settings: PluginSettings | None = None,
     ) -> Iterator[Path]:
         """Links objects, given by module name, with more `flags` for lld; yields the image.
 
@@ -92,7 +92,7 @@ class Linker:
         all_levels: bool = False,
         call_sites: bool = False,
         flags: Sequence[str] = (),
-    ) -> Iterator[tuple[Path, Trace]]:
+    ) -> Iterator[tuple[Path, PluginTrace]]:
         """An LTO link in which the plugin applies the policy; yields the image and its trace.
 
         Raises PluginUnavailableError if the compiler has no plugin or the linker does not ask it.
@@ -101,7 +101,7 @@ class Linker:
         plugin.require_features(policy)
         with contextlib.ExitStack() as stack:
             record = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="es-")), "trace")
-            settings = Settings(
+            settings = PluginSettings(
                 policy, all_levels=all_levels, trace=str(record), trace_sites=call_sites
             )
             flags = [*flags, *linker_flags(plugin.path)]

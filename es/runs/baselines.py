@@ -12,6 +12,7 @@ from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import Pool
 
+_VERSION = 2  # Raise it when the same job would give another result.
 _KEPT = Output.OBJECT | Output.FUNCTION_SIZES
 
 
@@ -32,7 +33,7 @@ class BaselineCache(Pool):
     def submit(self, job: Job) -> Future[Result]:
         if not job.policy.is_compiler or job.replay is not None or job.outputs & ~_KEPT:
             return self._pool.submit(job)
-        key = [job.kind, [blob.digest for blob in job.inputs], job.flags, job.outputs.value]
+        key = [_VERSION, [blob.digest for blob in job.inputs], job.flags, job.outputs.value]
         path = self._directory / _digest(key)
         if known := _load(path):
             cached: Future[Result] = Future()

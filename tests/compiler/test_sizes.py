@@ -38,7 +38,6 @@ def test_functions_carry_their_unwind_entries_and_exception_tables(compiled, tar
     # What is left is the unwind table's two headers, and padding.
     assert 0 <= sizes.total - sum(sizes.functions.values()) <= 72
     assert sizes.total == text_bytes(data)
-    assert not sizes.named_sections
 
 
 def test_a_constructor_and_its_alias_count_once(compiled):
@@ -65,16 +64,3 @@ def test_outlined_code_is_charged_to_its_callers(compiled, target, sections):
     apart = sizes.pop("apart")
     assert sizes.keys() == {f"use{i}" for i in range(4)}
     assert min(sizes.values()) > apart + 12
-
-
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ('__attribute__((section(".ramfunc"))) int f() { return 1; }', True),
-        ('__attribute__((section(".text.fast"))) int f() { return 1; }', True),
-        ("int g(); int started = g();", False),
-        ("__attribute__((cold)) int f() { return 1; }", False),
-    ],
-)
-def test_only_sections_that_users_name_count_as_named(compiled, text, named):
-    assert object_sizes(compiled(text, X86, "-ffunction-sections")).named_sections == named

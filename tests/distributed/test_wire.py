@@ -73,11 +73,14 @@ def test_the_protocol_has_every_field(name):
     )
 
 
+TESTED_APART = ("kind", "problem", "options")
+
+
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
 def test_the_samples_leave_no_field_at_its_default(sample):
     for field in dataclasses.fields(sample):
         default = field.default_factory() if callable(field.default_factory) else field.default
-        assert getattr(sample, field.name) != default or field.name in ("kind", "problem")
+        assert getattr(sample, field.name) != default or field.name in TESTED_APART
 
 
 def test_jobs_and_results_come_back_equal():
@@ -91,6 +94,14 @@ def test_messages_of_this_version_keep_their_meaning():
     stored = FIXTURES / f"protocol_v{PROTOCOL_VERSION}"
     assert decoded(pb.Orders.FromString((stored / "orders.binpb").read_bytes())) == [JOB]
     assert decode_result(pb.Result.FromString((stored / "result.binpb").read_bytes())) == RESULT
+
+
+def test_options_travel_as_flags():
+    policy = dataclasses.replace(JOB.policy, options={"inline-threshold": "30"})
+    flags = (*JOB.flags, "-mllvm", "-inline-threshold=30")
+    sent = encoded(dataclasses.replace(JOB, policy=policy))
+    assert decoded(sent) == [dataclasses.replace(JOB, flags=flags)]
+    assert b"options" not in sent.SerializeToString()
 
 
 def test_a_perturbation_sends_only_its_weights():

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from es.compiler.binaries.bitstream import (
 
 _CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
 _MODULE_BLOCK, _IDENTIFICATION_BLOCK, _THIN_SUMMARY_BLOCK, _FULL_SUMMARY_BLOCK = 8, 13, 20, 24
-_TRIPLE_RECORD = 2
+_STRING_TABLE_BLOCK = 23
+_TRIPLE_RECORD, _SECTION_NAME_RECORD, _VARIABLE_RECORD, _FUNCTION_RECORD = 2, 5, 7, 8
 _NOT_PADDING = re.compile(rb"[^\0\n]")
 _DAMAGED = "its bitcode is damaged or cut short"
 
@@ -25,6 +27,15 @@ class Header(NamedTuple):
 
     target: str
     lto: str | None  # "thin" or "full", if it was written for the linker.
+
+
+class FunctionRecord(NamedTuple):
+    """A function that a module defines or declares, under its name in the IR."""
+
+    name: str
+    declared: bool
+    linkage: int  # As the bitcode numbers it.
+    section: str
 
 
 def producer_version(path: Path) -> str | None:
@@ -56,6 +67,28 @@ def read_header(data: bytes) -> Header:
     modes = {_THIN_SUMMARY_BLOCK: "thin", _FULL_SUMMARY_BLOCK: "full"}
     lto = next((mode for kind, mode in modes.items() if kind in module.inner_kinds), None)
     return Header("".join(triples), lto)
+
+
+def section_names(data: bytes) -> Iterator[str]:
+    """The sections that functions and variables ask for. They come first, so this is quick."""
+    for code, row, _ in dict(top_level_blocks(data))[_MODULE_BLOCK].records():
+        if code == _SECTION_NAME_RECORD:
+            yield _text(row)
+        elif code in (_VARIABLE_RECORD, _FUNCTION_RECORD):
+            return
+
+
+def function_records(data: bytes) -> list[FunctionRecord]:
+    """Raises LookupError or ValueError if the bitcode is damaged."""
+    blocks, sections = dict(top_level_blocks(data)), ["", *section_names(data)]
+    (names,) = [blob for _, _, blob in blocks[_STRING_TABLE_BLOCK].records()]
+    rows = [row for code, row, _ in blocks[_MODULE_BLOCK].records() if code == _FUNCTION_RECORD]
+    return [
+        FunctionRecord(
+            names[at : at + size].decode(errors="replace"), bool(declared), linkage, sections[index]
+        )
+        for at, size, _, _, declared, linkage, _, _, index, *_ in rows
+    ]
 
 
 def module_spans(data: bytes) -> list[slice]:

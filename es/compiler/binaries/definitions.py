@@ -4,15 +4,11 @@ Neither an object nor a remark tells the linkage of a function that was inlined 
 """
 
 import enum
-import struct
 from typing import NamedTuple
 
-from es.compiler.binaries.bitstream import top_level_blocks
+from es.compiler.binaries.bitcode import function_records
 from es.compiler.corpus import Module
 from es.errors import InputError
-
-_MODULE_BLOCK, _STRING_TABLE_BLOCK = 8, 23
-_FUNCTION_RECORD = 8
 
 
 class Linkage(enum.IntEnum):
@@ -52,15 +48,12 @@ def definitions_in(module: Module) -> list[Definition]:
 def read_definitions(data: bytes) -> list[Definition]:
     """Raises ValueError if the file is damaged."""
     try:
-        blocks = dict(top_level_blocks(data))
-        (table,) = [blob for _, _, blob in blocks[_STRING_TABLE_BLOCK].records()]
-        rows = [row for code, row, _ in blocks[_MODULE_BLOCK].records() if code == _FUNCTION_RECORD]
         return [
             Definition(
-                table[start : start + size].decode(errors="replace").lstrip("\x01"),
+                name.lstrip("\x01"),
                 Linkage.DECLARED if declared else _LINKAGES.get(linkage, Linkage.EXTERNAL),
             )
-            for start, size, _, _, declared, linkage, *_ in rows
+            for name, declared, linkage, _ in function_records(data)
         ]
-    except (LookupError, struct.error) as error:
+    except LookupError as error:
         raise ValueError("the bitcode is damaged") from error

@@ -19,7 +19,6 @@ from es.compiler.binaries.elf import (
 )
 from es.compiler.job import ObjectSizes
 
-_COMPILER_SECTION = re.compile(r"\.l?text(?:\.(?:startup|exit|hot|unlikely|split|unknown))?\.?")
 _SIDE_TABLE = re.compile(r"\.(?:rodata|ARM\.ex(?:idx|tab)\.text)\.(?:\.L(?:switch\.table\.))?(.+)")
 _OUTLINED = "OUTLINED_FUNCTION_"
 
@@ -45,11 +44,12 @@ def object_sizes(data: bytes, by_function: bool = False) -> ObjectSizes:
     unwind = list(_unwind_entries(elf))
     functions = [symbol for symbol in elf.symbols if symbol.is_function and symbol.size]
     total = sum(section.size for section in elf.sections if section.is_text)
-    groups, named = _group_sizes(elf, unwind), _has_named_sections(elf, functions)
+    groups = _group_sizes(elf, unwind)
     if not by_function:
-        return ObjectSizes(total, groups, named)
+        return ObjectSizes(total, groups)
     local = frozenset(elf.symbol_name(f) for f in functions if f.is_local)
-    return ObjectSizes(total, groups, named, _function_sizes(elf, functions, unwind), local)
+    by_name = _function_sizes(elf, functions, unwind)
+    return ObjectSizes(total, groups, functions=by_name, local_functions=local)
 
 
 def _group_sizes(elf: Elf, unwind: list[_UnwindEntry]) -> dict[str, int]:
@@ -66,19 +66,6 @@ def _group_sizes(elf: Elf, unwind: list[_UnwindEntry]) -> dict[str, int]:
         if is_comdat and size:
             sizes[elf.symbol_name(elf.symbols[group.info])] = size
     return sizes
-
-
-def _has_named_sections(elf: Elf, functions: list[Symbol]) -> bool:
-    names = defaultdict(list)
-    for function in functions:
-        names[function.section].append(elf.symbol_name(function))
-    for index, held in names.items():
-        section = elf.section_name(elf.sections[index])
-        # Private functions have no symbol of their own name, and their sections say ".L".
-        stems = [section.partition("..L")[0], *(section.removesuffix(name) for name in held)]
-        if not any(map(_COMPILER_SECTION.fullmatch, stems)):
-            return True
-    return False
 
 
 def _unwind_entries(elf: Elf) -> Iterator[_UnwindEntry]:

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from es.compiler.job import FailureKind
-from es.compiler.plugin.settings import Settings
+from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import read_trace
 from es.compiler.process import LimitedProcess
 from es.compiler.toolchain import Toolchain
@@ -49,13 +49,15 @@ class _RefusedError(PluginUnavailableError):
 
 @dataclass(frozen=True)
 class Plugin:
+    """The pass plugin, as built for one compiler."""
+
     toolchain: Toolchain
     directory: Path
     feature_names: tuple[str, ...]
 
     @property
     def path(self) -> Path:
-        """The plugin that holds no policy: `Settings.handed_to` gives it one."""
+        """The plugin that holds no policy: `PluginSettings.handed_to` gives it one."""
         return self.directory / "plugin.so"
 
     def require_features(self, policy: Policy) -> None:
@@ -69,7 +71,7 @@ class Plugin:
     def with_policy(self, policy: Policy, all_levels: bool = False) -> Path:
         """A plugin that needs nothing else. Its file name changes with what it does."""
         self.require_features(policy)
-        settings = Settings(policy, all_levels=all_levels).encode()
+        settings = PluginSettings(policy, all_levels=all_levels).encode()
         digest = hashlib.sha256(self.directory.name.encode() + settings).hexdigest()[:16]
         path = self.directory / f"plugin-{digest}.so"
         if not path.exists():
@@ -197,7 +199,7 @@ def _link(toolchain: Toolchain, path: Path, settings: bytes, digest: str) -> Non
 
 def _probe(toolchain: Toolchain, plugin: Path) -> tuple[str, ...]:
     """Proves that the compiler asks the plugin, and gives the features that it supplies."""
-    settings = Settings(Policy(Network((), (1,), array("f", [1]))), trace="trace")
+    settings = PluginSettings(Policy(Network((), (1,), array("f", [1]))), trace="trace")
     command = [str(toolchain.clang), "-Oz", "-c", "probe.c", *compile_flags(plugin)]
     with tempfile.TemporaryDirectory(prefix="probe-", dir=plugin.parent) as name:
         scratch = Path(name)

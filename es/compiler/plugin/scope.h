@@ -13,21 +13,12 @@
 
 namespace es {
 
-// Whether the user chose the function's section, as for code that runs from RAM.
+// Whether the user chose the function's section. The rule is that of is_named_section in facts.py.
 inline bool inNamedSection(const llvm::Function &F) {
-  if (F.isDeclarationForLinker())
-    return false;
-  if (F.hasFnAttribute("implicit-section-name"))
-    return true;
   llvm::StringRef Section = F.getSection();
-  if (Section.empty() || Section.starts_with("__TEXT,__StaticInit"))
-    return false;
-  if (!Section.consume_front(".text") && !Section.consume_front(".ltext"))
-    return true;
-  Section.consume_back(F.getName());
-  Section.consume_back(".");
-  return !llvm::is_contained({"", ".startup", ".exit", ".hot", ".unlikely", ".split", ".unknown"},
-                             Section);
+  return !F.isDeclaration() && !Section.starts_with("__TEXT,__StaticInit") &&
+         !llvm::is_contained(
+             {"", ".text", ".text.startup", ".text.exit", ".text.hot", ".text.unlikely"}, Section);
 }
 
 inline bool isMostlyLibrary(const llvm::Module &M) {

@@ -17,7 +17,9 @@ _NO_PRIOR = Prior("", 0, 0.0)
 
 
 @dataclass(frozen=True)
-class Settings:
+class PluginSettings:
+    """A policy, with how the plugin is to apply it and what it is to record."""
+
     policy: Policy
     guarded: bool = True  # Leave named sections, and code built for speed, to the compiler.
     all_levels: bool = False

@@ -8,7 +8,9 @@ from es.compiler.job import CallSite, Observations
 
 
 @dataclass(frozen=True)
-class Trace:
+class PluginTrace:
+    """What the plugin was asked in one compile or link, and what it answered."""
+
     answers: bytes
     observations: Observations
     sites: tuple[CallSite, ...]
@@ -16,10 +18,10 @@ class Trace:
     sources: tuple[tuple[str, str], ...]
 
 
-EMPTY_TRACE = Trace(b"", Observations((), b""), (), ())
+EMPTY_TRACE = PluginTrace(b"", Observations((), b""), (), ())
 
 
-def read_trace(path: Path) -> Trace | None:
+def read_trace(path: Path) -> PluginTrace | None:
     """None if no inliner consulted the plugin."""
     if not path.exists():
         return None
@@ -27,7 +29,7 @@ def read_trace(path: Path) -> Trace | None:
     runs = sorted(map(json.loads, path.read_bytes().splitlines()), key=lambda run: run["module"])
     names: list[str] = next((run["features"] for run in runs if run["features"]), [])
     rows = [site for run in runs for site in run["sites"]]
-    return Trace(
+    return PluginTrace(
         b"".join(bytes.fromhex(run["answers"]) for run in runs),
         Observations(tuple(names), b"".join(bytes.fromhex(run["rows"]) for run in runs)),
         tuple(CallSite(*row[:5]) for row in rows),

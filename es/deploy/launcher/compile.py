@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from es.compiler.apply import BUILT_WITH_LTO, Application, apply
+from es.compiler.facts import ModuleFacts
 from es.compiler.flags import optimization_level
 from es.compiler.toolchain import printed_jobs
 from es.deploy.launcher import ccache
@@ -25,43 +27,43 @@ _NOT_FOR_LTO = (
 
 def compile_one(options: Options, command: Command) -> int:
     chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
-    policy, level = chosen.policy, optimization_level(effective.flags)
     source = options.source or os.path.abspath(given.sources[0])
-    applies = policy.applies_at(level, options.all_levels) and policy.applies_to(source)
-    if applies and policy.is_library_only and effective.uses_lto:
+    level = optimization_level(effective.flags)
+    facts = ModuleFacts(source, level, effective.target or "", effective.uses_lto)
+    application = apply(chosen.policy, facts, options.all_levels)
+    if application.left_alone == BUILT_WITH_LTO:
         warn_once(_NOT_FOR_LTO, chosen, given)
-        applies = False
-    if policy.is_compiler or not (applies and effective.makes_code):
+    if application.policy.is_compiler or not effective.makes_code:
         if not given.depfile:
             return become(command.words)
         with Workspace(command) as workspace:
             status = workspace.start(command.words).wait()
     else:
-        status = _compile_under_policy(options, command, chosen, effective, source)
+        status = _compile_under_policy(options, command, chosen, application)
     if given.depfile and status == 0 and not options.within_ccache:
         add_dependencies(Path(given.depfile), chosen.files, phony="-MP" in given.flags)
     return exit_code(status)
 
 
 def _compile_under_policy(
-    options: Options, command: Command, chosen: ChosenPolicy, effective: Invocation, source: str
+    options: Options, command: Command, chosen: ChosenPolicy, application: Application
 ) -> int:
     toolchain, given = ccache.toolchain_behind(command), command.invocation
+    facts = application.facts
     if not options.within_ccache:
         ccache.refuse_unhashed_prefix()
-        target, level = effective.target or toolchain.target, optimization_level(effective.flags)
-        if warning := chosen.policy.mismatch(target, level):
+        if warning := chosen.policy.mismatch(facts.target or toolchain.target, facts.level):
             warn_once(warning, chosen, given)
-    plugin = plugin_for(chosen, command, toolchain, effective.uses_lto)
+    plugin = plugin_for(chosen, command, toolchain) if application.needs_plugin else None
     cached = ccache.is_behind_ccache(command) and not (options.within_ccache or given.links)
-    if given.links and effective.uses_lto:
-        command = Command(command.with_flags(lto_link_flags(chosen, command, toolchain, plugin)))
+    if given.links and facts.lto:
+        command = Command(command.with_flags(lto_link_flags(chosen, command, toolchain)))
     with Workspace(command) as workspace:
         if cached:
-            return ccache.compile_through_ccache(command, chosen, source, plugin, workspace)
+            return ccache.compile_through_ccache(command, chosen, facts.source, plugin, workspace)
         if plugin:
-            return compile_with_plugin(command, plugin, workspace)
-        return compile_without_plugin(command, chosen.policy, source, workspace)
+            return compile_with_plugin(command, application, plugin, workspace)
+        return compile_without_plugin(command, application, workspace)
 
 
 def _effective(command: Command) -> Invocation:

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from es.compiler import attributes
+from es.compiler.apply import apply_to_link, through_driver
 from es.compiler.toolchain import Toolchain, printed_jobs
 from es.deploy.launcher.ccache import toolchain_behind
 from es.deploy.launcher.chosen import ChosenPolicy
@@ -17,18 +17,12 @@ def link_with_lto(options: Options, command: Command) -> int:
     chosen = ChosenPolicy(options)
     if chosen.policy.is_compiler or chosen.policy.is_library_only:
         return become(command.words)
-    toolchain = toolchain_behind(command)
-    plugin = plugin_for(chosen, command, toolchain, lto=True)
-    return become(command.with_flags(lto_link_flags(chosen, command, toolchain, plugin)))
+    return become(command.with_flags(lto_link_flags(chosen, command, toolchain_behind(command))))
 
 
-def plugin_for(
-    chosen: ChosenPolicy, command: Command, toolchain: Toolchain, lto: bool
-) -> Path | None:
-    """The plugin, where no other route would do all that the policy says."""
+def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> Path | None:
+    """The plugin with the policy inside. Without one, a network still has the channel."""
     policy = chosen.policy
-    if not (policy.decisions.pairs or (policy.network and lto)):
-        return None
     from es.compiler.plugin.build import PluginUnavailableError, require_plugin
 
     try:
@@ -44,12 +38,13 @@ def plugin_for(
         return None
 
 
-def lto_link_flags(
-    chosen: ChosenPolicy, command: Command, toolchain: Toolchain, plugin: Path | None
-) -> list[str]:
-    if plugin is None:
-        target = command.invocation.target or toolchain.target
-        return [] if chosen.policy.network else attributes.link_flags(target)
+def lto_link_flags(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> list[str]:
+    link = apply_to_link(chosen.policy, command.invocation.target or toolchain.target, lto=True)
+    plugin = plugin_for(chosen, command, toolchain) if link.needs_plugin else None
+    return through_driver([*link.flags, *(_loading(plugin, chosen, command) if plugin else [])])
+
+
+def _loading(plugin: Path, chosen: ChosenPolicy, command: Command) -> list[str]:
     from es.compiler.plugin.build import linker_flags
 
     linker = _linker(command)
@@ -60,7 +55,7 @@ def lto_link_flags(
         )
         warn_once(warning, chosen, command.invocation)
         return []
-    return [word for flag in linker_flags(plugin) for word in ("-Xlinker", flag)]
+    return linker_flags(plugin)
 
 
 def _linker(command: Command) -> str:

@@ -3,46 +3,48 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from es.compiler import attributes
+from es.compiler.apply import Application, reason_to_leave_alone
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
-from es.compiler.outline import Outline, dump_flags, read_dump
+from es.compiler.facts import IrContents
 from es.deploy.launcher.child import Workspace
 from es.deploy.launcher.invocation import Invocation
 from es.deploy.launcher.launch import Command
 from es.errors import EsError, InputError
 from es.files import cache_directory
-from es.policy.names import ANY_LIBCXX_TAG, is_mostly_library
-from es.policy.policy import Network, Policy
+from es.policy.names import ANY_LIBCXX_TAG
+from es.policy.policy import Network
 
 # A ccache hidden in a wrapper script would answer from its store, whatever the policy.
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
 
 
-def compile_with_plugin(command: Command, plugin: Path, workspace: Workspace) -> int:
+def compile_with_plugin(
+    command: Command, application: Application, plugin: Path, workspace: Workspace
+) -> int:
     """The plugin sees sections itself, and was shown to work with this compiler when built."""
     from es.compiler.plugin.build import compile_flags
 
-    return workspace.start(command.with_flags(compile_flags(plugin))).wait()
+    return workspace.start(command.with_flags([*application.flags, *compile_flags(plugin)])).wait()
 
 
-def compile_without_plugin(
-    command: Command, policy: Policy, source: str, workspace: Workspace
-) -> int:
+def compile_without_plugin(command: Command, application: Application, workspace: Workspace) -> int:
     """Returns the compiler's status. Only the last of several attempts is seen by the user."""
-    attempts = _Attempts(command, policy, source, workspace)
-    tagged = any(ANY_LIBCXX_TAG in key.name for key in policy.decisions.callees)
+    attempts = _Attempts(command, application, workspace)
+    tagged = any(ANY_LIBCXX_TAG in key.name for key in application.policy.decisions.callees)
     tags = _known_tags() if tagged else []
     try:
-        status, outline = attempts.run(tags)
+        status, contents = attempts.run(tags)
     except _LeftAloneError:
         _discard_output(command.invocation)
         return workspace.start(command.with_flags([])).wait()
     # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
-    if outline and tagged and outline.libcxx_tag not in ["", *tags]:
-        _remember_tag(outline.libcxx_tag)
-        status, _ = attempts.run([outline.libcxx_tag])
+    if contents and tagged and contents.libcxx_tag not in ["", *tags]:
+        _remember_tag(contents.libcxx_tag)
+        status, _ = attempts.run([contents.libcxx_tag])
     workspace.release_output(attributes.without_noise)
     return status
 
@@ -54,39 +56,38 @@ class _LeftAloneError(Exception):
 class _Attempts:
     """Compiles whose output is held back, and which also dump the module before inlining."""
 
-    def __init__(self, command: Command, policy: Policy, source: str, workspace: Workspace) -> None:
-        self._command, self._policy, self._source = command, policy, source
+    def __init__(self, command: Command, application: Application, workspace: Workspace) -> None:
+        self._command, self._application = command, application
         self._workspace, self._dumps = workspace, workspace.path / "dumps"
-        self._outline: Outline | None = None
+        self._contents: IrContents | None = None
 
-    def run(self, libcxx_tags: list[str]) -> tuple[int, Outline | None]:
-        network, self._outline = self._policy.network, None
-        chosen = attributes.chosen_callees(self._policy.decisions, self._source, libcxx_tags)
-        flags = []
-        if self._policy.decisions:
-            attribute = attributes.MARKING_ATTRIBUTE if network else attributes.THRESHOLD_ATTRIBUTE
+    def run(self, libcxx_tags: list[str]) -> tuple[int, IrContents | None]:
+        application, self._contents = self._application, None
+        flags, rows = application.flags, application.attribute_rows(libcxx_tags)
+        if application.policy.decisions:
             side_file = self._workspace.path / "attributes.csv"
-            side_file.write_text(attributes.csv_text(chosen, attribute), encoding="utf-8")
-            flags = attributes.attribute_flags(str(side_file))
-        if network:
-            status = self._over_channel(network, flags)
+            side_file.write_bytes(attributes.attribute_file(rows))
+            flags += attributes.attribute_flags(str(side_file))
+        if application.network:
+            status = self._over_channel(application.network, flags)
         else:
             status = self._workspace.start(self._words(flags), _NO_CACHE, hold_output=True).wait()
-        outline = self._look()
-        if status == 0 and outline is None:
+        contents = self._look()
+        if status == 0 and contents is None:
             raise self._ignored("did not take the -mllvm flags")
-        if outline and not outline.has_decisions and not outline.functions.isdisjoint(chosen):
+        if contents and not contents.has_decisions and contents.functions & dict(rows).keys():
             raise self._ignored("did not apply the function attributes")
-        return status, outline
+        return status, contents
 
-    def _look(self) -> Outline | None:
-        outline = self._outline = self._outline or read_dump(self._dumps)
-        # These routes cannot see sections, so a new call could leave code that must run from RAM.
-        if outline and outline.named_sections:
-            raise _LeftAloneError
-        if outline and self._policy.is_library_only and not is_mostly_library(outline.functions):
-            raise _LeftAloneError
-        return outline
+    def _look(self) -> IrContents | None:
+        """Reads the dump, if the compile has come that far, and asks again whether to go on."""
+        for dump in sorted(self._dumps.glob("*IPSCCP*")):
+            self._contents = IrContents(dump.read_bytes())
+            dump.unlink()
+            facts = replace(self._application.facts, contents=self._contents)
+            if reason_to_leave_alone(self._application.policy, facts, all_levels=True):
+                raise _LeftAloneError
+        return self._contents
 
     def _over_channel(self, network: Network, flags: list[str]) -> int:
         base = self._workspace.path / "channel"
@@ -118,7 +119,9 @@ class _Attempts:
     def _words(self, flags: list[str]) -> list[str]:
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
         colour = ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
-        return self._command.with_flags([*colour, *flags, *dump_flags(self._dumps)])
+        # IPSCCP runs once, before any inlining and after a first clean-up has shrunk the text.
+        dump = ["-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={self._dumps}"]
+        return self._command.with_flags([*colour, *flags, *dump])
 
     def _ignored(self, how: str) -> InputError:
         _discard_output(self._command.invocation)

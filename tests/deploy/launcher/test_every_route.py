@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from es.compiler.binaries.sizes import object_sizes
-from es.compiler.outline import outline_of
+from es.compiler.facts import IrContents
 from es.compiler.plugin.build import find_plugin
 from tests.deploy.launcher.support import (
     ADD,
@@ -55,7 +55,7 @@ class Route:
         if self._name == "attributes":
             as_text = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", "-"]
             ir = succeed(self._toolchain.clang, *flags, *as_text, source).stdout
-            policy = by_callee(*((name, inline) for name in outline_of(ir.encode()).functions))
+            policy = by_callee(*((name, inline) for name in IrContents(ir.encode()).functions))
         return self.under(policy, all_levels)
 
 

@@ -1,0 +1,92 @@
+"""What must be known of a module to apply a policy to it, from its bitcode or its textual IR."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from es.compiler.binaries import bitcode
+from es.policy.names import LIBCXX_TAG
+
+_DEFINITION = re.compile(rb'\ndefine [^@\n]*@(?:"([^"\n]*)"|([^(\n]+))(\([^\n]*)')
+_SECTION = re.compile(rb' section "([^"]*)"')
+_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
+_COMPILER_SECTION = re.compile(r"|\.text(?:\.(?:startup|exit|hot|unlikely))?|__TEXT,__StaticInit.*")
+
+_T = TypeVar("_T")
+
+
+def is_named_section(section: str) -> bool:
+    """Whether a function's section in the IR is the user's choice, as for code that runs from RAM.
+
+    Clang itself puts static initialisers in a few sections. plugin/scope.h has the same rule.
+    """
+    return not _COMPILER_SECTION.fullmatch(section)
+
+
+class IrContents:
+    """The functions that a module defines before inlining, read from its textual IR."""
+
+    def __init__(self, ir: bytes) -> None:
+        sections = {
+            _unescaped(bare or quoted): _unescaped(b"".join(_SECTION.findall(rest)))
+            for quoted, bare, rest in _DEFINITION.findall(ir)
+        }
+        self.functions = frozenset(sections)
+        self.in_named_sections = frozenset(f for f in sections if is_named_section(sections[f]))
+        self.libcxx_tag = _libcxx_tag("\n".join(sections))
+        self.has_decisions = b' "function-inline-' in ir
+
+
+class BitcodeContents:
+    """The functions that a bitcode file defines. Each fact is read when it is first asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        return frozenset(f.name for f in self._read(bitcode.function_records) if not f.declared)
+
+    @cached_property
+    def in_named_sections(self) -> frozenset[str]:
+        if not any(map(is_named_section, self._read(bitcode.section_names))):
+            return frozenset()
+        records = self._read(bitcode.function_records)
+        return frozenset(f.name for f in records if not f.declared and is_named_section(f.section))
+
+    @cached_property
+    def libcxx_tag(self) -> str:
+        return _libcxx_tag(self._path.read_bytes().decode("latin-1"))
+
+    def _read(self, reader: Callable[[bytes], Iterable[_T]]) -> list[_T]:
+        try:
+            return list(reader(self._path.read_bytes()))
+        except (LookupError, ValueError):
+            return []  # The compiler will report the damage, as this module's failure.
+
+
+@dataclass(frozen=True)
+class ModuleFacts:
+    """How a module is compiled, and what it holds. es_cc learns `contents` only as it compiles."""
+
+    source: str
+    level: str
+    target: str
+    lto: bool
+    contents: BitcodeContents | IrContents | None = None
+
+
+def _libcxx_tag(names: str) -> str:
+    """The version tag in libc++'s names, or nothing without that library."""
+    found = LIBCXX_TAG.search(names)
+    return found[0] if found else ""
+
+
+def _unescaped(text: bytes) -> str:
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return b"\\" if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
+
+    return _ESCAPE.sub(byte, text).decode(errors="replace")
