@@ -17,7 +17,7 @@ from distributed import Client, KilledWorker
 from es.compiler.job import Blob, Job, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
-from es.distributed.dask_task import Sealed, close_idle_slots, compile_job
+from es.distributed.dask_task import OpaqueJob, close_idle_slots, compile_job
 from es.distributed.pool import RESUME, Pool
 from es.errors import EsError, InputError
 
@@ -32,7 +32,10 @@ _KEPT_INPUT_BYTES = 1 << 30
 
 
 class DaskPool(Pool):
-    """Dask's client lives on an event loop of the pool's own, where each job is a coroutine."""
+    """A pool that runs jobs on a Dask cluster.
+
+    Dask's client lives on an event loop of the pool's own, where each job is a coroutine.
+    """
 
     def __init__(
         self,
@@ -132,7 +135,7 @@ class DaskPool(Pool):
         self._order += 1
         try:
             inputs = [self._input(blob) for blob in job.inputs]
-            arguments = (PROTOCOL_VERSION, self._toolchain, Sealed(job), *inputs)
+            arguments = (PROTOCOL_VERSION, self._toolchain, OpaqueJob(job), *inputs)
             key = f"es-compile-{uuid.uuid4().hex}"
             task = self._client.submit(compile_job, *arguments, key=key, priority=-self._order)
             outcome: Result | EsError = await task

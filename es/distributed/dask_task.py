@@ -27,7 +27,7 @@ _idle_slots: dict[tuple[str, Toolchain], queue.LifoQueue[Slot]] = {}
 
 
 def compile_job(
-    version: int, wanted: Toolchain, sealed: "Sealed", *contents: bytes
+    version: int, wanted: Toolchain, sealed: "OpaqueJob", *contents: bytes
 ) -> Result | EsError:
     """`contents` are the job's inputs, in order. An error is returned, or Dask would log it."""
     worker = get_worker()
@@ -42,8 +42,8 @@ def compile_job(
         return type(error)(f"Cannot use the Dask worker {worker.address}: {error}")
 
 
-class Sealed:
-    """Dask would search a bare job, with all its policy, for tasks."""
+class OpaqueJob:
+    """A wrapper that keeps Dask from searching a job, with all its policy, for tasks."""
 
     def __init__(self, job: Job) -> None:
         self.job = job

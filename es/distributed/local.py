@@ -17,6 +17,8 @@ def usable_cores() -> int:
 
 
 class LocalPool(Pool):
+    """A pool that runs jobs on this machine's cores."""
+
     def __init__(self, toolchain: Toolchain, slots: int | None = None) -> None:
         self._slots = [Slot(toolchain) for _ in range(slots or usable_cores())]
         self._threads = ThreadPoolExecutor(len(self._slots), "es-slot")

@@ -13,7 +13,7 @@ RESUME = "Bring workers back and run the same command again: a saved run resumes
 
 
 class Durations:
-    """The CPU seconds that each module took when last compiled. They steer only the order."""
+    """A record of the CPU seconds that each module last took, used to start long jobs first."""
 
     def __init__(self) -> None:
         self._by_digest: dict[str, float] = {}
@@ -31,7 +31,9 @@ class Durations:
 
 
 class Pool(abc.ABC):
-    """A failed compile is a result. A future raises only when the pool itself cannot go on.
+    """A place where jobs run: local cores, workers or a Dask cluster.
+
+    A failed compile is a result. A future raises only when the pool itself cannot go on.
 
     A job, with its policy, must not change once submitted.
     """

@@ -35,12 +35,12 @@ _EXIT_SECONDS = 10
 
 
 class AbandonedError(EsError):
-    """The job was ended because nobody wants its result."""
+    """The end of a job whose result nobody wants any more."""
 
 
 @dataclass(frozen=True)
 class Confinement:
-    """How a slot's jobs are held in. By default they run as the user's own commands do."""
+    """The limits on a slot's jobs. By default they run as the user's own commands do."""
 
     limits: ResourceLimits = field(default_factory=ResourceLimits)
     niceness: int = 0
@@ -50,7 +50,7 @@ class Confinement:
 
 
 class Slot:
-    """For use by one thread at a time."""
+    """A helper process that runs one job at a time, for use by one thread at a time."""
 
     def __init__(self, toolchain: Toolchain, confinement: Confinement | None = None) -> None:
         self._toolchain, self._confinement = toolchain, confinement or Confinement()

@@ -47,6 +47,8 @@ _CHANNEL_OPTIONS = [
 
 
 class Address(NamedTuple):
+    """The host and port of a worker."""
+
     host: str
     port: int
 
@@ -73,7 +75,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Keys:
-    """One end's files: its own certificate and key, the authority it trusts, a shared token."""
+    """The files of one end: its certificate and key, the authority it trusts, and a token."""
 
     certificate: Path | None = None
     key: Path | None = None

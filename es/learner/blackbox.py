@@ -25,7 +25,9 @@ _NOISE_STREAM = int.from_bytes(b"perturbations")
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """An objective derives its samples from `seed` and `step` alone.
+    """What an objective is told about the step that it evaluates.
+
+    An objective derives its samples from `seed` and `step` alone.
 
     `input_mean` and `input_std` cover the inputs of all earlier steps. They are None until an
     evaluation has reported moments.
@@ -50,6 +52,8 @@ class Evaluation:
 
 @runtime_checkable
 class Objective(Protocol):
+    """The function to maximise, for rewards that are noisy or come in batches."""
+
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
         """Evaluates all points of one group on the same random sample."""
 
@@ -100,7 +104,10 @@ class Step:
 
 
 class BlackboxLearner:
-    """Maximises an objective, or a plain function that returns None or NaN when it fails."""
+    """The loop that maximises an objective with an optimizer.
+
+    The objective may be a plain function, which returns None or NaN when it fails.
+    """
 
     def __init__(
         self,

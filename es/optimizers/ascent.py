@@ -12,6 +12,8 @@ from es.optimizers.sampling import Vector
 
 @dataclass(frozen=True, eq=False)
 class AscentState:
+    """The weights, and the moving averages that gradient ascent keeps between steps."""
+
     weights: Vector
     mean_gradient: Vector
     mean_squared_gradient: Vector  # Stays zero under Momentum.
@@ -29,7 +31,7 @@ class AscentState:
 
 @dataclass(frozen=True)
 class Momentum:
-    """Steps along a moving average of the gradient, with no bias correction."""
+    """An update rule that steps along a moving average of the gradient, with no bias correction."""
 
     step_size: float = 0.01
     momentum: float = 0.9
@@ -47,7 +49,10 @@ class Momentum:
 
 @dataclass(frozen=True)
 class Adam:
-    """Kingma and Ba (2015), in the form that ends their section 2: `epsilon` is uncorrected."""
+    """The update rule of Kingma and Ba (2015), in the form that ends their section 2.
+
+    In that form `epsilon` has no bias correction.
+    """
 
     step_size: float = 0.01
     beta1: float = 0.9

@@ -10,7 +10,7 @@ from es.optimizers.sampling import Batch, Vector
 
 
 class OptimizerState(Protocol):
-    """A frozen dataclass of arrays and numbers."""
+    """What an optimizer carries between steps, as a frozen dataclass of arrays and numbers."""
 
     @property
     def weights(self) -> Vector:
@@ -24,7 +24,10 @@ State = TypeVar("State", bound=OptimizerState)
 
 
 class Optimizer(Protocol[State]):
-    """Holds parameters only. No method changes a state; `tell` returns the next one."""
+    """A method that proposes points and learns from their rewards.
+
+    Holds parameters only. No method changes a state; `tell` returns the next one.
+    """
 
     def init(self, weights: ArrayLike) -> State: ...
 

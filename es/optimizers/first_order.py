@@ -15,6 +15,8 @@ from es.optimizers.sampling import Batch, Role, Sampling, Vector
 
 @dataclass(frozen=True, kw_only=True)
 class FirstOrder(ABC):
+    """The base of optimizers that estimate a gradient from samples and then ascend it."""
+
     sampling: Sampling = field(default_factory=Sampling)
     normalisation: Normalisation = "standardise"
     ascent: Momentum | Adam = field(default_factory=Adam)

@@ -17,7 +17,10 @@ def monte_carlo_gradient(perturbations: Matrix, slopes: Vector, sigma: float) ->
 
 @dataclass(frozen=True, kw_only=True)
 class MonteCarlo(FirstOrder):
-    """`top_directions` keeps only the directions with the best points; 0 keeps them all."""
+    """An optimizer that estimates the gradient as a reward-weighted mean of perturbations.
+
+    `top_directions` keeps only the directions with the best points; 0 keeps them all.
+    """
 
     top_directions: int = 0
 

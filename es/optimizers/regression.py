@@ -21,7 +21,10 @@ _LASSO_ROUNDS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(FirstOrder):
-    """`alpha` is scikit-learn's penalty for ridge and lasso; "linear" is plain least squares."""
+    """An optimizer that estimates the gradient by regressing rewards on perturbations.
+
+    `alpha` is scikit-learn's penalty for ridge and lasso; "linear" is plain least squares.
+    """
 
     method: Method = "ridge"
     alpha: float = 0.01

@@ -21,7 +21,10 @@ class Ball:
 
 @dataclass(frozen=True, eq=False)
 class DiagonalModel:
-    """The gain of a step s is `gradient·s + sum(curvature * s²) / 2`."""
+    """A quadratic model of the reward with a diagonal Hessian.
+
+    The gain of a step s is `gradient·s + sum(curvature * s²) / 2`.
+    """
 
     gradient: Vector
     curvature: Vector

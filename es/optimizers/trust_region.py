@@ -22,7 +22,10 @@ GradientType = Literal["mc", "regression"]
 
 @dataclass(frozen=True, eq=False)
 class TrustRegionState:
-    """`weights` is the incumbent, the last point accepted. `weights + move` awaits its test."""
+    """What the trust-region optimizer carries between steps.
+
+    `weights` is the incumbent, the last point accepted. `weights + move` awaits its test.
+    """
 
     weights: Vector
     move: Vector
@@ -43,7 +46,9 @@ class TrustRegionState:
 
 @dataclass(frozen=True, kw_only=True)
 class TrustRegion:
-    """Each step samples around the candidate, tests it against the incumbent, and proposes anew.
+    """An optimizer that fits a quadratic model and moves within the radius where it holds.
+
+    Each step samples around the candidate, tests it against the incumbent, and proposes anew.
 
     The three thresholds are fractions of the gain that the model predicted. Unlike a fraction of
     the reward itself, that does not depend on which samples were drawn.

@@ -54,6 +54,8 @@ _MEANINGS = {
 
 
 class Influence(NamedTuple):
+    """How much one feature drives a network's decisions, and in which direction."""
+
     feature: str
     flipped: float  # The share of decisions that change when this feature is shuffled.
     rising: float  # Of those, the share in which the higher value is the one that inlines.

@@ -11,7 +11,9 @@ from tensorboardX.record_writer import RecordWriter
 
 
 class EventLog:
-    """Starts afresh from the `earlier` metrics, so that a resume leaves no gap and no repeat.
+    """A copy of a run's metrics for TensorBoard.
+
+    Starts afresh from the `earlier` metrics, so that a resume leaves no gap and no repeat.
 
     metrics.jsonl is the record: a failure to write this copy does not stop a run.
     """

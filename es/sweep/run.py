@@ -29,6 +29,8 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class SeedRun:
+    """The training of one trial with one seed, up to one stage's budget."""
+
     configuration: Configuration
     seed: int
     path: Path
@@ -41,6 +43,8 @@ Train = Callable[[SeedRun, Callable[[], bool]], Score | None]
 
 @dataclass
 class Trial:
+    """One combination of settings, with the scores that it has reached so far."""
+
     name: str
     point: Point
     scores: list[dict[int, Score]] = field(default_factory=list)  # For each stage, by seed.
@@ -62,6 +66,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class SweepPlan:
+    """The seeds and the budget that each trial of a sweep gets."""
+
     seeds: Sequence[int]
     max_compiles: int  # For each run.
     early_stopping: bool = True
@@ -81,7 +87,10 @@ class SweepPlan:
 
 
 class Sweep:
-    """Going through a sweep again skips what is on record, so resuming is just running it."""
+    """A set of trials that are trained in stages and ranked.
+
+    Running it again skips what is on record, which is how it resumes.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,10 @@ History = Sequence[tuple[Point, float]]
 
 
 class TrialSearch(Protocol):
-    """Trials run in cohorts, whose members take each stage of the budget together."""
+    """A way to choose which settings a sweep tries.
+
+    Trials run in cohorts, whose members take each stage of the budget together.
+    """
 
     @property
     def name(self) -> str: ...
@@ -27,6 +30,8 @@ class TrialSearch(Protocol):
 
 
 class GridSearch:
+    """A search that tries every combination, all in one cohort."""
+
     name = "grid"
 
     def __init__(self, space: Space) -> None:

@@ -22,6 +22,8 @@ Point = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Range:
+    """An interval from which Optuna draws the values of a setting."""
+
     low: float
     high: float
     log: bool = False

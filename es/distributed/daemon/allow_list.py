@@ -34,6 +34,8 @@ _WITH_VALUE = [
 
 
 class AllowList:
+    """The compiler flags that a worker accepts in a job."""
+
     def __init__(self, extra: Iterable[str] = ()) -> None:
         """Each of the operator's `extra` is a shell pattern, or two for a flag and its value."""
         alone, with_value = [_ALONE], list(_WITH_VALUE)

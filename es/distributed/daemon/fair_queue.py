@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 class FairQueue(Generic[T]):
-    """A free slot goes to the client that has the fewest running; among equals, each in turn."""
+    """A queue of jobs that shares a worker's slots among its clients.
+
+    A free slot goes to the client that has the fewest running; among equals, each in turn.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[Hashable, deque[T]] = {}

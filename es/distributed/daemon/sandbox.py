@@ -29,7 +29,7 @@ _PROBE_SECONDS = 60
 
 
 class SandboxError(EsError):
-    """Bubblewrap does not work here."""
+    """A failure of bubblewrap to confine jobs on this machine."""
 
 
 def job_environment(cache: Path) -> dict[str, str]:

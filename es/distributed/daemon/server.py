@@ -15,9 +15,9 @@ from es.compiler.toolchain import Toolchain, find_toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.fair_queue import FairQueue
-from es.distributed.daemon.session import DRAINING, Facilities, Session, Task
+from es.distributed.daemon.session import DRAINING, AcceptedJob, ClientSession, WorkerResources
 from es.distributed.daemon.store import Store
-from es.distributed.daemon.telemetry import Metrics, log
+from es.distributed.daemon.telemetry import WorkerMetrics, log
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto import worker_pb2_grpc
 from es.distributed.slot import AbandonedError, Confinement, Slot
@@ -31,6 +31,8 @@ _HELLO_SECONDS = 30
 
 @dataclass(frozen=True)
 class WorkerSettings:
+    """What the operator chose for a worker: its compiler, its limits and its keys."""
+
     toolchain: Toolchain
     slots: int
     max_cpu_seconds: float = 3600
@@ -40,6 +42,8 @@ class WorkerSettings:
 
 
 class Worker(worker_pb2_grpc.WorkerServicer):
+    """The gRPC service that takes jobs from clients and runs them in its slots."""
+
     def __init__(
         self,
         settings: WorkerSettings,
@@ -47,10 +51,12 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         make_slot: Callable[[Toolchain, Confinement], Slot] = Slot,
     ) -> None:
         self._settings, self._store = settings, store
-        self._queue: FairQueue[Task] = FairQueue()
-        self.metrics = Metrics()
-        self._shared = Facilities(store, self._queue, self.metrics, self._check, settings.slots)
-        self._sessions: set[Session] = set()
+        self._queue: FairQueue[AcceptedJob] = FairQueue()
+        self.metrics = WorkerMetrics()
+        self._shared = WorkerResources(
+            store, self._queue, self.metrics, self._check, settings.slots
+        )
+        self._sessions: set[ClientSession] = set()
         self._lock = threading.Lock()
         self._draining, self._finished = False, 0
         self._health = health.HealthServicer()
@@ -135,8 +141,8 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             reason = "the token is missing or wrong. Give the worker's with --token_file."
             _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
 
-    def _open_session(self, context: grpc.ServicerContext) -> Session:
-        session = Session(context.peer(), self._shared)
+    def _open_session(self, context: grpc.ServicerContext) -> ClientSession:
+        session = ClientSession(context.peer(), self._shared)
         with self._lock:
             if self._draining:
                 _turn_away(context, grpc.StatusCode.UNAVAILABLE, DRAINING)

@@ -11,7 +11,7 @@ import grpc
 from es.compiler.job import Blob, Job, Result
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.store import Store, StoreFullError, Upload
-from es.distributed.daemon.telemetry import Metrics, log
+from es.distributed.daemon.telemetry import WorkerMetrics, log
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.transport import HEARTBEAT_SECONDS
 from es.distributed.wire import JobDecoder, blob_message, encode_result
@@ -26,12 +26,12 @@ DRAINING = "it is draining"
 
 
 @dataclass(frozen=True)
-class Facilities:
-    """What all sessions share."""
+class WorkerResources:
+    """The parts of a worker that all its clients share."""
 
     store: Store
-    queue: FairQueue["Task"]
-    metrics: Metrics
+    queue: FairQueue["AcceptedJob"]
+    metrics: WorkerMetrics
     check: Callable[[Job], None]  # Raises InputError for a job that may not run.
     slots: int
 
@@ -42,8 +42,10 @@ class Facilities:
 
 
 @dataclass(eq=False)
-class Task:
-    session: "Session"
+class AcceptedJob:
+    """A client's job from when the worker accepts it until it is answered."""
+
+    session: "ClientSession"
     id: int
     job: Job
     missing: set[Blob]
@@ -53,18 +55,21 @@ class Task:
         return not (self.cancelled or self.session.closed)
 
 
-class Session:
-    """One thread reads orders, one sends reports, and the slots' threads finish tasks."""
+class ClientSession:
+    """A worker's side of the stream to one client.
 
-    def __init__(self, peer: str, shared: Facilities) -> None:
+    One thread reads orders, one sends reports, and the slots' threads finish tasks.
+    """
+
+    def __init__(self, peer: str, shared: WorkerResources) -> None:
         self.peer, self._shared = peer, shared
         self.closed, self.jobs_run = False, 0
         self.fault: str | None = None
         self._draining = False
         self._answering = threading.Lock()
         self._decoder = JobDecoder(shared.store.locate)
-        self._tasks: dict[int, Task] = {}
-        self._uploads: dict[Blob, tuple[Upload, list[Task]]] = {}
+        self._tasks: dict[int, AcceptedJob] = {}
+        self._uploads: dict[Blob, tuple[Upload, list[AcceptedJob]]] = {}
         self._outbox: queue.SimpleQueue[pb.Report | None] = queue.SimpleQueue()
 
     def read(self, batches: Iterator[pb.Orders]) -> None:
@@ -110,7 +115,7 @@ class Session:
         self.closed = True
         self._outbox.put(None)
 
-    def succeed(self, task: Task, result: Result) -> None:
+    def succeed(self, task: AcceptedJob, result: Result) -> None:
         report = pb.Report(id=task.id, result=encode_result(result))
         outcome = result.failure.kind.name.lower() if result.failure else "ok"
         self._shared.metrics.cpu_seconds.observe(result.cpu_seconds)
@@ -119,17 +124,17 @@ class Session:
             self._log(outcome, result.failure.message, module=task.job.module.digest)
         self._finish(task, report, outcome)
 
-    def postpone(self, task: Task, reason: str) -> None:
+    def postpone(self, task: AcceptedJob, reason: str) -> None:
         self._finish(task, pb.Report(id=task.id, busy=reason), "busy")
 
-    def abandon(self, task: Task) -> None:
+    def abandon(self, task: AcceptedJob) -> None:
         self._finish(task, pb.Report(id=task.id, cancelled=pb.Empty()), "cancelled")
 
-    def refuse(self, task: Task, reason: str) -> None:
+    def refuse(self, task: AcceptedJob, reason: str) -> None:
         self._log("refused", reason)
         self._finish(task, pb.Report(id=task.id, refused=reason), "refused")
 
-    def _finish(self, task: Task, report: pb.Report, outcome: str) -> None:
+    def _finish(self, task: AcceptedJob, report: pb.Report, outcome: str) -> None:
         with self._answering:
             if self._tasks.get(task.id) is task:
                 self._shared.store.unpin(set(task.job.inputs))
@@ -177,7 +182,7 @@ class Session:
         except StoreFullError as error:
             self._answer(pb.Report(id=job_id, busy=str(error)), "busy")
             return
-        task = self._tasks[job_id] = Task(self, job_id, job, missing)
+        task = self._tasks[job_id] = AcceptedJob(self, job_id, job, missing)
         for blob in missing:
             if blob not in self._uploads:
                 self._uploads[blob] = (Upload(self._shared.store, blob), [])
@@ -211,7 +216,7 @@ class Session:
             if not task.missing:
                 self._enqueue(task)
 
-    def _enqueue(self, task: Task) -> None:
+    def _enqueue(self, task: AcceptedJob) -> None:
         if not self._shared.queue.put(self, task):
             self.postpone(task, DRAINING)
 

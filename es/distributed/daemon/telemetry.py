@@ -26,7 +26,9 @@ def log(event: str, level: str = "info", **fields: object) -> None:
         sys.stderr.write(f"{line}\n")
 
 
-class Metrics:
+class WorkerMetrics:
+    """The counters and gauges that a worker offers to Prometheus."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -18,29 +18,37 @@ _REFUSALS = (
 )
 
 
-class Problem(NamedTuple):
+class ConnectionFault(NamedTuple):
+    """The reason why a worker cannot be used now."""
+
     reason: str
     lasting: bool = False  # Someone must change a setting; waiting will not help.
 
 
-def diagnose(error: Any, address: Address, keys: Keys, was_connected: bool = False) -> Problem:
+def diagnose(
+    error: Any, address: Address, keys: Keys, was_connected: bool = False
+) -> ConnectionFault:
     code, details = error.code(), (error.details() or "").rstrip(".")
     if code in _REFUSALS:
-        return Problem(details, lasting=True)
+        return ConnectionFault(details, lasting=True)
     if code is grpc.StatusCode.UNIMPLEMENTED:
-        return Problem("it is not an es_worker of this protocol version", lasting=True)
+        return ConnectionFault("it is not an es_worker of this protocol version", lasting=True)
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-        return Problem("it does not answer")
+        return ConnectionFault("it does not answer")
     if code is not grpc.StatusCode.UNAVAILABLE or details.startswith("it "):
-        return Problem(details)
+        return ConnectionFault(details)
     if was_connected:
-        return Problem("the connection broke")
+        return ConnectionFault("the connection broke")
     try:
         with socket.create_connection(address, _SECONDS) as connection:
             reason = _tls_problem(connection, address, keys)
     except (OSError, UnicodeError) as failure:
-        return Problem((getattr(failure, "strerror", None) or str(failure)).lower())
-    return Problem(reason, lasting=True) if reason else Problem("the connection failed")
+        return ConnectionFault((getattr(failure, "strerror", None) or str(failure)).lower())
+    return (
+        ConnectionFault(reason, lasting=True)
+        if reason
+        else ConnectionFault("the connection failed")
+    )
 
 
 def _tls_problem(connection: socket.socket, address: Address, keys: Keys) -> str | None:

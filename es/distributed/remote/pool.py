@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from es.compiler.job import Job, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import RESUME, Pool
-from es.distributed.remote.link import Link
+from es.distributed.remote.connection import WorkerConnection
 from es.distributed.remote.scheduler import Scheduler
 from es.distributed.transport import Address, Keys
 from es.errors import EsError, InputError
@@ -21,7 +21,7 @@ _LISTED = 5
 
 @dataclass(frozen=True)
 class Patience:
-    """In seconds."""
+    """The seconds for which a pool waits before it gives up on workers."""
 
     first_worker: float = 15  # For any worker to answer, when the pool opens.
     any_worker: float = 120  # With jobs waiting, and no worker to take them.
@@ -29,6 +29,8 @@ class Patience:
 
 
 class RemotePool(Pool):
+    """A pool that sends jobs to es_worker processes over gRPC."""
+
     def __init__(
         self,
         toolchain: Toolchain,
@@ -42,25 +44,25 @@ class RemotePool(Pool):
             keys.check_client(address)
         self._notice = notice
         self._scheduler = Scheduler()
-        self._links = [
-            Link(address, keys, toolchain, self._scheduler, self._changed)
+        self._connections = [
+            WorkerConnection(address, keys, toolchain, self._scheduler, self._changed)
             for address in dict.fromkeys(addresses)
         ]
-        self._announced: dict[Link, tuple[bool, bool]] = {}
+        self._announced: dict[WorkerConnection, tuple[bool, bool]] = {}
         self._opened, self._closed = False, threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="es-watch", daemon=True)
         self._watcher.start()
-        for link in self._links:
-            link.start()
+        for connection in self._connections:
+            connection.start()
         try:
             self._await_workers()
         except BaseException:
             self.close()
             raise
         self._opened = True
-        for link in self._links:
-            if not link.connected:
-                self._changed(link)
+        for connection in self._connections:
+            if not connection.connected:
+                self._changed(connection)
 
     @property
     def slots(self) -> int:
@@ -72,24 +74,30 @@ class RemotePool(Pool):
     def close(self) -> None:
         self._closed.set()
         self._scheduler.fail_all(EsError("The pool is closed."), close=True)
-        for link in self._links:
-            link.hang_up()
-        deadline = time.monotonic() + 1  # A link may be waiting on a dead host; it holds nothing.
-        for link in self._links:
-            link.join(max(deadline - time.monotonic(), 0))
+        for connection in self._connections:
+            connection.hang_up()
+        deadline = (
+            time.monotonic() + 1
+        )  # A connection may be waiting on a dead host; it holds nothing.
+        for connection in self._connections:
+            connection.join(max(deadline - time.monotonic(), 0))
         self._watcher.join()
 
     def _await_workers(self) -> None:
         """A wrong setting stops the run here. A worker that is merely down may join later."""
         deadline = time.monotonic() + self._patience.first_worker
         while True:
-            for link in self._links:
-                if (problem := link.problem) and problem.lasting:
-                    raise InputError(f"Cannot use the worker {link.address}: {problem.reason}.")
+            for connection in self._connections:
+                if (problem := connection.problem) and problem.lasting:
+                    raise InputError(
+                        f"Cannot use the worker {connection.address}: {problem.reason}."
+                    )
             now = time.monotonic()
-            if any(link.connected for link in self._links):
+            if any(connection.connected for connection in self._connections):
                 deadline = min(deadline, now + _LATECOMER_SECONDS)
-                if now >= deadline or all(link.connected or link.problem for link in self._links):
+                if now >= deadline or all(
+                    connection.connected or connection.problem for connection in self._connections
+                ):
                     return
             elif now >= deadline:
                 raise EsError(
@@ -98,17 +106,17 @@ class RemotePool(Pool):
                 )
             time.sleep(0.01)
 
-    def _changed(self, link: Link) -> None:
-        """Says each thing once, however often the link tries again."""
-        state = (link.connected, bool(link.problem and link.problem.lasting))
-        if not self._opened or self._announced.get(link, (True, False)) == state:
+    def _changed(self, connection: WorkerConnection) -> None:
+        """Says each thing once, however often the connection tries again."""
+        state = (connection.connected, bool(connection.problem and connection.problem.lasting))
+        if not self._opened or self._announced.get(connection, (True, False)) == state:
             return
-        self._announced[link] = state
-        if link.connected:
-            self._notice(f"The worker {link.address} has joined.")
+        self._announced[connection] = state
+        if connection.connected:
+            self._notice(f"The worker {connection.address} has joined.")
             return
-        message = f"The worker {link.address} is out of use: {_reason(link)}."
-        if not any(other.connected for other in self._links):
+        message = f"The worker {connection.address} is out of use: {_reason(connection)}."
+        if not any(other.connected for other in self._connections):
             message += f" None is left; waiting up to {self._patience.any_worker:g} s for one."
         self._notice(message)
 
@@ -116,8 +124,8 @@ class RemotePool(Pool):
         # Counts ticks, not the clock, so that suspending this process loses no worker.
         stuck_seconds, results = 0.0, 0
         while not self._closed.wait(_TICK_SECONDS):
-            for link in self._links:
-                link.tick(_TICK_SECONDS, self._patience.silence)
+            for connection in self._connections:
+                connection.tick(_TICK_SECONDS, self._patience.silence)
             stuck = self._scheduler.stuck
             self._scheduler.tick()
             if results != self._scheduler.results:
@@ -129,12 +137,15 @@ class RemotePool(Pool):
                 self._scheduler.fail_all(EsError(f"{waited} ({self._reasons()}). {RESUME}"))
 
     def _reasons(self) -> str:
-        reasons = [f"{link.address}: {_reason(link)}" for link in self._links[:_LISTED]]
-        more = len(self._links) - _LISTED
+        reasons = [
+            f"{connection.address}: {_reason(connection)}"
+            for connection in self._connections[:_LISTED]
+        ]
+        more = len(self._connections) - _LISTED
         return "; ".join([*reasons, f"and {more} more"] if more > 0 else reasons)
 
 
-def _reason(link: Link) -> str:
-    if problem := link.problem:
+def _reason(connection: WorkerConnection) -> str:
+    if problem := connection.problem:
         return problem.reason
-    return (link.last_busy or "it does not answer").rstrip(".")
+    return (connection.last_busy or "it does not answer").rstrip(".")

@@ -34,7 +34,7 @@ class _Ticket:
     id: int
     job: Job
     future: Future[Result]
-    places: set["Member"] = field(default_factory=set)
+    places: set["ConnectedWorker"] = field(default_factory=set)
     sent_at: float = 0.0
     losses: int = 0
     passed_over: int = 0
@@ -42,7 +42,7 @@ class _Ticket:
 
 
 @dataclass(eq=False)
-class Member:
+class ConnectedWorker:
     """A worker, for as long as one session lasts."""
 
     name: str
@@ -63,13 +63,15 @@ class Member:
 
 
 class Scheduler:
+    """The part of a pool that gives each job to a worker, and to another if that one is lost."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: deque[_Ticket] = deque()
-        self._members: list[Member] = []
-        self._open: dict[Member, None] = {}  # Those with room, in a repeatable order.
+        self._members: list[ConnectedWorker] = []
+        self._open: dict[ConnectedWorker, None] = {}  # Those with room, in a repeatable order.
         self._durations = Durations()
         self._closed = False
         self.slots = 0
@@ -90,19 +92,19 @@ class Scheduler:
             self._dispatch()
         return ticket.future
 
-    def join(self, member: Member) -> None:
+    def join(self, member: ConnectedWorker) -> None:
         with self._lock:
             self._members.append(member)
             self.slots += member.slots
             self._offer(member)
 
-    def retire(self, member: Member) -> None:
+    def retire(self, member: ConnectedWorker) -> None:
         """It takes no more jobs, and finishes those it has."""
         with self._lock:
             member.resting_until = float("inf")
             self._open.pop(member, None)
 
-    def lose(self, member: Member, reason: str) -> None:
+    def lose(self, member: ConnectedWorker, reason: str) -> None:
         with self._lock:
             self._members.remove(member)
             self.slots -= member.slots
@@ -120,7 +122,7 @@ class Scheduler:
             lost = f"{MAX_LOSSES} workers were lost while compiling {_label(ticket.job)}"
             _settle(ticket, EsError(f"{lost}; the last was {member.name}: {reason}. {RESUME}"))
 
-    def finish(self, member: Member, job_id: int, result: Result) -> None:
+    def finish(self, member: ConnectedWorker, job_id: int, result: Result) -> None:
         """A job may run twice. The first result counts."""
         with self._lock:
             ticket = self._release(member, job_id)
@@ -130,7 +132,7 @@ class Scheduler:
             self._offer(member)
         _settle(ticket, result)
 
-    def refuse(self, member: Member, job_id: int, reason: str) -> None:
+    def refuse(self, member: ConnectedWorker, job_id: int, reason: str) -> None:
         with self._lock:
             ticket = self._release(member, job_id)
             self._recall(ticket)
@@ -139,7 +141,7 @@ class Scheduler:
             ticket, InputError(f"The worker {member.name} refused {_label(ticket.job)}. {reason}")
         )
 
-    def take_back(self, member: Member, job_id: int, busy: bool) -> None:
+    def take_back(self, member: ConnectedWorker, job_id: int, busy: bool) -> None:
         """The job did not run: it was cancelled, or the worker is busy and gets a rest."""
         with self._lock:
             ticket = self._release(member, job_id)
@@ -174,7 +176,7 @@ class Scheduler:
         for ticket in tickets:
             _settle(ticket, error)
 
-    def _offer(self, member: Member) -> None:
+    def _offer(self, member: ConnectedWorker) -> None:
         if member.has_room:
             self._open[member] = None
         self._dispatch()
@@ -196,7 +198,7 @@ class Scheduler:
             )
             self._assign(self._pick_for(member), member)
 
-    def _pick_for(self, member: Member) -> _Ticket:
+    def _pick_for(self, member: ConnectedWorker) -> _Ticket:
         """The first in line, unless one close behind spares an upload and the first can wait."""
         first = self._waiting[0]
         if first.job.module.digest not in member.held and first.passed_over < len(self._members):
@@ -227,7 +229,7 @@ class Scheduler:
         usual = _LATE_FACTOR * self._durations.expected(ticket.job.module) + _LATE_SLACK_SECONDS
         return usual * 4.0 ** (len(ticket.places) - 1)
 
-    def _assign(self, ticket: _Ticket, member: Member) -> None:
+    def _assign(self, ticket: _Ticket, member: ConnectedWorker) -> None:
         ticket.places.add(member)
         ticket.sent_at = self._clock()
         member.tickets[ticket.id] = ticket
@@ -236,7 +238,7 @@ class Scheduler:
         if not member.has_room:
             del self._open[member]
 
-    def _release(self, member: Member, job_id: int) -> _Ticket:
+    def _release(self, member: ConnectedWorker, job_id: int) -> _Ticket:
         ticket = member.tickets.pop(job_id)
         ticket.places.discard(member)
         return ticket

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from es.compiler.job import Blob, Job, Result
-from es.distributed.remote.scheduler import MAX_LOSSES, Member, Scheduler
+from es.distributed.remote.scheduler import MAX_LOSSES, ConnectedWorker, Scheduler
 from es.errors import EsError
 
 RESULT = Result(cpu_seconds=0.1)
@@ -27,7 +27,7 @@ class Rig:
         self.scheduler = Scheduler(lambda: self.now)
 
     def join(self, slots=1, held=""):
-        member = Member("w", slots, Outbox(), set(held))
+        member = ConnectedWorker("w", slots, Outbox(), set(held))
         self.scheduler.join(member)
         return member
 

@@ -13,8 +13,8 @@ from es.compiler.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto.worker_pb2_grpc import WorkerStub
-from es.distributed.remote.diagnosis import Problem, diagnose
-from es.distributed.remote.scheduler import Member, Scheduler
+from es.distributed.remote.diagnosis import ConnectionFault, diagnose
+from es.distributed.remote.scheduler import ConnectedWorker, Scheduler
 from es.distributed.transport import Address, Keys
 from es.distributed.wire import JobEncoder, blob_message, decode_result
 
@@ -76,20 +76,22 @@ def _chunks(blob: Blob) -> Iterator[pb.Orders]:
     yield order(data, last=True)
 
 
-class Link:
+class WorkerConnection:
+    """A client's connection to one worker, which is made again whenever it breaks."""
+
     def __init__(
         self,
         address: Address,
         keys: Keys,
         toolchain: Toolchain,
         scheduler: Scheduler,
-        on_change: Callable[["Link"], None],
+        on_change: Callable[["WorkerConnection"], None],
     ) -> None:
         self.address, self._keys, self._scheduler = address, keys, scheduler
         self._hello = pb.Hello(protocol_version=PROTOCOL_VERSION, toolchain=toolchain.identity)
         self._on_change = on_change
         self.connected = False
-        self.problem: Problem | None = None
+        self.problem: ConnectionFault | None = None
         self.last_busy: str | None = None
         self._held: set[str] = set()
         self._call: Any = None
@@ -129,11 +131,11 @@ class Link:
                 _RETRY_REFUSAL_SECONDS if problem.lasting else _RETRY_SECONDS[failures]
             )
 
-    def _session(self, stub: WorkerStub) -> Problem:
+    def _session(self, stub: WorkerStub) -> ConnectionFault:
         sender, member = _Sender(self._hello), None
         self._silent_seconds, self._timed_out = 0.0, False
         self._call = call = stub.Work(sender.orders(), metadata=self._keys.metadata)
-        problem = Problem("it has shut down")
+        problem = ConnectionFault("it has shut down")
         try:
             if not self._closed.is_set():
                 member = self._join(next(call).reports[0].welcome, sender)
@@ -143,11 +145,11 @@ class Link:
                         self._heed(report, member, sender)
         except grpc.RpcError as error:
             if self._timed_out or self._closed.is_set():
-                problem = Problem("it does not answer")
+                problem = ConnectionFault("it does not answer")
             else:
                 problem = diagnose(error, self.address, self._keys, was_connected=bool(member))
         except (LookupError, StopIteration, ValueError) as error:
-            problem = Problem(f"its answer breaks the protocol ({error!r})")
+            problem = ConnectionFault(f"its answer breaks the protocol ({error!r})")
         finally:
             self._call = None
             call.cancel()
@@ -156,17 +158,17 @@ class Link:
                 self._scheduler.lose(member, problem.reason)
         return problem
 
-    def _join(self, welcome: pb.Description, sender: _Sender) -> Member:
+    def _join(self, welcome: pb.Description, sender: _Sender) -> ConnectedWorker:
         if not welcome.slots:
             raise ValueError("no slots")
         self._silent_seconds = 0.0
-        member = Member(str(self.address), welcome.slots, sender, self._held)
+        member = ConnectedWorker(str(self.address), welcome.slots, sender, self._held)
         self._scheduler.join(member)
         self.problem, self.connected = None, True
         self._on_change(self)
         return member
 
-    def _heed(self, report: pb.Report, member: Member, sender: _Sender) -> None:
+    def _heed(self, report: pb.Report, member: ConnectedWorker, sender: _Sender) -> None:
         match report.WhichOneof("report"):
             case "result":
                 self.last_busy = None
