@@ -1,21 +1,15 @@
 """Reading files as people save them, and writing files that survive a crash."""
 
-import codecs
+import fcntl
+import io
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from es.errors import EsError, InputError
 
 MAX_TEXT_BYTES = 64 << 20
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -25,17 +19,16 @@ def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
             too_large = os.fstat(file.fileno()).st_size > max_bytes
             data = b"" if too_large else file.read(max_bytes + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. {fix}") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.", fix) from None
     if too_large or len(data) > max_bytes:
-        raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB. {fix}")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+        raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB.", fix)
     try:
-        text = data.decode(encoding)
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{path} is not {encoding.upper()} text (at byte {error.start}). Save it as UTF-8."
+            f"{path} is not {error.encoding.upper()} text (at byte {error.start}).",
+            "Save it as UTF-8.",
         ) from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> Any:
@@ -44,26 +37,14 @@ def read_json(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> Any:
 
 def parse_json(text: str, path: Path, fix: str) -> Any:
     if not text or text.isspace():
-        raise InputError(f"{path} is empty. {fix}")
+        raise InputError(f"{path} is empty.", fix)
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        cause = _json_fault(text, error.pos) or error.msg
-        raise InputError(f"{path} is not valid JSON ({where}: {cause}). {fix}") from None
+        raise InputError(f"{path} is not valid JSON ({where}: {error.msg}).", fix) from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path} nests too deeply or holds a huge number. {fix}") from None
-
-
-def _json_fault(text: str, at: int) -> str | None:
-    """What people leave in a file that they edit or paste."""
-    if text.startswith(("//", "/*", "#"), at):
-        return "JSON has no comments"
-    if text.startswith("```", at):
-        return "remove the lines of backticks"
-    if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
-        return "remove the comma after the last item"
-    return None
+        raise InputError(f"{path} nests too deeply or holds a huge number.", fix) from None
 
 
 def native(text: str) -> str:
@@ -88,6 +69,21 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()
+
+
+def locked(path: Path, wait: bool = True) -> IO[str]:
+    """Makes and locks `path`, until the file that is returned is closed or the process ends.
+
+    Without `wait`, it raises BlockingIOError if another process holds the lock.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BaseException:
+        file.close()
+        raise
+    return file
 
 
 def make_output_folder(path: Path) -> None:

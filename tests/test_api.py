@@ -1,5 +1,6 @@
 """The public API, and the examples on its page."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -32,7 +33,10 @@ def test_a_public_name_exists_and_is_on_the_page(name):
 
 
 def test_other_names_are_not_public():
-    assert not hasattr(es, "FunctionObjective")
+    inner = {name for module in es._MODULES for name in vars(importlib.import_module(module))}
+    inner = {name for name in inner - set(es.__all__) if name[0].isupper()}
+    assert "FunctionObjective" in inner
+    assert not [name for name in inner - {"TYPE_CHECKING"} if hasattr(es, name)]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 """Fetching a pinned clang and lld from conda-forge, without root."""
 
 import asyncio
-import fcntl
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from es.compiler.toolchain import FETCHED_MARK, FETCHED_VERSION, fetched_clang, fetched_prefix
 from es.errors import EsError
-from es.files import write_atomically
+from es.files import locked, write_atomically
 
 _CHANNEL = "conda-forge"
 # The optimizer lies in libllvm, of which clang's package would take any later patch release.
@@ -21,20 +20,18 @@ def fetch_clang(say: Callable[[str], None]) -> Path:
     prefix = fetched_prefix()
     if clang := fetched_clang():
         return clang
+    lock_file = prefix.with_name(f"{prefix.name}.lock")
     try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        lock = prefix.with_name(f"{prefix.name}.lock").open("w")
+        lock = locked(lock_file, wait=False)
+    except BlockingIOError:
+        say(f"Waiting for another es_toolchain, which is fetching into {prefix}.")
+        lock = locked(lock_file)
     except OSError as error:
         raise EsError(
             f"Cannot write to {prefix.parent}: {error.strerror}. "
             "Name another folder in the variable ES_INLINER_CACHE."
         ) from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"Waiting for another es_toolchain, which is fetching into {prefix}.")
-            fcntl.flock(lock, fcntl.LOCK_EX)
         if fetched_clang() is None:
             say(f"Fetching clang {FETCHED_VERSION} and lld from {_CHANNEL} into {prefix}.")
             _replace(prefix)

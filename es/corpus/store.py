@@ -1,7 +1,6 @@
 """Writing a corpus, and knowing which of its modules are still up to date."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -24,7 +23,7 @@ from es.compiler.corpus import (
 from es.compiler.toolchain import Toolchain
 from es.corpus.notes import Note, Skip, explain, skip_lines
 from es.errors import InputError
-from es.files import write_atomically
+from es.files import locked, write_atomically
 
 # Only es_corpus reads this folder. Without it, the next run redoes every module.
 STAMPS = ".stamps"
@@ -136,17 +135,14 @@ def _locked(path: Path) -> Iterator[None]:
     if (path / DESCRIPTION_FILE).exists() and not ours:
         raise InputError(f"{path} holds another tool's corpus. Give a new --output_path.")
     try:
-        (path / STAMPS).mkdir(parents=True, exist_ok=True)
-        lock = (path / STAMPS / "lock").open("w")
+        lock = locked(path / STAMPS / "lock", wait=False)
+    except BlockingIOError:
+        raise InputError(f"Another es_corpus is writing {path}. Wait for it to end.") from None
     except OSError as error:
         raise InputError(
             f"Cannot write to {path}: {error.strerror}. Give another --output_path."
         ) from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another es_corpus is writing {path}. Wait for it to end.") from None
         yield
 
 

@@ -1,6 +1,5 @@
 """The output folder of a run: its lock, its checkpoint and its log of metrics."""
 
-import fcntl
 import io
 import json
 import os
@@ -13,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from es.errors import EsError, InputError
-from es.files import write_atomically
+from es.files import locked, write_atomically
 
 CHECKPOINT_FILE = "checkpoint.npz"
 METRICS_FILE = "metrics.jsonl"
@@ -29,7 +28,10 @@ class Checkpoint:
 
 
 class RunDirectory:
-    """`identity` maps each thing that a resume must not change, in words, to its value."""
+    """The folder of a run, locked for as long as the run uses it.
+
+    `identity` maps each thing that a resume must not change, in words, to its value.
+    """
 
     def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
         self.path = path
@@ -38,18 +40,14 @@ class RunDirectory:
 
     def __enter__(self) -> Self:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = (self.path / ".lock").open("a")
+            self._lock = locked(self.path / ".lock", wait=False)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or choose another --output_path."
+            ) from None
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --output_path."
-            ) from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(
-                f"Another run is using {self.path}. Wait for it, or choose another --output_path."
             ) from None
         for leftover in self.path.glob(".*.tmp"):
             leftover.unlink()

@@ -13,6 +13,8 @@ Task = tuple[Module, Job]
 
 @dataclass
 class JobRunner:
+    """A pool with a time limit on each job, and a count of its compiles and failures."""
+
     pool: Pool
     cpu_seconds: float = DEFAULT_CPU_SECONDS
     on_result: Callable[[Result], None] = lambda result: None

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
 from es.compiler.job import Blob, FailureKind, Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Feature, Network, Policy
 from tests.lto_support import MODES, corpus_of, with_lto
-from tests.support import INLINE_ALL, INLINE_NONE, OZ_RULE
+from tests.support import INLINE_ALL, INLINE_NONE, OZ_RULE, make_corpus
 
 PICK = "_ZL4picki"
 
@@ -73,8 +74,15 @@ def test_damaged_bitcode_is_a_result(median, toolchain, tmp_path):
     assert result.failure.kind is FailureKind.COMPILE_ERROR and result.sizes is None
 
 
-def test_stack_frames_come_by_function(median, toolchain):
-    assert execute(median.job(outputs=Output.STACK_FRAMES), toolchain).stack_frames["_Z6medianii"]
+def test_stack_frames_come_by_function(toolchain, tmp_path):
+    (source := tmp_path / "frames.c").write_text(
+        "void use(char *);\n"
+        "void large(void) { char bytes[4000]; use(bytes); }\n"
+        "void small(void) { char bytes[200]; use(bytes); }\n"
+    )
+    (module,) = Corpus(make_corpus(toolchain.clang, tmp_path / "c", [source]), toolchain).modules
+    frames = execute(module.job(outputs=Output.STACK_FRAMES), toolchain).stack_frames
+    assert frames == pytest.approx({"large": 4032, "small": 232}, abs=32)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -43,8 +43,8 @@ def test_one_unreadable_command_spoils_no_other(tmp_path):
     [
         ("", "is empty"),
         ("[]", "lists none"),
-        ("// mine\n[]", "JSON has no comments"),
-        ("```json\n[]\n```", "backticks"),
+        ("// mine\n[]", "not valid JSON"),
+        ("```json\n[]\n```", "line 1, column 1:"),
         ('[{"file": ', "line 1, column 11"),
         ("[" * 100_000, "nests too deeply"),
         (ENTRY, "not a list"),

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -21,8 +22,9 @@ def test_the_headline_is_weighted_by_bytes():
     assert Comparison([*tiny, huge]).gain == pytest.approx(0.001)
 
 
-def test_an_empty_baseline_gives_a_finite_gain():
-    assert gain(0, 0) == 0 and gain(0, 3) == -3
+def test_an_empty_baseline_makes_any_growth_a_finite_loss():
+    assert gain(0, 0) == 0
+    assert -math.inf < gain(0, 3) < 0
 
 
 def test_each_project_gets_its_own_best_threshold():

@@ -43,7 +43,12 @@ def test_the_default_lto_link_keeps_all_but_inline_functions(toolchain, pool, tm
 def test_the_users_link_gets_odd_names_as_they_are(corpus, toolchain, pool):
     objects = {f"a b/$(it's) {name}": data for name, data in objects_of(corpus, pool).items()}
     with program_linker(toolchain).linked(objects) as image:
-        assert subprocess.check_output([image]).strip()
+        said = subprocess.check_output([image])
+        assert {
+            str(path.relative_to(image.parent / "objects")) for path in image.parent.rglob("*.o")
+        } == {f"{name}.o" for name in objects}
+    with program_linker(toolchain).linked(objects_of(corpus, pool)) as image:
+        assert said == subprocess.check_output([image]) != b""
 
 
 @pytest.mark.parametrize("through_driver", [True, False])
@@ -78,7 +83,12 @@ def test_a_link_reports_its_call_sites_and_local_functions(corpus, toolchain, po
     objects = objects_of(with_lto(corpus, toolchain, mode), pool, COMPILER, outputs)
     linker = program_linker(toolchain)
     with linker.under_policy(objects, COMPILER, call_sites=True) as (image, trace):
-        assert subprocess.check_output([image]).strip()
+        said = subprocess.check_output([image])
+        assert {
+            str(path.relative_to(image.parent / "objects")) for path in image.parent.rglob("*.o")
+        } == {f"{name}.o" for name in objects}
+    with program_linker(toolchain).linked(objects_of(corpus, pool)) as image:
+        assert said == subprocess.check_output([image]) != b""
     pairs = zip(trace.sites, trace.sources, strict=True)
     callees = {(stable_name(site.callee), source) for site, (_, source) in pairs}
     assert {("_ZL4picki", "median.cpp"), ("_ZL4picki", "spans.cpp"), ("scramble", "")} <= callees

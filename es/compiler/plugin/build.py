@@ -1,7 +1,6 @@
 """Building the plugin, once for each build of the compiler, and putting a policy inside it."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -21,7 +20,7 @@ from es.compiler.plugin.trace import read_trace
 from es.compiler.process import LimitedProcess
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError, InputError
-from es.files import cache_directory, write_atomically
+from es.files import cache_directory, locked, write_atomically
 from es.policy.policy import Network, Policy
 
 SWITCH = "ES_INLINER_PLUGIN"
@@ -139,9 +138,7 @@ def _sources_digest() -> bytes:
 @contextlib.contextmanager
 def _locked(directory: Path) -> Iterator[None]:
     try:
-        directory.mkdir(parents=True, exist_ok=True)
-        with (directory / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(directory / "lock"):
             yield
     except InputError:
         raise

@@ -1,7 +1,6 @@
 """The policy in a saved model's folder. A conversion is made once, and cached by content."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 from es.deploy.mlgo import layout
 from es.deploy.mlgo.child import convert
 from es.errors import InputError
-from es.files import cache_directory
+from es.files import cache_directory, locked
 from es.policy.file import policy_from_json, read_policy
 from es.policy.policy import Policy
 
@@ -59,9 +58,7 @@ def _find(directory: Path) -> Path:
 
 def _convert_once(folder: Path, cached: Path) -> Policy:
     """A parallel build starts many launchers at once; one converts while the rest wait."""
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    with cached.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(cached.with_suffix(".lock")):
         with contextlib.suppress(InputError):
             return read_policy(cached)
         return _convert(folder, cached)

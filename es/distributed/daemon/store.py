@@ -1,6 +1,6 @@
 """A worker's inputs on disk: named by content, capped in size, least recently used out first."""
 
-import fcntl
+import contextlib
 import hashlib
 import itertools
 import os
@@ -13,16 +13,18 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from es.compiler.job import Blob
 from es.errors import EsError, InputError
+from es.files import locked
 
 _NAME = re.compile(r"([0-9a-f]{64})-([0-9]+)")
 _BLOCK_BYTES = 4096
 
 
 class StoreFullError(EsError):
-    """There is no room now. There may be later, or on another worker."""
+    """A lack of room in the store. There may be room later, or on another worker."""
 
 
 @dataclass
@@ -37,7 +39,10 @@ def _footprint(blob: Blob) -> int:
 
 
 class Store:
-    """Takes the first folder under `root` that no worker holds, so a restart finds its files."""
+    """A worker's cache of the files that clients have sent.
+
+    It takes the first folder under `root` that no worker holds, so a restart finds its files.
+    """
 
     def __init__(self, root: Path, capacity: int) -> None:
         self.capacity, self.used = capacity, 0
@@ -60,7 +65,7 @@ class Store:
             ) from None
 
     def close(self) -> None:
-        os.close(self._claim)
+        self._claim.close()
 
     def locate(self, digest: str, size: int) -> Path:
         return self.blobs / f"{digest}-{size}"
@@ -129,17 +134,13 @@ class Store:
             blob.path.unlink()
 
 
-def _claim_folder(root: Path) -> tuple[int, Path]:
+def _claim_folder(root: Path) -> tuple[IO[str], Path]:
     root.mkdir(parents=True, exist_ok=True)
     for number in itertools.count():
         folder = root / f"worker-{number}"
         folder.mkdir(mode=0o700, exist_ok=True)
-        claim = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return claim, folder
-        except BlockingIOError:
-            os.close(claim)
+        with contextlib.suppress(BlockingIOError):
+            return locked(folder / "lock", wait=False), folder
     raise AssertionError
 
 
