@@ -44,7 +44,7 @@ class RemotePool(Pool):
             keys.check_client(address)
         self._notice = notice
         self._scheduler = Scheduler()
-        self._connections = [
+        self._peers = [
             WorkerConnection(address, keys, toolchain, self._scheduler, self._changed)
             for address in dict.fromkeys(addresses)
         ]
@@ -52,17 +52,17 @@ class RemotePool(Pool):
         self._opened, self._closed = False, threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="es-watch", daemon=True)
         self._watcher.start()
-        for connection in self._connections:
-            connection.start()
+        for peer in self._peers:
+            peer.start()
         try:
             self._await_workers()
         except BaseException:
             self.close()
             raise
         self._opened = True
-        for connection in self._connections:
-            if not connection.connected:
-                self._changed(connection)
+        for peer in self._peers:
+            if not peer.connected:
+                self._changed(peer)
 
     @property
     def slots(self) -> int:
@@ -74,30 +74,24 @@ class RemotePool(Pool):
     def close(self) -> None:
         self._closed.set()
         self._scheduler.fail_all(EsError("The pool is closed."), close=True)
-        for connection in self._connections:
-            connection.hang_up()
-        deadline = (
-            time.monotonic() + 1
-        )  # A connection may be waiting on a dead host; it holds nothing.
-        for connection in self._connections:
-            connection.join(max(deadline - time.monotonic(), 0))
+        for peer in self._peers:
+            peer.hang_up()
+        deadline = time.monotonic() + 1  # One may be waiting on a dead host; it holds nothing.
+        for peer in self._peers:
+            peer.join(max(deadline - time.monotonic(), 0))
         self._watcher.join()
 
     def _await_workers(self) -> None:
         """A wrong setting stops the run here. A worker that is merely down may join later."""
         deadline = time.monotonic() + self._patience.first_worker
         while True:
-            for connection in self._connections:
-                if (problem := connection.problem) and problem.lasting:
-                    raise InputError(
-                        f"Cannot use the worker {connection.address}: {problem.reason}."
-                    )
+            for peer in self._peers:
+                if (problem := peer.problem) and problem.lasting:
+                    raise InputError(f"Cannot use the worker {peer.address}: {problem.reason}.")
             now = time.monotonic()
-            if any(connection.connected for connection in self._connections):
+            if any(peer.connected for peer in self._peers):
                 deadline = min(deadline, now + _LATECOMER_SECONDS)
-                if now >= deadline or all(
-                    connection.connected or connection.problem for connection in self._connections
-                ):
+                if now >= deadline or all(peer.connected or peer.problem for peer in self._peers):
                     return
             elif now >= deadline:
                 raise EsError(
@@ -106,17 +100,17 @@ class RemotePool(Pool):
                 )
             time.sleep(0.01)
 
-    def _changed(self, connection: WorkerConnection) -> None:
-        """Says each thing once, however often the connection tries again."""
-        state = (connection.connected, bool(connection.problem and connection.problem.lasting))
-        if not self._opened or self._announced.get(connection, (True, False)) == state:
+    def _changed(self, peer: WorkerConnection) -> None:
+        """Says each thing once, however often the connection is tried again."""
+        state = (peer.connected, bool(peer.problem and peer.problem.lasting))
+        if not self._opened or self._announced.get(peer, (True, False)) == state:
             return
-        self._announced[connection] = state
-        if connection.connected:
-            self._notice(f"The worker {connection.address} has joined.")
+        self._announced[peer] = state
+        if peer.connected:
+            self._notice(f"The worker {peer.address} has joined.")
             return
-        message = f"The worker {connection.address} is out of use: {_reason(connection)}."
-        if not any(other.connected for other in self._connections):
+        message = f"The worker {peer.address} is out of use: {_reason(peer)}."
+        if not any(other.connected for other in self._peers):
             message += f" None is left; waiting up to {self._patience.any_worker:g} s for one."
         self._notice(message)
 
@@ -124,8 +118,8 @@ class RemotePool(Pool):
         # Counts ticks, not the clock, so that suspending this process loses no worker.
         stuck_seconds, results = 0.0, 0
         while not self._closed.wait(_TICK_SECONDS):
-            for connection in self._connections:
-                connection.tick(_TICK_SECONDS, self._patience.silence)
+            for peer in self._peers:
+                peer.tick(_TICK_SECONDS, self._patience.silence)
             stuck = self._scheduler.stuck
             self._scheduler.tick()
             if results != self._scheduler.results:
@@ -137,15 +131,12 @@ class RemotePool(Pool):
                 self._scheduler.fail_all(EsError(f"{waited} ({self._reasons()}). {RESUME}"))
 
     def _reasons(self) -> str:
-        reasons = [
-            f"{connection.address}: {_reason(connection)}"
-            for connection in self._connections[:_LISTED]
-        ]
-        more = len(self._connections) - _LISTED
+        reasons = [f"{peer.address}: {_reason(peer)}" for peer in self._peers[:_LISTED]]
+        more = len(self._peers) - _LISTED
         return "; ".join([*reasons, f"and {more} more"] if more > 0 else reasons)
 
 
-def _reason(connection: WorkerConnection) -> str:
-    if problem := connection.problem:
+def _reason(peer: WorkerConnection) -> str:
+    if problem := peer.problem:
         return problem.reason
-    return (connection.last_busy or "it does not answer").rstrip(".")
+    return (peer.last_busy or "it does not answer").rstrip(".")
