@@ -21,15 +21,16 @@ import os
 import sys
 
 from es import deploy
-from es.deploy.launcher.launch import Options, launch
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.launch import launch
 from es.errors import EsError, InputError
 
 _SWITCHES = ("all_levels", "within_ccache")
 _VALUED = ("policy", "source", "record")
 
 
-def _parse(words: list[str]) -> tuple[Options, list[str]]:
-    options = Options()
+def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
+    options = LauncherFlags()
     while words and words[0].startswith("-"):
         word = words.pop(0)
         name, joined, value = word.lstrip("-").partition("=")

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+# The paths of programs that autoconf, CMake and Meson compile to try the compiler out.
+COMPILER_CHECK = re.compile(
+    r"(?:^|/)conftest(?:\.\w+)?$|/CMakeFiles/(?:CMakeTmp|CMakeScratch|\d+\.\d[^/]*)/|/meson-private/"
+)
 # Preprocessing is over, outputs are ours to name, and a corpus must not run code.
 _DROPPED_WITH_VALUE = re.compile(
     r"-(?:[IDUFox]|M[TQ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|framework)"

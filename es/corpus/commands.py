@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from es.compiler.command_line import source_kind
 from es.corpus.database import Entry, read_database
 from es.corpus.drivers import Drivers
 from es.corpus.frontend import FrontendCompile
 from es.corpus.notes import Note, Skip
 from es.corpus.selection import Selection, common_folder, within
 from es.corpus.store import CorpusPlan, PlannedModule, digest
-from es.corpus.words import is_compiler_name, source_kind
+from es.corpus.words import is_compiler_name
 from es.errors import InputError
 
 _PLUGINS = ("-fpass-plugin=", "-fplugin=")
@@ -60,7 +61,7 @@ def _is_compile(entry: Entry) -> bool:
     if "-cc1" in entry.arguments:
         return False  # Bear also sees the steps inside a compile.
     compiles = "-c" in entry.arguments or "/c" in entry.arguments
-    if source_kind(entry.file):
+    if source_kind(entry.file) in ("code", "assembly", "header"):
         return compiles or is_compiler_name(entry.arguments[0])
     return compiles and is_compiler_name(entry.arguments[0])
 

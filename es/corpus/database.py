@@ -7,14 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from es.compiler.command_line import expand_response_files, output_of
 from es.compiler.corpus import MAX_MODULES
 from es.corpus.record import RECORD_SUFFIX
-from es.corpus.words import (
-    compiler_position,
-    expand_response_files,
-    output_of,
-    split_words,
-)
+from es.corpus.words import compiler_position, split_words
 from es.errors import InputError
 from es.files import native, parse_json, read_text
 
@@ -101,7 +97,7 @@ def _entry(item: dict[str, Any], folder: str) -> Entry:
             split_words(native(command)) if isinstance(command, str) else [*map(native, command)]
         )
         directory, words = _compile_step(directory, words, os.path.basename(file))
-        words = expand_response_files(words[compiler_position(words) :], directory)
+        words = expand_response_files(words[compiler_position(words) :], directory, strict=True)
     except InputError as error:
         return Entry(directory, file, problem=str(error))
     output = output_of(words)

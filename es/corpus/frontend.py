@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from es.compiler.depfile import prerequisites
 from es.compiler.flags import single_step_flags, without
 from es.compiler.toolchain import printed_jobs
 from es.corpus.database import Entry, absolute
@@ -130,7 +131,7 @@ class FrontendCompile:
             done = self._execute([*command, *redirected])
             if done.returncode or not output.exists():
                 raise SkipError(first_error(os.fsdecode(done.stderr)))
-            inputs = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
+            inputs = prerequisites(rule)
             inputs = [os.path.join(self.entry.directory, path) for path in inputs]
             inputs = [path for path in inputs if not path.startswith(scratch)]
             return output.read_bytes(), [self.entry.file, *inputs]
@@ -191,9 +192,3 @@ def first_error(said: str) -> str:
     if missing := re.search(r"'(.*)' file not found", error):
         return f"{missing[1]} is not found; if it is generated, run the build first"
     return error[:500]
-
-
-def _prerequisites(rule: str) -> list[str]:
-    listed = rule.partition(":")[2].replace("\\\n", " ").partition("\n")[0]
-    paths = re.findall(r"(?:\\[ #]|[^ ])+", listed)
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", path) for path in paths]

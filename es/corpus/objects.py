@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 
 from es.compiler.binaries.bitcode import producer_of
 from es.compiler.corpus import DESCRIPTION_FILE, require_readable
+from es.compiler.flags import COMPILER_CHECK
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.corpus.bare import with_default_flags
 from es.corpus.containers import FoundBitcode, bitcode_in, members, scan_order
 from es.corpus.notes import Skip
-from es.corpus.record import COMPILER_CHECK
 from es.corpus.selection import Selection
 from es.corpus.store import STAMPS, CorpusPlan, Extracted, PlannedModule, SkipError, digest
 from es.errors import InputError

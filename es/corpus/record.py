@@ -6,29 +6,19 @@ Each compile gets a small database of its own, so that parallel jobs need no loc
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
-from es.corpus.words import (
-    compiler_position,
-    expand_response_files,
-    output_of,
-    source_kind,
-)
+from es.compiler.command_line import Invocation, source_kind
+from es.compiler.flags import COMPILER_CHECK
+from es.corpus.words import compiler_position
 from es.errors import EsError, InputError
 from es.files import write_atomically
 
 RECORD_SUFFIX = ".compile.json"
 
 _NO_OBJECT = frozenset({"-E", "-M", "-MM", "-S", "-###", "-fsyntax-only"})
-_NAMES_NO_INPUT = frozenset({"-o", "-include", "-imacros", "-MF", "-MT", "-MQ", "-Xclang", "-D"})
-# Programs that autoconf, CMake and Meson compile to try the compiler out.
-COMPILER_CHECK = re.compile(
-    r"(?:^|/)conftest\.\w+$|/CMakeFiles/(?:CMakeTmp|CMakeScratch|[\d.]+[^/]*)/|/meson-private/"
-)
 
 
 def record_compile(directory: str, command: Sequence[str]) -> None:
@@ -42,22 +32,16 @@ def record_compile(directory: str, command: Sequence[str]) -> None:
             f"--record {directory} would name another folder in each one that make enters. "
             f"Give an absolute path, as in --record $PWD/{directory}."
         )
-    try:
-        # Builds delete their response files afterwards.
-        words = expand_response_files(command[compiler_position(command) :], here)
-    except InputError:
-        return  # The compiler is about to say what is wrong.
-    sources = [
-        word
-        for before, word in pairwise(words)
-        if source_kind(word) and not word.startswith("-") and before not in _NAMES_NO_INPUT
-    ]
-    output = output_of(words)
-    if not sources or not _NO_OBJECT.isdisjoint(words) or output == os.devnull:
+    compiler, *arguments = command[compiler_position(command) :]
+    invocation = Invocation(arguments)
+    named, output = [*invocation.sources, *invocation.other_sources], invocation.output
+    sources = [name for name in named if source_kind(name) in ("code", "assembly", "header")]
+    if not sources or not _NO_OBJECT.isdisjoint(invocation.flags) or output == os.devnull:
         return
     if any(COMPILER_CHECK.search(os.path.join(here, path)) for path in (*sources, output)):
         return
-    words[0] = shutil.which(words[0]) or words[0]
+    # Builds delete their response files afterwards, so the record holds their words.
+    words = [shutil.which(compiler) or compiler, *invocation.words]
     entries = [{"directory": here, "file": source, "arguments": words} for source in sources]
     name = hashlib.sha256(json.dumps([here, sources, output]).encode()).hexdigest()[:24]
     try:

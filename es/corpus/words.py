@@ -1,16 +1,10 @@
-"""A build's command as a list of words. No shell ever sees it."""
+"""Finding the compiler's command in a line that a build gave to a shell. No shell sees it again."""
 
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from es.errors import InputError
-from es.files import native, read_text
-
-MAX_RESPONSE_DEPTH = 16
-MAX_RESPONSE_FILES = 1_000
-MAX_WORDS = 200_000
 
 # shlex would take minutes over the half gigabyte of a browser's commands.
 _QUOTED = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\""""
@@ -45,33 +39,6 @@ def _unquote(part: re.Match[str]) -> str:
     return text[1:-1] if text[0] == "'" else _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])
 
 
-def expand_response_files(words: Sequence[str], directory: str) -> list[str]:
-    """Replaces each `@file` with its words. As in gcc and clang, paths start at `directory`."""
-    expanded: list[str] = []
-    opened = 0
-
-    def add(words: Sequence[str], depth: int) -> None:
-        nonlocal opened
-        for word in words:
-            if not word.startswith("@") or word.startswith(("@rpath", "@loader_", "@executable_")):
-                expanded.append(word)
-                continue
-            opened += 1
-            if depth == MAX_RESPONSE_DEPTH or opened > MAX_RESPONSE_FILES:
-                raise InputError(
-                    f"its response files nest over {MAX_RESPONSE_DEPTH} deep, or number over "
-                    f"{MAX_RESPONSE_FILES:,}"
-                )
-            path = Path(directory, word[1:])
-            text = native(read_text(path, "Run the build first.", 16 << 20))
-            add(split_words(text), depth + 1)
-            if len(expanded) > MAX_WORDS:
-                raise InputError(f"its command has over {MAX_WORDS:,} words")
-
-    add(words, 0)
-    return expanded
-
-
 def is_compiler_name(word: str) -> bool:
     return not word.startswith("-") and bool(_COMPILER.fullmatch(os.path.basename(word)))
 
@@ -92,25 +59,3 @@ def compiler_position(words: Sequence[str]) -> int:
         elif first_plain is None:
             first_plain = position
     return first_plain or 0
-
-
-def source_kind(path: str) -> str | None:
-    """By its name: "code" that clang turns into bitcode, "assembly", a "header", or None."""
-    suffix = os.path.splitext(path)[1]
-    if suffix in (".s", ".S", ".sx", ".asm"):
-        return "assembly"
-    if suffix.lower() in (".h", ".hh", ".hpp", ".hxx", ".h++"):
-        return "header"
-    code = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".i", ".ii", ".m", ".mm")
-    return "code" if suffix.lower() in code else None
-
-
-def output_of(arguments: Sequence[str]) -> str:
-    """What `-o` names, or nothing."""
-    for position in reversed(range(len(arguments))):
-        word = arguments[position]
-        if word == "-o":
-            return "".join(arguments[position + 1 : position + 2])
-        if word.startswith("-o") and word.endswith((".o", ".obj")):
-            return word[2:]
-    return ""

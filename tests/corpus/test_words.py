@@ -3,7 +3,8 @@ import shlex
 
 import pytest
 
-from es.corpus.words import compiler_position, expand_response_files, split_words
+from es.compiler.command_line import expand_response_files
+from es.corpus.words import compiler_position, split_words
 from es.errors import InputError
 
 
@@ -59,4 +60,4 @@ def test_response_files_that_loop_or_multiply_are_refused(tmp_path):
         (tmp_path / str(level)).write_text(f"@{level + 1} " * 10 if level < 9 else "")
     for start in ("@loop", "@0"):
         with pytest.raises(InputError, match="response files nest over 16 deep, or number over"):
-            expand_response_files([start], tmp_path)
+            expand_response_files([start], tmp_path, strict=True)

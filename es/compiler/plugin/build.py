@@ -124,7 +124,8 @@ def find_headers(toolchain: Toolchain) -> Path:
     raise PluginUnavailableError(
         f"The pass plugin needs the headers of LLVM {toolchain.version}, and {prefixes[0]}/include "
         f"lacks them. Install llvm-{toolchain.major}-dev (Debian, Ubuntu), llvm-devel (Fedora) or "
-        f"llvmdev={toolchain.version} (conda-forge). {_WITHOUT}"
+        f"llvmdev={toolchain.version} (conda-forge).",
+        _WITHOUT,
     )
 
 
@@ -161,7 +162,7 @@ def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) ->
     # Without this note, every source file of a build would wait for the same failure.
     failure = directory / "failure.txt"
     if not retry and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
-        raise PluginUnavailableError(failure.read_text())
+        raise PluginUnavailableError(failure.read_text(), _WITHOUT)
     (directory / "features.json").unlink(missing_ok=True)
     try:
         command = [*_cxx(toolchain), *COMPILE_FLAGS, "-isystem", str(headers), "-c"]
@@ -169,7 +170,7 @@ def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) ->
         _link(toolchain, directory / "plugin.so", b"", "")
         names = _probe(toolchain, directory / "plugin.so")
     except _RefusedError as error:
-        write_atomically(failure, str(error))
+        write_atomically(failure, error.cause)
         raise
     write_atomically(directory / "features.json", json.dumps(names))
     return Plugin(toolchain, directory, names)
@@ -204,7 +205,7 @@ def _probe(toolchain: Toolchain, plugin: Path) -> tuple[str, ...]:
         _step(settings.handed_to(command, scratch / "settings"), scratch, "load")
         trace = read_trace(scratch / "trace")
     if trace is None or not trace.answers:
-        raise _RefusedError(f"{toolchain.clang} ignores pass plugins. {_WITHOUT}")
+        raise _RefusedError(f"{toolchain.clang} ignores pass plugins.", _WITHOUT)
     return trace.observations.feature_names
 
 
@@ -213,7 +214,6 @@ def _step(command: Sequence[str], directory: Path, verb: str) -> None:
         failure = process.wait().failure
     if failure is None:
         return
-    said = f"This clang cannot {verb} the pass plugin:\n{failure.message[:2000]}\n{_WITHOUT}"
-    raise (_RefusedError if failure.kind is FailureKind.COMPILE_ERROR else PluginUnavailableError)(
-        said
-    )
+    error = _RefusedError if failure.kind is FailureKind.COMPILE_ERROR else PluginUnavailableError
+    cause = f"This clang cannot {verb} the pass plugin:\n{failure.message[:2000]}"
+    raise error(cause, f"\n{_WITHOUT}")

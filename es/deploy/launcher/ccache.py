@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from es.compiler.command_line import Command
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.child import Workspace, exit_code, show
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.deploy.launcher.launch import Command, Options, cannot_run
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.handover import cannot_run
 from es.errors import InputError
 
 
@@ -67,7 +69,7 @@ def compile_through_ccache(
     return workspace.start([*ccache, *command.with_flags([])], settings).wait()
 
 
-def preprocess_for_ccache(options: Options, command: Command) -> int:
+def preprocess_for_ccache(options: LauncherFlags, command: Command) -> int:
     """For `ccache es_cc clang`: policy and compiler pose as headers, which ccache hashes."""
     chosen = ChosenPolicy(options)
     try:

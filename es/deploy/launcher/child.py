@@ -14,7 +14,9 @@ from itertools import count
 from pathlib import Path
 from typing import NoReturn, Self, TextIO
 
-from es.deploy.launcher.launch import Command, cannot_run
+from es.compiler.command_line import Command
+from es.compiler.toolchain import printed_jobs
+from es.deploy.launcher.handover import cannot_run
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _GRACE_SECONDS = 2
@@ -36,6 +38,16 @@ def exit_code(status: int) -> int:
     return die_of(-status) if status < 0 else status
 
 
+def driver_jobs(command: Command) -> list[list[str]]:
+    """The programs that the driver would run for the command; none if it refuses it."""
+    words = command.with_flags(["-###"])
+    try:
+        asked = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError as error:
+        raise cannot_run(command.compiler, error) from None
+    return printed_jobs(os.fsdecode(asked.stderr))
+
+
 def show(stream: TextIO | None, data: bytes) -> None:
     """`stream` is None where the build has closed it."""
     if stream and data:
@@ -50,7 +62,7 @@ class Workspace:
     """
 
     def __init__(self, command: Command) -> None:
-        key = repr((command.invocation.sources, command.invocation.output))
+        key = repr((command.invocation.sources, command.invocation.output or None))
         self._stem = f"es_cc-{zlib.crc32(os.fsencode(key)):08x}"
         self._signal = 0
 
@@ -124,7 +136,7 @@ class Workspace:
 
 
 class Child:
-    """Leaving the `with` block ends the command, if it still runs."""
+    """A command that es_cc started. Leaving the `with` block ends it, if it still runs."""
 
     def __init__(
         self, process: "subprocess.Popen[bytes]", workspace: Workspace, on_exit: Callable[[], None]

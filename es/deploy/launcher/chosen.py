@@ -5,7 +5,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from es.deploy.launcher.launch import Options
+from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import policy_text
 
@@ -14,7 +14,9 @@ _BEHAVIOUR_VERSION = 1
 
 
 class ChosenPolicy:
-    def __init__(self, options: Options) -> None:
+    """The policy that `--policy` names, with the files and digests by which caches know it."""
+
+    def __init__(self, options: LauncherFlags) -> None:
         self.name, self.all_levels = options.policy, options.all_levels
         self.policy = load_policy(self.name)
 

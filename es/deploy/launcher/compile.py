@@ -2,19 +2,18 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 from es.compiler.apply import BUILT_WITH_LTO, Application, apply
+from es.compiler.command_line import Command, Invocation
+from es.compiler.depfile import add_dependencies
 from es.compiler.facts import ModuleFacts
 from es.compiler.flags import optimization_level
-from es.compiler.toolchain import printed_jobs
 from es.deploy.launcher import ccache
-from es.deploy.launcher.child import Workspace, exit_code
+from es.deploy.launcher.child import Workspace, driver_jobs, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.deploy.launcher.depfile import add_dependencies
-from es.deploy.launcher.invocation import Invocation
-from es.deploy.launcher.launch import Command, Options, become, cannot_run
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.handover import become
 from es.deploy.launcher.linking import lto_link_flags, plugin_for
 from es.deploy.launcher.notices import warn_once
 from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugin
@@ -25,7 +24,7 @@ _NOT_FOR_LTO = (
 )
 
 
-def compile_one(options: Options, command: Command) -> int:
+def compile_one(options: LauncherFlags, command: Command) -> int:
     chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
     source = options.source or os.path.abspath(given.sources[0])
     level = optimization_level(effective.flags)
@@ -46,7 +45,7 @@ def compile_one(options: Options, command: Command) -> int:
 
 
 def _compile_under_policy(
-    options: Options, command: Command, chosen: ChosenPolicy, application: Application
+    options: LauncherFlags, command: Command, chosen: ChosenPolicy, application: Application
 ) -> int:
     toolchain, given = ccache.toolchain_behind(command), command.invocation
     facts = application.facts
@@ -71,11 +70,5 @@ def _effective(command: Command) -> Invocation:
     flags = command.invocation.flags
     if "-cc1" in flags or any(re.fullmatch(r"-O[0-4szg]?|-Ofast", flag) for flag in flags):
         return command.invocation
-    try:
-        asked = subprocess.run(
-            command.with_flags(["-###"]), stdin=subprocess.DEVNULL, capture_output=True, check=False
-        )
-    except OSError as error:
-        raise cannot_run(command.compiler, error) from None
-    jobs = [job for job in printed_jobs(os.fsdecode(asked.stderr)) if "-cc1" in job]
+    jobs = [job for job in driver_jobs(command) if "-cc1" in job]
     return Invocation(jobs[-1][1:]) if jobs else command.invocation

@@ -1,19 +1,21 @@
 """Carrying a policy into a link with LTO, where the linker runs the inliner again."""
 
 import os
-import subprocess
 from pathlib import Path
 
 from es.compiler.apply import apply_to_link, through_driver
-from es.compiler.toolchain import Toolchain, printed_jobs
+from es.compiler.command_line import Command
+from es.compiler.toolchain import Toolchain
 from es.deploy.launcher.ccache import toolchain_behind
+from es.deploy.launcher.child import driver_jobs
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.deploy.launcher.launch import Command, Options, become
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.handover import become
 from es.deploy.launcher.notices import warn_once
 from es.errors import InputError
 
 
-def link_with_lto(options: Options, command: Command) -> int:
+def link_with_lto(options: LauncherFlags, command: Command) -> int:
     chosen = ChosenPolicy(options)
     if chosen.policy.is_compiler or chosen.policy.is_library_only:
         return become(command.words)
@@ -28,12 +30,10 @@ def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> 
     try:
         return require_plugin(toolchain).with_policy(policy, chosen.all_levels)
     except PluginUnavailableError as error:
-        # Its advice to use es_cc is of no help here.
-        cause = str(error).partition("es_cc and ")[0].strip()
         if policy.decisions.pairs:
-            message = f"{chosen.name} decides by caller, which takes a plugin. {cause}"
-            raise InputError(message) from None
-        warning = f"The policy applies in the compile step only, and not in the link. {cause}"
+            cause = f"{chosen.name} decides by caller, which takes a plugin. {error.cause}"
+            raise InputError(cause) from None
+        warning = f"The policy applies in the compile step only, and not in the link. {error.cause}"
         warn_once(warning, chosen, command.invocation)
         return None
 
@@ -60,10 +60,7 @@ def _loading(plugin: Path, chosen: ChosenPolicy, command: Command) -> list[str]:
 
 def _linker(command: Command) -> str:
     """The name of the program that will link; empty if the driver refuses the command."""
-    asked = subprocess.run(
-        command.with_flags(["-###"]), stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
-    jobs = printed_jobs(os.fsdecode(asked.stderr))
+    jobs = driver_jobs(command)
     if not jobs:
         return ""
     name = os.path.basename(jobs[-1][0])

@@ -3,25 +3,22 @@
 import contextlib
 import hashlib
 import os
-import re
 import sys
 import time
 
+from es.compiler.command_line import Invocation
+from es.compiler.flags import COMPILER_CHECK
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.deploy.launcher.invocation import Invocation
 from es.files import cache_directory
 
-# Configure checks hide messages, and some take any message for a failure.
-_CONFIGURE_CHECK = re.compile(
-    r"[/ ]conftest\b|/CMakeFiles/(?:CMakeTmp|CMakeScratch|\d+\.\d+)|/meson-private/"
-)
 _QUIET_SECONDS = 3600
 
 
 def warn_once(warning: str, chosen: ChosenPolicy, invocation: Invocation) -> None:
     """The first command to leave a mark speaks. The rest keep the mark fresh."""
-    places = [f"{os.getcwd()}/", *invocation.sources, invocation.output or ""]
-    if _CONFIGURE_CHECK.search(" ".join(places)):
+    # Configure checks hide messages, and some take any message for a failure.
+    paths = ["", *invocation.sources, invocation.output]
+    if any(COMPILER_CHECK.search(os.path.join(os.getcwd(), path)) for path in paths):
         return
     key = hashlib.sha256(repr((chosen.files, chosen.digest, warning)).encode()).hexdigest()
     mark = cache_directory() / "warnings" / key[:32]

@@ -9,10 +9,9 @@ from pathlib import Path
 from es.compiler import attributes
 from es.compiler.apply import Application, reason_to_leave_alone
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compiler.command_line import Command, Invocation
 from es.compiler.facts import IrContents
 from es.deploy.launcher.child import Workspace
-from es.deploy.launcher.invocation import Invocation
-from es.deploy.launcher.launch import Command
 from es.errors import EsError, InputError
 from es.files import cache_directory
 from es.policy.names import ANY_LIBCXX_TAG

@@ -3,13 +3,20 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
+from es.compiler.apply import apply
 from es.compiler.binaries.sizes import object_sizes
+from es.compiler.corpus import Corpus
+from es.compiler.execute import execute
 from es.compiler.facts import IrContents
+from es.compiler.job import Output
 from es.compiler.plugin.build import find_plugin
+from tests.deploy.launcher import support
 from tests.deploy.launcher.support import (
     ADD,
     MEDIAN,
@@ -17,17 +24,16 @@ from tests.deploy.launcher.support import (
     PROGRAMS,
     RAM_CODE,
     by_callee,
-    compiled,
     copy_sources,
     es_cc,
     saved,
     succeed,
 )
-from tests.support import INLINE_ALL, INLINE_NONE, SOURCES
+from tests.support import INLINE_ALL, INLINE_NONE, SOURCES, make_corpus
 
 
 class Route:
-    """Gives the words that compile under a policy."""
+    """Gives the words that compile under a policy, or a function that compiles as a job."""
 
     def __init__(self, name, toolchain):
         self._name, self._toolchain, self._count = name, toolchain, 0
@@ -36,12 +42,23 @@ class Route:
             pytest.skip("this clang cannot build the plugin")
 
     def under(self, policy, all_levels=False):
+        if self._name == "job":
+            return partial(self._as_job, policy, all_levels)
         if self._plugin:
             plugin = self._plugin.with_policy(policy, all_levels)
             return [self._toolchain.clang, f"-fpass-plugin={plugin}"]
         self._count += 1
         path = saved(policy, Path(f"policy{self._count}.json").absolute())
         return es_cc(path, f"--all_levels={all_levels}", self._toolchain.clang)
+
+    def _as_job(self, policy, all_levels, source, flags, cwd="."):
+        path = Path(cwd, source).absolute()
+        folder = make_corpus(self._toolchain.clang, Path(mkdtemp(dir=".")), [path], flags)
+        (module,) = Corpus(folder, self._toolchain).modules
+        share = apply(policy, replace(module.facts, source=str(path)), all_levels).policy
+        job = replace(module.job(share, Output.OBJECT), source=str(path))
+        Path("compiled.o").write_bytes(made := execute(job, self._toolchain).object)
+        return made
 
     def by_name(self, *decisions):
         """On the channel, names come on top of a network."""
@@ -59,9 +76,17 @@ class Route:
         return self.under(policy, all_levels)
 
 
-@pytest.fixture(params=["channel", "attributes", pytest.param("plugin", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["channel", "attributes", "job", pytest.param("plugin", marks=pytest.mark.slow)]
+)
 def route(request, toolchain):
     return Route(request.param, toolchain)
+
+
+def compiled(compiler, source=MEDIAN, flags=("-Oz",), **options):
+    if callable(compiler):
+        return compiler(source, flags, **options)
+    return support.compiled(compiler, source, flags, **options)
 
 
 def functions(made):
@@ -83,6 +108,29 @@ def test_code_in_a_named_section_is_as_the_compiler_decides(route, clang, inline
     plain = compiled([clang], "ram.c")
     assert set(functions(plain)) == {"burn", "update"}
     assert compiled(route.inlining(inline, "ram.c", ["-Oz"]), "ram.c") == plain
+
+
+SECTIONS = {
+    '__attribute__((section(".ramfunc")))': True,
+    '__attribute__((section(".text.fast")))': True,
+    '__attribute__((section(".text.reset")))': True,  # As -ffunction-sections would name it.
+    '__attribute__((section(".text.split")))': True,
+    '#pragma clang section text=".itcm"': True,
+    '__attribute__((section(".text")))': False,
+    '__attribute__((section(".text.unlikely")))': False,
+    "__attribute__((cold))": False,
+    '__attribute__((section(".config"))) int setting = 1;': False,
+}
+
+
+@pytest.mark.parametrize(("placement", "named"), SECTIONS.items())
+def test_every_route_knows_the_same_named_sections(route, placement, named):
+    """The plugin has its own copy of the rule, in C++."""
+    helper = "static int helper(int x) { return x + 1; }"
+    Path("a.c").write_text(f"{helper}\n{placement}\nint reset(int x) {{ return helper(x); }}\n")
+    flags = ["-Oz", "-ffunction-sections"]
+    made = compiled(route.inlining(False, "a.c", flags), "a.c", flags)
+    assert ("helper" not in functions(made)) == named
 
 
 def test_static_initialisers_are_not_a_named_section(route, clang):
@@ -119,6 +167,8 @@ def test_decisions_outlive_an_addition_a_renaming_and_a_move(route):
 @pytest.mark.slow
 def test_one_job_and_sixteen_give_the_same_objects(route):
     compiler = route.inlining(True, MEDIAN, ["-Oz"])
+    if callable(compiler):
+        pytest.skip("the pools have their own tests of this")
     built = []
     for jobs in (1, 16):
         Path("out").mkdir()

@@ -1,4 +1,4 @@
-"""Adding the policy to a compile's Make rule, so that a changed policy rebuilds the object."""
+"""The Make rules in which a compiler or a linker lists the files that it read."""
 
 import os
 import re
@@ -8,8 +8,19 @@ from pathlib import Path
 _END_OF_RULE = re.compile(rb"(?<!\\)\n|\Z")
 
 
+def prerequisites(depfile: Path) -> list[str]:
+    """The files of the first rule, or none if the tool wrote no depfile."""
+    rules = os.fsdecode(depfile.read_bytes()) if depfile.is_file() else ""
+    listed = rules.partition(": ")[2].replace("\\\n", " ").partition("\n")[0]
+    paths = re.findall(r"(?:\\[ #]|[^ ])+", listed)
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", path) for path in paths]
+
+
 def add_dependencies(depfile: Path, files: Sequence[Path], phony: bool) -> None:
-    """`phony` is -MP: each file also gets an empty rule, so that Make outlives its removal."""
+    """Adds files to the first rule, so that a change to one rebuilds the object.
+
+    `phony` is -MP: each file also gets an empty rule, so that Make outlives its removal.
+    """
     if not files or not depfile.is_file():
         return
     rules = depfile.read_bytes()

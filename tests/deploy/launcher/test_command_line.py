@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.command_line import Command, Invocation, expand_response_files
+from es.compiler.depfile import add_dependencies, prerequisites
 from es.compiler.toolchain import printed_jobs
-from es.deploy.launcher.depfile import add_dependencies
-from es.deploy.launcher.invocation import Invocation, expand_response_files
-from es.deploy.launcher.launch import Command
+from es.corpus.database import read_database
+from es.corpus.record import record_compile
 
 
 def read(line):
@@ -74,6 +75,27 @@ def test_response_files_are_read_as_clang_reads_them(clang, encoding):
     assert expand_response_files(["@outer.rsp"]) == defined
 
 
+@pytest.mark.parametrize(
+    "text", [rb"""'-DA="x\\ny"'""", rb'"-DA=\1"', rb"'-DA=\'q\''", rb"'-DA=a\\b'", b"-DA=caf\xe9"]
+)
+def test_a_recorded_response_file_means_what_it_does_to_clang(clang, text):
+    Path("flags.rsp").write_bytes(text)
+    Path("a.c").touch()
+    record_compile("records", [clang, "@flags.rsp", "-c", "a.c"])
+    (entry,) = read_database(Path("records"))
+    by_clang = subprocess.check_output([clang, "-E", "-dM", "@flags.rsp", "a.c"])
+    assert "@flags.rsp" not in entry.arguments
+    assert subprocess.check_output([*entry.arguments, "-E", "-dM", "-w"]) == by_clang
+
+
+@pytest.mark.parametrize(
+    ("line", "output"),
+    [("-o a -o b", "b"), ("-oa -mllvm -outliner-x", "a"), ("--output=a", "a"), ("-c a.c", "")],
+)
+def test_the_output_is_found(line, output):
+    assert read(line).output == output
+
+
 def test_a_response_file_that_names_itself_is_left_to_clang():
     Path("loop.rsp").write_text("@loop.rsp -c @loop.rsp")
     assert expand_response_files(["@loop.rsp", "@no"]) == ["@loop.rsp", "-c", "@loop.rsp", "@no"]
@@ -92,3 +114,4 @@ def test_a_dependency_joins_the_first_rule():
     add_dependencies(Path("a.d"), [Path("/my $1 #2.json")], phony=True)
     name = r"/my\ $$1\ \#2.json"
     assert Path("a.d").read_text() == f"a.o: a.c \\\n  a.h \\\n  {name}\na.h:\n{name}:\n"
+    assert prerequisites(Path("a.d")) == ["a.c", "a.h", "/my $1 #2.json"]
