@@ -71,6 +71,12 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             temporary.unlink()
 
 
+def write_if_changed(path: Path, content: bytes) -> None:
+    """An unchanged file keeps its time, so that nothing is rebuilt."""
+    if not (path.is_file() and path.read_bytes() == content):
+        write_atomically(path, content)
+
+
 def locked(path: Path, wait: bool = True) -> IO[str]:
     """Makes and locks `path`, until the file that is returned is closed or the process ends.
 

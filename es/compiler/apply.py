@@ -7,6 +7,7 @@ measured is what ships. es_cc imports it for every source file, so it must stay 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from es.compiler import attributes
 from es.compiler.facts import ModuleFacts
@@ -47,13 +48,21 @@ class Application:
         """
         callees = self.policy.decisions.for_source(self.facts.source).callees
         spelling = attributes.MARKING_ATTRIBUTE if self.network else attributes.THRESHOLD_ATTRIBUTE
-        contents, rows = self.facts.contents, {}
+        contents = self.facts.contents
+        rows: dict[str, str] = {}
         for key, inline in callees.items():
             tags: Sequence[str] = [ANY_LIBCXX_TAG]
             if ANY_LIBCXX_TAG in key.name:
                 tags = [contents.libcxx_tag] if contents else guessed_tags
             rows |= {key.name.replace(ANY_LIBCXX_TAG, tag): spelling[inline] for tag in tags if tag}
         return list(rows.items())
+
+    def write_attributes(self, path: Path, guessed_tags: Sequence[str] = ()) -> list[str]:
+        """Writes the side file, if one is needed, and returns the flags that name it."""
+        if not self.policy.decisions:
+            return []
+        path.write_bytes(attributes.attribute_file(self.attribute_rows(guessed_tags)))
+        return attributes.attribute_flags(str(path))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from es.compiler.binaries import bitcode
-from es.compiler.facts import BitcodeContents, ModuleFacts
+from es.compiler.facts import BitcodeContents, ModuleFacts, facts_of
 from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_level, target_triple
 from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain
@@ -82,7 +82,7 @@ class Module:
 
     @cached_property
     def facts(self) -> ModuleFacts:
-        return replace(self.job().facts, contents=self.contents)
+        return replace(facts_of(self.job()), contents=self.contents)
 
     def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
         """The job that compiles this module under a policy."""

@@ -6,16 +6,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler import attributes, remarks
+from es.compiler import remarks
 from es.compiler.answers import Recorder, network_answerer, replay_answerer
 from es.compiler.apply import Application, is_elf_target
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
 from es.compiler.binaries.sizes import object_sizes, text_bytes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
-from es.compiler.facts import BitcodeContents
-from es.compiler.flags import lto_mode, optimization_level, target_triple
-from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Output, Result
+from es.compiler.facts import BitcodeContents, facts_of
+from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Observations, Output, Result
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
@@ -25,6 +24,7 @@ from es.errors import InputError
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
 _REMARKS, _STACK, _ATTRIBUTES, _CHANNEL = "remarks.yaml", "stack.su", "attributes.csv", "channel"
+_NO_OBJECT = "the compiler wrote no object"
 _SETTINGS, _TRACE = "plugin.settings", "plugin.trace"
 
 # The compilers, by identity, that were seen to ignore -fpass-plugin beside -fthinlto-index.
@@ -39,8 +39,7 @@ def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Resu
         if job.thinlto_index:
             (directory / _INDEX).symlink_to(job.thinlto_index.path)
         try:
-            result = _compile(job, toolchain, directory)
-            return result if result.failure else _with_outputs(result, job, toolchain, directory)
+            return _JobRun(job, toolchain, directory).result()
         except InputError as error:
             return Result(failure=Failure(FailureKind.UNSUPPORTED, str(error)))
         except ChannelError as error:
@@ -57,166 +56,143 @@ def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
     return command
 
 
-def _command(job: Job, toolchain: Toolchain) -> list[str]:
-    return [*plain_command(job, toolchain), *Application(job.policy, job.facts).flags]
+class _JobRun:
+    """One job's compile, by the plugin, the channel or the compiler's own inliner."""
 
+    def __init__(self, job: Job, toolchain: Toolchain, directory: Path) -> None:
+        self._job, self._toolchain, self._directory = job, toolchain, directory
+        self._facts = facts = facts_of(job)
+        self._application = Application(job.policy, facts)
+        self._command = [*plain_command(job, toolchain), *self._application.flags]
+        self._before_link = facts.lto and job.thinlto_index is None
+        self._sites = Output.CALL_SITES in job.outputs
+        # Only ELF objects give the size of each function. For the rest, remarks count instructions.
+        self._counted = Output.FUNCTION_SIZES in job.outputs and not is_elf_target(facts.target)
 
-def _attribute_flags(job: Job, directory: Path) -> list[str]:
-    if job.replay is not None or not job.policy.decisions:
-        return []
-    rows = Application(job.policy, job.facts).attribute_rows()
-    (directory / _ATTRIBUTES).write_bytes(attributes.attribute_file(rows))
-    return attributes.attribute_flags(_ATTRIBUTES)
+    def result(self) -> Result:
+        result = self._compile()
+        return result if result.failure else self._with_outputs(result)
 
+    def _compile(self) -> Result:
+        job, policy = self._job, self._job.policy
+        if job.replay is not None:
+            return self._over_channel(replay_answerer(job.replay), [])
+        if (plugin := self._plugin()) and (result := self._with_plugin(plugin)):
+            return result
+        if policy.decisions.pairs:
+            raise InputError(
+                f"Decisions by caller need the pass plugin, which clang {self._toolchain.version} "
+                "does not run on a module with a ThinLTO index. Use decisions by callee, or make "
+                "the corpus from the build's compile_commands.json."
+            )
+        flags = self._application.write_attributes(self._directory / _ATTRIBUTES)
+        if policy.network:
+            return self._over_channel(network_answerer(policy.network), flags)
+        if self._counted or self._sites:
+            flags += remarks.record_flags(_REMARKS, False, count_instructions=self._counted)
+        result = self._run([*self._command, *flags])
+        record = self._side_file(_REMARKS) if self._sites else ""
+        return replace(result, call_sites=remarks.compiler_call_sites(record))
 
-def _compile(job: Job, toolchain: Toolchain, directory: Path) -> Result:
-    policy = job.policy
-    if job.replay is not None:
-        return _over_channel(job, toolchain, directory, replay_answerer(job.replay))
-    plugin = _plugin_for(job, toolchain)
-    if plugin and (result := _with_plugin(job, plugin, directory)):
-        return result
-    if policy.decisions.pairs:
-        raise InputError(
-            f"Decisions by caller need the pass plugin, which clang {toolchain.version} does not "
-            "run on a module with a ThinLTO index. Use decisions by callee, or make the corpus "
-            "from the build's compile_commands.json."
+    def _plugin(self) -> Plugin | None:
+        """The plugin, where the job needs it or runs faster with it."""
+        policy, toolchain = self._job.policy, self._toolchain
+        if self._job.thinlto_index and toolchain.identity in _ignore_plugin_with_index:
+            return None
+        if policy.decisions.pairs:
+            return require_plugin(toolchain)
+        # Only the plugin leaves the marks from which a link knows local functions' sources.
+        # Decisions by callee alone go to the link as attributes, as they do in a real build.
+        marks = self._before_link and self._sites and not policy.decisions
+        # A script may hide any compiler, so speed alone does not justify a build for it.
+        faster = policy.network and not _is_script(toolchain.clang)
+        return find_plugin(toolchain) if self._application.needs_plugin or marks or faster else None
+
+    def _with_plugin(self, plugin: Plugin) -> Result | None:
+        """None if the compiler ignores the plugin for this kind of module."""
+        job = self._job
+        plugin.require_features(job.policy)
+        settings = PluginSettings(
+            job.policy,
+            # The channel leaves nothing alone, and as a fallback it must give equal results.
+            guarded=self._before_link or bool(job.policy.decisions.pairs),
+            all_levels=True,
+            source=job.source,
+            trace=_TRACE,
+            trace_sites=self._sites,
+            trace_rows=Output.OBSERVATIONS in job.outputs,
         )
-    if policy.network:
-        return _over_channel(job, toolchain, directory, network_answerer(policy.network))
-    return _with_own_inliner(job, toolchain, directory)
+        command = [*self._command, *compile_flags(plugin.path)]
+        if self._counted and not job.policy.network:
+            command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=True)
+        result = self._run(settings.handed_to(command, self._directory / _SETTINGS))
+        if result.failure:
+            return result
+        trace = read_trace(self._directory / _TRACE)
+        if trace is None and job.thinlto_index and self._facts.level != "O0":
+            _ignore_plugin_with_index.add(plugin.toolchain.identity)
+            return None
+        trace = trace or EMPTY_TRACE
+        seen = trace.observations if job.policy.network else None
+        return self._with_answers(replace(result, call_sites=trace.sites), trace.answers, seen)
 
+    def _over_channel(self, answerer: Answerer, flags: list[str]) -> Result:
+        command, recorder = [*self._command, *channel_flags(_CHANNEL), *flags], Recorder(answerer)
+        if self._sites:
+            command += remarks.record_flags(_REMARKS, over_channel=True)
+        with (
+            Channel(self._directory / _CHANNEL) as channel,
+            LimitedProcess(command, self._directory, self._job.cpu_seconds, channel.hang_up) as run,
+        ):
+            channel.serve(recorder)
+            ended = run.wait()
+        result, seen = Result(None, ended.failure, ended.cpu_seconds), recorder.observations
+        if self._sites and not ended.failure:
+            sites = remarks.channel_call_sites(self._side_file(_REMARKS), seen)
+            result = replace(result, call_sites=sites)
+        return self._with_answers(result, bytes(recorder.trajectory), seen)
 
-def _plugin_for(job: Job, toolchain: Toolchain) -> Plugin | None:
-    """The plugin, where the job needs it or runs faster with it."""
-    policy = job.policy
-    if job.thinlto_index and toolchain.identity in _ignore_plugin_with_index:
-        return None
-    if policy.decisions.pairs:
-        return require_plugin(toolchain)
-    # Only the plugin leaves the marks from which a link knows local functions' sources.
-    # Decisions by callee alone go to the link as attributes, as they do in a real build.
-    if _is_before_link(job) and Output.CALL_SITES in job.outputs and not policy.decisions:
-        return find_plugin(toolchain)
-    # A script may hide any compiler, so speed alone does not justify a build for it.
-    needed = Application(policy, job.facts).needs_plugin
-    if needed or (policy.network and not _is_script(toolchain.clang)):
-        return find_plugin(toolchain)
-    return None
+    def _run(self, command: list[str]) -> Result:
+        with LimitedProcess(command, self._directory, self._job.cpu_seconds) as process:
+            ended = process.wait()
+        return Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
 
+    def _with_answers(self, result: Result, answers: bytes, seen: Observations | None) -> Result:
+        trajectory = answers if Output.TRAJECTORY in self._job.outputs else b""
+        seen = seen if Output.OBSERVATIONS in self._job.outputs else None
+        return replace(
+            result, decision_count=len(answers), trajectory=trajectory, observations=seen
+        )
 
-def _is_before_link(job: Job) -> bool:
-    return lto_mode(job.flags) is not None and job.thinlto_index is None
+    def _with_outputs(self, result: Result) -> Result:
+        job, output = self._job, self._directory / _OBJECT
+        data = output.read_bytes() if output.exists() else b""
+        if not data:
+            return Result(failure=Failure(FailureKind.COMPILE_ERROR, _NO_OBJECT))
+        if is_elf(data):
+            sizes = object_sizes(data, Output.FUNCTION_SIZES in job.outputs)
+        elif lto.is_bitcode(data):
+            sizes = ObjectSizes(0)  # Under LTO there is no code before the link.
+        else:
+            functions = remarks.estimated_function_sizes(self._side_file(_REMARKS))
+            sizes = ObjectSizes(file_text_bytes(output, self._toolchain), functions=functions)
+        named = bool(BitcodeContents(job.module.path).in_named_sections)
+        frames = re.findall(r"([^:\n]+)\t(\d+)\t", self._side_file(_STACK))
+        return replace(
+            result,
+            sizes=replace(sizes, named_sections=named),
+            stack_frames={name: int(size) for name, size in frames},
+            object=data if Output.OBJECT in job.outputs else b"",
+        )
+
+    def _side_file(self, name: str) -> str:
+        path = self._directory / name
+        return path.read_text("utf-8", errors="replace") if path.exists() else ""
 
 
 def _is_script(program: Path) -> bool:
     with program.open("rb") as file:
         return file.read(2) == b"#!"
-
-
-def _with_plugin(job: Job, plugin: Plugin, directory: Path) -> Result | None:
-    """None if the compiler ignores the plugin for this kind of module."""
-    plugin.require_features(job.policy)
-    settings = PluginSettings(
-        job.policy,
-        # The channel leaves nothing alone, and where it is a fallback the results must be equal.
-        guarded=_is_before_link(job) or bool(job.policy.decisions.pairs),
-        all_levels=True,
-        source=job.source,
-        trace=_TRACE,
-        trace_sites=Output.CALL_SITES in job.outputs,
-        trace_rows=Output.OBSERVATIONS in job.outputs,
-    )
-    command = [*_command(job, plugin.toolchain), *compile_flags(plugin.path)]
-    if _sizes_are_estimated(job) and not job.policy.network:
-        command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=True)
-    command = settings.handed_to(command, directory / _SETTINGS)
-    with LimitedProcess(command, directory, job.cpu_seconds) as process:
-        ended = process.wait()
-    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
-    if ended.failure:
-        return result
-    trace = read_trace(directory / _TRACE)
-    if trace is None:
-        if job.thinlto_index and optimization_level(job.flags) != "O0":
-            _ignore_plugin_with_index.add(plugin.toolchain.identity)
-            return None
-        trace = EMPTY_TRACE
-    observed = Output.OBSERVATIONS in job.outputs and job.policy.network
-    return replace(
-        result,
-        decision_count=len(trace.answers),
-        trajectory=trace.answers if Output.TRAJECTORY in job.outputs else b"",
-        observations=trace.observations if observed else None,
-        call_sites=trace.sites,
-    )
-
-
-def _over_channel(job: Job, toolchain: Toolchain, directory: Path, answerer: Answerer) -> Result:
-    command = [*_command(job, toolchain), *channel_flags(_CHANNEL)]
-    command += _attribute_flags(job, directory)
-    if Output.CALL_SITES in job.outputs:
-        command += remarks.record_flags(_REMARKS, over_channel=True)
-    recorder = Recorder(answerer)
-    with (
-        Channel(directory / _CHANNEL) as channel,
-        LimitedProcess(command, directory, job.cpu_seconds, channel.hang_up) as process,
-    ):
-        count = channel.serve(recorder)
-        ended = process.wait()
-    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds, decision_count=count)
-    if Output.TRAJECTORY in job.outputs:
-        result = replace(result, trajectory=bytes(recorder.trajectory))
-    if Output.OBSERVATIONS in job.outputs:
-        result = replace(result, observations=recorder.observations)
-    if Output.CALL_SITES in job.outputs and not ended.failure:
-        sites = remarks.channel_call_sites(_side_file(directory / _REMARKS), recorder.observations)
-        result = replace(result, call_sites=sites)
-    return result
-
-
-def _with_own_inliner(job: Job, toolchain: Toolchain, directory: Path) -> Result:
-    command = [*_command(job, toolchain), *_attribute_flags(job, directory)]
-    counted = _sizes_are_estimated(job)
-    if counted or Output.CALL_SITES in job.outputs:
-        command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=counted)
-    with LimitedProcess(command, directory, job.cpu_seconds) as process:
-        ended = process.wait()
-    result = Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
-    if Output.CALL_SITES not in job.outputs:
-        return result
-    return replace(result, call_sites=remarks.compiler_call_sites(_side_file(directory / _REMARKS)))
-
-
-def _sizes_are_estimated(job: Job) -> bool:
-    """Only ELF objects give the size of each function."""
-    return Output.FUNCTION_SIZES in job.outputs and not is_elf_target(target_triple(job.flags))
-
-
-def _side_file(path: Path) -> str:
-    return path.read_text(errors="replace") if path.exists() else ""
-
-
-def _with_outputs(result: Result, job: Job, toolchain: Toolchain, directory: Path) -> Result:
-    output = directory / _OBJECT
-    data = output.read_bytes() if output.exists() else b""
-    if not data:
-        return Result(failure=Failure(FailureKind.COMPILE_ERROR, "the compiler wrote no object"))
-    if is_elf(data):
-        sizes = object_sizes(data, Output.FUNCTION_SIZES in job.outputs)
-    elif lto.is_bitcode(data):
-        sizes = ObjectSizes(0)  # Under LTO there is no code before the link.
-    else:
-        functions = remarks.estimated_function_sizes(_side_file(directory / _REMARKS))
-        sizes = ObjectSizes(file_text_bytes(output, toolchain), functions=functions)
-    named = bool(BitcodeContents(job.module.path).in_named_sections)
-    frames = re.findall(r"([^:\n]+)\t(\d+)\t", _side_file(directory / _STACK))
-    return replace(
-        result,
-        sizes=replace(sizes, named_sections=named),
-        stack_frames={name: int(size) for name, size in frames},
-        object=data if Output.OBJECT in job.outputs else b"",
-    )
 
 
 def file_text_bytes(path: Path, toolchain: Toolchain) -> int:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from es.compiler.binaries import bitcode
+from es.compiler.flags import lto_mode, optimization_level, target_triple
+from es.compiler.job import Job
 from es.policy.names import LIBCXX_TAG
 
 _DEFINITION = re.compile(rb'\ndefine [^@\n]*@(?:"([^"\n]*)"|([^(\n]+))(\([^\n]*)')
@@ -77,6 +79,12 @@ class ModuleFacts:
     target: str
     lto: bool
     contents: BitcodeContents | IrContents | None = None
+
+
+def facts_of(job: Job) -> ModuleFacts:
+    level, target = optimization_level(job.flags), target_triple(job.flags)
+    lto = bool(job.thinlto_index or lto_mode(job.flags))
+    return ModuleFacts(job.source, level, target, lto, BitcodeContents(job.module.path))
 
 
 def _libcxx_tag(names: str) -> str:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.facts import BitcodeContents, ModuleFacts
-from es.compiler.flags import lto_mode, optimization_level, target_triple
 from es.policy.policy import COMPILER, INLINING, Policy
 
 DEFAULT_CPU_SECONDS = 30.0
@@ -62,12 +60,6 @@ class Job:
     @property
     def inputs(self) -> list[Blob]:
         return [self.module, self.thinlto_index] if self.thinlto_index else [self.module]
-
-    @property
-    def facts(self) -> ModuleFacts:
-        level, target = optimization_level(self.flags), target_triple(self.flags)
-        lto = bool(self.thinlto_index or lto_mode(self.flags))
-        return ModuleFacts(self.source, level, target, lto, BitcodeContents(self.module.path))
 
 
 @dataclass(frozen=True)

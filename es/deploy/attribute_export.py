@@ -11,7 +11,7 @@ from es.compiler.apply import apply, apply_to_link
 from es.compiler.corpus import Corpus, Module, all_modules
 from es.deploy.attribute_includes import PROBE_FILES, SIDE_FOLDER, cmake_include, make_include
 from es.errors import InputError
-from es.files import read_text, write_atomically
+from es.files import make_output_folder, read_text, write_if_changed
 from es.policy.names import shortest_unique_suffixes, stable_name
 from es.policy.policy import Policy
 
@@ -106,17 +106,10 @@ def _side_file_name(source: str, text: bytes) -> str:
 def _write(output: Path, side_files: Mapping[str, bytes], includes: Mapping[str, bytes]) -> None:
     """In an order that leaves a working build at every moment. Unchanged files keep their time."""
     folder = output / SIDE_FOLDER
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {output}: {error.strerror}. Choose another --output_path."
-        ) from None
+    make_output_folder(folder)
     for parent, files in ((folder, side_files), (output, includes)):
         for name, content in files.items():
-            path = parent / name
-            if not path.is_file() or path.read_bytes() != content:
-                write_atomically(path, content)
+            write_if_changed(parent / name, content)
     for path in folder.iterdir():
         if path.name not in side_files and _SIDE_FILE.fullmatch(path.name):
             path.unlink()

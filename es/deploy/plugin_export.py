@@ -8,8 +8,7 @@ from pathlib import Path
 from es.compiler.apply import through_driver
 from es.compiler.plugin.build import compile_flags, linker_flags, require_plugin
 from es.compiler.toolchain import Toolchain
-from es.errors import InputError
-from es.files import write_atomically
+from es.files import make_output_folder, write_if_changed
 from es.policy.policy import Policy
 
 PLUGIN_FILE, DIGEST_FILE = "plugin.so", "plugin.digest"
@@ -19,18 +18,13 @@ def export_plugin(
     policy: Policy, toolchain: Toolchain, output: Path, all_levels: bool = False
 ) -> str:
     """Writes plugin.so, a copy named by its digest, and the digest. Returns how to use them."""
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot make the folder {output}: {error.strerror}. Give another --output_path."
-        ) from None
+    make_output_folder(output)
     built = require_plugin(toolchain, retry=True).with_policy(policy, all_levels)
     digest, earlier = built.stem.removeprefix("plugin-"), _earlier_digest(output)
     content = built.read_bytes()
-    _update(output / built.name, content)
-    _update(output / PLUGIN_FILE, content)
-    _update(output / DIGEST_FILE, f"{digest}\n".encode())
+    write_if_changed(output / built.name, content)
+    write_if_changed(output / PLUGIN_FILE, content)
+    write_if_changed(output / DIGEST_FILE, f"{digest}\n".encode())
     if earlier and earlier != digest:
         # A build that still names it should fail, and not go on with the old policy.
         (output / f"plugin-{earlier}.so").unlink(missing_ok=True)
@@ -57,9 +51,3 @@ def _earlier_digest(output: Path) -> str | None:
         text = (output / DIGEST_FILE).read_text().strip()
         return text if re.fullmatch("[0-9a-f]+", text) else None
     return None
-
-
-def _update(path: Path, content: bytes) -> None:
-    """An unchanged file keeps its time, so that nothing is rebuilt."""
-    if not (path.is_file() and path.read_bytes() == content):
-        write_atomically(path, content)

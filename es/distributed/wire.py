@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compiler.apply import Application
+from es.compiler.facts import facts_of
 from es.compiler.job import (
     Blob,
     CallSite,
@@ -43,7 +44,7 @@ class JobEncoder:
     def add(self, orders: pb.Orders, job_id: int, job: Job) -> None:
         policy = self._policy(orders, job.policy)
         # Options travel as flags, which every worker either allows or refuses.
-        options = Application(job.policy, job.facts).flags if job.policy.options else []
+        options = Application(job.policy, facts_of(job)).flags if job.policy.options else []
         message = pb.Job(
             module=blob_message(job.module),
             flags=_joined([*job.flags, *options]),

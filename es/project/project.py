@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from es.compiler.attributes import FULL_COST
-from es.compiler.binaries.definitions import definitions_in
 from es.compiler.binaries.elf import is_elf
 from es.compiler.binaries.sizes import object_sizes
 from es.compiler.corpus import Module
+from es.compiler.definitions import definitions_in
 from es.compiler.execute import file_text_bytes
 from es.compiler.job import Job, Output, Result
 from es.compiler.plugin.build import PluginUnavailableError

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from es.compiler.binaries.definitions import Linkage
+from es.compiler.definitions import Linkage
 from es.compiler.job import Job, Output, Result
 from es.errors import InputError
 from es.policy.names import FunctionKey

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from es.compiler.binaries.definitions import Linkage, definitions_in
 from es.compiler.corpus import Module
+from es.compiler.definitions import Linkage, definitions_in
 from es.policy.names import Decisions, FunctionKey, shortest_unique_suffixes, stable_name
 
 EVERY_CALLER = FunctionKey("")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from es.compiler.binaries.definitions import Linkage
+from es.compiler.definitions import Linkage
 from es.policy.names import FunctionKey
 from es.tuning.catalog import EVERY_CALLER, Choice, Choices
 from es.tuning.graph import CallGraph

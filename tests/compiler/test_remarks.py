@@ -1,8 +1,9 @@
 import pytest
 
 from es.compiler import remarks
-from es.compiler.binaries.definitions import Linkage, read_definitions
+from es.compiler.binaries.bitcode import function_records
 from es.compiler.corpus import Corpus
+from es.compiler.definitions import Linkage, definitions_in
 from es.compiler.execute import execute
 from es.compiler.job import Output
 from tests.support import SIZE_FLAGS, make_corpus
@@ -41,15 +42,15 @@ def test_the_compilers_decisions_come_with_names_and_costs(module, toolchain):
 
 def test_bitcode_tells_the_linkage_of_functions_that_are_inlined_away(module):
     data = module.bitcode.path.read_bytes()
-    found = dict(read_definitions(data))
+    found = dict(definitions_in(module))
     assert [found[name] for name in ("sink", "always", "cheap", "it's caf\u00e9")] == [
         Linkage.DECLARED,
         Linkage.AVAILABLE_EXTERNALLY,
         Linkage.LOCAL,
         Linkage.EXTERNAL,
     ]
-    with pytest.raises(ValueError, match="damaged"):
-        read_definitions(data[: len(data) // 2])
+    with pytest.raises(LookupError):
+        function_records(data[: len(data) // 2])
 
 
 def test_instruction_counts_stand_in_for_sizes():

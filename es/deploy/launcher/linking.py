@@ -1,6 +1,5 @@
 """Carrying a policy into a link with LTO, where the linker runs the inliner again."""
 
-import os
 from pathlib import Path
 
 from es.compiler.apply import apply_to_link, through_driver
@@ -60,9 +59,5 @@ def _loading(plugin: Path, chosen: ChosenPolicy, command: Command) -> list[str]:
 
 def _linker(command: Command) -> str:
     """The name of the program that will link; empty if the driver refuses the command."""
-    jobs = driver_jobs(command)
-    if not jobs:
-        return ""
-    name = os.path.basename(jobs[-1][0])
-    is_lld_by_another_name = name == "ld" and "lld" in Path(jobs[-1][0]).resolve().name
-    return "ld.lld" if is_lld_by_another_name else name
+    program = Path(jobs[-1][0] if (jobs := driver_jobs(command)) else "")
+    return "ld.lld" if program.name == "ld" and "lld" in program.resolve().name else program.name

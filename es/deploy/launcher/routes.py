@@ -62,11 +62,11 @@ class _Attempts:
 
     def run(self, libcxx_tags: list[str]) -> tuple[int, IrContents | None]:
         application, self._contents = self._application, None
-        flags, rows = application.flags, application.attribute_rows(libcxx_tags)
-        if application.policy.decisions:
-            side_file = self._workspace.path / "attributes.csv"
-            side_file.write_bytes(attributes.attribute_file(rows))
-            flags += attributes.attribute_flags(str(side_file))
+        rows, side_file = (
+            application.attribute_rows(libcxx_tags),
+            self._workspace.path / "attributes.csv",
+        )
+        flags = [*application.flags, *application.write_attributes(side_file, libcxx_tags)]
         if application.network:
             status = self._over_channel(application.network, flags)
         else:

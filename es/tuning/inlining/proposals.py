@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from es.compiler.binaries.definitions import Linkage
+from es.compiler.definitions import Linkage
 from es.policy.names import FunctionKey
 from es.tuning.builder import Builder
 from es.tuning.catalog import EVERY_CALLER

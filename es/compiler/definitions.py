@@ -40,20 +40,13 @@ class Definition(NamedTuple):
 def definitions_in(module: Module) -> list[Definition]:
     path = module.bitcode.path
     try:
-        return read_definitions(path.read_bytes())
-    except ValueError:
+        records = function_records(path.read_bytes())
+    except (LookupError, ValueError):
         raise InputError(f"{path} is damaged. Rebuild the corpus with es_corpus.") from None
-
-
-def read_definitions(data: bytes) -> list[Definition]:
-    """Raises ValueError if the file is damaged."""
-    try:
-        return [
-            Definition(
-                name.lstrip("\x01"),
-                Linkage.DECLARED if declared else _LINKAGES.get(linkage, Linkage.EXTERNAL),
-            )
-            for name, declared, linkage, _ in function_records(data)
-        ]
-    except LookupError as error:
-        raise ValueError("the bitcode is damaged") from error
+    return [
+        Definition(
+            name.lstrip("\x01"),
+            Linkage.DECLARED if declared else _LINKAGES.get(linkage, Linkage.EXTERNAL),
+        )
+        for name, declared, linkage, _ in records
+    ]
