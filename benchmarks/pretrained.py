@@ -55,7 +55,7 @@ def measure() -> None:
             rows.append([label, group, f"{row['baseline_bytes']:,}", *map(percent, gains)])
         means = [f"**{percent(fmean(column))}**" for column in zip(*cxx, strict=True)]
         rows.append(["**mean of C++**", group, "", *means])
-    replace_table("pretrained", rows, "pretrained.md")
+    replace_table("pretrained", rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The figures of docs/tuning.md. Finished runs are kept, so each step can be run on its own.
+"""The tuner's figures in docs/benchmarks.md. Finished runs are kept, so each step can run alone.
 
 python benchmarks/tuning.py tune re2 ninja-icf    # tune; without names, every case
 python benchmarks/tuning.py rebuild re2           # rebuild from source with es_cc, and link
