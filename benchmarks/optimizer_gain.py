@@ -23,8 +23,9 @@ from es.files import cache_directory
 from es.policy.file import policy_text
 from es.project.comparison import gain
 from es.runs.baselines import BaselineCache
+from es.runs.budget import Budget
 from es.runs.runner import JobRunner
-from es.training.request import Budget, TrainingRequest
+from es.training.request import TrainingRequest
 from es.training.run import Training
 
 FILES = {

@@ -13,7 +13,7 @@ from learning import evaluate, policy_gain
 
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import usable_cores
-from es.project.link import Linker
+from es.project.linker import Linker, LinkPlan
 
 
 def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:
@@ -29,7 +29,7 @@ def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:
 
     with ThreadPoolExecutor(usable_cores()) as threads:
         objects = dict(threads.map(build, projects.commands(name)))
-    return Linker(find_toolchain(clang)).size(objects)
+    return Linker(find_toolchain(clang)).linked_bytes(LinkPlan(objects))
 
 
 def main() -> None:

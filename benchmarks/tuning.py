@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 import projects
 
+from es.compiler.apply import llvm_linker_flags
 from es.compiler.attributes import FULL_COST
 from es.compiler.binaries.sizes import text_bytes
 from es.compiler.corpus import DESCRIPTION_FILE, Corpus
@@ -31,9 +32,9 @@ from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
-from es.project.link import Linker, llvm_option
+from es.project.catalog import Catalog
+from es.project.linker import Linker, LinkPlan
 from es.runs.directory import read_metrics
-from es.tuning.catalog import count_applicable
 
 HERE = Path(__file__).absolute().parent
 RUNS = projects.ROOT.absolute() / "tuning"
@@ -158,8 +159,8 @@ def image(name: str, is_tuned: bool) -> Path:
         return kept
     objects = from_source(case, RUNS / name / "policy.json") if is_tuned else from_corpus(name)
     is_lto = any(flag.startswith("-flto") for flag in case.flags)
-    flags = [llvm_option(FULL_COST)] if is_tuned and is_lto else []
-    with Linker(toolchain, case.link).linked(objects, flags) as linked:
+    flags = llvm_linker_flags(FULL_COST, "") if is_tuned and is_lto else []
+    with Linker(toolchain, case.link).linked(LinkPlan(objects, tuple(flags))) as (linked, *_):
         kept.parent.mkdir(exist_ok=True)
         shutil.copy(linked, kept)
     return kept
@@ -252,7 +253,7 @@ def stale(name: str, policy: Path, folder: Path) -> None:
         name, "es_eval", "--policy", policy, "--corpora", folder, "--thresholds=", link=ICF
     )
     decisions = read_policy(policy).decisions
-    count = count_applicable(decisions, Corpus(folder, find_toolchain()).modules)
+    count = Catalog(Corpus(folder, find_toolchain()).modules).count_applicable(decisions)
     print(f"{name}: {result['gain']:.1%}; {count} of {len(decisions)} decisions apply")
 
 

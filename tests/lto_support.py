@@ -5,7 +5,7 @@ import subprocess
 
 from es.compiler.corpus import Corpus
 from es.compiler.flags import FlagEdits
-from es.project.link import Linker
+from es.project.linker import Linker
 from tests.support import SIZE_FLAGS, SOURCES, make_corpus
 
 MODES = ["thin", "full"]

@@ -1,7 +1,7 @@
 """Small C++ files in which the best decisions are known."""
 
-from es.policy.names import FunctionKey
-from es.tuning.catalog import EVERY_CALLER
+from es.policy.names import EVERY_CALLER, Decisions, FunctionKey
+from es.policy.policy import Policy
 
 GC_LINK = "ld.lld --gc-sections --unresolved-symbols=ignore-all -e entry {objects} -o {output}"
 PRELUDE = 'extern "C" {\nint sink(int);\n'
@@ -26,6 +26,10 @@ def once(*names, entry="entry"):
 
 def choice(name, file=""):
     return EVERY_CALLER, FunctionKey(name, file)
+
+
+def deciding(choices):
+    return Policy(decisions=Decisions.of(choices))
 
 
 def inlined(tuning):

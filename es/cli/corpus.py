@@ -29,7 +29,7 @@ from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.project.comparison import Comparison, ProjectComparison, compare
-from es.project.link import Linker
+from es.project.linker import Linker
 from es.project.project import Project
 from es.report.corpus import describe, trial_verdict, warnings
 from es.report.progress import CompileProgress
@@ -97,7 +97,7 @@ def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
 
 def _trial(corpus: Corpus, linker: Linker, runner: JobRunner) -> ProjectComparison:
     # The user's own link needs every object.
-    modules = corpus.modules if linker.command else trial_sample(corpus)
+    modules = trial_sample(corpus) if linker.link.keeps_every_function else corpus.modules
     return compare(Project(modules, runner, linker), load_policy("pretrained"), _TRIAL_THRESHOLDS)
 
 

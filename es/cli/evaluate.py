@@ -14,7 +14,7 @@ from es.compiler.toolchain import find_toolchain
 from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.project.comparison import THRESHOLDS
-from es.project.link import Linker
+from es.project.linker import Linker
 from es.workflows.evaluate import EvaluationRequest, evaluate
 
 

@@ -9,7 +9,7 @@ from absl import flags
 from es.cli import inputs, pools
 from es.cli.command import INTERRUPTED, notice, require, run_command
 from es.cli.training_flags import define_training_flags, load_configuration, training_request
-from es.training.request import Budget
+from es.runs.budget import Budget
 from es.training.settings import TrainingSettings
 from es.workflows.train import train
 

@@ -14,10 +14,16 @@ _RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
 
 
 class FunctionKey(NamedTuple):
-    """`source` is empty for a global function, and a suffix of its file's path for a local."""
+    """A function's name, with a suffix of its file's path if it is local to that file."""
 
     name: str
     source: str = ""
+
+
+EVERY_CALLER = FunctionKey("")
+
+Choice = tuple[FunctionKey, FunctionKey]  # A caller, or EVERY_CALLER, and a callee.
+Choices = Mapping[Choice, bool]  # Decisions of both kinds in one table: whether to inline.
 
 
 def stable_name(symbol: str) -> str:
@@ -48,10 +54,21 @@ def shortest_unique_suffixes(sources: Iterable[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Decisions:
-    """Whether to inline every call of a callee, or the calls of one (caller, callee) pair."""
+    """Decisions by name: whether to inline every call of a callee, or those of one caller."""
 
     callees: Mapping[FunctionKey, bool] = field(default_factory=dict)
     pairs: Mapping[tuple[FunctionKey, FunctionKey], bool] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, choices: Choices) -> "Decisions":
+        return cls(
+            {callee: inline for (caller, callee), inline in choices.items() if not caller.name},
+            {pair: inline for pair, inline in choices.items() if pair[0].name},
+        )
+
+    def choices(self) -> dict[Choice, bool]:
+        callees = {(EVERY_CALLER, callee): inline for callee, inline in self.callees.items()}
+        return {**callees, **self.pairs}
 
     def __len__(self) -> int:
         return len(self.callees) + len(self.pairs)

@@ -1,14 +1,18 @@
 """A policy beside its rivals: the corpus's own flags, and the best plain threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from es.compiler.corpus import Module, usual_level
+from es.compiler.job import Output
 from es.policy.policy import Policy
-from es.project.project import Build, Project
+from es.project.build import BuildSummary
+from es.project.linker import LinkError
+from es.project.project import Project
 
 THRESHOLDS = (0, 15, 25, 40, 60)
+LIKELIEST_THRESHOLD = 30  # A small budget tries those nearest to it.
 
 
 def gain(baseline: float, size: float) -> float:
@@ -18,32 +22,51 @@ def gain(baseline: float, size: float) -> float:
 
 @dataclass(frozen=True)
 class ProjectComparison:
+    """One project's baseline, beside its builds under a policy and under each threshold."""
+
     name: str
-    baseline: Build
-    policy: Build
-    thresholds: Mapping[int, Build] = field(default_factory=dict)
+    baseline: BuildSummary
+    policy: BuildSummary
+    thresholds: Mapping[int, BuildSummary] = field(default_factory=dict)
     level: str = "Oz"
     lto: str | None = None
     trained_on: bool | None = None  # None where that is not known.
     corpus_modules: int = 0  # More than were built, where only a sample was.
+
+    @classmethod
+    def of(
+        cls,
+        project: Project,
+        baseline: BuildSummary,
+        policy: BuildSummary,
+        thresholds: Mapping[int, BuildSummary],
+        trained_on: bool | None,
+    ) -> "ProjectComparison":
+        modules, corpus = project.modules, project.modules[0].corpus
+        how = usual_level(modules), link_mode(modules)
+        return cls(corpus.name, baseline, policy, thresholds, *how, trained_on, len(corpus.modules))
 
     @property
     def best_threshold(self) -> int | None:
         return min(self.thresholds, key=lambda t: self.thresholds[t].linked_bytes, default=None)
 
 
+def threshold_summary(project: Project, threshold: int) -> BuildSummary:
+    policy = replace(project.blank_policy, options={"inline-threshold": str(threshold)})
+    try:
+        return project.summary(project.build(policy, outputs=Output.NONE))
+    except LinkError:  # A rival that breaks the link saves nothing.
+        return project.summary(project.baseline)
+
+
 def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> ProjectComparison:
-    corpus = project.modules[0].corpus
     known = policy.trained_on.corpora if policy.trained_on else ()
-    return ProjectComparison(
-        corpus.name,
-        project.baseline,
-        project.with_policy(policy),
-        {threshold: project.with_threshold(threshold) for threshold in thresholds},
-        level=usual_level(project.modules),
-        lto=link_mode(project.modules),
-        trained_on=corpus.signature in known if known else None,
-        corpus_modules=len(corpus.modules),
+    return ProjectComparison.of(
+        project,
+        project.summary(project.baseline),
+        project.summary(project.build(policy)),
+        {t: threshold_summary(project, t) for t in thresholds},
+        project.modules[0].corpus.signature in known if known else None,
     )
 
 
@@ -56,6 +79,8 @@ def link_mode(modules: Sequence[Module]) -> str | None:
 
 @dataclass(frozen=True)
 class ModuleChange:
+    """One module's object bytes, without the policy and with it."""
+
     label: str
     baseline_bytes: int
     policy_bytes: int
@@ -67,7 +92,7 @@ class ModuleChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Totals are sums of bytes, so a large module counts for more than a small one."""
+    """Several projects' comparisons. Totals are sums of bytes, so large modules count most."""
 
     projects: Sequence[ProjectComparison]
 

@@ -1,27 +1,22 @@
-"""Real links, which give every verdict."""
+"""Ways to link a project's objects: a plain join, or a command that the user typed."""
 
-import contextlib
 import os
 import re
 import secrets
 import shlex
-import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
+from es.compiler.apply import is_elf_target, through_driver
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
-from es.compiler.execute import file_text_bytes
-from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
-from es.compiler.plugin.settings import PluginSettings
-from es.compiler.plugin.trace import PluginTrace, read_trace
 from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain
 from es.errors import InputError
-from es.policy.policy import Policy
 
-# Joins objects that need not make a whole program, and keeps every function.
+EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
+OBJECTS_FOLDER = "objects"  # Beside the image.
 _JOIN = (
     "--unresolved-symbols=ignore-all",
     "--allow-multiple-definition",
@@ -29,166 +24,82 @@ _JOIN = (
     "--entry=0",
     "--threads=1",
 )
-_EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
-_LTO_EXAMPLE = _EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
 _LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld|ld\.\w+|lld|wasm-ld)(?:-\d+)?")
-_PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
-_NOT_ELF = re.compile("wasm|apple|msvc")
-OBJECTS_FOLDER = "objects"  # Beside the image.
 
 
-class LinkError(InputError):
-    """The link failed; the message holds the linker's own output."""
+class LinkCommand(NamedTuple):
+    """A program with its arguments, and the folder to run it in."""
+
+    words: Sequence[str]
+    directory: Path | None = None
+
+
+class Link(Protocol):
+    """A way to turn a project's objects into one image."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+
+    @property
+    def keeps_every_function(self) -> bool:
+        """Whether it drops nothing, and so also works on a sample of the modules."""
+
+    def command(
+        self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
+    ) -> LinkCommand:
+        """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
 
 
 @dataclass(frozen=True)
-class Linker:
-    """`command` is the user's shell command, with `{objects}` and `{output}`; by default, lld."""
+class JoinedLink:
+    """The default link, in which lld joins objects that need not make a whole program."""
 
     toolchain: Toolchain
-    command: str | None = None
+    name = "ld.lld"
+    keeps_every_function = True
 
-    def __post_init__(self) -> None:
-        if self.command and not ("{objects}" in self.command and "{output}" in self.command):
-            raise InputError(f"--link_command needs {{objects}} and {{output}}, as in {_EXAMPLE}.")
-
-    def size(self, objects: Mapping[str, bytes], flags: Sequence[str] = ()) -> int:
-        with self.linked(objects, flags) as image:
-            return file_text_bytes(image, self.toolchain)
-
-    @contextlib.contextmanager
-    def linked(
-        self,
-        objects: Mapping[str, bytes],
-        flags: Sequence[str] = (),
-        settings: PluginSettings | None = None,
-    ) -> Iterator[Path]:
-        """Links objects, given by module name, with more `flags` for lld; yields the image.
-
-        `settings` go to a plugin that the flags load.
-        """
-        with tempfile.TemporaryDirectory(prefix="es-link-") as name:
-            scratch, output = Path(name), Path(name, "image")
-            command = self._command(objects, flags, scratch, output)
-            if settings:
-                command = settings.handed_to(command, scratch / "settings")
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, check=False
-            )
-            if done.returncode or not output.exists():
-                said = (done.stdout + done.stderr).decode(errors="replace").strip()[:4000]
-                raise LinkError(
-                    f"The link failed ({self.command or 'ld.lld'}):\n"
-                    f"{said or 'It wrote no {output}.'}\nGive a link that works, as in "
-                    f"{_LTO_EXAMPLE if has_bitcode(objects) else _EXAMPLE}."
-                )
-            yield output
-
-    @contextlib.contextmanager
-    def under_policy(
-        self,
-        objects: Mapping[str, bytes],
-        policy: Policy,
-        all_levels: bool = False,
-        call_sites: bool = False,
-        flags: Sequence[str] = (),
-    ) -> Iterator[tuple[Path, PluginTrace]]:
-        """An LTO link in which the plugin applies the policy; yields the image and its trace.
-
-        Raises PluginUnavailableError if the compiler has no plugin or the linker does not ask it.
-        """
-        plugin = require_plugin(self.toolchain)
-        plugin.require_features(policy)
-        with contextlib.ExitStack() as stack:
-            record = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="es-")), "trace")
-            settings = PluginSettings(
-                policy, all_levels=all_levels, trace=str(record), trace_sites=call_sites
-            )
-            flags = [*flags, *linker_flags(plugin.path)]
-            try:
-                image = stack.enter_context(self.linked(objects, flags, settings))
-            except LinkError as error:
-                if refusal := _PLUGIN_REFUSAL.search(str(error).partition("):\n")[2]):
-                    raise PluginUnavailableError(
-                        f"The linker cannot load the pass plugin: {refusal[0]}\n{self._use_lld}"
-                    ) from None
-                raise
-            trace = read_trace(record)
-            if trace is None:
-                raise PluginUnavailableError(
-                    "The linker never asked the pass plugin: it ignores plugins, or optimizes "
-                    f"nothing. {self._use_lld}"
-                )
-            yield image, trace
-
-    @property
-    def _use_lld(self) -> str:
-        return f"Link with lld {self.toolchain.major}, as in {_LTO_EXAMPLE}."
-
-    def _command(
+    def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
-    ) -> list[str]:
-        paths = [_write(scratch / OBJECTS_FOLDER, name, data) for name, data in objects.items()]
-        if self.command:
-            script = self.command.replace("{objects}", '"$@"')
-            script = script.replace("{output}", shlex.quote(str(output)))
-            if flags and "thinlto-cache" in self.command:
-                # That cache knows neither plugins nor their options, but does know -mllvm.
-                flags = [*flags, "-mllvm", f"-rng-seed={secrets.randbits(63)}"]
-            flags = _spelt_for_target(flags, objects)
-            if not _runs_linker_itself(self.command):
-                flags = [word for flag in flags for word in ("-Xlinker", flag)]
-            return ["/bin/sh", "-c", script, "sh", *paths, *flags]
+    ) -> LinkCommand:
+        if not all(is_elf(data) or _is_elf_bitcode(data) for data in objects.values()):
+            raise InputError("Only ELF objects are joined by default.", f"Give yours: {EXAMPLE}.")
+        if (lld := self.toolchain.tool("ld.lld")) is None:
+            raise InputError("Linked sizes need ld.lld, or a --link_command.", HOW_TO_GET_CLANG)
         # LTO would drop all that no entry point reaches.
         bitcode = filter(lto.is_bitcode, objects.values())
         kept = [f"--undefined={name}" for data in bitcode for name in lto.offered_symbols(data)]
-        listing = scratch / "objects.txt"
-        listing.write_bytes(os.fsencode("\n".join(map(_quoted_for_lld, [*kept, *paths]))))
-        return [self._lld(objects), *_JOIN, *flags, f"@{listing}", "-o", str(output)]
-
-    def _lld(self, objects: Mapping[str, bytes]) -> str:
-        if not all(is_elf(data) or _is_elf_bitcode(data) for data in objects.values()):
-            raise InputError(f"Only ELF objects are joined by default. Give yours: {_EXAMPLE}.")
-        lld = self.toolchain.tool("ld.lld")
-        if lld is None:
-            raise InputError(f"Linked sizes need ld.lld, or a --link_command. {HOW_TO_GET_CLANG}")
-        return str(lld)
+        words = map(_quoted_for_lld, [*kept, *_written(objects, scratch)])
+        (listing := scratch / "objects.txt").write_bytes(os.fsencode("\n".join(words)))
+        return LinkCommand([str(lld), *_JOIN, *flags, f"@{listing}", "-o", str(output)])
 
 
-def has_bitcode(objects: Mapping[str, bytes]) -> bool:
-    """Whether linking these objects is LTO."""
-    return any(map(lto.is_bitcode, objects.values()))
+@dataclass(frozen=True)
+class ShellLink:
+    """The user's --link_command. `name` is its text, with `{objects}` and `{output}`."""
 
+    name: str
+    keeps_every_function = False
 
-def llvm_option(option: str) -> str:
-    """The linker's flag for what the compiler takes after -mllvm. lld and LLVMgold both know it."""
-    return f"--plugin-opt={option}"
+    def __post_init__(self) -> None:
+        if "{objects}" not in self.name or "{output}" not in self.name:
+            raise InputError(f"--link_command needs {{objects}} and {{output}}, as in {EXAMPLE}.")
 
+    def command(
+        self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
+    ) -> LinkCommand:
+        script = self.name.replace("{objects}", '"$@"')
+        script = script.replace("{output}", shlex.quote(str(output)))
+        if flags and "thinlto-cache" in self.name:
+            # That cache knows neither plugins nor their options, but does know -mllvm.
+            flags = [*flags, "-mllvm", f"-rng-seed={secrets.randbits(63)}"]
+        if not self._runs_linker_itself():
+            flags = through_driver(flags)
+        return LinkCommand(["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags])
 
-def _is_elf_bitcode(data: bytes) -> bool:
-    return lto.is_bitcode(data) and not _NOT_ELF.search(lto.target_of(data))
-
-
-def _spelt_for_target(flags: Sequence[str], objects: Mapping[str, bytes]) -> Sequence[str]:
-    """Only ELF linkers know `llvm_option` by that name."""
-    bitcode = next(filter(lto.is_bitcode, objects.values()), None)
-    target = lto.target_of(bitcode) if bitcode and flags else ""
-    if not _NOT_ELF.search(target):
-        return flags
-    spelt = []
-    for flag in flags:
-        option = flag.removeprefix(llvm_option(""))
-        if option == flag:
-            spelt.append(flag)
-        else:
-            spelt += [f"/mllvm:{option}"] if "msvc" in target else ["-mllvm", option]
-    return spelt
-
-
-def _runs_linker_itself(command: str) -> bool:
-    before_objects = command.partition("{objects}")[0]
-    words = re.split(r"[;&|\n]", before_objects)[-1].split()
-    return any(_LINKER_PROGRAM.fullmatch(word.strip("'\"")) for word in words)
+    def _runs_linker_itself(self) -> bool:
+        words = re.split(r"[;&|\n]", self.name.partition("{objects}")[0])[-1].split()
+        return any(_LINKER_PROGRAM.fullmatch(word.strip("'\"")) for word in words)
 
 
 def object_name(module_name: str) -> str:
@@ -196,13 +107,20 @@ def object_name(module_name: str) -> str:
     return module_name if module_name.endswith(".o") else f"{module_name}.o"
 
 
-def _write(directory: Path, name: str, data: bytes) -> str:
-    path = directory / object_name(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    while path.exists():
-        path = path.with_name(f"_{path.name}")
-    path.write_bytes(data)
-    return str(path)
+def _is_elf_bitcode(data: bytes) -> bool:
+    return lto.is_bitcode(data) and is_elf_target(lto.target_of(data))
+
+
+def _written(objects: Mapping[str, bytes], scratch: Path) -> list[str]:
+    paths = []
+    for name, data in objects.items():
+        path = scratch / OBJECTS_FOLDER / object_name(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while path.exists():
+            path = path.with_name(f"_{path.name}")
+        path.write_bytes(data)
+        paths.append(str(path))
+    return paths
 
 
 def _quoted_for_lld(path: str) -> str:

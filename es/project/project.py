@@ -1,157 +1,259 @@
-"""Building one project's modules under a policy or a threshold, and linking them."""
+"""The one engine: it builds a project under a policy, for evaluation, training and tuning."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import contextlib
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from es.compiler.attributes import FULL_COST
-from es.compiler.binaries.elf import is_elf
-from es.compiler.binaries.sizes import object_sizes
-from es.compiler.corpus import Module
-from es.compiler.definitions import definitions_in
-from es.compiler.execute import file_text_bytes
-from es.compiler.job import Job, Output, Result
+from es.compiler import remarks
+from es.compiler.apply import apply, apply_to_link, reason_to_leave_alone
+from es.compiler.corpus import Module, usual_level
+from es.compiler.definitions import Linkage
+from es.compiler.job import Output
 from es.compiler.plugin.build import PluginUnavailableError
-from es.policy.names import is_mostly_library
-from es.policy.policy import COMPILER, Policy
-from es.project.link import Linker, has_bitcode, llvm_option
+from es.compiler.plugin.settings import PluginSettings
+from es.policy.names import Choice, Decisions, FunctionKey
+from es.policy.policy import COMPILER, Policy, TrainedOn
+from es.project.build import Build, BuildSummary, Part, Site
+from es.project.catalog import Catalog
+from es.project.image import link_calls, with_functions
+from es.project.linker import Linker, LinkError, LinkPlan
 from es.runs.runner import JobRunner, require_some_success
-
-
-@dataclass(frozen=True)
-class Build:
-    linked_bytes: int
-    module_bytes: Mapping[str, int]  # By module name.
-    failures: Mapping[str, str] = field(default_factory=dict)  # The compiler's message.
-    left_alone: Mapping[str, str] = field(default_factory=dict)  # The reason.
-    function_bytes: Mapping[str, int] = field(default_factory=dict)  # Each counted once.
-    caveat: str | None = None  # Why the policy could not apply inside an LTO link.
-
-    @property
-    def object_bytes(self) -> int:
-        return sum(self.module_bytes.values())
-
-
-def reason_to_leave_alone(
-    module: Module, baseline: Result, policy: Policy, all_levels: bool = False
-) -> str | None:
-    """The launcher keeps to the same rules, so that what is measured is what ships."""
-    if not policy.applies_at(module.level, all_levels):
-        return f"built at -{module.level}"
-    if not policy.applies_to(module.source):
-        return "written in C"
-    if policy.is_library_only and (module.lto or module.corpus.has_thinlto):
-        return "built with LTO"
-    if policy.is_library_only and baseline.sizes and not _is_mostly_library(module):
-        return "little code from the C++ standard library"
-    if baseline.sizes and baseline.sizes.named_sections:
-        return "holds code in a named section"
-    return None
-
-
-def _is_mostly_library(module: Module) -> bool:
-    return is_mostly_library([name for name, linkage in definitions_in(module) if linkage])
 
 
 @dataclass
 class Project:
-    """Modules of one corpus that are linked together. Those that plain clang fails are left out."""
+    """Modules of one corpus that are linked together. Those that plain clang fails are left out.
+
+    `outputs` says what builds should tell beyond their size: the bytes of each function, call
+    sites or stack frames.
+    """
 
     modules: Sequence[Module]
     runner: JobRunner
     linker: Linker
     all_levels: bool = False
-    by_function: bool = False
+    outputs: Output = Output.NONE
+    builds: int = field(default=0, init=False)  # How many it has linked.
+    _linker_keeps_records: bool = field(default=True, init=False)
 
     @cached_property
-    def baseline_results(self) -> dict[Module, Result]:
-        results = self.runner.run([(m, m.job(COMPILER, self._outputs)) for m in self.modules])
-        require_some_success(self.modules, results)
-        return dict(zip(self.modules, results, strict=True))
+    def catalog(self) -> Catalog:
+        return Catalog(self.modules)
+
+    @cached_property
+    def blank_policy(self) -> Policy:
+        """The compiler's own decisions, marked as made for this project."""
+        first, version = self.modules[0], self.linker.toolchain.version
+        level, corpora = usual_level(self.modules), (first.corpus.signature,)
+        return Policy(trained_on=TrainedOn(version, first.target, level, corpora))
 
     @cached_property
     def baseline(self) -> Build:
-        return self._build({})
-
-    def with_policy(self, policy: Policy) -> Build:
-        if policy.is_compiler:
-            return self.baseline
-        return self.with_outputs(policy, Output.NONE)[0]
-
-    def with_outputs(self, policy: Policy, more: Output) -> tuple[Build, dict[Module, Result]]:
-        """The build, and the result of each module that was compiled for it."""
-        left_alone = {
-            module.name: reason
-            for module, baseline in self.baseline_results.items()
-            if (reason := reason_to_leave_alone(module, baseline, policy, self.all_levels))
+        """The build with the corpus's own flags."""
+        parts = self._compiled(dict.fromkeys(range(len(self.modules)), COMPILER), self.outputs)
+        require_some_success(self.modules, [part.result for part in parts.values()])
+        failures = {
+            i: part.result.failure.message for i, part in parts.items() if part.result.failure
         }
-        outputs = self._outputs | more
-        jobs = {m: m.job(policy, outputs) for m in self.modules if m.name not in left_alone}
-        in_link = COMPILER if policy.is_library_only else policy
-        results = self._compiled(jobs)
-        return replace(self._build(results, in_link), left_alone=left_alone), results
+        build = self._unlinked(self.blank_policy, self.outputs, list(parts.values()), failures)
+        with contextlib.suppress(LinkError):
+            return self._linked(build)
+        self._linker_keeps_records = False  # Only lld for ELF knows the flags that ask for them.
+        return self._linked(build)
 
-    def with_threshold(self, threshold: int) -> Build:
-        option = f"-inline-threshold={threshold}"
-        jobs = {module: module.job(COMPILER, self._outputs) for module in self.modules}
-        jobs = {m: replace(job, flags=(*job.flags, "-mllvm", option)) for m, job in jobs.items()}
-        return self._build(self._compiled(jobs), link_option=option)
-
-    @property
-    def _outputs(self) -> Output:
-        return Output.OBJECT | Output.FUNCTION_SIZES if self.by_function else Output.OBJECT
-
-    def _compiled(self, jobs: Mapping[Module, Job]) -> dict[Module, Result]:
-        tasks = [(m, job) for m, job in jobs.items() if self.baseline_results[m].sizes]
-        return {module: r for (module, _), r in zip(tasks, self.runner.run(tasks), strict=True)}
-
-    def _build(
-        self,
-        changed: Mapping[Module, Result],
-        policy: Policy = COMPILER,
-        link_option: str | None = None,
+    def build(
+        self, policy: Policy, reuse_from: Build | None = None, outputs: Output | None = None
     ) -> Build:
-        """A module without a job, or whose job fails, goes in as its baseline."""
-        baselines = self.baseline_results
-        objects, module_bytes, failures = {}, {}, {}
-        function_bytes: dict[str, int] = {}
-        for module, baseline in baselines.items():
-            result = changed.get(module, baseline)
-            if result.failure:
-                failures[module.name], result = result.failure.message, baseline
-            if sizes := result.sizes:
-                objects[module.name], module_bytes[module.name] = result.object, sizes.total
-                for name, size in sizes.functions.items():
-                    earlier = function_bytes.get(name)
-                    local = name in sizes.local_functions
-                    function_bytes[name] = (earlier or 0) + size if local else earlier or size
-        build = Build(0, module_bytes, failures, function_bytes=function_bytes)
-        if has_bitcode(objects):
-            return self._with_lto(build, objects, policy, link_option)
-        return replace(build, linked_bytes=self.linker.size(objects))
+        """Gives every module the whole policy, just as `es_cc` does.
 
-    def _with_lto(
-        self, build: Build, objects: Mapping[str, bytes], policy: Policy, option: str | None
+        With `reuse_from`, a module gets only the decisions that can change it, and is compiled
+        only if that build has no such object. A module whose compile fails keeps its older object.
+        """
+        outputs = self.outputs if outputs is None else outputs
+        if policy.is_compiler and not reuse_from:
+            return replace(self.baseline, policy=policy, failures={})
+        parts, failures = list((reuse_from or self.baseline).parts), {}
+        everywhere = dict.fromkeys(range(len(parts)), policy)
+        wanted = {
+            index: apply(share, self.modules[index].facts, self.all_levels).policy
+            for index, share in (self._shares(policy) if reuse_from else everywhere).items()
+            if index not in self.baseline.failures
+        }
+        for index, share in wanted.items():
+            if share.is_compiler:
+                parts[index] = self.baseline.parts[index]
+        stale = {
+            index: share
+            for index, share in wanted.items()
+            if not share.is_compiler
+            and (share != parts[index].policy or outputs not in parts[index].outputs)
+        }
+        for index, part in self._compiled(stale, outputs).items():
+            if part.result.failure:
+                failures[index] = part.result.failure.message
+            else:
+                parts[index] = part
+        return self._linked(self._unlinked(policy, outputs, parts, failures))
+
+    def summary(self, build: Build) -> BuildSummary:
+        names = [module.name for module in self.modules]
+        by_name: Counter[str] = Counter()
+        for function, size in build.sizes.items():
+            by_name[function.name] += size
+        sizes = [part.result.sizes for part in build.parts]
+        left_alone = {} if build.policy.is_compiler else self.left_alone(build.policy)
+        return BuildSummary(
+            build.linked_bytes,
+            {name: size.total for name, size in zip(names, sizes, strict=True) if size},
+            {names[i]: said for i, said in {**self.baseline.failures, **build.failures}.items()},
+            {names[index]: reason for index, reason in left_alone.items()},
+            dict(by_name),
+            build.caveat,
+            build.fits,
+        )
+
+    def left_alone(self, policy: Policy) -> dict[int, str]:
+        """The modules that the policy does not apply to, each with the reason."""
+        reasons = (reason_to_leave_alone(policy, m.facts, self.all_levels) for m in self.modules)
+        return {index: reason for index, reason in enumerate(reasons) if reason}
+
+    @cached_property
+    def is_lto(self) -> bool:
+        return self.baseline.link.is_lto
+
+    @cached_property
+    def tunable_modules(self) -> list[int]:
+        """Those that a policy made for this project applies to."""
+        skipped = {*self.left_alone(self.blank_policy), *self.baseline.failures}
+        return [index for index in range(len(self.modules)) if index not in skipped]
+
+    @cached_property
+    def contributing_modules(self) -> set[int]:
+        """The tunable modules, less those whose functions the link drops or takes from others."""
+        parts, live = self.baseline.parts, self.baseline.sizes
+
+        def contributes(module: int) -> bool:
+            def is_kept_here(function: FunctionKey) -> bool:
+                earlier = (i for i in self.catalog.defining_modules.get(function, ()) if i < module)
+                return function in live and not any(function in parts[i].sizes for i in earlier)
+
+            held = parts[module].sizes
+            return held.keys() <= live.keys() or any(map(is_kept_here, held))
+
+        return set(filter(contributes, self.tunable_modules))
+
+    def modules_of(self, functions: Iterable[FunctionKey]) -> set[int]:
+        """The modules that a decision on any of the functions can change."""
+        defining = self.catalog.defining_modules
+        return {i for f in functions for i in defining.get(f, ())} & self.contributing_modules
+
+    def can_vanish(self, function: FunctionKey) -> bool:
+        """Whether the image may lose the function once all the calls that we see are inlined."""
+        if self.is_lto:
+            return True
+        if function in self.catalog.declared:
+            return False
+        return self._collects_garbage or self.catalog.linkage.get(function) != Linkage.EXTERNAL
+
+    @cached_property
+    def _collects_garbage(self) -> bool:
+        return any(part.sizes.keys() - self.baseline.sizes.keys() for part in self.baseline.parts)
+
+    def _shares(self, policy: Policy) -> dict[int, Policy]:
+        """The policy as each contributing module needs it."""
+        shares: dict[int, dict[Choice, bool]] = defaultdict(dict)
+        for (caller, callee), inline in policy.decisions.choices().items():
+            for index in self.modules_of([caller, callee] if self.is_lto else [callee]):
+                shares[index][caller, callee] = inline
+        return {
+            index: replace(policy, decisions=Decisions.of(shares[index]))
+            for index in sorted(self.contributing_modules)
+        }
+
+    def _compiled(self, policies: Mapping[int, Policy], outputs: Output) -> dict[int, Part]:
+        modules, asked = self.modules, outputs | Output.OBJECT
+        results = self.runner.run(
+            [(modules[i], modules[i].job(p, asked)) for i, p in policies.items()]
+        )
+        return {
+            index: self._keyed(index, Part(policy, outputs, result))
+            for (index, policy), result in zip(policies.items(), results, strict=True)
+        }
+
+    def _keyed(self, module: int, part: Part) -> Part:
+        """The part with its tables by function, which take the place of those by symbol."""
+
+        def key(symbol: str) -> FunctionKey:
+            return self.catalog.key(module, symbol)
+
+        result = part.result
+        sizes: Counter[FunctionKey] = Counter()
+        if Output.FUNCTION_SIZES in self.outputs and result.sizes:
+            for symbol, size in result.sizes.functions.items():
+                sizes[key(symbol)] += size
+        calls = defaultdict(list)
+        if Output.CALL_SITES in self.outputs:
+            facts = self.modules[module].facts
+            is_tunable = not reason_to_leave_alone(self.blank_policy, facts, self.all_levels)
+            for caller, callee, inlined, decidable, cost in result.call_sites:
+                site = Site(key(caller), key(callee), inlined, decidable and is_tunable, cost)
+                calls[site.caller].append(site)
+            result = replace(result, call_sites=())
+        frames = {key(symbol): size for symbol, size in result.stack_frames.items()}
+        return replace(part, result=result, sizes=dict(sizes), frames=frames, calls=dict(calls))
+
+    def _unlinked(
+        self, policy: Policy, outputs: Output, parts: Sequence[Part], failures: Mapping[int, str]
     ) -> Build:
-        """The linker inlines too, so the policy or the threshold goes to it as well."""
-        if policy.network or policy.decisions.pairs:
-            try:
-                with self.linker.under_policy(objects, policy, self.all_levels) as (image, _):
-                    return self._measured(build, image)
-            except PluginUnavailableError as error:
-                caveat = f"The policy applied in the compile step only, not in the link. {error}"
-                build = replace(build, caveat=caveat)
-        if policy.decisions.callees:
-            option = FULL_COST  # Their attributes travel in the bitcode.
-        with self.linker.linked(objects, [llvm_option(option)] if option else []) as image:
-            return self._measured(build, image)
+        """Under LTO the linker inlines too, so the policy goes into the plan of the link."""
+        pairs = zip(self.modules, parts, strict=True)
+        plan = LinkPlan({m.name: part.result.object for m, part in pairs if part.result.sizes})
+        in_link = apply_to_link(policy, self.modules[0].target, plan.is_lto)
+        plan = plan.with_flags(*in_link.flags)
+        if in_link.needs_plugin:
+            traced = Output.CALL_SITES in outputs & self.outputs
+            plan = plan._replace(
+                plugin=PluginSettings(policy, all_levels=self.all_levels, trace_sites=traced)
+            )
+        return Build(
+            policy=policy,
+            outputs=outputs,
+            parts=parts,
+            link=plan,
+            linked_bytes=0,
+            failures=failures,
+        )
 
-    def _measured(self, build: Build, image: Path) -> Build:
-        function_bytes: Counter[str] = Counter()
-        if self.by_function and is_elf(data := image.read_bytes()):
-            for name, size in object_sizes(data, by_function=True).functions.items():
-                function_bytes[name.partition(".llvm.")[0]] += size
-        linked_bytes = file_text_bytes(image, self.linker.toolchain)
-        return replace(build, linked_bytes=linked_bytes, function_bytes=dict(function_bytes))
+    def _linked(self, build: Build) -> Build:
+        self.builds += 1
+        try:
+            return self._measured(build)
+        except PluginUnavailableError as error:
+            caveat = f"The policy applied in the compile step only, not in the link. {error}"
+            return self._measured(
+                replace(build, link=build.link._replace(plugin=None), caveat=caveat)
+            )
+
+    def _measured(self, build: Build) -> Build:
+        plan, outputs = build.link, build.outputs & self.outputs
+        keeps_records = plan.is_lto and self._linker_keeps_records
+        with_calls = keeps_records and Output.CALL_SITES in outputs
+        with tempfile.TemporaryDirectory(prefix="es-remarks-") as folder:
+            if keeps_records and Output.FUNCTION_SIZES in outputs:
+                plan = plan.with_flags("--save-temps=prelink")
+            if with_calls and not plan.plugin:  # Otherwise the plugin keeps the record.
+                record = f"--plugin-opt=opt-remarks-filename={folder}/remarks"
+                plan = plan.with_flags(record, "--plugin-opt=opt-remarks-passes=^inline$")
+            with self.linker.linked(plan) as image:
+                build = replace(build, linked_bytes=self.linker.size(image.path), fits=image.fits)
+                if Output.FUNCTION_SIZES in outputs:
+                    build = with_functions(build, image.path, self.catalog)
+            if not with_calls:
+                return build
+            texts = (file.read_text(errors="replace") for file in sorted(Path(folder).iterdir()))
+            records = [image.trace.sites, *map(remarks.compiler_call_sites, texts)]
+            return replace(build, link_calls=link_calls(records, self.catalog))

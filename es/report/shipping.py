@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from es.project.comparison import Comparison
-from es.project.link import llvm_option
 from es.report.blocks import Advice, Snippet, Text
 
 
@@ -18,7 +17,7 @@ def threshold_steps(comparison: Comparison) -> Iterator[Advice]:
         option = f"-inline-threshold={best}"
         yield Snippet(f"Add to {project.name}'s compile flags", f"-mllvm {option}")
         if project.lto:
-            yield Snippet("And to its link flags", f"-Wl,{llvm_option(option)}")
+            yield Snippet("And to its link flags", f"-Wl,--plugin-opt={option}")
 
 
 def launcher_steps(path: Path, all_levels: bool = False, lto: bool = False) -> Iterator[Advice]:

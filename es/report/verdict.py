@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from es.policy.policy import COMPILER, Policy
+from es.project.build import BuildSummary
 from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
-from es.project.project import Build
 from es.report.blocks import Advice, Text, counted
 from es.report.shipping import launcher_steps, threshold_steps
 
@@ -92,7 +92,7 @@ class Verdict:
         return {**self.comparison.to_json(), **self.json_keys}
 
 
-def rows(project: ProjectComparison) -> dict[str, Build]:
+def rows(project: ProjectComparison) -> dict[str, BuildSummary]:
     """The builds that are set side by side: the baseline, the best threshold and the policy."""
     builds = {f"-{project.level}": project.baseline}
     if (best := project.best_threshold) is not None:

@@ -20,7 +20,7 @@ _SAMPLE_ROWS = 1000
 def first_state(workload: Workload) -> tuple[RunState, dict[Module, Result]]:
     """The state before the first step, and the survey's compiles, which that step can reuse."""
     request, settings = workload.request, workload.settings
-    baseline = [project.baseline for project in workload.validation]
+    baseline = [project.summary(project.baseline) for project in workload.validation]
     start = request.start.network if request.start else None
     sample = workload.round_sample(0)
     results = workload.references(start or RULE_ONLY, sample)
@@ -41,7 +41,11 @@ def first_state(workload: Workload) -> tuple[RunState, dict[Module, Result]]:
         baseline=baseline,
     )
     reward, policy = SizeReward.of(workload, survey), workload.policy(network)
-    plain = {m: r for project in workload.validation for m, r in project.baseline_results.items()}
+    plain = {
+        m: part.result
+        for project in workload.validation
+        for m, part in zip(project.modules, project.baseline.parts, strict=True)
+    }
     sizes = {module: reward.baseline(module, result, policy) for module, result in plain.items()}
     sizes |= {module: UNUSABLE for module, result in results.items() if not result.decision_count}
     deck = ModuleDeck(np.array([sizes.get(module, UNKNOWN) for module in workload.corpus_index]))

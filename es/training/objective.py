@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from es.compiler.answers import feature_rows
+from es.compiler.apply import reason_to_leave_alone
 from es.compiler.corpus import Module
 from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group, Moments, Vector
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import Network, Policy
-from es.project.project import reason_to_leave_alone
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream
 from es.training.survey import Survey
@@ -45,7 +45,7 @@ class SizeReward:
 
     def baseline(self, module: Module, plain: Result, policy: Policy) -> float:
         """The share of plain clang's object, or UNUSABLE if the policy cannot change it."""
-        if plain.sizes is None or reason_to_leave_alone(module, plain, policy):
+        if plain.sizes is None or reason_to_leave_alone(policy, module.facts):
             return UNUSABLE
         return self.share(module, plain.sizes)
 

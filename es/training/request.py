@@ -12,14 +12,6 @@ from es.policy.policy import Policy
 from es.training.settings import TrainingSettings
 
 
-@dataclass(frozen=True)
-class Budget:
-    """The limits at which a training run stops."""
-
-    max_compiles: int | None = None  # Over the whole run, resumes included.
-    max_seconds: float | None = None  # For this call.
-
-
 @dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
     """The inputs of a training run."""

@@ -7,19 +7,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol, Self
 
-from es.compiler.corpus import usual_level
 from es.compiler.job import Result
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.files import write_atomically
 from es.policy.file import write_policy
 from es.policy.policy import Policy
-from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, link_mode
+from es.project.comparison import (
+    LIKELIEST_THRESHOLD,
+    THRESHOLDS,
+    Comparison,
+    ProjectComparison,
+    threshold_summary,
+)
+from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
 from es.training.evolution import EvolutionPhase
 from es.training.first_state import first_state
-from es.training.request import Budget, TrainingRequest
+from es.training.request import TrainingRequest
 from es.training.state import Metrics, RunState, from_checkpoint, to_checkpoint
 from es.training.warm_phase import WarmPhase
 from es.training.workload import Workload
@@ -27,7 +33,6 @@ from es.training.workload import Workload
 POLICY_FILE, LAST_POLICY_FILE = "policy.json", "last_policy.json"
 # A first budget allows at least this many compiles for each module of a sample.
 _COMPILES_PER_MODULE = 10
-_LIKELIEST_THRESHOLD = 30
 _THRESHOLD_SHARE = 0.15  # Of a budget, at most.
 
 
@@ -113,15 +118,12 @@ class Training:
         trained = {corpus.signature for corpus in self._request.corpora}
         return Comparison(
             [
-                ProjectComparison(
-                    project.modules[0].corpus.name,
+                ProjectComparison.of(
+                    project,
                     state.survey.baseline[index],
                     (state.best.builds if state.best else state.survey.baseline)[index],
                     {threshold: builds[index] for threshold, builds in state.thresholds.items()},
-                    level=usual_level(project.modules),
-                    lto=link_mode(project.modules),
                     trained_on=project.modules[0].corpus.signature in trained,
-                    corpus_modules=len(project.modules[0].corpus.modules),
                 )
                 for index, project in enumerate(self._workload.validation)
             ]
@@ -144,7 +146,7 @@ class Training:
             shares = [limit / validation_cost]
             shares.append((deadline - began) / max(seconds_for(validation_cost), 1e-9))
             count = int(min(len(THRESHOLDS), _THRESHOLD_SHARE * min(shares))) * with_thresholds
-            return sorted(THRESHOLDS, key=lambda t: abs(t - _LIKELIEST_THRESHOLD))[:count]
+            return sorted(THRESHOLDS, key=lambda t: abs(t - LIKELIEST_THRESHOLD))[:count]
 
         while not self._has_all_steps():
             state = self._started
@@ -221,10 +223,9 @@ class Training:
             self._save(state.after_validating(workload.validate(state.network)[0]))
         for threshold in thresholds:
             if threshold not in self._started.thresholds:
-                builds = [project.with_threshold(threshold) for project in workload.validation]
-                slim = [replace(build, function_bytes={}) for build in builds]
+                builds = [threshold_summary(project, threshold) for project in workload.validation]
                 known = self._started.thresholds
-                self._save(replace(self._started, thresholds={**known, threshold: slim}))
+                self._save(replace(self._started, thresholds={**known, threshold: builds}))
         unscheduled = bool(state.learner and state.learner.step % workload.settings.validate_every)
         self._closing_compiles = (len(thresholds) + unscheduled) * workload.validation_cost
 

@@ -15,7 +15,8 @@ from es.compiler.flags import without
 from es.compiler.job import Output
 from es.errors import EsError
 from es.files import cache_directory
-from es.project.link import OBJECTS_FOLDER, Linker, object_name
+from es.project.link import OBJECTS_FOLDER, object_name
+from es.project.linker import Linker, LinkPlan
 from es.runs.runner import JobRunner, require_some_success
 
 MAX_LINKED_MODULES = 200
@@ -65,7 +66,7 @@ def _to_code(flags: Sequence[str]) -> tuple[str, ...]:
 
 def _link_stage(corpus: Corpus, objects: Mapping[Module, bytes], linker: Linker) -> list[Module]:
     contents = [(m.name, m.flags, hashlib.sha256(data).hexdigest()) for m, data in objects.items()]
-    key = json.dumps([linker.toolchain.identity, linker.command, contents])
+    key = json.dumps([linker.toolchain.identity, linker.link.name, contents])
     folder = cache_directory() / "link-stages" / hashlib.sha256(key.encode()).hexdigest()[:16]
     if not (folder / DESCRIPTION_FILE).exists():
         saved = _saved_by_linker(objects, linker)
@@ -80,7 +81,7 @@ def _link_stage(corpus: Corpus, objects: Mapping[Module, bytes], linker: Linker)
 def _saved_by_linker(objects: Mapping[Module, bytes], linker: Linker) -> dict[Module, bytes]:
     """Each module as the link's inliner meets it. The first full-LTO one stands for them all."""
     named = {module.name: data for module, data in objects.items()}
-    with linker.linked(named, ["--plugin-opt=save-temps"]) as image:
+    with linker.linked(LinkPlan(named, ("--plugin-opt=save-temps",))) as (image, *_):
         files = {
             module: image.parent / OBJECTS_FOLDER / f"{object_name(module.name)}{_THIN_SUFFIX}"
             for module in objects

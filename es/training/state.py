@@ -12,7 +12,7 @@ from es.optimizers import Vector
 from es.policy.arithmetic import Rows
 from es.policy.file import policy_from_json, policy_to_json
 from es.policy.policy import Network, Policy
-from es.project.project import Build
+from es.project.build import BuildSummary
 from es.runs.directory import Checkpoint
 from es.training.fitting import Examples
 from es.training.objective import ModuleDeck
@@ -40,7 +40,7 @@ class RunState:
     memory: WarmStartMemory | None = None
     learner: LearnerState | None = None  # None until the warm start is over.
     first_moments: Vector | None = None  # The inputs' mean and deviation, as two rows.
-    thresholds: Mapping[int, Sequence[Build]] = field(default_factory=dict)
+    thresholds: Mapping[int, Sequence[BuildSummary]] = field(default_factory=dict)
 
     def after_validating(self, validated: ValidatedNetwork) -> Self:
         is_best = self.best is None or validated.linked_bytes < self.best.linked_bytes
@@ -103,9 +103,9 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
     )
 
 
-def _to_json(builds: Sequence[Build]) -> list[dict[str, Any]]:
+def _to_json(builds: Sequence[BuildSummary]) -> list[dict[str, Any]]:
     return [vars(build) for build in builds]
 
 
-def _builds(rows: Sequence[Mapping[str, Any]]) -> list[Build]:
-    return [Build(**row) for row in rows]
+def _builds(rows: Sequence[Mapping[str, Any]]) -> list[BuildSummary]:
+    return [BuildSummary(**row) for row in rows]

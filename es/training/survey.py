@@ -11,7 +11,7 @@ from es.compiler.corpus import Module
 from es.compiler.job import Result
 from es.errors import InputError
 from es.policy.arithmetic import Rows
-from es.project.project import Build
+from es.project.build import BuildSummary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class Survey:
     sharing: Sequence[Mapping[str, int]]  # The `sharing_counts` of each training corpus.
     typical_bytes: float  # The mean size of a module.
     idle_modules: int  # How many of the surveyed modules have no decision to make.
-    baseline: Sequence[Build]  # One for each validation project.
+    baseline: Sequence[BuildSummary]  # One for each validation project.
 
 
 def observed_rows(results: Mapping[Module, Result]) -> tuple[tuple[str, ...], Rows]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from es.compiler.apply import reason_to_leave_alone
 from es.compiler.corpus import Module
 from es.compiler.job import Result
-from es.project.project import reason_to_leave_alone
 from es.training.draws import random_stream
 from es.training.probing import REFERENCE
 from es.training.state import Metrics, RunState
@@ -66,5 +66,5 @@ class WarmPhase:
             for module in sample
             if (result := known.get(module))
             and result.sizes
-            and not reason_to_leave_alone(module, result, policy)
+            and not reason_to_leave_alone(policy, module.facts)
         }

@@ -1,15 +1,16 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from es.compiler.corpus import Module, all_modules, usual_level
 from es.compiler.job import Output, Result
 from es.compiler.toolchain import Toolchain
 from es.policy.policy import Network, Policy, TrainedOn
-from es.project.link import Linker
-from es.project.project import Build, Project
+from es.project.build import BuildSummary
+from es.project.linker import Linker
+from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream, sample_evenly
 from es.training.probing import REFERENCE
@@ -22,7 +23,7 @@ class ValidatedNetwork:
     """A network, with the builds of the validation projects that exactly its weights gave."""
 
     network: Network
-    builds: Sequence[Build]
+    builds: Sequence[BuildSummary]
 
     @property
     def linked_bytes(self) -> int:
@@ -48,7 +49,9 @@ class Workload:
         if not request.link_command:  # The user's link needs every module.
             cap = min(self.settings.validation_modules, module_cap)
             judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
-        self.validation = [Project(m, runner, linker, by_function=True) for m in judged if m]
+        self.validation = [
+            Project(m, runner, linker, outputs=Output.FUNCTION_SIZES) for m in judged if m
+        ]
         self.validation_modules = {module for modules in judged for module in modules}
         self.validation_cost = len(self.validation_modules)
 
@@ -69,7 +72,7 @@ class Workload:
 
     def prepare(self) -> None:
         """Makes the compiles that are needed only once, unless they were made already."""
-        _ = self.modules_by_corpus, [project.baseline_results for project in self.validation]
+        _ = self.modules_by_corpus, [project.baseline for project in self.validation]
 
     def round_sample(self, step: int) -> list[Module]:
         """The modules that a round of the warm start probes. The survey uses those of round 0."""
@@ -86,6 +89,13 @@ class Workload:
         self, network: Network, outputs: Output = Output.NONE
     ) -> tuple[ValidatedNetwork, dict[Module, Result]]:
         """Builds the validation projects, and also returns each compile with these outputs."""
-        built = [project.with_outputs(self.policy(network), outputs) for project in self.validation]
-        results = {module: result for _, each in built for module, result in each.items()}
-        return ValidatedNetwork(network, [build for build, _ in built]), results
+        summaries = []
+        results: dict[Module, Result] = {}
+        for project in self.validation:
+            build = project.build(self.policy(network), outputs=project.outputs | outputs)
+            summaries.append(project.summary(build))
+            compiled = zip(project.modules, build.parts, strict=True)
+            results |= {
+                m: replace(part.result, object=b"") for m, part in compiled if part.policy.network
+            }
+        return ValidatedNetwork(network, summaries), results

@@ -1,111 +1,115 @@
-"""One run of es_tune: its start, its rounds and its end, and the files that they leave."""
+"""One run of tuning: its start, its rounds and its end, and the files that they leave."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from es.compiler.corpus import Corpus, usual_level
+from es.compiler.job import Output
 from es.errors import InputError
 from es.files import write_atomically
 from es.policy.file import write_policy
-from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
-from es.project.link import LinkError
-from es.project.project import Build
+from es.policy.names import Decisions
+from es.policy.policy import COMPILER, Policy
+from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain, link_mode
+from es.project.project import Project
+from es.project.user_commands import UserCommand
+from es.runs.budget import Budget
 from es.runs.directory import Checkpoint, RunDirectory
-from es.runs.runner import JobRunner
 from es.trajectories.file import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
-from es.tuning import state
-from es.tuning.budget import Budget
-from es.tuning.builder import Builder
-from es.tuning.catalog import Catalog, as_choices
-from es.tuning.inlining.search import Search
-from es.tuning.inlining.tidy import TIDY_BUILDS, necessary, tidied
-from es.tuning.judge import Judge
-from es.tuning.limits import Limits
-from es.tuning.link_options import unused_options
+from es.tuning.inlining.search import InliningPass
+from es.tuning.inlining.state import InliningState, from_rows, to_rows
+from es.tuning.inlining.tidy import TIDY_BUILDS, without_idle_decisions
+from es.tuning.limits import Fences, find_limits
+from es.tuning.meter import Meter
+from es.tuning.passes import Pass
+from es.tuning.rivals import Rivals
 from es.tuning.trials import Trials
 
 POLICY_FILE = "policy.json"
 CORPUS_PATH_FILE = "corpus_path.txt"
-_LIKELIEST_THRESHOLD = 30
 _LITTLE_GAIN, _TELLING_ROUND = 0.02, 2
 _RETUNING_LEAST_GAIN = 8
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class TuningSettings:
+    """What a search starts from, what it may spend, and what it must respect."""
+
+    budget: Budget
     seed: int = 0
-    max_compiles: int | None = None
-    max_minutes: float | None = None
-    by_caller: bool = False
-    all_levels: bool = False
+    start: Policy = COMPILER
     adviser: Policy = COMPILER  # Its network orders the first moves.
+    by_caller: bool = False
+    check: UserCommand | None = None
     max_stack_growth: int | None = None
-    fences: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)  # By pattern.
+    fences: Fences = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> Output:
+        """What the project's builds must tell."""
+        frames = Output.NONE if self.max_stack_growth is None else Output.STACK_FRAMES
+        return Output.FUNCTION_SIZES | Output.CALL_SITES | frames
 
 
 class Tuning:
-    """Making one builds the baseline, and then the start or the checkpoint's best."""
+    """A search for a project's smallest build. Call `begin`, go through `rounds`, then `finish`."""
+
+    trials: Trials
+    state: InliningState
 
     def __init__(
         self,
-        corpus: Corpus,
-        start: Policy,
-        settings: Settings,
-        runner: JobRunner,
-        judge: Judge,
+        project: Project,
+        settings: TuningSettings,
         directory: RunDirectory,
         say: Callable[[str], None],
     ) -> None:
-        self._corpus, self._directory, self._say = corpus, directory, say
-        self._adviser = settings.adviser
-        checkpoint, modules = directory.resume(), corpus.modules
-        if checkpoint and not state.is_tuning(checkpoint):
-            raise InputError(
-                f"{directory.path} holds a training run. Choose another --output_path."
+        self.project, self._settings, self._directory, self._say = project, settings, directory, say
+        self._meter, self.rivals = Meter(project, settings.budget), Rivals()
+        start = settings.start
+        self._pass: Pass[InliningState] = InliningPass(
+            seed=settings.seed,
+            by_caller=settings.by_caller or bool(start.decisions.pairs),
+            # A retuned policy is read as a diff, so each changed line must earn its place.
+            least_gain=_RETUNING_LEAST_GAIN if start.decisions else 1,
+            adviser=settings.adviser,
+        )
+
+    def begin(self) -> None:
+        """Builds the baseline, and then the starting policy or the checkpoint's best."""
+        project, settings, checkpoint = self.project, self._settings, self._directory.resume()
+        if checkpoint and "uses_network" not in checkpoint.values:
+            folder = self._directory.path
+            raise InputError(f"{folder} holds a training run.", "Choose another --output_path.")
+        self._require_feasible()
+        self.trials = Trials(
+            project=project,
+            meter=self._meter,
+            limits=find_limits(project, settings.fences, settings.max_stack_growth),
+            best=project.baseline,
+            check=settings.check,
+            say=self._say,
+        )
+        if not project.baseline.fits:
+            self._say("The image overflows its memory. It is linked by force until it fits.")
+        if not project.baseline.has_symbols:
+            self._say(
+                "The linked file has no ELF symbols, so the search cannot see which functions the "
+                "link drops or folds. Leave stripping to --size_command for a better result."
             )
-        _require_feasible(corpus, start, settings)
-        seconds = None if settings.max_minutes is None else 60 * settings.max_minutes
-        self._budget = Budget(runner, settings.max_compiles, seconds)
-        version, level = judge.linker.toolchain.version, usual_level(modules)
-        trained_on = TrainedOn(version, modules[0].target, level, (corpus.signature,))
-        self.builder = builder = Builder(
-            Catalog(modules),
-            runner,
-            judge,
-            Policy(start.network, trained_on=trained_on),
-            settings.all_levels,
-            stack_frames=settings.max_stack_growth is not None,
-        )
-        baseline = builder.baseline
-        limits = _limits(builder, settings)
-        by_caller = settings.by_caller or bool(start.decisions.pairs)
-        # A retuned policy is read as a diff, so each changed line must earn its place.
-        least_gain = _RETUNING_LEAST_GAIN if start.decisions else 1
-        self.search = Search(
-            Trials(builder, self._budget, limits, by_caller, say), settings.seed, least_gain
-        )
-        self.thresholds: dict[int, Build] = {}
-        self.unused_options: dict[str, int] | None = None
-        self.policy, self.written = COMPILER, baseline  # What policy.json holds, and its build.
-        self._warn_of_blind_spots()
         if checkpoint:
             self._resume(checkpoint)
         else:
-            self._begin(start)
+            self._start()
 
     def rounds(self) -> Iterator[None]:
         """Yields after each, with the best result on disk."""
-        search, told = self.search, False
-        self._budget.reserved = self._spare_builds()[0] * len(self.builder.open)
-        while search.can_go_on():
-            if search.progress.rounds == 1:
-                self._look_around()
-            search.run_round()
+        self._meter.reserved_builds, told = self._reserved_builds(), False
+        while self._pass.can_go_on(self.state, self.trials):
+            if self.state.rounds == 1:
+                self._measure_alternatives()
+            self.state = self._pass.round(self.state, self.trials)
             self._save()
-            if search.progress.rounds >= _TELLING_ROUND and self.gain < _LITTLE_GAIN and not told:
+            if self.state.rounds >= _TELLING_ROUND and self.gain < _LITTLE_GAIN and not told:
                 told = True
                 self._say(
                     f"There is little to gain here: {self.gain:.2%} so far, and the first rounds "
@@ -115,163 +119,134 @@ class Tuning:
 
     def finish(self) -> None:
         """Changes nothing in the checkpoint, so that a larger budget can go on from there."""
-        search, builder, budget = self.search, self.builder, self._budget
-        budget.reserved = 0
-        search.best = tidied(builder, search.best, budget, search.limits)
-        self._write(builder.policy(search.best.choices))
-        modules = [self._corpus.modules[index] for index in builder.open]
-        if not builder.is_lto and budget.allows(COMPILES_PER_MODULE * len(modules)):
+        project, meter = self.project, self._meter
+        meter.reserved_builds = 0
+        self._pass.finish(self.state, self.trials)
+        self._write(self.trials.best.policy)
+        if not project.is_lto and meter.allows(COMPILES_PER_MODULE, whole=True):
+            modules = [project.modules[index] for index in project.tunable_modules]
             store_build(
-                self._directory.path / TRAJECTORY_FILE, modules, self.policy, builder.runner
+                self._directory.path / TRAJECTORY_FILE, modules, self.policy, project.runner
             )
-        self._try_thresholds(1)
-        self._find_unused_options(may_compile=True)
-        self._try_thresholds(len(THRESHOLDS))
+        self.rivals.try_thresholds(meter, 1)
+        self.rivals.try_link_flags(meter, may_compile=True)
+        self.rivals.try_thresholds(meter, len(THRESHOLDS))
 
     @property
     def gain(self) -> float:
-        return gain(self.builder.baseline.total, self.search.best.total)
+        return gain(self.project.baseline.linked_bytes, self.written.linked_bytes)
 
     def comparison(self) -> Comparison:
-        corpus, builder = self._corpus, self.builder
-        project = ProjectComparison(
-            corpus.name,
-            replace(builder.summary(builder.baseline), left_alone={}),
-            builder.summary(self.written),
-            dict(sorted(self.thresholds.items())),
-            level=usual_level(corpus.modules),
-            lto=corpus.modules[0].lto,
-            trained_on=True,
-            corpus_modules=len(corpus.modules),
-        )
-        return Comparison([project])
+        project = self.project
+        thresholds = dict(sorted(self.rivals.thresholds.items()))
+        baseline, tuned = project.summary(project.baseline), project.summary(self.written)
+        return Comparison([ProjectComparison.of(project, baseline, tuned, thresholds, True)])
 
-    def _warn_of_blind_spots(self) -> None:
-        builder = self.builder
-        if not builder.baseline.fits:
-            self._say("The image overflows its memory. It is linked by force until it fits.")
-        if not builder.linking.sees_symbols:
-            self._say(
-                "The linked file has no ELF symbols, so the search cannot see which functions the "
-                "link drops or folds. Leave stripping to --size_command for a better result."
-            )
-
-    def _begin(self, start: Policy) -> None:
-        builder = self.builder
-        if complaint := builder.complaint(builder.baseline):
+    def _require_feasible(self) -> None:
+        modules, limit = self.project.modules, self._settings.budget.max_compiles
+        least = (3 + (not self._settings.start.is_compiler)) * len(modules)
+        if limit is not None and limit < least:
             raise InputError(
-                f"{complaint}\nThat was the plain build, before any tuning. "
-                "Give a check that it passes."
+                f"--max_compiles {limit} is too few: a baseline and one round on "
+                f"{len(modules)} modules take {least}.",
+                "Allow 20 or more for each module.",
             )
+        if self._settings.max_stack_growth is not None and link_mode(modules):
+            raise InputError(
+                f"--max_stack_growth cannot be kept under LTO, which {modules[0].corpus.path} "
+                "uses: frames are laid out in the link.",
+                "Test the stack with --check_command instead.",
+            )
+
+    def _start(self) -> None:
+        project, trials, start = self.project, self.trials, self._settings.start
+        if failure := trials.check_failure(project.baseline):
+            cause = f"{failure}\nThat was the plain build, before any tuning."
+            raise InputError(cause, "Give a check that it passes.")
         if start.decisions:
-            stored = as_choices(start.decisions)
-            count = sum(any(builder.catalog.matches(choice)) for choice in stored)
-            self._say(f"{count:,} of the policy's {len(stored):,} decisions still apply.")
+            count = project.catalog.count_applicable(start.decisions)
+            self._say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
         if not start.is_compiler:
-            self.search.start_from(builder.catalog.resolve(start.decisions))
-        write_atomically(
-            self._directory.path / CORPUS_PATH_FILE, f"{self._corpus.path.resolve()}\n"
-        )
+            choices = trials.limits.within_fences(project.catalog.resolve(start.decisions))
+            start = replace(
+                trials.best.policy, network=start.network, decisions=Decisions.of(choices)
+            )
+            if fault := self._adopt(start):
+                self._say(
+                    f"{fault}\nThe search starts from the compiler's decisions instead, and tries "
+                    "the policy's own part by part."
+                )
+        self.state = self._pass.start(trials, start)
+        corpus = project.modules[0].corpus.path.resolve()
+        write_atomically(self._directory.path / CORPUS_PATH_FILE, f"{corpus}\n")
         self._save()
 
+    def _adopt(self, policy: Policy) -> str | None:
+        """Makes the policy's build the best one, or says why not."""
+        trials, before = self.trials, self.trials.best.linked_bytes
+        built = trials.attempt(policy, trials.best)
+        if isinstance(built, str):
+            return built
+        if built.linked_bytes >= before:
+            return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
+        if trials.limits.oversized_frames(built):
+            return "That policy grows a stack frame past --max_stack_growth."
+        if not (failure := trials.check_failure(built)):
+            trials.best = built
+        return failure
+
     def _resume(self, checkpoint: Checkpoint) -> None:
-        state.restore(self.search, checkpoint)
-        values = checkpoint.values
-        self.thresholds = {int(t): Build(*sizes) for t, sizes in values["thresholds"].items()}
-        self.unused_options = values["unused_options"]
-        self._write(self.builder.policy(necessary(self.builder, self.search.best)))
-        self._say(f"Resuming after round {self.search.progress.rounds}, at {self.gain:.2%}.")
+        project, trials, values = self.project, self.trials, checkpoint.values
+        policy = replace(
+            project.blank_policy,
+            network=self._settings.start.network if values["uses_network"] else None,
+            decisions=Decisions.of(from_rows(values["best"])),
+        )
+        trials.best = project.build(policy, project.baseline)
+        self.state, self.rivals = self._pass.decode(checkpoint, trials), Rivals.decode(values)
+        self._meter.resume_at(values["compiles"])
+        self._write(without_idle_decisions(trials.best, project.baseline))
+        self._say(f"Resuming after round {self.state.rounds}, at {self.gain:.2%}.")
 
-    def _spare_builds(self) -> tuple[int, int]:
-        """How many builds the end of the run may take, and how many the rivals."""
-        builds = int(self._budget.affordable()) // max(len(self.builder.open), 1)
-        ending = min(builds // 8, TIDY_BUILDS)
-        if builds >= 6 * COMPILES_PER_MODULE and not self.builder.is_lto:
-            ending += COMPILES_PER_MODULE
-        return ending, min(builds // 16 + (builds >= 5), len(THRESHOLDS))
+    def _reserved_builds(self) -> int:
+        """How many builds the end of the run may take."""
+        builds = self._meter.affordable_builds()
+        stores_trajectories = builds >= 6 * COMPILES_PER_MODULE and not self.project.is_lto
+        return min(builds // 8, TIDY_BUILDS) + COMPILES_PER_MODULE * stores_trajectories
 
-    def _look_around(self) -> None:
-        """After the first round, so that a result is on disk early and Ctrl-C finds a verdict."""
-        builder, rivals = self.builder, self._spare_builds()[1]
-        self._try_thresholds(rivals)
-        self._find_unused_options(may_compile=rivals > 1)
-        adviser, modules = self._adviser, self._corpus.modules
-        is_fit = any(adviser.applies_to(module.source) for module in modules)
-        if adviser.network and is_fit and rivals > 2 and not builder.is_lto:
-            with contextlib.suppress(InputError):  # Not every clang can run a network.
-                self.search.take_advice(adviser.network)
-
-    def _find_unused_options(self, may_compile: bool) -> None:
-        if self.unused_options is None:
-            may_compile &= self._budget.allows(len(self.builder.open))
-            self.unused_options = unused_options(self.builder, may_compile)
-
-    def _try_thresholds(self, count: int) -> None:
-        """Goes on from the best so far, so that a small budget still meets a strong rival."""
-        builder, tried = self.builder, self.thresholds
-        while len(tried) < count and self._budget.allows(len(builder.open)):
-            best = min(tried, key=lambda t: tried[t].linked_bytes, default=_LIKELIEST_THRESHOLD)
-            _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
-            try:
-                tried[threshold] = builder.summary(builder.build_with_threshold(threshold))
-            except LinkError:  # A rival that breaks the link saves nothing.
-                tried[threshold] = builder.summary(builder.baseline)
+    def _measure_alternatives(self) -> None:
+        """Comes after the first round, so that a result is on disk early."""
+        builds = self._meter.affordable_builds()
+        count = min(builds // 16 + (builds >= 5), len(THRESHOLDS))
+        self.rivals.try_thresholds(self._meter, count)
+        self.rivals.try_link_flags(self._meter, may_compile=count > 1)
 
     def _save(self) -> None:
-        search, builder = self.search, self.builder
-        policy = builder.policy(necessary(builder, search.best))
+        project, state, best = self.project, self.state, self.trials.best
+        policy = without_idle_decisions(best, project.baseline)
         self._directory.record(
             {
-                "step": search.progress.rounds,
-                "compiles": builder.runner.compiles,
-                "baseline_bytes": builder.baseline.total,
-                "validation_bytes": search.current.total,
-                "best_bytes": search.best.total,
-                "moves_tried": search.tried,
-                "moves_kept": search.kept,
+                "step": state.rounds,
+                "compiles": project.runner.compiles,
+                "baseline_bytes": project.baseline.linked_bytes,
+                "validation_bytes": (state.detour or best).linked_bytes,
+                "best_bytes": best.linked_bytes,
+                "moves_tried": state.tried,
+                "moves_kept": state.kept,
                 "decisions": len(policy.decisions),
             }
         )
-        checkpoint = state.stored(search)
-        rivals: dict[str, Any] = {
-            "thresholds": {t: [b.linked_bytes, b.module_bytes] for t, b in self.thresholds.items()},
-            "unused_options": self.unused_options,
+        checkpoint = self._pass.encode(state)
+        values = {
+            "compiles": project.runner.compiles,
+            "uses_network": best.policy.network is not None,
+            "best": to_rows(best.choices),
+            **checkpoint.values,
+            **self.rivals.encode(),
         }
-        self._directory.save(replace(checkpoint, values={**checkpoint.values, **rivals}))
+        self._directory.save(replace(checkpoint, values=values))
         self._write(policy)
 
     def _write(self, policy: Policy) -> None:
         write_policy(policy, self._directory.path / POLICY_FILE)
-        self.policy, self.written = policy, self.search.best
-
-
-def _require_feasible(corpus: Corpus, start: Policy, settings: Settings) -> None:
-    modules = corpus.modules
-    least = (3 + (not start.is_compiler)) * len(modules)
-    if settings.max_compiles is not None and settings.max_compiles < least:
-        raise InputError(
-            f"--max_compiles {settings.max_compiles} is too few: a baseline and one round on "
-            f"{len(modules)} modules take {least}. Allow 20 or more for each module."
-        )
-    if settings.max_stack_growth is not None and any(module.lto for module in modules):
-        raise InputError(
-            f"--max_stack_growth cannot be kept under LTO, which {corpus.path} uses: frames are "
-            "laid out in the link. Test the stack with --check_command instead."
-        )
-
-
-def _limits(builder: Builder, settings: Settings) -> Limits:
-    limits, linkage = Limits(builder.baseline, settings.max_stack_growth), builder.catalog.linkage
-    limits.hold_bodiless(linkage)
-    if builder.is_lto:  # In the link, a decision reaches the modules that are left alone too.
-        limits.fence_off(
-            [f for index in builder.left_alone for f in builder.catalog.named_in(index)]
-        )
-    for pattern, matches in settings.fences.items():
-        if not (fenced := [function for function in linkage if matches(function.name)]):
-            raise InputError(
-                f"--keep_functions {pattern!r} matches no function that the corpus defines. "
-                "Write it like 'Motor::*' or '*_isr'."
-            )
-        limits.fence_off(fenced)
-    return limits
+        self.policy, self.written = policy, self.trials.best  # What the file holds, and its build.

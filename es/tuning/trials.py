@@ -1,76 +1,78 @@
-"""Building moves, and bisecting to the one that breaks a compile, the link or the user's check."""
+"""What every lever shares: building a trial, checking it, bisecting a failure, keeping the best."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from es.project.link import LinkError
-from es.tuning.budget import Budget
-from es.tuning.builder import Builder
-from es.tuning.catalog import Choices
-from es.tuning.graph import CallGraph
-from es.tuning.inlining.moves import Move, applied
+from es.compiler.job import Output
+from es.policy.policy import Policy
+from es.project.build import Build
+from es.project.linker import LinkError
+from es.project.project import Project
+from es.project.user_commands import UserCommand
 from es.tuning.limits import Limits
-from es.tuning.snapshot import Snapshot
+from es.tuning.meter import Meter
+
+Change = TypeVar("Change")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trials:
-    builder: Builder
-    budget: Budget
+    """The trial builds of one run. `best` is the smallest that has passed every check."""
+
+    project: Project
+    meter: Meter
     limits: Limits
-    by_caller: bool
+    best: Build
+    check: UserCommand | None = None
     say: Callable[[str], None]
 
-    def attempt(self, choices: Choices, like: Snapshot, sites: bool = True) -> Snapshot | str:
-        """The build, or why there is none. A link that fails on `like` too ends the run."""
+    def attempt(self, policy: Policy, reuse_from: Build, call_sites: bool = True) -> Build | str:
+        """The build, or why there is none. A link that fails on `reuse_from` too ends the run."""
+        project = self.project
+        outputs = project.outputs if call_sites else project.outputs & ~Output.CALL_SITES
         try:
-            built = self.builder.build(choices, like, sites)
+            built = project.build(policy, reuse_from, outputs)
         except LinkError as error:
-            with self.builder.judge.linked(like.link):
-                return str(error).rpartition("\n")[0]  # Its last line blames the command.
+            with project.linker.linked(reuse_from.link):
+                return error.cause
         for index, message in built.failures.items():
-            return f"{self.builder.catalog.modules[index].name} failed to compile:\n{message}"
+            return f"{project.modules[index].name} failed to compile:\n{message}"
         return built
 
-    def build(
-        self, graph: CallGraph, moves: Sequence[Move], like: Snapshot, sites: bool = True
-    ) -> tuple[Snapshot, Sequence[Move]]:
-        """The build, and the moves that are in it. With none left, it is the graph's own."""
-        while moves and self.budget.has_room(self.builder.build_cost):
-            built = self.attempt(applied(graph, moves, self.by_caller), like, sites)
-            if isinstance(built, Snapshot):
-                return built, moves
-            moves = self.without_culprit(graph, moves, built)
-        return graph.snapshot, []
+    def check_failure(self, build: Build) -> str | None:
+        """The output of the user's check, if it fails. An image that does not fit cannot run."""
+        if not self.check or not build.fits:
+            return None
+        with self.project.linker.linked(build.link) as image:
+            return self.check.failure(image.path)
 
-    def without_culprit(
-        self, graph: CallGraph, moves: Sequence[Move], complaint: str, checked: bool = False
-    ) -> list[Move]:
-        """Finds the shortest run of the moves that fails, and bans the last of them."""
-        passing, failing, like = 0, len(moves), graph.snapshot
+    def change_at_fault(
+        self,
+        changes: Sequence[Change],
+        policy_with: Callable[[Sequence[Change]], Policy],
+        reuse_from: Build,
+        failure: str,
+        checked: bool = False,
+    ) -> Change | None:
+        """Bisects changes that fail together, and names the last of the shortest run that fails.
+
+        A change is shown by `str`. The result is None if the budget ends first.
+        """
+        passing, failing = 0, len(changes)
         while failing - passing > 1:
-            if not self.budget.has_room(self.builder.build_cost):
-                self.say(f"{complaint}\nThe budget ended before the decision at fault was found.")
-                return []
+            if not self.meter.has_room(1):
+                self.say(f"{failure}\nThe budget ended before the decision at fault was found.")
+                return None
             middle = (passing + failing) // 2
-            built = self.attempt(applied(graph, moves[:middle], self.by_caller), like, sites=False)
-            if isinstance(built, Snapshot):
-                like, said = built, self.builder.complaint(built) if checked else None
+            built = self.attempt(policy_with(changes[:middle]), reuse_from, call_sites=False)
+            if isinstance(built, Build):
+                reuse_from, said = built, self.check_failure(built) if checked else None
             else:
                 said = built
             if said:
-                failing, complaint = middle, said
+                failing, failure = middle, said
             else:
                 passing = middle
-        culprit = moves[passing]
-        self.limits.banned |= culprit.callees
-        self.say(f"{complaint}\nAt fault: {_in_words(culprit)}. The search goes on without that.")
-        return [move for move in moves if move.callees.isdisjoint(culprit.callees)]
-
-
-def _in_words(move: Move) -> str:
-    verbs = {True: "inlining", False: "not inlining", None: "leaving the compiler to decide on"}
-    return " and ".join(
-        f"{verbs[inline]} {callee.name}" + (f" in {caller.name}" if caller.name else "")
-        for (caller, callee), inline in move.flips.items()
-    )
+        self.say(f"{failure}\nAt fault: {changes[passing]}. The search goes on without that.")
+        return changes[passing]

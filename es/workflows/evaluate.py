@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.compiler.corpus import Corpus, all_modules
+from es.compiler.job import Output
 from es.policy.policy import Policy
+from es.project.catalog import Catalog
 from es.project.comparison import THRESHOLDS, Comparison, compare
-from es.project.link import Linker
+from es.project.linker import Linker
 from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
 from es.report.verdict import Verdict
-from es.tuning.catalog import count_applicable
 from es.workflows.session import Session
 
 
@@ -32,15 +33,15 @@ class EvaluationRequest:
 def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
     policy, modules = request.policy, all_modules(request.corpora)
     session.progress.start(len(modules) * (len(request.thresholds) + 1 + (not policy.is_compiler)))
-    by_function = bool(request.report_path)
+    outputs = Output.FUNCTION_SIZES if request.report_path else Output.NONE
     projects = (
-        Project(corpus.modules, session.runner, request.linker, request.all_levels, by_function)
+        Project(corpus.modules, session.runner, request.linker, request.all_levels, outputs)
         for corpus in request.corpora
     )
     comparison = Comparison([compare(project, policy, request.thresholds) for project in projects])
 
     notes, named = [], len(policy.decisions)
-    applicable = count_applicable(policy.decisions, modules) if named else 0
+    applicable = Catalog(modules).count_applicable(policy.decisions) if named else 0
     left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)
     if policy.is_library_only and 2 * left_alone > len(modules):
         notes.append("This policy leaves most modules alone. es_tune fits any code: try it.")

@@ -13,12 +13,13 @@ from es.compiler.toolchain import Toolchain
 from es.report.blocks import Advice, Snippet, Text
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult
+from es.runs.budget import Budget
 from es.runs.directory import RunDirectory, read_metrics
 from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
-from es.training.request import Budget, TrainingRequest
+from es.training.request import TrainingRequest
 from es.training.run import Training
 from es.workflows.session import Session
 

@@ -10,9 +10,10 @@ from es.report.blocks import Snippet
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.tensorboard import EventLog
 from es.report.verdict import Verdict
+from es.runs.budget import Budget
 from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
-from es.training.request import Budget, TrainingRequest
+from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
 from es.workflows.session import Session
 

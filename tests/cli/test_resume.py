@@ -16,9 +16,10 @@ from es.compiler.corpus import Corpus
 from es.config.load import configure
 from es.deploy.policies import load_policy
 from es.errors import EsError, InputError
+from es.runs.budget import Budget
 from es.runs.directory import read_metrics
 from es.runs.runner import JobRunner
-from es.training.request import Budget, TrainingRequest
+from es.training.request import TrainingRequest
 from es.training.run import Training
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from es.cli.tune import _matches
 from es.policy.file import read_policy
+from es.workflows.tune import _matches
 from tests.deploy.launcher.support import PROGRAMS
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 

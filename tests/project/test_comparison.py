@@ -4,16 +4,17 @@ import math
 import pytest
 
 from es.policy.policy import Policy, TrainedOn
+from es.project.build import BuildSummary
 from es.project.comparison import Comparison, ProjectComparison, compare, gain, link_mode
-from es.project.link import Linker
-from es.project.project import Build, Project
+from es.project.linker import Linker
+from es.project.project import Project
 from es.runs.runner import JobRunner
 from tests.lto_support import with_lto
 from tests.support import INLINE_NONE
 
 
 def build(**sizes):
-    return Build(sum(sizes.values()), sizes)
+    return BuildSummary(sum(sizes.values()), sizes)
 
 
 def test_the_headline_is_weighted_by_bytes():

@@ -5,10 +5,11 @@ import pytest
 
 from es.compiler.job import Output
 from es.compiler.plugin.build import PluginUnavailableError
+from es.compiler.plugin.settings import PluginSettings
 from es.errors import InputError
 from es.policy.names import stable_name
 from es.policy.policy import COMPILER
-from es.project.link import Linker, LinkError
+from es.project.linker import Linker, LinkError, LinkPlan
 from tests.lto_support import MODES, corpus_of, driver, program_linker, with_lto
 from tests.support import INLINE_ALL, script
 
@@ -24,8 +25,8 @@ def test_a_shared_inline_function_is_linked_once(toolchain, pool, tmp_path):
     texts = {f"{name}.cpp": f"{SHARED}int {name}() {{ return shared(); }}" for name in "ab"}
     objects = objects_of(corpus_of(toolchain, tmp_path, texts), pool)
     linker = Linker(toolchain)
-    alone = [linker.size({name: data}) for name, data in objects.items()]
-    assert max(alone) < linker.size(objects) < sum(alone)
+    alone = [linker.linked_bytes(LinkPlan({name: data})) for name, data in objects.items()]
+    assert max(alone) < linker.linked_bytes(LinkPlan(objects)) < sum(alone)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -35,19 +36,19 @@ def test_the_default_lto_link_keeps_all_but_inline_functions(toolchain, pool, tm
         "b.c": '__attribute__((visibility("hidden"))) int hidden_one(void) { return 1; }',
     }
     corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
-    with Linker(toolchain).linked(objects_of(corpus, pool)) as image:
+    with Linker(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
         data = image.read_bytes()
     assert b"never_called" in data and b"hidden_one" in data and b"small" not in data
 
 
 def test_the_users_link_gets_odd_names_as_they_are(corpus, toolchain, pool):
     objects = {f"a b/$(it's) {name}": data for name, data in objects_of(corpus, pool).items()}
-    with program_linker(toolchain).linked(objects) as image:
+    with program_linker(toolchain).linked(LinkPlan(objects)) as (image, *_):
         said = subprocess.check_output([image])
         assert {
             str(path.relative_to(image.parent / "objects")) for path in image.parent.rglob("*.o")
         } == {f"{name}.o" for name in objects}
-    with program_linker(toolchain).linked(objects_of(corpus, pool)) as image:
+    with program_linker(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
         assert said == subprocess.check_output([image]) != b""
 
 
@@ -55,7 +56,7 @@ def test_the_users_link_gets_odd_names_as_they_are(corpus, toolchain, pool):
 def test_flags_reach_the_linker(corpus, toolchain, pool, tmp_path, through_driver):
     bare = f"true && {shlex.quote(str(toolchain.tool('ld.lld')))} -r {{objects}} -o {{output}}"
     linker = program_linker(toolchain) if through_driver else Linker(toolchain, bare)
-    linker.size(objects_of(corpus, pool), [f"-Map={tmp_path}/a, b.map"])
+    linker.linked_bytes(LinkPlan(objects_of(corpus, pool), (f"-Map={tmp_path}/a, b.map",)))
     assert "median" in (tmp_path / "a, b.map").read_text()
 
 
@@ -68,7 +69,7 @@ def test_flags_reach_the_linker(corpus, toolchain, pool, tmp_path, through_drive
 )
 def test_a_failed_link_shows_its_own_output(toolchain, command, said):
     with pytest.raises(LinkError, match=said):
-        Linker(toolchain, command).size({"a": b""})
+        Linker(toolchain, command).linked_bytes(LinkPlan({"a": b""}))
 
 
 def test_a_command_needs_both_places(toolchain):
@@ -82,12 +83,16 @@ def test_a_link_reports_its_call_sites_and_local_functions(corpus, toolchain, po
     outputs = Output.OBJECT | Output.CALL_SITES
     objects = objects_of(with_lto(corpus, toolchain, mode), pool, COMPILER, outputs)
     linker = program_linker(toolchain)
-    with linker.under_policy(objects, COMPILER, call_sites=True) as (image, trace):
+    with linker.linked(LinkPlan(objects, plugin=PluginSettings(COMPILER, trace_sites=True))) as (
+        image,
+        _,
+        trace,
+    ):
         said = subprocess.check_output([image])
         assert {
             str(path.relative_to(image.parent / "objects")) for path in image.parent.rglob("*.o")
         } == {f"{name}.o" for name in objects}
-    with program_linker(toolchain).linked(objects_of(corpus, pool)) as image:
+    with program_linker(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
         assert said == subprocess.check_output([image]) != b""
     pairs = zip(trace.sites, trace.sources, strict=True)
     callees = {(stable_name(site.callee), source) for site, (_, source) in pairs}
@@ -107,7 +112,10 @@ def test_a_linker_that_refuses_the_plugin_is_told_apart(
 ):
     link = script(tmp_path / "link", f"echo {refusal}; exit 1")
     linker = Linker(toolchain, f"{link} {{objects}} {{output}}")
-    with pytest.raises(error, match=refusal), linker.under_policy({"a": b""}, INLINE_ALL):
+    with (
+        pytest.raises(error, match=refusal),
+        linker.linked(LinkPlan({"a": b""}, plugin=PluginSettings(INLINE_ALL))),
+    ):
         pass
 
 
@@ -117,6 +125,6 @@ def test_a_linker_that_never_asks_is_an_error(corpus, toolchain, pool, plugin):
     objects = objects_of(with_lto(corpus, toolchain, "full"), pool)
     with (
         pytest.raises(PluginUnavailableError, match="never asked"),
-        linker.under_policy(objects, INLINE_ALL),
+        linker.linked(LinkPlan(objects, plugin=PluginSettings(INLINE_ALL))),
     ):
         pass

@@ -2,8 +2,8 @@
 
 import random
 
+from es.project.build import BuildSummary
 from es.project.comparison import Comparison, ProjectComparison
-from es.project.project import Build
 from es.report.content import Report
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict
@@ -15,9 +15,11 @@ MARKUP = "</script><b>x</b>&lt;%{y}<img>"
 def comparison(after=900, threshold=950, **policy):
     """One project whose baseline links to 1,000 bytes."""
     modules = {"a.cc": 700, "b.cc": 400}
-    baseline = Build(1000, modules, function_bytes={"_Z4goneii": 40, "main": 100, "same": 7})
-    policy = Build(after, **{"module_bytes": modules, **policy})
-    thresholds = {25: Build(threshold, modules), 60: Build(2000, modules)} if threshold else {}
+    baseline = BuildSummary(1000, modules, function_bytes={"_Z4goneii": 40, "main": 100, "same": 7})
+    policy = BuildSummary(after, **{"module_bytes": modules, **policy})
+    thresholds = (
+        {25: BuildSummary(threshold, modules), 60: BuildSummary(2000, modules)} if threshold else {}
+    )
     return Comparison([ProjectComparison("app", baseline, policy, thresholds, trained_on=True)])
 
 
@@ -33,9 +35,9 @@ def large_comparison(modules, prefix="src"):
         if rng.random() > 0.1
     }
     total = sum(sizes.values())
-    baseline = Build(total, sizes, function_bytes=functions)
-    policy = Build(sum(new_sizes.values()), new_sizes, function_bytes=new_functions)
-    thresholds = {25: Build(int(total * 0.98), sizes)}
+    baseline = BuildSummary(total, sizes, function_bytes=functions)
+    policy = BuildSummary(sum(new_sizes.values()), new_sizes, function_bytes=new_functions)
+    thresholds = {25: BuildSummary(int(total * 0.98), sizes)}
     return Comparison([ProjectComparison(prefix, baseline, policy, thresholds, trained_on=False)])
 
 

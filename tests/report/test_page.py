@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.job import Failure, FailureKind, Result
+from es.compiler.job import Failure, FailureKind, Output, Result
 from es.project.comparison import Comparison, compare
-from es.project.link import Linker
+from es.project.linker import Linker
 from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import write_report
@@ -45,7 +45,9 @@ def traces(section):
 
 
 def test_a_real_comparison(render, corpus, pool, toolchain, network):
-    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain), by_function=True)
+    project = Project(
+        corpus.modules, JobRunner(pool), Linker(toolchain), outputs=Output.FUNCTION_SIZES
+    )
     result = Comparison([compare(project, INLINE_NONE, [])])
     policy = randomised(network)
     seen = sample_observations(corpus.modules, policy, JobRunner(pool))

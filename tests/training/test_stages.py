@@ -2,7 +2,7 @@ import pytest
 
 from es.compiler.job import Output
 from es.policy.policy import COMPILER
-from es.project.link import Linker
+from es.project.linker import Linker
 from es.runs.runner import JobRunner
 from es.training import stages
 from es.training.stages import training_modules

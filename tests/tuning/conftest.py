@@ -1,14 +1,14 @@
 import pytest
 
 from es.compiler.corpus import Corpus
-from es.policy.policy import COMPILER, Policy
-from es.project.link import Linker
+from es.compiler.job import Output
+from es.project.linker import Linker
+from es.project.project import Project
+from es.project.user_commands import UserCommand
+from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
-from es.tuning.builder import Builder
-from es.tuning.catalog import Catalog
-from es.tuning.judge import Judge
-from es.tuning.run import Settings, Tuning
+from es.tuning.run import Tuning, TuningSettings
 from tests.support import SIZE_FLAGS, make_corpus
 
 
@@ -16,25 +16,18 @@ from tests.support import SIZE_FLAGS, make_corpus
 def tune(toolchain, pool, tmp_path_factory):
     """Runs es_tune's work in this process. The result also has `out` and `said`."""
 
-    def run(
-        corpus,
-        compiles,
-        out=None,
-        start=COMPILER,
-        rounds=None,
-        link=None,
-        size=None,
-        check=None,
-        **settings,
-    ):
+    def run(corpus, compiles, out=None, rounds=None, link=None, size=None, check=None, **settings):
         out, said = out or tmp_path_factory.mktemp("tuned"), []
-        judge = Judge(Linker(toolchain, link), size, check)
+        check = check and UserCommand("--check_command", check)
+        chosen = TuningSettings(budget=Budget(compiles), check=check, **settings)
+        linker = Linker(toolchain, link, size)
+        project = Project(corpus.modules, JobRunner(pool), linker, outputs=chosen.outputs)
         with RunDirectory(out, {}) as directory:
-            chosen = Settings(max_compiles=compiles, **settings)
-            tuning = Tuning(corpus, start, chosen, JobRunner(pool), judge, directory, said.append)
+            tuning = Tuning(project, chosen, directory, said.append)
             tuning.out, tuning.said = out, said
+            tuning.begin()
             for _ in tuning.rounds():
-                if tuning.search.progress.rounds == rounds:
+                if tuning.state.rounds == rounds:
                     return tuning
             tuning.finish()
         return tuning
@@ -58,10 +51,9 @@ def project(toolchain, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def builder_for(toolchain, pool):
+def engine_for(toolchain, pool):
     def make(corpus, link=None):
-        return Builder(
-            Catalog(corpus.modules), JobRunner(pool), Judge(Linker(toolchain, link)), Policy()
-        )
+        outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
+        return Project(corpus.modules, JobRunner(pool), Linker(toolchain, link), outputs=outputs)
 
     return make

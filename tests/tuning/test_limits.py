@@ -7,14 +7,15 @@ from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.errors import InputError
 from es.policy.file import read_policy
-from es.policy.policy import Policy
-from es.project.link import Linker
+from es.project.linker import Linker
+from es.project.project import Project
+from es.project.user_commands import UserCommand
+from es.runs.budget import Budget
+from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
-from es.tuning.builder import Builder
-from es.tuning.catalog import Catalog
-from es.tuning.judge import Judge
+from es.tuning.run import Tuning, TuningSettings
 from tests.support import script
-from tests.tuning_support import GC_LINK, choice, helper, inlined, once, source
+from tests.tuning_support import GC_LINK, choice, deciding, helper, inlined, once, source
 
 NAMES = ("first", "second", "fragile", "fourth", "fifth")
 
@@ -71,9 +72,9 @@ def test_a_check_that_the_plain_build_fails_is_refused(tune, project):
         tune(project({"a.cpp": once("one")}), 12, check="echo no such test {output}; false")
 
 
-def test_a_check_that_hangs_counts_as_failed(toolchain, tmp_path):
-    judge = Judge(Linker(toolchain), check_command="sleep 1000; : {output}", check_seconds=0.05)
-    assert "ran past --check_deadline" in judge.complaint(tmp_path / "image")
+def test_a_check_that_hangs_counts_as_failed(tmp_path):
+    check = UserCommand("--check_command", "sleep 1000; : {output}", seconds=0.05)
+    assert "ran past --check_deadline" in check.failure(tmp_path / "image")
 
 
 def test_the_size_command_is_the_judge(tune, project):
@@ -81,16 +82,18 @@ def test_the_size_command_is_the_judge(tune, project):
     assert tune(corpus, 12, size="echo 0x100 {output}").policy.is_compiler
     tuning = tune(corpus, 12, size="wc -c '{output}'")
     assert inlined(tuning) == {"one", "two"}
-    assert tuning.written.total > sum(tuning.written.sizes.values()) + 300  # Headers count too.
+    assert (
+        tuning.written.linked_bytes > sum(tuning.written.sizes.values()) + 300
+    )  # Headers count too.
 
 
 @pytest.mark.parametrize(
     "command", ["echo 12 34", "echo lots", "echo 12; false", "echo -5", "true"]
 )
 def test_a_size_that_is_not_one_number_is_refused(toolchain, tmp_path, command):
-    judge = Judge(Linker(toolchain), size_command=f": {{output}}; {command}")
+    linker = Linker(toolchain, size_command=f": {{output}}; {command}")
     with pytest.raises(InputError, match="print one number"):
-        judge.size(tmp_path / "image")
+        linker.size(tmp_path / "image")
 
 
 @pytest.mark.slow
@@ -116,9 +119,9 @@ def test_an_image_that_overflows_its_flash_is_tuned_until_it_fits(tune, project,
         )
         return tune(corpus, 6, link=link)
 
-    plain = tuned_for(9999).builder.baseline
-    tuning = tuned_for(plain.total - 2)
-    assert plain.fits and not tuning.builder.baseline.fits
+    plain = tuned_for(9999).project.baseline
+    tuning = tuned_for(plain.linked_bytes - 2)
+    assert plain.fits and not tuning.project.baseline.fits
     assert tuning.written.fits
 
 
@@ -145,7 +148,7 @@ def test_a_c_inline_function_without_a_definition_stays_inlined(tune, project):
     assert tune(corpus, 20).policy.is_compiler
 
 
-def test_no_decision_overrides_noinline_optnone_features_or_recursion(builder_for, project):
+def test_no_decision_overrides_noinline_optnone_features_or_recursion(engine_for, project):
     held = {
         "never": "__attribute__((noinline))",
         "untouched": "__attribute__((optnone, noinline))",
@@ -160,9 +163,9 @@ def test_no_decision_overrides_noinline_optnone_features_or_recursion(builder_fo
         "int entry(int x) { return never(x) + untouched(x) + wide(x)"
         " + jumps(&x) + again(x) + plain(x); }",
     ]
-    builder = builder_for(project({"a.cpp": source(*functions)}, ["--target=x86_64-linux-gnu"]))
-    everything = {choice(function.name): True for function in builder.catalog.linkage}
-    left = {function.name for function in builder.build(everything, builder.baseline).sizes}
+    engine = engine_for(project({"a.cpp": source(*functions)}, ["--target=x86_64-linux-gnu"]))
+    everything = {choice(function.name): True for function in engine.catalog.linkage}
+    left = {function.name for function in engine.build(deciding(everything), engine.baseline).sizes}
     assert left == {*held, "jumps", "again", "entry"}
 
 
@@ -172,7 +175,10 @@ def test_a_compiler_that_ignores_the_attributes_is_an_error(project, toolchain, 
         f'set -- "$@" "$word"; done\nexec {toolchain.clang} "$@"'
     )
     deaf = find_toolchain(script(tmp_path / "clang", body))
-    catalog = Catalog(project({"a.cpp": once("one")}).modules)
-    with LocalPool(deaf, 1) as pool, pytest.raises(InputError, match="ignores"):
-        builder = Builder(catalog, JobRunner(pool), Judge(Linker(toolchain)), Policy())
-        builder.build({choice("one"): True}, builder.baseline, sites=False)
+    modules, settings = project({"a.cpp": once("one")}).modules, TuningSettings(budget=Budget(12))
+    with LocalPool(deaf, 1) as pool, RunDirectory(tmp_path / "out", {}) as directory:
+        engine = Project(modules, JobRunner(pool), Linker(toolchain), outputs=settings.outputs)
+        tuning = Tuning(engine, settings, directory, print)
+        tuning.begin()
+        with pytest.raises(InputError, match="ignores"):
+            next(tuning.rounds())

@@ -11,11 +11,11 @@ from es.errors import InputError
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
-from es.project.link import Linker
+from es.project.catalog import Catalog
+from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.directory import Checkpoint, RunDirectory, read_metrics
 from es.runs.runner import JobRunner
-from es.tuning.catalog import count_applicable
 from tests.support import FIXTURES, OZ_RULE, SIZE_FLAGS
 from tests.tuning_support import GC_LINK, helper, inlined, once, source
 
@@ -31,7 +31,7 @@ def tuned(tune, corpus):
 def measure(toolchain, pool):
     def linked_bytes(corpus, policy, link=None):
         built = Project(corpus.modules, JobRunner(pool), Linker(toolchain, link))
-        return built.with_policy(policy).linked_bytes
+        return built.build(policy).linked_bytes
 
     return linked_bytes
 
@@ -43,14 +43,14 @@ def test_result_beats_the_threshold_and_measures_the_same_again(tuned, corpus, m
     policy = read_policy(tuned.out / "policy.json")
     assert policy.needs == ["callee_names"]
     assert measure(corpus, policy) == comparison.policy_bytes
-    assert tuned.builder.runner.compiles <= COMPILES
+    assert tuned.project.runner.compiles <= COMPILES
     best = [step["best_bytes"] for step in read_metrics(tuned.out)]
     assert best == sorted(best, reverse=True)
 
 
 def test_a_run_stopped_and_resumed_equals_one_that_was_not(tuned, tune, corpus, measure):
     stopped = tune(corpus, COMPILES, rounds=2)
-    assert measure(corpus, read_policy(stopped.out / "policy.json")) == stopped.written.total
+    assert measure(corpus, read_policy(stopped.out / "policy.json")) == stopped.written.linked_bytes
     tune(corpus, COMPILES, stopped.out)
     for name in ("policy.json", "metrics.jsonl"):
         assert (stopped.out / name).read_text() == (tuned.out / name).read_text()
@@ -99,7 +99,7 @@ def test_nothing_to_gain_is_said_early_and_ends_the_run(tune, project):
     tuning = tune(project({"a.cpp": source(helper("entry", linkage=""))}), 1000)
     assert "little to gain" in tuning.said[0]
     assert tuning.policy.is_compiler
-    assert tuning.builder.runner.compiles < 20
+    assert tuning.project.runner.compiles < 20
 
 
 @pytest.mark.slow
@@ -107,14 +107,14 @@ def test_the_verdict_knows_what_the_link_could_save(tune, project):
     unused = "".join(helper(f"unused{i}", linkage="") for i in range(6))
     corpus = project({"a.cpp": once("one") + source(unused)})
     tuning = tune(corpus, 40, link=GC_LINK.replace("--gc-sections", ""))
-    assert tuning.unused_options.keys() == {"-Wl,--gc-sections", "-Wl,--icf=all", "-flto"}
-    assert tuning.unused_options["-Wl,--gc-sections"] < tuning.written.total
+    assert tuning.rivals.unused_options.keys() == {"-Wl,--gc-sections", "-Wl,--icf=all", "-flto"}
+    assert tuning.rivals.unused_options["-Wl,--gc-sections"] < tuning.written.linked_bytes
 
 
 def test_retuning_keeps_old_lines_and_adds_the_new(tune, project):
     old = tune(project({"a.cpp": once("kept", "renamed")}), 12).policy
     edited = project({"a.cpp": once("kept", "new_name", "added")}, name="moved")
-    assert (count_applicable(old.decisions, edited.modules), len(old.decisions)) == (1, 2)
+    assert (Catalog(edited.modules).count_applicable(old.decisions), len(old.decisions)) == (1, 2)
     retuned = tune(edited, 16, start=old)
     assert retuned.said[0] == "1 of the policy's 2 decisions still apply."
     assert inlined(retuned) == {"kept", "new_name", "added"}
@@ -147,7 +147,7 @@ def test_restarts_never_lose_the_best_and_resume_exactly(tune, corpus):
     whole = tune(corpus, 300)
     steps = read_metrics(whole.out)
     away = next(step["step"] for step in steps if step["validation_bytes"] > step["best_bytes"])
-    assert whole.written.total <= min(step["best_bytes"] for step in steps)
+    assert whole.written.linked_bytes <= min(step["best_bytes"] for step in steps)
     assert (whole.out / "best_trajectory_repo.json").exists()
     stopped = tune(corpus, 300, rounds=away)
     assert read_metrics(tune(corpus, 300, stopped.out).out) == steps
@@ -178,7 +178,7 @@ def test_under_lto_the_link_is_tuned_too(tune, lto_project, measure, mode):
     corpus = lto_project(mode)
     tuning = tune(corpus, 16, link=GC_LINK)
     assert tuning.policy.decisions.callees == {FunctionKey("fill"): False}
-    assert measure(corpus, tuning.policy, GC_LINK) == tuning.written.total
+    assert measure(corpus, tuning.policy, GC_LINK) == tuning.written.linked_bytes
     with pytest.raises(InputError, match="under LTO"):
         tune(corpus, 16, max_stack_growth=0)
 
@@ -203,7 +203,7 @@ def test_by_caller_inlines_where_a_constant_folds(tune, project, measure, toolch
     corpus = project({"a.cpp": files})
     tuning = tune(corpus, 30, by_caller=True)
     assert tuning.policy.decisions.pairs == {(FunctionKey("folds"), FunctionKey("wide")): True}
-    assert measure(corpus, tuning.policy) == tuning.written.total
+    assert measure(corpus, tuning.policy) == tuning.written.linked_bytes
 
 
 @pytest.mark.slow
@@ -212,7 +212,7 @@ def test_tuning_on_top_of_a_network(tune, corpus, measure):
     start = Policy(replace(network, prior=replace(network.prior, below=25)))
     tuning = tune(corpus, 60, start=start)
     assert tuning.policy.network == start.network
-    assert measure(corpus, tuning.policy) == tuning.written.total < measure(corpus, start)
+    assert measure(corpus, tuning.policy) == tuning.written.linked_bytes < measure(corpus, start)
 
 
 @pytest.mark.slow

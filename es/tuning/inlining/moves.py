@@ -7,19 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from es.policy.names import FunctionKey
-from es.tuning.catalog import EVERY_CALLER, Choice
-from es.tuning.graph import CallGraph
-from es.tuning.snapshot import Snapshot
+from scipy.cluster.hierarchy import DisjointSet
+
+from es.policy.names import EVERY_CALLER, Choice, Choices, FunctionKey
+from es.project.build import Build
+from es.project.call_graph import CallGraph
 
 Flips = Mapping[Choice, bool | None]  # None takes a decision back.
 
 
 class Kind(enum.IntEnum):
-    INLINE = 0  # Every call of one function.
-    OUTLINE = 1  # No call of one function.
-    LIFT = 2  # Outline a wrapper, and inline what only it calls.
-    LOWER = 3  # Outline a function, and inline the thin wrappers around it.
+    """The shape of a move. Checkpoints store these numbers."""
+
+    INLINE = 0  # Inline every call of one function.
+    KEEP_CALLS = 1  # Inline no call of one function.
+    LIFT = 2  # Keep the calls of a wrapper, and inline what only it calls.
+    LOWER = 3  # Keep the calls of a function, and inline the thin wrappers around it.
     FLATTEN = 4  # Inline a function and what it calls.
     GATHER = 5  # Inline all that only one function calls.
     TWINS = 6  # One decision for functions that the linker folds.
@@ -29,11 +32,20 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Move:
+    """Decisions that change together, and the functions of the image that they change."""
+
     kind: Kind
     flips: Flips
     touched: frozenset[FunctionKey]
     added: float = 0  # A guess at the bytes it adds, and at those it removes.
     removed: float = 0
+
+    def __str__(self) -> str:
+        verbs = {True: "inlining", False: "not inlining", None: "leaving the compiler to decide on"}
+        return " and ".join(
+            f"{verbs[inline]} {callee.name}" + (f" in {caller.name}" if caller.name else "")
+            for (caller, callee), inline in self.flips.items()
+        )
 
     @property
     def guess(self) -> float:
@@ -65,7 +77,9 @@ def make_move(
 
 def rewritten(graph: CallGraph, moves: Iterable[Move]) -> set[FunctionKey]:
     """Every function whose body the moves change, whether or not it is in the image."""
-    return graph.with_takers(caller for move in moves for caller in _callers(graph, move.flips))
+    return graph.with_inlined_into(
+        caller for move in moves for caller in _callers(graph, move.flips)
+    )
 
 
 def applied(graph: CallGraph, moves: Sequence[Move], by_caller: bool) -> dict[Choice, bool]:
@@ -74,10 +88,10 @@ def applied(graph: CallGraph, moves: Sequence[Move], by_caller: bool) -> dict[Ch
     A changed body has another cost, and a local function is inlined into its last caller. Left
     free, those decisions would carry a move's effect beyond the functions that judge it.
     """
-    choices = dict(graph.snapshot.choices)
+    choices = dict(graph.build.choices)
     callees = {callee for move in moves for callee in move.callees}
     below = {s.callee for f in callees for s in graph.calls.get(f, ()) if not s.inlined}
-    if graph.snapshot.link_calls is None:
+    if not graph.build.link.is_lto:
         below = {function for function in below if function.source}
     for function in (rewritten(graph, moves) | below) - callees:
         sites = graph.sites((EVERY_CALLER, function))
@@ -97,22 +111,42 @@ def applied(graph: CallGraph, moves: Sequence[Move], by_caller: bool) -> dict[Ch
 
 def overlapping(moves: Sequence[Move]) -> list[list[Move]]:
     """Groups that share no function with each other. The order of the moves is kept."""
-    leaders = list(range(len(moves)))
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
-    first: dict[FunctionKey, int] = {}
-    for index, move in enumerate(moves):
+    groups = DisjointSet(moves)
+    first: dict[FunctionKey, Move] = {}
+    for move in moves:
         for function in move.touched:
-            leaders[leader(first.setdefault(function, index))] = leader(index)
-    groups = defaultdict(list)
-    for index, move in enumerate(moves):
-        groups[leader(index)].append(move)
-    return list(groups.values())
+            groups.merge(first.setdefault(function, move), move)
+    ordered = defaultdict(list)
+    for move in moves:
+        ordered[groups[move]].append(move)
+    return list(ordered.values())
+
+
+def compatible(graph: CallGraph, moves: Sequence[Move]) -> list[Move]:
+    """Moves can share a holder, but none may rewrite a function that an earlier one decides on."""
+    decided: set[FunctionKey] = set()
+    changed: set[FunctionKey] = set()
+    chosen = []
+    for move in moves:
+        bodies = rewritten(graph, [move]) | move.callees
+        if changed.isdisjoint(move.callees) and decided.isdisjoint(bodies):
+            decided |= move.callees
+            changed |= bodies
+            chosen.append(move)
+    return chosen
+
+
+def regions_toward(other: Choices, build: Build) -> list[Flips]:
+    """How another solution differs, region by region, so that only its better parts are taken."""
+    graph, ours = CallGraph(build), build.choices
+    moves = [
+        make_move(graph, Kind.REGION, {choice: other.get(choice)})
+        for choice in sorted({*ours, *other})
+        if ours.get(choice) != other.get(choice)
+    ]
+    # A decision that only holds a call in place touches nothing, and `applied` brings it back.
+    moves = [move for move in moves if move.touched - move.callees]
+    return [merged(group).flips for group in overlapping(moves)]
 
 
 def merged(moves: Sequence[Move], kind: Kind = Kind.REGION) -> Move:
@@ -120,13 +154,13 @@ def merged(moves: Sequence[Move], kind: Kind = Kind.REGION) -> Move:
     return Move(kind, flips, frozenset().union(*(move.touched for move in moves)))
 
 
-def growths(graph: CallGraph, trial: Snapshot, moves: Sequence[Move]) -> list[int]:
+def growths(graph: CallGraph, trial: Build, moves: Sequence[Move]) -> list[int]:
     """The bytes that each of some disjoint moves added in the trial.
 
     A function that none of them touches may change too, as when its last call proves dead. That
     is shared among the moves that touch its callers or callees.
     """
-    base = graph.snapshot
+    base = graph.build
     owners = {function: index for index, move in enumerate(moves) for function in move.touched}
     found = [trial.bytes_of(move.touched) - base.bytes_of(move.touched) for move in moves]
     for function in {f for f, _ in base.sizes.items() ^ trial.sizes.items()} - owners.keys():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from es.policy.names import FunctionKey
 from es.tuning.inlining.moves import Kind
-from es.tuning.inlining.ranking import Ranked
+from es.tuning.inlining.ranking import RankedMove
 
 # A module is compiled only if its moves promise this share of what the average module's do.
 _WORTH_COMPILING = 0.5
@@ -14,14 +14,14 @@ _WORTH_COMPILING = 0.5
 ModulesOf = Callable[[Iterable[FunctionKey]], set[int]]
 
 
-def by_priority(candidates: Sequence[Ranked]) -> list[Ranked]:
+def by_priority(candidates: Sequence[RankedMove]) -> list[RankedMove]:
     """A move that takes functions which many others want must promise more."""
     demand: dict[FunctionKey, float] = {}
     for move, value, _ in candidates:
         for function in move.touched:
             demand[function] = demand.get(function, 0) + value
 
-    def priority(candidate: Ranked) -> tuple[bool, float]:
+    def priority(candidate: RankedMove) -> tuple[bool, float]:
         wanted = math.fsum(demand[function] for function in candidate.move.touched)
         # A region is offered only once.
         return candidate.move.kind is Kind.REGION, candidate.value / math.sqrt(wanted + 1)
@@ -29,7 +29,7 @@ def by_priority(candidates: Sequence[Ranked]) -> list[Ranked]:
     return sorted(candidates, key=priority, reverse=True)
 
 
-def pack(candidates: Sequence[Ranked], modules_of: ModulesOf) -> list[Ranked]:
+def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf) -> list[RankedMove]:
     """Moves that share no function, the earliest first, in modules that are worth a compile."""
     batch = _disjoint(candidates, lambda candidate: True)
     promise: Counter[int] = Counter()
@@ -46,7 +46,9 @@ def pack(candidates: Sequence[Ranked], modules_of: ModulesOf) -> list[Ranked]:
     return _disjoint(candidates, lambda candidate: modules_of(candidate.move.callees) <= worthy)
 
 
-def _disjoint(candidates: Sequence[Ranked], is_allowed: Callable[[Ranked], bool]) -> list[Ranked]:
+def _disjoint(
+    candidates: Sequence[RankedMove], is_allowed: Callable[[RankedMove], bool]
+) -> list[RankedMove]:
     taken: set[FunctionKey] = set()
     batch = []
     for candidate in candidates:

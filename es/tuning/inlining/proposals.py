@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from es.compiler.definitions import Linkage
-from es.policy.names import FunctionKey
-from es.tuning.builder import Builder
-from es.tuning.catalog import EVERY_CALLER
-from es.tuning.graph import CallGraph
+from es.policy.names import EVERY_CALLER, FunctionKey
+from es.project.build import Site
+from es.project.call_graph import CallGraph
+from es.project.project import Project
 from es.tuning.inlining.moves import Kind, Move, make_move
-from es.tuning.snapshot import Site
 
 # LLVM's cost counts 5 for an instruction. At this cost, a body is about as large as a call.
 _EVEN_COST = -20
@@ -27,9 +26,9 @@ _MOST_FLIPS = 8
 
 
 class Callee(NamedTuple):
-    """What is known of a function that some optional call names."""
+    """What is known of a function that some decidable call names."""
 
-    remaining: Sequence[Site]  # Optional calls that the image still has.
+    remaining: Sequence[Site]  # Decidable calls that the image still has.
     inlined: int  # Copies of its body that a decision would take back.
     cost: float
     growth: float  # Bytes that one inlining is guessed to add.
@@ -37,18 +36,20 @@ class Callee(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, graph: CallGraph, builder: Builder, is_free: Callable[[FunctionKey], bool]):
-        self._graph, self._builder = graph, builder
+    """The source of moves for one build. It proposes none on a function that is not free."""
+
+    def __init__(self, graph: CallGraph, project: Project, is_free: Callable[[FunctionKey], bool]):
+        self._graph, self._project = graph, project
         sizes = sorted(graph.live.values()) or [0]
         # The bytes of a function that does next to nothing.
         self._overhead = min(sizes[len(sizes) // 25], _MOST_OVERHEAD)
         self.callees = {
-            function: self._callee(function, optional)
+            function: self._callee(function, decidable)
             for function, sites in sorted(graph.calls_to.items())
-            if is_free(function) and (optional := [site for site in sites if site.optional])
+            if is_free(function) and (decidable := [site for site in sites if site.decidable])
         }
 
-    def bets(self) -> list[Move]:
+    def single_call_moves(self) -> list[Move]:
         """Inlining the only call of a function nearly always pays, if the function then goes."""
         return [
             self._move(Kind.INLINE, [function], [], callee.growth, callee.freed)
@@ -64,7 +65,7 @@ class Proposer:
             if callee.remaining:
                 found += self._inlinings(function, callee)
             if callee.inlined and callee.cost > _EVEN_COST - 5:
-                found += self._outlinings(function, callee)
+                found += self._call_keepings(function, callee)
             if by_caller:
                 found += self._pairs(function, callee)
         found += [*self._gatherings(), *self._twins()]
@@ -82,25 +83,25 @@ class Proposer:
             body = graph.live[function] - self._overhead
             growth = max(min(growth, 0.9 * body), 0.6 * body - 12)
         remaining = graph.remaining(function)
-        optional = [site for site in remaining if site.optional]
-        can_go = len(optional) == len(remaining) and self._builder.can_vanish(function)
+        decidable = [site for site in remaining if site.decidable]
+        can_go = len(decidable) == len(remaining) and self._project.can_vanish(function)
         return Callee(
-            optional,
+            decidable,
             sum(graph.copies[site.caller] for site in sites if site.inlined),
             cost,
             growth,
-            graph.snapshot.bytes_of([function]) if can_go else 0,
+            graph.build.bytes_of([function]) if can_go else 0,
         )
 
     def _move(
         self,
         kind: Kind,
         inline: Sequence[FunctionKey],
-        outline: Sequence[FunctionKey],
+        keep: Sequence[FunctionKey],
         added: float,
         removed: float,
     ) -> Move:
-        flips = {(EVERY_CALLER, function): False for function in outline}
+        flips = {(EVERY_CALLER, function): False for function in keep}
         flips |= {(EVERY_CALLER, function): True for function in inline}
         return make_move(self._graph, kind, flips, added, removed)
 
@@ -113,9 +114,7 @@ class Proposer:
             for callee in callees
             for site in callee.remaining
         )
-        removed = self._graph.snapshot.bytes_of(
-            [f for f in functions if self._builder.can_vanish(f)]
-        )
+        removed = self._graph.build.bytes_of([f for f in functions if self._project.can_vanish(f)])
         return self._move(kind, functions, [], added, removed)
 
     def _called_by(self, function: FunctionKey) -> Counter[FunctionKey]:
@@ -123,7 +122,7 @@ class Proposer:
         return Counter(
             site.callee
             for site in self._graph.calls.get(function, ())
-            if site.optional
+            if site.decidable
             and not site.inlined
             and site.callee in self.callees
             and site.callee != function
@@ -145,10 +144,12 @@ class Proposer:
         callee = self.callees[function]
         return len(callee.remaining) * callee.growth - callee.freed < 100
 
-    def _outlinings(self, function: FunctionKey, callee: Callee) -> Iterator[Move]:
+    def _call_keepings(self, function: FunctionKey, callee: Callee) -> Iterator[Move]:
         graph = self._graph
-        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
-        is_new = function not in graph.live and not is_borrowed
+        is_defined_elsewhere = (
+            self._project.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
+        )
+        is_new = function not in graph.live and not is_defined_elsewhere
         if is_new and callee.inlined == 1 and callee.cost < 25:
             return
         added = is_new * (self._overhead + 20 + callee.growth) + callee.inlined * _LOST_FOLDING
@@ -157,14 +158,14 @@ class Proposer:
             each
             for each, count in self._called_by(function).items()
             if count == 1
-            and not is_borrowed
+            and not is_defined_elsewhere
             and self.callees[each].freed
             and len(self.callees[each].remaining) <= graph.copies[function]
         ]
         if private and callee.cost <= 0 and len(graph.calls[function]) == 1:
             return  # It only forwards, so the one function would just take the other's place.
         removed += self._overhead * len(private)
-        kind = Kind.LIFT if private else Kind.OUTLINE
+        kind = Kind.LIFT if private else Kind.KEEP_CALLS
         yield self._move(kind, private, [function], added, removed)
 
         thin = []
@@ -189,7 +190,7 @@ class Proposer:
                 yield self._inlining(Kind.GATHER, functions)
 
     def _twins(self) -> Iterator[Move]:
-        folds = self._graph.snapshot.folds
+        folds = self._graph.build.folds
         for fold in sorted(map(sorted, set(folds.values()))):
             if all(f in self.callees and self.callees[f].remaining for f in fold):
                 yield self._inlining(Kind.TWINS, fold)
@@ -212,8 +213,10 @@ class Proposer:
         by_pair = defaultdict(list)
         for site in graph.sites((EVERY_CALLER, function)):
             by_pair[site.caller, site.inlined].append(site)
-        is_borrowed = self._builder.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
-        if len(by_pair) < 2 or not (function in graph.live or is_borrowed):
+        is_defined_elsewhere = (
+            self._project.catalog.linkage.get(function) == Linkage.AVAILABLE_EXTERNALLY
+        )
+        if len(by_pair) < 2 or not (function in graph.live or is_defined_elsewhere):
             return
         for (caller, inlined), sites in by_pair.items():
             cheaper = _BYTES_PER_COST * (callee.cost - _plain_cost(sites[0]))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.policy.names import FunctionKey
-from es.tuning.graph import CallGraph
+from es.project.call_graph import CallGraph
 from es.tuning.inlining.moves import Flips, Move, identity
 from es.tuning.inlining.proposals import Callee
 
@@ -27,13 +27,17 @@ class Attempt(NamedTuple):
     tries: float
 
 
-class Ranked(NamedTuple):
+class RankedMove(NamedTuple):
+    """A move with its promise, and the features that the promise was judged by."""
+
     move: Move
     value: float  # The bytes that a try is expected to save.
     features: np.ndarray
 
 
 class Experience:
+    """The result of each move tried so far, and a model that predicts those of other moves."""
+
     def __init__(self, arrays: Mapping[str, np.ndarray] | None = None) -> None:
         self._attempts: dict[int, Attempt] = {}
         self._samples: list[np.ndarray] = []  # Features, then the growth that was measured.
@@ -42,6 +46,11 @@ class Experience:
             rows = map(Attempt._make, arrays["attempts"].tolist())
             self._attempts = dict(zip(arrays["moves"].tolist(), rows, strict=True))
             self._samples = list(arrays["samples"])
+
+    def copy(self) -> "Experience":
+        other = Experience()
+        other._attempts, other._samples = dict(self._attempts), list(self._samples)
+        return other
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -62,7 +71,7 @@ class Experience:
             growth, move.guess, _context(graph, move), tries + 1
         )
 
-    def learn(self, graph: CallGraph, tried: Ranked, growth: float) -> None:
+    def learn(self, graph: CallGraph, tried: RankedMove, growth: float) -> None:
         self.record(graph, tried.move, growth)
         self._samples.append(np.append(tried.features, np.float32(growth)))
 
@@ -77,7 +86,7 @@ class Experience:
         moves: Sequence[Move],
         advice: Mapping[FunctionKey, float],
         random: np.random.Generator,
-    ) -> list[Ranked]:
+    ) -> list[RankedMove]:
         """Leaves out moves that lost, and whose functions have not changed since."""
         fresh = [
             move
@@ -98,7 +107,9 @@ class Experience:
         rows[:, 0] = np.clip(expected, 0, _LARGEST_GAIN)
         return self._valued(fresh, rows, random)
 
-    def rerank(self, waiting: list[Ranked], random: np.random.Generator) -> list[Ranked] | None:
+    def rerank(
+        self, waiting: list[RankedMove], random: np.random.Generator
+    ) -> list[RankedMove] | None:
         """None unless enough was learned since the last fit to be worth another."""
         if not waiting or len(self._samples) < max(1.3 * self._fitted_to, _LEAST_SAMPLES):
             return None
@@ -107,7 +118,7 @@ class Experience:
 
     def _valued(
         self, moves: Sequence[Move], rows: np.ndarray, random: np.random.Generator
-    ) -> list[Ranked]:
+    ) -> list[RankedMove]:
         del self._samples[:-_MOST_SAMPLES]
         values, self._fitted_to = rows[:, 0], len(self._samples)
         if len(self._samples) >= _LEAST_SAMPLES:
@@ -120,7 +131,7 @@ class Experience:
             model.fit(samples[:, :-1], np.clip(-samples[:, -1], 0, _LARGEST_GAIN))
             values = 0.95 * model.predict(rows) + 0.05 * values
         values = (values + 0.01) * random.lognormal(0, 0.25, len(values))
-        return list(map(Ranked, moves, values.tolist(), rows))
+        return list(map(RankedMove, moves, values.tolist(), rows))
 
     def _features(
         self,

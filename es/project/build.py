@@ -1,4 +1,4 @@
-"""One build of the project, as the search sees it."""
+"""One build of a project: each module's object, and what the link made of them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from es.compiler.job import Result
-from es.policy.names import FunctionKey
-from es.tuning.catalog import Choices
-from es.tuning.judge import Link
+from es.compiler.job import Output, Result
+from es.policy.names import Choices, FunctionKey
+from es.policy.policy import Policy
+from es.project.linker import LinkPlan
 
 
 class Site(NamedTuple):
+    """A call site that the inliner looked at."""
+
     caller: FunctionKey
     callee: FunctionKey
     inlined: bool
-    optional: bool
+    decidable: bool  # False where no policy has a say.
     cost: int | None
 
     @property
@@ -25,28 +27,42 @@ class Site(NamedTuple):
         return self.cost is not None and self.cost < -1000
 
 
+Calls = Mapping[FunctionKey, Sequence[Site]]  # By caller.
+
+
 @dataclass(frozen=True)
 class Part:
-    """One module's share of a build."""
+    """One module's compile. The tables by function are filled as `outputs` asked."""
 
-    choices: Choices  # Those that it was compiled with.
+    policy: Policy
+    outputs: Output
     result: Result
-    sizes: Mapping[FunctionKey, int]
-    frames: Mapping[FunctionKey, int]
-    calls: Mapping[FunctionKey, Sequence[Site]]  # By caller; empty unless they were asked for.
+    sizes: Mapping[FunctionKey, int] = field(default_factory=dict)
+    frames: Mapping[FunctionKey, int] = field(default_factory=dict)
+    calls: Calls = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    choices: Choices
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """A project compiled and linked under one policy. Modules are named by their index."""
+
+    policy: Policy
+    outputs: Output
     parts: Sequence[Part]
-    link: Link
-    total: int  # What the user pays for.
-    sizes: Mapping[FunctionKey, int]  # The functions in the image, each by the copy that was kept.
-    folds: Mapping[FunctionKey, frozenset[FunctionKey]]  # All who share a function's address.
+    link: LinkPlan
+    linked_bytes: int
     fits: bool = True  # False if the image overflows a memory region.
+    sizes: Mapping[FunctionKey, int] = field(default_factory=dict)  # The image's functions.
+    # For a function that the linker folded, all that share its address.
+    folds: Mapping[FunctionKey, frozenset[FunctionKey]] = field(default_factory=dict)
+    has_symbols: bool = False  # Without them, `sizes` also holds what the link dropped.
+    link_calls: Calls | None = None  # What the inliner did in an LTO link.
     failures: Mapping[int, str] = field(default_factory=dict)  # These modules kept an older part.
-    link_calls: Mapping[FunctionKey, Sequence[Site]] | None = None  # Under LTO.
+    caveat: str | None = None  # Why the policy could not apply inside an LTO link.
+
+    @cached_property
+    def choices(self) -> Choices:
+        return self.policy.decisions.choices()
 
     def bytes_of(self, functions: Collection[FunctionKey]) -> int:
         """What the image would lose without them. Code shared with another function is free."""
@@ -60,12 +76,12 @@ class Snapshot:
         return {f: size for part in reversed(self.parts) for f, size in part.frames.items()}
 
     def every_site(self) -> Iterator[Site]:
-        """Of all copies of all functions."""
+        """The call sites of all copies of all functions."""
         for calls in [*(part.calls for part in self.parts), self.link_calls or {}]:
             for sites in calls.values():
                 yield from sites
 
-    def calls(self) -> dict[FunctionKey, Sequence[Site]]:
+    def calls(self) -> Calls:
         """Each function's call sites, from the first module that has them."""
         calls = {f: sites for part in reversed(self.parts) for f, sites in part.calls.items()}
         if self.link_calls is None:
@@ -76,3 +92,20 @@ class Snapshot:
             inlined = [site for site in calls.get(function, ()) if site.inlined]
             calls[function] = [*inlined, *self.link_calls.get(function, ())]
         return calls
+
+
+@dataclass(frozen=True)
+class BuildSummary:
+    """The figures of a build that verdicts show. Training checkpoints store these fields."""
+
+    linked_bytes: int
+    module_bytes: Mapping[str, int]  # By module name.
+    failures: Mapping[str, str] = field(default_factory=dict)  # The compiler's message.
+    left_alone: Mapping[str, str] = field(default_factory=dict)  # The reason.
+    function_bytes: Mapping[str, int] = field(default_factory=dict)
+    caveat: str | None = None
+    fits: bool = True
+
+    @property
+    def object_bytes(self) -> int:
+        return sum(self.module_bytes.values())

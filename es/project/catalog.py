@@ -1,43 +1,27 @@
-"""A project's functions under the keys that decisions use, and decisions in the search's form."""
+"""A project's functions, under the keys that decisions use."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from es.compiler.corpus import Module
 from es.compiler.definitions import Linkage, definitions_in
-from es.policy.names import Decisions, FunctionKey, shortest_unique_suffixes, stable_name
-
-EVERY_CALLER = FunctionKey("")
-
-Choice = tuple[FunctionKey, FunctionKey]  # A caller, or EVERY_CALLER, and a callee.
-Choices = Mapping[Choice, bool]
-
-
-def as_decisions(choices: Choices) -> Decisions:
-    return Decisions(
-        {callee: inline for (caller, callee), inline in choices.items() if not caller.name},
-        {pair: inline for pair, inline in choices.items() if pair[0].name},
-    )
-
-
-def as_choices(decisions: Decisions) -> dict[Choice, bool]:
-    callees = {(EVERY_CALLER, callee): inline for callee, inline in decisions.callees.items()}
-    return {**callees, **decisions.pairs}
-
-
-def count_applicable(decisions: Decisions, modules: Sequence[Module]) -> int:
-    """How many of the decisions name functions that these modules define. Compiles nothing."""
-    catalog = Catalog(modules)
-    return sum(any(catalog.matches(choice)) for choice in as_choices(decisions))
+from es.policy.names import (
+    EVERY_CALLER,
+    Choice,
+    Decisions,
+    FunctionKey,
+    shortest_unique_suffixes,
+    stable_name,
+)
 
 
 class Catalog:
-    """Modules are named by their place in `modules`, which is the order of the link."""
+    """The functions of a project. A module is named by its index, its place in the link."""
 
     def __init__(self, modules: Sequence[Module]) -> None:
         self.modules = modules
         self.linkage: dict[FunctionKey, Linkage] = {}
-        self.homes: dict[FunctionKey, list[int]] = defaultdict(list)  # Modules with its body.
+        self.defining_modules: dict[FunctionKey, list[int]] = defaultdict(list)
         self.declared: set[FunctionKey] = set()  # Used by some module that lacks its body.
         self._by_name: dict[str, list[FunctionKey]] = defaultdict(list)
         suffixes = shortest_unique_suffixes({module.source for module in modules})
@@ -77,8 +61,12 @@ class Catalog:
         for each in self._named(caller) if caller.name else [EVERY_CALLER]:
             yield from ((each, function) for function in self._named(callee))
 
+    def count_applicable(self, decisions: Decisions) -> int:
+        """How many of the decisions name functions that the project defines."""
+        return sum(any(self.matches(choice)) for choice in decisions.choices())
+
     def resolve(self, decisions: Decisions) -> dict[Choice, bool]:
-        stored = as_choices(decisions)
+        stored = decisions.choices()
         specific_last = sorted(stored, key=lambda c: (len(c[0].source) + len(c[1].source), c))
         return {found: stored[choice] for choice in specific_last for found in self.matches(choice)}
 
@@ -90,7 +78,7 @@ class Catalog:
         return [
             key
             for key in self._by_name.get(stored.name, ())
-            if not stored.source or any(map(lies_in_source, self.homes[key]))
+            if not stored.source or any(map(lies_in_source, self.defining_modules[key]))
         ]
 
     def _add(self, module: int, symbol: str, key: FunctionKey, linkage: Linkage) -> None:
@@ -101,4 +89,4 @@ class Catalog:
         if key not in self.linkage:
             self._by_name[key.name].append(key)
         self.linkage[key] = max(linkage, self.linkage.get(key, linkage))
-        self.homes[key].append(module)
+        self.defining_modules[key].append(module)

@@ -3,22 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from es.policy.names import FunctionKey
-from es.tuning.catalog import EVERY_CALLER, Choice
-from es.tuning.snapshot import Site, Snapshot
+from es.policy.names import EVERY_CALLER, Choice, FunctionKey
+from es.project.build import Build, Site
 
 
 class CallGraph:
-    """A function's *holders* are the functions of the image that have a copy of its body.
+    """The calls of one build, and where each function's code went.
 
+    A function's *holders* are the functions of the image that have a copy of its body.
     Functions without a holder are left out. A call that stays in an inlined function is a site
     of that function and, again, of each caller that took it in.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.live = snapshot.sizes
-        self._all_calls = snapshot.calls()
+    def __init__(self, build: Build) -> None:
+        self.build = build
+        self.live = build.sizes
+        self._all_calls = build.calls()
         self.order = self._callers_first()
         self.calls = {function: self._all_calls.get(function, ()) for function in self.order}
         self.calls_to: dict[FunctionKey, list[Site]] = defaultdict(list)
@@ -26,10 +26,10 @@ class CallGraph:
         self.holders: dict[FunctionKey, frozenset[FunctionKey]] = {}
         for function in self.order:
             # Only earlier callers are listed yet, which breaks cycles of recursion.
-            takers = [site.caller for site in self.calls_to[function] if site.inlined]
+            inlined_into = [site.caller for site in self.calls_to[function] if site.inlined]
             is_live = function in self.live
-            self.copies[function] = is_live + sum(self.copies[taker] for taker in takers)
-            held = self.holders_of(takers)
+            self.copies[function] = is_live + sum(self.copies[caller] for caller in inlined_into)
+            held = self.holders_of(inlined_into)
             self.holders[function] = held | {function} if is_live else held
             for site in self.calls[function]:
                 self.calls_to[site.callee].append(site)
@@ -39,11 +39,11 @@ class CallGraph:
         return sets[0] if len(sets) == 1 else frozenset().union(*sets)
 
     def sites(self, choice: Choice) -> Sequence[Site]:
-        """Those that the choice decides."""
+        """The call sites that the choice decides."""
         caller, callee = choice
         if caller == EVERY_CALLER:
-            return [site for site in self.calls_to.get(callee, ()) if site.optional]
-        return [s for s in self.calls.get(caller, ()) if s.optional and s.callee == callee]
+            return [site for site in self.calls_to.get(callee, ()) if site.decidable]
+        return [s for s in self.calls.get(caller, ()) if s.decidable and s.callee == callee]
 
     def outcome(self, choice: Choice) -> bool | None:
         """What became of the choice's sites, if they agree."""
@@ -55,7 +55,7 @@ class CallGraph:
         sites = self.calls_to.get(callee, ())
         return [site for site in sites if not site.inlined and site.caller in self.live]
 
-    def with_takers(self, functions: Iterable[FunctionKey]) -> set[FunctionKey]:
+    def with_inlined_into(self, functions: Iterable[FunctionKey]) -> set[FunctionKey]:
         """The functions, and all whose bodies change when theirs do."""
         found = set(functions)
         waiting = list(found)
@@ -74,7 +74,7 @@ class CallGraph:
             for site in self._all_calls.get(waiting.pop(), ()):
                 if site.callee not in found:
                     found.add(site.callee)
-                    # No decision by callee can hold one whose sites disagree, so go on below it.
+                    # Its body is part of the caller wherever any of its calls is inlined.
                     if self.outcome((EVERY_CALLER, site.callee)) is not False:
                         waiting.append(site.callee)
         return found

@@ -1,0 +1,82 @@
+"""Reading from a linked image which functions it holds, what each costs, and what LTO inlined."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from es.compiler.binaries.elf import EM_ARM, Elf, is_elf
+from es.compiler.binaries.sizes import object_sizes
+from es.compiler.job import CallSite
+from es.policy.names import FunctionKey, stable_name
+from es.project.build import Build, Calls, Site
+from es.project.catalog import Catalog
+
+_INDEX_ENTRY_BYTES = 8
+
+
+def with_functions(build: Build, image: Path, catalog: Catalog) -> Build:
+    """The build with its `sizes` and `folds`. A function counts by the copy that the link kept."""
+    sizes: dict[FunctionKey, int] = {}
+    for part in build.parts:
+        for function, size in part.sizes.items():
+            if function.source or function not in sizes:
+                sizes[function] = sizes.get(function, 0) + size
+    if build.link.is_lto:
+        sizes = {**_lto_sizes(image, catalog), **sizes}
+    elf = Elf(data) if is_elf(data := image.read_bytes()) else None
+    symbols = [s for s in elf.symbols if s.is_function and s.section and s.size] if elf else []
+    if not elf or not symbols:
+        return replace(build, sizes=sizes)
+    addresses = {stable_name(elf.symbol_name(symbol)): symbol.value for symbol in symbols}
+    has_locals, surcharge = any(s.is_local for s in symbols), _surcharge(elf, len(symbols))
+    live = {
+        function: size + surcharge
+        for function, size in sizes.items()
+        if function.name in addresses or (function.source and not has_locals)
+    }
+    return replace(build, sizes=live, folds=_folds(live, addresses, catalog), has_symbols=True)
+
+
+def link_calls(records: Iterable[Sequence[CallSite]], catalog: Catalog) -> Calls:
+    """ThinLTO sees a function once in each module that imports it; one view is enough."""
+    calls: dict[FunctionKey, Sequence[Site]] = {}
+    for record in records:
+        found = defaultdict(list)
+        for site in record:
+            caller, callee = catalog.linked_key(site.caller), catalog.linked_key(site.callee)
+            decidable = site.optional and not catalog.is_ambiguous(callee)
+            found[caller].append(Site(caller, callee, site.inlined, decidable, site.cost))
+        calls = {**found, **calls}
+    return calls
+
+
+def _surcharge(elf: Elf, functions: int) -> int:
+    """What a function costs in the image beyond what its object shows."""
+    tables = {elf.section_name(section): section.size for section in elf.sections}
+    # The linker merges Arm's index entries of functions that cannot unwind.
+    if elf.machine == EM_ARM and tables.get(".ARM.exidx", 0) < _INDEX_ENTRY_BYTES * functions // 4:
+        return -_INDEX_ENTRY_BYTES
+    return _INDEX_ENTRY_BYTES * (".eh_frame_hdr" in tables)
+
+
+def _lto_sizes(image: Path, catalog: Catalog) -> dict[FunctionKey, int]:
+    """Sizes from the objects that LTO made, which show unwind tables and outlined code."""
+    sizes: Counter[FunctionKey] = Counter()
+    for file in sorted(image.parent.rglob("*.lto*.o")) or [image]:
+        if is_elf(data := file.read_bytes()):
+            for symbol, size in object_sizes(data, by_function=True).functions.items():
+                sizes[catalog.linked_key(symbol)] += size
+    return dict(sizes)
+
+
+def _folds(
+    live: Iterable[FunctionKey], addresses: Mapping[str, int], catalog: Catalog
+) -> dict[FunctionKey, frozenset[FunctionKey]]:
+    by_address = defaultdict(list)
+    for function in live:
+        is_known = function in catalog.linkage and not catalog.is_ambiguous(function)
+        if is_known and function.name in addresses:
+            by_address[addresses[function.name]].append(function)
+    groups = [frozenset(group) for group in by_address.values() if len(group) > 1]
+    return {function: group for group in groups for function in group}

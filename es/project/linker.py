@@ -1,0 +1,132 @@
+"""Running a link and measuring its image. Every verdict rests on this."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compiler.binaries import lto
+from es.compiler.execute import file_text_bytes
+from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
+from es.compiler.plugin.settings import PluginSettings
+from es.compiler.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
+from es.compiler.toolchain import Toolchain
+from es.errors import InputError
+from es.project.link import EXAMPLE, JoinedLink, Link, ShellLink
+from es.project.overflow import forcing_flags
+from es.project.user_commands import UserCommand, run_to_end
+
+_LTO_EXAMPLE = EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
+_PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
+
+
+class LinkError(InputError):
+    """A failed link. `output` is what the linker printed."""
+
+    output = ""
+
+
+class LinkPlan(NamedTuple):
+    """All that goes into one link, so that it can be run again."""
+
+    objects: Mapping[str, bytes]  # By module name.
+    flags: tuple[str, ...] = ()  # The linker's own words.
+    plugin: PluginSettings | None = None  # For a policy that only the plugin can apply under LTO.
+
+    @property
+    def is_lto(self) -> bool:
+        return any(map(lto.is_bitcode, self.objects.values()))
+
+    def with_flags(self, *flags: str) -> "LinkPlan":
+        return self._replace(flags=(*self.flags, *flags))
+
+
+class Image(NamedTuple):
+    """A linked file, which lasts as long as the block that made it."""
+
+    path: Path
+    fits: bool = True  # False if it overflows a memory region, and was linked by force.
+    trace: PluginTrace = EMPTY_TRACE  # What the plugin decided in the link.
+
+
+class Linker:
+    """A project's link, with the way to count its bytes. A `link` in text is a --link_command."""
+
+    def __init__(
+        self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None
+    ) -> None:
+        self.toolchain = toolchain
+        link = link or JoinedLink(toolchain)
+        self.link: Link = ShellLink(link) if isinstance(link, str) else link
+        self.size_command = UserCommand("--size_command", size_command) if size_command else None
+
+    def size(self, image: Path) -> int:
+        if self.size_command:
+            return self.size_command.printed_size(image)
+        return file_text_bytes(image, self.toolchain)
+
+    def linked_bytes(self, plan: LinkPlan) -> int:
+        with self.linked(plan) as image:
+            return self.size(image.path)
+
+    @contextlib.contextmanager
+    def linked(self, plan: LinkPlan) -> Iterator[Image]:
+        """Raises LinkError, or PluginUnavailableError if the linker does not run the plugin."""
+        with contextlib.ExitStack() as stack:
+
+            def folder() -> Path:
+                return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="es-link-")))
+
+            def link_with(*flags: str) -> Image:
+                return self._run(plan.with_flags(*flags), folder())
+
+            def try_with(flag: str) -> None:
+                with contextlib.suppress(LinkError):
+                    link_with(flag)
+
+            try:
+                image = link_with()
+            except LinkError as error:
+                if not (flags := forcing_flags(error.output, try_with, folder())):
+                    raise
+                image = link_with(*flags)._replace(fits=False)
+            yield image
+
+    def _run(self, plan: LinkPlan, scratch: Path) -> Image:
+        output, record = scratch / "image", scratch / "trace"
+        if plan.plugin:
+            plugin = require_plugin(self.toolchain)
+            plugin.require_features(plan.plugin.policy)
+            plan = plan.with_flags(*linker_flags(plugin.path))
+        words, directory = self.link.command(plan.objects, plan.flags, scratch, output)
+        if plan.plugin:
+            words = replace(plan.plugin, trace=str(record)).handed_to(words, scratch / "settings")
+        done = run_to_end(words, directory)
+        if done.exit_code or not output.exists():
+            raise self._failure(plan, done.printed)
+        if not plan.plugin:
+            return Image(output)
+        if (trace := read_trace(record)) is None:
+            cause = (
+                "The linker never asked the pass plugin: it ignores plugins, or optimizes nothing."
+            )
+            raise PluginUnavailableError(cause, self._use_lld)
+        return Image(output, trace=trace)
+
+    def _failure(self, plan: LinkPlan, printed: str) -> InputError:
+        if plan.plugin and (refusal := _PLUGIN_REFUSAL.search(printed)):
+            cause = f"The linker cannot load the pass plugin: {refusal[0]}"
+            return PluginUnavailableError(cause, f"\n{self._use_lld}")
+        error = LinkError(
+            f"The link failed ({self.link.name}):\n{printed or 'It wrote no {output}.'}",
+            f"\nGive a link that works, as in {_LTO_EXAMPLE if plan.is_lto else EXAMPLE}.",
+        )
+        error.output = printed
+        return error
+
+    @property
+    def _use_lld(self) -> str:
+        return f"Link with lld {self.toolchain.major}, as in {_LTO_EXAMPLE}."

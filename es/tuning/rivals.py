@@ -1,0 +1,72 @@
+"""What the user could save without any tuning: by a plain threshold, or by a flag of the link."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from es.compiler.flags import FlagEdits
+from es.compiler.job import Output
+from es.errors import InputError
+from es.project.build import BuildSummary
+from es.project.comparison import LIKELIEST_THRESHOLD, THRESHOLDS, threshold_summary
+from es.project.linker import LinkPlan
+from es.project.project import Project
+from es.tuning.meter import Meter
+
+_WORTH_TELLING = 0.01
+_LINKER_FLAGS = ("--gc-sections", "--icf=all")
+_TO_BITCODE = FlagEdits(add=("-emit-llvm-bc", "-flto=full", "-flto-unit"), delete=("-emit-obj",))
+
+
+@dataclass
+class Rivals:
+    """The rivals measured so far. `unused_options` gives the baseline's size under each flag."""
+
+    thresholds: dict[int, BuildSummary] = field(default_factory=dict)
+    unused_options: dict[str, int] | None = None
+
+    def try_thresholds(self, meter: Meter, count: int) -> None:
+        """Goes on from the best so far, so that a small budget still meets a strong rival."""
+        project, tried = meter.project, self.thresholds
+        while len(tried) < count and meter.allows(1, whole=True):
+            best = min(tried, key=lambda t: tried[t].linked_bytes, default=LIKELIEST_THRESHOLD)
+            _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
+            tried[threshold] = threshold_summary(project, threshold)
+
+    def try_link_flags(self, meter: Meter, may_compile: bool) -> None:
+        if self.unused_options is None:
+            with_lto = may_compile and meter.allows(1, whole=True)
+            self.unused_options = _unused_options(meter.project, with_lto)
+
+    def encode(self) -> dict[str, Any]:
+        sizes = {t: [each.linked_bytes, each.module_bytes] for t, each in self.thresholds.items()}
+        return {"thresholds": sizes, "unused_options": self.unused_options}
+
+    @classmethod
+    def decode(cls, values: Mapping[str, Any]) -> "Rivals":
+        thresholds = {int(t): BuildSummary(*sizes) for t, sizes in values["thresholds"].items()}
+        return cls(thresholds, values["unused_options"])
+
+
+def _unused_options(project: Project, with_lto: bool) -> dict[str, int]:
+    baseline, is_program = project.baseline, not project.linker.link.keeps_every_function
+    # Joined objects have no entry point, so garbage collection or LTO would leave nothing.
+    flags = _LINKER_FLAGS if is_program else _LINKER_FLAGS[1:]
+    plans = {f"-Wl,{flag}": baseline.link.with_flags(flag) for flag in flags}
+    if is_program and with_lto and not project.is_lto:
+        plans["-flto"] = LinkPlan({**baseline.link.objects, **_as_bitcode(project)})
+    sizes = {}
+    for option, plan in plans.items():
+        with contextlib.suppress(InputError):
+            sizes[option] = project.linker.linked_bytes(plan)
+    limit = (1 - _WORTH_TELLING) * baseline.linked_bytes
+    return {option: size for option, size in sizes.items() if 0 < size <= limit}
+
+
+def _as_bitcode(project: Project) -> dict[str, bytes]:
+    modules = [project.modules[index] for index in project.tunable_modules]
+    jobs = [module.job(outputs=Output.OBJECT) for module in modules]
+    jobs = [replace(job, flags=_TO_BITCODE.apply(job.flags)) for job in jobs]
+    results = project.runner.run(list(zip(modules, jobs, strict=True)))
+    return {m.name: r.object for m, r in zip(modules, results, strict=True) if not r.failure}

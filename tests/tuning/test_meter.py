@@ -1,0 +1,42 @@
+from types import SimpleNamespace
+
+from es.runs.budget import Budget
+from es.tuning.meter import Meter
+
+
+def meter_for(budget, compiles=10):
+    """Of ten tunable modules, four add to the image. `meter.now` is its clock."""
+    project = SimpleNamespace(
+        tunable_modules=range(10),
+        contributing_modules=range(4),
+        runner=SimpleNamespace(compiles=compiles),
+    )
+    now = [0.0]
+    meter = Meter(project, budget, clock=lambda: now[0])
+    meter.now = now
+    return meter
+
+
+def test_a_trial_costs_less_than_a_whole_build_and_the_reserve_is_kept():
+    meter = meter_for(Budget(max_compiles=30))
+    assert meter.affordable_builds() == 3
+    assert meter.allows(5) and not meter.allows(6)
+    assert meter.allows(2, whole=True) and not meter.allows(3, whole=True)
+    meter.reserved_builds = 1
+    assert meter.allows(2) and not meter.allows(3)
+
+
+def test_time_is_forecast_from_the_pace_so_far():
+    meter = meter_for(Budget(max_seconds=15))
+    meter.now[0] = 5
+    assert meter.affordable_builds() == 3
+    assert meter.allows(5) and not meter.allows(6)
+    assert meter.has_room(1000)
+
+
+def test_compiles_of_an_earlier_process_count_but_do_not_speed_up_the_pace():
+    meter = meter_for(Budget(max_compiles=1030, max_seconds=15))
+    meter.now[0] = 5
+    meter.resume_at(1000)
+    assert meter.has_room(7) and not meter.has_room(8)
+    assert meter.allows(5) and not meter.allows(6)
