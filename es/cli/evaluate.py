@@ -33,6 +33,7 @@ def _define(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("report", None, "Also write an HTML report to this file.", values)
     inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
     inputs.define_clang_flag(values)
     inputs.define_json_flag(values)
     pools.define_pool_flags(values)
@@ -49,7 +50,7 @@ def _run(values: flags.FlagValues) -> int:
     if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
         raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
     toolchain = find_toolchain(values.clang_path)
-    linker = Linker(toolchain, values.link_command)
+    linker = Linker(toolchain, values.link_command, values.size_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)
     inputs.warn_of_mismatch(policy, corpora)
     if not values["policy"].present:

@@ -40,6 +40,13 @@ def define_link_flag(values: flags.FlagValues) -> None:
     )
 
 
+def define_size_flag(values: flags.FlagValues) -> None:
+    meaning = "Prints the bytes to count, as in 'gzip -c {output} | wc -c'."
+    flags.DEFINE_string("size_command", None, meaning, values)
+    # An unset shell variable must not quietly change what is counted.
+    flags.register_validator("size_command", lambda text: text != "", "it is empty", values)
+
+
 def open_corpora(
     paths: Sequence[str], toolchain: Toolchain, edits: FlagEdits | None = None
 ) -> list[Corpus]:

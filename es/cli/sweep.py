@@ -33,6 +33,7 @@ _CARRIED_FLAGS = (
     "eval_corpora",
     "pretrained_policy_path",
     "link_command",
+    "size_command",
     "clang_path",
 )
 _OPTUNA_TRIALS = 20
@@ -66,6 +67,7 @@ def _define(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("pretrained_policy_path", None, "Start every trial from this.", values)
     inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
     inputs.define_clang_flag(values)
     inputs.define_json_flag(values)
     pools.define_pool_flags(values)

@@ -36,6 +36,7 @@ def _define(values: flags.FlagValues) -> None:
         "pretrained_policy_path", None, "Start from this policy, or from `pretrained`.", values
     )
     inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
     inputs.define_clang_flag(values)
     inputs.define_json_flag(values)
     pools.define_pool_flags(values)

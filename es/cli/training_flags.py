@@ -90,6 +90,7 @@ def training_request(
         output_path=out,
         start=inputs.starting_policy(start, out) if start else None,
         link_command=values.link_command,
+        size_command=values.size_command,
         config_text=configuration.text,
     )
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:

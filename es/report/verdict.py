@@ -42,6 +42,11 @@ class Verdict:
         return "policy" if sizes.gain > 0 else "baseline"
 
     @property
+    def fits(self) -> bool:
+        """Whether the policy's build stays within the memory regions of the linker script."""
+        return all(project.policy.fits for project in self.comparison.projects)
+
+    @property
     def headline(self) -> str:
         before, after = self.comparison.baseline_bytes, self.comparison.policy_bytes
         change = f"{abs(before - after):,} linked bytes ({abs(self.comparison.gain):.2%}; "
@@ -62,6 +67,10 @@ class Verdict:
         """What qualifies the headline. The terminal leaves out the small print."""
         projects = self.comparison.projects
         yield from map(Text, self.notes)
+        if not all(project.baseline.fits for project in projects):
+            yield Text("The image now fits." if self.fits else "The image still does not fit.")
+        elif not self.fits:
+            yield Text("With the policy, the image no longer fits its memory.")
         if self.size_command:
             yield Text("Linked bytes are those that --size_command prints.")
         else:
@@ -89,7 +98,7 @@ class Verdict:
         yield from self.more_steps
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.comparison.to_json(), **self.json_keys}
+        return {**self.comparison.to_json(), "fits": self.fits, **self.json_keys}
 
 
 def rows(project: ProjectComparison) -> dict[str, BuildSummary]:

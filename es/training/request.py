@@ -23,12 +23,16 @@ class TrainingRequest:
     output_path: Path
     start: Policy | None = None
     link_command: str | None = None
+    size_command: str | None = None
     config_text: str = ""
 
     def identity(self, toolchain: Toolchain) -> dict[str, Any]:
         """What a resume may not change, under the names that a refusal shows."""
         settings = _flattened("setting ", self.settings)
         del settings["setting total_steps"]
+        link = self.link_command
+        if self.size_command:  # Under a key of its own, a run stored without one would match any.
+            link = f"--size_command {self.size_command}, after {link or 'the default link'}"
         return {
             "kind of run": "training",
             "network": settings.pop("setting hidden_layers"),
@@ -37,7 +41,7 @@ class TrainingRequest:
             "validation corpus": [corpus.fingerprint[:12] for corpus in self.eval_corpora],
             "seed": self.seed,
             "starting policy": self.start and short_digest(self.start),
-            "link command": self.link_command,
+            "link command": link,
             "clang": toolchain.version,
         }
 

@@ -38,7 +38,7 @@ class Workload:
     ) -> None:
         self.request, self.settings, self.runner = request, request.settings, runner
         self.module_cap = module_cap
-        self._linker = linker = Linker(toolchain, request.link_command)
+        self._linker = linker = Linker(toolchain, request.link_command, request.size_command)
         self._trained_on = TrainedOn(
             toolchain.version,
             request.corpora[0].modules[0].target,

@@ -52,6 +52,7 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
         policy=policy,
         policy_path=request.policy_path,
         all_levels=request.all_levels,
+        size_command=measure.text if (measure := request.linker.size_command) else None,
         notes=notes,
         json_keys={"decisions": named, "decisions_applicable": applicable},
     )

@@ -74,6 +74,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         comparison=comparison,
         policy=training.best_policy,
         policy_path=path,
+        size_command=request.size_command,
         finished=finished,
         opening=list(_account(training, request, finished, counts)),
         notes=notes,
@@ -116,6 +117,7 @@ def _account(
 def _next_command(verdict: Verdict, request: TrainingRequest) -> Snippet:
     corpus = str((request.eval_corpora or request.corpora)[0].path)
     link = ["--link_command", request.link_command] if request.link_command else []
+    link += ["--size_command", request.size_command] if request.size_command else []
     if verdict.winner == "policy":
         words = ["es_eval", "--policy", str(verdict.policy_path), "--corpora", corpus, *link]
         return Snippet("To measure it on whole projects", shlex.join(words))

@@ -126,7 +126,6 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         json_keys={
             "policy": str(out / POLICY_FILE),
             "decisions": len(tuning.policy.decisions),
-            "fits": tuning.written.fits,
             "unused_options": tuning.rivals.unused_options or {},
             "call_sites": sum(1 for _ in project.baseline.every_site()),
             "compiles": runner.compiles,
@@ -142,8 +141,6 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
 def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     project, best = tuning.project, tuning.written
     before = project.baseline.linked_bytes
-    if not project.baseline.fits:
-        yield "The image now fits." if best.fits else "The image still does not fit."
     for option, size in (tuning.rivals.unused_options or {}).items():
         more = ", more than tuning did" if size < best.linked_bytes else ""
         yield (

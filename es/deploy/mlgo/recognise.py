@@ -25,6 +25,8 @@ _ON_TABLES: dict[str, Callable[..., Floats]] = {
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One operation of a saved model's graph, with the nodes that feed it."""
+
     op: str  # TensorFlow's name for it, or "Feature".
     inputs: tuple["Node", ...] = ()
     setting: Any = None  # A constant's value, a feature's name, or the one attribute that matters.
