@@ -44,9 +44,7 @@ def _define(values: flags.FlagValues) -> None:
         "max_modules", 500, "Learn from a sample of at most this many.", 1, flag_values=values
     )
     flags.DEFINE_integer("seed", 0, "Fixes the sample and the fit.", 0, flag_values=values)
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
+    pools.define_session_flags(values)
 
 
 def _run(values: flags.FlagValues) -> None:

@@ -34,9 +34,7 @@ def _define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("report", None, "Also write an HTML report to this file.", values)
     inputs.define_link_flag(values)
     inputs.define_size_flag(values)
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
+    pools.define_session_flags(values)
 
 
 def _run(values: flags.FlagValues) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from es.cli import inputs
 from es.cli.command import notice
 from es.compiler.job import DEFAULT_CPU_SECONDS
 from es.compiler.toolchain import Toolchain
@@ -28,6 +29,12 @@ _KEY_FLAGS = {
     "token_file": "A file with the secret that workers and their clients share.",
 }
 MAX_SLOTS = 4096
+
+
+def define_session_flags(values: flags.FlagValues) -> None:
+    inputs.define_clang_flag(values)
+    inputs.define_json_flag(values)
+    define_pool_flags(values)
 
 
 def define_pool_flags(values: flags.FlagValues) -> None:

@@ -44,9 +44,7 @@ def _define(values: flags.FlagValues) -> None:
         "A policy, or `compiler`. Its build is first merged into the one file of --trajectories.",
         values,
     )
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
+    pools.define_session_flags(values)
 
 
 def _run(values: flags.FlagValues) -> int:

@@ -13,14 +13,9 @@ from functools import partial
 
 from absl import flags
 
-from es.cli import inputs, pools
+from es.cli import pools
 from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.cli.training_flags import (
-    define_training_flags,
-    flag_overrides,
-    held_to_cores,
-    training_request,
-)
+from es.cli.training_flags import define_run_flags, flag_overrides, held_to_cores, training_request
 from es.errors import InputError
 from es.report.text import sweep_text
 from es.sweep.run import SweepPlan
@@ -42,8 +37,6 @@ _SLOTS_PER_RUN = 32  # About the jobs that one step has to hand out.
 
 def _define(values: flags.FlagValues) -> None:
     define_integer = partial(flags.DEFINE_integer, flag_values=values)
-    flags.DEFINE_list("train_corpora", None, "Corpus folders to learn from.", values)
-    flags.DEFINE_string("output_path", None, "The sweep's folder.", values)
     flags.DEFINE_multi_string(
         "vary",
         [],
@@ -51,7 +44,6 @@ def _define(values: flags.FlagValues) -> None:
         "\"NAME = {'min': 0.01, 'max': 1.0, 'log': True}\". Repeat it for each name.",
         values,
     )
-    flags.DEFINE_list("eval_corpora", [], "Corpora that rank trials; by default, the same.", values)
     flags.DEFINE_list("seeds", ["0", "1"], "Each trial runs once with each.", values)
     define_integer("max_compiles", 2000, "The budget of one trial with one seed.", 10)
     flags.DEFINE_float(
@@ -65,13 +57,7 @@ def _define(values: flags.FlagValues) -> None:
     define_integer(
         "parallel_runs", None, f"Runs at once; by default, one for {_SLOTS_PER_RUN} slots.", 1, 256
     )
-    flags.DEFINE_string("pretrained_policy_path", None, "Start every trial from this.", values)
-    inputs.define_link_flag(values)
-    inputs.define_size_flag(values)
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
-    define_training_flags(values)
+    define_run_flags(values)
 
 
 def _run(values: flags.FlagValues) -> int:

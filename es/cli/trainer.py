@@ -8,39 +8,20 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.cli.training_flags import define_training_flags, load_configuration, training_request
+from es.cli.training_flags import define_run_flags, load_configuration, training_request
 from es.runs.budget import Budget
 from es.training.settings import TrainingSettings
 from es.workflows.train import train
 
 _DEFAULT_COMPILES = 5000
-_FEWEST_COMPILES = 10
 
 
 def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_list("train_corpora", None, "Corpus folders to learn from.", values)
-    flags.DEFINE_string("output_path", None, "The run's folder.", values)
-    flags.DEFINE_list(
-        "eval_corpora", [], "Corpora that choose the best policy; by default, the same.", values
-    )
     flags.DEFINE_integer("seed", 0, "A run is a function of its seed.", 0, flag_values=values)
-    flags.DEFINE_integer(
-        "max_compiles",
-        None,
-        f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given.",
-        lower_bound=_FEWEST_COMPILES,
-        flag_values=values,
-    )
+    limit = f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given."
+    flags.DEFINE_integer("max_compiles", None, limit, lower_bound=10, flag_values=values)
     flags.DEFINE_float("max_minutes", None, "Stop after about this long.", 0, flag_values=values)
-    flags.DEFINE_string(
-        "pretrained_policy_path", None, "Start from this policy, or from `pretrained`.", values
-    )
-    inputs.define_link_flag(values)
-    inputs.define_size_flag(values)
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
-    define_training_flags(values)
+    define_run_flags(values)
 
 
 def _run(values: flags.FlagValues) -> int:
@@ -52,9 +33,7 @@ def _run(values: flags.FlagValues) -> int:
     if start := request.start:
         inputs.warn_of_mismatch(start, request.corpora)
         if start.decisions:
-            notice(
-                "Training changes only the network: the policy's decisions by name are not used."
-            )
+            notice("Training changes only the network: the decisions by name are not used.")
         if start.network and request.settings.hidden_layers != TrainingSettings.hidden_layers:
             notice("The starting policy's own layers are kept, so fc_layer_params has no effect.")
     budget = Budget(values.max_compiles, values.max_minutes and 60 * values.max_minutes)

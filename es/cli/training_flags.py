@@ -7,7 +7,7 @@ from typing import get_type_hints
 
 from absl import flags
 
-from es.cli import inputs
+from es.cli import inputs, pools
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
@@ -43,6 +43,18 @@ _DEFINERS: dict[type, Callable[..., object]] = {
     int: flags.DEFINE_integer,
     bool: flags.DEFINE_bool,
 }
+
+
+def define_run_flags(values: flags.FlagValues) -> None:
+    """All that `training_request` reads, which es_trainer and es_sweep share."""
+    flags.DEFINE_list("train_corpora", None, "Corpus folders to learn from.", values)
+    flags.DEFINE_string("output_path", None, "The folder for the result and its record.", values)
+    flags.DEFINE_list("eval_corpora", [], "Corpora to validate on; by default, the same.", values)
+    flags.DEFINE_string("pretrained_policy_path", None, "A first policy, or `pretrained`.", values)
+    inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
+    pools.define_session_flags(values)
+    define_training_flags(values)
 
 
 def define_training_flags(values: flags.FlagValues) -> None:

@@ -51,7 +51,7 @@ def _define(values: flags.FlagValues) -> None:
     whole("max_compiles", None, "Stop within this many compiles, counted across resumes.")
     whole("seed", 0, "With --max_compiles, the result depends on nothing else.")
     inputs.define_link_flag(values)
-    text("size_command", None, "Prints the bytes to minimise, as in 'gzip -c {output} | wc -c'.")
+    inputs.define_size_flag(values)
     text("check_command", None, "Tests that each result must pass, as in './test.sh {output}'.")
     whole("check_deadline", 600, "Seconds after which --check_command counts as failed.")
     flags.DEFINE_multi_string(
@@ -64,9 +64,7 @@ def _define(values: flags.FlagValues) -> None:
     whole("max_stack_growth", None, "The most bytes by which any stack frame may grow.")
     switch("by_caller", False, "Also decide for each caller apart. The result needs the plugin.")
     switch("all_levels", False, "Tune -O3 modules too.")
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
+    pools.define_session_flags(values)
 
 
 def _run(values: flags.FlagValues) -> int:
@@ -98,7 +96,7 @@ def _settings(values: flags.FlagValues, out: Path) -> TuningSettings:
     minutes, check = values.max_minutes, values.check_command
     if minutes is not None and not 0 < minutes < 1e9:
         raise InputError(f"--max_minutes is {minutes:g}.", "Give a number above 0.")
-    for name in ("link_command", "size_command", "check_command", "policy"):
+    for name in ("link_command", "check_command", "policy"):
         if values[name].value == "":  # An unset shell variable must not quietly turn off a check.
             raise InputError(f"--{name} is empty.", "Give it a value, or leave it out.")
     minutes = minutes or (_DEFAULT_MINUTES if values.max_compiles is None else None)

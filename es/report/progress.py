@@ -12,9 +12,7 @@ _LOG_INTERVAL_SECONDS = 15
 class CompileProgress:
     """A count of compiles, shown against whichever limit comes first."""
 
-    def __init__(
-        self, total: int | None = None, max_seconds: float | None = None, done: int = 0
-    ) -> None:
+    def __init__(self, total: int | None = None) -> None:
         self._console = Console(
             stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
@@ -25,7 +23,7 @@ class CompileProgress:
             transient=True,
             refresh_per_second=2,
         )
-        self.start(total, max_seconds, done)
+        self.start(total)
 
     def start(self, total: int | None, max_seconds: float | None = None, done: int = 0) -> None:
         """Begins the count again, from `done` compiles and toward these limits."""

@@ -14,20 +14,16 @@ WINNER_FILE = "best.gin"
 FORMAT_VERSION = 1
 
 
-def summarise(sweep: Sweep, space: Space) -> dict[str, Any]:
+def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
     trials = [_row(sweep, space, trial) for trial in sweep.ranking()]
     winner = trials[0]["name"] if trials and trials[0]["runs"] else None
-    return {
+    summary = {
         "format_version": FORMAT_VERSION,
         "finished": sweep.finished,
         "winner": winner,
         "trials": trials,
     }
-
-
-def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
-    summary = summarise(sweep, space)
-    if summary["winner"]:
+    if winner:
         text = space.configuration(sweep.ranking()[0].point).text
         write_atomically(sweep.output_path / WINNER_FILE, text)
     write_atomically(sweep.output_path / RESULTS_FILE, json.dumps(summary, indent=1) + "\n")

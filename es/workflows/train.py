@@ -60,12 +60,14 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     state, out, comparison = training.state, request.output_path, training.comparison()
     assert state
     path = out / POLICY_FILE
-    counts = {
+    facts = {
         "steps": state.step,
         "optimizer_steps": state.learner.step if state.learner else 0,
         "compiles": training.compiles,
         "failures": state.failures,
         "idle_modules": state.survey.idle_modules,
+        "held_out": bool(request.eval_corpora),
+        "finished": finished,
     }
     notes = [] if finished else ["The run is not finished. The same command again resumes."]
     if comparison.gain <= 0:
@@ -76,15 +78,9 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         policy_path=path,
         size_command=request.size_command,
         finished=finished,
-        opening=list(_account(training, request, finished, counts)),
+        opening=list(_account(training, request, facts)),
         notes=notes,
-        json_keys={
-            **counts,
-            "held_out": bool(request.eval_corpora),
-            "finished": finished,
-            "policy": str(path),
-            "leaves_it_to_the_compiler": comparison.gain <= 0,
-        },
+        json_keys={**facts, "policy": str(path), "leaves_it_to_the_compiler": comparison.gain <= 0},
     )
     verdict = replace(verdict, more_steps=[_next_command(verdict, request)])
     report = Report("training", verdict, read_metrics(out), [state.observations], out)
@@ -92,23 +88,21 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     return verdict
 
 
-def _account(
-    training: Training, request: TrainingRequest, finished: bool, counts: dict[str, int]
-) -> Iterator[str]:
-    steps, optimizer_steps = counts["steps"], counts["optimizer_steps"]
+def _account(training: Training, request: TrainingRequest, facts: dict[str, int]) -> Iterator[str]:
+    steps, optimizer_steps = facts["steps"], facts["optimizer_steps"]
     yield (
         f"Trained for {steps} steps ({steps - optimizer_steps} of warm start, "
         f"{optimizer_steps} of the optimizer) and {training.compiles:,} compiles."
     )
-    if finished and not steps:
+    if facts["finished"] and not steps:
         yield (
             "The limit left no room for one step, which takes up to "
             f"{training.next_step_compiles:,} compiles. Raise it, and the same command goes on."
         )
-    if failures := counts["failures"]:
+    if failures := facts["failures"]:
         folder = request.output_path / FAILURES_FOLDER
         yield f"Failed compiles: {failures:,}. Reproducers are in {folder}."
-    if idle := counts["idle_modules"]:
+    if idle := facts["idle_modules"]:
         yield f"Modules with no decisions, which are not sampled: {idle}."
     if not request.eval_corpora:
         yield "Validation used training modules; --eval_corpora holds others out."

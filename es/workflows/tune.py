@@ -110,16 +110,14 @@ def _saved(tuning: Tuning) -> str:
 
 
 def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
-    project, runner, size_command = tuning.project, tuning.project.runner, None
-    if project.linker.size_command:
-        size_command = project.linker.size_command.text
+    project, runner = tuning.project, tuning.project.runner
     no_round = ["The run ended before its first round. Give it a larger limit."]
     verdict = Verdict(
         comparison=tuning.comparison(),
         policy=tuning.policy,
         policy_path=out / POLICY_FILE,
         all_levels=project.all_levels,
-        size_command=size_command,
+        size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
         opening=[] if tuning.state.rounds else no_round,
         notes=list(_notes(tuning, out)),
