@@ -1,13 +1,26 @@
 """Where each function's code ended up in one build."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from typing import Generic, Protocol, TypeVar
 
 from es.policy.names import EVERY_CALLER, Choice, FunctionKey
-from es.project.build import Build, Site
+from es.project.build import Calls, Site
 
 
-class CallGraph:
+class Compiled(Protocol):
+    """Compiled code, linked or not: the functions that it has, and the calls that were seen."""
+
+    @property
+    def sizes(self) -> Mapping[FunctionKey, float]: ...
+    def calls(self) -> Calls: ...
+
+
+AnyBuild = TypeVar("AnyBuild", bound=Compiled)
+Change = TypeVar("Change")
+
+
+class CallGraph(Generic[AnyBuild]):
     """The calls of one build, and where each function's code went.
 
     A function's *holders* are the functions of the image that have a copy of its body.
@@ -15,7 +28,7 @@ class CallGraph:
     of that function and, again, of each caller that took it in.
     """
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: AnyBuild) -> None:
         self.build = build
         self.live = build.sizes
         self._all_calls = build.calls()
@@ -92,3 +105,16 @@ class CallGraph:
                 sites = self._all_calls.get(function, ())
                 stack += [(site.callee, False) for site in sites if site.inlined]
         return order[::-1]
+
+
+def disjoint(
+    changes: Iterable[Change], touched: Callable[[Change], Set[FunctionKey]]
+) -> list[Change]:
+    """Each change that touches no function of an earlier one, so that one build can judge all."""
+    taken: set[FunctionKey] = set()
+    batch = []
+    for change in changes:
+        if taken.isdisjoint(functions := touched(change)):
+            taken |= functions
+            batch.append(change)
+    return batch

@@ -1,10 +1,11 @@
 """A project's functions, under the keys that decisions use."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from es.compiler.corpus import Module
 from es.compiler.definitions import Linkage, definitions_in
+from es.compiler.job import CallSite
 from es.policy.names import (
     EVERY_CALLER,
     Choice,
@@ -13,6 +14,7 @@ from es.policy.names import (
     shortest_unique_suffixes,
     stable_name,
 )
+from es.project.build import Site
 
 
 class Catalog:
@@ -42,6 +44,15 @@ class Catalog:
         """A symbol that the compiler made up, such as outlined code, is local."""
         keys = self._keys[module]
         return keys.get(symbol) or FunctionKey(stable_name(symbol), self._sources[module])
+
+    def sites(self, module: int, calls: Iterable[CallSite], tunable: bool = True) -> list[Site]:
+        """A module's call sites by key. No policy has a say in a module that is not `tunable`."""
+        return [
+            Site(
+                self.key(module, caller), self.key(module, callee), inlined, free and tunable, cost
+            )
+            for caller, callee, inlined, free, cost in calls
+        ]
 
     def named_in(self, module: int) -> list[FunctionKey]:
         """All that the module defines or declares."""

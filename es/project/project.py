@@ -17,7 +17,7 @@ from es.compiler.plugin.build import PluginUnavailableError
 from es.compiler.plugin.settings import PluginSettings
 from es.policy.names import Choice, Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.build import Build, BuildSummary, Part, Site
+from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
 from es.project.image import link_calls, with_functions
 from es.project.linker import Linker, LinkError, LinkPlan
@@ -199,8 +199,7 @@ class Project:
         if Output.CALL_SITES in self.outputs:
             facts = self.modules[module].facts
             is_tunable = not reason_to_leave_alone(self.blank_policy, facts, self.all_levels)
-            for caller, callee, inlined, decidable, cost in result.call_sites:
-                site = Site(key(caller), key(callee), inlined, decidable and is_tunable, cost)
+            for site in self.catalog.sites(module, result.call_sites, is_tunable):
                 calls[site.caller].append(site)
             result = replace(result, call_sites=())
         frames = {key(symbol): size for symbol, size in result.stack_frames.items()}

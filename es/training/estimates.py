@@ -11,6 +11,7 @@ from statistics import fmean
 
 import numpy as np
 
+from es.compiler.definitions import Linkage
 from es.policy.policy import OZ_RULE
 from es.training.questions import Effect, Questions
 
@@ -45,13 +46,11 @@ def estimated(
 
 
 class _Model:
+    """The terms of the regression, and a callee's size where the build has no copy of it."""
+
     def __init__(self, questions: Questions) -> None:
-        self._questions, trace = questions, questions.trace
+        self._questions, self._bytes = questions, questions.build.sizes
         self._costs = questions.column(OZ_RULE.feature)
-        self._bytes = {name: fmean(sizes.values()) for name, sizes in trace.copies.items()}
-        self._bytes |= trace.local_bytes
-        sizes = [result.sizes for result in questions.results.values() if result.sizes]
-        self._shared = {name for each in sizes for name in each.groups}
 
     def covers(self, sites: Sites) -> bool:
         return bool(self._costs[sites].min() >= OZ_RULE.below and self._copies(sites).any())
@@ -73,7 +72,8 @@ class _Model:
         """What tells whether the callee goes with its last call."""
         questions = self._questions
         site, users = questions.sites[sites[0]], questions.column("callee_users")[sites]
-        is_local = site.callee in questions.trace.local_bytes
+        linkage = questions.catalog.linkage.get(site.callee)
+        is_local = linkage is Linkage.LOCAL
         # LLVM counts one more user for a function that other modules can see.
         is_only_called = all(
             users[positions].max() <= len(positions) + (not is_local)
@@ -82,8 +82,8 @@ class _Model:
         return (
             site.inlined,
             site.callee in self._bytes,
-            not site.inlined and is_only_called and (is_local or site.callee in self._shared),
-            bool(questions.column("is_callee_avail_external")[sites[0]]),
+            not site.inlined and is_only_called and linkage in (Linkage.LOCAL, Linkage.INLINE),
+            linkage is Linkage.AVAILABLE_EXTERNALLY,
         )
 
     def _copies(self, sites: Sites) -> np.ndarray:

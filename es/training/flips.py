@@ -4,72 +4,68 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from es.compiler.corpus import Module
 from es.compiler.job import Result
+from es.policy.names import FunctionKey
+from es.project.build import Calls, Site
+from es.project.call_graph import CallGraph
+from es.project.catalog import Catalog
+
+Growth = dict[FunctionKey, float]  # Bytes, by function.
 
 
-class Trace:
-    """One project's build, with call sites and function sizes: what went where, at what cost."""
+class UnlinkedBuild:
+    """The objects of a sample of a project's modules. `results` follows the catalog's order.
 
-    def __init__(self, results: Mapping[Module, Result]) -> None:
-        self.inlined = {
-            (site.caller, site.callee)
-            for result in results.values()
-            for site in result.call_sites
-            if site.inlined
-        }
-        self.inlined_into: dict[str, list[str]] = defaultdict(list)
-        for caller, callee in self.inlined:
-            self.inlined_into[callee].append(caller)
-        self.local_bytes: Counter[str] = Counter()
-        self.copies: dict[str, dict[Module, int]] = defaultdict(dict)
-        for module, result in results.items():
+    Nothing says which copy of a shared function a link would keep, so all copies count alike.
+    """
+
+    def __init__(self, catalog: Catalog, results: Iterable[Result]) -> None:
+        self.sites: list[list[Site]] = []  # For each module.
+        self.copies: dict[FunctionKey, Counter[int]] = defaultdict(Counter)  # Bytes by module.
+        for module, result in enumerate(results):
             assert result.sizes
-            for name, size in result.sizes.functions.items():
-                if name in result.sizes.local_functions:
-                    self.local_bytes[name] += size
-                else:
-                    self.copies[name][module] = size
-        self.functions = {*self.local_bytes, *self.copies}
+            self.sites.append(catalog.sites(module, result.call_sites))
+            for symbol, size in result.sizes.functions.items():
+                self.copies[catalog.key(module, symbol)][module] += size
+        self.sizes = {function: fmean(each.values()) for function, each in self.copies.items()}
+        self.inlined = {(s.caller, s.callee) for sites in self.sites for s in sites if s.inlined}
+        self.graph = CallGraph(self)
 
+    def calls(self) -> Calls:
+        calls = defaultdict(list)
+        for site in dict.fromkeys(site for sites in self.sites for site in sites):
+            calls[site.caller].append(site)
+        return calls
 
-def holders(names: Iterable[str], *traces: Trace) -> set[str]:
-    """These functions, and all that their code was inlined into in any of the traces."""
-    found = set(names)
-    waiting = list(found)
-    while waiting:
-        name = waiting.pop()
-        for trace in traces:
-            fresh = [caller for caller in trace.inlined_into.get(name, ()) if caller not in found]
-            found.update(fresh)
-            waiting += fresh
-    return found
-
-
-def linked_growth(before: Trace, after: Trace) -> dict[str, float]:
-    """By function, where it is not zero. The linker keeps one copy of a shared function."""
-    growth = {}
-    for name in before.functions | after.functions:
-        old, new = before.copies.get(name, {}), after.copies.get(name, {})
-        if both := [new[module] - old[module] for module in old if module in new]:
-            shared = fmean(both)
-        else:
-            shared = fmean(new.values() or [0]) - fmean(old.values() or [0])
-        if total := shared + after.local_bytes[name] - before.local_bytes[name]:
-            growth[name] = total
-    return growth
+    def growth_to(self, after: "UnlinkedBuild") -> Growth:
+        """What a link would gain, for each function that changed. It keeps one copy of each."""
+        growth = {}
+        for function in self.sizes.keys() | after.sizes.keys():
+            old, new = self.copies.get(function, {}), after.copies.get(function, {})
+            both = [new[module] - old[module] for module in old if module in new]
+            came_or_went = after.sizes.get(function, 0) - self.sizes.get(function, 0)
+            if change := fmean(both) if both else came_or_went:
+                growth[function] = change
+        return growth
 
 
 def growth_by_flip(
-    before: Trace, after: Trace, flipped: Mapping[str, Sequence[str]]
-) -> dict[str, dict[str, float]]:
+    before: UnlinkedBuild,
+    after: UnlinkedBuild,
+    flipped: Mapping[FunctionKey, Sequence[FunctionKey]],
+) -> dict[FunctionKey, Growth]:
     """For each flipped callee, given with its callers, the growth of each function it changed.
 
     A flip answers for the decisions that followed from it. Flips whose effects met in one
     function cannot be told apart, and are left out.
     """
-    growth = linked_growth(before, after)
-    came_or_went = before.functions ^ after.functions
+
+    def in_either_build(functions: set[FunctionKey]) -> set[FunctionKey]:
+        found = after.graph.with_inlined_into(before.graph.with_inlined_into(functions))
+        return found if found == functions else in_either_build(found)
+
+    growth = before.growth_to(after)
+    came_or_went = before.sizes.keys() ^ after.sizes.keys()
     later_callers, later_callees = defaultdict(list), defaultdict(list)
     for caller, callee in before.inlined ^ after.inlined:
         if callee not in flipped:
@@ -78,13 +74,13 @@ def growth_by_flip(
 
     changed = {}
     for callee, callers in flipped.items():
-        region = holders(callers, before, after)
-        region |= holders((c for name in region for c in later_callers[name]), before, after)
-        freed = {name for holder in region for name in later_callees[holder]} & came_or_went
+        region = in_either_build(set(callers))
+        region |= in_either_build({c for function in region for c in later_callers[function]})
+        freed = {function for holder in region for function in later_callees[holder]} & came_or_went
         changed[callee] = sorted((region | freed | {callee}) & growth.keys())
-    claims = Counter(name for names in changed.values() for name in names)
+    claims = Counter(function for functions in changed.values() for function in functions)
     return {
-        callee: {name: growth[name] for name in names}
-        for callee, names in changed.items()
-        if all(claims[name] == 1 for name in names)
+        callee: {function: growth[function] for function in functions}
+        for callee, functions in changed.items()
+        if all(claims[function] == 1 for function in functions)
     }

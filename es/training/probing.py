@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from es.compiler.corpus import Module
 from es.compiler.job import Output, Result
 from es.policy.arithmetic import BoundNetwork
-from es.policy.names import Decisions, FunctionKey, stable_name
+from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy
+from es.project.call_graph import disjoint
 from es.runs.runner import Task
 from es.training.estimates import estimated
 from es.training.fitting import Examples
-from es.training.flips import Trace, growth_by_flip, holders
+from es.training.flips import Growth, UnlinkedBuild, growth_by_flip
 from es.training.questions import Effect, Questions
 
 TRACED = Output.CALL_SITES | Output.FUNCTION_SIZES
@@ -25,66 +26,65 @@ REFERENCE = TRACED | Output.OBSERVATIONS
 _MAX_COPIED_COST = 600
 
 
-@dataclass
+@dataclass(eq=False)
 class Flip:
-    """Decides all calls of a callee one way. At `sites` the network decides otherwise."""
+    """One decision for all calls of a callee. At `sites` the network decides otherwise."""
 
-    callee: str
+    callee: FunctionKey
     inline: bool
     sites: list[int] = field(default_factory=list)
+    touched: Set[FunctionKey] = frozenset()  # The callee, and all whose code the flip changes.
 
     @property
     def tag(self) -> int:
-        return zlib.crc32(self.callee.encode(errors="replace"), self.inline)
+        """A number by which later rounds know that it was tried."""
+        return zlib.crc32(self.callee.name.encode(errors="replace"), self.inline)
 
 
 class Probe:
-    """`references` are the modules' results under `network`, with the outputs `REFERENCE`."""
+    """One round's experiments on one project.
+
+    `references` are the modules' results under `network`, with the outputs `REFERENCE`.
+    """
 
     def __init__(self, network: Network, references: Mapping[Module, Result]) -> None:
         self._network, self._references = network, references
         self._questions = questions = Questions(references)
-        self._trace = questions.trace
+        self._build, self._graph = questions.build, questions.build.graph
         self.rows, self.feature_names = questions.rows, questions.feature_names
-        flips: dict[tuple[str, bool], Flip] = {}
+        flips: dict[tuple[FunctionKey, bool], Flip] = {}
         for index, site in enumerate(questions.sites):
             key = (site.callee, not site.inlined)
             flips.setdefault(key, Flip(*key)).sites.append(index)
         self._flips = list(flips.values())
         self._untried = [flip for flip in self._flips if not self._is_hopeless(flip)]
+        for flip in self._untried:
+            flip.touched = self._graph.with_inlined_into(self._callers_of(flip)) | {flip.callee}
         self._measured: list[Effect] = []
         if flips:
             self.scores = BoundNetwork(network, self.feature_names).scores(self.rows)
 
     def __bool__(self) -> bool:
-        return bool(self._flips and self._trace.functions)
+        return bool(self._flips and self._build.sizes)
 
     def choose(self, tried: Counter[int], rng: np.random.Generator) -> list[Flip]:
         """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first."""
-        regions = [
-            holders(self._callers_of(flip), self._trace) | {flip.callee} for flip in self._untried
-        ]
-        sureness = np.array([np.abs(self.scores[flip.sites]).min() for flip in self._untried])
-        widths = np.array([len(region & self._trace.functions) + 1 for region in regions])
-        repeats = np.array([tried[flip.tag] for flip in self._untried])
-        priorities = rng.gumbel(size=len(regions)) - sureness / 2 - np.log(widths) / 2 - repeats
-        taken: set[str] = set()
-        chosen, passed_over = [], []
-        for index in np.argsort(-priorities, kind="stable"):
-            if taken.isdisjoint(regions[index]):
-                taken |= regions[index]
-                chosen.append(self._untried[index])
-            else:
-                passed_over.append(self._untried[index])
-        self._untried = passed_over
+        flips = self._untried
+        sureness = np.array([np.abs(self.scores[flip.sites]).min() for flip in flips])
+        widths = np.array([len(flip.touched & self._build.sizes.keys()) + 1 for flip in flips])
+        repeats = np.array([tried[flip.tag] for flip in flips])
+        priorities = rng.gumbel(size=len(flips)) - sureness / 2 - np.log(widths) / 2 - repeats
+        ranked = [flips[index] for index in np.argsort(-priorities, kind="stable")]
+        chosen = disjoint(ranked, lambda flip: flip.touched)
+        taken = set(chosen)
+        self._untried = [flip for flip in ranked if flip not in taken]
         return chosen
 
     def tasks(self, flips: Sequence[Flip]) -> list[Task]:
         decided: dict[Module, dict[FunctionKey, bool]] = defaultdict(dict)
         for flip in flips:
-            callee = FunctionKey(stable_name(flip.callee))
             for site in flip.sites:
-                decided[self._questions.modules[site]][callee] = flip.inline
+                decided[self._questions.modules[site]][flip.callee] = flip.inline
         return [
             (module, module.job(Policy(self._network, Decisions(callees)), TRACED))
             for module, callees in decided.items()
@@ -92,10 +92,10 @@ class Probe:
 
     def examples(self, flips: Sequence[Flip], results: Mapping[Module, Result]) -> Examples:
         """The bytes that inlining saves at each flipped site, given the flipped modules."""
-        after = Trace({m: r if (r := results.get(m)) and r.sizes else reference
-                       for m, reference in self._references.items()})  # fmt: skip
+        compiled = {module: result for module, result in results.items() if result.sizes}
+        after = UnlinkedBuild(self._questions.catalog, {**self._references, **compiled}.values())
         flipped = {flip.callee: self._callers_of(flip) for flip in flips}
-        growths = growth_by_flip(self._trace, after, flipped)
+        growths = growth_by_flip(self._build, after, flipped)
         effects = [self._effect(f, growths[f.callee], after) for f in flips if f.callee in growths]
         self._measured += effects
         return self._questions.examples(effects)
@@ -106,21 +106,21 @@ class Probe:
         rest = [flip.sites for flip in self._flips if flip.sites[0] not in done]
         return self._questions.examples(estimated(self._questions, self._measured, rest))
 
-    def _effect(self, flip: Flip, growth: Mapping[str, float], after: Trace) -> Effect:
-        came_or_went = (flip.callee in self._trace.functions) != (flip.callee in after.functions)
+    def _effect(self, flip: Flip, growth: Growth, after: UnlinkedBuild) -> Effect:
+        came_or_went = (flip.callee in self._build.sizes) != (flip.callee in after.sizes)
         callers = [self._questions.sites[site].caller for site in flip.sites]
-        reach = {caller: holders([caller], self._trace) for caller in set(callers)}
+        reach = {caller: self._graph.with_inlined_into([caller]) for caller in set(callers)}
         at_sites, elsewhere = np.zeros(len(callers)), 0.0
-        for name, change in growth.items():
-            within = [index for index, caller in enumerate(callers) if name in reach[caller]]
-            if within and not (came_or_went and name == flip.callee):
+        for function, change in growth.items():
+            within = [index for index, caller in enumerate(callers) if function in reach[caller]]
+            if within and not (came_or_went and function == flip.callee):
                 at_sites[within] += change / len(within)
             else:
                 elsewhere += change
         sign = 1 if flip.inline else -1
         return Effect(flip.sites, sign * at_sites, -sign * elsewhere, came_or_went)
 
-    def _callers_of(self, flip: Flip) -> list[str]:
+    def _callers_of(self, flip: Flip) -> list[FunctionKey]:
         return list(dict.fromkeys(self._questions.sites[site].caller for site in flip.sites))
 
     def _is_hopeless(self, flip: Flip) -> bool:

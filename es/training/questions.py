@@ -8,9 +8,11 @@ import numpy as np
 
 from es.compiler.answers import feature_rows
 from es.compiler.corpus import Module
-from es.compiler.job import CallSite, Result
+from es.compiler.job import Result
+from es.project.build import Site
+from es.project.catalog import Catalog
 from es.training.fitting import Examples
-from es.training.flips import Trace
+from es.training.flips import UnlinkedBuild
 
 
 class Effect(NamedTuple):
@@ -23,24 +25,28 @@ class Effect(NamedTuple):
 
 
 class Questions:
-    """`sites`, `modules`, `copies` and `rows` have one entry for each question."""
+    """The call sites that a network decided in a sample of one project.
+
+    `sites`, `modules`, `copies` and `rows` have one entry for each.
+    """
 
     def __init__(self, results: Mapping[Module, Result]) -> None:
-        self.results, self.trace = results, Trace(results)
-        self.sites: list[CallSite] = []
+        self.catalog = Catalog(list(results))
+        self.build = UnlinkedBuild(self.catalog, results.values())
+        self.sites: list[Site] = []
         self.modules: list[Module] = []
         self.feature_names: Sequence[str] = ()
         copies: list[float] = []
         tables = []
-        for module, result in results.items():
-            asked = [site for site in result.call_sites if site.optional]
+        for index, (module, result) in enumerate(results.items()):
+            asked = [site for site in self.build.sites[index] if site.decidable]
             if not asked or len(asked) != result.decision_count or not result.observations:
                 continue
             self.feature_names = result.observations.feature_names
             tables.append(feature_rows(result.observations))
             self.sites += asked
             self.modules += [module] * len(asked)
-            copies += self._copies(result)
+            copies += self._copies(index)
         self.copies = np.array(copies)
         self.rows = np.concatenate(tables) if tables else np.empty((0, 0), np.int64)
 
@@ -48,7 +54,7 @@ class Questions:
         return self.rows[:, self.feature_names.index(name)]
 
     def by_module(self, sites: Sequence[int]) -> dict[Module, list[int]]:
-        """Positions in `sites`."""
+        """The positions in `sites` of each module's calls."""
         positions = defaultdict(list)
         for position, site in enumerate(sites):
             positions[self.modules[site]].append(position)
@@ -72,15 +78,13 @@ class Questions:
         told = np.flatnonzero(worth)
         return Examples(self.feature_names, self.rows[told], worth[told])
 
-    def _copies(self, result: Result) -> list[float]:
+    def _copies(self, module: int) -> list[float]:
         """How many times the link holds each call, or the body that took its place."""
-        assert result.sizes
-        local, shared = result.sizes.local_functions, self.trace.copies
-        emitted = {f: 1 if f in local else 1 / len(shared[f]) for f in result.sizes.functions}
+        emitted = {f: 1 / len(each) for f, each in self.build.copies.items() if module in each}
         bodies = defaultdict(float, emitted)
         copies = []
-        for site in reversed(result.call_sites):
-            if site.optional:
+        for site in reversed(self.build.sites[module]):
+            if site.decidable:
                 # A call that stays is asked about again wherever its caller is inlined.
                 copies.append(bodies[site.caller] if site.inlined else emitted.get(site.caller, 0))
             if site.inlined:

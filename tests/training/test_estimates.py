@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from es.policy.initial import RULE_ONLY
+from es.policy.names import FunctionKey
 from es.runs.runner import JobRunner
 from es.training.probing import REFERENCE, Flip, Probe
 from es.training.questions import Questions
@@ -48,7 +49,7 @@ def test_a_callee_too_costly_to_try_is_estimated_near_its_true_loss(toolchain, p
     assert len(measured.worth) == 14 and (measured.worth > 0).all()
     estimates = probe.estimates().worth
 
-    flip = Flip("_Z6sharedi", True, [0, 1, 2, 3])
+    flip = Flip(FunctionKey("_Z6sharedi"), True, [0, 1, 2, 3])
     tasks = probe.tasks([flip])
     results = dict(zip((module for module, _ in tasks), JobRunner(pool).run(tasks), strict=True))
     truth = probe.examples([flip], results).worth
@@ -72,5 +73,5 @@ def test_a_call_counts_once_for_each_copy_that_the_link_keeps(
         "b.cpp": shared + user("c", "mid"),
     }
     questions = Questions(traced(toolchain, pool, tmp_path, texts, policy))
-    is_leaf = [site.callee == "_Z4leafi" for site in questions.sites]
+    is_leaf = [site.callee.name == "_Z4leafi" for site in questions.sites]
     assert questions.copies[is_leaf].sum() == copies

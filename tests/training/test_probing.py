@@ -6,22 +6,33 @@ import pytest
 from es.compiler.corpus import Corpus
 from es.compiler.job import CallSite, ObjectSizes, Result
 from es.policy.initial import RULE_ONLY
+from es.project.catalog import Catalog
 from es.runs.runner import JobRunner
-from es.training.flips import Trace, growth_by_flip
+from es.training.flips import UnlinkedBuild, growth_by_flip
 from es.training.probing import REFERENCE, Probe
+from tests.lto_support import corpus_of
 from tests.support import OZ_RULE, make_corpus
 
 
+class GlobalNames(Catalog):
+    """A catalog in which every symbol is its own key, for builds that are written out by hand."""
+
+    def key(self, module, symbol):
+        return symbol
+
+
 def built(inlined, **sizes):
-    sites = tuple(CallSite(*pair.split("<"), inlined=True, optional=True) for pair in inlined)
+    sites = tuple(CallSite(*pair.split("<"), True, True) for pair in inlined)
     return Result(ObjectSizes(0, functions=sizes), call_sites=sites)
 
 
+def unlinked(*results):
+    return UnlinkedBuild(GlobalNames([]), results)
+
+
 def test_a_flip_answers_for_the_functions_that_hold_its_caller():
-    before = Trace({"a": built(["top<mid"], top=100, leaf=30, other=50, helper=9)})
-    after = Trace(
-        {"a": built(["top<mid", "mid<leaf", "other<helper"], top=110, other=70, helper=9)}
-    )
+    before = unlinked(built(["top<mid"], top=100, leaf=30, other=50, helper=9))
+    after = unlinked(built(["top<mid", "mid<leaf", "other<helper"], top=110, other=70, helper=9))
     assert growth_by_flip(before, after, {"leaf": ["mid"], "helper": ["other"]}) == {
         "leaf": {"leaf": -30, "top": 10},
         "helper": {"other": 20},
@@ -29,18 +40,39 @@ def test_a_flip_answers_for_the_functions_that_hold_its_caller():
 
 
 def test_a_shared_callee_is_saved_only_when_its_last_copy_goes():
-    before = Trace({"a": built([], f=50, shared=30), "b": built([], g=50, shared=30)})
-    half = Trace({"a": built(["f<shared"], f=60), "b": built([], g=50, shared=30)})
-    whole = Trace({"a": built(["f<shared"], f=60), "b": built(["g<shared"], g=60)})
+    before = unlinked(built([], f=50, shared=30), built([], g=50, shared=30))
+    half = unlinked(built(["f<shared"], f=60), built([], g=50, shared=30))
+    whole = unlinked(built(["f<shared"], f=60), built(["g<shared"], g=60))
     assert growth_by_flip(before, half, {"shared": ["f"]}) == {"shared": {"f": 10}}
     growth = growth_by_flip(before, whole, {"shared": ["f", "g"]})
     assert growth == {"shared": {"f": 10, "g": 10, "shared": -30}}
 
 
 def test_flips_whose_effects_meet_are_left_out():
-    before = Trace({"a": built([], top=100, mid=40, x=9, y=9)})
-    after = Trace({"a": built(["mid<x", "top<mid", "top<y"], top=150, x=9, y=9)})
+    before = unlinked(built([], top=100, mid=40, x=9, y=9))
+    after = unlinked(built(["mid<x", "top<mid", "top<y"], top=150, x=9, y=9))
     assert growth_by_flip(before, after, {"x": ["mid"], "y": ["top"]}) == {}
+
+
+def test_static_namesakes_are_flipped_and_charged_apart(toolchain, pool, tmp_path):
+    def text(user, stores):
+        helper = f"static void helper(int x) {{ {'port = x * port;' * stores} }}"
+        users = (f"int {user}{i}(int x) {{ helper(x); return port; }}" for i in range(2))
+        return "\n".join(["extern volatile int port;", helper, *users])
+
+    modules = corpus_of(
+        toolchain, tmp_path, {"a.cpp": text("a", 5), "b.cpp": text("b", 15)}
+    ).modules
+    runner = JobRunner(pool)
+    before = runner.run([(module, module.job(OZ_RULE, REFERENCE)) for module in modules])
+    probe = Probe(RULE_ONLY, dict(zip(modules, before, strict=True)))
+    flips = sorted(probe.choose(Counter(), np.random.default_rng(0)), key=lambda flip: flip.callee)
+    assert [flip.callee for flip in flips] == [("_ZL6helperi", "a.cpp"), ("_ZL6helperi", "b.cpp")]
+    after = runner.run(probe.tasks(flips))
+    worth = probe.examples(flips, dict(zip(modules, after, strict=True))).worth
+    saved = [old.sizes.total - new.sizes.total for old, new in zip(before, after, strict=True)]
+    assert saved[1] < saved[0] - 50
+    assert [part.sum() for part in np.split(worth, 2)] == pytest.approx(saved, abs=8)
 
 
 @pytest.mark.parametrize("calls", [1, 4])

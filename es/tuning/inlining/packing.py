@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from es.policy.names import FunctionKey
+from es.project.call_graph import disjoint
 from es.tuning.inlining.moves import Kind
 from es.tuning.inlining.ranking import RankedMove
 
@@ -31,7 +32,7 @@ def by_priority(candidates: Sequence[RankedMove]) -> list[RankedMove]:
 
 def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf) -> list[RankedMove]:
     """Moves that share no function, the earliest first, in modules that are worth a compile."""
-    batch = _disjoint(candidates, lambda candidate: True)
+    batch = disjoint(candidates, lambda each: each.move.touched)
     promise: Counter[int] = Counter()
     at_stake: Counter[int] = Counter()
     for move, value, _ in batch:
@@ -43,16 +44,5 @@ def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf) -> list[Ranked
     worthy = {module for module, value in at_stake.items() if value >= least}
     if len(worthy) == len(at_stake):
         return batch
-    return _disjoint(candidates, lambda candidate: modules_of(candidate.move.callees) <= worthy)
-
-
-def _disjoint(
-    candidates: Sequence[RankedMove], is_allowed: Callable[[RankedMove], bool]
-) -> list[RankedMove]:
-    taken: set[FunctionKey] = set()
-    batch = []
-    for candidate in candidates:
-        if taken.isdisjoint(candidate.move.touched) and is_allowed(candidate):
-            taken |= candidate.move.touched
-            batch.append(candidate)
-    return batch
+    allowed = (each for each in candidates if modules_of(each.move.callees) <= worthy)
+    return disjoint(allowed, lambda each: each.move.touched)
