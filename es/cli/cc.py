@@ -60,12 +60,9 @@ def main() -> None:
     try:
         status = launch(*_parse(sys.argv[1:]))
         os._exit(status)  # Taking NumPy apart again would only cost time.
-    except EsError as error:
+    except (EsError, OSError) as error:
         print(f"es_cc: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        print(f"es_cc: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(error.exit_code if isinstance(error, EsError) else 1)
     except KeyboardInterrupt:
         import signal
 

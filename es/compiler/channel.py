@@ -1,9 +1,11 @@
 """Clang's interactive inlining channel: questions on one named pipe, answers on another."""
 
 import json
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 # Given the features' names in the compiler's order, returns the function that answers a record.
@@ -25,7 +27,7 @@ def channel_flags(base: str) -> list[str]:
     ]
 
 
-class Channel:
+class Channel(AbstractContextManager["Channel"]):
     """The pair of named pipes over which one compiler asks which calls to inline.
 
     Start the compiler with `channel_flags(base)`, call `serve`, and call `hang_up` when it exits. A
@@ -43,9 +45,6 @@ class Channel:
         os.set_blocking(reader, True)
         self._questions = os.fdopen(reader, "rb")
         self._lock = threading.Lock()
-
-    def __enter__(self) -> "Channel":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.hang_up()
@@ -80,9 +79,7 @@ def _bind(header: bytes, answerer: Answerer) -> tuple[int, Callable[[bytes], boo
     size, starts = 0, {}
     try:
         for tensor in json.loads(header)["features"]:
-            elements = 1
-            for extent in tensor["shape"]:
-                elements *= extent
+            elements = math.prod(tensor["shape"])
             if tensor["type"] == "int64_t" and elements == 1:
                 starts[tensor["name"]] = size
             size += elements * _TYPE_BYTES[tensor["type"]]

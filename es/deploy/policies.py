@@ -31,13 +31,9 @@ def load_policy(name: str | Path) -> Policy:
     if os.path.isfile(path / "policy.json"):
         return read_policy(path / "policy.json")
     if os.path.isdir(path):
-        return _from_saved_model(path)
+        from es.deploy.mlgo.load import load_saved_model
+
+        return load_saved_model(path)
     if path.suffix in (".pb", ".tflite") and os.path.isfile(path):
         raise InputError(f"{path} is one file of a saved model. Give the folder that holds it.")
     return read_policy(path)
-
-
-def _from_saved_model(directory: Path) -> Policy:
-    from es.deploy.mlgo.load import load_saved_model
-
-    return load_saved_model(directory)

@@ -4,8 +4,8 @@ import abc
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Self
 
 from es.compiler.job import Blob, Job, Result
 
@@ -30,7 +30,7 @@ class Durations:
         return measured or module.size * self._seconds / self._bytes
 
 
-class Pool(abc.ABC):
+class Pool(AbstractContextManager["Pool"]):
     """A place where jobs run: local cores, workers or a Dask cluster.
 
     A failed compile is a result. A future raises only when the pool itself cannot go on.
@@ -84,9 +84,6 @@ class Pool(abc.ABC):
         for module, result in zip(modules, results, strict=True):
             self.durations.record(module, result)
         return results
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -170,20 +170,14 @@ def encode_result(result: Result) -> pb.Result:
     sizes, failure, seen = result.sizes, result.failure, result.observations
     message = pb.Result(
         sizes=_sizes_message(sizes) if sizes else None,
+        failure=_failure_message(failure) if failure else None,
         cpu_seconds=result.cpu_seconds,
         decision_count=result.decision_count,
         trajectory=result.trajectory,
+        observations=pb.Observations(**vars(seen)) if seen else None,
         stack_frames=_named_sizes(result.stack_frames),
         object=result.object,
     )
-    if failure:
-        message.failure.CopyFrom(
-            pb.Failure(kind=failure.kind.value, message=_bytes(failure.message))
-        )
-    if seen:
-        message.observations.CopyFrom(
-            pb.Observations(feature_names=seen.feature_names, data=seen.data)
-        )
     for site in result.call_sites:
         message.call_sites.add(
             caller=_bytes(site.caller),
@@ -213,6 +207,10 @@ def decode_result(message: pb.Result) -> Result:
         stack_frames=_mapping(message.stack_frames),
         object=message.object,
     )
+
+
+def _failure_message(failure: Failure) -> pb.Failure:
+    return pb.Failure(kind=failure.kind.value, message=_bytes(failure.message))
 
 
 def _sizes_message(sizes: ObjectSizes) -> pb.ObjectSizes:

@@ -58,14 +58,10 @@ def regression_gradient(
     with one_thread(), sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         if method == "linear" or alpha == 0:
             return _least_squares(design, target)
-        return _ridge(design, target, alpha) if method == "ridge" else _lasso(design, target, alpha)
-
-
-def _ridge(design: Matrix, target: Vector, alpha: float) -> Vector:
-    from sklearn.linear_model import ridge_regression
-
-    # This solver works in the samples' space when there are more weights than samples.
-    return ridge_regression(design, target, alpha, solver="cholesky")
+        if method == "lasso":
+            return _lasso(design, target, alpha)
+        # This solver works in the samples' space when there are more weights than samples.
+        return sklearn.linear_model.ridge_regression(design, target, alpha, solver="cholesky")
 
 
 def _least_squares(design: Matrix, target: Vector) -> Vector:

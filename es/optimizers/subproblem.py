@@ -83,17 +83,14 @@ class LowRankModel:
         lengths, vectors = np.sqrt(squares[kept]), vectors[:, kept]
         projected = vectors * lengths
         curvature, rotation = np.linalg.eigh((projected.T * self.coefficients) @ projected)
+        curvature = curvature + self.shift
         # The columns of `rows.T @ mixing` are the Hessian's eigenvectors within the rows' span.
         mixing = (vectors / lengths) @ rotation
         slopes = (self.rows @ self.gradient) @ mixing
         outside = self.gradient - (mixing @ slopes) @ self.rows
         outside_slope = np.linalg.norm(outside)
         if outside_slope <= 1e-6 * np.linalg.norm(self.gradient):  # Only rounding is left.
-            return (
-                mixing @ DiagonalModel(slopes, curvature + self.shift).best_step(ball)
-            ) @ self.rows
-        model = DiagonalModel(
-            np.append(slopes, outside_slope), np.append(curvature, 0) + self.shift
-        )
+            return (mixing @ DiagonalModel(slopes, curvature).best_step(ball)) @ self.rows
+        model = DiagonalModel(np.append(slopes, outside_slope), np.append(curvature, self.shift))
         step = model.best_step(ball)
         return (mixing @ step[:-1]) @ self.rows + step[-1] / outside_slope * outside

@@ -19,6 +19,8 @@ from es.optimizers.subproblem import Ball
 
 GradientType = Literal["mc", "regression"]
 
+_THRESHOLDS = ("grow_threshold", "shrink_neg_threshold", "reject_threshold")
+
 
 @dataclass(frozen=True, eq=False)
 class TrustRegionState:
@@ -81,9 +83,7 @@ class TrustRegion:
         checks.number("grow_factor", self.grow_factor, lambda x: x >= 1, "of at least 1")
         for name in ("init_radius", "minimum_radius"):
             checks.positive(name, getattr(self, name))
-        for name in ("grow_threshold", "shrink_neg_threshold", "reject_threshold"):
-            checks.not_negative(name, getattr(self, name))
-        for name in ("grad_reg_alpha", "sub_termination"):
+        for name in (*_THRESHOLDS, "grad_reg_alpha", "sub_termination"):
             checks.not_negative(name, getattr(self, name))
         for name in ("shrink_factor", "reject_factor"):
             checks.number(name, getattr(self, name), lambda x: 0 < x <= 1, "above 0 and at most 1")

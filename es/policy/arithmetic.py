@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from es.errors import InputError
 from es.policy.file import MAX_BOUNDARY
 from es.policy.policy import Network
 
@@ -44,11 +43,7 @@ class BoundNetwork:
 
     def __init__(self, network: Network, feature_names: Sequence[str]) -> None:
         position = {name: index for index, name in enumerate(feature_names)}
-        if missing := [name for name in network.feature_names if name not in position]:
-            raise InputError(
-                f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
-                "Use the clang that the policy was trained with, or train one with this clang."
-            )
+        network.require_features(position)
         self._layers = unflatten(network)
         self._prior = network.prior
         self._prior_at = position[network.prior.feature] if network.prior else 0

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from es.errors import InputError
 from es.policy.names import Decisions
 
 INLINING = "inlining"
@@ -71,6 +72,13 @@ class Network:
         """Every feature that a decision reads."""
         names = [feature.name for feature in self.features]
         return list(dict.fromkeys([*names, self.prior.feature])) if self.prior else names
+
+    def require_features(self, supplied: Container[str]) -> None:
+        if missing := [name for name in self.feature_names if name not in supplied]:
+            raise InputError(
+                f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
+                "Use the clang that the policy was trained with, or train one with this clang."
+            )
 
     def with_weights(self, weights: Iterable[float]) -> Network:
         values = weights.astype("f").tobytes() if hasattr(weights, "astype") else weights

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from es.project.comparison import gain
-from es.report.blocks import Block, Chart, Text, counted
+from es.report.blocks import Block, Chart, Text, Tone, counted
 from es.report.charts import COLOURS, axis, chart
 from es.report.content import Metrics, Report
 
@@ -53,14 +53,13 @@ def _frame(metrics: Metrics) -> dict[str, Any]:
     }
 
 
+def _line(points: dict[str, list[float]], tone: Tone, **look: Any) -> dict[str, Any]:
+    return {**points, "mode": "lines", "line": {"color": COLOURS[tone], **look}}
+
+
 def _gain_chart(report: Report, best: dict[str, list[float]]) -> Chart:
     traces: list[dict[str, Any]] = [
-        {
-            **best,
-            "name": "best so far",
-            "mode": "lines",
-            "line": {"color": COLOURS["good"], "shape": "hv", "width": 2.5},
-        },
+        _line(best, "good", shape="hv", width=2.5) | {"name": "best so far"},
         {
             **gain_curve(report.metrics, "validation_bytes"),
             "name": "each link",
@@ -69,15 +68,8 @@ def _gain_chart(report: Report, best: dict[str, list[float]]) -> Chart:
         },
     ]
     if (rival := _threshold_gain(report)) is not None:
-        traces.append(
-            {
-                "x": [0, report.metrics[-1]["compiles"]],
-                "y": [100 * rival] * 2,
-                "name": "best threshold",
-                "mode": "lines",
-                "line": {"color": COLOURS["plain"], "dash": "dash"},
-            }
-        )
+        level = {"x": [0, report.metrics[-1]["compiles"]], "y": [100 * rival] * 2}
+        traces.append(_line(level, "plain", dash="dash") | {"name": "best threshold"})
     return chart(
         "Linked bytes saved, by the number of compiles",
         traces,
@@ -112,15 +104,10 @@ def _warm_start_band(metrics: Metrics) -> dict[str, Any]:
 
 
 def _reward_chart(lines: Metrics, metrics: Metrics) -> Chart:
-    trace = {
-        "x": [line["compiles"] for line in lines],
-        "y": [line["mean_reward"] for line in lines],
-        "mode": "lines",
-        "line": {"color": COLOURS["plain"], "width": 1.5},
-    }
+    points = {"x": [m["compiles"] for m in lines], "y": [m["mean_reward"] for m in lines]}
     return chart(
         "Mean reward, by the number of compiles",
-        [trace],
+        [_line(points, "plain", width=1.5)],
         **_frame(metrics),
         yaxis=axis("mean reward", hoverformat=".4f"),
         height=170,

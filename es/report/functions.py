@@ -6,25 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from es.project.comparison import Comparison
-from es.report.blocks import (
-    Block,
-    Chart,
-    Columns,
-    Ranking,
-    Row,
-    Text,
-    clipped,
-    counted,
-    signed,
-    tone_of,
-)
+from es.report.blocks import Block, Chart, Row, Text, clipped, counted, signed, tone_of
+from es.report.changes import MOST_LISTED, gains_and_losses
 from es.report.charts import COLOURS, chart, hover, label
 from es.report.content import Report
 from es.report.symbols import demangled, short_name
 
 _MOST_TILES = 300
 _LEAST_NAMED_SHARE = 1 / 3
-_MOST_LISTED = 50
 _LONGEST_NAME = 2000
 _FATE_COLOURS = {
     "vanished": "#17508c",
@@ -51,11 +40,9 @@ def function_changes(report: Report) -> Iterator[Block]:
     yield Text(f"{counted(len(changes), 'function')} changed size: {totals}.")
 
     yield from _treemap_and_caption(changes)
-    sides = {
-        "Largest gains": heapq.nsmallest(_MOST_LISTED, (c for c in changes if c.growth < 0)),
-        "Largest losses": heapq.nlargest(_MOST_LISTED, (c for c in changes if c.growth > 0)),
-    }
-    yield Columns([Ranking(title, list(map(_row, side))) for title, side in sides.items() if side])
+    gains = heapq.nsmallest(MOST_LISTED, (c for c in changes if c.growth < 0))
+    losses = heapq.nlargest(MOST_LISTED, (c for c in changes if c.growth > 0))
+    yield gains_and_losses(map(_row, gains), map(_row, losses))
 
 
 def _changes(comparison: Comparison) -> Iterator[_Change]:
@@ -64,13 +51,12 @@ def _changes(comparison: Comparison) -> Iterator[_Change]:
         if not old or not new:  # Not measured, which is not the same as vanished.
             continue
         where = project.name if len(comparison.projects) > 1 else ""
-        for symbol, before in old.items():
-            if (after := new.get(symbol, 0)) != before:
+        for symbol in {**old, **new}:
+            before, after = old.get(symbol, 0), new.get(symbol, 0)
+            if after != before:
                 fate = "grew" if after > before else "shrank" if after else "vanished"
+                fate = fate if symbol in old else "appeared"
                 yield _Change(after - before, fate, before, symbol, where)
-        for symbol, after in new.items():
-            if after and symbol not in old:
-                yield _Change(after, "appeared", 0, symbol, where)
 
 
 def _growth_by_fate(changes: Sequence[_Change]) -> dict[str, int]:

@@ -4,23 +4,12 @@ import heapq
 from collections.abc import Iterator, Sequence
 
 from es.project.comparison import ModuleChange, gain
-from es.report.blocks import (
-    Block,
-    Chart,
-    Columns,
-    Ranking,
-    Row,
-    Text,
-    counted,
-    signed,
-    smaller_by,
-    tone_of,
-)
+from es.report.blocks import Block, Chart, Row, Text, counted, signed, smaller_by, tone_of
+from es.report.changes import MOST_LISTED, gains_and_losses
 from es.report.charts import COLOURS, axis, chart, hover
 from es.report.content import Report
 
 _MOST_PLOTTED = 5000
-_MOST_LISTED = 50
 _LISTS_SUFFICE = 8
 
 
@@ -36,14 +25,7 @@ def module_changes(report: Report) -> Iterator[Block]:
     )
     if len(grew) + len(shrank) > _LISTS_SUFFICE:
         yield _scatter(heapq.nlargest(_MOST_PLOTTED, changes, key=lambda c: abs(c.growth)))
-    sides = {"Largest gains": shrank, "Largest losses": grew}
-    yield Columns(
-        [
-            Ranking(title, [_row(change) for change in side[:_MOST_LISTED]])
-            for title, side in sides.items()
-            if side
-        ]
-    )
+    yield gains_and_losses(map(_row, shrank[:MOST_LISTED]), map(_row, grew[:MOST_LISTED]))
     cut = f" The chart has the {_MOST_PLOTTED:,} largest changes."
     yield Text(
         "These are object bytes. The linker keeps one copy of a shared function, so they do not "

@@ -4,13 +4,13 @@ import contextlib
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 
 
-class EventLog:
+class EventLog(contextlib.AbstractContextManager["EventLog"]):
     """A copy of a run's metrics for TensorBoard.
 
     Starts afresh from the `earlier` metrics, so that a resume leaves no gap and no repeat.
@@ -19,18 +19,14 @@ class EventLog:
     """
 
     def __init__(self, directory: Path, earlier: Iterable[Mapping[str, Any]]) -> None:
-        self._directory, self._earlier = directory, earlier
-
-    def __enter__(self) -> Self:
         # tensorboardX's own writer has a thread, which hangs the run when the disk is full.
         self._writer = None
         with contextlib.suppress(OSError):
-            self._directory.mkdir(exist_ok=True)
-            self._writer = RecordWriter(str(self._directory / "events.out.tfevents.run"))
+            directory.mkdir(exist_ok=True)
+            self._writer = RecordWriter(str(directory / "events.out.tfevents.run"))
         self._write(file_version="brain.Event:2")
-        for metrics in self._earlier:
+        for metrics in earlier:
             self.add(metrics)
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._writer:

@@ -1,6 +1,7 @@
 """Which points a sweep tries next."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from es.errors import InputError
@@ -16,14 +17,9 @@ class TrialSearch(Protocol):
     Trials run in cohorts, whose members take each stage of the budget together.
     """
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def trials(self) -> int: ...
-
-    @property
-    def cohort_size(self) -> int: ...
+    name: str
+    trials: int
+    cohort_size: int
 
     def propose(self, history: History, count: int) -> list[Point]:
         """Up to `count` new points. The result depends on the arguments alone."""
@@ -67,12 +63,8 @@ class OptunaSearch:
             seed=len(history), n_startup_trials=self._RANDOM_TRIALS
         )
         study = optuna.create_study(sampler=sampler)
-        for point, rank in history:
-            study.add_trial(
-                optuna.trial.create_trial(
-                    params=dict(point), distributions=self._distributions, value=rank
-                )
-            )
+        completed = partial(optuna.trial.create_trial, distributions=self._distributions)
+        study.add_trials(completed(params=dict(point), value=rank) for point, rank in history)
         # A run is a function of its seed, so a repeated point would tell nothing new.
         tried = {self._space.configuration(point).text for point, _ in history}
         points: list[Point] = []

@@ -53,7 +53,9 @@ class _Model:
         self._costs = questions.column(OZ_RULE.feature)
 
     def covers(self, sites: Sites) -> bool:
-        return bool(self._costs[sites].min() >= OZ_RULE.below and self._copies(sites).any())
+        return bool(
+            self._costs[sites].min() >= OZ_RULE.below and self._questions.copies[sites].any()
+        )
 
     def body(self, sites: Sites) -> float:
         """The callee's bytes, or what they would be."""
@@ -63,10 +65,10 @@ class _Model:
     def terms(self, sites: Sites) -> np.ndarray:
         ones = np.ones(len(sites))
         columns = [ones, self.body(sites) * ones, self._costs[sites]]
-        return self._copies(sites)[:, None] * np.column_stack(columns)
+        return self._questions.copies[sites][:, None] * np.column_stack(columns)
 
     def spread(self, sites: Sites) -> float:
-        return float(self._copies(sites).sum() * np.sqrt(self.body(sites) + _SMALL_BODY))
+        return float(self._questions.copies[sites].sum() * np.sqrt(self.body(sites) + _SMALL_BODY))
 
     def kind(self, sites: Sites) -> tuple[bool, ...]:
         """What tells whether the callee goes with its last call."""
@@ -85,9 +87,6 @@ class _Model:
             not site.inlined and is_only_called and linkage in (Linkage.LOCAL, Linkage.INLINE),
             linkage is Linkage.AVAILABLE_EXTERNALLY,
         )
-
-    def _copies(self, sites: Sites) -> np.ndarray:
-        return self._questions.copies[sites]
 
     def _body_terms(self, site: int) -> np.ndarray:
         return np.array([1, self._costs[site], self._questions.column("call_penalty")[site]])

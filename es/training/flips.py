@@ -41,7 +41,7 @@ class UnlinkedBuild:
         """What a link would gain, for each function that changed. It keeps one copy of each."""
         growth = {}
         for function in self.sizes.keys() | after.sizes.keys():
-            old, new = self.copies.get(function, {}), after.copies.get(function, {})
+            old, new = self.copies.get(function, Counter()), after.copies.get(function, Counter())
             both = [new[module] - old[module] for module in old if module in new]
             came_or_went = after.sizes.get(function, 0) - self.sizes.get(function, 0)
             if change := fmean(both) if both else came_or_went:

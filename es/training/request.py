@@ -48,11 +48,9 @@ class TrainingRequest:
 
 def _flattened(prefix: str, record: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for name in (each.name for each in fields(record)):
-        value = getattr(record, name)
+    for each in fields(record):
+        name, value = prefix + each.name, getattr(record, each.name)
+        flat[name] = value
         if is_dataclass(value):
-            flat[f"{prefix}{name}"] = type(value).__name__
-            flat |= _flattened(f"{prefix}{name}.", value)
-        else:
-            flat[f"{prefix}{name}"] = value
+            flat |= {name: type(value).__name__, **_flattened(f"{name}.", value)}
     return flat

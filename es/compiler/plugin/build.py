@@ -60,12 +60,8 @@ class Plugin:
         return self.directory / "plugin.so"
 
     def require_features(self, policy: Policy) -> None:
-        needed = policy.network.feature_names if policy.network else []
-        if missing := [name for name in needed if name not in self.feature_names]:
-            raise InputError(
-                f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
-                "Use the clang that the policy was trained with, or train one with this clang."
-            )
+        if policy.network:
+            policy.network.require_features(self.feature_names)
 
     def with_policy(self, policy: Policy, all_levels: bool = False) -> Path:
         """A plugin that needs nothing else. Its file name changes with what it does."""

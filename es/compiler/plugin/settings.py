@@ -55,8 +55,7 @@ def _counted(count: int, content: bytes) -> bytes:
 
 
 def _text(text: str) -> bytes:
-    encoded = os.fsencode(text)
-    return _counted(len(encoded), encoded)
+    return _numbers("B", os.fsencode(text))
 
 
 def _numbers(type_code: str, values: Iterable[float]) -> bytes:

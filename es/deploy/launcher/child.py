@@ -135,7 +135,7 @@ class Workspace:
         self.signal_all(number)
 
 
-class Child:
+class Child(contextlib.AbstractContextManager["Child"]):
     """A command that es_cc started. Leaving the `with` block ends it, if it still runs."""
 
     def __init__(
@@ -151,9 +151,6 @@ class Child:
 
         self._reaper = threading.Thread(target=reap, daemon=True)
         self._reaper.start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._process.returncode is None:

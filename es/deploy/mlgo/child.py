@@ -28,7 +28,6 @@ def convert(direction: str, source: Path, target: Path, purpose: str) -> None:
         text=True,
         errors="replace",
         env={**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "2"},
-        check=False,
     )
     reason = done.stdout.strip().rpartition("\n")[2]
     if done.returncode == NO_TENSORFLOW:

@@ -53,9 +53,7 @@ class FairQueue(Generic[T]):
 
     def done(self, client: Hashable) -> None:
         with self._changed:
-            self._running[client] -= 1
-            if not self._running[client]:
-                del self._running[client]
+            self._running -= Counter([client])  # This drops a count that reaches zero.
 
     def close(self) -> list[T]:
         """Returns the items that never started."""

@@ -64,14 +64,11 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         self._server = grpc.server(threads, options=SERVER_OPTIONS)
         slots = [make_slot(settings.toolchain, settings.confinement) for _ in range(settings.slots)]
         self._runners = [threading.Thread(target=self._run_jobs, args=[slot]) for slot in slots]
-        for name, meaning, read in (
-            ("slots", "Jobs that can run at once.", lambda: settings.slots),
-            ("running_jobs", "Jobs in a slot.", lambda: self._queue.running),
-            ("queued_jobs", "Jobs that wait for a slot.", lambda: self._queue.queued),
-            ("sessions", "Connected clients.", lambda: len(self._sessions)),
-            ("store_bytes", "Size of the stored inputs.", lambda: store.used),
-        ):
-            self.metrics.gauge(name, meaning, read)
+        self.metrics.gauge("slots", "Jobs that can run at once.", lambda: settings.slots)
+        self.metrics.gauge("running_jobs", "Jobs in a slot.", lambda: self._queue.running)
+        self.metrics.gauge("queued_jobs", "Jobs that wait for a slot.", lambda: self._queue.queued)
+        self.metrics.gauge("sessions", "Connected clients.", lambda: len(self._sessions))
+        self.metrics.gauge("store_bytes", "Size of the stored inputs.", lambda: store.used)
 
     def start(self, address: Address) -> Address:
         """Returns the address with the port that was bound."""

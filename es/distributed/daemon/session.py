@@ -177,7 +177,8 @@ class ClientSession:
             missing = self._shared.store.pin(set(job.inputs))
         except InputError as error:
             self._log("refused", str(error))
-            self._answer(pb.Report(id=job_id, refused=_printable(str(error))), "refused")
+            printable = str(error)[:2000].encode(errors="backslashreplace").decode()
+            self._answer(pb.Report(id=job_id, refused=printable), "refused")
             return
         except StoreFullError as error:
             self._answer(pb.Report(id=job_id, busy=str(error)), "busy")
@@ -219,7 +220,3 @@ class ClientSession:
     def _enqueue(self, task: AcceptedJob) -> None:
         if not self._shared.queue.put(self, task):
             self.postpone(task, DRAINING)
-
-
-def _printable(text: str) -> str:
-    return text[:2000].encode(errors="backslashreplace").decode()

@@ -1,17 +1,17 @@
 """A worker's inputs on disk: named by content, capped in size, least recently used out first."""
 
-import contextlib
 import hashlib
 import itertools
 import os
 import re
 import shutil
-import tempfile
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -139,7 +139,7 @@ def _claim_folder(root: Path) -> tuple[IO[str], Path]:
     for number in itertools.count():
         folder = root / f"worker-{number}"
         folder.mkdir(mode=0o700, exist_ok=True)
-        with contextlib.suppress(BlockingIOError):
+        with suppress(BlockingIOError):
             return locked(folder / "lock", wait=False), folder
     raise AssertionError
 
@@ -150,7 +150,7 @@ class Upload:
     def __init__(self, store: Store, blob: Blob) -> None:
         self._store, self._blob = store, blob
         self._hash, self._size = hashlib.sha256(), 0
-        self._path: Path | None = None
+        self._path = store.scratch / f"upload-{uuid.uuid4().hex}"
         self._disk_error: OSError | None = None
 
     def write(self, data: bytes) -> None:
@@ -159,11 +159,7 @@ class Upload:
             return
         self._hash.update(data)
         try:
-            if self._path is None:
-                descriptor, name = tempfile.mkstemp(prefix="upload-", dir=self._store.scratch)
-                os.close(descriptor)
-                self._path = Path(name)
-            with self._path.open("ab") as file:
+            with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
                 file.write(data)
         except OSError as error:
             self._disk_error = error
@@ -174,7 +170,6 @@ class Upload:
                 raise self._disk_error
             if problem := self._mismatch():
                 raise InputError(f"The upload {problem}. Did the corpus change during the run?")
-            assert self._path
             self._store.admit(self._blob, self._path)
         except OSError as error:
             raise StoreFullError(f"it cannot write to its store: {error.strerror}") from None
@@ -182,8 +177,8 @@ class Upload:
             self.discard()
 
     def discard(self) -> None:
-        if self._path:
-            self._path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._path.unlink()
 
     def _mismatch(self) -> str | None:
         if self._size > self._blob.size:

@@ -98,18 +98,12 @@ class WorkerConnection:
         self._silent_seconds = 0.0
         self._timed_out = False
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep_up, name=f"es-{address}", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
+        self.thread = threading.Thread(target=self._keep_up, name=f"es-{address}", daemon=True)
 
     def hang_up(self) -> None:
         self._closed.set()
         if call := self._call:
             call.cancel()
-
-    def join(self, seconds: float) -> None:
-        self._thread.join(seconds)
 
     def tick(self, seconds: float, silence_limit: float) -> None:
         self._silent_seconds += seconds

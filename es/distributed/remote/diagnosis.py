@@ -44,11 +44,7 @@ def diagnose(
             reason = _tls_problem(connection, address, keys)
     except (OSError, UnicodeError) as failure:
         return ConnectionFault((getattr(failure, "strerror", None) or str(failure)).lower())
-    return (
-        ConnectionFault(reason, lasting=True)
-        if reason
-        else ConnectionFault("the connection failed")
-    )
+    return ConnectionFault(reason or "the connection failed", lasting=bool(reason))
 
 
 def _tls_problem(connection: socket.socket, address: Address, keys: Keys) -> str | None:

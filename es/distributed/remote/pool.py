@@ -53,7 +53,7 @@ class RemotePool(Pool):
         self._watcher = threading.Thread(target=self._watch, name="es-watch", daemon=True)
         self._watcher.start()
         for peer in self._peers:
-            peer.start()
+            peer.thread.start()
         try:
             self._await_workers()
         except BaseException:
@@ -78,7 +78,7 @@ class RemotePool(Pool):
             peer.hang_up()
         deadline = time.monotonic() + 1  # One may be waiting on a dead host; it holds nothing.
         for peer in self._peers:
-            peer.join(max(deadline - time.monotonic(), 0))
+            peer.thread.join(max(deadline - time.monotonic(), 0))
         self._watcher.join()
 
     def _await_workers(self) -> None:
