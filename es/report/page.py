@@ -18,7 +18,7 @@ from es.report.failures import failures
 from es.report.features import driving_features
 from es.report.functions import function_changes
 from es.report.modules import module_changes
-from es.report.summary import next_steps, summary
+from es.report.summary import next_steps, savings, summary
 from es.report.sweep import trial_ranking
 
 __all__ = ["REPORT_FILE", "REPORT_INTERVAL_SECONDS", "Report", "write_report"]
@@ -27,6 +27,7 @@ REPORT_FILE = "report.html"
 REPORT_INTERVAL_SECONDS = 30  # Between the reports of a run that is still going.
 
 _SECTIONS = (
+    ("levers", "Levers", savings),
     ("trials", "Trials", trial_ranking),
     ("progress", "Progress", learning_curve),
     ("modules", "Modules", module_changes),

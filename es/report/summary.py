@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from es.project.comparison import Comparison, ProjectComparison, gain
-from es.report.blocks import Block, Columns, Headline, Ranking, Row, Text, smaller_by, tone_of
+from es.report.blocks import (
+    Block,
+    Columns,
+    Headline,
+    Ranking,
+    Row,
+    Text,
+    counted,
+    smaller_by,
+    tone_of,
+)
 from es.report.content import Report
 from es.report.verdict import footnotes, rows, scope
 
@@ -23,6 +33,20 @@ def summary(report: Report) -> Iterator[Block]:
             yield from (Text(where + footnote) for footnote in footnotes(project))
         yield from verdict.caveats()
         yield from (Text(sentence, aside=True) for sentence in verdict.opening)
+
+
+def savings(report: Report) -> Iterator[Block]:
+    if report.verdict is None:
+        return
+    before = report.verdict.comparison.baseline_bytes
+    for table in report.verdict.findings.tables():
+        bars = []
+        for name, saved, remark in table.rows:
+            detail = " · ".join(filter(None, [smaller_by(gain(before, before - saved)), remark]))
+            bars.append(Row(name, counted(saved, "byte"), saved, tone_of(saved), detail))
+        yield Ranking(table.title, bars, shown=12)
+        if table.note:
+            yield Text(table.note, aside=True)
 
 
 def next_steps(report: Report) -> Iterator[Block]:

@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable
 
 from es.project.comparison import ProjectComparison, gain
-from es.report.blocks import Advice, Snippet, plain_table
+from es.report.blocks import Advice, Snippet, counted, plain_table
+from es.report.findings import SavingsTable
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict, footnotes, rows, scope
 
@@ -19,6 +20,7 @@ def verdict_text(verdict: Verdict) -> str:
         verdict.opening,
         *map(_project_lines, comparison.projects),
         worst and ["Worst modules, in object bytes:", *worst],
+        *(_savings_lines(table, comparison.baseline_bytes) for table in verdict.findings.tables()),
         [verdict.headline, *_advice_lines(verdict.caveats())],
         _advice_lines(verdict.next_steps()),
     ]
@@ -38,6 +40,20 @@ def _advice_lines(advice: Iterable[Advice]) -> list[str]:
         elif not each.aside:
             lines.append(each.text)
     return lines
+
+
+def _savings_lines(table: SavingsTable, baseline_bytes: int) -> list[str]:
+    cells = [
+        [
+            name,
+            counted(saved, "byte"),
+            f"{gain(baseline_bytes, baseline_bytes - saved):z.2%}",
+            remark,
+        ]
+        for name, saved, remark in table.rows
+    ]
+    lines = [*plain_table(cells, figures=(1, 2)), table.note]
+    return [f"{table.title}:", *(f"  {line}" for line in lines if line)]
 
 
 def _project_lines(project: ProjectComparison) -> list[str]:

@@ -10,6 +10,7 @@ from es.policy.policy import COMPILER, Policy
 from es.project.build import BuildSummary
 from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.report.blocks import Advice, Text, counted
+from es.report.findings import Findings
 from es.report.shipping import launcher_steps, threshold_steps
 
 _FAILURES_SHOWN = 5
@@ -24,8 +25,10 @@ class Verdict:
     policy_path: Path | None = None
     all_levels: bool = False  # Measured with --all_levels, so es_cc needs it too.
     size_command: str | None = None
+    counts_data: bool = False  # Sizes include initialised data.
     finished: bool = True
     # What a workflow adds:
+    findings: Findings = field(default_factory=Findings)
     opening: Sequence[str] = ()  # Sentences before the figures.
     notes: Sequence[str] = ()  # Sentences after the headline.
     shipping: Sequence[Advice] = ()  # How to ship a winning policy, if not through es_cc.
@@ -66,7 +69,7 @@ class Verdict:
     def caveats(self) -> Iterator[Text]:
         """What qualifies the headline. The terminal leaves out the small print."""
         projects = self.comparison.projects
-        yield from map(Text, self.notes)
+        yield from map(Text, [*self.notes, *self.findings.sentences()])
         if not all(project.baseline.fits for project in projects):
             yield Text("The image now fits." if self.fits else "The image still does not fit.")
         elif not self.fits:
@@ -74,14 +77,17 @@ class Verdict:
         if self.size_command:
             yield Text("Linked bytes are those that --size_command prints.")
         else:
-            yield Text("Sizes are code and read-only data after a real link.", aside=True)
-        if not any(project.thresholds for project in projects):
+            data = "constants and initialised data" if self.counts_data else "read-only data"
+            yield Text(f"Sizes are code plus {data}, after a real link.", aside=True)
+        searched_options = "options" in self.findings.levers
+        if not (searched_options or any(project.thresholds for project in projects)):
             yield Text("No plain -inline-threshold was tried; es_eval compares them.", aside=True)
         is_general = self.policy.network and not self.policy.decisions
         if is_general and self.comparison.gain > 0 and any(p.trained_on for p in projects):
             elsewhere = "On code that it was not trained on, the policy will probably gain less."
             yield Text(elsewhere, aside=True)
-        if any(project.lto is None for project in projects):
+        lto_measured = any(offer.allow == "lto" for offer in self.findings.offers)
+        if any(project.lto is None for project in projects) and not lto_measured:
             lto = "LTO alone can save more than better inlining, and leaves less to gain."
             yield Text(lto, aside=True)
 
@@ -98,7 +104,8 @@ class Verdict:
         yield from self.more_steps
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.comparison.to_json(), "fits": self.fits, **self.json_keys}
+        sizes = {**self.comparison.to_json(), "fits": self.fits}
+        return {**sizes, **self.findings.to_json(), **self.json_keys}
 
 
 def rows(project: ProjectComparison) -> dict[str, BuildSummary]:

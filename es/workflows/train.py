@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from es.project.comparison import gain
 from es.report.blocks import Snippet
+from es.report.findings import Findings, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.tensorboard import EventLog
 from es.report.verdict import Verdict
@@ -79,6 +80,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         size_command=request.size_command,
         finished=finished,
         opening=list(_account(training, request, facts)),
+        findings=Findings(skipped_rivals=untried_thresholds(comparison) if finished else ()),
         notes=notes,
         json_keys={**facts, "policy": str(path), "leaves_it_to_the_compiler": comparison.gain <= 0},
     )

@@ -5,6 +5,7 @@ import random
 from es.project.build import BuildSummary
 from es.project.comparison import Comparison, ProjectComparison
 from es.report.content import Report
+from es.report.findings import Findings, FrameGrowth, Offer
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict
 
@@ -39,6 +40,23 @@ def large_comparison(modules, prefix="src"):
     policy = BuildSummary(sum(new_sizes.values()), new_sizes, function_bytes=new_functions)
     thresholds = {25: BuildSummary(int(total * 0.98), sizes)}
     return Comparison([ProjectComparison(prefix, baseline, policy, thresholds, trained_on=False)])
+
+
+FINDINGS = Findings(
+    levers={"inlining": 30, "options": 70},
+    options={"tail-merge-size=2": 12, "sink-common-insts=1": 45},
+    dropped_options={"enable-ipra=1": "--check_command fails with it"},
+    offers=[
+        Offer("icf", 0, "Two functions can share an address."),
+        Offer("unwind", 90, "Debuggers and profilers lose backtraces."),
+        Offer("lto", 160, "It changes how the program is built."),
+    ],
+    frame_growth=FrameGrowth("_Z4goneii", 24),
+    slowdown=0.031,
+    unconfined_options=["tail-merge-size=2"],
+    other_programs=[f"test_{number}" for number in range(12)],
+    skipped_rivals=["LTO"],
+)
 
 
 def report(kind="training", metrics=(), observations=(), run_directory=None, trials=(), **verdict):

@@ -13,13 +13,14 @@ from es.project.comparison import Comparison, compare
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.features import sample_observations
+from es.report.findings import FrameGrowth
 from es.report.page import write_report
 from es.report.sweep_verdict import TrialResult
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
 from es.runs.reproducers import save_reproducer
 from es.runs.runner import JobRunner
-from tests.report.samples import MARKUP, comparison, large_comparison, metrics, report
+from tests.report.samples import FINDINGS, MARKUP, comparison, large_comparison, metrics, report
 from tests.support import INLINE_NONE, randomised, script
 
 
@@ -106,6 +107,33 @@ def test_the_terminal_and_the_page_give_the_same_advice(render, after, threshold
     for line in steps.splitlines():
         assert line.strip().removesuffix(":") in words(page["ship"])
     assert ("--plugin-opt=-inline-threshold=25" in steps) == (after == 990)
+
+
+def test_the_terminal_and_the_page_show_every_finding(render):
+    content = {"comparison": comparison(), "findings": FINDINGS}
+    page = words("".join(render(**content).values()))
+    for said in (page, " ".join(verdict_text(Verdict(**content)).split())):
+        assert re.search("options 70 bytes 7.00%.* inlining 30 bytes 3.00%", said)
+        assert re.search("sink-common-insts=1 45 bytes.* tail-merge-size=2 12 bytes", said)
+        assert re.search("--allow lto 160 bytes 16.00%.*how the program.*--allow unwind 90", said)
+        assert "--allow icf" not in said
+        assert "enable-ipra=1 was dropped: --check_command fails with it." in said
+        assert "stack frame is 24 bytes, in gone." in said
+        assert "3.1% slower" in said
+        assert "act on the whole program: tail-merge-size=2." in said
+        assert "test_6 and 5 more." in said
+        assert "no room to measure LTO." in said
+
+
+def test_json_holds_only_the_findings_that_were_measured():
+    plain = Verdict(comparison=comparison())
+    assert plain.to_json() == {**comparison().to_json(), "fits": True}
+    findings = replace(FINDINGS, slowdown=0.0, frame_growth=FrameGrowth())
+    document = json.loads(json.dumps(replace(plain, findings=findings).to_json()))
+    assert document["levers"] == {"inlining": 30, "options": 70}
+    assert (document["offers"][2]["allow"], document["offers"][2]["saved_bytes"]) == ("lto", 160)
+    assert (document["slowdown"], document["frame_growth"]["growth_bytes"]) == (0, 0)
+    assert "No stack frame grows." in findings.sentences()
 
 
 def test_an_lto_link_gets_the_threshold_and_its_caveat_is_shown(render):

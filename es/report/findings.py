@@ -1,0 +1,106 @@
+"""What a search found besides the size of its result, as plain values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from es.project.comparison import THRESHOLDS, Comparison
+from es.report.blocks import counted, listed
+from es.report.symbols import demangled, short_name
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A saving that was measured but not taken, because it needs the user's consent."""
+
+    allow: str  # Its name for --allow.
+    saved_bytes: int  # On top of the result.
+    cost: str  # What the user gives up, as a sentence.
+
+
+@dataclass(frozen=True)
+class FrameGrowth:
+    """The stack frame that grew the most. If none grew, `growth_bytes` is 0."""
+
+    function: str = ""  # Its symbol.
+    growth_bytes: int = 0
+
+
+class SavingsTable(NamedTuple):
+    """A list of things that save bytes, with a title and a sentence on how to read it."""
+
+    title: str
+    note: str
+    rows: Sequence[tuple[str, int, str]]  # A name, the bytes that it saves, and a remark.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """The detail of a search. Whatever is left empty was not measured, and is not shown."""
+
+    levers: Mapping[str, int] = field(default_factory=dict)  # Bytes saved. They add up to the gain.
+    options: Mapping[str, int] = field(default_factory=dict)  # Bytes lost if it alone is left out.
+    dropped_options: Mapping[str, str] = field(default_factory=dict)  # As in "it crashes clang".
+    offers: Sequence[Offer] = ()
+    frame_growth: FrameGrowth | None = None
+    slowdown: float | None = None  # The share by which --time_command's number grew.
+    unconfined_options: Sequence[str] = ()  # They act on the functions of --keep_functions too.
+    other_programs: Sequence[str] = ()  # Linked from some of the same modules.
+    skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
+
+    def tables(self) -> list[SavingsTable]:
+        def by_size(saved: Mapping[str, int]) -> list[tuple[str, int, str]]:
+            return [(name, saved[name], "") for name in sorted(saved, key=lambda n: -saved[n])]
+
+        offers = sorted(self.offers, key=lambda offer: -offer.saved_bytes)
+        tables = [
+            SavingsTable("Saved by each lever", "", by_size(self.levers)),
+            SavingsTable(
+                "Saved by each option",
+                "Each figure is what the result loses without that option, so they do not add up.",
+                by_size(self.options),
+            ),
+            SavingsTable(
+                "More to save, with your consent",
+                "None of these is applied. To take one, run again with its flag.",
+                [
+                    (f"--allow {o.allow}", o.saved_bytes, o.cost)
+                    for o in offers
+                    if o.saved_bytes > 0
+                ],
+            ),
+        ]
+        return [table for table in tables if table.rows]
+
+    def sentences(self) -> Iterator[str]:
+        if frame := self.frame_growth:
+            name = short_name(demangled(frame.function))
+            growth = f"The largest growth of a stack frame is {counted(frame.growth_bytes, 'byte')}"
+            yield f"{growth}, in {name}." if frame.growth_bytes > 0 else "No stack frame grows."
+        if self.slowdown is not None:
+            direction = "slower" if self.slowdown > 0 else "faster"
+            yield f"By --time_command, the result is {abs(self.slowdown):.1%} {direction}."
+        for option, reason in self.dropped_options.items():
+            yield f"The option {option} was dropped: {reason.rstrip('.')}."
+        if self.unconfined_options:
+            yield (
+                "--keep_functions does not hold for options that act on the whole program: "
+                f"{listed(self.unconfined_options)}."
+            )
+        if self.other_programs:
+            yield (
+                "Other programs of the build share these modules, so they change too and were "
+                f"not measured: {listed(self.other_programs)}."
+            )
+        if self.skipped_rivals:
+            yield f"The budget left no room to measure {listed(self.skipped_rivals)}."
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value or value == 0}
+
+
+def untried_thresholds(comparison: Comparison) -> list[str]:
+    """The usual thresholds that the comparison lacks, as an entry for `skipped_rivals`."""
+    tried = {threshold for project in comparison.projects for threshold in project.thresholds}
+    missing = [str(threshold) for threshold in THRESHOLDS if threshold not in tried]
+    return [f"-inline-threshold={'/'.join(missing)}"] if missing else []
