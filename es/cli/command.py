@@ -1,16 +1,26 @@
 """What every command shares: flags of its own, one message per failure, and exit codes."""
 
+import contextlib
+import io
+import math
 import os
+import select
 import signal
 import sys
+import time
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NoReturn
 
 from absl import flags
 
+from es.cli.flag_files import with_flag_files
 from es.errors import EsError, InputError
 
 INTERRUPTED = 130
+_READER_LEFT = 128 + signal.SIGPIPE
+_HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+_REPEAT_SECONDS = 5
 
 
 def run_command(
@@ -20,27 +30,25 @@ def run_command(
 ) -> NoReturn:
     """`usage` says what the command does, and shows one example."""
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # SIGINT too, since a shell starts its background jobs with that ignored.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     name = os.path.basename(sys.argv[0])
-    values = flags.FlagValues()
-    define(values)
-    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(sys.argv[1:]):
-        print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
-        sys.exit(0)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be text.
     try:
-        _parse(values, name)
-        sys.exit(run(values) or 0)
+        _unwind_on_signals()
+        status = _define_and_run(name, usage, define, run)
+        print(end="", flush=True)
     except EsError as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        status = _fail(name, error, error.exit_code)
     except KeyboardInterrupt:
-        print(f"{name}: interrupted.", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+        status = _fail(name, "interrupted.", INTERRUPTED)
     except OSError as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        sys.exit(1)
+        status = _READER_LEFT if _reader_has_left() else _fail(name, error, 1)
+    # Nothing is left to unwind, and a signal during Python's own exit would print a traceback.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if callable(signal.getsignal(number)):
+            signal.signal(number, lambda *_: os._exit(status))
+    _drop_unwritable_output()
+    sys.exit(status)
 
 
 def notice(message: str) -> None:
@@ -52,9 +60,63 @@ def require(values: flags.FlagValues, *names: str) -> None:
         raise InputError(f"{' and '.join(missing)} must be given. --help shows an example.")
 
 
+def _define_and_run(
+    name: str,
+    usage: str,
+    define: Callable[[flags.FlagValues], None],
+    run: Callable[[flags.FlagValues], int | None],
+) -> int:
+    values = flags.FlagValues()
+    define(values)
+    if _HELP_FLAGS & set(takewhile("--".__ne__, sys.argv[1:])):
+        print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
+        return 0
+    _parse(values, name)
+    return run(values) or 0
+
+
+def _unwind_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP act as Ctrl-C does, so that children end and temporary files go."""
+    last = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        # A closing terminal and `timeout` both signal twice, which must not cut the cleanup short.
+        if time.monotonic() - last > _REPEAT_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    # SIGINT too, since a shell starts its background jobs with that ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, interrupt)
+
+
+def _fail(name: str, message: object, status: int) -> int:
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        notice(f"{name}: {message}")
+    return status
+
+
+def _reader_has_left() -> bool:
+    """Whether standard output is a pipe that nobody reads any more."""
+    watcher = select.poll()
+    watcher.register(1, 0)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in watcher.poll(0))
+
+
+def _drop_unwritable_output() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _parse(values: flags.FlagValues, name: str) -> None:
     try:
-        stray = values([name, *sys.argv[1:]])[1:]
+        stray = values([name, *with_flag_files(sys.argv[1:])])[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
     if stray:
