@@ -1,5 +1,6 @@
 """The output folder of a run: its lock, its checkpoint and its log of metrics."""
 
+import contextlib
 import io
 import json
 import os
@@ -78,9 +79,10 @@ class RunDirectory:
                 f"{_brief(self._identity[key])}. Repeat that run's command to resume it, "
                 "or choose another --output_path."
             )
-        if metrics.exists() and metrics.stat().st_size > header["metrics_bytes"]:
-            os.truncate(metrics, header["metrics_bytes"])
-        self._metrics_bytes = metrics.stat().st_size if metrics.exists() else 0
+        if metrics.exists():
+            # After a power loss the last line may be cut short, and the next must not join it.
+            self._metrics_bytes = metrics.read_bytes().rfind(b"\n", 0, header["metrics_bytes"]) + 1
+            os.truncate(metrics, self._metrics_bytes)
         return Checkpoint(header["values"], arrays)
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -111,10 +113,14 @@ class RunDirectory:
 
 
 def read_metrics(directory: Path) -> list[dict[str, Any]]:
-    """Every whole line; safe while the run is going."""
+    """Every whole line that is not damaged. It is safe to call while the run is going."""
     path = directory / METRICS_FILE
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    metrics = []
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            metrics.append(json.loads(line))
+    return [each for each in metrics if isinstance(each, dict)]
 
 
 def stored_identity(directory: Path) -> dict[str, Any]:
