@@ -40,6 +40,7 @@ spec:
             - es_worker
             - --listen=0.0.0.0:7070
             - --slots=8
+            - --max_memory_mb=2048
             - --tls_cert=/keys/worker.crt
             - --tls_key=/keys/worker.key
             - --token_file=/keys/token
@@ -47,8 +48,9 @@ spec:
           env:
             - {name: ES_INLINER_CACHE, value: /cache}
           resources:
-            requests: {cpu: "8", memory: 8Gi}
-            limits: {memory: 8Gi}
+            # --slots times --max_memory_mb, and 2 GiB for the worker itself. Change them together.
+            requests: {cpu: "8", memory: 18Gi}
+            limits: {memory: 18Gi}
           readinessProbe:
             tcpSocket: {port: 7070} # Kubernetes' own gRPC probe does not speak TLS.
           securityContext:
