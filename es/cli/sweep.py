@@ -4,7 +4,7 @@ The same command again resumes.
 
 Example:
   es_sweep --train_corpora corpus --output_path sweep --max_compiles 2000 \\
-      --vary 'BlackboxLearnerConfig.precision_parameter = [0.05, 0.1, 0.2]' \\
+      --vary 'WarmStart.probes_per_round = [1, 2, 4]' \\
       --vary 'ActorDistributionNetwork.fc_layer_params = [(32,), (64, 64)]'
 """
 

@@ -1,6 +1,6 @@
 """A sweep's trials, in its own order of merit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from es.report.blocks import Block, Ranking, Row, Text, clipped, counted, smaller_by, tone_of
 from es.report.charts import chart, hover, label
@@ -18,12 +18,12 @@ def _settings(trial: TrialResult) -> str:
 def trial_ranking(report: Report) -> Iterator[Block]:
     ranked = report.sweep.trials if report.sweep else ()
     if ranked:
-        yield Ranking("", [_row(rank, trial) for rank, trial in enumerate(ranked, 1)], shown=12)
+        yield Ranking("", [_row(_rank(trial, ranked), trial) for trial in ranked], shown=12)
     traces = [
         {
             **gain_curve(metrics, "best_bytes"),
-            "name": label(clipped(f"{rank}. {trial.name}", 28)),
-            "hovertext": hover(f"{rank}. {trial.name}", _settings(trial)),
+            "name": label(clipped(f"{_rank(trial, ranked)}. {trial.name}", 28)),
+            "hovertext": hover(trial.name, _settings(trial)),
             "hoverinfo": "x+y+text",
             "legendgroup": str(rank),
             "showlegend": seed == 0,
@@ -44,6 +44,11 @@ def trial_ranking(report: Report) -> Iterator[Block]:
             height=420,
         )
         yield Text("The leading trials' best so far, with one line for each seed.", aside=True)
+
+
+def _rank(trial: TrialResult, ranked: Sequence[TrialResult]) -> int:
+    """Trials that tie share a rank."""
+    return next(n for n, other in enumerate(ranked, 1) if other is trial or trial.ties_with(other))
 
 
 def _row(rank: int, trial: TrialResult) -> Row:

@@ -41,6 +41,12 @@ class TrialResult:
     def spread(self) -> float | None:
         return stdev(self.gains) if len(self.gains) > 1 else None
 
+    def ties_with(self, other: "TrialResult") -> bool:
+        return bool(other.gains) and (self.mean_bytes, self.budget) == (
+            other.mean_bytes,
+            other.budget,
+        )
+
 
 @dataclass(frozen=True)
 class SweepVerdict:
@@ -58,7 +64,10 @@ class SweepVerdict:
             again = "No trial has a result yet. The same command again goes on."
             return Headline("no result yet", again, "plain")
         best = measured[0]
-        return Headline(smaller_by(best.gain), self._conclusion(*measured[:2]), tone_of(best.gain))
+        figure = smaller_by(best.gain)
+        if best.gain > 0 and len(measured) > 1 and best.ties_with(measured[1]):
+            figure = f"a tie at {figure}"
+        return Headline(figure, self._conclusion(*measured[:2]), tone_of(best.gain))
 
     def table(self) -> list[str]:
         measured = [trial for trial in self.trials if trial.gains]
@@ -74,7 +83,7 @@ class SweepVerdict:
 
     def _conclusion(self, best: TrialResult, second: TrialResult | None = None) -> str:
         name = best.name
-        tied = second and (best.mean_bytes, best.budget) == (second.mean_bytes, second.budget)
+        tied = second and best.ties_with(second)
         if not self.finished:
             standing = f"ties with {second.name}" if second and tied else "leads"
             return f"The sweep is unfinished, and {name} {standing}. The same command resumes."

@@ -15,6 +15,7 @@ from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_r
 from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory, read_metrics
+from es.runs.repeats import SharedResults
 from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
@@ -58,7 +59,8 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     session.progress.start(None, request.max_seconds)
     with RunDirectory(out, request.identity(session.toolchain)) as directory:
-        train = partial(_train, request, session.with_baseline_cache())
+        session = session.with_baseline_cache()
+        train = partial(_train, request, replace(session, pool=SharedResults(session.pool)))
         sweep = Sweep(request.space, request.search, request.plan, directory, train)
         if sweep.trials:
             session.say(f"Resuming {out}.")
@@ -110,7 +112,10 @@ def _publish(sweep: Sweep, request: SweepRequest) -> SweepVerdict:
         words = ["es_trainer", "--gin_files", gin_file, "--output_path", "run"]
         steps = [
             Text(f"Bytes are of the validation modules, drawn from {seen}."),
-            Snippet("Train with its settings", shlex.join([*words, *request.trainer_flags])),
+            Snippet(
+                f"Train with the settings of {results['winner']}",
+                shlex.join([*words, *request.trainer_flags]),
+            ),
         ]
     verdict = SweepVerdict(trials, sweep.finished, steps, results)
     write_report(sweep.output_path / REPORT_FILE, Report("sweep", sweep=verdict))

@@ -1,6 +1,7 @@
 """es_sweep with real training runs."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -49,6 +50,26 @@ def test_a_killed_sweep_ends_as_one_left_alone_and_its_winner_trains(inputs, tmp
 
     other = [argument.replace("0.5", "0.6") for argument in sweep]
     assert "another --vary" in run(*other, f"--output_path={out}", expect=2).stderr
+
+
+def test_trials_that_begin_alike_share_their_compiles(inputs, tmp_path):
+    flags = [SIGMAS, "--seeds=0", "--max_compiles=40", "--noearly_stopping"]
+    summary = json.loads(run("es_sweep", *inputs, *flags, f"--output_path={tmp_path}").stdout)
+    first, *later = (read_metrics(tmp_path / f"trial_00{n}/seed_0") for n in range(3))
+    assert first and all(line["compile_seconds"] for line in first)
+    for metrics in later:
+        assert [line["best_bytes"] for line in metrics] == [line["best_bytes"] for line in first]
+        assert not any(line["compile_seconds"] for line in metrics)
+    assert summary["finished"] and "a tie at" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_each_setting_in_the_help_example_makes_a_difference(inputs, tmp_path):
+    examples = re.findall(r"--vary '(.*)'", run("es_sweep", "--help").stdout.partition("Flags:")[0])
+    flags = ["--seeds=0", "--max_compiles=50", "--noearly_stopping", f"--output_path={tmp_path}"]
+    run("es_sweep", *inputs, *flags, *(f"--vary={each}" for each in examples))
+    policies = [path.read_text() for path in tmp_path.glob("trial_*/seed_0/last_policy.json")]
+    assert len(set(policies)) == len(policies) == 6
 
 
 def test_a_misspelt_name_is_refused_before_anything_is_written(inputs, tmp_path):

@@ -247,7 +247,10 @@ def test_a_sweep_lists_its_trials_and_says_how_sure_it_is(render, best, certaint
 
 def test_an_exact_tie_has_no_winner(render):
     trials = [TrialResult(name, {}, [0.1, 0.2], mean_bytes=850) for name in ("a", "b")]
-    said = words(render("sweep", trials=trials)["verdict"])
+    page = render("sweep", trials=trials)
+    said = words(page["verdict"])
+    assert said.startswith("a tie at 15.00% smaller")
+    assert re.findall(r"(\d)\. [ab] ", words(page["trials"])) == ["1", "1"]
     assert "a ties with b" in said and "wins" not in said
 
 
