@@ -1,6 +1,7 @@
 """Reading --flagfile, which holds one flag on each line."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -37,5 +38,7 @@ def _lines(path: Path) -> list[str]:
     text = read_text(path, _FIX, _MAX_BYTES)
     if "\0" in text:
         raise InputError(f"{path} holds a NUL character.", _FIX)
+    if not text.strip():
+        print(f"{path} is empty, so it sets no flag.", file=sys.stderr)
     lines = (line.strip() for line in text.split("\n"))
     return [native(line) for line in lines if line and not line.startswith(("#", "//"))]

@@ -90,7 +90,8 @@ def _reason_to_skip(entry: Entry) -> str | None:
     if source_kind(entry.file) == "assembly":
         return "assembly has no calls to inline"
     if _makes_header(entry):
-        return "it makes a precompiled header"
+        precompiled = entry.output.endswith((".pch", ".gch"))
+        return "it makes a precompiled header" if precompiled else "a header gives no object"
     if os.path.basename(entry.arguments[0]).lower() in ("cl", "cl.exe"):
         return "commands for Microsoft's cl are not read"
     if not os.path.isdir(entry.directory):

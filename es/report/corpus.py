@@ -7,10 +7,8 @@ from rich.filesize import decimal
 from es.corpus.census import CallSites, Census
 from es.corpus.notes import skip_lines
 from es.project.comparison import ProjectComparison, gain
+from es.report.blocks import counted
 from es.report.verdict import footnotes, rows, scope
-
-# Below this gain, a trial does not promise that a run is worth its time.
-_WORTH_A_RUN = 0.01
 
 _LTO_NAMES = {"none": "none", "thin": "ThinLTO", "full": "full LTO"}
 _LTO_ROUTE = (
@@ -72,17 +70,14 @@ def trial_verdict(trial: ProjectComparison) -> str:
     lines = [f"Trial, in linked bytes ({scope(trial)})"]
     lines += [f"  {row:<24}{n:>12,}{gain(baseline, n):>9.2%}" for row, n in sizes.items()]
     lines += [f"  {footnote}" for footnote in footnotes(trial)]
-    found = gain(baseline, min(sizes.values()))
-    if found >= _WORTH_A_RUN:
-        lines.append(
-            f"Inlining matters here: {found:.1%} goes with no search at all. es_trainer and "
-            "es_tune fit this code, and usually find more."
-        )
-    else:
-        lines.append(
-            f"Nothing tried saves {_WORTH_A_RUN:.0%}, so there may be little to gain. A few "
-            "minutes of es_tune will tell; try that before a long run."
-        )
+    smallest = min(sizes.values())
+    saved = f"{counted(baseline - smallest, 'byte')} ({gain(baseline, smallest):.2%})"
+    found = (
+        f"The best of these saves {saved}"
+        if smallest < baseline
+        else "None of these saves anything"
+    )
+    lines.append(f"{found}. es_shrink and es_tune search this code, and usually find more.")
     if trial.corpus_modules > len(trial.baseline.module_bytes) + len(trial.baseline.failures):
         lines.append("A sample shares fewer inline functions than the whole; es_eval links it all.")
     return "\n".join(lines)

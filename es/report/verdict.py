@@ -124,7 +124,7 @@ def scope(project: ProjectComparison) -> str:
         f"{built:,} of {project.corpus_modules:,} modules" if sampled else counted(built, "module")
     ]
     if project.trained_on is not None:
-        facts.append("trained on" if project.trained_on else "not trained on")
+        facts.append("trained on" if project.trained_on else "not trained on this corpus")
     facts.append({None: "no LTO", "thin": "ThinLTO", "full": "full LTO"}[project.lto])
     return ", ".join(facts)
 

@@ -20,6 +20,7 @@ from es.project.comparison import (
     ProjectComparison,
     threshold_summary,
 )
+from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
@@ -111,6 +112,10 @@ class Training:
             sum(len(corpus.modules) for corpus in self._request.corpora),
         )
         return wanted > 1.5 * self._started.survey.module_cap
+
+    @property
+    def validation_projects(self) -> list[Project]:
+        return self._workload.validation
 
     def comparison(self) -> Comparison:
         """The best network on the validation modules, whether or not it beats the compiler."""

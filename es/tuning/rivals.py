@@ -25,6 +25,7 @@ class Rivals:
 
     thresholds: dict[int, BuildSummary] = field(default_factory=dict)
     unused_options: dict[str, int] | None = None
+    tried_lto: bool = False
 
     def try_thresholds(self, meter: Meter, count: int) -> None:
         """Goes on from the best so far, so that a small budget still meets a strong rival."""
@@ -37,24 +38,42 @@ class Rivals:
     def try_link_flags(self, meter: Meter, may_compile: bool) -> None:
         if self.unused_options is None:
             with_lto = may_compile and meter.allows(1, whole=True)
-            self.unused_options = _unused_options(meter.project, with_lto)
+            self.unused_options, self.tried_lto = _unused_options(meter.project, with_lto), with_lto
+
+    def skipped_flags(self, project: Project) -> list[str]:
+        """The flags that would have been measured with a larger budget."""
+        flags = _link_flags(project) if self.unused_options is None else []
+        return [*flags, "-flto"] if _could_use_lto(project) and not self.tried_lto else flags
 
     def encode(self) -> dict[str, Any]:
         sizes = {t: [each.linked_bytes, each.module_bytes] for t, each in self.thresholds.items()}
-        return {"thresholds": sizes, "unused_options": self.unused_options}
+        return {
+            "thresholds": sizes,
+            "unused_options": self.unused_options,
+            "tried_lto": self.tried_lto,
+        }
 
     @classmethod
     def decode(cls, values: Mapping[str, Any]) -> "Rivals":
         thresholds = {int(t): BuildSummary(*sizes) for t, sizes in values["thresholds"].items()}
-        return cls(thresholds, values["unused_options"])
+        unused = values["unused_options"]
+        return cls(thresholds, unused, values.get("tried_lto", "-flto" in (unused or ())))
+
+
+def _link_flags(project: Project) -> list[str]:
+    # Joined objects have no entry point, so garbage collection or LTO would leave nothing.
+    flags = _LINKER_FLAGS[1:] if project.linker.link.keeps_every_function else _LINKER_FLAGS
+    return [f"-Wl,{flag}" for flag in flags]
+
+
+def _could_use_lto(project: Project) -> bool:
+    return not (project.linker.link.keeps_every_function or project.is_lto)
 
 
 def _unused_options(project: Project, with_lto: bool) -> dict[str, int]:
-    baseline, is_program = project.baseline, not project.linker.link.keeps_every_function
-    # Joined objects have no entry point, so garbage collection or LTO would leave nothing.
-    flags = _LINKER_FLAGS if is_program else _LINKER_FLAGS[1:]
-    plans = {f"-Wl,{flag}": baseline.link.with_flags(flag) for flag in flags}
-    if is_program and with_lto and not project.is_lto:
+    baseline = project.baseline
+    plans = {f: baseline.link.with_flags(f.removeprefix("-Wl,")) for f in _link_flags(project)}
+    if with_lto and _could_use_lto(project):
         plans["-flto"] = LinkPlan({**baseline.link.objects, **_as_bitcode(project)})
     sizes = {}
     for option, plan in plans.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from es.compiler.apply import is_elf_target
 from es.compiler.job import Output
 from es.errors import InputError
 from es.files import write_atomically
@@ -26,7 +27,6 @@ from es.tuning.trials import Trials
 
 POLICY_FILE = "policy.json"
 CORPUS_PATH_FILE = "corpus_path.txt"
-_LITTLE_GAIN, _TELLING_ROUND = 0.02, 2
 _RETUNING_LEAST_GAIN = 8
 
 
@@ -92,10 +92,10 @@ class Tuning:
         if not project.baseline.fits:
             self._say("The image overflows its memory. It is linked by force until it fits.")
         if not project.baseline.has_symbols:
-            self._say(
-                "The linked file has no ELF symbols, so the search cannot see which functions the "
-                "link drops or folds. Leave stripping to --size_command for a better result."
-            )
+            why = "it reads only ELF symbols"
+            if is_elf_target(project.modules[0].target):
+                why = "the linked file has no symbols. Leave stripping to --size_command"
+            self._say(f"The search cannot see which functions the link drops or folds: {why}.")
         if checkpoint:
             self._resume(checkpoint)
         else:
@@ -103,18 +103,12 @@ class Tuning:
 
     def rounds(self) -> Iterator[None]:
         """Yields after each, with the best result on disk."""
-        self._meter.reserved_builds, told = self._reserved_builds(), False
+        self._meter.reserved_builds = self._reserved_builds()
         while self._pass.can_go_on(self.state, self.trials):
             if self.state.rounds == 1:
                 self._measure_alternatives()
             self.state = self._pass.round(self.state, self.trials)
             self._save()
-            if self.state.rounds >= _TELLING_ROUND and self.gain < _LITTLE_GAIN and not told:
-                told = True
-                self._say(
-                    f"There is little to gain here: {self.gain:.2%} so far, and the first rounds "
-                    "usually find most of it. Ctrl-C keeps the best result."
-                )
             yield
 
     def finish(self) -> None:

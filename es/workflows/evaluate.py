@@ -1,7 +1,7 @@
 """Measuring a policy on corpora, beside the baseline and plain thresholds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from es.compiler.corpus import Corpus, all_modules
@@ -14,6 +14,7 @@ from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
 from es.report.verdict import Verdict
+from es.workflows.caveats import default_link_notes
 from es.workflows.session import Session
 
 
@@ -34,14 +35,20 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
     policy, modules = request.policy, all_modules(request.corpora)
     session.progress.start(len(modules) * (len(request.thresholds) + 1 + (not policy.is_compiler)))
     outputs = Output.FUNCTION_SIZES if request.report_path else Output.NONE
-    projects = (
-        Project(corpus.modules, session.runner, request.linker, request.all_levels, outputs)
-        for corpus in request.corpora
-    )
-    comparison = Comparison([compare(project, policy, request.thresholds) for project in projects])
-
-    notes, named = [], len(policy.decisions)
+    named = len(policy.decisions)
     applicable = Catalog(modules).count_applicable(policy.decisions) if named else 0
+    measured, notes = [], []
+    for corpus in request.corpora:
+        project = Project(
+            corpus.modules, session.runner, request.linker, request.all_levels, outputs
+        )
+        result = compare(project, policy, request.thresholds)
+        if applicable and not result.trained_on:  # It was tuned on at least some of this code.
+            result = replace(result, trained_on=None)
+        measured.append(result)
+        notes += default_link_notes(project)
+    comparison = Comparison(measured)
+
     left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)
     if policy.is_library_only and 2 * left_alone > len(modules):
         notes.append("This policy leaves most modules alone. es_tune fits any code: try it.")

@@ -16,6 +16,7 @@ from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
+from es.workflows.caveats import default_link_notes
 from es.workflows.session import Session
 
 
@@ -70,7 +71,9 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         "held_out": bool(request.eval_corpora),
         "finished": finished,
     }
-    notes = [] if finished else ["The run is not finished. The same command again resumes."]
+    notes = [note for each in training.validation_projects for note in default_link_notes(each)]
+    if not finished:
+        notes.append("The run is not finished. The same command again resumes.")
     if comparison.gain <= 0:
         notes.append(f"So {path} leaves every decision to the compiler. Longer training may help.")
     verdict = Verdict(

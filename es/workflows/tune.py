@@ -15,6 +15,7 @@ from es.project.comparison import gain
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.blocks import counted
+from es.report.findings import Findings, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.symbols import demangled, short_name
 from es.report.verdict import Verdict
@@ -22,6 +23,7 @@ from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import FAILURES_FOLDER
 from es.tuning.limits import Fences
 from es.tuning.run import POLICY_FILE, Tuning, TuningSettings
+from es.workflows.caveats import default_link_notes
 from es.workflows.session import Session
 
 
@@ -120,6 +122,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
         opening=[] if tuning.state.rounds else no_round,
+        findings=Findings(skipped_rivals=_skipped_rivals(tuning) if finished else ()),
         notes=list(_notes(tuning, out)),
         json_keys={
             "policy": str(out / POLICY_FILE),
@@ -136,6 +139,10 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
     return verdict
 
 
+def _skipped_rivals(tuning: Tuning) -> list[str]:
+    return [*untried_thresholds(tuning.comparison()), *tuning.rivals.skipped_flags(tuning.project)]
+
+
 def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     project, best = tuning.project, tuning.written
     before = project.baseline.linked_bytes
@@ -145,6 +152,7 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
             f"{option} is off. It alone saves {before - size:,} bytes "
             f"({gain(before, size):.2%}){more}. Turn it on and tune again."
         )
+    yield from default_link_notes(project)
     if project.linker.link.keeps_every_function:
         yield "This link keeps every function. Give --link_command to tune what you ship."
     if failures := project.runner.failures:

@@ -110,6 +110,12 @@ def test_a_flag_file_that_cannot_be_read_gets_one_message(tmp_path, content, sai
         list(with_flag_files([f"--flagfile={tmp_path / 'flags'}"]))
 
 
+def test_an_empty_flag_file_is_pointed_out(tmp_path, capsys):
+    (tmp_path / "flags").touch()
+    assert not list(with_flag_files([f"--flagfile={tmp_path / 'flags'}"]))
+    assert "is empty" in capsys.readouterr().err
+
+
 def test_a_command_takes_its_flags_from_such_a_file(tmp_path, toolchain):
     (tmp_path / "flags").write_text(f"--json\r\n--clang_path={toolchain.clang}\r\n", "utf-16")
     assert toolchain.version in run("es_toolchain", "--flagfile", tmp_path / "flags").stdout

@@ -113,6 +113,22 @@ def test_coverage_notes_stay_out_of_the_tree(tree):
     assert tree.listing() == before
 
 
+def test_a_header_listed_for_an_editor_is_not_called_precompiled(tree):
+    tree.write("a.h", "int f(void);")
+    tree.write("a.c", "int f(void) { return 3; }")
+    corpus = tree.extract([tree.entry("a.h"), tree.entry("a.c")])
+    assert skips(corpus) == {"a.h": "a header gives no object"}
+
+
+def test_units_that_define_and_import_a_cxx_module_are_modules_too(tree):
+    tree.write("m.cppm", "export module m; export int triple(int x) { return 3 * x; }")
+    tree.write("user.cpp", "import m; int f(int x) { return triple(x); }")
+    making = tree.entry("m.cppm", "-std=c++20", "-fmodule-output=m.pcm")
+    tree.run(*making["arguments"])
+    corpus = tree.extract([making, tree.entry("user.cpp", "-std=c++20", "-fmodule-file=m=m.pcm")])
+    assert [module.source for module in corpus.modules] == ["m.cppm", "user.cpp"]
+
+
 @pytest.mark.parametrize("state", ["built", "unbuilt", "stale"])
 def test_a_precompiled_header(tree, state):
     header = tree.write("all.h", "static int three(void) { return 3; }")

@@ -95,9 +95,9 @@ def test_an_external_function_is_inlined_only_if_the_link_drops_it(tune, project
     assert inlined(tune(corpus, 12, link=GC_LINK)) == {"api"}
 
 
-def test_nothing_to_gain_is_said_early_and_ends_the_run(tune, project):
+def test_nothing_to_gain_ends_the_run_early_with_no_advice_to_stop(tune, project):
     tuning = tune(project({"a.cpp": source(helper("entry", linkage=""))}), 1000)
-    assert "little to gain" in tuning.said[0]
+    assert not tuning.said
     assert tuning.policy.is_compiler
     assert tuning.project.runner.compiles < 20
 
@@ -227,4 +227,5 @@ def test_webassembly_is_tuned_by_instruction_counts(tune, toolchain, tmp_path):
     (tmp_path / "corpus_description.json").write_text(json.dumps(description))
     link = f"{toolchain.tool('wasm-ld')} -e entry --allow-undefined {{objects}} -o {{output}}"
     tuning = tune(Corpus(tmp_path, toolchain), 12, link=link)
+    assert "only ELF symbols" in tuning.said[0] and "stripping" not in tuning.said[0]
     assert inlined(tuning) == {"one", "two"}

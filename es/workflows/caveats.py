@@ -1,0 +1,26 @@
+"""What several workflows have to say about the corpus and the link that they measured."""
+
+from functools import cache
+
+from es.compiler.corpus import Module
+from es.compiler.facts import BitcodeContents
+from es.project.project import Project
+from es.report.blocks import listed
+
+
+def default_link_notes(project: Project) -> list[str]:
+    """A warning if the default link has joined several programs into one."""
+    modules = project.modules if project.linker.link.keeps_every_function else ()
+    programs = [module.source for module in modules if _defines_main(module)]
+    if len(programs) < 2:
+        return []
+    return [
+        f"These sizes describe no real program: {len(programs):,} modules of "
+        f"{modules[0].corpus.name} define main ({listed(programs, most=4)}), and the default link "
+        "joins them all. es_shrink measures one program, with your build's own link."
+    ]
+
+
+@cache
+def _defines_main(module: Module) -> bool:
+    return "main" in BitcodeContents(module.bitcode.path).functions
