@@ -22,3 +22,14 @@ class InputError(EsError):
     """A fault in the user's input. A command prints it and exits with 2."""
 
     exit_code = 2
+
+
+class MachineError(EsError):
+    """A fault of the machine, such as a full disk. It says nothing about the work that it stopped.
+
+    No caller may record it as a result. The same command goes on once the machine is mended.
+    """
+
+
+class KilledError(MachineError):
+    """A tool that was killed from outside, by a person or for lack of memory."""

@@ -19,6 +19,7 @@ from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.files import native, read_json
+from es.machine import raise_if_exhausted
 from es.policy.policy import COMPILER, Policy
 
 DESCRIPTION_FILE = "corpus_description.json"
@@ -96,6 +97,7 @@ class Module:
                     raise InputError(f"{path} is not LLVM bitcode. {_REBUILD}")
             return Blob.of(path)
         except OSError as error:
+            raise_if_exhausted(error)
             raise InputError(f"Cannot read {path}: {error.strerror}. {_REBUILD}") from None
 
     def _stored_arguments(self) -> list[str]:
@@ -107,6 +109,7 @@ class Module:
                     raise InputError(f"{path} is over {_MAX_COMMAND_BYTES >> 20} MiB. {expected}")
                 stored = native(file.read().decode("utf-8-sig", "surrogateescape"))
         except OSError as error:
+            raise_if_exhausted(error)
             raise InputError(f"Cannot read {path}: {error.strerror}. {expected}") from None
         if not (stored := stored.rstrip("\0\r\n")):
             raise InputError(f"{path} is empty. {expected}")

@@ -1,23 +1,129 @@
-"""Running one compiler within limits of time and memory, and ending its children with it."""
+"""Running a tool within limits, and telling a fault of the machine from a failure of the tool."""
 
 import contextlib
+import errno
 import math
 import os
+import re
 import resource
 import signal
 import subprocess
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
 from es.compiler.job import Failure, FailureKind
+from es.errors import KilledError
+from es.machine import FIXES, Folder, machine_error, raise_if_exhausted
 
 _STDERR_BYTES = 8 << 10
 # The limit is on CPU time. A compiler that uses none may wait this many times as long.
 _STALL_FACTOR = 4
 _TICK_SECONDS = 0.5
-_ENDING_SIGNALS = {-signal.SIGHUP, -signal.SIGINT, -signal.SIGKILL, -signal.SIGTERM}
+
+_KILLING_SIGNALS = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGXCPU),
+)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# A folder counts as full if it cannot take a file of this size.
+_ROOM_BYTES = 256 << 10
+_OUT_OF_MEMORY = re.compile(
+    r"^(?:\S+:? ){0,3}(?:out of memory|memory exhausted)|std::bad_alloc|Cannot allocate memory",
+    re.MULTILINE,
+)
+# The dynamic loader's words for a program that could not even start.
+_CANNOT_LOAD = {
+    "failed to map segment from shared object": errno.ENOMEM,
+    f"cannot open shared object file: Error {errno.EMFILE}": errno.EMFILE,
+}
+# Diagnostics repeat the user's code, in which any words may stand: source lines, and the text
+# of an #error or a failed assertion.
+_QUOTED_SOURCE = re.compile(
+    r"^ *\d* \| .*|^.*:\d+:\d+: (?:warning: |note: |error: (?!.*(?:open|read|writ))).*",
+    re.MULTILINE,
+)
+
+
+def raise_machine_fault(
+    tool: str, exit_code: int, output: str | bytes, *folders: Folder, runs_tests: bool = False
+) -> None:
+    """Raises MachineError if the machine spoilt a tool's run, and returns if it did not.
+
+    Call it before a failed run is taken for a result, while the tool's files still exist.
+    `exit_code` is negative for a signal, and `folders` are where the tool writes. Do not call it
+    for a tool that you killed yourself.
+
+    `runs_tests` is for a command that runs the program being built. A wrong program may crash or
+    exhaust memory, so then only a full disk and a signal to the command itself count.
+    """
+    said = _QUOTED_SOURCE.sub("", os.fsdecode(output))
+    numbers = _DISK_ERRORS if runs_tests else FIXES
+    number = next((n for n in numbers if os.strerror(n).lower() in said.lower()), None)
+    ending = _ending_signal(exit_code, said)
+    if ending == signal.SIGXFSZ:
+        number = errno.EFBIG
+    elif not number and not runs_tests:
+        number = next((n for words, n in _CANNOT_LOAD.items() if words in said), None)
+        if _OUT_OF_MEMORY.search(said):
+            number = errno.ENOMEM
+        elif ending == signal.SIGBUS and sys.platform == "linux":
+            number = errno.ENOSPC  # lld maps its output into memory, and dies without a word.
+    for folder in folders:
+        _require_room(folder)
+    if number:
+        raise machine_error(number, *folders)
+    if ending in _KILLING_SIGNALS and (exit_code < 0 or not runs_tests):
+        raise KilledError(
+            f"Something outside es-inliner ended {tool} with {ending.name}.",
+            "If the machine ran out of memory, lower --num_workers. Run the same command again.",
+        )
+
+
+def run_tool(
+    command: Sequence[str | Path], *folders: Folder, **options: Any
+) -> "subprocess.CompletedProcess[bytes]":
+    """`subprocess.run` with captured output, which raises MachineError for a machine's fault.
+
+    `folders` are where the tool writes.
+    """
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    try:
+        done = subprocess.run(command, capture_output=True, check=False, **options)
+    except OSError as error:
+        raise_if_exhausted(error, *folders)
+        raise
+    if done.returncode:
+        raise_machine_fault(os.path.basename(command[0]), done.returncode, done.stderr, *folders)
+    return done
+
+
+def _ending_signal(exit_code: int, said: str) -> signal.Signals | None:
+    """The signal that ended the tool, or that a shell or a driver says ended its child."""
+    for number in (*_KILLING_SIGNALS, signal.SIGXFSZ, signal.SIGBUS):
+        name = str(signal.strsignal(number)).partition(":")[0]
+        reported = (
+            rf"unable to execute command: {name}|terminated with signal {number:d} "
+            rf"|{name} signal terminated program|\*\*\* \[.*\] {name}"
+        )
+        if exit_code in (-number, 128 + number) or re.search(reported, said):
+            return number
+    return None
+
+
+def _require_room(folder: Folder) -> None:
+    """Asks the disk itself, since a tool may say nothing, or say it in another language."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(_ROOM_BYTES))  # Zeros would take no room on some file systems.
+    except OSError as error:
+        if error.errno == errno.ENOSPC or error.errno == errno.EDQUOT:
+            raise machine_error(error.errno, folder) from None
 
 
 @dataclass(frozen=True)
@@ -34,7 +140,6 @@ class _Compilers:
 
     limits: ResourceLimits = field(default_factory=ResourceLimits)
     running: set["LimitedProcess"] = field(default_factory=set)
-    killed_by_others: int = 0
 
     def kill(self) -> None:
         for process in list(self.running):
@@ -46,10 +151,11 @@ compilers = _Compilers()
 
 @dataclass(frozen=True)
 class Exit:
-    """How a compiler ended, and the CPU time that it used."""
+    """How a compiler ended, the CPU time that it used, and the start of what it printed."""
 
     failure: Failure | None
     cpu_seconds: float
+    output: str = ""
 
 
 class LimitedProcess:
@@ -63,23 +169,31 @@ class LimitedProcess:
         on_exit: Callable[[], None] = lambda: None,
     ) -> None:
         self._limit, self._on_exit = cpu_seconds, on_exit
-        self._stderr = directory / "stderr"
+        self._directory, self._tool = directory, os.path.basename(command[0])
         self._killed, self._overdue, self._cpu_seconds = False, False, 0.0
         self._ended = threading.Event()
-        with self._stderr.open("wb") as stderr:
-            self._process = subprocess.Popen(
-                command,
-                cwd=directory,
-                env={**os.environ, "TMPDIR": str(directory)},
-                stdin=subprocess.DEVNULL,
-                stdout=stderr,
-                stderr=stderr,
-                process_group=0,
-            )
-        compilers.running.add(self)
-        self._set_limits()
-        threading.Thread(target=self._reap, daemon=True).start()
-        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            with contextlib.ExitStack() as on_error:
+                self._output = on_error.enter_context(_output_file(directory))
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=directory,
+                    env={**os.environ, "TMPDIR": str(directory)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=self._output,
+                    process_group=0,
+                )
+                on_error.callback(self._kill_group)
+                compilers.running.add(self)
+                self._set_limits()
+                threading.Thread(target=self._reap, daemon=True).start()
+                threading.Thread(target=self._watch, daemon=True).start()
+                on_error.pop_all()
+        except (OSError, RuntimeError) as error:
+            compilers.running.discard(self)
+            raise_if_exhausted(error, directory)
+            raise
 
     def __enter__(self) -> "LimitedProcess":
         return self
@@ -87,10 +201,13 @@ class LimitedProcess:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._ended.wait()
+        self._output.close()
 
     def wait(self) -> Exit:
+        """Waits for the command. Raises MachineError if the machine made it fail."""
         self._ended.wait()
-        return Exit(self._failure(), self._cpu_seconds)
+        start = self._read_output(0)
+        return Exit(self._failure(start.strip()), self._cpu_seconds, start)
 
     def kill(self) -> None:
         if self._process.returncode is None:
@@ -122,8 +239,6 @@ class LimitedProcess:
         self._overdue |= self._cpu_seconds >= self._limit
         self._kill_group()
         compilers.running.discard(self)
-        if self._process.returncode in _ENDING_SIGNALS and not (self._killed or self._overdue):
-            compilers.killed_by_others += 1
         self._on_exit()
         self._ended.set()
 
@@ -139,8 +254,11 @@ class LimitedProcess:
         self._overdue = True
         self.kill()
 
-    def _failure(self) -> Failure | None:
-        code = self._process.returncode
+    def _read_output(self, offset: int) -> str:
+        return os.pread(self._output.fileno(), _STDERR_BYTES, offset).decode(errors="replace")
+
+    def _failure(self, said: str) -> Failure | None:
+        code, limits = self._process.returncode, compilers.limits
         if self._overdue:
             return Failure(
                 FailureKind.TIMEOUT,
@@ -148,16 +266,25 @@ class LimitedProcess:
             )
         if code == 0:
             return None
-        with self._stderr.open("rb") as file:
-            said = file.read(_STDERR_BYTES).decode(errors="replace").strip()
-        if code == -signal.SIGKILL or "out of memory" in said or "std::bad_alloc" in said:
-            return Failure(FailureKind.OUT_OF_MEMORY, said or "the compiler was killed")
-        if (size := compilers.limits.file_bytes) and (
-            code == -signal.SIGXFSZ or "File too large" in said
-        ):
-            said = f"the compiler's output passed the worker's limit of {size} bytes"
+        # The cause may come after pages of warnings.
+        length = os.fstat(self._output.fileno()).st_size
+        both_ends = f"{said}\n{self._read_output(max(length - _STDERR_BYTES, 0))}"
+        # A limit that a worker sets is the same for every job, so passing it is a result.
+        if limits.memory_bytes and _OUT_OF_MEMORY.search(both_ends):
+            return Failure(FailureKind.OUT_OF_MEMORY, said)
+        if limits.file_bytes and (code == -signal.SIGXFSZ or os.strerror(errno.EFBIG) in both_ends):
+            said = f"the compiler's output passed the worker's limit of {limits.file_bytes} bytes"
+        elif not self._killed:
+            raise_machine_fault(self._tool, code, both_ends, self._directory)
         ending = f"signal {-code}" if code < 0 else f"exit code {code}"
         return Failure(FailureKind.COMPILE_ERROR, said or f"the compiler ended with {ending}")
+
+
+def _output_file(directory: Path) -> IO[bytes]:
+    """A file for what a tool prints, in memory if possible, so that a full disk can be reported."""
+    with contextlib.suppress(AttributeError, OSError):
+        return os.fdopen(os.memfd_create("output"), "w+b")
+    return tempfile.TemporaryFile(dir=directory)
 
 
 def _activity(pid: int) -> tuple[float, bool]:

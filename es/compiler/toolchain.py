@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from es.compiler.channel import Channel, ChannelError, channel_flags
 from es.compiler.flags import single_step_flags
-from es.compiler.process import LimitedProcess
+from es.compiler.process import LimitedProcess, run_tool
 from es.errors import EsError, InputError
 from es.files import cache_directory, write_atomically
 
@@ -58,7 +57,7 @@ class Toolchain:
         """What the driver would pass to `-cc1` to compile bitcode with these flags."""
         flags = single_step_flags(driver_flags)
         command = [str(self.clang), "-###", *flags, "-c", "-x", "ir", os.devnull]
-        done = subprocess.run(command, capture_output=True, check=False)
+        done = run_tool(command)
         said = os.fsdecode(done.stderr)
         jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"]]
         if done.returncode or not jobs:
@@ -155,12 +154,12 @@ def _banner(clang: Path) -> str:
             with LimitedProcess(
                 [str(clang), "--version"], Path(scratch), _PROBE_SECONDS
             ) as process:
-                failure = process.wait().failure
+                ended = process.wait()
         except OSError as error:
             raise InputError(f"Cannot run {clang}: {error.strerror}.", HOW_TO_GET_CLANG) from None
-        if failure:
+        if failure := ended.failure:
             raise InputError(f"{clang} does not run: {failure.message}.", HOW_TO_GET_CLANG)
-        return Path(scratch, "stderr").read_text(errors="replace")
+        return ended.output
 
 
 def _channel_problem(clang: Path) -> str | None:
@@ -187,8 +186,8 @@ def _llvm_libraries(clang: Path) -> list[str]:
     """The shared LLVM libraries that hold most of a distribution's clang."""
     if shutil.which("ldd") is None:
         return []
-    listing = subprocess.run(["ldd", clang.resolve()], capture_output=True, text=True, check=False)
-    return sorted(re.findall(r"lib(?:LLVM|clang)\S* => (/.*) \(0x", listing.stdout))
+    listing = os.fsdecode(run_tool(["ldd", clang.resolve()]).stdout)
+    return sorted(re.findall(r"lib(?:LLVM|clang)\S* => (/.*) \(0x", listing))
 
 
 def _identity(banner: str, files: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ from es.compiler.toolchain import Toolchain, find_toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
+from es.machine import raise_if_exhausted
 
 _MIN_MEMORY_BYTES = 512 << 20
 
@@ -85,6 +86,9 @@ def _run(worker: Any, toolchain: Toolchain, job: Job, contents: Sequence[bytes])
             return slot.run(_moved(job, Path(folder)), _is_wanted(worker))
     except AbandonedError:
         slot.close()
+        raise
+    except OSError as error:
+        raise_if_exhausted(error, worker.local_directory)
         raise
     finally:
         idle.put(slot)

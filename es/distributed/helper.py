@@ -19,9 +19,8 @@ from es.compiler.execute import execute
 from es.compiler.job import FailureKind, Job, Result
 from es.compiler.process import compilers
 from es.compiler.toolchain import Toolchain
-from es.errors import EsError
-
-_DISK_FULL = "No space left on device"
+from es.errors import EsError, KilledError
+from es.machine import raise_if_exhausted
 
 
 def serve() -> None:
@@ -63,13 +62,13 @@ def _lower_priority(niceness: int) -> None:
 def _reply(job: Job, toolchain: Toolchain, scratch: Path) -> Result | str:
     """The result, or what is wrong with this machine."""
     try:
-        killed = compilers.killed_by_others
-        result = execute(job, toolchain, scratch)
-        # A machine that shuts down kills compilers. That must not pass for the module's fault.
-        if compilers.killed_by_others != killed:
-            result = execute(job, toolchain, scratch)
-    except (EsError, OSError) as error:
+        try:
+            # One kill may be an accident, or the work of a neighbour that has since freed memory.
+            with contextlib.suppress(KilledError):
+                return execute(job, toolchain, scratch)
+            return execute(job, toolchain, scratch)
+        except (OSError, MemoryError) as error:
+            raise_if_exhausted(error, scratch)
+            return f"{error}. Mend that, and run the same command again."
+    except EsError as error:
         return str(error)
-    if result.failure and _DISK_FULL in result.failure.message:
-        return f"the disk of {scratch} is full"
-    return result

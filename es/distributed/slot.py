@@ -23,7 +23,8 @@ import psutil
 from es.compiler.job import Job, Result
 from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain
-from es.errors import EsError
+from es.errors import EsError, MachineError
+from es.machine import raise_if_exhausted
 
 PACKAGE = Path(__file__).parents[1]
 SANDBOX_SCRATCH = "/scratch"
@@ -67,15 +68,17 @@ class Slot:
             except (EOFError, ConnectionError, pickle.UnpicklingError):
                 reply = None
             except OSError as error:
-                reply = str(error)
+                self.close()
+                raise_if_exhausted(error)
+                reply = f"{error}. Mend that, and run the same command again."
             if isinstance(reply, Result):
                 return reply
             self.close()
             if reply is not None:
-                raise EsError(f"Cannot run a compile: {reply}. Mend that, and run it again.")
+                raise MachineError(f"Cannot run a compile. {reply}")
         if not wanted():
             raise AbandonedError("The job was abandoned.")
-        raise EsError("The process that runs compiles ended twice. The machine may lack memory.")
+        raise MachineError("The process that runs compiles ended twice. Memory may be short.")
 
     def close(self) -> None:
         helper, self._helper = self._helper, None

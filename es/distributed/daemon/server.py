@@ -22,7 +22,7 @@ from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto import worker_pb2_grpc
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
-from es.errors import EsError, InputError
+from es.errors import EsError, InputError, MachineError
 
 MAX_SESSIONS = 64
 _SPARE_THREADS = 16  # For health checks and `Describe`, however many sessions are open.
@@ -158,7 +158,12 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             patience.cancel()
         if len(orders) != 1 or not orders[0].HasField("hello"):
             _turn_away(context, grpc.StatusCode.INVALID_ARGUMENT, "A session opens with hello.")
-        if problem := self._mismatch(orders[0].hello):
+        try:
+            problem = self._mismatch(orders[0].hello)
+        except (MachineError, OSError) as error:
+            reason = f"it cannot check its compiler. {error}"
+            _turn_away(context, grpc.StatusCode.UNAVAILABLE, reason)
+        if problem:
             _turn_away(context, grpc.StatusCode.FAILED_PRECONDITION, problem)
 
     def _mismatch(self, hello: pb.Hello) -> str | None:

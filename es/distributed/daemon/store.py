@@ -18,6 +18,7 @@ from typing import IO
 from es.compiler.job import Blob
 from es.errors import EsError, InputError
 from es.files import locked
+from es.machine import raise_if_exhausted
 
 _NAME = re.compile(r"([0-9a-f]{64})-([0-9]+)")
 _BLOCK_BYTES = 4096
@@ -60,6 +61,7 @@ class Store:
                     self._add(Blob(found[1], int(found[2]), path), _Entry(present=True))
             self._make_room(0)
         except OSError as error:
+            raise_if_exhausted(error, root)
             raise InputError(
                 f"Cannot keep modules in {root}: {error.strerror}. Name another --store_path."
             ) from None
@@ -172,7 +174,9 @@ class Upload:
                 raise InputError(f"The upload {problem}. Did the corpus change during the run?")
             self._store.admit(self._blob, self._path)
         except OSError as error:
-            raise StoreFullError(f"it cannot write to its store: {error.strerror}") from None
+            raise StoreFullError(
+                f"it cannot write to its store in {self._store.directory}: {error.strerror}"
+            ) from None
         finally:
             self.discard()
 
