@@ -21,6 +21,7 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.corpus.census import count_call_sites, take_census, trial_sample
 from es.corpus.commands import plan_commands
+from es.corpus.freshness import changed_source
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
 from es.corpus.store import CorpusPlan, write_corpus
@@ -44,6 +45,7 @@ _TAKEN_BY = {
     "include": ("compile_commands", "objects"),
     "exclude": ("compile_commands", "objects"),
     "level": ("compile_commands",),
+    "target": ("compile_commands",),
     "bitcode_flags": ("objects",),
 }
 
@@ -57,6 +59,7 @@ def _define(values: flags.FlagValues) -> None:
         "include": "Take only files whose source or object path matches this regular expression.",
         "exclude": "Leave out files whose source or object path matches this regular expression.",
         "level": f"Compile at this level, whatever the build says: {', '.join(_LEVELS)}.",
+        "target": "The target of build compilers that are not installed, as in arm-none-eabi.",
         "bitcode_flags": "More clang flags for bitcode that has no command line, as in '-Os'.",
     }
     for name, text in texts.items():
@@ -92,7 +95,7 @@ def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
     if level and level not in _LEVELS:
         raise InputError(f"--level {values.level} is not one of {', '.join(_LEVELS)}.")
     database = Path(values.compile_commands).expanduser()
-    return plan_commands(database, selection, values.clang_path, level)
+    return plan_commands(database, selection, values.clang_path, level, values.target)
 
 
 def _trial(corpus: Corpus, linker: Linker, runner: JobRunner) -> ProjectComparison:
@@ -129,6 +132,8 @@ def _run(values: flags.FlagValues) -> None:
     census, call_sites = take_census(corpus), None
     facts |= asdict(census) | {"skipped": [skip._asdict() for skip in census.skipped]}
     facts["warnings"] = warnings(census)
+    if values.describe and (changed := changed_source(corpus)):
+        facts["warnings"].append(f"Warning: {changed} has changed. Run es_corpus again.")
     if values.describe or values.trial:
         linker = Linker(toolchain, values.link_command)
         with pools.open_session(values, toolchain) as session:

@@ -62,6 +62,17 @@ class Module:
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
+        """The `-cc1` flags. A file that they name is the corpus's own copy, if there is one."""
+        flags = self._original_flags
+        for original, copy in self.corpus.side_files.items():
+            flags = tuple(
+                flag.removesuffix(original) + copy if flag.endswith(f"={original}") else flag
+                for flag in flags
+            )
+        return flags
+
+    @cached_property
+    def _original_flags(self) -> tuple[str, ...]:
         flags = bitcode_flags(self.corpus.override or self._stored_arguments())
         return tuple(map(sys.intern, self.corpus.edits.apply(flags)))
 
@@ -133,6 +144,16 @@ class Corpus:
         require_readable(path, bitcode.producer_version(self.modules[0].bitcode.path), toolchain)
 
     @cached_property
+    def side_files(self) -> dict[str, str]:
+        """The corpus's copy of each file that flags name, such as a profile, by its first path."""
+        copies = {
+            original: self.path.absolute() / name
+            for original, name in self.index.get("side_files", {}).items()
+            if isinstance(name, str) and stays_inside(name)
+        }
+        return {original: str(copy) for original, copy in copies.items() if copy.is_file()}
+
+    @cached_property
     def signature(self) -> str:
         """A digest of the sources' names, which recognises a project however it is built."""
         names = sorted(PurePosixPath(module.source).name for module in self.modules)
@@ -143,7 +164,7 @@ class Corpus:
         """A digest of every file's size and some modules' content, but not of the folder."""
         sizes = [*self.file_sizes(".bc"), *([] if self.override else self.file_sizes(".cmd"))]
         sample = self.modules[:: len(self.modules) // 200 + 1]
-        content = [(module.bitcode.digest, module.flags) for module in sample]
+        content = [(module.bitcode.digest, module._original_flags) for module in sample]
         names = [module.name for module in self.modules]
         return hashlib.sha256(json.dumps([names, sizes, content]).encode()).hexdigest()
 
@@ -195,7 +216,7 @@ def read_index(path: Path) -> dict[str, Any]:
 
 
 def _is_well_formed(index: dict[str, Any]) -> bool:
-    shapes = {"compiler": dict, "modules": dict, "notes": list, "skipped": list}
+    shapes = {"compiler": dict, "modules": dict, "notes": list, "skipped": list, "side_files": dict}
     if not all(isinstance(index.get(key, shape()), shape) for key, shape in shapes.items()):
         return False
     skips = index.get("skipped", [])

@@ -25,7 +25,8 @@ _DROPPED = re.compile(
     r"|fprebuilt-module|fdiagnostics-|fcolor-diagnostics|fmessage-length|object-file-name"
     r"|fthinlto-index|fthin-link-bitcode|fdepfile-entry|fcoverage-compilation-dir|save-temps"
     r"|coverage-(?:notes|data)-file|fcrash-diagnostics|fmacro-prefix-map"
-    r"|f(?:sanitize-(?:system-)?)ignorelist).*"
+    r"|fsanitize-(?:system-)?ignorelist|-warning-suppression-mappings|fprofile-list"
+    r"|fxray-(?:attr-list|always-instrument|never-instrument)|frandomize-layout-seed-file).*"
 )
 _DROPPED_LLVM = re.compile(
     r"--?(?:exec-on-ir-change|load|info-output-file|ir-dump-directory|print-changed.*"

@@ -2,14 +2,14 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from functools import cache
 
 from es.compiler.binaries.bitcode import read_header
 from es.compiler.flags import bitcode_flags
+from es.compiler.process import run_tool
 from es.compiler.toolchain import Toolchain
-from es.corpus.frontend import first_error
+from es.corpus.cc1 import first_error
 from es.corpus.store import Extracted, SkipError
 from es.errors import InputError
 
@@ -51,7 +51,7 @@ def _cc1_arguments(toolchain: Toolchain, flags: tuple[str, ...]) -> tuple[str, .
 def _disassembled(bitcode: bytes, target: str, toolchain: Toolchain) -> bytes:
     command = [str(toolchain.clang), "-cc1", "-triple", target, "-emit-llvm"]
     command += ["-disable-llvm-passes", "-x", "ir", "-", "-o", "-"]
-    done = subprocess.run(command, input=bitcode, capture_output=True, check=False)
+    done = run_tool(command, input=bitcode)
     if done.returncode:
         raise SkipError(first_error(os.fsdecode(done.stderr)))
     return done.stdout

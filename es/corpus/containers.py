@@ -14,6 +14,7 @@ from es.corpus.store import SkipError
 
 _ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC = b"!<arch>\n", b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
+_MAX_NESTING = 4
 _OTHER_OBJECTS = (".o", ".obj", ".bc", ".a", ".lib")
 _EMBED = "build with -Xclang -fembed-bitcode=all, or use --compile_commands"
 
@@ -49,25 +50,64 @@ def scan_order(path: Path) -> int | None:
 
 
 def members(path: Path) -> Iterator[ArchiveMember]:
-    """The members of an archive. Any other file is its own only member."""
+    """The members of an archive, and of any archive in it. Another file is its own only member."""
     if not path.stat().st_size:
         raise SkipError("it is empty")
-    with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if data[:8] not in (_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC):
-        yield ArchiveMember("", data, path)
-        return
     try:
-        yield from _archive_members(data, path)
+        yield from _unpacked(ArchiveMember("", _mapped(path), path), _MAX_NESTING)
     except ValueError:
         raise SkipError("the archive is damaged or cut short") from None
 
 
-def _archive_members(data: Data, path: Path) -> Iterator[ArchiveMember]:
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _unpacked(outer: ArchiveMember, depth: int) -> Iterator[ArchiveMember]:
+    if outer.data[:8] not in (_ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC):
+        yield outer
+        return
+    if not depth:
+        raise SkipError(f"its archives nest over {_MAX_NESTING} deep")
+    is_thin = outer.data[:8] == _THIN_ARCHIVE_MAGIC
+    nested: dict[Path, dict[int, ArchiveMember]] = {}
+    for stored in _stored_members(outer.data):
+        file = outer.file.parent / stored.name
+        if not is_thin:
+            member = stored.within(outer)
+        elif stored.origin is None:
+            member = ArchiveMember(stored.name, file.read_bytes(), file)
+        else:
+            if file not in nested:
+                whole = ArchiveMember("", _mapped(file), file)
+                nested[file] = {m.header_at: m.within(whole) for m in _stored_members(whole.data)}
+            if stored.origin not in nested[file]:
+                raise SkipError(f"{file} has changed since it was put into the thin archive")
+            member = nested[file][stored.origin]
+        yield from _unpacked(member, depth - 1)
+
+
+class _StoredMember(NamedTuple):
+    """A member as an archive's own bytes give it. A thin archive holds no content."""
+
+    name: str
+    content: bytes
+    header_at: int
+    content_at: int
+    # GNU ar lists each member of an archive in a thin one, by its `header_at` in the file `name`.
+    origin: int | None
+
+    def within(self, archive: ArchiveMember) -> ArchiveMember:
+        offset = archive.offset + self.content_at
+        return ArchiveMember(self.name, self.content, archive.file, offset)
+
+
+def _stored_members(data: Data) -> Iterator[_StoredMember]:
     thin, at, long_names = data[:8] == _THIN_ARCHIVE_MAGIC, 8, b""
     while at < len(data):
-        header, at = data[at : at + _MEMBER_HEADER_BYTES], at + _MEMBER_HEADER_BYTES
-        name, size = header[:16].rstrip(), int(header[48:58])
+        start, header, at = at, data[at : at + _MEMBER_HEADER_BYTES], at + _MEMBER_HEADER_BYTES
+        name, size, origin = header[:16].rstrip(), int(header[48:58]), b""
         is_table = name in (b"/", b"//", b"/SYM64/")
         stored = size if is_table or not thin else 0
         content, end = data[at : at + stored], at + stored
@@ -79,14 +119,13 @@ def _archive_members(data: Data, path: Path) -> Iterator[ArchiveMember]:
         elif name.startswith(b"#1/"):  # BSD's archives put a long name before the content.
             name, content = content[: int(name[3:])].rstrip(b"\0"), content[int(name[3:]) :]
         elif name.startswith(b"/") and not is_table:
-            name = long_names[int(name[1:]) : long_names.index(b"\n", int(name[1:]))]
-        if is_table or name.startswith(b"__.SYMDEF"):
-            continue
-        text = os.fsdecode(name.removesuffix(b"/"))
-        if thin:
-            yield ArchiveMember(text, (path.parent / text).read_bytes(), path.parent / text)
-        else:
-            yield ArchiveMember(text, content, path, end - len(content))
+            name_at, _, origin = name[1:].rstrip(b" /").partition(b":")
+            name = long_names[int(name_at) : long_names.index(b"\n", int(name_at))]
+        if not is_table and not name.startswith(b"__.SYMDEF"):
+            text = os.fsdecode(name.removesuffix(b"/"))
+            yield _StoredMember(
+                text, content, start, end - len(content), int(origin) if origin else None
+            )
 
 
 def bitcode_in(member: ArchiveMember) -> list[FoundBitcode]:

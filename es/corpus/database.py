@@ -9,8 +9,8 @@ from typing import Any
 
 from es.compiler.command_line import expand_response_files, output_of
 from es.compiler.corpus import MAX_MODULES
-from es.corpus.record import RECORD_SUFFIX
-from es.corpus.words import compiler_position, split_words
+from es.corpus.record import LINK_SUFFIX, RECORD_SUFFIX
+from es.corpus.words import compiler_position, is_compiler_name, split_words
 from es.errors import InputError
 from es.files import native, parse_json, read_text
 
@@ -20,6 +20,7 @@ _FIX = (
     "Have the build write one (CMake: -DCMAKE_EXPORT_COMPILE_COMMANDS=ON; Ninja: ninja -t compdb), "
     'or record it with make CC="es_cc --record $PWD/commands cc".'
 )
+_SHELLS = ("sh", "bash", "dash", "zsh")
 _SHELL_OPERATORS = frozenset({"&&", "||", ";", "|"})
 _REDIRECTION = re.compile(r"[12&]?>|<")
 
@@ -39,6 +40,7 @@ def read_database(path: Path) -> list[Entry]:
     """Reads a database, a build folder that holds one, or a folder of `es_cc --record`."""
     if path.is_dir():
         if recorded := sorted(path.glob(f"*{RECORD_SUFFIX}")):
+            recorded += path.glob(f"*{LINK_SUFFIX}")
             entries = [entry for file in recorded for entry in _read_file(file)]
             return sorted(entries, key=lambda entry: (entry.file, entry.output))
         path /= "compile_commands.json"
@@ -116,6 +118,8 @@ def absolute(directory: str, path: str) -> str:
 
 def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, list[str]]:
     """The folder and the compile in a line such as `cd sub && cc -c a.c > log && touch done`."""
+    if len(words) == 3 and os.path.basename(words[0]) in _SHELLS and words[1] == "-c":
+        words = split_words(words[2])
     steps: list[list[str]] = [[]]
     redirected = False
     for word in words:
@@ -131,6 +135,12 @@ def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, lis
     for step in steps:
         if len(step) == 2 and step[0] == "cd":
             directory = absolute(directory, step[1])
-        elif "-c" in step and any(word.endswith(name) or word[:1] == "@" for word in step):
+        elif _compiles(step) and any(word.endswith(name) or word[:1] == "@" for word in step):
             return directory, step
     return directory, []
+
+
+def _compiles(step: list[str]) -> bool:
+    """Whether a step compiles, perhaps in order to link. One that lists headers does not."""
+    is_compiler = bool(step) and is_compiler_name(step[compiler_position(step)])
+    return "-c" in step or (is_compiler and {"-E", "-M", "-MM"}.isdisjoint(step))

@@ -10,13 +10,18 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from es.compiler.process import run_tool
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.corpus.database import Entry
+from es.corpus.targets import same_platform, target_flags
 from es.errors import InputError
 
 _PROBE_SECONDS = 60
 _CACHES = ("ccache", "sccache", "distcc", "icecc")
-_TARGET_IN_NAME = re.compile(r"(\w+(?:-[\w.]+){1,3})-(?:gcc|g\+\+|cc|c\+\+|clang)")
+# A gcc or clang, with the target that stands before its name, if any.
+_COMPILER_NAME = re.compile(
+    r"(?:(.+?)-)??(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+|-cl)?)(?:-?[\d.]+|-posix|-win32)*(?:\.exe)?"
+)
 # These choose among a cross gcc's header folders.
 _CHOOSES_HEADERS = re.compile(r"-m(?!llvm).*|--?specs=.*|--sysroot=.*|-nostdinc.*")
 
@@ -25,22 +30,32 @@ _CHOOSES_HEADERS = re.compile(r"-m(?!llvm).*|--?specs=.*|--sysroot=.*|-nostdinc.
 class Driver:
     """The clang command that replaces the first word of an entry.
 
-    `stands_in_for` names the build's compiler if that is another one. `cross_gcc` is its path if it
-    is an installed gcc for another target.
+    The other fields describe the build's compiler, if that is another one.
     """
 
     command: tuple[str, ...]
     stands_in_for: str = ""
     is_gcc: bool = False
-    cross_gcc: str = ""
+    gcc: str = ""  # Its path, if it is a gcc that is installed.
+    target: str | None = None  # In its own spelling. None if nothing tells.
+    is_cross: bool = False
+    target_is_assumed: bool = False
+
+    def default_flags(self, processor_flags: Sequence[str]) -> list[str]:
+        """The flags that a cross gcc runs with, including those that it was configured to add."""
+        if not (self.gcc and self.is_cross):
+            return []
+        said = _output_of(self.gcc, *processor_flags, "-###", "-E", "-x", "c", os.devnull)
+        options = said.partition("COLLECT_GCC_OPTIONS=")[2].partition("\n")[0]
+        return re.findall(r"'(-m[^']*)'", options)
 
     def header_flags(self, arguments: Sequence[str], directory: str, is_c: bool) -> list[str]:
         """Flags that add a cross gcc's C and C++ library headers, which clang would not find."""
-        if not self.cross_gcc:
+        if not (self.gcc and self.is_cross):
             return []
         choices = tuple(filter(_CHOOSES_HEADERS.fullmatch, arguments))
         flags = ["-nostdlibinc"]
-        for folder in _header_folders(self.cross_gcc, choices, directory, "c" if is_c else "c++"):
+        for folder in _header_folders(self.gcc, choices, directory, "c" if is_c else "c++"):
             flags += ["-isystem" if "/c++/" in folder else "-idirafter", folder]
         return flags
 
@@ -49,10 +64,13 @@ class Drivers:
     """The driver for each compiler of a build.
 
     A corpus has one clang: the one that the user names, else the build's most used, else any.
+    `target` is that of the compilers which cannot be asked for theirs.
     """
 
-    def __init__(self, entries: Iterable[Entry], clang_path: str | None) -> None:
-        self._named = bool(clang_path)
+    def __init__(
+        self, entries: Iterable[Entry], clang_path: str | None, target: str | None = None
+    ) -> None:
+        self._named, self._target = bool(clang_path), target
         uses = Counter(_compiler_path(entry.arguments[0], entry.directory) for entry in entries)
         own = None if clang_path else next(filter(None, map(_as_toolchain, _by_use(uses))), None)
         self.toolchain = own or find_toolchain(clang_path)
@@ -71,29 +89,30 @@ class Drivers:
         is_gcc = "clang" not in (banner or name)
         mode = "cl" if "clang-cl" in name else "g++" if "++" in name else "gcc"
         command = [str(ours.clang), f"--driver-mode={mode}"]
-        named = _TARGET_IN_NAME.match(name)
-        reported = re.fullmatch(r"(\w+(?:-[\w.]+)*)\n", _output_of(program, "-dumpmachine"))
-        target = found[1] if (found := reported or named) else ours.target
-        is_cross = _platform(target) != _platform(ours.target)
-        if is_cross:
-            command.append(f"--target={target}")
-        if is_gcc and re.fullmatch(r"arm.*-none-eabi", target):
+        reported = re.match(r"\w+(?:-[\w.]+)*$", _output_of(program, "-dumpmachine"), re.MULTILINE)
+        named = _COMPILER_NAME.fullmatch(name)
+        target = reported[0] if reported else self._target or (named[1] if named else None)
+        # A plain `gcc` or `clang` is taken to be native. Another name may be any chip's compiler.
+        is_assumed = bool(named) and not target
+        target = ours.target if is_assumed else target
+        is_cross = target is not None and not same_platform(target, ours.target)
+        if target and is_cross:
+            command += target_flags(target)
+        if is_gcc and re.fullmatch(r"--target=arm.*-(?:none|unknown)-eabi(?:hf)?", command[-1]):
             command.append("-fshort-enums")  # Part of gcc's ABI there, and not of clang's.
         label = program if installed else f"{program} (not installed)"
-        cross_gcc = program if is_gcc and is_cross and installed else ""
-        return Driver(tuple(command), label, is_gcc, cross_gcc)
+        gcc = program if is_gcc and reported else ""
+        return Driver(tuple(command), label, is_gcc, gcc, target, is_cross, is_assumed)
+
+
+def predefined_macros(command: Sequence[str]) -> dict[str, str]:
+    """The macros that a compiler defines with these flags, or none if it refuses them."""
+    said = _output_of(*command, "-dM", "-E", "-x", "c", os.devnull)
+    return dict(re.findall(r"^#define (\w+) (.*)", said, re.MULTILINE))
 
 
 def _by_use(uses: Counter[str]) -> list[str]:
     return [program for program, _ in uses.most_common()]
-
-
-def _platform(triple: str) -> list[str]:
-    """The triple without its vendor, which distributions spell as they like."""
-    parts = triple.split("-")
-    if "linux" not in parts:
-        return parts
-    return [parts[0], *(part for part in parts[parts.index("linux") :] if part != "gnu")]
 
 
 @cache
@@ -131,18 +150,12 @@ def _output_of(program: str, *arguments: str, directory: str | None = None) -> s
     if "/" not in program:
         return ""
     try:
-        done = subprocess.run(
-            [program, *arguments],
-            cwd=directory,
-            env={**os.environ, "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
+        environment = {**os.environ, "LC_ALL": "C"}
+        command = [program, *arguments]
+        done = run_tool(command, cwd=directory, env=environment, timeout=_PROBE_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
         return ""
-    return os.fsdecode(done.stdout + done.stderr)
+    return "" if done.returncode else os.fsdecode(done.stdout + done.stderr)
 
 
 def _header_folders(gcc: str, choices: tuple[str, ...], directory: str, language: str) -> list[str]:

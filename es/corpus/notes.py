@@ -1,7 +1,7 @@
 """What an extraction has to tell the user. Each thing is said once, however many modules met it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from es.compiler.toolchain import Toolchain
@@ -13,12 +13,19 @@ _SENTENCES = {
     "applies only in a clang build: compare that build with your present one.",
     "other clang": "Entries for {details} were compiled with {clang}.",
     "added": "To match the build's compiler, clang was also given: {details}.",
+    "assumed": "The target of {details} cannot be asked, so it is taken to be this machine's. "
+    "If it is another, name it with --target.",
+    "variant": "Clang builds for another variant of the processor than gcc does: {details}. Name "
+    "the processor in the build's flags.",
+    "translated": "Flags were translated for clang: {details}.",
     "dropped": "Flags that clang does not take were dropped: {details}.",
     "plugin": "A corpus loads no plugin, so sizes are those without: {details}.",
     "level": "Modules were compiled at {details}, whatever the build says. Build at that level "
     "too, or what is measured is not what ships.",
-    "outside": "Every compile of this corpus reads {details}, which must lie at the same path on "
-    "each machine that uses it.",
+    "side file": "Every compile reads {details}. The corpus holds a copy, but es_worker refuses "
+    "compiles that read files.",
+    "several objects": "The build compiles {details} into several objects, and each is a module. "
+    "If the program links only one, leave out the others with --exclude.",
     "default flags": "Bitcode that came without its command line is compiled with: {details}. "
     "--bitcode_flags adds to these.",
     "optimised": "Bitcode from {details} has been through the inliner once, so only the calls it "
@@ -41,7 +48,7 @@ def explain(notes: Iterable[Note], toolchain: Toolchain) -> list[str]:
         details[kind].add(detail)
     clang = f"clang {toolchain.version}"
     return [
-        sentence.format(details=_some(sorted(details[kind]), _SHOWN_DETAILS), clang=clang)
+        sentence.format(details=_some(_folded(details[kind]), _SHOWN_DETAILS), clang=clang)
         for kind, sentence in _SENTENCES.items()
         if kind in details
     ]
@@ -57,6 +64,14 @@ def skip_lines(skipped: Iterable[Skip]) -> list[str]:
     if rest := sum(len(files[reason]) for reason in reasons[_SHOWN_REASONS:]):
         lines.append(f"  and {rest:,} more, for other reasons")
     return lines
+
+
+def _folded(details: Collection[str]) -> list[str]:
+    """The details in order, with one for a flag that has another value in each entry."""
+    uses = Counter(detail.partition("=")[0] for detail in details)
+    many = {name for name, count in uses.items() if count > _SHOWN_FILES}
+    single = (detail for detail in details if detail.partition("=")[0] not in many)
+    return sorted([*single, *(f"{name}=..." for name in many)])
 
 
 def _some(items: Sequence[str], shown: int) -> str:

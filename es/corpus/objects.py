@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +18,12 @@ from es.corpus.bare import with_default_flags
 from es.corpus.containers import FoundBitcode, bitcode_in, members, scan_order
 from es.corpus.notes import Skip
 from es.corpus.selection import Selection
+from es.corpus.side_files import with_absolute_paths
 from es.corpus.store import STAMPS, CorpusPlan, Extracted, PlannedModule, SkipError, digest
 from es.errors import InputError
+from es.machine import raise_if_exhausted
+
+_COMPILATION_FOLDER = re.compile("-f(?:debug|coverage)-compilation-dir=")
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,7 @@ class _Scan:
         except SkipError as skip:
             self.skipped.append(Skip(name, str(skip)))
         except OSError as error:
+            raise_if_exhausted(error)
             self.skipped.append(Skip(name, f"cannot read {error.filename}: {error.strerror}"))
 
 
@@ -141,8 +147,12 @@ def _extract(place: _Location, toolchain: Toolchain, bare_flags: Sequence[str]) 
     if not place.command:
         return with_default_flags(bitcode, toolchain, bare_flags)
     arguments = os.fsdecode(place.command).split("\0")
-    if "-disable-llvm-passes" not in arguments:
-        return Extracted(bitcode, arguments)
-    # The driver's own -fembed-bitcode optimises in one step, and embeds the result in a second.
-    arguments.remove("-disable-llvm-passes")
-    return Extracted(bitcode, arguments, notes=[("optimised", "-fembed-bitcode without -Xclang")])
+    notes = []
+    if "-disable-llvm-passes" in arguments:
+        # The driver's own -fembed-bitcode optimises in one step, and embeds the result in a second.
+        arguments.remove("-disable-llvm-passes")
+        notes.append(("optimised", "-fembed-bitcode without -Xclang"))
+    folders = [word.partition("=")[2] for word in arguments if _COMPILATION_FOLDER.match(word)]
+    folder = os.path.join(place.file.parent.absolute(), *folders[:1])
+    arguments, side_files = with_absolute_paths(arguments, folder)
+    return Extracted(bitcode, arguments, notes=notes, side_files=side_files)

@@ -10,21 +10,23 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from es.compiler.command_line import Invocation, source_kind
+from es.compiler.command_line import Invocation
 from es.compiler.flags import COMPILER_CHECK
 from es.corpus.words import compiler_position
 from es.errors import EsError, InputError
 from es.files import write_atomically
 
-RECORD_SUFFIX = ".compile.json"
+RECORD_SUFFIX, LINK_SUFFIX = ".compile.json", ".link.json"
+OBJECT_SUFFIXES = (".o", ".obj")
 
-_NO_OBJECT = frozenset({"-E", "-M", "-MM", "-S", "-###", "-fsyntax-only"})
+_NO_OBJECT = frozenset({"-E", "-M", "-MM", "-###", "-fsyntax-only"})
 
 
 def record_compile(directory: str, command: Sequence[str]) -> None:
-    """Records `command`, which is about to run in this folder, if it compiles a source.
+    """Records `command`, which is about to run in this folder, if it compiles or links.
 
-    A later compile of the same output replaces the record.
+    A later command for the same output replaces the record. Links are kept only so that es_corpus
+    can list the objects whose compiles are missing.
     """
     folder, here = Path(os.path.expanduser(directory)), os.getcwd()
     if not folder.is_absolute() and os.environ.get("MAKELEVEL", "0") not in ("0", "1"):
@@ -34,8 +36,11 @@ def record_compile(directory: str, command: Sequence[str]) -> None:
         )
     compiler, *arguments = command[compiler_position(command) :]
     invocation = Invocation(arguments)
-    named, output = [*invocation.sources, *invocation.other_sources], invocation.output
-    sources = [name for name in named if source_kind(name) in ("code", "assembly", "header")]
+    sources, output = [*invocation.sources, *invocation.other_sources], invocation.output
+    objects = [word for word in invocation.words if word.endswith(OBJECT_SUFFIXES)]
+    suffix = RECORD_SUFFIX
+    if not sources and invocation.links:
+        sources, suffix = objects[:1], LINK_SUFFIX
     if not sources or not _NO_OBJECT.isdisjoint(invocation.flags) or output == os.devnull:
         return
     if any(COMPILER_CHECK.search(os.path.join(here, path)) for path in (*sources, output)):
@@ -43,9 +48,10 @@ def record_compile(directory: str, command: Sequence[str]) -> None:
     # Builds delete their response files afterwards, so the record holds their words.
     words = [shutil.which(compiler) or compiler, *invocation.words]
     entries = [{"directory": here, "file": source, "arguments": words} for source in sources]
-    name = hashlib.sha256(json.dumps([here, sources, output]).encode()).hexdigest()[:24]
+    key = [here, sources if suffix == RECORD_SUFFIX else [], output]
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise EsError(f"Cannot make {folder}: {error.strerror}. Record elsewhere.") from None
-    write_atomically(folder / f"{name}{RECORD_SUFFIX}", json.dumps(entries))
+    write_atomically(folder / f"{name}{suffix}", json.dumps(entries))

@@ -4,13 +4,16 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from es.compiler.corpus import (
     DESCRIPTION_FILE,
@@ -20,14 +23,20 @@ from es.compiler.corpus import (
     read_index,
     stays_inside,
 )
+from es.compiler.job import Blob
 from es.compiler.toolchain import Toolchain
+from es.corpus.freshness import SizeAndTime, describe_inputs, size_and_time
 from es.corpus.notes import Note, Skip, explain, skip_lines
 from es.errors import InputError
 from es.files import locked, write_atomically
+from es.machine import raise_if_exhausted
 
 # Only es_corpus reads this folder. Without it, the next run redoes every module.
 STAMPS = ".stamps"
-_STAMP_VERSION = 1
+# New files wait here until all are made, so that a run which fails changes nothing.
+_STAGED = f"{STAMPS}/staged"
+_SIDE_FILES = ".side_files"
+_STAMP_VERSION = 2
 _MAX_NAME_BYTES = 200
 
 
@@ -40,8 +49,9 @@ class Extracted(NamedTuple):
 
     bitcode: bytes
     arguments: Sequence[str]  # From -cc1 on, with no input or output.
-    inputs: Sequence[str] = ()  # Files whose change makes it stale.
+    inputs: Sequence[str] = ()  # Files whose change makes it stale, starting with the source.
     notes: Sequence[Note] = ()
+    side_files: Sequence[str] = ()  # Files that `arguments` name, which every compile reads.
 
 
 @dataclass(frozen=True)
@@ -82,45 +92,43 @@ def write_corpus(
 ) -> UpdateCounts:
     """Brings the corpus at `path` up to date with the plan.
 
-    An interrupted run keeps the modules that it finished, and the next one goes on from there.
+    The corpus changes only once every module is made. A run that is interrupted, or meets a full
+    disk, leaves it as it was, and the next one goes on from the modules that were finished.
     """
     if len(plan.modules) > MAX_MODULES:
         raise InputError(f"That is over {MAX_MODULES:,} modules. Choose some with --include.")
     if not plan.modules:
         raise _nothing_imported(plan.skipped)
     with _locked(path):
-        store, earlier = _Store(path, plan.toolchain), _earlier_modules(path)
-        names = _names(plan.modules)
-        sources, notes, skipped, made = {}, [], list(plan.skipped), 0
+        store, earlier = _Store(path, plan.toolchain), _earlier_index(path)
+        names, found = module_names(plan.modules), _Findings(skipped=list(plan.skipped))
         executor = ThreadPoolExecutor(threads)
         try:
             outcomes = executor.map(store.update, names, plan.modules)
             for name, planned, outcome in zip(names, plan.modules, outcomes, strict=True):
-                if isinstance(outcome, SkipError):
-                    skipped.append(Skip(planned.source, str(outcome)))
-                else:
-                    sources[name] = {"source": planned.source}
-                    notes += [*planned.notes, *outcome.notes]
-                    made += outcome.made
+                found.add(name, planned, outcome)
                 on_module()
+            if not found.modules:
+                raise _nothing_imported(found.skipped)
+            index = {
+                "format_version": INDEX_VERSION,
+                "compiler": {"version": plan.toolchain.version, "path": str(plan.toolchain.clang)},
+                "notes": explain(found.notes, plan.toolchain),
+                "skipped": [skip._asdict() for skip in found.skipped],
+                "modules": found.modules,
+                "side_files": store.copy_side_files(found.side_files),
+                "inputs": describe_inputs(found.sources, found.headers, earlier),
+            }
+            store.commit({key: value for key, value in index.items() if value != {}})
+        except OSError as error:
+            raise_if_exhausted(error, tempfile.gettempdir(), path)
+            raise
         finally:
             executor.shutdown(cancel_futures=True)
-        if not sources:
-            raise _nothing_imported(skipped)
-        index = {
-            "format_version": INDEX_VERSION,
-            "compiler": {"version": plan.toolchain.version, "path": str(plan.toolchain.clang)},
-            "notes": explain(notes, plan.toolchain),
-            "skipped": [skip._asdict() for skip in skipped],
-            "modules": sources,
-        }
-        description = {"modules": list(sources), "has_thinlto": False}
-        write_atomically(path / INDEX_FILE, json.dumps(index, indent=1) + "\n")
-        write_atomically(path / DESCRIPTION_FILE, json.dumps(description, indent=1) + "\n")
-        stale = earlier - sources.keys()
+        stale = set(filter(stays_inside, earlier.get("modules", {}))) - found.modules.keys()
         for name in stale:
             store.remove(name)
-    return UpdateCounts(made, len(sources) - made, len(stale))
+    return UpdateCounts(found.made, len(found.modules) - found.made, len(stale))
 
 
 def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
@@ -139,6 +147,7 @@ def _locked(path: Path) -> Iterator[None]:
     except BlockingIOError:
         raise InputError(f"Another es_corpus is writing {path}. Wait for it to end.") from None
     except OSError as error:
+        raise_if_exhausted(error, path)
         raise InputError(
             f"Cannot write to {path}: {error.strerror}. Give another --output_path."
         ) from None
@@ -146,14 +155,14 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _earlier_modules(path: Path) -> set[str]:
+def _earlier_index(path: Path) -> dict[str, Any]:
     try:
-        return set(filter(stays_inside, read_index(path).get("modules", {})))
+        return read_index(path)
     except InputError:
-        return set()  # This run is the rebuild that the message asks for.
+        return {}  # This run is the rebuild that the message asks for.
 
 
-def _names(modules: Sequence[PlannedModule]) -> list[str]:
+def module_names(modules: Sequence[PlannedModule]) -> list[str]:
     """Names each module after its source, with a tag where that is not unique."""
     uses = Counter(planned.source for planned in modules)
     names: dict[str, None] = {}
@@ -169,8 +178,44 @@ def _names(modules: Sequence[PlannedModule]) -> list[str]:
 
 
 class _Updated(NamedTuple):
+    """A module that is up to date, with the size and time that each input had when it was read."""
+
     made: bool
     notes: Sequence[Note]
+    inputs: Mapping[str, SizeAndTime | None]
+    side_files: Sequence[str]
+
+
+@dataclass
+class _Findings:
+    """What a run has learnt of its modules, for the index."""
+
+    skipped: list[Skip]
+    made: int = 0
+    modules: dict[str, dict[str, str]] = field(default_factory=dict)
+    notes: set[Note] = field(default_factory=set)
+    sources: dict[str, SizeAndTime | None] = field(default_factory=dict)
+    headers: dict[str, SizeAndTime | None] = field(default_factory=dict)
+    side_files: set[str] = field(default_factory=set)
+
+    def add(self, name: str, planned: PlannedModule, outcome: _Updated | SkipError) -> None:
+        if isinstance(outcome, SkipError):
+            self.skipped.append(Skip(planned.source, str(outcome)))
+            return
+        self.made += outcome.made
+        self.modules[name] = {"source": planned.source}
+        self.notes.update(planned.notes, outcome.notes)
+        self.notes.update(("side file", path) for path in outcome.side_files)
+        self.side_files.update(outcome.side_files)
+        for position, (path, seen) in enumerate(outcome.inputs.items()):
+            files = self.headers if position else self.sources
+            files[path] = files.get(path, seen) and seen
+
+
+class _ModuleFiles(NamedTuple):
+    bitcode: Path
+    command: Path
+    stamp: Path
 
 
 class _Store:
@@ -178,30 +223,54 @@ class _Store:
 
     def __init__(self, path: Path, toolchain: Toolchain) -> None:
         self._path, self._compiler = path, toolchain.identity
-        self._seen: dict[str, tuple[int, int] | None] = {}  # Modules share most of their headers.
+        self._size_and_time = cache(size_and_time)  # Modules share most of their headers.
+        self._waiting: list[str] = []  # The modules that are staged.
 
     def update(self, name: str, planned: PlannedModule) -> _Updated | SkipError:
-        bitcode, command, stamp = self._files(name)
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            known = json.loads(stamp.read_bytes())
-            if known["state"] == self._state(name, planned, known["inputs"]):
-                return _Updated(False, [(kind, detail) for kind, detail in known["notes"]])
-        started = time.time_ns()
+        """Stages the module, unless the corpus or an unfinished run holds it already."""
+        if current := self._if_current(self._files(name), planned):
+            return current
+        staged = self._staged_files(name)
         try:
-            module = planned.extract()
+            updated = self._if_current(staged, planned) or self._make(staged, planned)
         except SkipError as skip:
             return skip
-        stamp.unlink(missing_ok=True)
-        bitcode.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(bitcode, module.bitcode)
-        write_atomically(command, os.fsencode("".join(f"{word}\0" for word in module.arguments)))
-        # A file that is gone, or was edited during the compile, may not be the one that was read.
-        times, now = map(self._size_and_time, module.inputs), time.time_ns()
-        if all(seen and not started <= seen[1] <= now for seen in times):
-            state = self._state(name, planned, module.inputs)
-            known = {"state": state, "inputs": module.inputs, "notes": module.notes}
-            stamp.write_text(json.dumps(known))
-        return _Updated(True, module.notes)
+        self._waiting.append(name)
+        return updated
+
+    def copy_side_files(self, originals: Iterable[str]) -> dict[str, str]:
+        """Copies files into the corpus, and returns their names there."""
+        copies = {}
+        for original in sorted(originals):
+            content = Blob.of(Path(original)).digest
+            copies[original] = f"{_SIDE_FILES}/{content[:16]}{Path(original).suffix}"
+            copy = self._path / copies[original]
+            if not (copy.is_file() and Blob.of(copy).digest == content):
+                copy.parent.mkdir(exist_ok=True)
+                write_atomically(copy, Path(original).read_bytes())
+        return copies
+
+    def commit(self, index: Mapping[str, Any]) -> None:
+        """Moves the staged modules into place. All that takes room is done before any move."""
+        staging = self._path / _STAGED
+        staging.mkdir(exist_ok=True)
+        description = {"modules": list(index["modules"]), "has_thinlto": False}
+        lists = {INDEX_FILE: index, DESCRIPTION_FILE: description}
+        for name, content in lists.items():
+            write_atomically(staging / name, json.dumps(content, indent=1) + "\n")
+        for name in self._waiting:
+            (self._path / name).parent.mkdir(parents=True, exist_ok=True)
+        for name in self._waiting:
+            self._files(name).stamp.unlink(missing_ok=True)
+            for staged, file in zip(self._staged_files(name), self._files(name), strict=True):
+                if staged.exists():
+                    staged.replace(file)
+        for name in lists:
+            (staging / name).replace(self._path / name)
+        shutil.rmtree(staging)
+        for copy in (self._path / _SIDE_FILES).glob("*"):
+            if f"{_SIDE_FILES}/{copy.name}" not in index.get("side_files", {}).values():
+                copy.unlink()
 
     def remove(self, name: str) -> None:
         for file in self._files(name):
@@ -210,20 +279,50 @@ class _Store:
             for folder in Path(name).parents[:-1]:
                 (self._path / folder).rmdir()
 
-    def _files(self, name: str) -> tuple[Path, Path, Path]:
+    def _files(self, name: str) -> _ModuleFiles:
         stamp = self._path / STAMPS / digest(name)[:32]
-        return self._path / f"{name}.bc", self._path / f"{name}.cmd", stamp
+        return _ModuleFiles(self._path / f"{name}.bc", self._path / f"{name}.cmd", stamp)
 
-    def _state(self, name: str, planned: PlannedModule, inputs: Sequence[str]) -> str:
-        sizes = [file.stat().st_size for file in self._files(name)[:2]]
-        times = list(map(self._size_and_time, inputs))
-        return digest(_STAMP_VERSION, self._compiler, planned.recipe, sizes, times)
+    def _staged_files(self, name: str) -> _ModuleFiles:
+        stem = self._path / _STAGED / digest(name)[:32]
+        return _ModuleFiles(*map(stem.with_suffix, (".bitcode", ".command", ".stamp")))
 
-    def _size_and_time(self, path: str) -> tuple[int, int] | None:
-        if path not in self._seen:
-            try:
-                status = os.stat(path)
-                self._seen[path] = (status.st_size, status.st_mtime_ns)
-            except OSError:
-                self._seen[path] = None
-        return self._seen[path]
+    def _if_current(self, files: _ModuleFiles, planned: PlannedModule) -> _Updated | None:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            known = json.loads(files.stamp.read_bytes())
+            inputs = {path: self._size_and_time(path) for path in known["inputs"]}
+            copyable = all(map(os.path.isfile, known["side_files"]))
+            if copyable and known["state"] == self._state(files, planned, inputs):
+                notes = [(kind, detail) for kind, detail in known["notes"]]
+                return _Updated(False, notes, inputs, known["side_files"])
+        return None
+
+    def _make(self, files: _ModuleFiles, planned: PlannedModule) -> _Updated:
+        started = time.time_ns()
+        module = planned.extract()
+        files.stamp.parent.mkdir(exist_ok=True)
+        files.stamp.unlink(missing_ok=True)
+        write_atomically(files.bitcode, module.bitcode)
+        command = "".join(f"{word}\0" for word in module.arguments)
+        write_atomically(files.command, os.fsencode(command))
+        inputs = {path: self._size_and_time(path) for path in module.inputs}
+        # A file that is gone, or was edited during the compile, may not be the one that was read.
+        now = time.time_ns()
+        inputs |= {
+            path: None for path, seen in inputs.items() if seen and started <= seen[1] <= now
+        }
+        if all(inputs.values()):
+            known = {
+                "state": self._state(files, planned, inputs),
+                "inputs": list(inputs),
+                "notes": module.notes,
+                "side_files": module.side_files,
+            }
+            write_atomically(files.stamp, json.dumps(known))
+        return _Updated(True, module.notes, inputs, module.side_files)
+
+    def _state(
+        self, files: _ModuleFiles, planned: PlannedModule, inputs: Mapping[str, SizeAndTime | None]
+    ) -> str:
+        contents = [Blob.of(file).digest for file in (files.bitcode, files.command)]
+        return digest(_STAMP_VERSION, self._compiler, planned.recipe, contents, inputs)

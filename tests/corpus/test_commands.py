@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 
@@ -70,10 +71,69 @@ def test_one_source_twice_and_two_of_one_name_are_distinct(tree):
     tree.write("a/util.c", "int f(void) { return N; }")
     tree.write("b/util.c")
     entries = [tree.entry("a/util.c", f"-DN={n}") for n in (1, 2, 2)] + [tree.entry("b/util.c")]
+    for number, entry in enumerate(entries):
+        entry["arguments"][-1] = f"{number}.o"
     corpus = tree.extract(entries)
     assert [module.source for module in corpus.modules] == ["a/util.c", "a/util.c", "b/util.c"]
     assert len({module.bitcode.digest for module in corpus.modules}) == 3
     assert skips(corpus) == {"a/util.c": "an earlier entry compiles it in the same way"}
+    assert "compiles a/util.c into several objects" in notes(corpus)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("output", [[], ["-o", "./a.o"], ["-olink/a.o"]])
+def test_a_compile_listed_before_and_after_a_wrapper_is_one_module(tree, order, output):
+    tree.write("a.c")
+    (tree.path / "link").symlink_to(".")
+    plain = {**tree.entry("a.c"), "arguments": [tree.clang, "-Oz", "-c", "a.c", *output]}
+    wrapped = {**plain, "arguments": [*plain["arguments"], "-fstack-protector-all", "-o", "a.o"]}
+    if output:
+        wrapped["arguments"][-2:] = []
+    corpus = tree.extract([plain, wrapped][::order])
+    (module,) = corpus.modules
+    assert "-stack-protector" in module.flags
+    assert re.fullmatch(r"another entry also compiles it to .*a\.o", skips(corpus)["a.c"])
+
+
+def test_of_two_compiles_of_one_object_the_later_counts(tree):
+    tree.write("a.c")
+    (module,) = tree.extract([tree.entry("a.c", "-O2", "-g"), tree.entry("a.c", "-Os")]).modules
+    assert module.level == "Os"
+
+
+def test_compiles_inside_shell_lines_are_found_or_listed(tree):
+    lines = {
+        "a.c": f"/bin/sh -c '{tree.clang} -Oz -c a.c'",
+        "b.c": f"cd . && {tree.clang} -MM b.c > b.d && {tree.clang} -Oz b.c -o app",
+        "c.c": f"{tree.clang} -cc1 -emit-obj c.c",
+    }
+    entries = [
+        {"directory": str(tree.path), "file": tree.write(file).name, "command": line}
+        for file, line in lines.items()
+    ]
+    corpus = tree.extract(entries)
+    assert names(corpus) == ["a.c", "b.c"]
+    assert "-cc1" in skips(corpus)["c.c"]
+
+
+def test_an_entry_for_a_header_is_not_called_a_precompiled_header(tree):
+    entries = [tree.entry(tree.write(name).name) for name in ("a.c", "a.h")]
+    assert skips(tree.extract(entries)) == {"a.h": "a header gives no object"}
+
+
+@pytest.mark.parametrize("steps", [[], ["-fno-modules-reduced-bmi"]], ids=["default", "two steps"])
+def test_cxx20_module_units_are_modules(tree, steps):
+    if steps and tree.toolchain.major < 22:
+        pytest.skip("this clang takes two steps by default")
+    tree.write("m.cppm", "export module m; int g(int); export int f(int x) { return g(x) + 1; }")
+    tree.write("use.cpp", "import m; int h() { return f(1); }")
+    flags = {"m.cppm": ["-fmodule-output=m.pcm", *steps], "use.cpp": ["-fmodule-file=m=m.pcm"]}
+    built = [tree.compile(name, "-std=c++20", *flags[name]).read_bytes() for name in flags]
+    database = tree.database([tree.entry(name, "-std=c++20", *flags[name]) for name in flags])
+    before = tree.listing()
+    modules = tree.extract(database).modules
+    assert [text_bytes(tree.replay(module)) for module in modules] == list(map(text_bytes, built))
+    assert tree.listing() == before
 
 
 def test_the_last_level_counts_and_can_be_overridden(tree):
@@ -173,29 +233,6 @@ def test_lto_is_kept(tree, flag, mode):
     assert tree.replay(module).startswith(b"BC")
 
 
-def test_gcc_entries_lose_the_flags_that_clang_refuses(tree):
-    tree.write("a.c", "int f(void) { return undeclared(N); }")
-    tree.write("b.c")
-    tree.write("flags.rsp", "-DN=1 -fconserve-stack -Wlogical-op -Werror")
-    only_gcc = ["@flags.rsp", "-fno-tree-loop-distribute-patterns", "-fsanitize=bounds-strict"]
-    entries = [tree.entry(name, *only_gcc, compiler="/absent/gcc") for name in ("a.c", "b.c")]
-    entries[0]["arguments"].insert(0, "ccache")
-    corpus = tree.extract(entries, clang_path=tree.clang)
-    assert names(corpus) == ["a.c", "b.c"]
-    assert "/absent/gcc (not installed) were compiled with clang" in notes(corpus)
-    assert [notes(corpus).count(flag) for flag in ("-fconserve-stack", *only_gcc[1:])] == [1] * 3
-
-
-def test_a_cross_gcc_gives_its_target_even_when_absent(tree):
-    tree.write("a.c", '_Static_assert(sizeof(enum { A }) == 1, "gcc\'s ABI"); void f(void) {}')
-    flags = ["-mcpu=cortex-m4", "-mthumb", "-mthumb-interwork", "--specs=nano.specs"]
-    entry = tree.entry("a.c", *flags, compiler="/absent/arm-none-eabi-gcc")
-    corpus = tree.extract([entry], clang_path=tree.clang)
-    assert corpus.modules[0].target == "thumbv7em-unknown-none-eabi"
-    assert text_bytes(tree.replay(corpus.modules[0])) > 0
-    assert "--specs=nano.specs" in notes(corpus)
-
-
 def test_the_databases_own_clang_is_used(tree):
     tree.write("a.c", "int f(void) { return FROM_WRAPPER; }")
     own = script(tree.path / "clang", f'exec {tree.clang} -DFROM_WRAPPER=1 "$@"')
@@ -223,14 +260,6 @@ def test_selection_by_source_and_by_object(tree):
 def test_a_plugin_is_left_out_and_named(tree):
     tree.write("a.c")
     assert "-fpass-plugin=a.so" in notes(tree.extract([tree.entry("a.c", "-fpass-plugin=a.so")]))
-
-
-def test_a_profile_is_found_from_any_folder(tree):
-    tree.write("a.c")
-    profile = tree.write("samples.prof", "f_a:10:1\n 1: 10\n")
-    corpus = tree.extract([tree.entry("a.c", "-fprofile-sample-use=samples.prof")])
-    assert tree.replay(corpus.modules[0])
-    assert str(profile) in notes(corpus)
 
 
 def test_a_compile_that_never_ends_is_skipped(tree, monkeypatch):

@@ -57,6 +57,21 @@ def test_an_archive_gives_its_members(tree, style):
     assert b"f_b" in tree.replay(corpus.modules[0])
 
 
+@pytest.mark.parametrize("archiver", ["ar", "llvm-ar"])
+@pytest.mark.parametrize("inner", ["rc", "rcT"])
+def test_an_archive_inside_a_thin_archive(tree, archiver, inner):
+    program = tree.toolchain.tool(archiver)
+    if program is None:
+        pytest.skip(f"{archiver} is not installed")
+    for source in ("sub/a.c", "sub/a_name_of_over_16_bytes.c", "c.c"):
+        tree.compile(source, *EMBED)
+    tree.run(program, inner, "sub/inner.a", "sub/a.o", "sub/a_name_of_over_16_bytes.o")
+    tree.run(program, "rcT", "outer.a", "sub/inner.a", "c.o")
+    corpus = tree.extract_objects(tree.path / "outer.a")
+    assert names(corpus) == ["outer.a/a", "outer.a/a_name_of_over_16_bytes", "outer.a/c"]
+    assert b"f_anameofover16bytes" in tree.replay(corpus.modules[1])
+
+
 def test_an_executable_gives_both_modules_and_a_folder_gives_each_once(tree):
     objects = [tree.compile("a.c", *EMBED), tree.compile("b.c", "-Os", *EMBED)]
     corpus = tree.extract_objects(link(tree, *objects))

@@ -6,7 +6,7 @@ import pytest
 from es.corpus.database import read_database
 from es.corpus.record import record_compile
 from es.errors import InputError
-from tests.corpus.support import names
+from tests.corpus.support import names, skips
 
 
 def test_a_recorded_build_becomes_a_corpus(tree, monkeypatch):
@@ -28,12 +28,11 @@ def test_a_recorded_build_becomes_a_corpus(tree, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "cc a.o -o app",
+        "cc conftest.o -o conftest",
         "cc -E a.c",
         "cc -MM a.c",
         "cc --version",
         "cc -c conftest.c",
-        "cc -x c -c - -include a.h",
         "cc -c a.c -o /dev/null",
         "cc @gone.rsp",
     ],
@@ -42,6 +41,32 @@ def test_only_compiles_are_recorded(tmp_path, command):
     record_compile(str(tmp_path), command.split())
     record_compile(str(tmp_path), ["cc", "-c", "/kept.c"])
     assert [entry.file for entry in read_database(tmp_path)] == ["/kept.c"]
+
+
+def test_what_the_recording_lacks_is_listed(tree, monkeypatch):
+    monkeypatch.chdir(tree.path)
+    recording = tree.output.with_name("commands")
+    tree.compile("a.c")
+    tree.compile("up_to_date.c")
+    tree.write("table.inc", "int table[3] = {1};")
+    commands = [
+        "-c a.c",
+        "-x c -c table.inc",
+        "-x c -c - -o piped.o",
+        "-S up_to_date.c",
+        "a.o table.o up_to_date.o -o app",
+    ]
+    for command in commands:
+        record_compile(str(recording), [tree.clang, "-Oz", *command.split()])
+    corpus = tree.extract(recording)
+    reasons = skips(corpus)
+    assert names(corpus) == ["a.c", "table.inc"]
+    assert sorted(reasons) == ["-", "up_to_date.c", "up_to_date.o"]
+    assert "standard input" in reasons["-"]
+    assert "stops at assembly" in reasons["up_to_date.c"]
+    assert "no compile of it is recorded" in reasons["up_to_date.o"]
+    record_compile(str(recording), [tree.clang, "a.o", "-o", "app"])
+    assert "up_to_date.o" not in skips(tree.extract(recording))
 
 
 def test_a_relative_folder_is_refused_under_recursive_make(monkeypatch):

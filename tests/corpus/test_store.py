@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import os
 import shutil
@@ -6,9 +7,11 @@ import time
 import pytest
 
 from es.compiler.corpus import Corpus
+from es.corpus.freshness import changed_source
 from es.corpus.store import CorpusPlan, Extracted, PlannedModule, write_corpus
-from es.errors import InputError
+from es.errors import InputError, MachineError
 from tests.corpus.support import names
+from tests.support import FIXTURES
 
 
 @pytest.fixture
@@ -34,6 +37,37 @@ def test_a_second_run_redoes_only_what_changed(tree, entries):
     (tree.output / "a.c.cmd").write_text("")
     tree.extract(entries)
     assert tree.written == (1, 1, 0)
+
+
+@pytest.mark.parametrize("suffix", [".bc", ".cmd"])
+def test_a_file_that_is_damaged_at_the_same_size_and_time_is_made_again(tree, entries, suffix):
+    file = tree.output / f"a.c{suffix}"
+    sound, status = file.read_bytes(), file.stat()
+    file.write_bytes(sound[:100] + bytes([sound[100] ^ 1]) + sound[101:])
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    tree.extract(entries)
+    assert tree.written == (1, 1, 0)
+    assert file.read_bytes() == sound
+
+
+def test_a_changed_source_is_named(tree, entries):
+    corpus, header = tree.extract(entries), tree.path / "value.h"
+    assert changed_source(corpus) is None
+    os.utime(header, (1, 1))
+    assert changed_source(corpus) is None
+    tree.write("value.h", "#define VALUE 2\n")
+    assert changed_source(corpus) == str(header)
+    corpus = tree.extract(entries)
+    assert changed_source(corpus) is None
+    (tree.path / "sub/b.c").unlink()
+    assert changed_source(corpus) == str(tree.path / "sub/b.c")
+    (tree.path / "a.c").unlink()
+    assert changed_source(corpus) is None  # The sources are not at hand.
+
+
+def test_a_corpus_that_records_no_sources_is_not_called_stale(corpus, toolchain):
+    assert changed_source(corpus) is None
+    assert changed_source(Corpus(FIXTURES / "corpus_v1", toolchain)) is None
 
 
 def test_only_modules_that_left_the_build_are_removed(tree, entries):
@@ -91,6 +125,26 @@ def test_an_interrupted_run_goes_on_where_it_stopped(tmp_path, toolchain):
     written = write_corpus(tmp_path, plan, 1)
     assert written.unchanged >= 1
     assert written.made + written.unchanged == 2
+
+
+def test_a_fault_of_the_machine_leaves_the_corpus_as_it_was(tmp_path, toolchain):
+    def plan(recipe, second):
+        first = PlannedModule("a.c", "", recipe, lambda: Extracted(recipe.encode(), ["-cc1"]))
+        return CorpusPlan(toolchain, [first, PlannedModule("b.c", "", recipe, second)])
+
+    def full():
+        raise OSError(errno.ENOSPC, "No space left on device", "/scratch/module.bc")
+
+    def sound():
+        return Extracted(b"BC", ["-cc1"])
+
+    write_corpus(tmp_path, plan("old", sound), 1)
+    before = {file: file.read_bytes() for file in tmp_path.glob("[!.]*")}
+    with pytest.raises(MachineError, match="Cannot work in /scratch: No space"):
+        write_corpus(tmp_path, plan("new", full), 1)
+    assert {file: file.read_bytes() for file in tmp_path.glob("[!.]*")} == before
+    assert write_corpus(tmp_path, plan("new", sound), 1) == (1, 1, 0)
+    assert (tmp_path / "a.c.bc").read_bytes() == b"new"
 
 
 def test_an_edit_during_the_compile_is_not_missed(tmp_path, toolchain):

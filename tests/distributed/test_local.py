@@ -13,7 +13,7 @@ from es.compiler.job import Blob, Failure, FailureKind, Job, Result
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.distributed.slot import Confinement, Slot, _ResultReader
-from es.errors import EsError
+from es.errors import EsError, MachineError
 from tests.support import script, wait_until
 
 
@@ -53,7 +53,7 @@ def test_a_machine_that_cannot_compile_is_an_error_not_a_result(toolchain, job, 
     with pytest.raises(EsError, match=r"Cannot run a compile.*No such file"):
         Slot(toolchain, Confinement(scratch=tmp_path / "gone")).run(job)
     full = script(tmp_path / "clang", "echo 'IO failure: No space left on device' >&2; exit 1")
-    with pytest.raises(EsError, match=r"disk of .* is full"):
+    with pytest.raises(MachineError, match=f"Cannot work in {tempfile.gettempdir()}: No space"):
         Slot(replace(toolchain, clang=full)).run(job)
 
 
