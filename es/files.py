@@ -7,9 +7,11 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-from es.errors import EsError, InputError
+from es.errors import EsError, InputError, MachineError
+from es.machine import FIXES, raise_if_exhausted
 
 MAX_TEXT_BYTES = 64 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -17,10 +19,15 @@ def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > max_bytes
-            data = b"" if too_large else file.read(max_bytes + 1)
+            data = bytearray()
+            # One read up to the limit would reserve that much memory, however small the file.
+            while not too_large and (chunk := file.read(_CHUNK_BYTES)):
+                data += chunk
+                too_large = len(data) > max_bytes
     except OSError as error:
+        raise_if_exhausted(error, path.parent)
         raise InputError(f"Cannot read {path}: {error.strerror}.", fix) from None
-    if too_large or len(data) > max_bytes:
+    if too_large:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB.", fix)
     try:
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
@@ -62,7 +69,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise EsError(
+        raise (MachineError if error.errno in FIXES else EsError)(
             f"Cannot write {path}: {error.strerror}. Any earlier copy is intact; "
             "mend the cause and run the same command again."
         ) from None
@@ -96,6 +103,7 @@ def make_output_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        raise_if_exhausted(error)
         raise InputError(
             f"Cannot make the folder {path}: {error.strerror}. Choose another --output_path."
         ) from None

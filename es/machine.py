@@ -3,9 +3,10 @@
 `es.compiler.process` does the same for the tools that we run.
 """
 
+import contextlib
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from es.errors import MachineError
 
@@ -55,14 +56,23 @@ def machine_error(number: int, *folders: Folder) -> MachineError:
     return MachineError(f"{failed}: {os.strerror(number)}.", FIXES[number])
 
 
-def temporary_folder() -> str | None:
-    """The folder for temporary files, even if it is full. None if it is no folder to write to.
+@contextlib.contextmanager
+def reporting_exhaustion(*folders: Folder) -> Iterator[None]:
+    """Turns any error of exhaustion in a command into a MachineError.
 
-    Python alone would pass over a full one, and might end up in the user's working folder.
+    `folders` are where the command writes, apart from the folder for temporary files.
     """
-    folder = os.environ.get("TMPDIR") or "/tmp"
-    usable = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
-    return os.path.abspath(folder) if usable else None
+    import tempfile  # es_cc starts faster without it.
+
+    temporary = os.environ.get("TMPDIR") or "/tmp"
+    if os.path.isdir(temporary) and os.access(temporary, os.W_OK | os.X_OK):
+        # Python alone would pass over a full folder, and might end up in the user's own.
+        tempfile.tempdir = os.path.abspath(temporary)
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError) as error:
+        raise_if_exhausted(error, temporary, *folders)
+        raise
 
 
 def _fullest(folders: Sequence[Folder]) -> tuple[Folder, ...]:

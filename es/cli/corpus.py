@@ -21,7 +21,6 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.corpus.census import count_call_sites, take_census, trial_sample
 from es.corpus.commands import plan_commands
-from es.corpus.freshness import changed_source
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
 from es.corpus.store import CorpusPlan, write_corpus
@@ -132,8 +131,6 @@ def _run(values: flags.FlagValues) -> None:
     census, call_sites = take_census(corpus), None
     facts |= asdict(census) | {"skipped": [skip._asdict() for skip in census.skipped]}
     facts["warnings"] = warnings(census)
-    if values.describe and (changed := changed_source(corpus)):
-        facts["warnings"].append(f"Warning: {changed} has changed. Run es_corpus again.")
     if values.describe or values.trial:
         linker = Linker(toolchain, values.link_command)
         with pools.open_session(values, toolchain) as session:

@@ -1,7 +1,6 @@
 """One job in, one result out."""
 
 import re
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Observations
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
-from es.compiler.process import LimitedProcess
+from es.compiler.process import LimitedProcess, run_tool
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 
@@ -203,8 +202,9 @@ def file_text_bytes(path: Path, toolchain: Toolchain) -> int:
     llvm_size = toolchain.tool("llvm-size")
     if llvm_size is None:
         raise InputError("Measuring this target's files needs llvm-size. Put LLVM's tools on PATH.")
-    done = subprocess.run([llvm_size, "-B", path], capture_output=True, text=True, check=False)
-    found = re.search(r"^\s*(\d+)\s", done.stdout, re.MULTILINE)
+    done = run_tool([llvm_size, "-B", path])
+    found = re.search(rb"^\s*(\d+)\s", done.stdout, re.MULTILINE)
     if found is None:
-        raise InputError(f"llvm-size cannot measure {path.name}: {done.stderr.strip()}")
+        said = done.stderr.decode(errors="replace").strip()
+        raise InputError(f"llvm-size cannot measure {path.name}: {said}")
     return int(found[1])

@@ -14,6 +14,7 @@ import numpy as np
 
 from es.errors import EsError, InputError
 from es.files import locked, write_atomically
+from es.machine import raise_if_exhausted
 
 CHECKPOINT_FILE = "checkpoint.npz"
 METRICS_FILE = "metrics.jsonl"
@@ -47,6 +48,7 @@ class RunDirectory:
                 f"Another run is using {self.path}. Wait for it, or choose another --output_path."
             ) from None
         except OSError as error:
+            raise_if_exhausted(error, self.path)
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --output_path."
             ) from None
@@ -134,7 +136,8 @@ def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]
         with np.load(path, allow_pickle=False) as stored:
             header = json.loads(stored["header"].tobytes())
             arrays = {k.removeprefix("array."): stored[k] for k in stored.files if k != "header"}
-    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile):
+    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile) as error:
+        raise_if_exhausted(error, path.parent)
         raise InputError(
             f"{path} is damaged. Choose another --output_path, and start from the policy.json "
             "beside it."

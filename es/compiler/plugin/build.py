@@ -19,8 +19,9 @@ from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import read_trace
 from es.compiler.process import LimitedProcess
 from es.compiler.toolchain import Toolchain
-from es.errors import EsError, InputError
+from es.errors import EsError, InputError, MachineError
 from es.files import cache_directory, locked, write_atomically
+from es.machine import raise_if_exhausted
 from es.policy.policy import Network, Policy
 
 SWITCH = "ES_INLINER_PLUGIN"
@@ -137,9 +138,10 @@ def _locked(directory: Path) -> Iterator[None]:
     try:
         with locked(directory / "lock"):
             yield
-    except InputError:
+    except (InputError, MachineError):
         raise
     except (OSError, EsError) as error:
+        raise_if_exhausted(error, directory)
         raise PluginUnavailableError(
             f"Cannot build the pass plugin in {directory}: {error}. "
             "Set ES_INLINER_CACHE to a folder that can be written."
