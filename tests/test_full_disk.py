@@ -202,7 +202,8 @@ def test_a_full_cache_is_not_taken_for_a_compiler_without_the_plugin(
 ):
     cache = tmp_path / "cache"
     disk = Disk(library, cache, {**os.environ, "ES_INLINER_CACHE": str(cache)})
-    arguments = ["es_tune", f"--corpus={small_corpus}", f"--clang_path={plugin.toolchain.clang}"]
+    arguments = ["es_trainer", f"--train_corpora={small_corpus}"]
+    arguments += [f"--clang_path={plugin.toolchain.clang}"]
     done, _ = disk.run([*arguments, f"--output_path={tmp_path / 'out'}"], room=0, no_inodes=True)
     assert done.returncode == 1
     assert str(cache) in done.stderr.splitlines()[-1]

@@ -16,6 +16,8 @@ from absl import flags
 
 from es.cli.flag_files import with_flag_files
 from es.errors import EsError, InputError
+from es.files import cache_directory
+from es.machine import reporting_exhaustion
 
 INTERRUPTED = 130
 _READER_LEFT = 128 + signal.SIGPIPE
@@ -72,7 +74,9 @@ def _define_and_run(
         print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
         return 0
     _parse(values, name)
-    return run(values) or 0
+    output = values.output_path if "output_path" in values else None
+    with reporting_exhaustion(*filter(None, [cache_directory(), output])):
+        return run(values) or 0
 
 
 def _unwind_on_signals() -> None:

@@ -2,12 +2,14 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
-from tests.support import FIXTURES, OZ_RULE, run
+from tests.support import FIXTURES, OZ_RULE, command, run
 
 
 def test_a_database_becomes_a_corpus_with_skips_and_warnings(tmp_path, toolchain):
@@ -19,13 +21,13 @@ def test_a_database_becomes_a_corpus_with_skips_and_warnings(tmp_path, toolchain
         for name, more in flags.items()
     ]
     (tmp_path / "compile_commands.json").write_text(json.dumps(entries))
-    command = ["es_corpus", "--compile_commands", tmp_path, "--output_path", tmp_path / "corpus"]
-    said = run(*command).stdout
+    arguments = ["es_corpus", "--compile_commands", tmp_path, "--output_path", tmp_path / "corpus"]
+    said = run(*arguments).stdout
     assert "gone?.c: it does not exist" in said
     assert "at -O0 (1 of 2 modules)" in said
     assert "--level Oz" in said
     assert "The build uses ThinLTO" in said
-    facts = json.loads(run(*command, "--level=-Oz", "--json").stdout)
+    facts = json.loads(run(*arguments, "--level=-Oz", "--json").stdout)
     assert (facts["made"], facts["levels"]) == (2, {"Oz": 2})
 
 
@@ -39,8 +41,8 @@ def test_accents_in_an_ascii_locale(tmp_path, toolchain):
 
 
 def test_describe_and_trial(corpus, toolchain):
-    command = ["es_corpus", "--describe", corpus.path, "--clang_path", toolchain.clang, "--trial"]
-    said = run(*command, "--num_workers=1").stdout
+    arguments = ["es_corpus", "--describe", corpus.path, "--clang_path", toolchain.clang, "--trial"]
+    said = run(*arguments, "--num_workers=1").stdout
     rows = dict(re.findall(r"^  (\S.*?)  (.*)", said, re.MULTILINE))
     asked = sum(execute(m.job(OZ_RULE), toolchain).decision_count for m in corpus.modules)
     assert rows["modules"].split()[0] == str(len(corpus.modules))
@@ -69,3 +71,13 @@ def test_describe_names_a_missing_file(tmp_path, toolchain):
 def test_flags_that_do_not_fit(tmp_path, arguments, message):
     assert message in run("es_corpus", *arguments.split(), expect=2, cwd=tmp_path).stderr
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this limit is Linux's")
+def test_a_small_database_needs_little_address_space(tmp_path, toolchain):
+    (tmp_path / "a.c").write_text("int f(void) { return 1; }")
+    entry = {"directory": ".", "file": "a.c", "command": f"{toolchain.clang} -Oz -c a.c"}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    es_corpus = command("es_corpus", "--compile_commands=.", "--output_path=corpus")
+    limited = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", *es_corpus]
+    assert "Modules made: 1;" in subprocess.check_output(limited, cwd=tmp_path, text=True)
