@@ -70,9 +70,9 @@ class Plugin:
         settings = PluginSettings(policy, all_levels=all_levels).encode()
         digest = hashlib.sha256(self.directory.name.encode() + settings).hexdigest()[:16]
         path = self.directory / f"plugin-{digest}.so"
-        if not path.exists():
+        if not _is_whole(path):
             with _locked(self.directory):
-                if not path.exists():
+                if not _is_whole(path):
                     _link(self.toolchain, path, settings, digest)
         return path
 
@@ -151,9 +151,25 @@ def _locked(directory: Path) -> Iterator[None]:
 def _built(toolchain: Toolchain, directory: Path) -> Plugin | None:
     with contextlib.suppress(OSError, ValueError):
         names = json.loads((directory / "features.json").read_bytes())
-        if (directory / "plugin.so").exists() and (directory / "plugin.o").exists():
+        if all(_is_whole(directory / name) for name in ("plugin.so", "plugin.o", "features.json")):
             return Plugin(toolchain, directory, tuple(names))
     return None
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def _mark_whole(path: Path) -> None:
+    write_atomically(Path(f"{path}.sha256"), _checksum(path))
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a cached file is as it was built. A damaged plugin would crash every compile."""
+    try:
+        return Path(f"{path}.sha256").read_bytes() == _checksum(path)
+    except OSError:
+        return False
 
 
 def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) -> Plugin:
@@ -165,12 +181,14 @@ def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) ->
     try:
         command = [*_cxx(toolchain), *COMPILE_FLAGS, "-isystem", str(headers), "-c"]
         _step([*command, str(SOURCES / "plugin.cpp"), "-o", "plugin.o"], directory, "compile")
+        _mark_whole(directory / "plugin.o")
         _link(toolchain, directory / "plugin.so", b"", "")
         names = _probe(toolchain, directory / "plugin.so")
     except _RefusedError as error:
         write_atomically(failure, error.cause)
         raise
     write_atomically(directory / "features.json", json.dumps(names))
+    _mark_whole(directory / "features.json")
     return Plugin(toolchain, directory, names)
 
 
@@ -191,6 +209,7 @@ def _link(toolchain: Toolchain, path: Path, settings: bytes, digest: str) -> Non
             command.append(f"--ld-path={lld}")
         _step([*command, "policy.cpp", "../plugin.o", "-o", "plugin.so"], Path(scratch), "link")
         Path(scratch, "plugin.so").replace(path)
+    _mark_whole(path)
 
 
 def _probe(toolchain: Toolchain, plugin: Path) -> tuple[str, ...]:

@@ -46,11 +46,15 @@ const Settings &settings() {
 thread_local ModuleAnalysisManager *Analyses;
 thread_local bool ForSpeed, MostlyLibrary;
 
-// Counts before any function is dropped, as es_cc and es_eval do.
-struct CountLibrary : PassInfoMixin<CountLibrary> {
-  PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
+// Counts before any function is dropped, as es_cc and es_eval do. It is an analysis because no base
+// class for passes exists in every version: LLVM 24 has no PassInfoMixin, and 22 no successor to
+// it.
+struct CountLibrary : AnalysisInfoMixin<CountLibrary> {
+  static inline AnalysisKey Key;
+  struct Result {};
+  Result run(Module &M, ModuleAnalysisManager &) {
     MostlyLibrary = isMostlyLibrary(M);
-    return PreservedAnalyses::all();
+    return {};
   }
 };
 
@@ -86,11 +90,12 @@ InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams
 void registerCallbacks(PassBuilder &Builder) {
   Builder.registerAnalysisRegistrationCallback([](ModuleAnalysisManager &MAM) {
     Analyses = &MAM;
+    MAM.registerPass([] { return CountLibrary(); });
     MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });
   });
   Builder.registerPipelineStartEPCallback([](ModulePassManager &Passes, OptimizationLevel Level) {
     ForSpeed = Level == OptimizationLevel::O3;
-    Passes.addPass(CountLibrary());
+    Passes.addPass(RequireAnalysisPass<CountLibrary, Module>());
   });
 }
 

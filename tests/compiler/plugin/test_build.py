@@ -58,6 +58,22 @@ def test_a_compiler_that_ignores_the_plugin_is_refused(plugin, tmp_path, monkeyp
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("damaged", ["plugin.so", "plugin.o", "plugin-*.so"])
+def test_a_damaged_file_in_the_cache_is_made_again(plugin, damaged, tmp_path, monkeypatch):
+    monkeypatch.setenv("ES_INLINER_CACHE", str(tmp_path / "cache"))
+    # To save time, this clang hands back the object that is already built.
+    body = f'case "$*" in *plugin.cpp*) exec cp {plugin.directory}/plugin.o .;; esac\n'
+    body += f'exec {plugin.toolchain.clang} "$@"'
+    quick = replace(plugin.toolchain, clang=script(tmp_path / "clang", body))
+    (path,) = require_plugin(quick).with_policy(OZ_RULE).parent.glob(damaged)
+    whole = path.read_bytes()
+    for content in (whole[: len(whole) // 2], whole[:1000].ljust(len(whole), b"\0")):
+        path.write_bytes(content)
+        require_plugin(quick).with_policy(OZ_RULE)
+        assert path.read_bytes() == whole
+
+
+@pytest.mark.slow
 def test_the_file_name_follows_what_the_plugin_does(plugin):
     uses = [(OZ_RULE, False), (OZ_RULE, False), (OZ_RULE, True), (INLINE_ALL, False)]
     first, again, *others = [plugin.with_policy(*use) for use in uses]
