@@ -18,7 +18,7 @@ from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
 from es.compiler.process import LimitedProcess, run_tool
-from es.compiler.toolchain import Toolchain
+from es.compiler.toolchain import Toolchain, is_script
 from es.errors import InputError
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
@@ -104,7 +104,7 @@ class _JobRun:
         # Decisions by callee alone go to the link as attributes, as they do in a real build.
         marks = self._before_link and self._sites and not policy.decisions
         # A script may hide any compiler, so speed alone does not justify a build for it.
-        faster = policy.network and not _is_script(toolchain.clang)
+        faster = policy.network and not is_script(toolchain.clang)
         return find_plugin(toolchain) if self._application.needs_plugin or marks or faster else None
 
     def _with_plugin(self, plugin: Plugin) -> Result | None:
@@ -187,11 +187,6 @@ class _JobRun:
     def _side_file(self, name: str) -> str:
         path = self._directory / name
         return path.read_text("utf-8", errors="replace") if path.exists() else ""
-
-
-def _is_script(program: Path) -> bool:
-    with program.open("rb") as file:
-        return file.read(2) == b"#!"
 
 
 def file_text_bytes(path: Path, toolchain: Toolchain) -> int:

@@ -111,10 +111,11 @@ def find_toolchain(clang_path: str | Path | None = None, needs_lld: bool = False
 def _probed(clang: Path) -> Toolchain:
     """Probes once per build of the compiler: the launcher comes here for every source file."""
     key = hashlib.sha256(os.fsencode(clang)).hexdigest()[:32]
-    record = cache_directory() / "probes" / f"{key}.json"
+    record = cache_directory() / "probes-2" / f"{key}.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         known = json.loads(record.read_bytes())
-        if known["stamps"] == _stamps(known["files"]):
+        unchanged = known["stamps"] == _stamps([str(clang), *known["files"]])
+        if unchanged and (not known["is_shim"] or str(_real_compiler(clang)) == known["files"][0]):
             return Toolchain(clang, known["version"], known["identity"], known["target"])
 
     banner = _banner(clang)
@@ -127,7 +128,8 @@ def _probed(clang: Path) -> Toolchain:
             f"{clang} (clang {version[1]}) lacks the interactive inlining channel: {problem}.",
             HOW_TO_GET_CLANG,
         )
-    files = [str(clang), *_llvm_libraries(clang)]
+    real = clang if is_script(clang) else _real_compiler(clang)
+    files = [str(real), *_llvm_libraries(real)]
     target = re.search(r"Target: (\S+)", banner)
     facts = {
         "version": version[1],
@@ -135,17 +137,33 @@ def _probed(clang: Path) -> Toolchain:
         "target": target[1] if target else "",
     }
     # A script may run another compiler tomorrow. And a cache that cannot be written is no fault.
-    with contextlib.suppress(OSError, EsError), clang.open("rb") as program:
-        if program.read(2) != b"#!":
+    with contextlib.suppress(OSError, EsError):
+        if not is_script(clang):
             record.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(
-                record, json.dumps({**facts, "files": files, "stamps": _stamps(files)})
-            )
+            seen = {"files": files, "stamps": _stamps([str(clang), *files])}
+            write_atomically(record, json.dumps({**facts, **seen, "is_shim": real != clang}))
     return Toolchain(clang, **facts)
 
 
+def is_script(program: Path) -> bool:
+    with program.open("rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _real_compiler(clang: Path) -> Path:
+    """The program that does the compiling. It is another file if `clang` is only a shim.
+
+    A shim, such as Xcode's /usr/bin/clang or a link to ccache, can change its target at any time.
+    """
+    command = [str(clang), "-###", "-fsyntax-only", "-x", "c", os.devnull]
+    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    programs = [Path(job[0]) for job in printed_jobs(os.fsdecode(said.stderr)) if "-cc1" in job]
+    return next((path for path in programs if path.is_file() and not path.samefile(clang)), clang)
+
+
 def _stamps(files: Sequence[str]) -> list[list[int]]:
-    return [[status.st_size, status.st_mtime_ns] for status in map(os.stat, files)]
+    """Some package managers give every file the same time, so the inode counts too."""
+    return [[status.st_ino, status.st_size, status.st_mtime_ns] for status in map(os.stat, files)]
 
 
 def _banner(clang: Path) -> str:

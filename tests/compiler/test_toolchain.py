@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -47,6 +49,26 @@ def test_a_compiler_is_probed_once(toolchain, monkeypatch):
         pytest.skip("this clang is a script, which is probed each time")
     monkeypatch.setattr(toolchain_module, "_banner", None)
     assert find_toolchain(toolchain.clang) == toolchain
+
+
+SHIM = """
+int execv(const char *, char **);
+char *getenv(const char *);
+int main(int count, char **words) { return execv(words[0] = getenv("SHIM_TARGET"), words); }
+"""
+
+
+@pytest.mark.slow
+def test_a_shim_is_the_compiler_that_it_runs_now(
+    tmp_path, toolchain, second_toolchain, monkeypatch
+):
+    shim = tmp_path / "clang"
+    subprocess.run([toolchain.clang, "-xc", "-", "-o", shim], input=SHIM, text=True, check=True)
+    for target in (toolchain, second_toolchain):
+        monkeypatch.setenv("SHIM_TARGET", str(target.clang))
+        assert find_toolchain(shim) == replace(target, clang=shim)
+    monkeypatch.setattr(toolchain_module, "_banner", None)  # An unchanged target is not probed.
+    assert find_toolchain(shim).version == second_toolchain.version
 
 
 @pytest.mark.slow
