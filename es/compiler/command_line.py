@@ -147,7 +147,9 @@ class Command:
         while at + 1 < len(words):
             name = os.path.basename(words[at])
             variable, assigned, value = words[at].partition("=")
-            if name in ("ccache", *_REMOTE_WRAPPERS):
+            # A script such as ccache-clang is a compiler, and is followed by flags or sources.
+            renamed = name.startswith("ccache") and _is_clang_name(words[at + 1])
+            if name in _REMOTE_WRAPPERS or is_ccache_name(name) or renamed:
                 self.wrappers.append(words[at])
             elif name == "cmake" and words[at + 1 : at + 3] == ["-E", "env"]:
                 at += 1
@@ -163,6 +165,15 @@ class Command:
         """The compiler's own command. Flags go first, where neither `--` nor `-x` affects them."""
         lead = 1 if self.arguments[:1] == ["-cc1"] else 0
         return [self.compiler, *self.arguments[:lead], *flags, *self.arguments[lead:]]
+
+
+def is_ccache_name(program: str) -> bool:
+    """Whether this is ccache by its name, which may have a version after it, as in ccache-4.14."""
+    return os.path.basename(program).rstrip("-_.0123456789") == "ccache"
+
+
+def _is_clang_name(word: str) -> bool:
+    return os.path.basename(word).rstrip("-.0123456789") in ("clang", "clang++", "clang-cl")
 
 
 def source_kind(path: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _END_OF_RULE = re.compile(rb"(?<!\\)\n|\Z")
+_UNSPELLABLE = re.compile(r"""[\x00-\x1f"&'*;<=>?[\\\]^`|%]""")
 
 
 def prerequisites(depfile: Path) -> list[str]:
@@ -13,7 +14,7 @@ def prerequisites(depfile: Path) -> list[str]:
     rules = os.fsdecode(depfile.read_bytes()) if depfile.is_file() else ""
     listed = rules.partition(": ")[2].replace("\\\n", " ").partition("\n")[0]
     paths = re.findall(r"(?:\\[ #]|[^ ])+", listed)
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", path) for path in paths]
+    return [re.sub(r"\\([ #:])|\$(\$)", r"\1\2", path) for path in paths]
 
 
 def add_dependencies(depfile: Path, files: Sequence[Path], phony: bool) -> None:
@@ -32,5 +33,10 @@ def add_dependencies(depfile: Path, files: Sequence[Path], phony: bool) -> None:
     depfile.write_bytes(rules + b"".join(name + b":\n" for name in names if phony))
 
 
+def can_be_spelled(path: Path) -> bool:
+    """Whether some spelling of the path in a depfile is read rightly by both Make and Ninja."""
+    return not _UNSPELLABLE.search(str(path))
+
+
 def make_escaped(path: str) -> str:
-    return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")
+    return re.sub(r"([ #:])", r"\\\1", path).replace("$", "$$")

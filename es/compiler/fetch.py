@@ -34,33 +34,38 @@ def fetch_clang(say: Callable[[str], None]) -> Path:
     with lock:
         if fetched_clang() is None:
             say(f"Fetching clang {FETCHED_VERSION} and lld from {_CHANNEL} into {prefix}.")
-            _replace(prefix)
+            _fetch_into(prefix)
     return prefix / "bin/clang"
 
 
-def _replace(prefix: Path) -> None:
-    # Packages have their prefix written into them, so the folder cannot be made elsewhere and
-    # renamed. It counts as installed only once it holds the mark.
-    shutil.rmtree(prefix, ignore_errors=True)
-    downloads = prefix.with_name(f"{prefix.name}.downloads")
+def _fetch_into(prefix: Path) -> None:
     try:
-        asyncio.run(_install(prefix, downloads))
+        install_afresh(_PACKAGES, prefix)
     except Exception as error:  # rattler's errors share no base class.
         raise EsError(
             f"Cannot fetch clang {FETCHED_VERSION} from {_CHANNEL}: {str(error).strip()}\n"
             "Run es_toolchain again, or install clang 19 or later and lld with your package "
             "manager."
         ) from None
-    write_atomically(prefix / FETCHED_MARK, "\n".join(_PACKAGES))
+
+
+def install_afresh(packages: list[str], prefix: Path) -> None:
+    """Replaces the folder by an installation of these conda-forge packages."""
+    # Packages have their prefix written into them, so the folder cannot be made elsewhere and
+    # renamed. It counts as installed only once it holds the mark.
+    shutil.rmtree(prefix, ignore_errors=True)
+    downloads = prefix.with_name(f"{prefix.name}.downloads")
+    asyncio.run(_install(packages, prefix, downloads))
+    write_atomically(prefix / FETCHED_MARK, "\n".join(packages))
     shutil.rmtree(downloads, ignore_errors=True)
 
 
-async def _install(prefix: Path, downloads: Path) -> None:
+async def _install(packages: list[str], prefix: Path, downloads: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     records = await solve(
         [_CHANNEL],
-        _PACKAGES,
+        packages,
         gateway=Gateway(cache_dir=downloads / "index"),
         virtual_packages=VirtualPackage.detect(),
     )

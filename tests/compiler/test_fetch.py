@@ -17,7 +17,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def install_with(monkeypatch, then):
-    async def install(prefix, downloads):
+    async def install(packages, prefix, downloads):
         (prefix / "bin").mkdir(parents=True)
         (prefix / "bin/clang").touch()
         await asyncio.to_thread(then)

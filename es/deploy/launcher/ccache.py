@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from es.compiler.command_line import Command
+from es.compiler.command_line import Command, is_ccache_name
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.child import Workspace, exit_code, show
 from es.deploy.launcher.chosen import ChosenPolicy
@@ -18,7 +18,7 @@ from es.errors import InputError
 
 def is_behind_ccache(command: Command) -> bool:
     """For `es_cc ccache clang`, and for a `clang` that is a link to ccache."""
-    return any(map(_is_ccache, [*command.wrappers, command.compiler]))
+    return bool(_ccache_wrappers(command)) or _is_ccache(command.compiler)
 
 
 def toolchain_behind(command: Command) -> Toolchain:
@@ -38,8 +38,12 @@ def toolchain_behind(command: Command) -> Toolchain:
         del os.environ["CCACHE_DISABLE"]
 
 
+def _ccache_wrappers(command: Command) -> list[str]:
+    return [word for word in command.wrappers if os.path.basename(word).startswith("ccache")]
+
+
 def _is_ccache(program: str) -> bool:
-    return "ccache" in (os.path.basename(program), os.path.basename(_real_path(program)))
+    return is_ccache_name(program) or is_ccache_name(_real_path(program))
 
 
 def _real_path(program: str) -> str:
@@ -56,7 +60,7 @@ def compile_through_ccache(
     script.write_bytes(os.fsencode(f'exec {shlex.join(again)} "$@"\n'))
     digest.write_text(f"{chosen.digest_for(source)} {plugin.name if plugin else ''}")
 
-    ccache = [word for word in command.wrappers if _is_ccache(word)][:1]
+    ccache = _ccache_wrappers(command)[:1]
     program = ccache[0] if ccache else _real_path(command.compiler)
     asked = subprocess.run(
         [program, "--get-config", "extra_files_to_hash"], capture_output=True, check=False
@@ -70,7 +74,10 @@ def compile_through_ccache(
 
 
 def preprocess_for_ccache(options: LauncherFlags, command: Command) -> int:
-    """For `ccache es_cc clang`: policy and compiler pose as headers, which ccache hashes."""
+    """For `ccache es_cc clang`: policy and compiler pose as headers, which ccache hashes.
+
+    Only line markers are added, so the output means the same if it was not for ccache after all.
+    """
     chosen = ChosenPolicy(options)
     try:
         status = subprocess.call(command.words, close_fds=False)
@@ -79,10 +86,10 @@ def preprocess_for_ccache(options: LauncherFlags, command: Command) -> int:
     if status:
         return exit_code(status)
     compiler = _real_path(command.compiler)
-    source = os.path.abspath(next(iter(command.invocation.sources), ""))
-    markers = "".join(f'# 1 "{file}"\n' for file in [*chosen.files, compiler])
-    trailer = os.fsencode(f"\n{markers}/* policy {chosen.digest_for(source)} */\n")
-    if output := command.invocation.output:
+    digest = chosen.digest_for(os.path.abspath(command.invocation.sources[0]))
+    names = [*chosen.dependencies, compiler, f"<policy {digest}>"]
+    trailer = os.fsencode("".join(f'# 1 "{name}"\n' for name in names))
+    if (output := command.invocation.output) not in ("", "-"):
         with open(output, "ab") as file:
             file.write(trailer)
     else:

@@ -1,12 +1,15 @@
 """The policy that es_cc was given, and what build tools need to know of it."""
 
+import contextlib
 import hashlib
 import os
 from functools import cached_property
 from pathlib import Path
 
+from es.compiler.depfile import can_be_spelled
 from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.policies import PRETRAINED, load_policy
+from es.files import cache_directory
 from es.policy.file import policy_text
 
 # Raise it when the same policy would give other objects, so that caches forget the old ones.
@@ -33,6 +36,11 @@ class ChosenPolicy:
         return sorted([*path.glob("saved_model.pb"), *path.glob("variables/*")])
 
     @cached_property
+    def dependencies(self) -> list[Path]:
+        """`files`, under names that Make, Ninja and ccache can all read."""
+        return [file if can_be_spelled(file) else _link_to(file) for file in self.files]
+
+    @cached_property
     def digest(self) -> str:
         settings = f"{_BEHAVIOUR_VERSION} {self.all_levels}\n"
         return hashlib.sha256((settings + policy_text(self.policy)).encode()).hexdigest()
@@ -41,3 +49,13 @@ class ChosenPolicy:
         """Two files with the same text may differ in the decisions on their local functions."""
         local = repr(self.policy.decisions.for_source(source))
         return hashlib.sha256((self.digest + local).encode()).hexdigest()
+
+
+def _link_to(file: Path) -> Path:
+    """A symbolic link with a plain name, or the file itself if no link can be made."""
+    name = hashlib.sha256(os.fsencode(file)).hexdigest()[:32]
+    link = (cache_directory() / "policy-links" / name).absolute()
+    with contextlib.suppress(OSError):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+    return link if link.exists() else file

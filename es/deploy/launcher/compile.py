@@ -40,7 +40,9 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
     else:
         status = _compile_under_policy(options, command, chosen, application)
     if given.depfile and status == 0 and not options.within_ccache:
-        add_dependencies(Path(given.depfile), chosen.files, phony="-MP" in given.flags)
+        # A link in the cache may be deleted at any time, and Make must outlive that.
+        phony = "-MP" in given.flags or chosen.dependencies != chosen.files
+        add_dependencies(Path(given.depfile), chosen.dependencies, phony)
     return exit_code(status)
 
 

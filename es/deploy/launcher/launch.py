@@ -37,11 +37,10 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
 
 
 def _is_for_ccache(invocation: Invocation) -> bool:
-    """Whether a ccache in front of es_cc is preprocessing, to find its key."""
-    if "cpp_stdout" in os.path.basename(invocation.output):
-        return True
-    try:
-        with open(f"/proc/{os.getppid()}/comm") as name:
-            return name.read() == "ccache\n"
-    except OSError:
-        return False
+    """Whether a ccache in front of es_cc may be preprocessing, to find its key.
+
+    ccache sets CCACHE_DISABLE for all that it runs, whatever its name and whatever scripts lie
+    between. It always asks for line markers, so output that has none is the user's own.
+    """
+    unmarked = {"-P", "--no-line-commands", "-dM", "-M", "-MM"}.intersection(invocation.flags)
+    return "CCACHE_DISABLE" in os.environ and len(invocation.sources) == 1 and not unmarked

@@ -6,6 +6,7 @@ import pytest
 
 from tests.deploy.launcher.support import MEDIAN, RETUNED, TUNED, compiled, need, saved, succeed
 from tests.support import INLINE_ALL, run, script
+from tests.tools import fetched_tool
 
 pytestmark = pytest.mark.slow
 
@@ -14,12 +15,20 @@ CHAINS = {
     "masquerading": "es_cc --policy policy.json ./links/clang",
     "before": "ccache es_cc --policy=policy.json clang",
     "before a script": "ccache ./launching-clang",
+    "renamed, before a script": "./ccache-new ./forking-clang",
+    "renamed, after": "es_cc --policy policy.json ./ccache-new clang",
 }
 
 
-@pytest.fixture(autouse=True)
-def wrappers():
+@pytest.fixture(autouse=True, params=["ccache", "ccache-4.14"])
+def wrappers(request, in_a_build_folder, monkeypatch):
+    if request.param != "ccache":
+        Path("bin").mkdir()
+        Path("bin/ccache").symlink_to(fetched_tool(request.param))
+        monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=os.pathsep)
     need("ccache")
+    Path("ccache-new").symlink_to(shutil.which("ccache"))
+    script(Path("forking-clang"), 'es_cc --policy policy.json clang "$@"; exit $?')
     Path("links").mkdir()
     Path("links/clang").symlink_to(shutil.which("ccache"))
     script(Path("launching-clang"), 'exec es_cc --policy policy.json clang "$@"')
@@ -63,6 +72,20 @@ def test_a_chain_that_cannot_be_cached_is_never_stale(chain):
     for policy in (TUNED, RETUNED):
         expected = use(policy)
         assert compiled(chain.split()) == expected
+
+
+def test_the_users_own_preprocessing_keeps_its_meaning():
+    use(TUNED)
+    Path("memory.ld").write_text("#define SIZE 4K\nLENGTH = SIZE\n")
+    for flags in (["-E", "-P"], ["-E", "-dM"], ["-MM"]):
+        words = [*flags, "-x", "c", "memory.ld"]
+        assert (
+            succeed("ccache", "./forking-clang", *words).stdout == succeed("clang", *words).stdout
+        )
+    succeed("ccache", "./forking-clang", "-E", MEDIAN, "-o", "median.ii")
+    succeed("clang", "-E", MEDIAN, "-o", "plain.ii")
+    assert Path("median.ii").read_text().startswith(Path("plain.ii").read_text())
+    succeed("clang", "-Werror", "-fsyntax-only", "median.ii")
 
 
 def test_the_users_own_extra_files_still_count(monkeypatch):
