@@ -7,16 +7,18 @@ import os
 
 from es.compiler.command_line import Command, Invocation
 from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.foreign import refuse_foreign_compiler
 from es.deploy.launcher.handover import become
 
 
 def launch(options: LauncherFlags, words: list[str]) -> int:
+    command = Command(words)
+    refuse_foreign_compiler(command)
     if options.record:
         from es.corpus.record import record_compile
 
         record_compile(options.record, words)
         return become(words)
-    command = Command(words)
     invocation = command.invocation
     os.environ.update(command.variables)
     if options.policy == "compiler" and not invocation.preprocesses:

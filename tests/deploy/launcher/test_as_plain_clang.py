@@ -132,6 +132,9 @@ def test_a_signal_ends_both_and_leaves_nothing(clang, tmp_path, number, victim):
         (["--policy", "no.json", "clang", "-c", "a.c"], "no.json"),
         (["--policy", "compiler", "no-such-clang", "--version"], "Cannot run no-such-clang"),
         (["--policy", "policy.json", "./gcc", "-Os", "-c", "a.c"], "is not clang"),
+        (["rustc", "-vV"], "rustc is not clang"),
+        (["--record", "commands", "ccache", "rustc", "-Copt-level=z", "main.rs"], "is not clang"),
+        (["./rustc-nightly", "--crate-name", "app", "src/main.rs"], "is not clang"),
     ],
 )
 def test_bad_input_gets_one_message(words, said):
