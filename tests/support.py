@@ -21,6 +21,11 @@ SIZE_FLAGS = ["-Oz", "-fno-exceptions", "-ffunction-sections", "-fdata-sections"
 OZ_RULE = Policy(RULE_ONLY)
 INLINE_ALL = Policy(RULE_ONLY.with_weights([0, 10]))
 INLINE_NONE = Policy(RULE_ONLY.with_weights([0, -10]))
+# This compiles only if put() is inlined, since its port must be a constant.
+NEEDS_INLINING = """
+inline void put(int port) { __asm__ volatile("" : : "i"(port)); }
+void start() { put(16); put(17); }
+"""
 
 
 def make_corpus(clang, directory, sources=SOURCES, flags=SIZE_FLAGS):

@@ -18,6 +18,7 @@ from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, read_trace
 from es.compiler.process import LimitedProcess, run_tool
+from es.compiler.symbols import with_plain_names
 from es.compiler.toolchain import Toolchain, is_script
 from es.errors import InputError
 
@@ -48,11 +49,19 @@ def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Resu
 def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
     """The job's command without its policy, for a folder that holds its inputs."""
     command = [str(toolchain.clang), *job.flags, "-x", "ir", _MODULE, "-o", _OBJECT]
+    command.append("-fno-caret-diagnostics")  # Or clang quotes the bitcode as if it were source.
     if job.thinlto_index:
         command += [f"-fthinlto-index={_INDEX}", "-mllvm", "-thinlto-assume-merged"]
     if Output.STACK_FRAMES in job.outputs:
         command += ["-stack-usage-file", _STACK]
     return command
+
+
+def _readable(failure: Failure, source: str) -> Failure:
+    """Names the source in place of a line of the bitcode, and functions as people write them."""
+    place = rf"(?m)^{re.escape(_MODULE)}:\d+:\d+"
+    message = re.sub(place, lambda _: source or _MODULE, with_plain_names(failure.message))
+    return replace(failure, message=message)
 
 
 class _JobRun:
@@ -70,7 +79,9 @@ class _JobRun:
 
     def result(self) -> Result:
         result = self._compile()
-        return result if result.failure else self._with_outputs(result)
+        if result.failure:
+            return replace(result, failure=_readable(result.failure, self._job.source))
+        return self._with_outputs(result)
 
     def _compile(self) -> Result:
         job, policy = self._job, self._job.policy

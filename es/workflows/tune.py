@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from es.compiler.corpus import Corpus
+from es.compiler.symbols import demangled, short_name
 from es.errors import EsError, InputError
 from es.policy.file import short_digest
 from es.project.comparison import gain
@@ -17,7 +18,6 @@ from es.project.project import Project
 from es.report.blocks import counted
 from es.report.findings import Findings, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
-from es.report.symbols import demangled, short_name
 from es.report.verdict import Verdict
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import FAILURES_FOLDER

@@ -11,7 +11,7 @@ from es.compiler.job import Blob, FailureKind, Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Feature, Network, Policy
 from tests.lto_support import MODES, corpus_of, with_lto
-from tests.support import INLINE_ALL, INLINE_NONE, OZ_RULE, make_corpus
+from tests.support import INLINE_ALL, INLINE_NONE, NEEDS_INLINING, OZ_RULE, make_corpus
 
 PICK = "_ZL4picki"
 
@@ -94,3 +94,14 @@ def test_before_an_lto_link_there_is_no_code_but_sections_show(toolchain, tmp_pa
     corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
     sizes = [execute(module.job(OZ_RULE), toolchain).sizes for module in corpus.modules]
     assert [(each.total, each.named_sections) for each in sizes] == [(0, True), (0, False)]
+
+
+def test_a_failure_names_the_source_and_quotes_no_bitcode(toolchain, tmp_path):
+    source = tmp_path / "io.cpp"
+    source.write_text(NEEDS_INLINING)
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source])
+    (module,) = Corpus(corpus, toolchain).modules
+    message = execute(module.job(INLINE_NONE), toolchain).failure.message
+    assert f"{module.source}: error: invalid operand for inline asm" in message
+    assert "module.bc" not in message
+    assert message.replace("\n", "").isprintable() and "<U+" not in message

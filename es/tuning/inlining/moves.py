@@ -9,6 +9,7 @@ from functools import cached_property
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from es.compiler.symbols import demangled
 from es.policy.names import EVERY_CALLER, Choice, Choices, FunctionKey
 from es.project.build import Build
 from es.project.call_graph import CallGraph
@@ -43,7 +44,8 @@ class Move:
     def __str__(self) -> str:
         verbs = {True: "inlining", False: "not inlining", None: "leaving the compiler to decide on"}
         return " and ".join(
-            f"{verbs[inline]} {callee.name}" + (f" in {caller.name}" if caller.name else "")
+            f"{verbs[inline]} {demangled(callee.name)}"
+            + (f" in {demangled(caller.name)}" if caller.name else "")
             for (caller, callee), inline in self.flips.items()
         )
 

@@ -1,6 +1,6 @@
 import pytest
 
-from es.report.symbols import demangled, short_name
+from es.compiler.symbols import demangled, short_name, with_plain_names
 
 
 @pytest.mark.parametrize(
@@ -8,6 +8,7 @@ from es.report.symbols import demangled, short_name
     [
         ("_ZN2ns3Foo3barEi", "ns::Foo::bar(int)"),
         ("?foo@@YAXH@Z", "void __cdecl foo(int)"),
+        ("_Z4nextB*i", "next(int)"),  # A policy's spelling of libc++'s version tag.
         ("i", "i"),  # A C function, though it is also the code for `int`.
         ("_Znonsense", "_Znonsense"),
         ("_Z3f\udcffi", "_Z3f\udcffi"),
@@ -36,3 +37,8 @@ def test_demangles_what_is_mangled(symbol, name):
 )
 def test_short_names(name, short):
     assert short_name(name) == short
+
+
+def test_names_inside_a_message_are_demangled():
+    said = "error: in function _Z3putii void (i32, i32): MY_Z3fi and _Zero stay"
+    assert with_plain_names(said) == said.replace("_Z3putii", "put(int, int)")

@@ -4,6 +4,8 @@ import re
 
 import pycxxfilt
 
+from es.policy.names import ANY_LIBCXX_TAG
+
 _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(?:cxx11|1|ndk1|Cr)::")
 # An operator's own brackets open and close nothing.
 _TOKEN = re.compile(r"\boperator(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?| )|->|::|\w+|.", re.DOTALL)
@@ -14,9 +16,14 @@ def demangled(symbol: str) -> str:
     if not symbol.startswith(("_", "?")):  # A C function named `i` would come back as `int`.
         return symbol
     try:
-        return pycxxfilt.demangle(symbol) or symbol
+        return pycxxfilt.demangle(symbol.replace(ANY_LIBCXX_TAG, "")) or symbol
     except ValueError:
         return symbol
+
+
+def with_plain_names(message: str) -> str:
+    """A compiler's message, with each mangled name in it demangled."""
+    return re.sub(r"\b_Z\w+", lambda symbol: demangled(symbol[0]), message)
 
 
 def short_name(name: str) -> str:
