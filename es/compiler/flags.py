@@ -20,7 +20,7 @@ _DROPPED_WITH_VALUE = re.compile(
     r"|ferror-limit|load|plugin|add-plugin|plugin-arg-.*|fmodules-user-build-path)"
 )
 _DROPPED = re.compile(
-    r"-[IDUFWR].*|@.*|-w|-v|-MP|-pedantic(?:-errors)?|-sys-header-deps|-module-file-deps"
+    r"-[IDUFWR].*|@.*|-w|-v|-MP|-pedantic(?:-errors)?|-sys-header-deps|-module-file-deps.*"
     r"|-(?:fembed-bitcode|fpass-plugin|fplugin|ftime-trace|fmodule|fimplicit-module|stats-file"
     r"|fprebuilt-module|fdiagnostics-|fcolor-diagnostics|fmessage-length|object-file-name"
     r"|fthinlto-index|fthin-link-bitcode|fdepfile-entry|fcoverage-compilation-dir|save-temps"

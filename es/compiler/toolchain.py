@@ -156,7 +156,7 @@ def _real_compiler(clang: Path) -> Path:
     A shim, such as Xcode's /usr/bin/clang or a link to ccache, can change its target at any time.
     """
     command = [str(clang), "-###", "-fsyntax-only", "-x", "c", os.devnull]
-    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    said = run_tool(command)
     programs = [Path(job[0]) for job in printed_jobs(os.fsdecode(said.stderr)) if "-cc1" in job]
     return next((path for path in programs if path.is_file() and not path.samefile(clang)), clang)
 

@@ -8,11 +8,13 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 from es.compiler.depfile import prerequisites
 from es.compiler.flags import single_step_flags
+from es.compiler.toolchain import find_toolchain
 from es.corpus.cc1 import cc1_jobs, run_cc1
 from es.corpus.database import Entry, absolute
 from es.corpus.drivers import Driver
@@ -116,7 +118,7 @@ class FrontendCompile:
                 # The order of a value's uses steers later passes, so it must survive the file.
                 "-emit-llvm-uselists",
                 *("-dependency-file", str(rule), "-MT", "module", "-sys-header-deps"),
-                *("-module-file-deps", f"-fmodules-cache-path={scratch}"),
+                *(_module_files_flag(command[0]), f"-fmodules-cache-path={scratch}"),
             ]
             run_cc1([*command, *redirected], self.entry.directory, str(output))
             inputs = prerequisites(rule)
@@ -141,3 +143,9 @@ class FrontendCompile:
                 places = (absolute(directory, f"{folder}/{given}.gch") for folder in folders)
                 words[position + 1] = next(filter(None, map(self.headers.get, places)), given)
         return words
+
+
+@cache
+def _module_files_flag(clang: str) -> str:
+    """The flag that lists precompiled headers and modules among a compile's inputs."""
+    return "-module-file-deps=all" if find_toolchain(clang).major >= 23 else "-module-file-deps"
