@@ -37,7 +37,7 @@ def test_the_run_stops_and_the_pool_works_again_afterwards(kind, faulty, job, tm
             patch.setattr(tempfile, "tempdir", str(tmp_path))
             pool = LocalPool(faulty, 1)
         elif kind == "grpc":
-            flags = ["--slots", 1, "--sandbox", "none"]
+            flags = ["--slots", 1, "--sandbox", "off"]
             address = stack.enter_context(Daemon(tmp_path, faulty.clang, *flags)).address
             pool = RemotePool(faulty, [address], patience=Patience(any_worker=0.5))
         else:
