@@ -10,7 +10,8 @@ from es.compiler.answers import Recorder, network_answerer, replay_answerer
 from es.compiler.apply import Application, is_elf_target
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
-from es.compiler.binaries.sizes import object_sizes, text_bytes
+from es.compiler.binaries.image_size import image_bytes
+from es.compiler.binaries.sizes import object_sizes
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.facts import BitcodeContents, facts_of
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Observations, Output, Result
@@ -201,10 +202,9 @@ class _JobRun:
 
 
 def file_text_bytes(path: Path, toolchain: Toolchain) -> int:
-    """The text column of `llvm-size`. Only Mach-O, COFF and WebAssembly need that tool."""
-    data = path.read_bytes()
-    if is_elf(data):
-        return text_bytes(data)
+    """The size of the code, as `image_bytes` counts it. Only COFF needs `llvm-size`."""
+    if (size := image_bytes(path.read_bytes())) is not None:
+        return size
     llvm_size = toolchain.tool("llvm-size")
     if llvm_size is None:
         raise InputError("Measuring this target's files needs llvm-size. Put LLVM's tools on PATH.")

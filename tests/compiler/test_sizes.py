@@ -40,6 +40,21 @@ def test_functions_carry_their_unwind_entries_and_exception_tables(compiled, tar
     assert sizes.total == text_bytes(data)
 
 
+@pytest.mark.parametrize("target", ["powerpc64-linux-gnu", "mips64el-linux-gnuabi64"])
+def test_function_descriptors_and_mips_relocations_are_read(compiled, target):
+    sizes = object_sizes(compiled(THROWING, f"--target={target}", "-ffunction-sections"), True)
+    assert sizes.functions.keys() == {"shared", "_ZL6hiddenv", "entry"}
+    assert sizes.groups["shared"] == sizes.functions["shared"]
+
+
+@pytest.mark.parametrize("target", [X86, "--target=aarch64-linux-gnu", "--target=i686-linux-gnu"])
+def test_compact_relocations_give_the_same_sizes(compiled, target):
+    flags = [target, "-ffunction-sections"]
+    compact = compiled(THROWING, *flags, "-Wa,--crel,--allow-experimental-crel")
+    assert b".crel.eh_frame" in compact
+    assert object_sizes(compact, True) == object_sizes(compiled(THROWING, *flags), True)
+
+
 def test_a_constructor_and_its_alias_count_once(compiled):
     sizes = object_sizes(compiled("struct A { A(); int x; }; A::A() : x(7) {}", X86), True)
     assert list(sizes.functions) == ["_ZN1AC2Ev"]

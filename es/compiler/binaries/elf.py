@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-_SHT_SYMTAB, _SHT_RELA, _SHT_REL, SHT_GROUP, _SHT_SYMTAB_SHNDX = 2, 4, 9, 17, 18
+_SHT_SYMTAB, _SHT_RELA, _SHT_NOBITS, _SHT_REL, _SHT_DYNSYM = 2, 4, 8, 9, 11
+SHT_GROUP, _SHT_SYMTAB_SHNDX, _SHT_CREL = 17, 18, 0x40000014
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-EM_ARM, EM_AARCH64 = 40, 183
+_EM_MIPS, _EM_PPC64, EM_ARM, EM_AARCH64 = 8, 21, 40, 183
 _STT_FUNC, _STB_LOCAL = 2, 0
 _SHN_XINDEX = 0xFFFF
 
@@ -35,6 +36,11 @@ class SectionHeader(NamedTuple):
         """Whether `llvm-size` counts it as text: loaded, and either code or read-only."""
         flags = self.flags
         return bool(flags & SHF_ALLOC and (flags & SHF_EXECINSTR or not flags & SHF_WRITE))
+
+    @property
+    def is_data(self) -> bool:
+        """Whether `llvm-size` counts it as data: loaded from the file, and not text."""
+        return bool(self.flags & SHF_ALLOC) and not self.is_text and self.type != _SHT_NOBITS
 
 
 class Symbol(NamedTuple):
@@ -65,6 +71,17 @@ class Relocation(NamedTuple):
 
 def is_elf(data: bytes) -> bool:
     return data.startswith(b"\x7fELF")
+
+
+def leb128(data: bytes, at: int, signed: bool = False) -> tuple[int, int]:
+    """The variable-length integer at `at`, and the offset after it."""
+    value = bits = 0
+    while True:
+        byte, at = data[at], at + 1
+        value |= (byte & 0x7F) << bits
+        bits += 7
+        if byte < 0x80:
+            return value - (1 << bits if signed and byte & 0x40 else 0), at
 
 
 class Elf:
@@ -99,8 +116,8 @@ class Elf:
         return self._string(self._symbol_names + symbol.name_at)
 
     def code_offset(self, symbol: Symbol) -> int:
-        """Where a function starts. Arm marks Thumb code in the lowest bit."""
-        return symbol.value & ~1 if self.machine == EM_ARM else symbol.value
+        """Where a function starts. Arm and MIPS mark compressed code in the lowest bit."""
+        return symbol.value & ~1 if self.machine in (EM_ARM, _EM_MIPS) else symbol.value
 
     def of_type(self, section_type: int) -> list[SectionHeader]:
         return [section for section in self.sections if section.type == section_type]
@@ -118,17 +135,47 @@ class Elf:
                 symbol._replace(section=wide) if symbol.section == _SHN_XINDEX else symbol
                 for symbol, wide in zip(symbols, self.words(table), strict=True)
             ]
-        return symbols
+        return self._past_descriptors(symbols) if self.machine == _EM_PPC64 else symbols
 
     @property
     def relocation_tables(self) -> list[SectionHeader]:
-        return [section for section in self.sections if section.type in (_SHT_RELA, _SHT_REL)]
+        return [s for s in self.sections if s.type in (_SHT_RELA, _SHT_REL, _SHT_CREL)]
 
     def relocations(self, table: SectionHeader) -> Iterator[Relocation]:
+        if table.type == _SHT_CREL:
+            yield from _compact_relocations(self.content(table), 64 if self._wide else 32)
+            return
         shift, layout = (32, "QQq") if self._wide else (8, "IIi")
-        layout = self.order + (layout if table.type == _SHT_RELA else layout[:2])
+        if self._wide and self.machine == _EM_MIPS:  # The symbol comes first in either byte order.
+            shift, layout = 0, "QI4xq"
+        layout = self.order + (layout if table.type == _SHT_RELA else layout[:-1])
         for offset, info, *addend in struct.iter_unpack(layout, self.content(table)):
             yield Relocation(offset, info >> shift, *addend)
+
+    def _past_descriptors(self, symbols: list[Symbol]) -> list[Symbol]:
+        """Moves functions to their code. Big-endian ppc64 names their descriptors in .opd."""
+        descriptors = next((s for s in self.sections if self.section_name(s) == ".opd"), None)
+        if descriptors is None:
+            return symbols
+        index = self.sections.index(descriptors)
+        relocated = {
+            row.offset: (symbols[row.symbol].section, symbols[row.symbol].value + (row.addend or 0))
+            for table in self.relocation_tables
+            if table.info == index and not descriptors.address
+            for row in self.relocations(table)
+        }
+
+        def moved(function: Symbol) -> Symbol:
+            if function.value in relocated:
+                section, value = relocated[function.value]
+            else:
+                at = descriptors.offset + function.value - descriptors.address
+                (value,) = struct.unpack_from(f"{self.order}Q", self.data, at)
+                holds = (i for i, s in enumerate(self.sections) if 0 <= value - s.address < s.size)
+                section = next(holds, None) or index
+            return function._replace(section=section, value=value)
+
+        return [moved(s) if s.is_function and s.section == index else s for s in symbols]
 
     @cached_property
     def _symbol_names(self) -> int:
@@ -136,3 +183,21 @@ class Elf:
 
     def _string(self, start: int) -> str:
         return self.data[start : self.data.find(b"\0", start)].decode(errors="replace")
+
+
+def _compact_relocations(table: bytes, address_bits: int) -> Iterator[Relocation]:
+    """CREL keeps differences from the entry before, and flags that say which are present."""
+    header, at = leb128(table, 0)
+    has_addends, scale = header & 4, header & 3
+    flag_bits, wrap = 3 if has_addends else 2, 1 << address_bits
+    offset, symbol_type_addend = 0, [0, 0, 0]
+    for _ in range(header >> 3):
+        first, at = leb128(table, at)
+        offset += first >> flag_bits
+        for field in range(flag_bits):
+            if first >> field & 1:
+                difference, at = leb128(table, at, signed=True)
+                symbol_type_addend[field] += difference
+        symbol, _, addend = symbol_type_addend
+        signed = (addend + wrap // 2) % wrap - wrap // 2
+        yield Relocation((offset << scale) % wrap, symbol % 2**32, signed if has_addends else None)
