@@ -66,6 +66,9 @@ def _run(values: flags.FlagValues) -> int:
     with pools.open_session(values, toolchain) as session:
         verdict = evaluate(request, session)
     inputs.print_verdict(verdict, values.json)
+    if values.min_gain is not None and verdict.comparison.violations:
+        notice("A policy that changes the program does not meet --min_gain.")
+        return 1
     if values.min_gain is not None and 100 * (saved := verdict.comparison.gain) < values.min_gain:
         notice(f"The gain, {saved:.2%}, is below --min_gain {values.min_gain:g}%.")
         return 1

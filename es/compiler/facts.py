@@ -1,7 +1,7 @@
 """What must be known of a module to apply a policy to it, from its bitcode or its textual IR."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,12 @@ class IrContents:
         self.in_named_sections = frozenset(f for f in sections if is_named_section(sections[f]))
         self.libcxx_tag = _libcxx_tag("\n".join(sections))
         self.has_decisions = b' "function-inline-' in ir
+
+
+def function_bodies(ir: bytes) -> Iterator[tuple[str, bytes]]:
+    """The name and the instructions of each function that textual IR defines."""
+    for found in _DEFINITION.finditer(ir):
+        yield _unescaped(found[2] or found[1]), ir[found.end() : ir.find(b"\n}\n", found.end())]
 
 
 class BitcodeContents:

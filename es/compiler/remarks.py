@@ -16,6 +16,11 @@ _INSTRUCTION_COUNT = re.compile(
     r"  - NumInstructions: +'(\d+)'",
     re.MULTILINE,
 )
+_STACK_SIZE = re.compile(
+    r"^Name: +StackSize\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?"
+    r"  - NumStackBytes: +'(\d+)",
+    re.MULTILINE,
+)
 _FUNCTION_BYTES, _INSTRUCTION_BYTES = 8, 4
 _COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
 _INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
@@ -37,6 +42,11 @@ def estimated_function_sizes(record: str) -> dict[str, int]:
         _unquoted(name): _FUNCTION_BYTES + _INSTRUCTION_BYTES * int(count)
         for name, count in _INSTRUCTION_COUNT.findall(record)
     }
+
+
+def stack_frames(record: str) -> list[tuple[str, int]]:
+    """Each function and the bytes of its frame, from the pass that writes prologues."""
+    return [(_unquoted(name), int(size)) for name, size in _STACK_SIZE.findall(record)]
 
 
 def compiler_call_sites(record: str) -> tuple[CallSite, ...]:

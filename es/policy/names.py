@@ -31,9 +31,14 @@ def stable_name(symbol: str) -> str:
     return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol))
 
 
+def is_library_name(symbol: str) -> bool:
+    """Whether the symbol belongs to the C++ standard library."""
+    return bool(_LIBRARY.match(symbol))
+
+
 def is_mostly_library(symbols: Collection[str]) -> bool:
     """Whether over half of a file's functions come from the C++ standard library's headers."""
-    return 2 * sum(bool(_LIBRARY.match(symbol)) for symbol in symbols) > len(symbols)
+    return 2 * sum(map(is_library_name, symbols)) > len(symbols)
 
 
 def _path_suffixes(source: str) -> list[str]:

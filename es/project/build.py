@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from es.compiler.binaries.bindings import Bindings, read_bindings
+from es.compiler.binaries.elf import Elf, is_elf
 from es.compiler.job import Output, Result
 from es.policy.names import Choices, FunctionKey
 from es.policy.policy import Policy
@@ -51,18 +53,28 @@ class Build:
     parts: Sequence[Part]
     link: LinkPlan
     linked_bytes: int
+    image: bytes = field(default=b"", repr=False)  # The linked file.
     fits: bool = True  # False if the image overflows a memory region.
     sizes: Mapping[FunctionKey, int] = field(default_factory=dict)  # The image's functions.
     # For a function that the linker folded, all that share its address.
     folds: Mapping[FunctionKey, frozenset[FunctionKey]] = field(default_factory=dict)
     has_symbols: bool = False  # Without them, `sizes` also holds what the link dropped.
     link_calls: Calls | None = None  # What the inliner did in an LTO link.
+    link_frames: Mapping[FunctionKey, int] = field(default_factory=dict)  # Laid out by LTO.
     failures: Mapping[int, str] = field(default_factory=dict)  # These modules kept an older part.
     caveat: str | None = None  # Why the policy could not apply inside an LTO link.
 
     @cached_property
     def choices(self) -> Choices:
         return self.policy.decisions.choices()
+
+    @property
+    def elf(self) -> Elf | None:
+        return Elf(self.image) if is_elf(self.image) else None
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return read_bindings(self.image)
 
     def bytes_of(self, functions: Collection[FunctionKey]) -> int:
         """What the image would lose without them. Code shared with another function is free."""
@@ -73,7 +85,9 @@ class Build:
 
     @cached_property
     def frames(self) -> dict[FunctionKey, int]:
-        return {f: size for part in reversed(self.parts) for f, size in part.frames.items()}
+        """The bytes of each function's stack frame."""
+        compiled = {f: size for part in reversed(self.parts) for f, size in part.frames.items()}
+        return {**compiled, **self.link_frames}
 
     def every_site(self) -> Iterator[Site]:
         """The call sites of all copies of all functions."""
@@ -105,6 +119,7 @@ class BuildSummary:
     function_bytes: Mapping[str, int] = field(default_factory=dict)
     caveat: str | None = None
     fits: bool = True
+    violation: str | None = None  # How the program may now behave differently.
 
     @property
     def object_bytes(self) -> int:

@@ -40,6 +40,11 @@ class Catalog:
                     key = shared[symbol] = FunctionKey(stable_name(symbol))
                 self._add(index, symbol, key, linkage)
 
+    @property
+    def is_sample(self) -> bool:
+        """Whether the corpus has further modules."""
+        return len(self.modules) < len(self.modules[0].corpus.modules)
+
     def key(self, module: int, symbol: str) -> FunctionKey:
         """A symbol that the compiler made up, such as outlined code, is local."""
         keys = self._keys[module]

@@ -1,15 +1,17 @@
 """A policy beside its rivals: the corpus's own flags, and the best plain threshold."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from es.compiler.corpus import Module, usual_level
-from es.compiler.job import Output
 from es.policy.policy import Policy
 from es.project.build import BuildSummary
+from es.project.fences import Fences, find_fences
 from es.project.linker import LinkError
 from es.project.project import Project
+from es.project.undefined import UndefinedSymbolError
 
 THRESHOLDS = (0, 15, 25, 40, 60)
 LIKELIEST_THRESHOLD = 30  # A small budget tries those nearest to it.
@@ -51,21 +53,37 @@ class ProjectComparison:
         return min(self.thresholds, key=lambda t: self.thresholds[t].linked_bytes, default=None)
 
 
-def threshold_summary(project: Project, threshold: int) -> BuildSummary:
-    policy = replace(project.blank_policy, options={"inline-threshold": str(threshold)})
+def threshold_policy(threshold: int, project: Project) -> Policy:
+    return replace(project.blank_policy, options={"inline-threshold": str(threshold)})
+
+
+def threshold_summary(fences: Fences, threshold: int) -> BuildSummary:
+    """A rival that breaks the link or crosses a fence saves nothing."""
+    project = fences.project
+    with contextlib.suppress(LinkError):
+        build = project.build(threshold_policy(threshold, project), outputs=fences.outputs)
+        if not fences.violation(build):
+            return project.summary(build)
+    return project.summary(project.baseline)
+
+
+def _policy_summary(fences: Fences, policy: Policy) -> BuildSummary:
+    project = fences.project
     try:
-        return project.summary(project.build(policy, outputs=Output.NONE))
-    except LinkError:  # A rival that breaks the link saves nothing.
-        return project.summary(project.baseline)
+        build = project.build(policy)
+    except UndefinedSymbolError as error:
+        return replace(project.summary(project.baseline), violation=error.cause)
+    return replace(project.summary(build), violation=fences.violation(build))
 
 
 def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> ProjectComparison:
     known = policy.trained_on.corpora if policy.trained_on else ()
+    fences = find_fences(project)
     return ProjectComparison.of(
         project,
         project.summary(project.baseline),
-        project.summary(project.build(policy)),
-        {t: threshold_summary(project, t) for t in thresholds},
+        _policy_summary(fences, policy),
+        {t: threshold_summary(fences, t) for t in thresholds},
         project.modules[0].corpus.signature in known if known else None,
     )
 
@@ -107,6 +125,11 @@ class Comparison:
     @property
     def gain(self) -> float:
         return gain(self.baseline_bytes, self.policy_bytes)
+
+    @property
+    def violations(self) -> list[str]:
+        """How the policy may change what the programs do."""
+        return [p.policy.violation for p in self.projects if p.policy.violation]
 
     @property
     def threshold_bytes(self) -> int | None:
@@ -154,4 +177,5 @@ def _project_to_json(project: ProjectComparison) -> dict[str, Any]:
         "failures": dict(project.policy.failures),
         "left_alone": dict(project.policy.left_alone),
         "caveat": project.policy.caveat,
+        "violation": project.policy.violation,
     }

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from es.compiler.binaries.elf import EM_ARM, Elf, is_elf
@@ -49,6 +50,11 @@ def link_calls(records: Iterable[Sequence[CallSite]], catalog: Catalog) -> Calls
             found[caller].append(Site(caller, callee, site.inlined, decidable, site.cost))
         calls = {**found, **calls}
     return calls
+
+
+def link_frames(frames: Iterable[tuple[str, int]], catalog: Catalog) -> dict[FunctionKey, int]:
+    """Local functions that share a name count as one, with the largest of their frames."""
+    return {catalog.linked_key(symbol): size for symbol, size in sorted(frames, key=itemgetter(1))}
 
 
 def _surcharge(elf: Elf, functions: int) -> int:

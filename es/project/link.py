@@ -97,6 +97,13 @@ class ShellLink:
             flags = through_driver(flags)
         return LinkCommand(["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags])
 
+    def ending_with(self, flags: Sequence[str]) -> "ShellLink":
+        """The link with `flags` as its last words, and without the commands that follow it."""
+        before, _, after = self.name.replace("\\\n", " ").partition("{objects}")
+        own = re.split(r"&&|[;|\n]", after)[0]
+        last = shlex.join(flags if self._runs_linker_itself() else through_driver(flags))
+        return ShellLink(f"{before}{{objects}}{own} {last} -o {{output}}")
+
     def _runs_linker_itself(self) -> bool:
         words = re.split(r"[;&|\n]", self.name.partition("{objects}")[0])[-1].split()
         return any(_LINKER_PROGRAM.fullmatch(word.strip("'\"")) for word in words)

@@ -19,8 +19,9 @@ from es.policy.names import Choice, Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
-from es.project.image import link_calls, with_functions
+from es.project.image import link_calls, link_frames, with_functions
 from es.project.linker import Linker, LinkError, LinkPlan
+from es.project.undefined import require_no_new_undefined
 from es.runs.runner import JobRunner, require_some_success
 
 
@@ -38,7 +39,7 @@ class Project:
     all_levels: bool = False
     outputs: Output = Output.NONE
     builds: int = field(default=0, init=False)  # How many it has linked.
-    _linker_keeps_records: bool = field(default=True, init=False)
+    _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -60,9 +61,11 @@ class Project:
             i: part.result.failure.message for i, part in parts.items() if part.result.failure
         }
         build = self._unlinked(self.blank_policy, self.outputs, list(parts.values()), failures)
-        with contextlib.suppress(LinkError):
-            return self._linked(build)
-        self._linker_keeps_records = False  # Only lld for ELF knows the flags that ask for them.
+        # Only lld saves LTO's objects when asked, and only linkers for ELF write remarks.
+        for fewer in (~Output.FUNCTION_SIZES, Output.NONE) if build.link.is_lto else ():
+            with contextlib.suppress(LinkError):
+                return self._linked(build)
+            self._linker_records = fewer
         return self._linked(build)
 
     def build(
@@ -97,7 +100,9 @@ class Project:
                 failures[index] = part.result.failure.message
             else:
                 parts[index] = part
-        return self._linked(self._unlinked(policy, outputs, parts, failures))
+        build = self._linked(self._unlinked(policy, outputs, parts, failures))
+        require_no_new_undefined(build, self.baseline, self.catalog)
+        return build
 
     def summary(self, build: Build) -> BuildSummary:
         names = [module.name for module in self.modules]
@@ -239,20 +244,28 @@ class Project:
 
     def _measured(self, build: Build) -> Build:
         plan, outputs = build.link, build.outputs & self.outputs
-        keeps_records = plan.is_lto and self._linker_keeps_records
-        with_calls = keeps_records and Output.CALL_SITES in outputs
+        recorded = outputs & self._linker_records if plan.is_lto else Output.NONE
+        passes = ["^prolog-?epilog$"] if Output.STACK_FRAMES in recorded else []
+        if Output.CALL_SITES in recorded and not plan.plugin:  # Or the plugin keeps the record.
+            passes.append("^inline$")
         with tempfile.TemporaryDirectory(prefix="es-remarks-") as folder:
-            if keeps_records and Output.FUNCTION_SIZES in outputs:
+            if Output.FUNCTION_SIZES in recorded:
                 plan = plan.with_flags("--save-temps=prelink")
-            if with_calls and not plan.plugin:  # Otherwise the plugin keeps the record.
+            if passes:
                 record = f"--plugin-opt=opt-remarks-filename={folder}/remarks"
-                plan = plan.with_flags(record, "--plugin-opt=opt-remarks-passes=^inline$")
+                plan = plan.with_flags(
+                    record, f"--plugin-opt=opt-remarks-passes={'|'.join(passes)}"
+                )
             with self.linker.linked(plan) as image:
-                build = replace(build, linked_bytes=self.linker.size(image.path), fits=image.fits)
+                build = replace(build, image=image.path.read_bytes(), fits=image.fits)
                 if Output.FUNCTION_SIZES in outputs:
                     build = with_functions(build, image.path, self.catalog)
-            if not with_calls:
-                return build
-            texts = (file.read_text(errors="replace") for file in sorted(Path(folder).iterdir()))
+                build = replace(build, linked_bytes=self.linker.size(image.path))
+            texts = [file.read_text(errors="replace") for file in sorted(Path(folder).iterdir())]
+        if Output.STACK_FRAMES in recorded:
+            frames = (frame for text in texts for frame in remarks.stack_frames(text))
+            build = replace(build, link_frames=link_frames(frames, self.catalog))
+        if Output.CALL_SITES in recorded:
             records = [image.trace.sites, *map(remarks.compiler_call_sites, texts)]
-            return replace(build, link_calls=link_calls(records, self.catalog))
+            build = replace(build, link_calls=link_calls(records, self.catalog))
+        return build

@@ -40,6 +40,8 @@ class Verdict:
         """The smallest build. A tie goes to the one that is simpler to ship."""
         sizes = self.comparison
         threshold = sizes.threshold_bytes
+        if sizes.violations:
+            return "threshold" if threshold and threshold < sizes.baseline_bytes else "baseline"
         if threshold is not None and sizes.baseline_bytes > threshold <= sizes.policy_bytes:
             return "threshold"
         return "policy" if sizes.gain > 0 else "baseline"
@@ -62,6 +64,8 @@ class Verdict:
             if after == before:
                 sentence = f"The policy saves nothing: {before:,} linked bytes with it and without."
             instead = f"saves {gain(before, self.comparison.threshold_bytes or 0):.2%}"
+        if violations := self.comparison.violations:
+            return f"{sentence} Do not ship it, since the program would change: {violations[0]}"
         if self.winner == "threshold":
             return f"{sentence} A plain -inline-threshold {instead}."
         return sentence

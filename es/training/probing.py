@@ -47,7 +47,10 @@ class Probe:
     `references` are the modules' results under `network`, with the outputs `REFERENCE`.
     """
 
-    def __init__(self, network: Network, references: Mapping[Module, Result]) -> None:
+    def __init__(
+        self, network: Network, references: Mapping[Module, Result], held: Decisions | None = None
+    ) -> None:
+        self._held = held or Decisions()
         self._network, self._references = network, references
         self._questions = questions = Questions(references)
         self._build, self._graph = questions.build, questions.build.graph
@@ -86,7 +89,7 @@ class Probe:
             for site in flip.sites:
                 decided[self._questions.modules[site]][flip.callee] = flip.inline
         return [
-            (module, module.job(Policy(self._network, Decisions(callees)), TRACED))
+            (module, module.job(Policy(self._network, self._with_held(callees)), TRACED))
             for module, callees in decided.items()
         ]
 
@@ -119,6 +122,9 @@ class Probe:
                 elsewhere += change
         sign = 1 if flip.inline else -1
         return Effect(flip.sites, sign * at_sites, -sign * elsewhere, came_or_went)
+
+    def _with_held(self, callees: Mapping[FunctionKey, bool]) -> Decisions:
+        return Decisions({**callees, **self._held.callees}, self._held.pairs)
 
     def _callers_of(self, flip: Flip) -> list[FunctionKey]:
         return list(dict.fromkeys(self._questions.sites[site].caller for site in flip.sites))

@@ -228,7 +228,7 @@ class Training:
             self._save(state.after_validating(workload.validate(state.network)[0]))
         for threshold in thresholds:
             if threshold not in self._started.thresholds:
-                builds = [threshold_summary(project, threshold) for project in workload.validation]
+                builds = [threshold_summary(fences, threshold) for fences in workload.fences]
                 known = self._started.thresholds
                 self._save(replace(self._started, thresholds={**known, threshold: builds}))
         unscheduled = bool(state.learner and state.learner.step % workload.settings.validate_every)

@@ -6,6 +6,7 @@ from es.compiler.apply import reason_to_leave_alone
 from es.compiler.corpus import Module
 from es.compiler.job import Result
 from es.training.draws import random_stream
+from es.training.fenced import without_held_questions
 from es.training.probing import REFERENCE
 from es.training.state import Metrics, RunState
 from es.training.warm_start import warm_round
@@ -41,8 +42,9 @@ class WarmPhase:
         workload, warm = self.workload, self.workload.settings.warm_start
         references = self._references(state)
         rng = random_stream(workload.request.seed, "warm start", state.step)
+        held = workload.policy(state.network).decisions
         network, memory = warm_round(
-            warm, state.network, references, state.memory, workload.runner, rng, state.step
+            warm, state.network, references, state.memory, workload.runner, rng, state.step, held
         )
         validated, compiled = workload.validate(network, REFERENCE)
         after = replace(state, network=network, memory=memory).after_validating(validated)
@@ -62,7 +64,7 @@ class WarmPhase:
         fresh = self.workload.references(state.network, [m for m in sample if m not in reused])
         known, policy = (self.compiled or {}) | fresh, self.workload.policy(state.network)
         return {
-            module: result
+            module: without_held_questions(result, policy.decisions)
             for module in sample
             if (result := known.get(module))
             and result.sizes

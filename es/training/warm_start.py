@@ -8,6 +8,7 @@ import numpy as np
 
 from es.compiler.corpus import Corpus, Module
 from es.compiler.job import Result
+from es.policy.names import Decisions
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import JobRunner
 from es.training.fitting import Examples, Fit
@@ -37,12 +38,13 @@ def warm_round(
     runner: JobRunner,
     rng: np.random.Generator,
     round_number: int = 0,
+    held: Decisions | None = None,
 ) -> tuple[Network, WarmStartMemory | None]:
     """A better network, and the memory for the next round, or None if nothing can be measured."""
     projects: dict[Corpus, dict[Module, Result]] = defaultdict(dict)
     for module, result in references.items():
         projects[module.corpus][module] = result
-    probes = list(filter(None, (Probe(network, results) for results in projects.values())))
+    probes = list(filter(None, (Probe(network, results, held) for results in projects.values())))
     if not probes:
         return network, earlier
 

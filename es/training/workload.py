@@ -9,10 +9,12 @@ from es.compiler.job import Output, Result
 from es.compiler.toolchain import Toolchain
 from es.policy.policy import Network, Policy, TrainedOn
 from es.project.build import BuildSummary
-from es.project.linker import Linker
+from es.project.fences import Fences, find_fences
+from es.project.linker import Linker, LinkError
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream, sample_evenly
+from es.training.fenced import unvalidated_fences
 from es.training.probing import REFERENCE
 from es.training.request import TrainingRequest
 from es.training.stages import training_modules
@@ -56,7 +58,21 @@ class Workload:
         self.validation_cost = len(self.validation_modules)
 
     def policy(self, network: Network | None) -> Policy:
-        return Policy(network, trained_on=self._trained_on)
+        """The network with the decisions that its projects need, to train on and to ship."""
+        policy = Policy(network, trained_on=self._trained_on)
+        for fences in [*self.fences, *self._unvalidated_fences]:
+            policy = fences.applied(policy)
+        return policy
+
+    @cached_property
+    def fences(self) -> list[Fences]:
+        """Those of each validation project."""
+        return [find_fences(project, for_network=True) for project in self.validation]
+
+    @cached_property
+    def _unvalidated_fences(self) -> list[Fences]:
+        corpora, toolchain = self.request.corpora, self._linker.toolchain
+        return list(unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain))
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
@@ -72,7 +88,7 @@ class Workload:
 
     def prepare(self) -> None:
         """Makes the compiles that are needed only once, unless they were made already."""
-        _ = self.modules_by_corpus, [project.baseline for project in self.validation]
+        _ = self.modules_by_corpus, self.fences, self._unvalidated_fences
 
     def round_sample(self, step: int) -> list[Module]:
         """The modules that a round of the warm start probes. The survey uses those of round 0."""
@@ -82,20 +98,33 @@ class Workload:
 
     def references(self, network: Network, modules: Sequence[Module]) -> dict[Module, Result]:
         """Compiles the modules under the network, with all the outputs that probing needs."""
-        tasks = [(module, module.job(Policy(network), REFERENCE)) for module in modules]
-        return dict(zip(modules, self.runner.run(tasks), strict=True))
+        held = self.policy(network).decisions
+        results = self.runner.run([(m, m.job(Policy(network, held), REFERENCE)) for m in modules])
+        return dict(zip(modules, results, strict=True))
 
     def validate(
         self, network: Network, outputs: Output = Output.NONE
     ) -> tuple[ValidatedNetwork, dict[Module, Result]]:
-        """Builds the validation projects, and also returns each compile with these outputs."""
-        summaries = []
+        """Builds the validation projects, and also returns each compile with these outputs.
+
+        A network that breaks a link or crosses a fence in any of them saves nothing in all.
+        """
+        policy, summaries, violation = self.policy(network), [], None
         results: dict[Module, Result] = {}
-        for project in self.validation:
-            build = project.build(self.policy(network), outputs=project.outputs | outputs)
+        for project, fences in zip(self.validation, self.fences, strict=True):
+            try:
+                build = project.build(policy, outputs=project.outputs | outputs)
+            except LinkError as error:
+                with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
+                    violation = error.cause
+                continue
+            violation = violation or fences.violation(build)
             summaries.append(project.summary(build))
             compiled = zip(project.modules, build.parts, strict=True)
             results |= {
                 m: replace(part.result, object=b"") for m, part in compiled if part.policy.network
             }
+        if violation:
+            plain = (project.summary(project.baseline) for project in self.validation)
+            summaries = [replace(summary, violation=violation) for summary in plain]
         return ValidatedNetwork(network, summaries), results

@@ -10,6 +10,7 @@ from es.compiler.job import Output
 from es.errors import InputError
 from es.project.build import BuildSummary
 from es.project.comparison import LIKELIEST_THRESHOLD, THRESHOLDS, threshold_summary
+from es.project.fences import Fences
 from es.project.linker import LinkPlan
 from es.project.project import Project
 from es.tuning.meter import Meter
@@ -27,13 +28,13 @@ class Rivals:
     unused_options: dict[str, int] | None = None
     tried_lto: bool = False
 
-    def try_thresholds(self, meter: Meter, count: int) -> None:
+    def try_thresholds(self, meter: Meter, fences: Fences, count: int) -> None:
         """Goes on from the best so far, so that a small budget still meets a strong rival."""
-        project, tried = meter.project, self.thresholds
+        tried = self.thresholds
         while len(tried) < count and meter.allows(1, whole=True):
             best = min(tried, key=lambda t: tried[t].linked_bytes, default=LIKELIEST_THRESHOLD)
             _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
-            tried[threshold] = threshold_summary(project, threshold)
+            tried[threshold] = threshold_summary(fences, threshold)
 
     def try_link_flags(self, meter: Meter, may_compile: bool) -> None:
         if self.unused_options is None:

@@ -10,7 +10,7 @@ from es.files import write_atomically
 from es.policy.file import write_policy
 from es.policy.names import Decisions
 from es.policy.policy import COMPILER, Policy
-from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain, link_mode
+from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
@@ -19,7 +19,7 @@ from es.trajectories.file import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_bui
 from es.tuning.inlining.search import InliningPass
 from es.tuning.inlining.state import InliningState, from_rows, to_rows
 from es.tuning.inlining.tidy import TIDY_BUILDS, without_idle_decisions
-from es.tuning.limits import Fences, find_limits
+from es.tuning.limits import KeptPatterns, find_limits
 from es.tuning.meter import Meter
 from es.tuning.passes import Pass
 from es.tuning.rivals import Rivals
@@ -41,13 +41,12 @@ class TuningSettings:
     by_caller: bool = False
     check: UserCommand | None = None
     max_stack_growth: int | None = None
-    fences: Fences = field(default_factory=dict)
+    fences: KeptPatterns = field(default_factory=dict)
 
     @property
     def outputs(self) -> Output:
         """What the project's builds must tell."""
-        frames = Output.NONE if self.max_stack_growth is None else Output.STACK_FRAMES
-        return Output.FUNCTION_SIZES | Output.CALL_SITES | frames
+        return Output.FUNCTION_SIZES | Output.CALL_SITES | Output.STACK_FRAMES
 
 
 class Tuning:
@@ -91,6 +90,8 @@ class Tuning:
         )
         if not project.baseline.fits:
             self._say("The image overflows its memory. It is linked by force until it fits.")
+        for notice in self.trials.limits.fences.notices():
+            self._say(notice)
         if not project.baseline.has_symbols:
             why = "it reads only ELF symbols"
             if is_elf_target(project.modules[0].target):
@@ -122,9 +123,9 @@ class Tuning:
             store_build(
                 self._directory.path / TRAJECTORY_FILE, modules, self.policy, project.runner
             )
-        self.rivals.try_thresholds(meter, 1)
+        self.rivals.try_thresholds(meter, self.trials.limits.fences, 1)
         self.rivals.try_link_flags(meter, may_compile=True)
-        self.rivals.try_thresholds(meter, len(THRESHOLDS))
+        self.rivals.try_thresholds(meter, self.trials.limits.fences, len(THRESHOLDS))
 
     @property
     def gain(self) -> float:
@@ -145,12 +146,6 @@ class Tuning:
                 f"{len(modules)} modules take {least}.",
                 "Allow 20 or more for each module.",
             )
-        if self._settings.max_stack_growth is not None and link_mode(modules):
-            raise InputError(
-                f"--max_stack_growth cannot be kept under LTO, which {modules[0].corpus.path} "
-                "uses: frames are laid out in the link.",
-                "Test the stack with --check_command instead.",
-            )
 
     def _start(self) -> None:
         project, trials, start = self.project, self.trials, self._settings.start
@@ -161,7 +156,7 @@ class Tuning:
             count = project.catalog.count_applicable(start.decisions)
             self._say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
         if not start.is_compiler:
-            choices = trials.limits.within_fences(project.catalog.resolve(start.decisions))
+            choices = project.catalog.resolve(start.decisions)
             start = replace(
                 trials.best.policy, network=start.network, decisions=Decisions.of(choices)
             )
@@ -183,8 +178,6 @@ class Tuning:
             return built
         if built.linked_bytes >= before:
             return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
-        if trials.limits.oversized_frames(built):
-            return "That policy grows a stack frame past --max_stack_growth."
         if not (failure := trials.check_failure(built)):
             trials.best = built
         return failure
@@ -196,7 +189,7 @@ class Tuning:
             network=self._settings.start.network if values["uses_network"] else None,
             decisions=Decisions.of(from_rows(values["best"])),
         )
-        trials.best = project.build(policy, project.baseline)
+        trials.best = project.build(trials.limits.fences.applied(policy), project.baseline)
         self.state, self.rivals = self._pass.decode(checkpoint, trials), Rivals.decode(values)
         self._meter.resume_at(values["compiles"])
         self._write(without_idle_decisions(trials.best, project.baseline))
@@ -212,7 +205,7 @@ class Tuning:
         """Comes after the first round, so that a result is on disk early."""
         builds = self._meter.affordable_builds()
         count = min(builds // 16 + (builds >= 5), len(THRESHOLDS))
-        self.rivals.try_thresholds(self._meter, count)
+        self.rivals.try_thresholds(self._meter, self.trials.limits.fences, count)
         self.rivals.try_link_flags(self._meter, may_compile=count > 1)
 
     def _save(self) -> None:

@@ -29,7 +29,7 @@ class Trials:
 
     def attempt(self, policy: Policy, reuse_from: Build, call_sites: bool = True) -> Build | str:
         """The build, or why there is none. A link that fails on `reuse_from` too ends the run."""
-        project = self.project
+        project, policy = self.project, self.limits.fences.applied(policy)
         outputs = project.outputs if call_sites else project.outputs & ~Output.CALL_SITES
         try:
             built = project.build(policy, reuse_from, outputs)
@@ -41,8 +41,10 @@ class Trials:
         return built
 
     def check_failure(self, build: Build) -> str | None:
-        """The output of the user's check, if it fails. An image that does not fit cannot run."""
-        if not self.check or not build.fits:
+        """A limit that the build breaks, or the output of the user's check if that fails."""
+        if violation := self.limits.violation(build):
+            return violation
+        if not self.check or not build.fits:  # An image that does not fit cannot run.
             return None
         with self.project.linker.linked(build.link) as image:
             return self.check.failure(image.path)
@@ -65,7 +67,8 @@ class Trials:
                 self.say(f"{failure}\nThe budget ended before the decision at fault was found.")
                 return None
             middle = (passing + failing) // 2
-            built = self.attempt(policy_with(changes[:middle]), reuse_from, call_sites=False)
+            call_sites = checked and bool(self.limits.fences.guarded)
+            built = self.attempt(policy_with(changes[:middle]), reuse_from, call_sites)
             if isinstance(built, Build):
                 reuse_from, said = built, self.check_failure(built) if checked else None
             else:

@@ -21,7 +21,7 @@ from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_r
 from es.report.verdict import Verdict
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.runs.reproducers import FAILURES_FOLDER
-from es.tuning.limits import Fences
+from es.tuning.limits import KeptPatterns
 from es.tuning.run import POLICY_FILE, Tuning, TuningSettings
 from es.workflows.caveats import default_link_notes
 from es.workflows.session import Session
@@ -65,7 +65,7 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
         return _publish(tuning, out, finished=True)
 
 
-def fences_for(patterns: Sequence[str]) -> Fences:
+def fences_for(patterns: Sequence[str]) -> KeptPatterns:
     """A pattern may use * and ?, and is matched to plain and mangled names."""
     return {pattern: partial(_matches, pattern) for pattern in patterns}
 

@@ -9,6 +9,7 @@ from es.distributed.local import LocalPool
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.comparison import threshold_summary
+from es.project.fences import find_fences
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner
@@ -63,7 +64,7 @@ def test_a_policy_for_cxx_leaves_c_alone(corpus, toolchain, pool):
 def test_a_module_that_fails_is_left_out_and_named(toolchain, pool, tmp_path):
     corpus = corpus_of(toolchain, tmp_path, {"a.c": CALL, "b.c": "int g;"})
     corpus.modules[1].file(".cmd").write_text("-cc1\0-no-such-flag")
-    build = threshold_summary(project_of(corpus, pool, Linker(toolchain)), 25)
+    build = threshold_summary(find_fences(project_of(corpus, pool, Linker(toolchain))), 25)
     assert list(build.module_bytes) == ["a.c"] and "-no-such-flag" in build.failures["b.c"]
 
 
@@ -95,7 +96,9 @@ def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
         toolchain, f"{wasm_ld} --no-entry --export=__main_argc_argv {{objects}} -o {{output}}"
     )
     project = project_of(with_lto(corpus, toolchain, "full"), pool, linker)
-    assert threshold_summary(project, 1000).linked_bytes > project.baseline.linked_bytes
+    assert (
+        threshold_summary(find_fences(project), 1000).linked_bytes > project.baseline.linked_bytes
+    )
 
 
 def test_without_a_plugin_the_link_is_said_to_have_no_policy(corpus, toolchain, monkeypatch):

@@ -179,8 +179,6 @@ def test_under_lto_the_link_is_tuned_too(tune, lto_project, measure, mode):
     tuning = tune(corpus, 16, link=GC_LINK)
     assert tuning.policy.decisions.callees == {FunctionKey("fill"): False}
     assert measure(corpus, tuning.policy, GC_LINK) == tuning.written.linked_bytes
-    with pytest.raises(InputError, match="under LTO"):
-        tune(corpus, 16, max_stack_growth=0)
 
 
 @pytest.mark.slow

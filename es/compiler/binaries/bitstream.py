@@ -34,6 +34,18 @@ def stream_bytes(data: memoryview) -> int:
     return len(MAGIC) + sum(_BLOCK_HEADER_BYTES + len(block.data) for _, block in blocks)
 
 
+def spells_out(data: bytes, word: str) -> bool:
+    """Whether an unabbreviated record holds this word, of letters only. It parses no block."""
+    # Each letter takes two six-bit chunks, and a record may start at any bit.
+    chunks = [ord(letter) & 31 | 32 | ord(letter) >> 5 << 6 for letter in word]
+    bits, whole_bytes = (
+        sum(chunk << 12 * at for at, chunk in enumerate(chunks)),
+        12 * len(word) // 8,
+    )
+    shifted = ((bits << shift).to_bytes(whole_bytes + 2, "little") for shift in range(8))
+    return any(pattern[1:whole_bytes] in data for pattern in shifted)
+
+
 class BlockReader:
     """A reader of one block of LLVM's bitstream format. It skips the blocks inside it."""
 

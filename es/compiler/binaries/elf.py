@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-_SHT_SYMTAB, _SHT_RELA, _SHT_NOBITS, _SHT_REL, _SHT_DYNSYM = 2, 4, 8, 9, 11
+_SHT_SYMTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_REL, _SHT_DYNSYM = 2, 4, 6, 8, 9, 11
 SHT_GROUP, _SHT_SYMTAB_SHNDX, _SHT_CREL = 17, 18, 0x40000014
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-_EM_MIPS, _EM_PPC64, EM_ARM, EM_AARCH64 = 8, 21, 40, 183
-_STT_FUNC, _STB_LOCAL = 2, 0
+_EM_MIPS, _EM_PPC64, EM_ARM, EM_X86_64, EM_AARCH64 = 8, 21, 40, 62, 183
+_STT_FUNC, _STB_LOCAL, _STB_GLOBAL = 2, 0, 1
 _SHN_XINDEX = 0xFFFF
 
 
@@ -48,6 +48,7 @@ class Symbol(NamedTuple):
 
     name_at: int
     info: int
+    other: int
     section: int
     value: int
     size: int
@@ -59,6 +60,19 @@ class Symbol(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.info >> 4 == _STB_LOCAL
+
+    @property
+    def is_strong(self) -> bool:
+        """Whether it is global, and not weak."""
+        return self.info >> 4 == _STB_GLOBAL
+
+    @property
+    def has_type(self) -> bool:
+        return bool(self.info & 15)
+
+    @property
+    def has_default_visibility(self) -> bool:
+        return not self.other & 3
 
 
 class Relocation(NamedTuple):
@@ -92,9 +106,12 @@ class Elf:
         self._wide = data[4] == 2
         self.order = "<" if data[5] == 1 else ">"
         header = "HHIQQQIHHHHHH" if self._wide else "HHIIIIIHHHHHH"
-        _, self.machine, *_, table, _, _, _, _, entry, count, names = struct.unpack_from(
+        self.type, self.machine, *_, table, _, _, _, _, entry, count, names = struct.unpack_from(
             self.order + header, data, 16
         )
+        if not table:  # Stripped of everything that the loader does not need.
+            self.sections: list[SectionHeader] = []
+            return
         layout = struct.Struct(self.order + ("IIQQQQIIQQ" if self._wide else "10I"))
         # With 65,280 sections or more, the true numbers are kept in section 0.
         first = SectionHeader(*layout.unpack_from(data, table))
@@ -124,18 +141,30 @@ class Elf:
 
     @cached_property
     def symbols(self) -> list[Symbol]:
-        data = b"".join(map(self.content, self.of_type(_SHT_SYMTAB)))
-        if self._wide:
-            symbols = list(map(Symbol._make, struct.iter_unpack(self.order + "IBxHQQ", data)))
-        else:
-            rows = struct.iter_unpack(self.order + "IIIBxH", data)
-            symbols = [Symbol(name, info, at, value, size) for name, value, size, info, at in rows]
+        symbols = self._symbol_table(_SHT_SYMTAB)
         for table in self.of_type(_SHT_SYMTAB_SHNDX):
             symbols = [
                 symbol._replace(section=wide) if symbol.section == _SHN_XINDEX else symbol
                 for symbol, wide in zip(symbols, self.words(table), strict=True)
             ]
         return self._past_descriptors(symbols) if self.machine == _EM_PPC64 else symbols
+
+    def dynamic_symbols(self) -> list[tuple[str, Symbol]]:
+        """What the loader sees, with names. Stripping leaves these."""
+        return [
+            (self._string(self.sections[table.link].offset + symbol.name_at), symbol)
+            for table in self.of_type(_SHT_DYNSYM)
+            for symbol in self._symbol_table(_SHT_DYNSYM)
+        ]
+
+    def dynamic_tags(self) -> dict[int, int]:
+        layout = self.order + ("QQ" if self._wide else "II")
+        data = b"".join(map(self.content, self.of_type(_SHT_DYNAMIC)))
+        return dict(struct.iter_unpack(layout, data))
+
+    def section_of(self, symbol: Symbol) -> SectionHeader | None:
+        """None if the symbol is undefined or absolute."""
+        return self.sections[symbol.section] if 0 < symbol.section < len(self.sections) else None
 
     @property
     def relocation_tables(self) -> list[SectionHeader]:
@@ -151,6 +180,16 @@ class Elf:
         layout = self.order + (layout if table.type == _SHT_RELA else layout[:-1])
         for offset, info, *addend in struct.iter_unpack(layout, self.content(table)):
             yield Relocation(offset, info >> shift, *addend)
+
+    def _symbol_table(self, section_type: int) -> list[Symbol]:
+        data = b"".join(map(self.content, self.of_type(section_type)))
+        if self._wide:
+            return list(map(Symbol._make, struct.iter_unpack(self.order + "IBBHQQ", data)))
+        rows = struct.iter_unpack(self.order + "IIIBBH", data)
+        return [
+            Symbol(name, info, other, at, value, size)
+            for name, value, size, info, other, at in rows
+        ]
 
     def _past_descriptors(self, symbols: list[Symbol]) -> list[Symbol]:
         """Moves functions to their code. Big-endian ppc64 names their descriptors in .opd."""

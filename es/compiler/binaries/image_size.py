@@ -3,13 +3,8 @@
 import struct
 from collections.abc import Iterator
 
-from es.compiler.binaries.elf import Elf, is_elf, leb128
-
-_WASM_MAGIC = b"\0asm"
-_WASM_HEADER_BYTES, _WASM_CUSTOM, _WASM_CODE = 8, 0, 10
-# The custom sections that llvm-strip removes.
-_WASM_STRIPPED_NAMES = (b"name", b"producers", b"linking")
-_WASM_STRIPPED_PREFIXES = (b".debug", b"reloc.")
+from es.compiler.binaries import wasm
+from es.compiler.binaries.elf import Elf, is_elf
 
 _MACH_O_32, _MACH_O_64, _MACH_O_FAT = b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 _LC_SEGMENT, _LC_SEGMENT_64 = 0x1, 0x19
@@ -30,30 +25,12 @@ def image_bytes(data: bytes, with_data: bool = False) -> int | None:
     if is_elf(data):
         sections = Elf(data).sections
         return sum(s.size for s in sections if s.is_text or (with_data and s.is_data))
-    if data.startswith(_WASM_MAGIC):
-        return _wasm_bytes(data, with_data)
+    if wasm.is_wasm(data):
+        return wasm.stripped_bytes(data) if with_data else wasm.code_bytes(data)
     if data.startswith((_MACH_O_32, _MACH_O_64, _MACH_O_FAT)):
         sizes = _mach_o_sections(data)
         return sum(size for segment, size in sizes if with_data or segment == b"__TEXT")
     return None
-
-
-def _wasm_bytes(data: bytes, with_data: bool) -> int:
-    code, shipped, at = 0, _WASM_HEADER_BYTES, _WASM_HEADER_BYTES
-    while at < len(data):
-        size, start = leb128(data, at + 1)
-        if data[at] == _WASM_CODE:
-            code = size
-        if data[at] != _WASM_CUSTOM or not _is_stripped(data, start):
-            shipped += start + size - at
-        at = start + size
-    return shipped if with_data else code
-
-
-def _is_stripped(data: bytes, custom_section: int) -> bool:
-    length, start = leb128(data, custom_section)
-    name = data[start : start + length]
-    return name in _WASM_STRIPPED_NAMES or name.startswith(_WASM_STRIPPED_PREFIXES)
 
 
 def _mach_o_sections(data: bytes) -> Iterator[tuple[bytes, int]]:

@@ -3,9 +3,12 @@
 import struct
 
 from es.compiler.binaries.bitstream import MAGIC, WRAPPER_MAGIC, top_level_blocks
+from es.errors import InputError
 
 _STRINGS_BLOCK, _SYMBOLS_BLOCK = 23, 25
 # The layout of llvm/Object/IRSymtab.h. Its header gives an offset and a count for each table.
+# LLVM 23 writes version 4, which differs only in a table that is not read here.
+_KNOWN_VERSIONS = (3, 4)
 _HEADER = struct.Struct("<28xII")
 _TARGET = struct.Struct("<44xII")
 _SYMBOL = struct.Struct("<II12xI")
@@ -41,4 +44,10 @@ def _tables(data: bytes) -> tuple[bytes, bytes]:
         for kind, block in top_level_blocks(data)
         if kind in (_STRINGS_BLOCK, _SYMBOLS_BLOCK)
     }
-    return blobs.get(_SYMBOLS_BLOCK, b""), blobs.get(_STRINGS_BLOCK, b"")
+    table = blobs.get(_SYMBOLS_BLOCK, b"")
+    if table and (version := int.from_bytes(table[:4], "little")) not in _KNOWN_VERSIONS:
+        raise InputError(
+            f"This clang writes version {version} of LTO's symbol table, which cannot be read yet.",
+            "Give your own link with --link_command, or use es_shrink.",
+        )
+    return table, blobs.get(_STRINGS_BLOCK, b"")
