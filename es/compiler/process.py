@@ -77,7 +77,9 @@ def raise_machine_fault(
         _require_room(folder)
     if number:
         raise machine_error(number, *folders)
-    if ending in _KILLING_SIGNALS and (exit_code < 0 or not runs_tests):
+    if runs_tests and (exit_code >= 0 or ending == signal.SIGXCPU):
+        return
+    if ending in _KILLING_SIGNALS:
         raise KilledError(
             f"Something outside es-inliner ended {tool} with {ending.name}.",
             "If the machine ran out of memory, lower --num_workers. Run the same command again.",

@@ -8,7 +8,6 @@ import io
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,11 +17,10 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from es.compiler.job import Job, Result
 from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain
+from es.compiler.watchdog import end_session
 from es.errors import EsError, MachineError
 from es.machine import raise_if_exhausted
 
@@ -121,7 +119,7 @@ class _Helper:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         if self._process.returncode != 0:
-            _kill_session(self._process.pid)
+            end_session(self._process.pid, grace_seconds=0)
             self._process.wait()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -135,11 +133,3 @@ class _ResultReader(pickle.Unpickler):
         if isinstance(found, type) and found.__module__ == module == Result.__module__:
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is no part of a result")
-
-
-def _kill_session(leader: int) -> None:
-    """Ends what a helper that was itself killed has left running."""
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError):
-            if pid and os.getsid(pid) == leader:
-                os.kill(pid, signal.SIGKILL)

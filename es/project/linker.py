@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from es.compiler.plugin.build import PluginUnavailableError, linker_flags, requi
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
 from es.compiler.toolchain import Toolchain
+from es.compiler.watchdog import watched_folder
 from es.errors import InputError
 from es.project.link import EXAMPLE, JoinedLink, Link, ShellLink
 from es.project.overflow import forcing_flags
@@ -78,7 +78,7 @@ class Linker:
         with contextlib.ExitStack() as stack:
 
             def folder() -> Path:
-                return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="es-link-")))
+                return stack.enter_context(watched_folder("es-link-"))
 
             def link_with(*flags: str) -> Image:
                 return self._run(plan.with_flags(*flags), folder())
@@ -105,6 +105,7 @@ class Linker:
         if plan.plugin:
             words = replace(plan.plugin, trace=str(record)).handed_to(words, scratch / "settings")
         done = run_to_end(words, directory)
+        done.raise_machine_fault("the link", scratch)
         if done.exit_code or not output.exists():
             raise self._failure(plan, done.printed)
         if not plan.plugin:

@@ -1,20 +1,25 @@
 """The user's own commands, which measure or test an image. They run on this machine only."""
 
 import contextlib
+import math
 import os
 import re
+import selectors
 import shlex
-import signal
 import subprocess
-import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
+from es.compiler.process import raise_machine_fault
+from es.compiler.watchdog import watched_session
 from es.errors import InputError
 
 _KEPT_BYTES = 4000
+_PIPE_BYTES = 1 << 20  # One read of this size empties any pipe.
+_POLL_SECONDS = 0.05
 _SIZE_EXAMPLE = "--size_command 'gzip -c {output} | wc -c'"
 
 
@@ -29,29 +34,44 @@ class CommandOutcome(NamedTuple):
     def printed(self) -> str:
         return (self.stdout + self.stderr).strip()
 
+    def raise_machine_fault(self, tool: str, folder: Path, runs_tests: bool = False) -> None:
+        """Raises MachineError if the machine spoilt this command, which writes in `folder`."""
+        if self.exit_code:
+            raise_machine_fault(tool, self.exit_code, self.printed, folder, runs_tests=runs_tests)
+        elif not runs_tests:
+            # A shell reports only its last step, so success may hide a file that was cut short.
+            raise_machine_fault(tool, 0, self.stderr, folder, runs_tests=True)
+
 
 def run_to_end(
     words: Sequence[str], directory: Path | None = None, seconds: float | None = None
 ) -> CommandOutcome:
-    """Runs a command in a process group of its own, so that none of its children outlives it."""
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        process = subprocess.Popen(
-            words,
-            cwd=directory,
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
-        try:
-            exit_code = process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            exit_code = None
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        return CommandOutcome(exit_code, _tail(stdout), _tail(stderr))
+    """Runs a command, none of whose children outlives it or us.
+
+    Its output goes to no file, so a full disk cannot hide it and an endless loop cannot fill one.
+    """
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    with watched_session(words, directory) as process, selectors.PollSelector() as pipes:
+        assert process.stdout
+        assert process.stderr
+        tails = {process.stdout.fileno(): b"", process.stderr.fileno(): b""}
+        for pipe in tails:
+            pipes.register(pipe, selectors.EVENT_READ)
+
+        def read(wait: float) -> None:
+            for key, _ in pipes.select(wait):
+                if not (chunk := os.read(key.fd, _PIPE_BYTES)):
+                    pipes.unregister(key.fd)
+                tails[key.fd] = (tails[key.fd] + chunk)[-_KEPT_BYTES:]
+
+        # A child in the background may keep the pipes open after the command has ended.
+        while pipes.get_map() and process.poll() is None and time.monotonic() < deadline:
+            read(_POLL_SECONDS)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(None if seconds is None else max(deadline - time.monotonic(), 0))
+        read(0)
+        stdout, stderr = (tail.decode(errors="replace") for tail in tails.values())
+        return CommandOutcome(process.returncode, stdout, stderr)
 
 
 @dataclass(frozen=True)
@@ -84,15 +104,12 @@ class UserCommand:
 
     def _run(self, image: Path) -> CommandOutcome:
         script = re.sub(r"""(["']?)\{output\}\1""", lambda _: shlex.quote(str(image)), self.text)
-        return run_to_end(["/bin/sh", "-c", script], seconds=self.seconds)
+        done = run_to_end(["/bin/sh", "-c", script], seconds=self.seconds)
+        done.raise_machine_fault(self.flag, image.parent, runs_tests=self.flag != "--size_command")
+        return done
 
     def _account_of(self, done: CommandOutcome) -> str:
         ending = f"exited with {done.exit_code}"
         if done.exit_code is None:
             ending = f"ran past --check_deadline ({self.seconds:g} s)"
         return f"{self.flag} {ending} and printed:\n{done.printed or '(nothing)'}"
-
-
-def _tail(file: IO[bytes]) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))
-    return file.read().decode(errors="replace")

@@ -1,0 +1,109 @@
+"""Ending a command's processes and removing its files, even if this process is killed outright.
+
+A watchdog is a shell that waits on a pipe from us. The pipe closes when we die, however we die.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+_GRACE_SECONDS = 1
+_POLL_SECONDS = 0.01
+
+
+def end_session(leader: int, grace_seconds: float = _GRACE_SECONDS) -> None:
+    """Ends every process of a session. SIGTERM comes first, so that they can remove their files.
+
+    A process group would not do, since `timeout` and some build tools start groups of their own.
+    """
+    deadline = time.monotonic() + grace_seconds
+    signalled: set[tuple[int, int]] = set()
+    while members := _members(leader):
+        number = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
+        new = {(pid, number) for pid in members} - signalled
+        if not new and number == signal.SIGKILL:
+            return
+        for pid, _ in sorted(new):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        signalled |= new
+        time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def watched_session(
+    words: Sequence[str], directory: Path | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a command that prints into pipes. It and its children end with the `with` block."""
+    script = 'read leader; read _; exec "$@" "$leader"'
+    with (
+        _watchdog(script, sys.executable, "-P", __file__) as pipe,
+        subprocess.Popen(
+            words,
+            cwd=directory,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            os.write(pipe, b"%d\n" % process.pid)
+            yield process
+        finally:
+            end_session(process.pid)
+
+
+@contextlib.contextmanager
+def watched_folder(prefix: str) -> Iterator[Path]:
+    """A temporary folder, which goes with the `with` block or soon after this process dies."""
+    folder = tempfile.TemporaryDirectory(prefix=prefix)
+    # It waits until the commands that write there have been ended.
+    script = f'read _; sleep {2 * _GRACE_SECONDS}; rm -rf -- "$1"'
+    with folder, _watchdog(script, folder.name):
+        yield Path(folder.name)
+
+
+@contextlib.contextmanager
+def _watchdog(script: str, *arguments: str) -> Iterator[int]:
+    """Runs a shell script whose input ends only if we die within the block. Yields that pipe."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, "es-watchdog", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as shell:
+        assert shell.stdin
+        try:
+            yield shell.stdin.fileno()
+        finally:
+            shell.kill()
+
+
+def _members(leader: int) -> list[int]:
+    found = []
+    try:
+        pids = psutil.pids()
+    except (OSError, IndexError):  # Without /proc, only the leader's own group can be reached.
+        with contextlib.suppress(OSError):
+            os.killpg(leader, 0)
+            return [-leader]
+        return []
+    for pid in filter(None, pids):
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                found.append(pid)
+    return found
+
+
+if __name__ == "__main__":
+    end_session(int(sys.argv[1]))
