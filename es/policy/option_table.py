@@ -1,0 +1,430 @@
+"""The table of options. docs/options.md says what earns a row.
+
+Every option acts after the front end, so a corpus module and its source give the same bytes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from es.policy.option import Hazard, Linker, Option, Step
+
+# What the user gives up with each name that --allow takes.
+CONSENT = {
+    "icf": "Two functions can share an address.",
+    "unwind": "Debuggers and profilers lose backtraces. C++ exceptions keep their tables.",
+    "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
+    "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
+    "experimental": "LLVM has reports of wrong code or crashes with these options.",
+}
+USUAL_PIPELINE = "lto<O2>"
+
+_INLINER: dict[str, Any] = {
+    "hazards": Hazard.MOVES_CODE,
+    "rivals": r"-fno-inline(?:-functions)?|-finline-hint-functions",
+}
+_OUTLINER: dict[str, Any] = {
+    "hazards": Hazard.MOVES_CODE | Hazard.DEEPENS_STACK | Hazard.NOT_ON_WINDOWS,
+    "rivals": r"-mno-outline|.*-enable-machine-outliner=never",
+}
+_TABLES: dict[str, Any] = {"hazards": Hazard.MOVES_DATA, "rivals": r"-f(?:no-)?jump-tables"}
+_MERGING: dict[str, Any] = {"hazards": Hazard.MOVES_DATA, "rivals": r"-m(?:no-)?global-merge"}
+_VECTORS: dict[str, Any] = {"rivals": r"-f(?:no-)?(?:tree-)?(?:slp-)?vectorize"}
+_UNROLLING: dict[str, Any] = {"rivals": r"-funroll-loops"}
+_TAIL_CALLS: dict[str, Any] = {
+    "hazards": Hazard.DEEPENS_STACK,
+    "rivals": r"-foptimize-sibling-calls",
+}
+_PIPELINE: dict[str, Any] = {
+    "hazards": Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DROPS_SUMMARY,
+    "linkers": (Linker.LLD, Linker.MACHO),
+    "rivals": r"--lto-newpm-passes.*|--lto-O\d|--?plugin-opt=O[01]",
+}
+_LLD = (Linker.LLD, Linker.WASM, Linker.MACHO)
+_ELF_LLD = (Linker.LLD,)
+
+
+def _middle(name: str, values: str, targets: str = "", **rest: Any) -> Option:
+    return _llvm(name, values, Step.MIDDLE_END, targets, **rest)
+
+
+def _back(name: str, values: str, targets: str = "", **rest: Any) -> Option:
+    return _llvm(name, values, Step.BACK_END, targets, **rest)
+
+
+def _llvm(name: str, values: str, step: Step, targets: str, **rest: Any) -> Option:
+    spelling = f"-{name}={{}}"
+    return Option(name, tuple(values.split()), step, spelling, tuple(targets.split()), **rest)
+
+
+def _in_link(name: str, values: str, **rest: Any) -> Option:
+    """A middle-end option for the link alone. It comes later, so it overrides the plain one."""
+    spelling = f"-{name}={{}}"
+    return Option(f"link-{name}", tuple(values.split()), Step.LINK_MIDDLE_END, spelling, **rest)
+
+
+def _skip(name: str, step: Step, **rest: Any) -> Option:
+    return Option(f"skip-{name}", ("1",), step, f"-opt-disable={name}", **rest)
+
+
+def _then(name: str, passes: str) -> Option:
+    """Passes to run after the link's pipeline."""
+    return Option(f"then-{name}", ("1",), Step.PIPELINE, passes, **_PIPELINE)
+
+
+def _named(name: str, step: Step, spelling: dict[str, str], **rest: Any) -> Option:
+    return Option(name, tuple(spelling), step, spelling, **rest)
+
+
+_ROWS = [
+    # Passes read the level from these attributes. The flag itself would change the front end too.
+    _named(
+        "level",
+        Step.LEVEL,
+        {
+            "Os": "-force-remove-attribute=minsize",
+            "Oz": "-force-attribute=minsize -force-attribute=optsize",
+        },
+        hazards=Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DEEPENS_STACK,
+    ),
+    Option(
+        "no-red-zone",
+        ("1",),
+        Step.LEVEL,
+        "-force-attribute=noredzone",
+        targets=("x86",),
+        rivals="-mred-zone",
+    ),
+    _middle("inline-threshold", "-20 0 15 30 50", any_integer=True, **_INLINER),
+    _middle("inline-call-penalty", "0 10 40", **_INLINER),
+    _middle("inline-instr-cost", "3 8", **_INLINER),
+    _middle("inline-memaccess-cost", "2 5", **_INLINER),
+    _middle("enable-pre", "0"),
+    _middle("enable-load-pre", "0"),
+    _middle("enable-load-in-loop-pre", "0"),
+    _middle("enable-split-backedge-in-load-pre", "1"),
+    _middle("enable-gvn-memdep", "0"),
+    _middle("gvn-max-num-deps", "2"),
+    _middle("jump-threading-threshold", "0 2"),
+    _middle("jump-threading-across-loop-headers", "1"),
+    _middle("jump-threading-phi-threshold", "0"),
+    _middle("bonus-inst-threshold", "0 3"),
+    _middle("phi-node-folding-threshold", "0 1 4"),
+    _middle("two-entry-phi-node-folding-threshold", "1 8"),
+    _middle("sink-common-insts", "1"),
+    _middle("hoist-common-insts", "1"),
+    _middle("simplifycfg-branch-fold-threshold", "0"),
+    _middle("simplifycfg-hoist-common", "0"),
+    _middle("simplifycfg-sink-common", "0"),
+    _middle("simplifycfg-hoist-cond-stores", "0"),
+    _middle("simplifycfg-merge-cond-stores", "0"),
+    _middle("simplifycfg-max-small-block-size", "0"),
+    _middle("speculate-one-expensive-inst", "0"),
+    _middle("max-speculation-depth", "0"),
+    _middle("switch-to-lookup", "0", **_TABLES),
+    _middle("forward-switch-cond", "0 1"),
+    _middle("keep-loops", "0"),
+    _middle("switch-range-to-icmp", "0"),
+    _middle("speculate-unpredictables", "1"),
+    _middle("max-switch-cases-per-result", "0"),
+    _middle("max-phi-entries-increase-after-removing-empty-block", "0"),
+    _middle("instcombine-code-sinking", "0"),
+    _middle("instcombine-max-sink-users", "1"),
+    _middle("instcombine-negator-enabled", "0"),
+    _middle("instcombine-max-num-phis", "0"),
+    _middle("available-load-scan-limit", "1 30"),
+    _middle("replexitval", "never"),
+    _middle("disable-lftr", "1"),
+    _middle("indvars-widen-indvars", "0"),
+    _middle("enable-loop-header-duplication", "1"),
+    _middle("rotation-max-header-size", "0 3"),
+    _middle("disable-licm-promotion", "1"),
+    _middle("licm-max-num-uses-traversed", "0"),
+    _middle("licm-mssa-optimization-cap", "0"),
+    _middle("unroll-full-max-count", "0"),
+    _middle("disable-loop-idiom-all", "1"),
+    _middle("use-lir-code-size-heurs", "0"),
+    _middle("callsite-splitting-duplication-threshold", "0"),
+    _middle("strncmp-inline-threshold", "0"),
+    _middle("memchr-inline-threshold", "0"),
+    _middle("vectorize-slp", "0", **_VECTORS),
+    _middle("vectorize-loops", "0", **_VECTORS),
+    _middle("slp-threshold", "5", **_VECTORS),
+    _middle("enable-tbaa", "0"),
+    _middle("memdep-block-scan-limit", "10"),
+    _middle("aggressive-instcombine-max-scan-instrs", "0"),
+    _middle("reassociate-use-cse-local", "0"),
+    _skip("licm", Step.MIDDLE_END),
+    _skip("indvars", Step.MIDDLE_END),
+    _skip("tailcallelim", Step.MIDDLE_END, **_TAIL_CALLS),
+    _skip("early-cse", Step.MIDDLE_END),
+    _skip("slp-vectorizer", Step.MIDDLE_END, **_VECTORS),
+    _skip("gvn", Step.MIDDLE_END),
+    _skip("jump-threading", Step.MIDDLE_END),
+    _skip("correlated-propagation", Step.MIDDLE_END),
+    _skip("reassociate", Step.MIDDLE_END),
+    _skip("loop-rotate", Step.MIDDLE_END),
+    _skip("simple-loop-unswitch", Step.MIDDLE_END),
+    _skip("loop-unroll-full", Step.MIDDLE_END, **_UNROLLING),
+    _skip("loop-unroll", Step.MIDDLE_END, **_UNROLLING),
+    _skip("mldst-motion", Step.MIDDLE_END),
+    _skip("argpromotion", Step.MIDDLE_END),
+    _skip("memcpyopt", Step.MIDDLE_END),
+    _skip("aggressive-instcombine", Step.MIDDLE_END),
+    _skip("vector-combine", Step.MIDDLE_END),
+    _skip("constraint-elimination", Step.MIDDLE_END),
+    _skip("bdce", Step.MIDDLE_END),
+    _skip("div-rem-pairs", Step.MIDDLE_END),
+    _skip("loop-sink", Step.MIDDLE_END),
+    _skip("dse", Step.MIDDLE_END),
+    _in_link("inline-threshold", "5 15 30 50", any_integer=True, **_INLINER),
+    _in_link("sink-common-insts", "1"),
+    _back("disable-lsr", "1"),
+    _back("lsr-drop-solution", "1"),
+    _back("lsr-insns-cost", "0"),
+    _back("lsr-preferred-addressing-mode", "postindexed preindexed none"),
+    _back("lsr-complexity-limit", "4"),
+    _back("enable-lsr-phielim", "0"),
+    _back("disable-cgp", "1"),
+    _back("disable-cgp-branch-opts", "1"),
+    _back("disable-cgp-select2branch", "1"),
+    _back("disable-complex-addr-modes", "1"),
+    _back("addr-sink-using-gep", "0"),
+    _back("addr-sink-new-phis", "1"),
+    _back("cgp-freq-ratio-to-skip-merge", "1000"),
+    _back("disable-preheader-prot", "1"),
+    _back("enable-andcmp-sinking", "0"),
+    _back("cgp-icmp-eq2icmp-st", "1"),
+    _back("disable-cgp-ext-ld-promotion", "1"),
+    _back("cgp-split-large-offset-gep", "0"),
+    _back("cgp-max-address-users-to-scan", "0"),
+    _back("disable-constant-hoisting", "1"),
+    _back("consthoist-gep", "1"),
+    _back("consthoist-with-block-frequency", "0"),
+    _back("consthoist-min-num-to-rebase", "2"),
+    _back("disable-type-promotion", "1", "arm thumb1 aarch64 riscv"),
+    _back("disable-mergeicmps", "1"),
+    _back("max-loads-per-memcmp-opt-size", "1"),
+    _back("disable-machine-licm", "1"),
+    _back("hoist-cheap-insts", "1"),
+    _back("disable-postra-machine-licm", "1"),
+    _back("hoist-const-loads", "0"),
+    _back("sink-insts-to-avoid-spills", "1"),
+    _back("disable-machine-sink", "1"),
+    _back("machine-sink-split", "0"),
+    _back("machine-sink-bfi", "0"),
+    _back("disable-postra-machine-sink", "1"),
+    _back("disable-machine-cse", "1"),
+    _back("aggressive-machine-cse", "1"),
+    _back("disable-peephole", "1"),
+    _back("aggressive-ext-opt", "1"),
+    _back("disable-block-placement", "1"),
+    _back("apply-ext-tsp-for-size", "1"),
+    _back("disable-early-taildup", "1"),
+    _back("disable-tail-duplicate", "1"),
+    _back("tail-dup-placement", "0"),
+    _back("tail-dup-size", "0"),
+    _back("precise-rotation-cost", "1"),
+    _back("force-precise-rotation-cost", "1"),
+    _back("branch-fold-placement", "0"),
+    _back("tail-merge-size", "1 2 5"),
+    _back("tail-merge-threshold", "1000"),
+    _back("enable-tail-merge", "0 1"),
+    _back("enable-misched", "0 1"),
+    _back("disable-post-ra", "1"),
+    _back("enable-post-misched", "0"),
+    _back("misched-prera-direction", "bottomup topdown bidirectional"),
+    _back("misched-cluster", "0"),
+    _back("misched-regpressure", "0"),
+    _back("misched-fusion", "0"),
+    _back("pre-RA-sched", "source list-burr list-hybrid list-ilp"),
+    _back("schedmodel", "0"),
+    _back("enable-aa-sched-mi", "0 1"),
+    _back("split-spill-mode", "size default"),
+    _back("join-globalcopies", "0 1"),
+    _back("join-splitedges", "1"),
+    _back("terminal-rule", "0"),
+    _back("twoaddr-reschedule", "0"),
+    _back("disable-phi-elim-edge-splitting", "1"),
+    _back("phi-elim-split-all-critical-edges", "1"),
+    _back("no-phi-elim-live-out-early-exit", "1"),
+    _back("regalloc-csr-first-time-cost", "10 10000"),
+    _back("greedy-reverse-local-assignment", "1"),
+    _back("greedy-regclass-priority-trumps-globalness", "1"),
+    _back("enable-local-reassign", "1"),
+    _back("split-threshold-for-reg-with-hint", "0 200"),
+    _back("enable-spill-copy-elim", "1"),
+    _back("grow-region-complexity-budget", "0"),
+    _back("regalloc-eviction-max-interference-cutoff", "2"),
+    _back("enable-shrink-wrap", "0 1"),
+    _back("enable-shrink-wrap-region-split", "0"),
+    _back("enable-machine-outliner", "always never", **_OUTLINER),
+    _back("machine-outliner-reruns", "1 5", **_OUTLINER),
+    _back("outliner-benefit-threshold", "2 4 8 16", **_OUTLINER),
+    _back("enable-linkonceodr-outlining", "1", **_OUTLINER),
+    _back("outliner-leaf-descendants", "0", **_OUTLINER),
+    _back("min-jump-table-entries", "3 6 8 16", **_TABLES),
+    _back("optsize-jump-table-density", "10 25 70", **_TABLES),
+    _back("switch-peel-threshold", "101"),
+    _back("min-bit-test-cmps", "6"),
+    _back("jump-is-expensive", "0 1"),
+    _back("combiner-global-alias-analysis", "0 1"),
+    _back("combiner-store-merging", "0"),
+    _back("combiner-reduce-load-op-store-width", "0"),
+    _back("max-store-memset", "1 8"),
+    _back("max-store-memcpy", "1 8"),
+    _back("disable-early-ifcvt", "1", "aarch64 x86"),
+    _back("enable-global-merge", "0", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("global-merge-on-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("global-merge-all-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("global-merge-group-by-use", "0", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("global-merge-ignore-single-use", "0", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("disable-ifcvt-diamond", "1", "arm"),
+    _back("disable-ifcvt-simple", "1", "arm"),
+    _back("disable-ifcvt-triangle", "1", "arm"),
+    _back("arm-prera-ldst-opt-reorder-limit", "32", "arm thumb1"),
+    _back("arm-atomic-cfg-tidy", "0", "arm thumb1"),
+    _back("disable-shifter-op", "1", "arm"),
+    _back("arm-use-mulops", "0", "arm"),
+    _back("x86-br-merging-base-cost", "-1 6", "x86"),
+    _back("no-x86-call-frame-opt", "1", "x86"),
+    _back("x86-cmov-converter", "0", "x86"),
+    _back("x86-cmov-converter-force-all", "1", "x86"),
+    _back("fixup-byte-word-insts", "0", "x86"),
+    _back("x86-disable-avoid-SFB", "1", "x86"),
+    _back("x86-promote-anyext-load", "0", "x86"),
+    _back("disable-x86-lea-opt", "1", "x86"),
+    _back("mul-constant-optimization", "0", "x86"),
+    _back("aarch64-enable-gep-opt", "1", "aarch64"),
+    _back("aarch64-min-jump-table-entries", "4 7", "aarch64", **_TABLES),
+    _back("aarch64-enable-atomic-cfg-tidy", "0", "aarch64"),
+    _back("aarch64-enable-ccmp", "0", "aarch64"),
+    _back("aarch64-enable-sink-fold", "0", "aarch64"),
+    _back("aarch64-load-store-scan-limit", "100", "aarch64"),
+    _back("aarch64-enable-ldst-opt", "0", "aarch64"),
+    _back("aarch64-enable-condopt", "0", "aarch64"),
+    _back("aarch64-use-aa", "0", "aarch64"),
+    _back("aarch64-enable-stp-suppress", "0", "aarch64"),
+    _back("aarch64-order-frame-objects", "0", "aarch64"),
+    _back("riscv-enable-global-merge", "1", "riscv", **_MERGING),
+    _back("riscv-max-build-ints-cost", "2", "riscv", **_TABLES),
+    _back("riscv-min-jump-table-entries", "4 8 12", "riscv", **_TABLES),
+    _back("riscv-enable-sink-fold", "0", "riscv"),
+    _back("riscv-disable-cost-per-use", "1", "riscv"),
+    _back("riscv-disable-regalloc-hints", "1", "riscv"),
+    _back("riscv-use-rematerializable-movimm", "1", "riscv"),
+    _back("riscv-enable-machine-combiner", "0", "riscv"),
+    _back("riscv-use-aa", "0", "riscv"),
+    _skip("machine-cp", Step.BACK_END),
+    _skip("machine-latecleanup", Step.BACK_END),
+    _skip("machine-combiner", Step.BACK_END),
+    _skip("opt-phis", Step.BACK_END),
+    _named(
+        "link-pipeline",
+        Step.PIPELINE,
+        {
+            "Oz": "default<Oz>",
+            "lto+Oz": "lto<O2>,default<Oz>",
+            "lto+O1": "lto<O2>,default<O1>",
+            "lto+lto": "lto<O2>,lto<O2>",
+            "Oz+lto": "default<Oz>,lto<O2>",
+        },
+        **_PIPELINE,
+    ),
+    _then("inline", "cgscc(inline),globalopt,globaldce"),
+    _then("ipsccp", "ipsccp,deadargelim,globalopt,globaldce"),
+    _then("gvn", "function(gvn<no-pre;no-load-pre>)"),
+    _then("early-cse", "function(early-cse<memssa>)"),
+    _then("jump-threading", "function(jump-threading,correlated-propagation)"),
+    _then("mldst-motion", "function(mldst-motion<split-footer-bb>)"),
+    _then("reassociate", "function(reassociate)"),
+    _then("nary-reassociate", "function(nary-reassociate)"),
+    _then("slsr", "function(slsr)"),
+    _then("loop-rotate", "function(loop(loop-rotate))"),
+    _then("lower-switch", "function(lower-switch)"),
+    _then("instcombine", "function(instcombine<no-verify-fixpoint>,adce)"),
+    _then(
+        "simplifycfg", "function(simplifycfg<no-keep-loops;hoist-common-insts;sink-common-insts>)"
+    ),
+    _then("sink", "function(sink)"),
+    _then("mergereturn", "function(mergereturn)"),
+    _then("constmerge", "constmerge"),
+    Option("lto-O", ("1", "3"), Step.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
+    Option(
+        "lto-CGO", ("1", "3"), Step.LINK_LEVEL, "--lto-CGO{}", linkers=_LLD, rivals=r"--lto-CGO\d"
+    ),
+    # Strings that end alike share their bytes.
+    Option("linker-O", ("2",), Step.LINKER, "-O{}", linkers=_ELF_LLD, rivals=r"-O\d"),
+    Option(
+        "compress-relocations",
+        ("1",),
+        Step.LINKER,
+        "--compress-relocations",
+        linkers=(Linker.WASM,),
+        rivals="--(?:no-)?compress-relocations|--emit-relocs",
+    ),
+    # The rest need consent.
+    Option(
+        "icf",
+        ("all",),
+        Step.LINKER,
+        "--icf={}",
+        consent="icf",
+        hazards=Hazard.MOVES_CODE,
+        linkers=(Linker.LLD, Linker.MACHO),
+        rivals="--icf=(?:all|none)",
+    ),
+    Option(
+        "no-unwind-tables",
+        ("1",),
+        Step.LEVEL,
+        "-force-remove-attribute=uwtable",
+        consent="unwind",
+        hazards=Hazard.NOT_ON_WINDOWS,
+        rivals=r"-f(?:asynchronous-)?unwind-tables",
+    ),
+    Option(
+        "pack-dyn-relocs",
+        ("relr",),
+        Step.LINKER,
+        "-z pack-relative-relocs",
+        consent="relr",
+        linkers=_ELF_LLD,
+        rivals=r"--pack-dyn-relocs.*|(?:-z)?(?:no)?pack-relative-relocs",
+    ),
+    Option(
+        "relax-gp",
+        ("1",),
+        Step.LINKER,
+        "--relax-gp",
+        targets=("riscv",),
+        consent="relax-gp",
+        linkers=_ELF_LLD,
+        rivals=r"--no-relax(?:-gp)?|--relax-gp",
+    ),
+    _middle("enable-merge-functions", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
+    _middle("enable-gvn-sink", "1", consent="experimental"),
+    _middle("enable-gvn-hoist", "1", consent="experimental"),
+    _middle("enable-newgvn", "1", consent="experimental"),
+    _middle("ir-outliner", "1", consent="experimental", **_OUTLINER),
+    _back("enable-ipra", "1", consent="experimental"),
+    _back("homogeneous-prolog-epilog", "1", "aarch64", consent="experimental", **_OUTLINER),
+    _back("arm-promote-constant", "1", "arm thumb1", consent="experimental", **_MERGING),
+]
+OPTIONS = {option.name: option for option in _ROWS}
+
+
+class FunctionAttribute(NamedTuple):
+    """An attribute that can be forced on one function, or taken from it, by the function's name."""
+
+    text: str  # What follows `NAME,` in -forceattrs-csv-path, or `NAME:` if it is removed.
+    removed: bool = False  # It then goes in -force-remove-attribute.
+    hazards: Hazard = Hazard.NONE
+
+
+FUNCTION_ATTRIBUTES = {
+    "no-minsize": FunctionAttribute("minsize", removed=True, hazards=Hazard.MOVES_DATA),
+    "no-jump-tables": FunctionAttribute("no-jump-tables=true"),
+    "no-tail-calls": FunctionAttribute("disable-tail-calls=true", hazards=Hazard.DEEPENS_STACK),
+    "no-outline": FunctionAttribute("nooutline=true"),
+}

@@ -1,0 +1,183 @@
+"""Checking a policy's options against the table, and spelling them for each step of a build.
+
+Options are a mapping from name to value. `lto` is "full", "thin" or None, as `lto_mode` gives it.
+Words come in the table's order, so that equal mappings always make equal commands.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import pairwise
+
+from es.policy.option import Hazard, Linker, Option, Step, target_family
+from es.policy.option_table import CONSENT, FUNCTION_ATTRIBUTES, OPTIONS, USUAL_PIPELINE
+
+__all__ = ["CONSENT", "FUNCTION_ATTRIBUTES", "OPTIONS", "Hazard", "Linker", "Option", "Step"]
+
+_LLVM_PREFIX = {
+    Linker.LLD: "--plugin-opt=",
+    Linker.GNU: "--plugin-opt=",
+    Linker.WASM: "-mllvm=",
+    Linker.COFF: "/mllvm:",
+}
+_PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
+_LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
+_LLVM_STEPS = (Step.LEVEL, Step.MIDDLE_END, Step.LINK_MIDDLE_END, Step.BACK_END)
+_NEEDS_SUMMARY = re.compile(
+    r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
+    r"|--lto-whole-program-visibility|--lto=thin"
+)
+
+
+def validated(options: object) -> dict[str, str]:
+    """The options in the table's order. Raises ValueError for anything outside the table."""
+    if not isinstance(options, Mapping):
+        raise ValueError("options must map names to values")
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise ValueError(f"{name!r:.80} is not an option that this version knows")
+        option = OPTIONS[name]
+        if not option.takes(value):
+            expected = "a whole number" if option.any_integer else " or ".join(option.values)
+            raise ValueError(f"the option {name} is {value!r:.80}, not {expected} in quotes")
+    return {name: options[name] for name in OPTIONS if name in options}
+
+
+def in_compile(option: Option, lto: str | None) -> bool:
+    """Whether a change of this option means compiling again."""
+    return option.step in (Step.LEVEL, Step.MIDDLE_END) or (
+        option.step is Step.BACK_END and not lto
+    )
+
+
+def in_link(option: Option, lto: str | None, linker: Linker = Linker.LLD) -> bool:
+    if linker not in option.linkers or option.step is Step.LEVEL:
+        return False
+    if option.step is Step.PIPELINE:
+        return lto == "full"
+    return option.step is Step.LINKER or bool(lto)
+
+
+def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
+    """Flags for a compile. The driver and `-cc1` take the same ones."""
+    chosen = [words for option, words in _spelt(options) if in_compile(option, lto)]
+    return [flag for words in chosen for word in words for flag in ("-mllvm", word)]
+
+
+def linker_flags(
+    options: Mapping[str, str], lto: str | None, linker: Linker = Linker.LLD
+) -> list[str]:
+    """Arguments for the linker itself, to go after the user's."""
+    flags: list[str] = []
+    passes: list[str] = []
+    for option, words in _spelt(options):
+        if not in_link(option, lto, linker):
+            continue
+        if option.step is Step.PIPELINE:
+            passes += words
+        elif option.step in _LLVM_STEPS:
+            flags += llvm_linker_flags(words, linker)
+        else:
+            flags += words
+    if passes:
+        start = [] if "link-pipeline" in options else [USUAL_PIPELINE]
+        flags.append(f"--lto-newpm-passes={','.join([*start, *passes])}")
+    return flags
+
+
+def driver_link_flags(
+    options: Mapping[str, str], lto: str | None, linker: Linker = Linker.LLD
+) -> list[str]:
+    """`linker_flags` for a link through clang. `-Wl,` would split a pipeline at its commas."""
+    return [
+        word
+        for flag in linker_flags(options, lto, linker)
+        for word in (("-Xlinker", flag) if "," in flag else (f"-Wl,{flag}",))
+    ]
+
+
+def llvm_linker_flags(words: Iterable[str], linker: Linker) -> list[str]:
+    """Passes LLVM's own options through a linker."""
+    if linker is Linker.MACHO:
+        return [flag for word in words for flag in ("-mllvm", word)]
+    return [_LLVM_PREFIX[linker] + word for word in words]
+
+
+def contradicted(command: Iterable[str], is_linker: bool = False) -> set[str]:
+    """The options that would override a flag in this command of the driver, `-cc1` or a linker."""
+    words = list(_unwrapped(command, is_linker))
+    passed = [word for before, word in pairwise(words) if before in ("-mllvm", "--mllvm")]
+    passed += [found[1] for found in map(_PASSED_TO_LLVM.fullmatch, words) if found]
+    decided = {llvm_name(word) for word in passed} - _LISTS
+    needs_summary = any(map(_NEEDS_SUMMARY.fullmatch, words))
+    return {
+        option.name
+        for option in OPTIONS.values()
+        if (needs_summary and Hazard.DROPS_SUMMARY in option.hazards)
+        or (option.rivals and any(re.fullmatch(option.rivals, word) for word in words))
+        or (decided and not decided.isdisjoint(map(llvm_name, _llvm_words(option))))
+    }
+
+
+def offered(
+    triple: str,
+    lto: str | None,
+    linker: Linker = Linker.LLD,
+    allow: Collection[str] = (),
+    avoid: Hazard = Hazard.NONE,
+) -> list[Option]:
+    """The options that can act on such a build, and that have the user's consent."""
+    family = target_family(triple)
+    if re.search("windows|mingw|cygwin|uefi", triple):
+        avoid |= Hazard.NOT_ON_WINDOWS
+    return [
+        option
+        for option in OPTIONS.values()
+        if (not option.targets or family in option.targets)
+        and (option.consent is None or option.consent in allow)
+        and not option.hazards & avoid
+        and (in_compile(option, lto) or in_link(option, lto, linker))
+    ]
+
+
+def is_table_word(word: str) -> bool:
+    """Whether the table can put this word after `-mllvm`. Workers accept these."""
+    name, _, value = word.removeprefix("-").partition("=")
+    option = OPTIONS.get(name)
+    if option and option.any_integer and option.takes(value):
+        return word in option.words(value)
+    return word in _table_words()
+
+
+def llvm_name(word: str) -> str:
+    """The name of the LLVM option that a word such as `-enable-pre=0` sets."""
+    return word.lstrip("-").partition("=")[0]
+
+
+def _spelt(options: Mapping[str, str]) -> Iterator[tuple[Option, list[str]]]:
+    for name, value in validated(options).items():
+        yield OPTIONS[name], OPTIONS[name].words(value)
+
+
+def _unwrapped(command: Iterable[str], is_linker: bool) -> Iterator[str]:
+    """Each flag as its tool sees it, but for the compiler's level, which reads like lld's -O."""
+    for before, word in pairwise(["", *command]):
+        if word.startswith("-Wl,"):
+            yield from word.split(",")[1:]
+        elif word not in ("-Xlinker", "-Xclang") and (
+            is_linker or before == "-Xlinker" or not word.startswith("-O")
+        ):
+            yield word
+
+
+def _llvm_words(option: Option) -> list[str]:
+    if option.step not in _LLVM_STEPS:
+        return []
+    return [word for value in option.values for word in option.words(value)]
+
+
+@cache
+def _table_words() -> frozenset[str]:
+    return frozenset(word for option in OPTIONS.values() for word in _llvm_words(option))
