@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 
-class Step(enum.Enum):
+class BuildStep(enum.Enum):
     """Where in a build an option acts."""
 
     LEVEL = "level"  # Attributes that the compile puts on every function.
@@ -31,7 +31,7 @@ class Hazard(enum.Flag):
     NOT_ON_WINDOWS = enum.auto()  # It is reported to break unwinding there.
 
 
-class Linker(enum.Enum):
+class LinkerKind(enum.Enum):
     """A family of linkers that spell options alike."""
 
     LLD = "ld.lld"
@@ -46,17 +46,17 @@ class Option:
     """A setting of the compiler or linker that a policy can name, and the values it can take.
 
     `spelling` gives the words of a value, either as a template or value by value. They are passes
-    for `Step.PIPELINE`, the linker's arguments for its two steps, and otherwise LLVM's options.
+    for a pipeline, the linker's arguments for its two steps, and otherwise LLVM's options.
     """
 
     name: str
     values: tuple[str, ...]
-    step: Step
+    step: BuildStep
     spelling: str | Mapping[str, str]
     targets: tuple[str, ...] = ()  # Families from `target_family`. Empty means all.
     consent: str | None = None  # The name that --allow must give.
     hazards: Hazard = Hazard.NONE
-    linkers: tuple[Linker, ...] = tuple(Linker)
+    linkers: tuple[LinkerKind, ...] = tuple(LinkerKind)
     rivals: str = ""  # A pattern for the user's flags that already decide the same thing.
     any_integer: bool = False  # `values` are then only those that a search tries.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from es.policy.option import Hazard, Linker, Option, Step
+from es.policy.option import BuildStep, Hazard, LinkerKind, Option
 
 # What the user gives up with each name that --allow takes.
 CONSENT = {
@@ -37,22 +37,22 @@ _TAIL_CALLS: dict[str, Any] = {
 }
 _PIPELINE: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DROPS_SUMMARY,
-    "linkers": (Linker.LLD, Linker.MACHO),
+    "linkers": (LinkerKind.LLD, LinkerKind.MACHO),
     "rivals": r"--lto-newpm-passes.*|--lto-O\d|--?plugin-opt=O[01]",
 }
-_LLD = (Linker.LLD, Linker.WASM, Linker.MACHO)
-_ELF_LLD = (Linker.LLD,)
+_LLD = (LinkerKind.LLD, LinkerKind.WASM, LinkerKind.MACHO)
+_ELF_LLD = (LinkerKind.LLD,)
 
 
 def _middle(name: str, values: str, targets: str = "", **rest: Any) -> Option:
-    return _llvm(name, values, Step.MIDDLE_END, targets, **rest)
+    return _llvm(name, values, BuildStep.MIDDLE_END, targets, **rest)
 
 
 def _back(name: str, values: str, targets: str = "", **rest: Any) -> Option:
-    return _llvm(name, values, Step.BACK_END, targets, **rest)
+    return _llvm(name, values, BuildStep.BACK_END, targets, **rest)
 
 
-def _llvm(name: str, values: str, step: Step, targets: str, **rest: Any) -> Option:
+def _llvm(name: str, values: str, step: BuildStep, targets: str, **rest: Any) -> Option:
     spelling = f"-{name}={{}}"
     return Option(name, tuple(values.split()), step, spelling, tuple(targets.split()), **rest)
 
@@ -60,19 +60,21 @@ def _llvm(name: str, values: str, step: Step, targets: str, **rest: Any) -> Opti
 def _in_link(name: str, values: str, **rest: Any) -> Option:
     """A middle-end option for the link alone. It comes later, so it overrides the plain one."""
     spelling = f"-{name}={{}}"
-    return Option(f"link-{name}", tuple(values.split()), Step.LINK_MIDDLE_END, spelling, **rest)
+    return Option(
+        f"link-{name}", tuple(values.split()), BuildStep.LINK_MIDDLE_END, spelling, **rest
+    )
 
 
-def _skip(name: str, step: Step, **rest: Any) -> Option:
+def _skip(name: str, step: BuildStep, **rest: Any) -> Option:
     return Option(f"skip-{name}", ("1",), step, f"-opt-disable={name}", **rest)
 
 
 def _then(name: str, passes: str) -> Option:
     """Passes to run after the link's pipeline."""
-    return Option(f"then-{name}", ("1",), Step.PIPELINE, passes, **_PIPELINE)
+    return Option(f"then-{name}", ("1",), BuildStep.PIPELINE, passes, **_PIPELINE)
 
 
-def _named(name: str, step: Step, spelling: dict[str, str], **rest: Any) -> Option:
+def _named(name: str, step: BuildStep, spelling: dict[str, str], **rest: Any) -> Option:
     return Option(name, tuple(spelling), step, spelling, **rest)
 
 
@@ -80,7 +82,7 @@ _ROWS = [
     # Passes read the level from these attributes. The flag itself would change the front end too.
     _named(
         "level",
-        Step.LEVEL,
+        BuildStep.LEVEL,
         {
             "Os": "-force-remove-attribute=minsize",
             "Oz": "-force-attribute=minsize -force-attribute=optsize",
@@ -90,7 +92,7 @@ _ROWS = [
     Option(
         "no-red-zone",
         ("1",),
-        Step.LEVEL,
+        BuildStep.LEVEL,
         "-force-attribute=noredzone",
         targets=("x86",),
         rivals="-mred-zone",
@@ -154,29 +156,29 @@ _ROWS = [
     _middle("memdep-block-scan-limit", "10"),
     _middle("aggressive-instcombine-max-scan-instrs", "0"),
     _middle("reassociate-use-cse-local", "0"),
-    _skip("licm", Step.MIDDLE_END),
-    _skip("indvars", Step.MIDDLE_END),
-    _skip("tailcallelim", Step.MIDDLE_END, **_TAIL_CALLS),
-    _skip("early-cse", Step.MIDDLE_END),
-    _skip("slp-vectorizer", Step.MIDDLE_END, **_VECTORS),
-    _skip("gvn", Step.MIDDLE_END),
-    _skip("jump-threading", Step.MIDDLE_END),
-    _skip("correlated-propagation", Step.MIDDLE_END),
-    _skip("reassociate", Step.MIDDLE_END),
-    _skip("loop-rotate", Step.MIDDLE_END),
-    _skip("simple-loop-unswitch", Step.MIDDLE_END),
-    _skip("loop-unroll-full", Step.MIDDLE_END, **_UNROLLING),
-    _skip("loop-unroll", Step.MIDDLE_END, **_UNROLLING),
-    _skip("mldst-motion", Step.MIDDLE_END),
-    _skip("argpromotion", Step.MIDDLE_END),
-    _skip("memcpyopt", Step.MIDDLE_END),
-    _skip("aggressive-instcombine", Step.MIDDLE_END),
-    _skip("vector-combine", Step.MIDDLE_END),
-    _skip("constraint-elimination", Step.MIDDLE_END),
-    _skip("bdce", Step.MIDDLE_END),
-    _skip("div-rem-pairs", Step.MIDDLE_END),
-    _skip("loop-sink", Step.MIDDLE_END),
-    _skip("dse", Step.MIDDLE_END),
+    _skip("licm", BuildStep.MIDDLE_END),
+    _skip("indvars", BuildStep.MIDDLE_END),
+    _skip("tailcallelim", BuildStep.MIDDLE_END, **_TAIL_CALLS),
+    _skip("early-cse", BuildStep.MIDDLE_END),
+    _skip("slp-vectorizer", BuildStep.MIDDLE_END, **_VECTORS),
+    _skip("gvn", BuildStep.MIDDLE_END),
+    _skip("jump-threading", BuildStep.MIDDLE_END),
+    _skip("correlated-propagation", BuildStep.MIDDLE_END),
+    _skip("reassociate", BuildStep.MIDDLE_END),
+    _skip("loop-rotate", BuildStep.MIDDLE_END),
+    _skip("simple-loop-unswitch", BuildStep.MIDDLE_END),
+    _skip("loop-unroll-full", BuildStep.MIDDLE_END, **_UNROLLING),
+    _skip("loop-unroll", BuildStep.MIDDLE_END, **_UNROLLING),
+    _skip("mldst-motion", BuildStep.MIDDLE_END),
+    _skip("argpromotion", BuildStep.MIDDLE_END),
+    _skip("memcpyopt", BuildStep.MIDDLE_END),
+    _skip("aggressive-instcombine", BuildStep.MIDDLE_END),
+    _skip("vector-combine", BuildStep.MIDDLE_END),
+    _skip("constraint-elimination", BuildStep.MIDDLE_END),
+    _skip("bdce", BuildStep.MIDDLE_END),
+    _skip("div-rem-pairs", BuildStep.MIDDLE_END),
+    _skip("loop-sink", BuildStep.MIDDLE_END),
+    _skip("dse", BuildStep.MIDDLE_END),
     _in_link("inline-threshold", "5 15 30 50", any_integer=True, **_INLINER),
     _in_link("sink-common-insts", "1"),
     _back("disable-lsr", "1"),
@@ -315,13 +317,13 @@ _ROWS = [
     _back("riscv-use-rematerializable-movimm", "1", "riscv"),
     _back("riscv-enable-machine-combiner", "0", "riscv"),
     _back("riscv-use-aa", "0", "riscv"),
-    _skip("machine-cp", Step.BACK_END),
-    _skip("machine-latecleanup", Step.BACK_END),
-    _skip("machine-combiner", Step.BACK_END),
-    _skip("opt-phis", Step.BACK_END),
+    _skip("machine-cp", BuildStep.BACK_END),
+    _skip("machine-latecleanup", BuildStep.BACK_END),
+    _skip("machine-combiner", BuildStep.BACK_END),
+    _skip("opt-phis", BuildStep.BACK_END),
     _named(
         "link-pipeline",
-        Step.PIPELINE,
+        BuildStep.PIPELINE,
         {
             "Oz": "default<Oz>",
             "lto+Oz": "lto<O2>,default<Oz>",
@@ -349,35 +351,42 @@ _ROWS = [
     _then("sink", "function(sink)"),
     _then("mergereturn", "function(mergereturn)"),
     _then("constmerge", "constmerge"),
-    Option("lto-O", ("1", "3"), Step.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
     Option(
-        "lto-CGO", ("1", "3"), Step.LINK_LEVEL, "--lto-CGO{}", linkers=_LLD, rivals=r"--lto-CGO\d"
+        "lto-O", ("1", "3"), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"
+    ),
+    Option(
+        "lto-CGO",
+        ("1", "3"),
+        BuildStep.LINK_LEVEL,
+        "--lto-CGO{}",
+        linkers=_LLD,
+        rivals=r"--lto-CGO\d",
     ),
     # Strings that end alike share their bytes.
-    Option("linker-O", ("2",), Step.LINKER, "-O{}", linkers=_ELF_LLD, rivals=r"-O\d"),
+    Option("linker-O", ("2",), BuildStep.LINKER, "-O{}", linkers=_ELF_LLD, rivals=r"-O\d"),
     Option(
         "compress-relocations",
         ("1",),
-        Step.LINKER,
+        BuildStep.LINKER,
         "--compress-relocations",
-        linkers=(Linker.WASM,),
+        linkers=(LinkerKind.WASM,),
         rivals="--(?:no-)?compress-relocations|--emit-relocs",
     ),
     # The rest need consent.
     Option(
         "icf",
         ("all",),
-        Step.LINKER,
+        BuildStep.LINKER,
         "--icf={}",
         consent="icf",
         hazards=Hazard.MOVES_CODE,
-        linkers=(Linker.LLD, Linker.MACHO),
+        linkers=(LinkerKind.LLD, LinkerKind.MACHO),
         rivals="--icf=(?:all|none)",
     ),
     Option(
         "no-unwind-tables",
         ("1",),
-        Step.LEVEL,
+        BuildStep.LEVEL,
         "-force-remove-attribute=uwtable",
         consent="unwind",
         hazards=Hazard.NOT_ON_WINDOWS,
@@ -386,7 +395,7 @@ _ROWS = [
     Option(
         "pack-dyn-relocs",
         ("relr",),
-        Step.LINKER,
+        BuildStep.LINKER,
         "-z pack-relative-relocs",
         consent="relr",
         linkers=_ELF_LLD,
@@ -395,7 +404,7 @@ _ROWS = [
     Option(
         "relax-gp",
         ("1",),
-        Step.LINKER,
+        BuildStep.LINKER,
         "--relax-gp",
         targets=("riscv",),
         consent="relax-gp",

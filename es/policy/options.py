@@ -11,20 +11,28 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import pairwise
 
-from es.policy.option import Hazard, Linker, Option, Step, target_family
+from es.policy.option import BuildStep, Hazard, LinkerKind, Option, target_family
 from es.policy.option_table import CONSENT, FUNCTION_ATTRIBUTES, OPTIONS, USUAL_PIPELINE
 
-__all__ = ["CONSENT", "FUNCTION_ATTRIBUTES", "OPTIONS", "Hazard", "Linker", "Option", "Step"]
+__all__ = [
+    "CONSENT",
+    "FUNCTION_ATTRIBUTES",
+    "OPTIONS",
+    "BuildStep",
+    "Hazard",
+    "LinkerKind",
+    "Option",
+]
 
 _LLVM_PREFIX = {
-    Linker.LLD: "--plugin-opt=",
-    Linker.GNU: "--plugin-opt=",
-    Linker.WASM: "-mllvm=",
-    Linker.COFF: "/mllvm:",
+    LinkerKind.LLD: "--plugin-opt=",
+    LinkerKind.GNU: "--plugin-opt=",
+    LinkerKind.WASM: "-mllvm=",
+    LinkerKind.COFF: "/mllvm:",
 }
 _PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
 _LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
-_LLVM_STEPS = (Step.LEVEL, Step.MIDDLE_END, Step.LINK_MIDDLE_END, Step.BACK_END)
+LLVM_STEPS = (BuildStep.LEVEL, BuildStep.MIDDLE_END, BuildStep.LINK_MIDDLE_END, BuildStep.BACK_END)
 _NEEDS_SUMMARY = re.compile(
     r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
     r"|--lto-whole-program-visibility|--lto=thin"
@@ -47,17 +55,17 @@ def validated(options: object) -> dict[str, str]:
 
 def in_compile(option: Option, lto: str | None) -> bool:
     """Whether a change of this option means compiling again."""
-    return option.step in (Step.LEVEL, Step.MIDDLE_END) or (
-        option.step is Step.BACK_END and not lto
+    return option.step in (BuildStep.LEVEL, BuildStep.MIDDLE_END) or (
+        option.step is BuildStep.BACK_END and not lto
     )
 
 
-def in_link(option: Option, lto: str | None, linker: Linker = Linker.LLD) -> bool:
-    if linker not in option.linkers or option.step is Step.LEVEL:
+def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD) -> bool:
+    if linker not in option.linkers or option.step is BuildStep.LEVEL:
         return False
-    if option.step is Step.PIPELINE:
+    if option.step is BuildStep.PIPELINE:
         return lto == "full"
-    return option.step is Step.LINKER or bool(lto)
+    return option.step is BuildStep.LINKER or bool(lto)
 
 
 def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
@@ -67,7 +75,7 @@ def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
 
 
 def linker_flags(
-    options: Mapping[str, str], lto: str | None, linker: Linker = Linker.LLD
+    options: Mapping[str, str], lto: str | None, linker: LinkerKind = LinkerKind.LLD
 ) -> list[str]:
     """Arguments for the linker itself, to go after the user's."""
     flags: list[str] = []
@@ -75,9 +83,9 @@ def linker_flags(
     for option, words in _spelt(options):
         if not in_link(option, lto, linker):
             continue
-        if option.step is Step.PIPELINE:
+        if option.step is BuildStep.PIPELINE:
             passes += words
-        elif option.step in _LLVM_STEPS:
+        elif option.step in LLVM_STEPS:
             flags += llvm_linker_flags(words, linker)
         else:
             flags += words
@@ -88,7 +96,7 @@ def linker_flags(
 
 
 def driver_link_flags(
-    options: Mapping[str, str], lto: str | None, linker: Linker = Linker.LLD
+    options: Mapping[str, str], lto: str | None, linker: LinkerKind = LinkerKind.LLD
 ) -> list[str]:
     """`linker_flags` for a link through clang. `-Wl,` would split a pipeline at its commas."""
     return [
@@ -98,9 +106,9 @@ def driver_link_flags(
     ]
 
 
-def llvm_linker_flags(words: Iterable[str], linker: Linker) -> list[str]:
+def llvm_linker_flags(words: Iterable[str], linker: LinkerKind) -> list[str]:
     """Passes LLVM's own options through a linker."""
-    if linker is Linker.MACHO:
+    if linker is LinkerKind.MACHO:
         return [flag for word in words for flag in ("-mllvm", word)]
     return [_LLVM_PREFIX[linker] + word for word in words]
 
@@ -124,7 +132,7 @@ def contradicted(command: Iterable[str], is_linker: bool = False) -> set[str]:
 def offered(
     triple: str,
     lto: str | None,
-    linker: Linker = Linker.LLD,
+    linker: LinkerKind = LinkerKind.LLD,
     allow: Collection[str] = (),
     avoid: Hazard = Hazard.NONE,
 ) -> list[Option]:
@@ -173,7 +181,7 @@ def _unwrapped(command: Iterable[str], is_linker: bool) -> Iterator[str]:
 
 
 def _llvm_words(option: Option) -> list[str]:
-    if option.step not in _LLVM_STEPS:
+    if option.step not in LLVM_STEPS:
         return []
     return [word for value in option.values for word in option.words(value)]
 

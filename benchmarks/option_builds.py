@@ -1,0 +1,117 @@
+"""Quick builds of the small C programs under any options, with a log of every result."""
+
+import hashlib
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import c_programs
+import projects
+
+from es.policy.options import LinkerKind, compile_flags, linker_flags
+
+FOLDER = projects.ROOT / "options"
+LOG = FOLDER / "builds.jsonl"
+
+
+def run(*command: object, cwd: Path | None = None) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, cwd=cwd, check=True, capture_output=True, timeout=120)
+    return done.stdout.decode()
+
+
+def logged() -> list[dict]:
+    return [json.loads(line) for line in LOG.read_text().splitlines()] if LOG.exists() else []
+
+
+class Fragment:
+    """The part of a program that its roots reach, as one module that is not yet optimised.
+
+    It is linked without a C library and never run, so that a build takes well under a second.
+    """
+
+    def __init__(self, program: str, target: str, roots: str | None = None) -> None:
+        self.program, self.target = program, target
+        self.flags = [*c_programs.target_flags(target), "-Oz", *c_programs.COMMON_FLAGS]
+        self.triple = self.flags[0].removeprefix("--target=")
+        self.linker = LinkerKind.WASM if target == "wasm32" else LinkerKind.LLD
+        roots = roots or c_programs.PROGRAMS[program]["roots"]
+        self.folder = FOLDER / f"{program}-{target}-{hashlib.sha1(roots.encode()).hexdigest()[:6]}"
+        if not (self.folder / "roots").exists():
+            self._prepare(roots)
+        self.roots = (self.folder / "roots").read_text().split()
+        self._compiled: tuple[list[str], bytes] = ([], b"")
+
+    def size(self, options: Mapping[str, str], lto: str | None = "full") -> int | None:
+        """None if the compiler fails."""
+        linking = linker_flags(options, lto, self.linker)
+        built = self.build(compile_flags(options, lto), linking, lto)
+        return built[0] if built else None
+
+    def log(self, options: Mapping[str, str], centre: dict | None = None) -> dict:
+        """Builds with full LTO, and adds the result to the log."""
+        result = {"options": dict(options), "size": self.size(options)}
+        record = {"program": self.program, "target": self.target, **result, "centre": centre}
+        with LOG.open("a") as log:
+            log.write(json.dumps(record) + "\n")
+        return result
+
+    def build(
+        self, compiling: Sequence[str], linking: Sequence[str], lto: str | None
+    ) -> tuple[int, str] | None:
+        """The size and digest of the linked file."""
+        flags = [*self.flags, *(["-flto"] if lto else []), *compiling]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            try:
+                if flags != self._compiled[0]:
+                    run("clang", *flags, "-c", self.folder / "all.bc", "-o", "a.o", cwd=folder)
+                    self._compiled = (flags, (folder / "a.o").read_bytes())
+                (folder / "a.o").write_bytes(self._compiled[1])
+                run(*self._link_command(), "--threads=1", "a.o", "-o", "out", *linking, cwd=folder)
+            except subprocess.SubprocessError:
+                return None
+            image = (folder / "out").read_bytes()
+            size = len(image) if self.linker is LinkerKind.WASM else file_size(folder / "out")
+        return size, hashlib.sha1(image).hexdigest()
+
+    def _link_command(self) -> list[str]:
+        if self.linker is LinkerKind.WASM:
+            exports = [f"--export={root}" for root in self.roots]
+            return ["wasm-ld", "--no-entry", "--allow-undefined", "--strip-all", *exports]
+        layout = ["-pie", "--eh-frame-hdr"] if "linux" in self.triple else ["--image-base=0"]
+        cpu = [f"--plugin-opt=mcpu={flag[6:]}" for flag in self.flags if flag.startswith("-mcpu=")]
+        kept = [f"--undefined={root}" for root in self.roots]
+        shrinking = ["--gc-sections", "--icf=all", "--unresolved-symbols=ignore-all"]
+        return ["ld.lld", "-e", self.roots[0], *layout, *cpu, *kept, *shrinking]
+
+    def _prepare(self, roots: str) -> None:
+        program, sources = c_programs.PROGRAMS[self.program], c_programs.tree(self.program)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        flags = [*self.flags, *program["flags"].split(), "-Xclang", "-disable-llvm-passes", "-flto"]
+        modules = [self.folder / f"{Path(source).stem}.bc" for source in program["sources"]]
+        for source, module in zip(program["sources"], modules, strict=True):
+            run("clang", *flags, "-c", source, "-o", module, cwd=sources)
+        run("llvm-link", *modules, "-o", self.folder / "linked.bc")
+        found = [name for name in self._names("linked.bc") if re.fullmatch(roots, name)]
+        # What the roots reach keeps its linkage, so that the link has the usual work to do.
+        self._keep(found, "reached.bc")
+        self._keep(self._names("reached.bc"), "all.bc")
+        (self.folder / "roots").write_text("\n".join(found))
+
+    def _names(self, module: str) -> list[str]:
+        return run("llvm-nm", "--defined-only", "-j", self.folder / module).split()
+
+    def _keep(self, names: Iterable[str], output: str) -> None:
+        (self.folder / "kept").write_text("\n".join(names))
+        passes = ["-passes=internalize,globaldce", "-internalize-public-api-file=kept"]
+        run("opt", *passes, "linked.bc", "-o", output, cwd=self.folder)
+
+
+def file_size(path: Path) -> int:
+    """Code, constants and initialised data."""
+    text, data = run("llvm-size", path).splitlines()[1].split()[:2]
+    return int(text) + int(data)

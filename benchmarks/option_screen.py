@@ -1,0 +1,132 @@
+"""Finds LLVM's options that change the size of programs, and measures the table's for the prior.
+
+python benchmarks/option_screen.py list     # what is worth a row, from LLVM's whole list
+python benchmarks/option_screen.py table 40 # 40 visits to random programs; rewrites the prior
+
+No held-out program is used. Results add up in the log, so the second can be run many times.
+"""
+
+import random
+import re
+import sys
+from collections.abc import Iterator
+
+import c_programs
+import option_builds
+import option_prior
+from option_builds import Fragment
+
+from es.policy.option_prior import prior
+from es.policy.options import OPTIONS, in_compile, llvm_linker_flags, llvm_name, offered
+
+BUILDS_A_VISIT = 14
+CHANGES_A_BUILD = 4
+GROUP = 16
+VISITED = ["x86-64", "aarch64", "cortex-m4", "cortex-m0", "rv32imc"] * 2 + ["wasm32"]
+
+# Options for other targets, for tools that are not run, or that only print, check or instrument.
+_IRRELEVANT = re.compile(
+    r"amdg|amdhsa|r600|hexagon|hexbit|hvc|hsdr|ppc|mips|nvptx|nvvm|systemz|sparc|lanai|bpf|avr"
+    r"|msp430|loongarch|m68k|xcore|spirv|spv|polly|xtensa|aix|xcoff|zos|^mv\d|^m(?:no|warn|error)"
+    r"|san\b|sanitiz|sancov|prof|pgo|sample|print|debug|dump|view|verif|dot-|dwarf|remark|stress"
+    r"|openmp|attributor|sbvec|matrix|ir2vec|coverage|gcov|xray|statepoint|thinlto|import|stats"
+    r"|time|trace|bisect|abort|fatal|warn|verbose|color|-fp-math|hardening|track|^(?:help|version)"
+)
+_TARGET_PREFIXES = {
+    "cortex-m4": "arm|t2|thumb",
+    "cortex-m0": "arm|thumb",
+    "x86-64": "x86",
+    "aarch64": "aarch64",
+    "rv32imc": "riscv",
+    "wasm32": "wasm",
+}
+
+
+def screen_list() -> None:
+    """Tests many settings in each build, and halves the groups that change the linked file."""
+    found: set[str] = set()
+    settings = list(_settings())
+    for target, own in _TARGET_PREFIXES.items():
+        fragment = Fragment("json-tree", target, "cJSON_Parse|cJSONUtils_SortObject")
+        others = "|".join(set("|".join(_TARGET_PREFIXES.values()).split("|")) - set(own.split("|")))
+        words = [w for w in settings if w not in found and not re.search(rf"\b(?:{others})\b", w)]
+        random.Random(target).shuffle(words)
+        plain = _built(fragment, [])
+        width = 3 * GROUP if found else GROUP
+        for start in range(0, len(words), width):
+            for word, built in _active(fragment, words[start : start + width], plain):
+                found.add(word)
+                change = f"{built[0] / plain[0] - 1:+.2%}" if built else "fails"
+                print(target, word, change, flush=True)
+
+
+def _settings() -> Iterator[str]:
+    """Each switch turned over, each number made small and large, and each named value."""
+    tabled = {llvm_name(w) for o in OPTIONS.values() for v in o.values for w in o.words(v)}
+    known = option_builds.run("clang", "-mllvm", "--help-list-hidden", "-c", "-xc", "/dev/null")
+    listing = option_builds.run("llc", "-print-all-options", "/dev/null", "-o", "/dev/null")
+    defaults = dict(re.findall(r"--(\S+)\s+= (\S+)\s+\(default", listing))
+    for name, kind, named in re.findall(r"^  --([\w-]+)(=<\w+>)?.*\n((?: +=.*\n)*)", known, re.M):
+        default = defaults.get(name)
+        if default is None or name in tabled or _IRRELEVANT.search(name):
+            continue
+        if named:
+            values = set(re.findall(r"^ +=([\w-]+)", named, re.M))
+        elif kind:
+            values = {"0", str(min(8 * int(default) or 8, 2**30))} if default.isdigit() else set()
+        else:
+            values = {"0", "1"}
+        yield from (f"-{name}={value}" for value in sorted(values - {default}))
+
+
+def _active(fragment: Fragment, words: list[str], plain: tuple, built: object = ()) -> list[tuple]:
+    built = _built(fragment, words) if built == () else built
+    if built == plain or len(words) == 1:
+        return [] if built == plain else [(words[0], built)]
+    half = len(words) // 2
+    first = _active(fragment, words[:half], plain)
+    # If the first half does nothing, the second did all that the whole did.
+    return first + _active(fragment, words[half:], plain, () if first else built)
+
+
+def _built(fragment: Fragment, words: list[str]) -> tuple[int, str] | None:
+    """The link runs the compile's pipeline too, so that one process tests both steps."""
+    pipeline = [] if fragment.target == "wasm32" else ["--lto-newpm-passes=default<Oz>"]
+    linking = [*llvm_linker_flags(words, fragment.linker), *pipeline]
+    return fragment.build(["-Xclang", "-disable-llvm-passes"], linking, "full")
+
+
+def measure_table(visits: int) -> None:
+    """Each visit builds the prior's best guess, and then that guess with a few values changed."""
+    rng = random.Random(len(option_builds.logged()))
+    programs = [name for name, program in c_programs.PROGRAMS.items() if "roots" in program]
+    for _ in range(visits):
+        program, target = rng.choice(programs), rng.choice(VISITED)
+        if not c_programs.PROGRAMS[program]["sources"][0].endswith(".c"):
+            target = rng.choice(["x86-64", "aarch64"])
+        fragment = Fragment(program, target)
+        beliefs = prior(offered(fragment.triple, "full", fragment.linker), fragment.triple, "full")
+        best = {name: min(values, key=values.get) for name, values in beliefs.items()}
+        centre = fragment.log({n: v for n, v in best.items() if beliefs[n][v][0] < -0.04})
+        for build in range(BUILDS_A_VISIT if centre["size"] else 0):
+            # Builds that change only the link come first, as they share the centre's compile.
+            compiles = build >= 0.6 * BUILDS_A_VISIT
+            some = {n: v for n, v in beliefs.items() if in_compile(OPTIONS[n], "full") == compiles}
+            fragment.log(_changed(centre["options"], some, rng), centre)
+    option_prior.write(option_prior.fit(option_builds.logged()))
+
+
+def _changed(centre: dict[str, str], beliefs: dict, rng: random.Random) -> dict[str, str]:
+    """Favours values that could still turn out well on some program."""
+    columns = [(name, value) for name, values in beliefs.items() for value in values]
+    promise = [max(1.5 * beliefs[n][v][1] - max(beliefs[n][v][0], 0), 0.02) for n, v in columns]
+    options = dict(centre)
+    for name, value in rng.choices(columns, [min(p, 0.6) for p in promise], k=CHANGES_A_BUILD):
+        options[name] = value
+        if centre.get(name) == value:
+            del options[name]
+    return options
+
+
+if __name__ == "__main__":
+    screen_list() if sys.argv[1] == "list" else measure_table(int(sys.argv[2]))
