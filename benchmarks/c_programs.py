@@ -22,8 +22,9 @@ SUPPORT = Path(__file__).with_name("c_drivers")
 COMMON_FLAGS = ["-DNDEBUG", "-ffunction-sections", "-fdata-sections", "-w"]
 
 
-def runnable(role: str | None = None) -> list[str]:
-    return [n for n, p in PROGRAMS.items() if "driver" in p and role in (None, p["role"])]
+def runnable(*roles: str) -> list[str]:
+    roles = roles or ("train", "held_out")
+    return [name for name, each in PROGRAMS.items() if "driver" in each and each["role"] in roles]
 
 
 def tree(name: str) -> Path:

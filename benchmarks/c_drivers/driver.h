@@ -5,6 +5,7 @@
 void exercise(void);
 void note(uint32_t value);
 void note_bytes(const void *bytes, size_t count);
+void print_checksum(void);
 void require(int holds);
 uint32_t draw(uint32_t limit);
 void draw_text(unsigned char *text, size_t count);

@@ -28,15 +28,19 @@ void draw_text(unsigned char *text, size_t count) {
   }
 }
 
-int main(int argc, char **argv) {
-  unsigned rounds = 0;
-  for (const char *digit = argc > 1 ? argv[1] : "20"; *digit; digit++)
-    rounds = rounds * 10 + *digit - '0';
-  while (rounds--) exercise();
+void print_checksum(void) {
   char line[10];
   for (int i = 0; i < 8; i++) line[i] = "0123456789abcdef"[checksum >> (28 - 4 * i) & 15];
   line[8] = '\n';
   line[9] = 0;
   board_print(line);
+}
+
+int main(int argc, char **argv) {
+  unsigned rounds = 0;
+  for (const char *digit = argc > 1 ? argv[1] : "20"; *digit; digit++)
+    rounds = rounds * 10 + *digit - '0';
+  while (rounds--) exercise();
+  print_checksum();
   return 0;
 }

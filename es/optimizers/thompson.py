@@ -136,9 +136,9 @@ class Thompson:
 def _without_some(
     choices: Choices, suspects: Counter[tuple[str, str]], rng: np.random.Generator
 ) -> dict[str, str]:
-    """Each failure lowers a suspect's odds, so trials narrow down the culprit and then avoid it."""
+    """Each failure halves a suspect's odds, so trials narrow down the culprit and then avoid it."""
     return {
         name: value
         for name, value in choices.items()
-        if (name, value) not in suspects or rng.random() < 1 / (1 + suspects[name, value])
+        if (name, value) not in suspects or rng.random() < 0.5 ** suspects[name, value]
     }

@@ -24,7 +24,7 @@ class Hazard(enum.Flag):
     """Why an option may not suit a build, although the program keeps its meaning."""
 
     NONE = 0
-    MOVES_CODE = enum.auto()  # Code can end up in another function's section.
+    MOVES_CODE = enum.auto()  # Work can move to another function's section, or to a library.
     MOVES_DATA = enum.auto()  # Variables can change section, or code can gain a table of constants.
     DEEPENS_STACK = enum.auto()  # Calls can nest deeper, which the size of no frame shows.
     DROPS_SUMMARY = enum.auto()  # Not for ThinLTO, CFI or whole-program devirtualisation.

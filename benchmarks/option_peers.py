@@ -1,0 +1,113 @@
+"""Compares the search over options with OpenTuner, and the results with gcc.
+
+python benchmarks/option_peers.py [BUILDS [PROGRAM...]]
+
+Both searches get the same options and build each program from source with full LTO. OpenTuner
+runs its default ensemble for BUILDS builds, starting from the plain build; ours gets a third as
+many. Every build's size is kept in the benchmarks' folder, so a second run reuses it.
+"""
+
+import argparse
+import json
+import logging
+import os
+import random
+import subprocess
+import sys
+
+import c_programs
+import numpy as np
+import option_builds
+import tables
+from option_safety import build
+
+from es.optimizers.thompson import Thompson
+from es.policy.option_prior import prior
+from es.policy.options import offered
+
+UNSET = "default"
+
+
+class Subject:
+    """One of the C programs, and the size that it has under any options."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = c_programs.lay_out(name, option_builds.FOLDER / "peers" / name)
+        target = c_programs.PROGRAMS[name]["target"]
+        triple = c_programs.target_flags(target)[0].removeprefix("--target=")
+        self.prior = prior(offered(triple, "full"), triple, "full")
+        self._log = self.folder / "sizes.jsonl"
+        lines = self._log.read_text().splitlines() if self._log.exists() else []
+        self._known = dict(map(json.loads, lines))
+
+    def size(self, options: dict[str, str]) -> int | None:
+        key = json.dumps(options, sort_keys=True)
+        if key not in self._known:
+            built = build(self.folder, options, "full")
+            self._known[key] = (
+                option_builds.file_size(self.folder / "program.elf") if built else None
+            )
+            with self._log.open("a") as log:
+                log.write(json.dumps([key, self._known[key]]) + "\n")
+        return self._known[key]
+
+    def gcc_size(self) -> int:
+        environment = {**os.environ, "GCC": "1"}
+        subprocess.run(["sh", "build.sh"], cwd=self.folder, env=environment, check=True)
+        return option_builds.file_size(self.folder / "program.elf")
+
+
+def ours(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
+    search = Thompson(subject.prior, seed)
+    state = search.tell(search.init(), [{}], [subject.size({})])
+    for _ in range(builds - 1):
+        asked = search.ask(state)
+        state = search.tell(state, asked, [subject.size(options) for options in asked])
+    return [each.size for each in state.observations]
+
+
+def opentuner(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
+    import opentuner as tuner
+    from opentuner.api import TuningRunManager
+    from opentuner.measurement.interface import DefaultMeasurementInterface
+
+    random.seed(seed)
+    np.random.seed(seed)
+    space = tuner.ConfigurationManipulator()
+    for name, values in subject.prior.items():
+        space.add_parameter(tuner.EnumParameter(name, [UNSET, *values]))
+    flags = argparse.ArgumentParser(parents=tuner.argparsers())
+    arguments = flags.parse_args(["--database", "sqlite://", "--no-dups", "--parallelism", "1"])
+    interface = DefaultMeasurementInterface(arguments, manipulator=space, program_name="size")
+    interface.seed_configurations = lambda: [dict.fromkeys(subject.prior, UNSET)]
+    manager = TuningRunManager(interface, arguments)
+    logging.disable(logging.INFO)
+    sizes: list[int | None] = []
+    while len(sizes) < builds:
+        if wanted := manager.get_next_desired_result():
+            options = {n: v for n, v in wanted.configuration.data.items() if v != UNSET}
+            sizes.append(subject.size(options))
+            manager.report_result(wanted, tuner.Result(time=sizes[-1] or float("inf")))
+    manager.finish()
+    return sizes
+
+
+def main(builds: int, names: list[str]) -> None:
+    rows = [["Program", "Plain", "gcc", f"OpenTuner, {builds} builds"]]
+    rows[0] += [f"Ours, {builds // 3} builds", "Our builds to match it"]
+    for name in names:
+        subject = Subject(name)
+        os.chdir(subject.folder)  # OpenTuner writes its log in the current folder.
+        plain, found = subject.size({}), ours(subject, builds // 3)
+        theirs = min(filter(None, opentuner(subject, builds)))
+        matched = next((i for i, size in enumerate(found, 1) if size and size <= theirs), "never")
+        sizes = [subject.gcc_size(), theirs, min(filter(None, found))]
+        gains = [tables.percent(1 - size / plain) for size in sizes]
+        rows.append([f"{name}, {c_programs.PROGRAMS[name]['target']}", f"{plain:,}", *gains])
+        rows[-1].append(str(matched))
+        print(rows[-1], flush=True)
+    tables.replace_table("option peers", rows)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 150, sys.argv[2:] or c_programs.runnable("held_out"))

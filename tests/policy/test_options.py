@@ -1,0 +1,155 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from es.policy import option_prior
+from es.policy.option import target_family
+from es.policy.options import (
+    CONSENT,
+    OPTIONS,
+    Hazard,
+    LinkerKind,
+    compile_flags,
+    contradicted,
+    driver_link_flags,
+    is_table_word,
+    linker_flags,
+    offered,
+    validated,
+)
+
+EVERY_STEP = {
+    "linker-O": "2",
+    "link-pipeline": "lto+Oz",
+    "tail-merge-size": "2",
+    "link-inline-threshold": "30",
+    "inline-threshold": "-7",
+    "level": "Os",
+}
+M4 = "thumbv7em-unknown-none-eabi"
+
+
+def names(options):
+    return {option.name for option in options}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"load": "plugin.so"},
+        {"tail-merge-size": 2},
+        {"tail-merge-size": "2 -load=plugin.so"},
+        {"tail-merge-size": ["2"]},
+        {"link-pipeline": "default<O2>"},
+        *(
+            {"inline-threshold": v}
+            for v in ["", "1 -x", "1\n", "0x1", "07", "\u0663", "2147483648"]
+        ),
+        {"inline-threshold": "9" * 5000},
+        ["inline-threshold"],
+    ],
+)
+def test_nothing_outside_the_table_is_accepted_or_spelt(options):
+    for use in (validated, lambda o: compile_flags(o, None), lambda o: linker_flags(o, "full")):
+        with pytest.raises(ValueError, match="option") as refusal:
+            use(options)
+        assert len(str(refusal.value)) < 200
+
+
+def test_each_option_goes_to_the_step_that_it_acts_in():
+    early = ["-mllvm", "-force-remove-attribute=minsize", "-mllvm", "-inline-threshold=-7"]
+    assert compile_flags(EVERY_STEP, "full") == early
+    assert compile_flags(EVERY_STEP, None) == [*early, "-mllvm", "-tail-merge-size=2"]
+    assert linker_flags(EVERY_STEP, None) == ["-O2"]
+    words = ["-inline-threshold=-7", "-inline-threshold=30", "-tail-merge-size=2"]
+    passed = [f"--plugin-opt={word}" for word in words]
+    assert linker_flags(EVERY_STEP, "thin") == [*passed, "-O2"]
+    pipeline = "--lto-newpm-passes=lto<O2>,default<Oz>"
+    assert linker_flags(EVERY_STEP, "full") == [*passed, "-O2", pipeline]
+    assert linker_flags(EVERY_STEP, "full", LinkerKind.GNU) == passed
+    assert driver_link_flags(EVERY_STEP, "full")[-2:] == ["-Xlinker", pipeline]
+
+
+def test_passes_that_follow_a_pipeline_keep_the_usual_one():
+    name = next(name for name in OPTIONS if name.startswith("then-"))
+    (flag,) = linker_flags({name: "1"}, "full")
+    assert flag == f"--lto-newpm-passes=lto<O2>,{OPTIONS[name].spelling}"
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("-mllvm -tail-merge-size=4", "tail-merge-size"),
+        ("-Xclang -mllvm -Xclang --tail-merge-size=4", "tail-merge-size"),
+        ("-Wl,-mllvm,-inline-threshold=9", "link-inline-threshold"),
+        ("-Wl,--gc-sections,-plugin-opt=-inline-threshold=9", "inline-threshold"),
+        ("-Xlinker /mllvm:-enable-pre", "enable-pre"),
+        ("-mno-outline", "enable-machine-outliner"),
+        ("-fno-jump-tables", "min-jump-table-entries"),
+        ("-Wl,-O1", "linker-O"),
+        ("-Xlinker -O1", "linker-O"),
+        ("-Wl,--icf=none", "icf"),
+        ("-fsanitize=address,cfi-icall", "link-pipeline"),
+        ("-fwhole-program-vtables", "link-pipeline"),
+    ],
+)
+def test_a_flag_of_the_users_rules_out_the_option_that_would_override_it(command, name):
+    assert name in contradicted(["clang", "-Oz", *command.split()])
+
+
+def test_ordinary_flags_rule_out_nothing():
+    ordinary = "-O2 -flto -Wl,--gc-sections -vectorize-slp -mllvm -opt-disable=sroa a.c"
+    assert contradicted(ordinary.split()) == set()
+    assert contradicted(["-plugin-opt=O2", "-O1"], is_linker=True) == {"linker-O"}
+
+
+def test_only_what_suits_the_build_and_has_consent_is_offered():
+    usual = offered(M4, "full")
+    assert not any(option.consent or option.name.startswith("x86") for option in usual)
+    assert names(offered(M4, "full", allow=["icf"])) - names(usual) == {"icf"}
+    assert {"link-pipeline", "link-inline-threshold"} <= names(usual) - names(offered(M4, None))
+    assert "link-pipeline" not in names(offered(M4, "thin"))
+    for fewer in (offered(M4, "full", avoid=Hazard.MOVES_CODE), offered("x86_64-windows", "full")):
+        assert "enable-machine-outliner" in names(usual) - names(fewer)
+    assert {option.consent for option in OPTIONS.values()} == {None, *CONSENT}
+
+
+def test_workers_accept_the_tables_words_and_no_others():
+    for option in OPTIONS.values():
+        for value in option.values:
+            assert all(map(is_table_word, compile_flags({option.name: value}, None)[1::2]))
+    assert is_table_word("-inline-threshold=123")
+    others = ["-load=a.so", "-tail-merge-size=99", "inline-threshold=1", "-link-inline-threshold=1"]
+    assert not any(map(is_table_word, others))
+
+
+@pytest.mark.parametrize(
+    ("triple", "family"),
+    [
+        ("thumbv6m-unknown-none-eabi", "thumb1"),
+        ("thumbv8m.base-unknown-none-eabi", "thumb1"),
+        ("thumbv8m.main-unknown-none-eabi", "arm"),
+        ("arm64-apple-macosx14", "aarch64"),
+        ("i686-linux-gnu", "x86"),
+        ("riscv64-linux-gnu", "riscv"),
+        ("avr", "other"),
+    ],
+)
+def test_every_target_has_a_prior_for_its_default_options(triple, family):
+    assert target_family(triple) == family
+    stored = json.loads(option_prior.PATH.read_text())[family]
+    wanted = {f"{o.name}={value}" for o in offered(triple, "full") for value in o.values}
+    assert wanted - stored.keys() <= {"level=Oz"}
+
+
+def test_the_prior_never_offers_the_level_that_the_build_has():
+    level = [OPTIONS["level"]]
+    assert list(option_prior.prior(level, M4, "full", "Oz")["level"]) == ["Os"]
+    assert option_prior.prior(level, M4, None, "O2")["level"]["Oz"][0] < 0
+
+
+def test_the_table_and_the_probe_are_light_enough_for_the_launcher():
+    check = "import sys, es.compiler.option_probe; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
