@@ -3,15 +3,17 @@
 import hashlib
 import json
 import re
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 import c_programs
 import projects
 
-from es.policy.options import LinkerKind, compile_flags, linker_flags
+from es.policy.options import LinkerKind, compile_flags, front_end_attributes, linker_flags
 
 FOLDER = projects.ROOT / "options"
 LOG = FOLDER / "builds.jsonl"
@@ -48,7 +50,7 @@ class Fragment:
     def size(self, options: Mapping[str, str], lto: str | None = "full") -> int | None:
         """None if the compiler fails."""
         linking = linker_flags(options, lto, self.linker)
-        built = self.build(compile_flags(options, lto), linking, lto)
+        built = self.build([*compile_flags(options, lto), *self._side_file(options)], linking, lto)
         return built[0] if built else None
 
     def log(self, options: Mapping[str, str], centre: dict | None = None) -> dict:
@@ -78,6 +80,19 @@ class Fragment:
             size = len(image) if self.linker is LinkerKind.WASM else file_size(folder / "out")
         return size, hashlib.sha1(image).hexdigest()
 
+    def _side_file(self, options: Mapping[str, str]) -> list[str]:
+        """Flags that give the module's functions what the front end would have."""
+        if not front_end_attributes(options, []):
+            return []
+        path = self.folder / f"{'_'.join(front_end_attributes(options, []))}.csv"
+        if not path.exists():
+            command = ["clang", *self.flags, "-###", "-c", "-xc", "/dev/null"]
+            cc1 = shlex.split(subprocess.run(command, capture_output=True, text=True).stderr)
+            listed = run("llvm-nm", "--defined-only", self.folder / "all.bc")
+            rows = product(re.findall(r" [tTW] (.*)", listed), front_end_attributes(options, cc1))
+            path.write_text("".join(f"{name},{attribute}\n" for name, attribute in rows))
+        return ["-mllvm", f"-forceattrs-csv-path={path}"]
+
     def _link_command(self) -> list[str]:
         if self.linker is LinkerKind.WASM:
             exports = [f"--export={root}" for root in self.roots]
@@ -86,7 +101,7 @@ class Fragment:
         cpu = [f"--plugin-opt=mcpu={flag[6:]}" for flag in self.flags if flag.startswith("-mcpu=")]
         kept = [f"--undefined={root}" for root in self.roots]
         shrinking = ["--gc-sections", "--icf=all", "--unresolved-symbols=ignore-all"]
-        return ["ld.lld", "-e", self.roots[0], *layout, *cpu, *kept, *shrinking]
+        return ["ld.lld", "-e", self.roots[0], *layout, *cpu, *kept, *shrinking, "--disable-verify"]
 
     def _prepare(self, roots: str) -> None:
         program, sources = c_programs.PROGRAMS[self.program], c_programs.tree(self.program)

@@ -19,7 +19,7 @@ from pathlib import Path
 import c_programs
 
 from es.policy.option_prior import prior
-from es.policy.options import compile_flags, linker_flags, offered
+from es.policy.options import compile_flags, front_end_flags, linker_flags, offered
 
 TARGETS = ["x86-64", "cortex-m4", "rv32imc", "aarch64", "cortex-m0"]
 PROGRAMS_A_BATCH = 10
@@ -31,7 +31,8 @@ NO_BUILD = "does not build"
 
 def build(folder: Path, options: dict[str, str], lto: str | None) -> bool:
     linking = [word for flag in linker_flags(options, lto) for word in ("-Xlinker", flag)]
-    flags = {"CFLAGS": " ".join(compile_flags(options, lto)), "LDFLAGS": " ".join(linking)}
+    compiling = [*front_end_flags(options), *compile_flags(options, lto)]
+    flags = {"CFLAGS": " ".join(compiling), "LDFLAGS": " ".join(linking)}
     environment = {**os.environ, **flags, "LTO": "-flto" if lto else ""}
     built = subprocess.run(["sh", "build.sh"], cwd=folder, env=environment, capture_output=True)
     return built.returncode == 0

@@ -19,6 +19,7 @@ from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 from es.files import cache_directory, write_atomically
 from es.policy.options import (
+    CONSENT,
     LLVM_STEPS,
     OPTIONS,
     BuildStep,
@@ -28,6 +29,7 @@ from es.policy.options import (
     in_link,
     llvm_linker_flags,
     llvm_name,
+    offered,
 )
 
 _SOURCE = "void _start(void) {}\nvoid mainCRTStartup(void) {}\nint main(void) { return 0; }\n"
@@ -78,6 +80,8 @@ def _has(
     option: Option, value: str, toolchain: Toolchain, lto: str | None, linker: LinkerProgram | None
 ) -> bool:
     value = option.values[0] if option.any_integer else value
+    if option.step is BuildStep.FRONT_END:
+        return " ".join(option.words(value)) not in _compiler_lacks(toolchain)
     linked = in_link(option, lto, linker.kind if linker else LinkerKind.LLD)
     if option.step in LLVM_STEPS and (linked or in_compile(option, lto)):
         words = set(option.words(value))
@@ -116,8 +120,8 @@ def _remembered(key: list[object], probe: Callable[[Path], list[str]]) -> frozen
 
 
 def _probe_compiler(toolchain: Toolchain, folder: Path) -> list[str]:
-    def attempt(words: Sequence[str]) -> str | None:
-        flags = [flag for word in words for flag in ("-mllvm", word)]
+    def attempt(words: Sequence[str], prefix: str = "-mllvm") -> str | None:
+        flags = [flag for word in words for flag in (prefix, word)]
         status, said = _run([toolchain.clang, "-fsyntax-only", "probe.c", *flags], folder)
         return said if status else None
 
@@ -125,6 +129,9 @@ def _probe_compiler(toolchain: Toolchain, folder: Path) -> list[str]:
         raise EsError(f"{toolchain.clang} cannot compile a trivial file: {complaint.strip()}")
     words = _llvm_words(OPTIONS.values())
     lacks = _refused(words, attempt)
+    # -cc1 reads only the last of a flag's values, so each gets a process of its own.
+    settings = _spelt(OPTIONS.values(), BuildStep.FRONT_END)
+    lacks += [setting for setting in settings if attempt(setting.split(), "-Xclang")]
     # -opt-disable takes any name in silence, so look for each pass in clang's own lists of them.
     skips = [word for word in words if llvm_name(word) == "opt-disable" and word not in lacks]
     passes = set()
@@ -142,15 +149,16 @@ def _probe_linker(toolchain: Toolchain, linker: LinkerProgram, folder: Path) -> 
         status, said = _run([*clang, *lto, choice, "-nostdlib", module, *passed], folder)
         return said if status else None
 
-    def spelt(*steps: BuildStep) -> list[str]:
-        return [" ".join(o.words(v)) for o in options if o.step in steps for v in o.values]
+    def spelt(step: BuildStep) -> list[str]:
+        return _spelt(options, step)
 
     def own(module: str) -> _Attempt:
         return lambda flags: link(module, " ".join(flags).split())
 
     clang = [str(toolchain.clang), f"--target={linker.triple}", "-O2"]
     stripped = ["--strip-debug"] if linker.kind is LinkerKind.WASM else []
-    options = [option for option in OPTIONS.values() if in_link(option, "full", linker.kind)]
+    options = offered(linker.triple, "full", linker.kind, allow=CONSENT)
+    options = [option for option in options if in_link(option, "full", linker.kind)]
     _run([*clang, "-c", "probe.c", "-o", "native.o"], folder)
     _run([*clang, "-c", "probe.c", "-flto", "-o", "bitcode.o"], folder)
     # A linker that cannot link the probe is trusted: the build itself will say what it refuses.
@@ -165,6 +173,10 @@ def _probe_linker(toolchain: Toolchain, linker: LinkerProgram, folder: Path) -> 
     return lacks + _refused(
         _llvm_words(options), lambda words: link("bitcode.o", llvm_linker_flags(words, linker.kind))
     )
+
+
+def _spelt(options: Iterable[Option], step: BuildStep) -> list[str]:
+    return [" ".join(o.words(v)) for o in options if o.step is step for v in o.values]
 
 
 def _llvm_words(options: Iterable[Option]) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 class BuildStep(enum.Enum):
     """Where in a build an option acts."""
 
+    FRONT_END = "front end"  # A flag of -cc1 that only puts an attribute on every function.
     LEVEL = "level"  # Attributes that the compile puts on every function.
     MIDDLE_END = "middle end"  # The compile, and an LTO link too.
     LINK_MIDDLE_END = "link's middle end"  # An LTO link alone.

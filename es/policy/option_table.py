@@ -41,6 +41,8 @@ _PIPELINE: dict[str, Any] = {
     "linkers": (LinkerKind.LLD, LinkerKind.MACHO),
     "rivals": r"--lto-newpm-passes.*|--lto-O\d|--?plugin-opt=O[01]",
 }
+_FRAME_POINTER = r"-f(?:no-)?omit-frame-pointer|-mframe-pointer=(?!none).*"
+_JUMP_WEIGHTS = [f"{w}-weight-{c}" for w in ("forward", "backward") for c in ("cond", "uncond")]
 _LLD = (LinkerKind.LLD, LinkerKind.WASM, LinkerKind.MACHO)
 _ELF_LLD = (LinkerKind.LLD,)
 
@@ -98,8 +100,34 @@ _ROWS = [
         targets=("x86",),
         rivals="-mred-zone",
     ),
-    _middle("inline-threshold", "-20 0 15 30 50", any_integer=True, **_INLINER),
-    _middle("inline-call-penalty", "0 10 40", **_INLINER),
+    Option(
+        "no-implicit-float",
+        ("1",),
+        BuildStep.LEVEL,
+        "-force-attribute=noimplicitfloat",
+        targets=("x86", "aarch64"),
+        rivals="-mimplicit-float",
+    ),
+    # A function with a frame pointer needs a much shorter entry in the unwind table.
+    Option(
+        "frame-pointer",
+        ("non-leaf", "non-leaf-no-reserve"),
+        BuildStep.FRONT_END,
+        "-mframe-pointer={}",
+        targets=("x86",),
+        rivals=_FRAME_POINTER,
+    ),
+    Option(
+        "save-restore",
+        ("1",),
+        BuildStep.FRONT_END,
+        "-target-feature +save-restore",
+        targets=("riscv",),
+        hazards=Hazard.MOVES_CODE,
+        rivals=r"-m(?:no-)?save-restore|[+-]save-restore",
+    ),
+    _middle("inline-threshold", "-20 0 10 15 25 40", any_integer=True, **_INLINER),
+    _middle("inline-call-penalty", "0 10", **_INLINER),
     _middle("inline-instr-cost", "3 8", **_INLINER),
     _middle("inline-memaccess-cost", "2 5", **_INLINER),
     _middle("enable-pre", "0"),
@@ -110,7 +138,6 @@ _ROWS = [
     _middle("gvn-max-num-deps", "2"),
     _middle("jump-threading-threshold", "0 2"),
     _middle("jump-threading-across-loop-headers", "1"),
-    _middle("jump-threading-phi-threshold", "0"),
     _middle("bonus-inst-threshold", "0 3"),
     _middle("phi-node-folding-threshold", "0 1 4"),
     _middle("two-entry-phi-node-folding-threshold", "1 8"),
@@ -151,9 +178,7 @@ _ROWS = [
     _middle("strncmp-inline-threshold", "0", **_LIBRARY_CALLS),
     _middle("memchr-inline-threshold", "0", **_LIBRARY_CALLS),
     _middle("vectorize-slp", "0", **_VECTORS),
-    _middle("vectorize-loops", "0", **_VECTORS),
     _middle("slp-threshold", "5", **_VECTORS),
-    _middle("enable-tbaa", "0"),
     _middle("memdep-block-scan-limit", "10"),
     _middle("aggressive-instcombine-max-scan-instrs", "0"),
     _middle("reassociate-use-cse-local", "0"),
@@ -163,7 +188,6 @@ _ROWS = [
     _skip("early-cse", BuildStep.MIDDLE_END),
     _skip("slp-vectorizer", BuildStep.MIDDLE_END, **_VECTORS),
     _skip("gvn", BuildStep.MIDDLE_END),
-    _skip("jump-threading", BuildStep.MIDDLE_END),
     _skip("correlated-propagation", BuildStep.MIDDLE_END),
     _skip("reassociate", BuildStep.MIDDLE_END),
     _skip("loop-rotate", BuildStep.MIDDLE_END),
@@ -176,11 +200,9 @@ _ROWS = [
     _skip("aggressive-instcombine", BuildStep.MIDDLE_END),
     _skip("vector-combine", BuildStep.MIDDLE_END),
     _skip("constraint-elimination", BuildStep.MIDDLE_END),
-    _skip("bdce", BuildStep.MIDDLE_END),
     _skip("div-rem-pairs", BuildStep.MIDDLE_END),
     _skip("loop-sink", BuildStep.MIDDLE_END),
-    _skip("dse", BuildStep.MIDDLE_END),
-    _in_link("inline-threshold", "5 15 30 50", any_integer=True, **_INLINER),
+    _in_link("inline-threshold", "0 5 15 30", any_integer=True, **_INLINER),
     _in_link("sink-common-insts", "1"),
     _back("disable-lsr", "1"),
     _back("lsr-drop-solution", "1"),
@@ -188,11 +210,9 @@ _ROWS = [
     _back("lsr-preferred-addressing-mode", "postindexed preindexed none"),
     _back("lsr-complexity-limit", "4"),
     _back("enable-lsr-phielim", "0"),
-    _back("disable-cgp", "1"),
     _back("disable-cgp-branch-opts", "1"),
     _back("disable-cgp-select2branch", "1"),
     _back("disable-complex-addr-modes", "1"),
-    _back("addr-sink-using-gep", "0"),
     _back("addr-sink-new-phis", "1"),
     _back("cgp-freq-ratio-to-skip-merge", "1000"),
     _back("disable-preheader-prot", "1"),
@@ -200,7 +220,6 @@ _ROWS = [
     _back("cgp-icmp-eq2icmp-st", "1"),
     _back("disable-cgp-ext-ld-promotion", "1"),
     _back("cgp-split-large-offset-gep", "0"),
-    _back("cgp-max-address-users-to-scan", "0"),
     _back("disable-constant-hoisting", "1"),
     _back("consthoist-gep", "1"),
     _back("consthoist-with-block-frequency", "0"),
@@ -218,10 +237,26 @@ _ROWS = [
     _back("disable-postra-machine-sink", "1"),
     _back("disable-machine-cse", "1"),
     _back("aggressive-machine-cse", "1"),
-    _back("disable-peephole", "1"),
     _back("aggressive-ext-opt", "1"),
     _back("disable-block-placement", "1"),
     _back("apply-ext-tsp-for-size", "1"),
+    # These two make that layout favour short jumps. It counts distances in blocks.
+    _named(
+        "ext-tsp-distance",
+        BuildStep.BACK_END,
+        {
+            n: f"-ext-tsp-forward-distance={n} -ext-tsp-backward-distance={n}"
+            for n in ("8", "20", "60")
+        },
+    ),
+    Option(
+        "ext-tsp-jump-weight",
+        ("0.3", "0.6"),
+        BuildStep.BACK_END,
+        " ".join(f"-ext-tsp-{kind}={{0}}" for kind in _JUMP_WEIGHTS),
+    ),
+    _back("ext-tsp-fallthrough-weight-uncond", "2 4"),
+    _back("enable-global-merge-func", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
     _back("disable-early-taildup", "1"),
     _back("disable-tail-duplicate", "1"),
     _back("tail-dup-placement", "0"),
@@ -231,7 +266,6 @@ _ROWS = [
     _back("branch-fold-placement", "0"),
     _back("tail-merge-size", "1 2 5"),
     _back("tail-merge-threshold", "1000"),
-    _back("enable-tail-merge", "0 1"),
     _back("enable-misched", "0 1"),
     _back("disable-post-ra", "1"),
     _back("enable-post-misched", "0"),
@@ -250,7 +284,7 @@ _ROWS = [
     _back("disable-phi-elim-edge-splitting", "1"),
     _back("phi-elim-split-all-critical-edges", "1"),
     _back("no-phi-elim-live-out-early-exit", "1"),
-    _back("regalloc-csr-first-time-cost", "10 10000"),
+    _back("regalloc-csr-first-time-cost", "10"),
     _back("greedy-reverse-local-assignment", "1"),
     _back("greedy-regclass-priority-trumps-globalness", "1"),
     _back("enable-local-reassign", "1"),
@@ -261,11 +295,10 @@ _ROWS = [
     _back("enable-shrink-wrap-region-split", "0"),
     _back("enable-machine-outliner", "always never", **_OUTLINER),
     _back("machine-outliner-reruns", "1 5", **_OUTLINER),
-    _back("outliner-benefit-threshold", "2 4 8 16", **_OUTLINER),
+    _back("outliner-benefit-threshold", "2 4 8 16 24 36", **_OUTLINER),
     _back("enable-linkonceodr-outlining", "1", **_OUTLINER),
-    _back("outliner-leaf-descendants", "0", **_OUTLINER),
     _back("min-jump-table-entries", "3 6 8 16", **_TABLES),
-    _back("optsize-jump-table-density", "10 25 70", **_TABLES),
+    _back("optsize-jump-table-density", "25 70", **_TABLES),
     _back("switch-peel-threshold", "101"),
     _back("min-bit-test-cmps", "6", **_TABLES),
     _back("jump-is-expensive", "0 1"),
@@ -291,7 +324,6 @@ _ROWS = [
     _back("no-x86-call-frame-opt", "1", "x86"),
     _back("x86-cmov-converter", "0", "x86"),
     _back("x86-cmov-converter-force-all", "1", "x86"),
-    _back("fixup-byte-word-insts", "0", "x86"),
     _back("x86-disable-avoid-SFB", "1", "x86"),
     _back("x86-promote-anyext-load", "0", "x86"),
     _back("disable-x86-lea-opt", "1", "x86"),
@@ -299,10 +331,7 @@ _ROWS = [
     _back("aarch64-enable-gep-opt", "1", "aarch64"),
     _back("aarch64-min-jump-table-entries", "4 7", "aarch64", **_TABLES),
     _back("aarch64-enable-atomic-cfg-tidy", "0", "aarch64"),
-    _back("aarch64-enable-ccmp", "0", "aarch64"),
-    _back("aarch64-enable-sink-fold", "0", "aarch64"),
     _back("aarch64-load-store-scan-limit", "100", "aarch64"),
-    _back("aarch64-enable-ldst-opt", "0", "aarch64"),
     _back("aarch64-enable-condopt", "0", "aarch64"),
     _back("aarch64-use-aa", "0", "aarch64"),
     _back("aarch64-enable-stp-suppress", "0", "aarch64"),
@@ -310,21 +339,17 @@ _ROWS = [
     _back("riscv-enable-global-merge", "1", "riscv", **_MERGING),
     _back("riscv-max-build-ints-cost", "2", "riscv", **_TABLES),
     _back("riscv-min-jump-table-entries", "4 8 12", "riscv", **_TABLES),
-    _back("riscv-enable-sink-fold", "0", "riscv"),
     _back("riscv-disable-cost-per-use", "1", "riscv"),
-    _back("riscv-disable-regalloc-hints", "1", "riscv"),
     _back("riscv-use-rematerializable-movimm", "1", "riscv"),
     _back("riscv-enable-machine-combiner", "0", "riscv"),
     _back("riscv-use-aa", "0", "riscv"),
-    _skip("machine-cp", BuildStep.BACK_END),
-    _skip("machine-latecleanup", BuildStep.BACK_END),
     _skip("machine-combiner", BuildStep.BACK_END),
-    _skip("opt-phis", BuildStep.BACK_END),
     _named(
         "link-pipeline",
         BuildStep.PIPELINE,
         {
             "Oz": "default<Oz>",
+            "ltoOz": "lto<Oz>",
             "lto+Oz": "lto<O2>,default<Oz>",
             "lto+O1": "lto<O2>,default<O1>",
             "lto+lto": "lto<O2>,lto<O2>",
@@ -341,7 +366,6 @@ _ROWS = [
     _then("reassociate", "function(reassociate)"),
     _then("nary-reassociate", "function(nary-reassociate)"),
     _then("slsr", "function(slsr)"),
-    _then("loop-rotate", "function(loop(loop-rotate))"),
     _then("lower-switch", "function(lower-switch)"),
     _then("instcombine", "function(instcombine<no-verify-fixpoint>,adce)"),
     _then(
@@ -349,10 +373,7 @@ _ROWS = [
     ),
     _then("sink", "function(sink)"),
     _then("mergereturn", "function(mergereturn)"),
-    _then("constmerge", "constmerge"),
-    Option(
-        "lto-O", ("1", "3"), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"
-    ),
+    Option("lto-O", ("3",), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
     Option(
         "lto-CGO",
         ("1", "3"),
@@ -360,6 +381,16 @@ _ROWS = [
         "--lto-CGO{}",
         linkers=_LLD,
         rivals=r"--lto-CGO\d",
+    ),
+    # One instruction makes an address, not two. The link fails if the image passes 1 MB.
+    Option(
+        "code-model",
+        ("tiny",),
+        BuildStep.LINK_LEVEL,
+        "--plugin-opt=-code-model={}",
+        targets=("aarch64",),
+        linkers=(LinkerKind.LLD, LinkerKind.GNU),
+        rivals=r"-mcmodel=.*|.*-code-model=.*",
     ),
     # Strings that end alike share their bytes.
     Option("linker-O", ("2",), BuildStep.LINKER, "-O{}", linkers=_ELF_LLD, rivals=r"-O\d"),
@@ -429,11 +460,21 @@ class FunctionAttribute(NamedTuple):
     text: str  # What follows `NAME,` in -forceattrs-csv-path, or `NAME:` if it is removed.
     removed: bool = False  # It then goes in -force-remove-attribute.
     hazards: Hazard = Hazard.NONE
+    targets: tuple[str, ...] = ()  # As an option's.
+    rivals: str = ""
 
 
 FUNCTION_ATTRIBUTES = {
     "no-minsize": FunctionAttribute("minsize", removed=True, hazards=Hazard.MOVES_DATA),
-    "no-jump-tables": FunctionAttribute("no-jump-tables=true"),
-    "no-tail-calls": FunctionAttribute("disable-tail-calls=true", hazards=Hazard.DEEPENS_STACK),
+    "no-jump-tables": FunctionAttribute("no-jump-tables=true", rivals="-fjump-tables"),
+    "no-tail-calls": FunctionAttribute("disable-tail-calls=true", **_TAIL_CALLS),
     "no-outline": FunctionAttribute("nooutline=true"),
+    "frame-pointer": FunctionAttribute(
+        "frame-pointer=non-leaf", targets=("x86",), rivals=_FRAME_POINTER
+    ),
+    # Its rivals leave this one only the frame pointers that the option put there.
+    "no-frame-pointer": FunctionAttribute(
+        "frame-pointer=none", targets=("x86",), rivals=_FRAME_POINTER
+    ),
+    "no-implicit-float": FunctionAttribute("noimplicitfloat", targets=("x86", "aarch64")),
 }

@@ -7,7 +7,7 @@ Words come in the table's order, so that equal mappings always make equal comman
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -55,13 +55,13 @@ def validated(options: object) -> dict[str, str]:
 
 def in_compile(option: Option, lto: str | None) -> bool:
     """Whether a change of this option means compiling again."""
-    return option.step in (BuildStep.LEVEL, BuildStep.MIDDLE_END) or (
+    return option.step in (BuildStep.FRONT_END, BuildStep.LEVEL, BuildStep.MIDDLE_END) or (
         option.step is BuildStep.BACK_END and not lto
     )
 
 
 def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD) -> bool:
-    if linker not in option.linkers or option.step is BuildStep.LEVEL:
+    if linker not in option.linkers or option.step in (BuildStep.FRONT_END, BuildStep.LEVEL):
         return False
     if option.step is BuildStep.PIPELINE:
         return lto == "full"
@@ -69,9 +69,27 @@ def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD
 
 
 def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
-    """Flags for a compile. The driver and `-cc1` take the same ones."""
-    chosen = [words for option, words in _spelt(options) if in_compile(option, lto)]
+    """LLVM's options for a compile. The driver and `-cc1` take the same ones."""
+    chosen = [w for o, w in _spelt(options) if o.step in LLVM_STEPS and in_compile(o, lto)]
     return [flag for words in chosen for word in words for flag in ("-mllvm", word)]
+
+
+def front_end_flags(options: Mapping[str, str]) -> list[str]:
+    """Flags for clang's driver when it compiles source. A module needs `front_end_attributes`."""
+    chosen = [words for option, words in _spelt(options) if option.step is BuildStep.FRONT_END]
+    return [flag for words in chosen for word in words for flag in ("-Xclang", word)]
+
+
+def front_end_attributes(options: Mapping[str, str], cc1_flags: Sequence[str]) -> list[str]:
+    """What `front_end_flags` would have put on every function of a module made with these flags."""
+    attributes = []
+    for word in front_end_flags(options)[1::2]:
+        if word.startswith("-mframe-pointer="):
+            attributes.append(word.removeprefix("-m"))
+        elif word.startswith("+"):
+            own = [flag for before, flag in pairwise(cc1_flags) if before == "-target-feature"]
+            attributes.append(f"target-features={','.join([*own, word])}")
+    return attributes
 
 
 def linker_flags(
@@ -147,6 +165,20 @@ def offered(
         and (option.consent is None or option.consent in allow)
         and not option.hazards & avoid
         and (in_compile(option, lto) or in_link(option, lto, linker))
+    ]
+
+
+def offered_attributes(
+    triple: str, command: Iterable[str] = (), avoid: Hazard = Hazard.NONE
+) -> list[str]:
+    """The attributes that a search may try on the functions that this compile defines."""
+    words = list(_unwrapped(command, is_linker=False))
+    return [
+        name
+        for name, each in FUNCTION_ATTRIBUTES.items()
+        if (not each.targets or target_family(triple) in each.targets)
+        and not each.hazards & avoid
+        and not (each.rivals and any(re.fullmatch(each.rivals, word) for word in words))
     ]
 
 

@@ -12,6 +12,8 @@ from es.policy.options import (
     LinkerKind,
     compile_flags,
     driver_link_flags,
+    front_end_attributes,
+    front_end_flags,
     offered,
 )
 
@@ -55,6 +57,7 @@ def test_clang_22_has_the_whole_table(toolchain, lld):
     assert supported(options, toolchain, "full", lld) == options
 
 
+@pytest.mark.slow
 def test_unknown_options_values_passes_and_flags_are_found(toolchain, lld, monkeypatch):
     spellings = {
         "enable-pre": "-no-such-option={}",
@@ -126,12 +129,30 @@ def test_source_and_corpus_bitcode_give_the_same_code_under_every_option(toolcha
     assert clang(toolchain, tmp_path, *flags, "a.c") != from_source
 
 
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [("x86_64-linux-gnu", "frame-pointer"), ("riscv32-unknown-elf", "save-restore")],
+)
+def test_a_module_is_given_what_the_front_end_would_have(toolchain, tmp_path, target, name):
+    flags = [f"--target={target}", "-fno-inline", "-fno-optimize-sibling-calls", "-c"]
+    chosen = {name: OPTIONS[name].values[0]}
+    unoptimised = ["-emit-llvm", "-Xclang", "-disable-llvm-passes"]
+    (tmp_path / "a.bc").write_bytes(clang(toolchain, tmp_path, *flags, *unoptimised, "a.c"))
+    (attribute,) = front_end_attributes(chosen, toolchain.cc1_arguments([f"--target={target}"]))
+    (tmp_path / "a.csv").write_text(f"f,{attribute}\ng,{attribute}\n")
+    from_source = clang(toolchain, tmp_path, *flags, *front_end_flags(chosen), "a.c")
+    forcing = ["-mllvm", "-forceattrs-csv-path=a.csv"]
+    assert clang(toolchain, tmp_path, *flags, *forcing, "a.bc") == from_source
+    assert clang(toolchain, tmp_path, *flags, "a.c") != from_source
+
+
 @pytest.mark.parametrize("attribute", FUNCTION_ATTRIBUTES.values(), ids=FUNCTION_ATTRIBUTES)
 def test_function_attributes_can_be_forced_by_name(toolchain, tmp_path, attribute):
     (tmp_path / "a.csv").write_text(f"f,{attribute.text}\n")
     removing = f"-force-remove-attribute=f:{attribute.text}"
     forcing = ["-mllvm", removing if attribute.removed else "-forceattrs-csv-path=a.csv"]
-    word = attribute.text.partition("=")[0].encode()
-    plain = clang(toolchain, tmp_path, "-S", "-emit-llvm", "a.c").count(word)
-    forced = clang(toolchain, tmp_path, "-S", "-emit-llvm", "a.c", *forcing).count(word)
+    word = attribute.text.replace("=", '"="').encode()
+    flags = ["-S", "-emit-llvm", "-Xclang", "-mframe-pointer=all", "a.c"]
+    plain = clang(toolchain, tmp_path, *flags).count(word)
+    forced = clang(toolchain, tmp_path, *flags, *forcing).count(word)
     assert forced < plain if attribute.removed else forced > plain

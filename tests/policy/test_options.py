@@ -17,6 +17,7 @@ from es.policy.options import (
     is_table_word,
     linker_flags,
     offered,
+    offered_attributes,
     validated,
 )
 
@@ -153,3 +154,11 @@ def test_the_prior_never_offers_the_level_that_the_build_has():
 def test_the_table_and_the_probe_are_light_enough_for_the_launcher():
     check = "import sys, es.compiler.option_probe; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_attributes_suit_the_target_and_leave_the_users_frame_pointers_alone():
+    both = {"frame-pointer", "no-frame-pointer"}
+    assert both <= set(offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=none"]))
+    assert both.isdisjoint(offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=all"]))
+    assert both.isdisjoint(offered_attributes(M4))
+    assert "no-tail-calls" not in offered_attributes(M4, avoid=Hazard.DEEPENS_STACK)
