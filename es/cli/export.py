@@ -1,13 +1,15 @@
 """Write a policy in a form that a build can use without Python.
 
+  ship        options and decisions by callee, for any build with one added line
   plugin      plugin.so for -fpass-plugin=, with the policy inside
-  attributes  tuned decisions by callee, as flags for any clang
+  attributes  the same, as flags that you add to a recipe; it needs no shell script
   mlgo        a SavedModel and a TFLite model, for an MLGO build of LLVM
 
 Example:
   es_export --policy run/policy.json --format plugin --output_path build/inliner
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from absl import flags
@@ -15,21 +17,25 @@ from absl import flags
 from es.cli import inputs
 from es.cli.command import notice, require, run_command
 from es.compiler.toolchain import find_toolchain
-from es.deploy.attribute_export import default_corpus_paths, export_attributes
+from es.deploy.attribute_export import default_corpus_paths, export_attributes, modules_to_export
 from es.deploy.mlgo.export import export_mlgo
 from es.deploy.plugin_export import export_plugin
 from es.deploy.policies import load_policy
+from es.deploy.ship import export_ship
 from es.errors import InputError
+from es.policy.names import Decisions
+
+_FORMATS = ["ship", "plugin", "attributes", "mlgo"]
 
 
 def _define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("policy", "pretrained", "A policy file, or a run's folder.", values)
-    flags.DEFINE_enum("format", None, ["plugin", "attributes", "mlgo"], "What to write.", values)
+    flags.DEFINE_enum("format", None, _FORMATS, "What to write.", values)
     flags.DEFINE_string("output_path", None, "The folder to write into.", values)
     flags.DEFINE_list(
         "corpus",
         [],
-        "For attributes: the project's corpus; by default, the one that es_tune was given.",
+        "The corpus of the project, for ship and attributes. By default, that of the es_tune run.",
         values,
     )
     flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 files too.", values)
@@ -47,11 +53,19 @@ def _run(values: flags.FlagValues) -> None:
         print(f"Wrote a SavedModel, model.tflite and output_spec.json to {output}.")
         return
     toolchain = find_toolchain(values.clang_path)
-    if values.format == "plugin":
+    if values.format == "plugin" and not policy.has_options:
         print(export_plugin(policy, toolchain, output, values.all_levels))
         return
     corpora = inputs.open_corpora(values.corpus or default_corpus_paths(values.policy), toolchain)
-    print(export_attributes(policy, corpora, output, values.all_levels))
+    if values.format == "attributes":
+        print(export_attributes(policy, corpora, toolchain, output, values.all_levels))
+        return
+    modules = modules_to_export(corpora)
+    if values.format == "plugin":
+        print(export_plugin(policy, toolchain, output, values.all_levels))
+        print("A plugin cannot set options, so use this folder as well.")
+        policy, output = replace(policy, network=None, decisions=Decisions()), output / "ship"
+    print(export_ship(policy, modules, toolchain, output, values.all_levels))
 
 
 def main() -> None:

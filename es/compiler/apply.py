@@ -4,18 +4,22 @@ This is the one place that decides it. Jobs, es_cc and the exports only carry it
 measured is what ships. es_cc imports it for every source file, so it must stay light.
 """
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from es.compiler import attributes
 from es.compiler.facts import ModuleFacts
-from es.policy.names import ANY_LIBCXX_TAG, is_mostly_library
+from es.compiler.linkers import gold_plugin_flags, loads_gold_plugin, usual_linker
+from es.compiler.toolchain import Toolchain
+from es.policy import options as table
+from es.policy.names import ANY_LIBCXX_TAG, Decisions, FunctionKey, is_mostly_library
+from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
 from es.policy.policy import COMPILER, Network, Policy
 
 BUILT_WITH_LTO = "built with LTO"
-_MACH_O_OR_WASM = re.compile("^wasm|apple|darwin|macos|-ios")
+OUT_OF_SCOPE = "not part of the artifact"
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,52 @@ class Application:
     policy: Policy
     facts: ModuleFacts
     left_alone: str | None = None  # Why the compiler decides what to inline here.
+    provisional: bool = False  # It may change once the module's contents are known.
 
     @property
-    def flags(self) -> list[str]:
-        """The policy's options, as both the driver and `-cc1` take them."""
-        return [word for option in _llvm_options(self.policy) for word in ("-mllvm", option)]
+    def adds_lto(self) -> bool:
+        """Whether the policy makes this an LTO compile, which the user's flags do not."""
+        return not self.facts.lto and "lto" in self.policy.options_for(self.facts.source)
+
+    @property
+    def lto_to_come(self) -> str | None:
+        return "full" if self.adds_lto else self.facts.lto_to_come
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """The options that act in this compile, less those that the user's flags decide."""
+        options, lto = self.policy.options_for(self.facts.source), self.lto_to_come
+        decided = table.contradicted(self.facts.flags) if options else set()
+        decided |= {"lto"} if self.facts.lto else set()
+        return {
+            name: value
+            for name, value in options.items()
+            if name not in decided and table.in_compile(OPTIONS[name], lto)
+        }
+
+    @property
+    def option_flags(self) -> list[str]:
+        """LLVM's options, as both the driver and `-cc1` take them."""
+        return table.compile_flags(self.options, self.lto_to_come) if self.options else []
+
+    @property
+    def front_end_options(self) -> dict[str, str]:
+        """Those that a source takes as flags, and its bitcode as attributes on every function."""
+        return {n: v for n, v in self.options.items() if OPTIONS[n].step is BuildStep.FRONT_END}
+
+    @property
+    def driver_settings(self) -> list[list[str]]:
+        """The words of each option that a compile from source needs beyond `prepare`."""
+        front_end = [table.front_end_flags({n: v}) for n, v in self.front_end_options.items()]
+        return [["-flto"], *front_end] if self.adds_lto else front_end
+
+    @property
+    def cc1_flags(self) -> tuple[str, ...]:
+        """The module's own flags, changed as the driver would change them for -flto."""
+        if not self.adds_lto:
+            return self.facts.flags
+        kept = (flag for flag in self.facts.flags if flag != "-emit-obj")
+        return (*kept, "-emit-llvm-bc", "-flto=full", "-flto-unit")
 
     @property
     def network(self) -> Network | None:
@@ -39,38 +84,81 @@ class Application:
     @property
     def needs_plugin(self) -> bool:
         """Whether only the plugin does all that the policy says. It then takes the decisions."""
-        return _needs_plugin(self.policy, self.facts.lto)
+        return _needs_plugin(self.policy, self.facts.lto or self.lto_to_come)
 
-    def attribute_rows(self, guessed_tags: Sequence[str] = ()) -> list[tuple[str, str]]:
-        """Each function and its attribute, for a compile without the plugin.
+    def attribute_rows(
+        self, guessed_tags: Sequence[str] = (), with_plugin: bool = False
+    ) -> list[tuple[str, str]]:
+        """The rows of the side file: each function, and an attribute to give it.
 
         libc++'s names carry a version tag, which must be guessed until the module has been read.
         """
-        callees = self.policy.decisions.for_source(self.facts.source).callees
         spelling = attributes.MARKING_ATTRIBUTE if self.network else attributes.THRESHOLD_ATTRIBUTE
-        contents = self.facts.contents
-        rows: dict[str, str] = {}
-        for key, inline in callees.items():
-            tags: Sequence[str] = [ANY_LIBCXX_TAG]
-            if ANY_LIBCXX_TAG in key.name:
-                tags = [contents.libcxx_tag] if contents else guessed_tags
-            rows |= {key.name.replace(ANY_LIBCXX_TAG, tag): spelling[inline] for tag in tags if tag}
-        return list(rows.items())
+        callees = {} if with_plugin else self.policy.decisions.for_source(self.facts.source).callees
+        decided = {
+            symbol: spelling[inline]
+            for key, inline in callees.items()
+            for symbol in self._symbols(key.name, guessed_tags)
+        }
+        return [*decided.items(), *self._attributes(guessed_tags, removed=False)]
 
-    def write_attributes(self, path: Path, guessed_tags: Sequence[str] = ()) -> list[str]:
-        """Writes the side file, if one is needed, and returns the flags that name it."""
-        if not self.policy.decisions:
+    def removal_flags(self, guessed_tags: Sequence[str] = ()) -> list[str]:
+        """A side file can only add attributes, so those to take away go in flags."""
+        return attributes.removal_flags(self._attributes(guessed_tags, removed=True))
+
+    def prepare(
+        self,
+        side_file: Path,
+        guessed_tags: Sequence[str] = (),
+        with_plugin: bool = False,
+        from_bitcode: bool = False,
+    ) -> list[str]:
+        """Writes the side file, if one is needed, and returns the compile's `-mllvm` flags."""
+        flags = [*self.option_flags, *self.removal_flags(guessed_tags)]
+        decides = self.policy.decisions and not with_plugin
+        rows = self._front_end_rows() if from_bitcode else []
+        if rows or decides or self.policy.attributes:
+            rows += self.attribute_rows(guessed_tags, with_plugin)  # A later row wins.
+            side_file.write_bytes(attributes.attribute_file(rows))
+            flags += ["-mllvm", f"-forceattrs-csv-path={side_file}"]
+        return [*flags, "-mllvm", attributes.FULL_COST] if decides else flags
+
+    def _front_end_rows(self) -> list[tuple[str, str]]:
+        if not (self.front_end_options and self.facts.contents):
             return []
-        path.write_bytes(attributes.attribute_file(self.attribute_rows(guessed_tags)))
-        return attributes.attribute_flags(str(path))
+        texts = table.front_end_attributes(self.front_end_options, self.facts.flags)
+        return [(name, text) for name in sorted(self.facts.contents.functions) for text in texts]
+
+    def _attributes(self, guessed_tags: Sequence[str], removed: bool) -> Iterator[tuple[str, str]]:
+        for function, names in sorted(self.policy.attributes_for(self.facts.source).items()):
+            for attribute in map(FUNCTION_ATTRIBUTES.__getitem__, sorted(names)):
+                if attribute.removed == removed:
+                    yield from ((s, attribute.text) for s in self._symbols(function, guessed_tags))
+
+    def _symbols(self, name: str, guessed_tags: Sequence[str]) -> list[str]:
+        if ANY_LIBCXX_TAG not in name:
+            return [name]
+        tags = [self.facts.contents.libcxx_tag] if self.facts.contents else guessed_tags
+        return [name.replace(ANY_LIBCXX_TAG, tag) for tag in tags if tag]
 
 
 @dataclass(frozen=True)
 class LinkApplication:
-    """What a link must do to follow a policy. `flags` are for the linker itself."""
+    """What a link must do to follow a policy. Each setting is a few words for the linker itself."""
 
-    flags: tuple[str, ...] = ()
+    settings: tuple[tuple[str, ...], ...] = ()
     needs_plugin: bool = False  # Where it cannot be loaded, the flags still hold.
+    # The policy adds LTO, and this linker reads bitcode only through LLVMgold.
+    needs_gold_plugin: bool = False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The words to put after the link's own."""
+        return tuple(word for setting in self.settings for word in setting)
+
+    def flags_with(self, toolchain: Toolchain) -> tuple[str, ...]:
+        """The same, after those that load this toolchain's LLVMgold if the link needs it."""
+        return (*(gold_plugin_flags(toolchain) if self.needs_gold_plugin else ()), *self.flags)
 
 
 def reason_to_leave_alone(
@@ -78,6 +166,8 @@ def reason_to_leave_alone(
 ) -> str | None:
     """Why the policy must not decide what is inlined in this module, if it must not."""
     contents = facts.contents
+    if policy.scope and not policy.scope.source_key(facts.source):
+        return OUT_OF_SCOPE
     if not policy.applies_at(facts.level, all_levels):
         return f"built at -{facts.level}"
     if not policy.applies_to(facts.source):
@@ -93,31 +183,66 @@ def reason_to_leave_alone(
 
 
 def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Application:
+    """The module's share of the policy. Equal shares give equal objects.
+
+    A module whose inlining is left alone still takes its attributes, since they are what keeps an
+    LTO link's options out of a function. One with a named section takes the options that can be
+    confined.
+    """
     reason = reason_to_leave_alone(policy, facts, all_levels)
-    return Application(COMPILER if reason else policy, facts, reason)
+    if reason == OUT_OF_SCOPE or facts.level == "O0":
+        return Application(COMPILER, facts, reason)
+    wanted = policy.options_for(facts.source) if policy.applies_at(facts.level, all_levels) else {}
+    given = policy.attributes if policy.attributes_for(facts.source) else {}
+    outlines = any(map(_is_outliner, wanted))
+    if wanted and facts.contents and (placed := facts.contents.in_named_sections):
+        wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
+        given = _with_attribute(given, placed, "no-outline") if outlines else given
+    options = Application(Policy(options=wanted), facts).options
+    share = replace(policy, options=options, file_options={}, attributes=given, scope=None)
+    if reason:
+        share = replace(share, network=None, decisions=Decisions())
+    provisional = not facts.contents and (outlines or not share.is_compiler)
+    return Application(COMPILER if share.is_compiler else share, facts, reason, provisional)
 
 
-def apply_to_link(policy: Policy, target: str, lto: bool) -> LinkApplication:
-    """Under LTO the linker runs the inliner again, so the policy must reach it too."""
-    if not lto or policy.is_library_only:
-        return LinkApplication()
-    options, needs_plugin = _llvm_options(policy), _needs_plugin(policy, lto)
-    if policy.decisions and not needs_plugin:
-        options.append(attributes.FULL_COST)  # The attributes themselves travel in the bitcode.
-    flags = tuple(flag for option in options for flag in llvm_linker_flags(option, target))
-    return LinkApplication(flags, needs_plugin)
+def apply_to_link(
+    policy: Policy,
+    target: str,
+    lto: str | None,
+    linker: LinkerKind | None = None,
+    command: Sequence[str] = (),
+    output: str | None = None,
+) -> LinkApplication:
+    """How the policy applies to a link. With `lto`, "full" or "thin", the linker inlines again.
+
+    `command` holds the linker's own arguments, which no option overrides. A link whose `output` is
+    given and is not the policy's artifact gets only what it needs to read the artifact's objects.
+    """
+    linker = linker or usual_linker(target)
+    adds_lto = "lto" in policy.options
+    needs_gold = adds_lto and linker is LinkerKind.GNU and not loads_gold_plugin(command)
+    if policy.scope and output is not None and not policy.scope.holds_output(output):
+        return LinkApplication(needs_gold_plugin=needs_gold)
+    lto = lto or ("full" if adds_lto else None)
+    decided = table.contradicted(command, is_linker=True) if policy.options else ()
+    options = {name: value for name, value in policy.options.items() if name not in decided}
+    words = table.linker_flags(options, lto, linker)
+    inlines = bool(lto) and not policy.is_library_only
+    needs_plugin = inlines and _needs_plugin(policy, lto)
+    if inlines and policy.decisions and not needs_plugin:
+        # The attributes themselves travel in the bitcode.
+        words += table.llvm_linker_flags([attributes.FULL_COST], linker)
+    return LinkApplication(_settings(words), needs_plugin, needs_gold)
 
 
 def is_elf_target(target: str) -> bool:
-    return not _MACH_O_OR_WASM.search(target) and "windows" not in target
+    return usual_linker(target) is LinkerKind.LLD and "windows" not in target
 
 
 def llvm_linker_flags(option: str, target: str) -> list[str]:
     """How the target's linker takes what the compiler takes after `-mllvm`."""
-    if _MACH_O_OR_WASM.search(target):
-        return ["-mllvm", option]
-    # Both lld and LLVMgold know the last spelling.
-    return [f"/mllvm:{option}" if "msvc" in target else f"--plugin-opt={option}"]
+    return table.llvm_linker_flags([option], usual_linker(target))
 
 
 def through_driver(linker_flags: Iterable[str]) -> list[str]:
@@ -125,10 +250,28 @@ def through_driver(linker_flags: Iterable[str]) -> list[str]:
     return [word for flag in linker_flags for word in ("-Xlinker", flag)]
 
 
-def _llvm_options(policy: Policy) -> list[str]:
-    return [f"-{name}={value}" for name, value in sorted(policy.options.items())]
+def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    remaining = iter(words)
+    return tuple((w, next(remaining)) if w in ("-mllvm", "-z") else (w,) for w in remaining)
 
 
-def _needs_plugin(policy: Policy, lto: bool) -> bool:
+def _needs_plugin(policy: Policy, lto: str | None) -> bool:
     """Attributes cannot name a caller, and a linker has no channel."""
     return bool(policy.decisions.pairs or (policy.network and lto))
+
+
+def _is_outliner(option: str) -> bool:
+    return "outlin" in option
+
+
+def _can_be_confined(name: str) -> bool:
+    """Whether an option keeps code in its section. Any in the middle end can change inlining."""
+    moves = OPTIONS[name].hazards & (Hazard.MOVES_CODE | Hazard.MOVES_DATA)
+    return OPTIONS[name].step is BuildStep.BACK_END and (not moves or _is_outliner(name))
+
+
+def _with_attribute(
+    given: Mapping[FunctionKey, frozenset[str]], functions: frozenset[str], name: str
+) -> dict[FunctionKey, frozenset[str]]:
+    keys = map(FunctionKey, sorted(functions))
+    return {**given, **{key: given.get(key, frozenset()) | {name} for key in keys}}

@@ -16,13 +16,16 @@ MARKED_COSTS = {-1_000_000_007: True, 1_000_000_007: False}
 MARKING_ATTRIBUTE = {
     inline: f"function-inline-cost={cost}" for cost, inline in MARKED_COSTS.items()
 }
-# Without the full cost, the inliner gives up at its usual threshold before it reads ours.
+# Without the full cost, the inliner gives up at its usual threshold before it reads ours. It also
+# changes a few other decisions, so every route gives it to the same modules.
 FULL_COST = "-inline-cost-full"
 _NOISE = re.compile(rb"Function in CSV file at line \d+ does not exist\.\n")
 
 
-def attribute_flags(path: str) -> list[str]:
-    return ["-mllvm", f"-forceattrs-csv-path={path}", "-mllvm", FULL_COST]
+def removal_flags(rows: Iterable[tuple[str, str]]) -> list[str]:
+    """LLVM ends the name at the first colon, and a flag file has no way to quote a word."""
+    plain = [f"{name}:{attribute}" for name, attribute in rows if re.fullmatch(r"[\w.$]+", name)]
+    return [word for row in plain for word in ("-mllvm", f"-force-remove-attribute={row}")]
 
 
 def attribute_file(rows: Iterable[tuple[str, str]]) -> bytes:

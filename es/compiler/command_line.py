@@ -11,7 +11,7 @@ from es.errors import InputError
 MAX_RESPONSE_DEPTH, MAX_RESPONSE_FILES, MAX_RESPONSE_BYTES = 16, 1_000, 16 << 20
 MAX_WORDS = 200_000
 
-_SUFFIXES = {
+SUFFIXES = {
     "code": ".c .i .C .cc .CC .cp .cpp .CPP .cxx .CXX .c++ .C++ .ii .m .mi .mm .M .mii"
     " .cppm .ccm .cxxm .c++m",
     "ir": ".bc .ll",
@@ -19,9 +19,7 @@ _SUFFIXES = {
     "header": ".h .H .hh .hpp .hxx .h++",
     "gpu": ".cu .hip .cl",
 }
-_SOURCE_KINDS = {
-    suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()
-}
+_SOURCE_KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
 _SOURCE_LANGUAGES = frozenset(
     "c c++ cpp-output c++-cpp-output c++-module objective-c objective-c++ objective-c-cpp-output"
     " objective-c++-cpp-output ir".split()
@@ -34,7 +32,7 @@ _NO_CODE = frozenset(
 )
 _NO_LINK = frozenset("-c /c -S --compile --assemble -cc1".split())
 # Only options whose value could pass for an input file or a flag need to be here.
-_WITH_VALUE = frozenset(
+WITH_VALUE = frozenset(
     "-o --output -x --language -target -triple -arch -MF -MT -MQ -MJ -dependency-file -I -D -U -L"
     " -B -F -T -e -l -u -z -include --include -imacros -include-pch -isystem -iquote -idirafter"
     " -isysroot --sysroot -iprefix -iwithprefix -iwithprefixbefore -iframework -ivfsoverlay"
@@ -55,6 +53,7 @@ class Invocation:
         self.values: dict[str, str] = {}  # The last value of each option that takes one.
         self.sources: list[str] = []
         self.other_sources: list[str] = []  # Assembly, headers and the like.
+        self.languages: dict[int, str] = {}  # Each source's `-x`, by its place in `words`.
         self._has_inputs = False
         self.words = expand_response_files(arguments)
         self.output = output_of(self.words)
@@ -99,19 +98,19 @@ class Invocation:
         return not (asks or self.preprocesses) and _NO_CODE.isdisjoint(self.flags)
 
     def _read(self, arguments: list[str]) -> None:
-        words = iter(arguments)
-        for word in words:
+        words = enumerate(arguments)
+        for at, word in words:
             if word == "--":
-                for name in words:
-                    self._add_input(name)
-            elif word in _WITH_VALUE:
-                self.values[word] = value = next(words, "")
+                for place, name in words:
+                    self._add_input(place, name)
+            elif word in WITH_VALUE:
+                self.values[word] = value = next(words, (0, ""))[1]
                 if word == "-Xclang" and value in _NO_CODE:
                     self.flags.append(value)
             elif word.startswith("-") and word != "-":
                 self._add_flag(word)
             else:
-                self._add_input(word)
+                self._add_input(at, word)
 
     def _add_flag(self, word: str) -> None:
         self.flags.append(word)
@@ -125,7 +124,7 @@ class Invocation:
         elif word.startswith("-x"):
             self.values["-x"] = word[2:]
 
-    def _add_input(self, name: str) -> None:
+    def _add_input(self, at: int, name: str) -> None:
         self._has_inputs = True
         language = self.values.get("-x") or self.values.get("--language") or "none"
         if name == "-":
@@ -134,6 +133,9 @@ class Invocation:
             (self.sources if kind in ("code", "ir") else self.other_sources).append(name)
         elif language != "none" and os.path.isfile(name):
             (self.sources if language in _SOURCE_LANGUAGES else self.other_sources).append(name)
+        else:
+            return
+        self.languages[at] = language
 
 
 class Command:
@@ -166,6 +168,12 @@ class Command:
         lead = 1 if self.arguments[:1] == ["-cc1"] else 0
         return [self.compiler, *self.arguments[:lead], *flags, *self.arguments[lead:]]
 
+    def ending_with(self, flags: list[str]) -> "Command":
+        """The same command with more flags, which come last but for the inputs after a `--`."""
+        end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
+        at = len(self.words) - len(self.arguments) + end
+        return Command([*self.words[:at], *flags, *self.words[at:]])
+
 
 def is_ccache_name(program: str) -> bool:
     """Whether this is ccache by its name, which may have a version after it, as in ccache-4.14."""
@@ -185,7 +193,7 @@ def output_of(arguments: list[str]) -> str:
     """What `-o` names, or nothing. It looks from the end, since commands can be very long."""
     for at in reversed(range(len(arguments))):
         word = arguments[at]
-        if word.startswith(("-o", "--output")) and not (at and arguments[at - 1] in _WITH_VALUE):
+        if word.startswith(("-o", "--output")) and not (at and arguments[at - 1] in WITH_VALUE):
             if word in ("-o", "--output"):
                 return "".join(arguments[at + 1 : at + 2])
             if not word.startswith(("-obj", "-opt-", "--output-")):

@@ -72,8 +72,8 @@ class _JobRun:
         self._job, self._toolchain, self._directory = job, toolchain, directory
         self._facts = facts = facts_of(job)
         self._application = Application(job.policy, facts)
-        self._command = [*plain_command(job, toolchain), *self._application.flags]
-        self._before_link = facts.lto and job.thinlto_index is None
+        self._command = plain_command(replace(job, flags=self._application.cc1_flags), toolchain)
+        self._before_link = bool(self._application.lto_to_come)
         self._sites = Output.CALL_SITES in job.outputs
         # Only ELF objects give the size of each function. For the rest, remarks count instructions.
         self._counted = Output.FUNCTION_SIZES in job.outputs and not is_elf_target(facts.target)
@@ -87,7 +87,7 @@ class _JobRun:
     def _compile(self) -> Result:
         job, policy = self._job, self._job.policy
         if job.replay is not None:
-            return self._over_channel(replay_answerer(job.replay), [])
+            return self._over_channel(replay_answerer(job.replay), self._flags(by_name=False))
         if (plugin := self._plugin()) and (result := self._with_plugin(plugin)):
             return result
         if policy.decisions.pairs:
@@ -96,7 +96,7 @@ class _JobRun:
                 "does not run on a module with a ThinLTO index. Use decisions by callee, or make "
                 "the corpus from the build's compile_commands.json."
             )
-        flags = self._application.write_attributes(self._directory / _ATTRIBUTES)
+        flags = self._flags(by_name=True)
         if policy.network:
             return self._over_channel(network_answerer(policy.network), flags)
         if self._counted or self._sites:
@@ -104,6 +104,11 @@ class _JobRun:
         result = self._run([*self._command, *flags])
         record = self._side_file(_REMARKS) if self._sites else ""
         return replace(result, call_sites=remarks.compiler_call_sites(record))
+
+    def _flags(self, by_name: bool) -> list[str]:
+        """The policy's flags. Without `by_name`, the plugin or a replay makes the decisions."""
+        side_file = self._directory / _ATTRIBUTES
+        return self._application.prepare(side_file, with_plugin=not by_name, from_bitcode=True)
 
     def _plugin(self) -> Plugin | None:
         """The plugin, where the job needs it or runs faster with it."""
@@ -133,7 +138,7 @@ class _JobRun:
             trace_sites=self._sites,
             trace_rows=Output.OBSERVATIONS in job.outputs,
         )
-        command = [*self._command, *compile_flags(plugin.path)]
+        command = [*self._command, *self._flags(by_name=False), *compile_flags(plugin.path)]
         if self._counted and not job.policy.network:
             command += remarks.record_flags(_REMARKS, over_channel=False, count_instructions=True)
         result = self._run(settings.handed_to(command, self._directory / _SETTINGS))

@@ -83,14 +83,28 @@ class ModuleFacts:
     source: str
     level: str
     target: str
-    lto: bool
+    lto: str | None  # "thin" or "full".
     contents: BitcodeContents | IrContents | None = None
+    flags: tuple[str, ...] = ()  # As `-cc1` takes them.
+    has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
+
+    @property
+    def lto_to_come(self) -> str | None:
+        """The kind of LTO that follows this compile, if the compile leaves code to the link."""
+        return None if self.has_thinlto_index else self.lto
 
 
 def facts_of(job: Job) -> ModuleFacts:
     level, target = optimization_level(job.flags), target_triple(job.flags)
-    lto = bool(job.thinlto_index or lto_mode(job.flags))
-    return ModuleFacts(job.source, level, target, lto, BitcodeContents(job.module.path))
+    has_index, contents = job.thinlto_index is not None, BitcodeContents(job.module.path)
+    lto = "thin" if has_index else lto_mode(job.flags)
+    return ModuleFacts(job.source, level, target, lto, contents, job.flags, has_index)
+
+
+def names_in(instructions: bytes) -> set[str]:
+    """The functions and variables that some textual IR refers to."""
+    found = re.findall(rb'@(?:"([^"\n]*)"|([\w.$-]+))', instructions)
+    return {_unescaped(quoted or bare) for quoted, bare in found}
 
 
 def _libcxx_tag(names: str) -> str:

@@ -1,6 +1,7 @@
 """The CMake and Make files that give each source its attributes.
 
-A table maps a source's shortest unique path suffix to its side file, or to "" for no decisions.
+A table maps the end of a source's path to a few words: the names of its side files, and
+FULL_COST_WORD if it takes that option.
 """
 
 import re
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from es.compiler.attributes import FULL_COST, THRESHOLD_ATTRIBUTE, attribute_file
 
 SIDE_FOLDER = "attributes"
+FULL_COST_WORD = "full-cost"
 PROBE_FILES = {
     "probe.c": b"int probe(int x) { return x; }\n",
     "probe.csv": attribute_file([("probe", THRESHOLD_ATTRIBUTE[True])]),
@@ -50,12 +52,20 @@ function(es_inliner_attributes)
       if(DEFINED "${key}")
         set(known TRUE)
       endif()
-      if("${${key}}" MATCHES "csv$")
-        foreach(flag -mllvm "-forceattrs-csv-path=${folder}/${${key}}" -mllvm @FULL_COST@)
+      foreach(word IN LISTS "${key}")
+        set(flags "")
+        if(word MATCHES "csv$")
+          set(flags -mllvm "-forceattrs-csv-path=${folder}/${word}")
+        elseif(word MATCHES "rsp$")
+          set(flags "@${folder}/${word}")
+        elseif(word STREQUAL "full-cost")
+          set(flags -mllvm @FULL_COST@)
+        endif()
+        foreach(flag IN LISTS flags)
           set_property(SOURCE "${source}" TARGET_DIRECTORY ${target} APPEND PROPERTY
             COMPILE_OPTIONS "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,${target}>:${flag}>")
         endforeach()
-      endif()
+      endforeach()
     endforeach()
     set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS @LINK_FLAGS@)
   endforeach()
@@ -74,18 +84,20 @@ _MAKE = """\
 
 ES_INLINER_DEPENDENCY := $(lastword $(MAKEFILE_LIST))
 ES_INLINER_FLAGS = $(if $@,$(call es_inliner_flags,$<),$(error $(es_inliner_too_early)))
-ES_INLINER_LINK_FLAGS := @LINK_FLAGS@
 
 es_inliner_too_early = $$(ES_INLINER_FLAGS) depends on the source, so put it in the compile recipe
 es_inliner_folder := $(dir $(ES_INLINER_DEPENDENCY))@FOLDER@
+ES_INLINER_LINK_FLAGS := @LINK_FLAGS@
 es_inliner_space := $(subst x, ,x)
 es_inliner_hash := \\#
 es_inliner_words = $(subst /, ,$(subst $$,_,$(subst :,_,$(subst =,_,\\
   $(subst $(es_inliner_hash),_,$(abspath $(subst $(es_inliner_space),/,$1)))))))
-es_inliner_flags = $(strip $(foreach csv,\\
-  $(filter %.csv,$(call es_inliner_find,$(call es_inliner_words,$1))),\\
+es_inliner_flags = $(strip $(foreach side,\\
+  $(filter-out none,$(call es_inliner_find,$(call es_inliner_words,$1))),\\
   $(call es_inliner_check,$(if $(filter %.c,$1),CC,CXX))\\
-  -mllvm -forceattrs-csv-path=$(es_inliner_folder)/$(csv) -mllvm @FULL_COST@))
+  $(addprefix -mllvm -forceattrs-csv-path=$(es_inliner_folder)/,$(filter %.csv,$(side)))\\
+  $(addprefix @$(es_inliner_folder)/,$(filter %.rsp,$(side)))\\
+  $(if $(filter full-cost,$(side)),-mllvm @FULL_COST@)))
 es_inliner_find = $(if $1,$(or $(value es_inliner/$(subst $(es_inliner_space),/,$(strip $1))),\\
   $(call es_inliner_find,$(wordlist 2,$(words $1),$1))))
 
@@ -100,16 +112,23 @@ es_inliner_check = $(if $(es_inliner_checked_$1),,$(eval es_inliner_checked_$1 :
 """
 
 
-def cmake_include(table: Mapping[str, str], link_flags: Sequence[str]) -> str:
+def cmake_include(table: Mapping[str, str], link_words: Sequence[str]) -> str:
     rows = [
-        f'  set("source:{_for_cmake(suffix)}" {csv or "none"})' for suffix, csv in table.items()
+        f'  set("source:{_for_cmake(suffix)}" {words or "none"})' for suffix, words in table.items()
     ]
-    return _filled(_CMAKE, rows, link_flags)
+    return _filled(_CMAKE, rows, [f'"{_link_flag(word, "${folder}")}"' for word in link_words])
 
 
-def make_include(table: Mapping[str, str], link_flags: Sequence[str]) -> str:
-    rows = [f"es_inliner/{_for_make(suffix)} := {csv or 'none'}" for suffix, csv in table.items()]
-    return _filled(_MAKE, rows, link_flags)
+def make_include(table: Mapping[str, str], link_words: Sequence[str]) -> str:
+    rows = [
+        f"es_inliner/{_for_make(suffix)} := {words or 'none'}" for suffix, words in table.items()
+    ]
+    return _filled(_MAKE, rows, [_link_flag(word, "$(es_inliner_folder)") for word in link_words])
+
+
+def _link_flag(word: str, folder: str) -> str:
+    """A word is a flag for the driver, or the name of a side file for the linker."""
+    return f"--for-linker=@{folder}/{word}" if word.endswith(".rsp") else word
 
 
 def _filled(template: str, rows: Sequence[str], link_flags: Sequence[str]) -> str:

@@ -26,6 +26,7 @@ from es.compiler.job import (
 from es.distributed.proto import worker_pb2 as pb
 from es.errors import InputError
 from es.policy.file import policy_from_json, policy_to_json
+from es.policy.options import OPTIONS, BuildStep
 from es.policy.policy import COMPILER, INLINING, Policy
 
 _PARTS = 16
@@ -42,12 +43,16 @@ class JobEncoder:
         self._sent: OrderedDict[Hashable, tuple[int, Policy]] = OrderedDict()
 
     def add(self, orders: pb.Orders, job_id: int, job: Job) -> None:
-        policy = self._policy(orders, job.policy)
-        # Options travel as flags, which every worker either allows or refuses.
-        options = Application(job.policy, facts_of(job)).flags if job.policy.options else []
+        # LLVM's options travel as flags, which every worker either allows or refuses.
+        flags, front_end = job.flags, {}
+        if job.policy.has_options:
+            application = Application(job.policy, facts_of(job))
+            flags = (*application.cc1_flags, *application.option_flags)
+            front_end = application.front_end_options
+        policy = self._policy(orders, job.policy, front_end)
         message = pb.Job(
             module=blob_message(job.module),
-            flags=_joined([*job.flags, *options]),
+            flags=_joined(flags),
             policy=policy,
             outputs=job.outputs.value,
             source=_bytes(job.source),
@@ -59,14 +64,20 @@ class JobEncoder:
         )
         orders.orders.add(id=job_id, job=message)
 
-    def _policy(self, orders: pb.Orders, policy: Policy) -> pb.Policy:
+    def _policy(self, orders: pb.Orders, policy: Policy, front_end: dict[str, str]) -> pb.Policy:
         message = pb.Policy()
         if network := policy.network:
             key = (id(network.features), network.layers, network.prior, policy.trained_on)
             message.network_part = self._part(orders, key, policy, _without_weights)
             message.weights = _little_endian(network.weights).tobytes()
-        if policy.decisions:
-            message.decisions_part = self._part(orders, id(policy.decisions), policy, _decisions)
+        # A worker that does not know attributes or options refuses them, since `needs` names them.
+        by_name = Policy(
+            decisions=policy.decisions, attributes=policy.attributes, options=front_end
+        )
+        if not by_name.is_compiler:
+            held = (id(part) if part else None for part in (policy.decisions, policy.attributes))
+            name = (*held, *front_end.items())
+            message.decisions_part = self._part(orders, name, by_name, lambda whole: whole)
         return message
 
     def _part(
@@ -86,10 +97,6 @@ def _without_weights(policy: Policy) -> Policy:
     assert policy.network
     zeros = policy.network.with_weights([0.0] * policy.network.weight_count)
     return Policy(zeros, trained_on=policy.trained_on)
-
-
-def _decisions(policy: Policy) -> Policy:
-    return Policy(decisions=policy.decisions)
 
 
 class JobDecoder:
@@ -141,8 +148,12 @@ class JobDecoder:
             if len(data := message.weights) != 4 * network.weight_count:
                 raise InputError(f"The policy's layers need {network.weight_count} weights.")
             network = replace(network, weights=_weights(data))
-        decisions = self._part(message.decisions_part).decisions
-        return replace(policy, network=network, decisions=decisions)
+        by_name = self._part(message.decisions_part)
+        # LLVM's own options come only as flags, where the allow-list sees them.
+        steps = {OPTIONS[name].step for name in by_name.options} - {BuildStep.FRONT_END}
+        if steps or by_name.file_options or by_name.scope or policy.has_options:
+            raise InputError(f"The job's policy holds more than one compile takes. {_UPGRADE}")
+        return replace(by_name, network=network, trained_on=policy.trained_on)
 
     def _part(self, index: int) -> Policy:
         part = self._parts.get(index, "The job names a policy that was not sent.")

@@ -13,11 +13,12 @@ from typing import Any
 from es.errors import InputError
 from es.files import read_json, write_atomically
 from es.policy.names import Decisions, FunctionKey
+from es.policy.options_file import options_to_json, with_options_from_json
 from es.policy.policy import INLINING, Feature, Network, Policy, Prior, TrainedOn
 
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
-_KNOWN_NEEDS = {"callee_names", "caller_names", "options"}
+_KNOWN_NEEDS = {"callee_names", "caller_names", "options", "file_options", "attributes", "scope"}
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
 
@@ -30,10 +31,15 @@ def write_policy(policy: Policy, path: Path) -> None:
 
 
 def policy_text(policy: Policy) -> str:
-    """JSON with one feature or decision a line, so that it diffs well."""
+    """JSON with one feature, decision or option a line, so that it diffs well."""
 
     def entry(key: str, value: Any) -> str:
-        if key in ("features", "decisions") and value:
+        if key in ("options", "file_options"):
+            rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(value[name])}" for name in value)
+            return f' "{key}": {{\n{rows}\n }}'
+        if key == "scope":
+            return f' "{key}": ' + json.dumps(value, indent=1).replace("\n", "\n ")
+        if key in ("features", "decisions", "attributes") and value:
             rows = ",\n".join(f"  {json.dumps(row)}" for row in value)
             return f' "{key}": [\n{rows}\n ]'
         return f' "{key}": {json.dumps(value)}'
@@ -58,8 +64,7 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
         "layers": list(network.layers),
         "weights": _printed(network.weights),
         "decisions": _decisions_to_json(policy.decisions),
-        # Runs know their starting policy by its text, so a newer key is left out when empty.
-        **({"options": dict(sorted(policy.options.items()))} if policy.options else {}),
+        **options_to_json(policy),
     }
 
 
@@ -78,8 +83,8 @@ def policy_from_json(document: Any, origin: str) -> Policy:
         unknown = set(document.get("needs", [])) - _KNOWN_NEEDS
         _require(not unknown, f"it needs {sorted(unknown)}, which this es-inliner cannot supply")
         decisions = _decisions(document.get("decisions", []))
-        trained_on, options = _trained_on(document.get("trained_on")), document.get("options", {})
-        return Policy(_network(document), decisions, trained_on, options=_options(options))
+        policy = Policy(_network(document), decisions, _trained_on(document.get("trained_on")))
+        return with_options_from_json(policy, document)
     except KeyError as error:
         raise InputError(f"{origin} is damaged: {error} is missing. {_FIX}") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:
@@ -95,6 +100,8 @@ def _trained_on_to_json(trained_on: TrainedOn) -> dict[str, Any]:
     row = asdict(trained_on)
     if not trained_on.library_only:
         del row["library_only"]  # Runs know their starting policy by its text, so that must hold.
+    if trained_on.lto is None:
+        del row["lto"]
     return row
 
 
@@ -155,13 +162,9 @@ def _trained_on(row: Any) -> TrainedOn | None:
         return None
     corpora = tuple(map(_text, row.get("corpora", [])))
     clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
-    scope = (row.get(key) is True for key in ("cxx_only", "library_only"))
-    return TrainedOn(clang, target, level, corpora, *scope)
-
-
-def _options(row: Any) -> dict[str, str]:
-    _require(row.keys() <= {"inline-threshold"}, "it names an unknown option")
-    return {name: str(int(_text(value))) for name, value in row.items()}
+    cxx_only, library_only = (row.get(key) is True for key in ("cxx_only", "library_only"))
+    _require(row.get("lto") in (None, "none", "thin", "full"), "its lto is not none, thin or full")
+    return TrainedOn(clang, target, level, corpora, cxx_only, library_only, row.get("lto"))
 
 
 def _feature(row: Any) -> Feature:

@@ -41,7 +41,7 @@ def is_mostly_library(symbols: Collection[str]) -> bool:
     return 2 * sum(map(is_library_name, symbols)) > len(symbols)
 
 
-def _path_suffixes(source: str) -> list[str]:
+def path_suffixes(source: str) -> list[str]:
     """Shortest first."""
     parts = [part for part in source.replace("\\", "/").split("/") if part not in ("", ".")]
     return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
@@ -49,7 +49,7 @@ def _path_suffixes(source: str) -> list[str]:
 
 def shortest_unique_suffixes(sources: Iterable[str]) -> dict[str, str]:
     """For each source path, the fewest trailing components that no other path ends with."""
-    suffixes = {source: _path_suffixes(source) or [source] for source in sources}
+    suffixes = {source: path_suffixes(source) or [source] for source in sources}
     counts = Counter(suffix for own in suffixes.values() for suffix in own)
     return {
         source: next((suffix for suffix in own if counts[suffix] == 1), own[-1])
@@ -80,7 +80,7 @@ class Decisions:
 
     def for_source(self, source: str) -> "Decisions":
         """Those that can apply in one source file, the most specific last."""
-        visible = {"", *_path_suffixes(source)}
+        visible = {"", *path_suffixes(source)}
         callees = [key for key in self.callees if key.source in visible]
         pairs = [pair for pair in self.pairs if {pair[0].source, pair[1].source} <= visible]
         callees.sort(key=lambda key: (len(key.source), key))

@@ -12,6 +12,7 @@ class BuildStep(enum.Enum):
     """Where in a build an option acts."""
 
     FRONT_END = "front end"  # A flag of -cc1 that only puts an attribute on every function.
+    LTO = "LTO"  # The compile leaves code generation to the link. `apply` spells this one.
     LEVEL = "level"  # Attributes that the compile puts on every function.
     MIDDLE_END = "middle end"  # The compile, and an LTO link too.
     LINK_MIDDLE_END = "link's middle end"  # An LTO link alone.

@@ -11,6 +11,7 @@ from es.policy.option import BuildStep, Hazard, LinkerKind, Option
 
 # What the user gives up with each name that --allow takes.
 CONSENT = {
+    "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
     "icf": "Two functions can share an address.",
     "unwind": "Debuggers and profilers lose backtraces. C++ exceptions keep their tables.",
     "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
@@ -403,6 +404,7 @@ _ROWS = [
         rivals="--(?:no-)?compress-relocations|--emit-relocs",
     ),
     # The rest need consent.
+    Option("lto", ("full",), BuildStep.LTO, "", consent="lto"),
     Option(
         "icf",
         ("all",),

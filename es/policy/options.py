@@ -33,6 +33,7 @@ _LLVM_PREFIX = {
 _PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
 _LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
 LLVM_STEPS = (BuildStep.LEVEL, BuildStep.MIDDLE_END, BuildStep.LINK_MIDDLE_END, BuildStep.BACK_END)
+_COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL)
 _NEEDS_SUMMARY = re.compile(
     r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
     r"|--lto-whole-program-visibility|--lto=thin"
@@ -55,13 +56,13 @@ def validated(options: object) -> dict[str, str]:
 
 def in_compile(option: Option, lto: str | None) -> bool:
     """Whether a change of this option means compiling again."""
-    return option.step in (BuildStep.FRONT_END, BuildStep.LEVEL, BuildStep.MIDDLE_END) or (
+    return option.step in (*_COMPILE_ONLY, BuildStep.MIDDLE_END) or (
         option.step is BuildStep.BACK_END and not lto
     )
 
 
 def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD) -> bool:
-    if linker not in option.linkers or option.step in (BuildStep.FRONT_END, BuildStep.LEVEL):
+    if linker not in option.linkers or option.step in _COMPILE_ONLY:
         return False
     if option.step is BuildStep.PIPELINE:
         return lto == "full"
@@ -164,6 +165,7 @@ def offered(
         if (not option.targets or family in option.targets)
         and (option.consent is None or option.consent in allow)
         and not option.hazards & avoid
+        and option.step is not BuildStep.LTO  # It changes where every other option acts.
         and (in_compile(option, lto) or in_link(option, lto, linker))
     ]
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from es.errors import InputError
-from es.policy.names import Decisions
+from es.policy.names import Decisions, FunctionKey, path_suffixes
+from es.policy.scope import Scope, longest_suffix
 
 INLINING = "inlining"
 
@@ -97,6 +98,7 @@ class TrainedOn:
     # Only for files that are mostly the C++ standard library's code, and are built without LTO,
     # which takes the same gain by itself.
     library_only: bool = False
+    lto: str | None = None  # "none", "thin" or "full", if it is known.
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,19 @@ class Policy:
     trained_on: TrainedOn | None = None
     problem: str = INLINING
     options: Mapping[str, str] = field(default_factory=dict)  # Each option's value, by its name.
+    # Changes to `options` in one file's compile, by the end of its path. None unsets an option.
+    file_options: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    attributes: Mapping[FunctionKey, frozenset[str]] = field(default_factory=dict)
+    scope: Scope | None = None  # Without one, the policy applies to every compile and link.
 
     @property
     def is_compiler(self) -> bool:
-        return not (self.network or self.decisions or self.options)
+        return not (self.network or self.decisions or self.has_options)
+
+    @property
+    def has_options(self) -> bool:
+        """Whether it changes anything but inlining decisions."""
+        return bool(self.options or self.file_options or self.attributes)
 
     @property
     def needs(self) -> list[str]:
@@ -123,8 +134,26 @@ class Policy:
             "callee_names": self.decisions,
             "caller_names": self.decisions.pairs,
             "options": self.options,
+            "file_options": self.file_options,
+            "attributes": self.attributes,
+            "scope": self.scope,
         }
         return [need for need, content in held.items() if content]
+
+    def options_for(self, source: str) -> dict[str, str]:
+        """The options of one file's compile. Only the longest suffix in `file_options` counts."""
+        suffix = longest_suffix(source, self.file_options) if self.file_options else None
+        merged = {**self.options, **(self.file_options[suffix] if suffix else {})}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def attributes_for(self, source: str) -> dict[str, frozenset[str]]:
+        """The attributes of each function that one file may define, by the function's name."""
+        visible = {"", *path_suffixes(source)} if self.attributes else ()
+        found: dict[str, frozenset[str]] = {}
+        for key, names in self.attributes.items():
+            if key.source in visible:
+                found[key.name] = found.get(key.name, frozenset()) | names
+        return found
 
     def applies_at(self, level: str, all_levels: bool = False) -> bool:
         """Code built for speed is left alone, unless the user asks or trained on such code."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.binaries import lto
+from es.compiler.binaries import bitcode, lto
 from es.compiler.execute import file_text_bytes
 from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
 from es.compiler.plugin.settings import PluginSettings
@@ -39,6 +39,12 @@ class LinkPlan(NamedTuple):
     @property
     def is_lto(self) -> bool:
         return any(map(lto.is_bitcode, self.objects.values()))
+
+    @property
+    def lto(self) -> str | None:
+        """The kind of LTO, "full" or "thin", that the first object of bitcode asks for."""
+        first = next(filter(lto.is_bitcode, self.objects.values()), None)
+        return (bitcode.read_header(first).lto or "full") if first else None
 
     def with_flags(self, *flags: str) -> "LinkPlan":
         return self._replace(flags=(*self.flags, *flags))

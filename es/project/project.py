@@ -216,8 +216,8 @@ class Project:
         """Under LTO the linker inlines too, so the policy goes into the plan of the link."""
         pairs = zip(self.modules, parts, strict=True)
         plan = LinkPlan({m.name: part.result.object for m, part in pairs if part.result.sizes})
-        in_link = apply_to_link(policy, self.modules[0].target, plan.is_lto)
-        plan = plan.with_flags(*in_link.flags)
+        in_link = apply_to_link(policy, self.modules[0].target, plan.lto)
+        plan = plan.with_flags(*in_link.flags_with(self.linker.toolchain))
         if in_link.needs_plugin:
             traced = Output.CALL_SITES in outputs & self.outputs
             plan = plan._replace(

@@ -70,6 +70,19 @@ def pool(site):
         yield pool
 
 
+def option_policies(module):
+    """One for each way in which options travel."""
+    attributes = {
+        FunctionKey(name): frozenset({"no-minsize"}) for name in module.contents.functions
+    }
+    return [
+        Policy(options={"inline-threshold": "99", "level": "Os"}),
+        Policy(options={"lto": "full"}),
+        Policy(options={"frame-pointer": "non-leaf"}),
+        Policy(attributes=attributes),
+    ]
+
+
 @pytest.fixture(scope="module")
 def samples(corpus, network, holding):
     """Jobs of every sort, each with what it gives in this process."""
@@ -84,6 +97,7 @@ def samples(corpus, network, holding):
         big.job(Policy(decisions=callees), EVERYTHING),
         big.job(replace(learned, decisions=callees), EVERYTHING),
         replace(big.job(OZ_RULE, Output.TRAJECTORY), replay=b"\1\0\1"),
+        *(big.job(policy, Output.OBJECT) for policy in option_policies(big)),
     ]
     return jobs, [comparable(execute(job, holding)) for job in jobs]
 
@@ -100,6 +114,13 @@ def test_results_equal_a_direct_compile_and_keep_their_order(pool, samples):
     assert list(map(comparable, results)) == expected
     assert len(arrived) == len(jobs)
     assert all(result.cpu_seconds > 0 for result in results)
+
+
+def test_options_and_attributes_change_the_object(pool, corpus):
+    big = max(corpus.modules, key=lambda module: module.bitcode.size)
+    policies = [COMPILER, *option_policies(big)]
+    results = pool.run([big.job(policy, Output.OBJECT) for policy in policies])
+    assert len({result.object for result in results}) == len(policies)
 
 
 def test_no_jobs_and_the_same_job_twice(pool, job):

@@ -73,7 +73,7 @@ def test_the_protocol_has_every_field(name):
     )
 
 
-TESTED_APART = ("kind", "problem", "options")
+TESTED_APART = ("kind", "problem", "options", "file_options", "attributes", "scope")
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])

@@ -12,7 +12,7 @@ from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.child import Workspace, exit_code, show
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.flags import LauncherFlags
-from es.deploy.launcher.handover import cannot_run
+from es.deploy.launcher.handover import cannot_run, es_cc_again
 from es.errors import InputError
 
 
@@ -54,8 +54,7 @@ def compile_through_ccache(
     command: Command, chosen: ChosenPolicy, source: str, plugin: Path | None, workspace: Workspace
 ) -> int:
     """ccache sees the user's own command and the policy's digest, and calls es_cc on a miss."""
-    again = [sys.executable, "-P", "-m", "es.cli.cc", "--within_ccache", f"--source={source}"]
-    again += [f"--policy={chosen.name}", f"--all_levels={chosen.all_levels}"]
+    again = [*es_cc_again(chosen.name, chosen.all_levels), "--within_ccache", f"--source={source}"]
     script, digest = workspace.path / "compile.sh", workspace.path / "digest"
     script.write_bytes(os.fsencode(f'exec {shlex.join(again)} "$@"\n'))
     digest.write_text(f"{chosen.digest_for(source)} {plugin.name if plugin else ''}")

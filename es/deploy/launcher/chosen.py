@@ -6,7 +6,9 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from es.compiler.apply import Application, apply
 from es.compiler.depfile import can_be_spelled
+from es.compiler.facts import ModuleFacts
 from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.policies import PRETRAINED, load_policy
 from es.files import cache_directory
@@ -22,6 +24,17 @@ class ChosenPolicy:
     def __init__(self, options: LauncherFlags) -> None:
         self.name, self.all_levels = options.policy, options.all_levels
         self.policy = load_policy(self.name)
+
+    def applied(self, facts: ModuleFacts) -> Application:
+        return apply(self.policy, facts, self.all_levels)
+
+    @property
+    def is_for_whole_builds(self) -> bool:
+        """Whether it acts in every link, and in commands that compile several sources.
+
+        A policy that holds only inlining and has no scope leaves those to plain clang.
+        """
+        return self.policy.has_options or self.policy.scope is not None
 
     @cached_property
     def files(self) -> list[Path]:
@@ -46,8 +59,13 @@ class ChosenPolicy:
         return hashlib.sha256((settings + policy_text(self.policy)).encode()).hexdigest()
 
     def digest_for(self, source: str) -> str:
-        """Two files with the same text may differ in the decisions on their local functions."""
-        local = repr(self.policy.decisions.for_source(source))
+        """Two files with the same text may differ in their options and their local functions."""
+        policy = self.policy
+        local = repr(policy.decisions.for_source(source))
+        if self.is_for_whole_builds:
+            given = sorted((name, sorted(a)) for name, a in policy.attributes_for(source).items())
+            key = policy.scope and policy.scope.source_key(source)
+            local += repr((policy.options_for(source), given, key))
         return hashlib.sha256((self.digest + local).encode()).hexdigest()
 
 

@@ -4,19 +4,20 @@ import os
 import re
 from pathlib import Path
 
-from es.compiler.apply import BUILT_WITH_LTO, Application, apply
+from es.compiler.apply import BUILT_WITH_LTO
 from es.compiler.command_line import Command, Invocation
 from es.compiler.depfile import add_dependencies
 from es.compiler.facts import ModuleFacts
-from es.compiler.flags import optimization_level
+from es.compiler.flags import lto_mode, optimization_level
 from es.deploy.launcher import ccache
 from es.deploy.launcher.child import Workspace, driver_jobs, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.launcher.handover import become
-from es.deploy.launcher.linking import lto_link_flags, plugin_for
+from es.deploy.launcher.linking import plugin_for, with_link_flags
+from es.deploy.launcher.missing_options import drop_missing_options
 from es.deploy.launcher.notices import warn_once
-from es.deploy.launcher.routes import compile_with_plugin, compile_without_plugin
+from es.deploy.launcher.routes import compile_under
 
 _NOT_FOR_LTO = (
     "This policy leaves LTO builds to the compiler, since it can grow them. "
@@ -25,20 +26,26 @@ _NOT_FOR_LTO = (
 
 
 def compile_one(options: LauncherFlags, command: Command) -> int:
-    chosen, given, effective = ChosenPolicy(options), command.invocation, _effective(command)
+    chosen, given = ChosenPolicy(options), command.invocation
+    effective = _effective(command, exactly=chosen.policy.has_options)
     source = options.source or os.path.abspath(given.sources[0])
-    level = optimization_level(effective.flags)
-    facts = ModuleFacts(source, level, effective.target or "", effective.uses_lto)
-    application = apply(chosen.policy, facts, options.all_levels)
+    level, lto = optimization_level(effective.flags), lto_mode(effective.flags)
+    facts = ModuleFacts(source, level, effective.target or "", lto, flags=tuple(effective.words))
+    application = chosen.applied(facts)
     if application.left_alone == BUILT_WITH_LTO:
         warn_once(_NOT_FOR_LTO, chosen, given)
-    if application.policy.is_compiler or not effective.makes_code:
+    applies = effective.makes_code and (
+        application.provisional or not application.policy.is_compiler
+    )
+    if given.links and (applies or chosen.is_for_whole_builds):
+        command = with_link_flags(chosen, command)
+    if not applies:
         if not given.depfile:
             return become(command.words)
         with Workspace(command) as workspace:
             status = workspace.start(command.words).wait()
     else:
-        status = _compile_under_policy(options, command, chosen, application)
+        status = _compile_under_policy(options, command, chosen, facts)
     if given.depfile and status == 0 and not options.within_ccache:
         # A link in the cache may be deleted at any time, and Make must outlive that.
         phony = "-MP" in given.flags or chosen.dependencies != chosen.files
@@ -47,30 +54,32 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
 
 
 def _compile_under_policy(
-    options: LauncherFlags, command: Command, chosen: ChosenPolicy, application: Application
+    options: LauncherFlags, command: Command, chosen: ChosenPolicy, facts: ModuleFacts
 ) -> int:
     toolchain, given = ccache.toolchain_behind(command), command.invocation
-    facts = application.facts
     if not options.within_ccache:
         ccache.refuse_unhashed_prefix()
         if warning := chosen.policy.mismatch(facts.target or toolchain.target, facts.level):
             warn_once(warning, chosen, given)
+    drop_missing_options(chosen, given, toolchain, facts.lto)
+    application = chosen.applied(facts)
     plugin = plugin_for(chosen, command, toolchain) if application.needs_plugin else None
     cached = ccache.is_behind_ccache(command) and not (options.within_ccache or given.links)
-    if given.links and facts.lto:
-        command = Command(command.with_flags(lto_link_flags(chosen, command, toolchain)))
     with Workspace(command) as workspace:
         if cached:
             return ccache.compile_through_ccache(command, chosen, facts.source, plugin, workspace)
-        if plugin:
-            return compile_with_plugin(command, application, plugin, workspace)
-        return compile_without_plugin(command, application, workspace)
+        return compile_under(command, application, chosen, plugin, workspace)
 
 
-def _effective(command: Command) -> Invocation:
-    """A level may come from a configuration file or a wrapper, and then only the driver knows."""
+def _effective(command: Command, exactly: bool) -> Invocation:
+    """The compile as `-cc1` gets it, where the command line may not say enough.
+
+    A level may come from a configuration file or a wrapper. Options are weighed against `exactly`
+    the flags that a corpus holds, so that a build drops the same ones as a measurement did.
+    """
     flags = command.invocation.flags
-    if "-cc1" in flags or any(re.fullmatch(r"-O[0-4szg]?|-Ofast", flag) for flag in flags):
+    has_level = any(re.fullmatch(r"-O[0-4szg]?|-Ofast", flag) for flag in flags)
+    if "-cc1" in flags or (has_level and not exactly):
         return command.invocation
     jobs = [job for job in driver_jobs(command) if "-cc1" in job]
     return Invocation(jobs[-1][1:]) if jobs else command.invocation

@@ -1,6 +1,7 @@
 """Handing es_cc's process over to the compiler."""
 
 import os
+import sys
 
 from es.errors import InputError
 
@@ -15,6 +16,12 @@ def become(words: list[str]) -> int:
         os.execvp(words[0], words)
     except OSError as error:
         raise cannot_run(words[0], error) from None
+
+
+def es_cc_again(policy: str, all_levels: bool) -> list[str]:
+    """The start of a command that runs this es_cc once more."""
+    flags = [f"--policy={policy}", f"--all_levels={all_levels}"]
+    return [sys.executable, "-P", "-m", "es.cli.cc", *flags]
 
 
 def cannot_run(program: str, error: OSError) -> InputError:

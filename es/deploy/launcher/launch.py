@@ -23,19 +23,50 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
     os.environ.update(command.variables)
     if options.policy == "compiler" and not invocation.preprocesses:
         return become(words)
-    if invocation.is_one_compile:
+    is_linker = _is_linker(command.compiler)
+    if invocation.is_one_compile and not is_linker:
         from es.deploy.launcher.compile import compile_one
 
         return compile_one(options, command)
-    if invocation.links and invocation.uses_lto and not invocation.sources:
-        from es.deploy.launcher.linking import link_with_lto
+    has_sources = invocation.sources and invocation.makes_code and not is_linker
+    if has_sources and _may_hold_options(options.policy):
+        from es.deploy.launcher.several_sources import compile_each
 
-        return link_with_lto(options, command)
+        return compile_each(options, command)
+    links = is_linker or (invocation.links and not invocation.sources)
+    if links and (invocation.uses_lto or _may_hold_options(options.policy)):
+        from es.deploy.launcher.chosen import ChosenPolicy
+        from es.deploy.launcher.linking import with_link_flags
+
+        return become(with_link_flags(ChosenPolicy(options), command).words)
     if invocation.preprocesses and _is_for_ccache(invocation):
         from es.deploy.launcher.ccache import preprocess_for_ccache
 
         return preprocess_for_ccache(options, command)
     return become(words)
+
+
+def _is_linker(program: str) -> bool:
+    if "ld" not in os.path.basename(program):
+        return False
+    from es.compiler.linkers import linker_kind
+
+    return linker_kind(program) is not None
+
+
+def _may_hold_options(policy: str) -> bool:
+    """A look at the file's text, so that a policy of inlining alone costs a plain link nothing."""
+    if policy == "pretrained":
+        return False
+    path = os.path.expanduser(policy)
+    try:
+        with open(os.path.join(path, "policy.json") if os.path.isdir(path) else path, "rb") as file:
+            text = file.read().replace(b"\0", b"")  # It may be UTF-16.
+    except OSError:
+        return not os.path.isdir(
+            path
+        )  # A folder is a SavedModel. Any other fault gets its message.
+    return any(key in text for key in (b'options"', b'"attributes"', b'"scope"'))
 
 
 def _is_for_ccache(invocation: Invocation) -> bool:

@@ -1,24 +1,99 @@
-"""Carrying a policy into a link with LTO, where the linker runs the inliner again."""
+"""Carrying a policy into a link, through the driver or before a linker that the build calls."""
 
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from es.compiler.apply import apply_to_link, through_driver
-from es.compiler.command_line import Command
-from es.compiler.toolchain import Toolchain
+from es.compiler.apply import LinkApplication, apply_to_link, through_driver
+from es.compiler.binaries import bitcode
+from es.compiler.command_line import Command, expand_response_files, output_of
+from es.compiler.flags import lto_mode
+from es.compiler.linkers import linker_kind
+from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.ccache import toolchain_behind
 from es.deploy.launcher.child import driver_jobs
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.deploy.launcher.flags import LauncherFlags
-from es.deploy.launcher.handover import become
+from es.deploy.launcher.missing_options import drop_missing_options
 from es.deploy.launcher.notices import warn_once
 from es.errors import InputError
+from es.policy.options import LinkerKind
 
 
-def link_with_lto(options: LauncherFlags, command: Command) -> int:
-    chosen = ChosenPolicy(options)
-    if chosen.policy.is_compiler or chosen.policy.is_library_only:
-        return become(command.words)
-    return become(command.with_flags(lto_link_flags(chosen, command, toolchain_behind(command))))
+def with_link_flags(chosen: ChosenPolicy, command: Command) -> Command:
+    """The command, with what the policy adds to its link."""
+    policy, flagged = chosen.policy, lto_mode(command.invocation.flags)
+    inlines = flagged and not policy.is_library_only
+    if policy.is_compiler or not (inlines or chosen.is_for_whole_builds):
+        return command
+    is_direct = linker_kind(command.compiler) is not None
+    jobs = [[command.compiler, *command.arguments]] if is_direct else driver_jobs(command)
+    links = [job for job in jobs if job[1:2] not in (["-cc1"], ["-cc1as"])]
+    if not links:
+        return command  # The driver refuses it, and will say why.
+    # For Apple's targets, dsymutil may follow. For a bare target, gcc may stand in for the linker.
+    program, *words = next((job for job in links if linker_kind(job[0])), links[0])
+    kind, words = linker_kind(program) or LinkerKind.GNU, expand_response_files(words)
+    output = os.path.abspath(output_of(words) or command.invocation.output or "a.out")
+    if apply_to_link(policy, "", "full", kind, words, output) == LinkApplication():
+        return command  # It is another program's link, or the policy has nothing for any link.
+    lto = _lto_of_link(chosen, flagged, kind, words)
+    toolchain = _toolchain_of_linker(chosen, program) if is_direct else toolchain_behind(command)
+    if toolchain:
+        linker = (shutil.which(program) or program, kind)
+        drop_missing_options(chosen, command.invocation, toolchain, lto, linker)
+    link = apply_to_link(chosen.policy, "", lto, kind, words, output)
+    if link.needs_plugin or link.needs_gold_plugin:
+        toolchain = toolchain or find_toolchain()
+    flags = [*(link.flags_with(toolchain) if toolchain else link.flags)]
+    if toolchain and link.needs_plugin and (plugin := plugin_for(chosen, command, toolchain)):
+        flags += _loading(plugin, chosen, command, kind, program)
+    return command.ending_with(flags if is_direct else through_driver(flags)) if flags else command
+
+
+def _lto_of_link(
+    chosen: ChosenPolicy, flagged: str | None, kind: LinkerKind, words: Sequence[str]
+) -> str | None:
+    """The objects decide between thin and full, and lld optimizes bitcode without being asked."""
+    policy = chosen.policy
+    has_plugin = any(word.startswith(("-plugin", "--plugin")) for word in words)
+    if not chosen.is_for_whole_builds or (kind is LinkerKind.GNU and not has_plugin):
+        return flagged
+    made_with = policy.trained_on.lto if policy.trained_on else None
+    found = None
+    for word in words:
+        found = _lto_of_object(word) or found
+        if found and (found == made_with or made_with in (None, "none")):
+            break
+    # The bitcode may all lie in archives. In a link that has none, LTO's flags do nothing.
+    return found or (made_with if made_with != "none" else None) or flagged
+
+
+def _lto_of_object(path: str) -> str | None:
+    if not path.endswith((".o", ".obj", ".bc")) or not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            magic = file.read(4)
+            if magic not in (bitcode.MAGIC, bitcode.WRAPPER_MAGIC):
+                return None
+            return bitcode.read_header(magic + file.read()).lto or "full"
+    except (OSError, ValueError):
+        return None  # The linker will report it.
+
+
+def _toolchain_of_linker(chosen: ChosenPolicy, program: str) -> Toolchain | None:
+    """A clang with which to try the linker's options, unless it is the LLVM that was measured."""
+    made_with = chosen.policy.trained_on
+    try:
+        banner = subprocess.run([program, "--version"], capture_output=True, check=False).stdout
+        if not chosen.policy.options or (made_with and f" {made_with.clang}".encode() in banner):
+            return None
+        beside = Path(shutil.which(program) or program).resolve().with_name("clang")
+        return find_toolchain(beside if beside.exists() else None)
+    except (OSError, InputError):
+        return None
 
 
 def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> Path | None:
@@ -37,27 +112,16 @@ def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> 
         return None
 
 
-def lto_link_flags(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> list[str]:
-    link = apply_to_link(chosen.policy, command.invocation.target or toolchain.target, lto=True)
-    plugin = plugin_for(chosen, command, toolchain) if link.needs_plugin else None
-    return through_driver([*link.flags, *(_loading(plugin, chosen, command) if plugin else [])])
-
-
-def _loading(plugin: Path, chosen: ChosenPolicy, command: Command) -> list[str]:
+def _loading(
+    plugin: Path, chosen: ChosenPolicy, command: Command, kind: LinkerKind, program: str
+) -> list[str]:
     from es.compiler.plugin.build import linker_flags
 
-    linker = _linker(command)
-    if linker and not linker.startswith(("ld.lld", "ld64.lld")):
-        warning = (
-            f"The policy applies in the compile step only, since {linker} loads no plugin. "
-            "Link with -fuse-ld=lld."
-        )
-        warn_once(warning, chosen, command.invocation)
-        return []
-    return linker_flags(plugin)
-
-
-def _linker(command: Command) -> str:
-    """The name of the program that will link; empty if the driver refuses the command."""
-    program = Path(jobs[-1][0] if (jobs := driver_jobs(command)) else "")
-    return "ld.lld" if program.name == "ld" and "lld" in program.resolve().name else program.name
+    if kind in (LinkerKind.LLD, LinkerKind.MACHO):
+        return linker_flags(plugin)
+    warning = (
+        f"The policy applies in the compile step only, since {os.path.basename(program)} loads no "
+        "plugin. Link with -fuse-ld=lld."
+    )
+    warn_once(warning, chosen, command.invocation)
+    return []

@@ -14,13 +14,16 @@ from es.files import cache_directory
 _QUIET_SECONDS = 3600
 
 
-def warn_once(warning: str, chosen: ChosenPolicy, invocation: Invocation) -> None:
-    """The first command to leave a mark speaks. The rest keep the mark fresh."""
+def warn_once(warning: str, chosen: ChosenPolicy, invocation: Invocation, topic: str = "") -> None:
+    """The first command to leave a mark speaks. The rest keep the mark fresh.
+
+    Warnings on one `topic` count as the same warning, whatever their words.
+    """
     # Configure checks hide messages, and some take any message for a failure.
     paths = ["", *invocation.sources, invocation.output]
     if any(COMPILER_CHECK.search(os.path.join(os.getcwd(), path)) for path in paths):
         return
-    key = hashlib.sha256(repr((chosen.files, chosen.digest, warning)).encode()).hexdigest()
+    key = hashlib.sha256(repr((chosen.files, chosen.digest, topic or warning)).encode()).hexdigest()
     mark = cache_directory() / "warnings" / key[:32]
     with contextlib.suppress(OSError):
         if time.time() - mark.stat().st_mtime > _QUIET_SECONDS:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compiler import attributes
-from es.compiler.apply import Application, reason_to_leave_alone
+from es.compiler.apply import Application
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.command_line import Command, Invocation
 from es.compiler.facts import IrContents
 from es.deploy.launcher.child import Workspace
+from es.deploy.launcher.chosen import ChosenPolicy
 from es.errors import EsError, InputError
 from es.files import cache_directory
 from es.policy.names import ANY_LIBCXX_TAG
@@ -21,75 +22,98 @@ from es.policy.policy import Network
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
 
 
-def compile_with_plugin(
-    command: Command, application: Application, plugin: Path, workspace: Workspace
+def compile_under(
+    command: Command,
+    application: Application,
+    chosen: ChosenPolicy,
+    plugin: Path | None,
+    workspace: Workspace,
 ) -> int:
-    """The plugin sees sections itself, and was shown to work with this compiler when built."""
-    from es.compiler.plugin.build import compile_flags
+    """Returns the compiler's status. Only the last of several attempts is seen by the user.
 
-    return workspace.start(command.with_flags([*application.flags, *compile_flags(plugin)])).wait()
-
-
-def compile_without_plugin(command: Command, application: Application, workspace: Workspace) -> int:
-    """Returns the compiler's status. Only the last of several attempts is seen by the user."""
-    attempts = _Attempts(command, application, workspace)
-    tagged = any(ANY_LIBCXX_TAG in key.name for key in application.policy.decisions.callees)
+    What a module holds shows only as it compiles. Then the policy is applied again.
+    """
+    if plugin and not chosen.policy.has_options:
+        # The plugin sees sections itself, and was shown to work with this compiler when built.
+        return workspace.start(command.with_flags(_plugin_flags(plugin))).wait()
+    attempts, policy = _Attempts(command, chosen, workspace), application.policy
+    names = [*policy.attributes, *(() if plugin else policy.decisions.callees)]
+    tagged = any(ANY_LIBCXX_TAG in key.name for key in names)
     tags = _known_tags() if tagged else []
     try:
-        status, contents = attempts.run(tags)
-    except _LeftAloneError:
+        status, contents = attempts.run(application, plugin, tags)
+    except _OtherShareError as found:
         _discard_output(command.invocation)
-        return workspace.start(command.with_flags([])).wait()
-    # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
-    if contents and tagged and contents.libcxx_tag not in ["", *tags]:
-        _remember_tag(contents.libcxx_tag)
-        status, _ = attempts.run([contents.libcxx_tag])
+        if found.application.policy.is_compiler:
+            return workspace.start(command.with_flags([])).wait()
+        status, _ = attempts.run(found.application, plugin, tags)
+    else:
+        # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
+        if contents and tagged and contents.libcxx_tag not in ["", *tags]:
+            _remember_tag(contents.libcxx_tag)
+            status, _ = attempts.run(application, plugin, [contents.libcxx_tag])
     workspace.release_output(attributes.without_noise)
     return status
 
 
-class _LeftAloneError(Exception):
-    pass
+def _plugin_flags(plugin: Path) -> list[str]:
+    from es.compiler.plugin.build import compile_flags
+
+    return compile_flags(plugin)
+
+
+class _OtherShareError(Exception):
+    """The module turns out to take another part of the policy, as for a named section."""
+
+    def __init__(self, application: Application) -> None:
+        self.application = application
 
 
 class _Attempts:
     """Compiles whose output is held back, and which also dump the module before inlining."""
 
-    def __init__(self, command: Command, application: Application, workspace: Workspace) -> None:
-        self._command, self._application = command, application
+    def __init__(self, command: Command, chosen: ChosenPolicy, workspace: Workspace) -> None:
+        self._command, self._chosen = command, chosen
         self._workspace, self._dumps = workspace, workspace.path / "dumps"
-        self._contents: IrContents | None = None
 
-    def run(self, libcxx_tags: list[str]) -> tuple[int, IrContents | None]:
-        application, self._contents = self._application, None
-        rows, side_file = (
-            application.attribute_rows(libcxx_tags),
-            self._workspace.path / "attributes.csv",
-        )
-        flags = [*application.flags, *application.write_attributes(side_file, libcxx_tags)]
-        if application.network:
+    def run(
+        self, application: Application, plugin: Path | None, libcxx_tags: list[str]
+    ) -> tuple[int, IrContents | None]:
+        self._application = application
+        self._contents: IrContents | None = None
+        plugin = plugin if application.needs_plugin else None
+        side_file = self._workspace.path / "attributes.csv"
+        flags = application.prepare(side_file, libcxx_tags, with_plugin=bool(plugin))
+        if application.network and not plugin:
             status = self._over_channel(application.network, flags)
         else:
-            status = self._workspace.start(self._words(flags), _NO_CACHE, hold_output=True).wait()
+            words = self._words([*flags, *(_plugin_flags(plugin) if plugin else [])])
+            status = self._workspace.start(words, _NO_CACHE, hold_output=True).wait()
         contents = self._look()
         if status == 0 and contents is None:
             raise self._ignored("did not take the -mllvm flags")
-        if contents and not contents.has_decisions and contents.functions & dict(rows).keys():
+        rows = application.attribute_rows(libcxx_tags, with_plugin=bool(plugin))
+        decided = {name for name, attribute in rows if attribute.startswith("function-inline-")}
+        if contents and not contents.has_decisions and contents.functions & decided:
             raise self._ignored("did not apply the function attributes")
         return status, contents
 
     def _look(self) -> IrContents | None:
-        """Reads the dump, if the compile has come that far, and asks again whether to go on."""
+        """Reads the dump, if the compile has come that far, and asks again what applies."""
         for dump in sorted(self._dumps.glob("*IPSCCP*")):
             self._contents = IrContents(dump.read_bytes())
             dump.unlink()
-            facts = replace(self._application.facts, contents=self._contents)
-            if reason_to_leave_alone(self._application.policy, facts, all_levels=True):
-                raise _LeftAloneError
+            settled = self._chosen.applied(
+                replace(self._application.facts, contents=self._contents)
+            )
+            if settled.policy != self._application.policy:
+                raise _OtherShareError(settled)
         return self._contents
 
     def _over_channel(self, network: Network, flags: list[str]) -> int:
         base = self._workspace.path / "channel"
+        for earlier_pipe in base.parent.glob("channel.*"):
+            earlier_pipe.unlink()
         words = self._words([*flags, *channel_flags(str(base))])
         greeted = False
 
@@ -109,8 +133,6 @@ class _Attempts:
             except ChannelError as error:
                 raise EsError(f"{self._command.compiler} sent {error}.") from None
             status = compiler.wait()
-        for pipe in base.parent.glob("channel.*"):
-            pipe.unlink()
         if status == 0 and not greeted:
             raise self._ignored("never opened the inlining channel")
         return status
@@ -120,7 +142,16 @@ class _Attempts:
         colour = ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
         # IPSCCP runs once, before any inlining and after a first clean-up has shrunk the text.
         dump = ["-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={self._dumps}"]
-        return self._command.with_flags([*colour, *flags, *dump])
+        return self._command.with_flags([*colour, *self._driver_flags(), *flags, *dump])
+
+    def _driver_flags(self) -> list[str]:
+        """They go before the user's flags, so that -fno-lto holds."""
+        given = self._command.invocation.flags
+        flags = [word for setting in self._application.driver_settings for word in setting]
+        if "-cc1" in given:
+            return [flag for flag in flags if flag not in ("-Xclang", "-flto")]
+        # With -flto, -S would write IR where the build expects assembly.
+        return [flag for flag in flags if flag != "-flto" or "-S" not in given]
 
     def _ignored(self, how: str) -> InputError:
         _discard_output(self._command.invocation)

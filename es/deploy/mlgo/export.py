@@ -36,6 +36,8 @@ def _losses(policy: Policy) -> list[str]:
             "The export holds the network alone and loses the decisions by name "
             f"({len(policy.decisions):,}), since LLVM shows a model no names. {_OTHER_ROUTES}."
         )
+    if policy.has_options:
+        losses.append("The export loses the policy's options and attributes, which es_cc applies.")
     if policy.trained_on and policy.trained_on.cxx_only:
         losses.append(
             "This policy is for C++ only, and a model cannot tell C from C++. "

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from es.distributed.daemon import known_flags
 from es.errors import InputError
+from es.policy.options import is_table_word
 
 _MAX_FLAGS_LENGTH = 128 << 10
 # No slash, so whatever a flag makes of such a value, it names no file outside the job's folder.
@@ -69,7 +70,8 @@ class AllowList:
                 value = next(words, None)
                 if value is None:
                     raise InputError(f"The flag {word[:200]!r} lacks its value.")
-                if not any(pattern.fullmatch(value) for pattern in values):
+                in_table = word == "-mllvm" and is_table_word(value)
+                if not in_table and not any(pattern.fullmatch(value) for pattern in values):
                     raise _refusal(f"{word} {value}")
             elif not self._alone.fullmatch(word):
                 raise _refusal(word)

@@ -36,7 +36,7 @@ AWKWARD = ["my dir/é $(x).c", "a#b:c=d.c", 'q"$HOME@x@.c', "b/util.c", "util.c"
 @pytest.fixture
 def export(corpus, toolchain):
     def export(policy, corpora=(corpus,), **options):
-        return export_attributes(policy, corpora, Path("inlining"), **options)
+        return export_attributes(policy, corpora, toolchain, Path("inlining"), **options)
 
     return export
 

@@ -68,7 +68,7 @@ def test_exported_attributes_hold_in_the_link(clang, toolchain):
     for arguments in folder.glob("*.cmd"):
         arguments.write_bytes(arguments.read_bytes() + b"-flto=full\0")
     policy = by_callee(("mix", True))
-    export_attributes(policy, [Corpus(folder, toolchain)], Path("inlining"))
+    export_attributes(policy, [Corpus(folder, toolchain)], toolchain, Path("inlining"))
     rules = (
         "CFLAGS = -Oz -flto\napp: main.o mix.o\n\t$(CC) -flto -fuse-ld=lld $(LDFLAGS) $^ -o $@\n"
     )

@@ -1,0 +1,64 @@
+"""A command that compiles several sources, which may each take another part of the policy.
+
+It is run as the driver would run it: one compile for each source, and then the link.
+"""
+
+from pathlib import Path
+
+from es.compiler.command_line import Command, Invocation, source_kind
+from es.deploy.launcher.child import Workspace, exit_code
+from es.deploy.launcher.chosen import ChosenPolicy
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.handover import become, es_cc_again
+from es.deploy.launcher.linking import with_link_flags
+
+# Each step gets all of the command's flags, and has no use for some.
+_QUIET = "-Qunused-arguments"
+
+
+def compile_each(options: LauncherFlags, command: Command) -> int:
+    chosen, given = ChosenPolicy(options), command.invocation
+    # Clang refuses one -o for several objects, and says so itself.
+    is_refused = given.output and not given.links
+    is_unusual = "--" in given.words or {*map(source_kind, given.other_sources)} - {"assembly"}
+    if not chosen.is_for_whole_builds or is_refused or is_unusual:
+        return become(command.words)
+    program = command.words[: len(command.words) - len(command.arguments)]
+    with Workspace(command) as workspace:
+        objects = {at: _object(workspace, at, given.words[at]) for at in given.languages}
+        statuses = []
+        for at, path in objects.items():
+            words = [word for i, word in enumerate(given.words) if i == at or i not in objects]
+            output = ["-c", "-o", str(path), *_depfile_flags(given, at)] if given.links else []
+            compile_one = [*es_cc_again(chosen.name, chosen.all_levels), *program, _QUIET]
+            statuses.append(workspace.start([*compile_one, *words, *output]).wait())
+        status = next(filter(None, statuses), 0)
+        if given.links and not status:
+            link = Command([*program, _QUIET, *_with_objects(given, objects)])
+            status = workspace.start(with_link_flags(chosen, link).words).wait()
+    return exit_code(status)
+
+
+def _object(workspace: Workspace, at: int, source: str) -> Path:
+    """Named after its source, as the driver's own temporary objects are."""
+    return workspace.path / f"{Path(source).stem}-{at}.o"
+
+
+def _depfile_flags(given: Invocation, at: int) -> list[str]:
+    """The driver names the rule and its file after the program, not after a temporary object."""
+    if "-MD" not in given.flags and "-MMD" not in given.flags:
+        return []
+    target = given.output or f"{Path(given.words[at]).stem}.o"
+    has_target = "-MT" in given.values or "-MQ" in given.values
+    file = given.values.get("-MF") or str(Path(target).with_suffix(".d"))
+    return ["-MF", file, *([] if has_target else ["-MQ", target])]
+
+
+def _with_objects(given: Invocation, objects: dict[int, Path]) -> list[str]:
+    words = []
+    for at, word in enumerate(given.words):
+        if at not in objects:
+            words.append(word)
+        else:
+            words += [*([] if given.languages[at] == "none" else ["-x", "none"]), str(objects[at])]
+    return words

@@ -1,0 +1,86 @@
+"""The keys of a policy file that hold options, attributes and the scope.
+
+A file can name only what the table has, so one from a stranger runs no code and writes no file.
+"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from es.policy.names import FunctionKey
+from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, validated
+from es.policy.policy import Policy
+from es.policy.scope import Scope
+
+
+def options_to_json(policy: Policy) -> dict[str, Any]:
+    """Runs know their starting policy by its text, so a key is left out when it is empty."""
+    by_file = sorted(policy.file_options.items())
+    keys = {
+        "options": dict(sorted(policy.options.items())),
+        "file_options": {source: dict(sorted(changes.items())) for source, changes in by_file},
+        "attributes": [
+            {
+                "function": name,
+                **({"source": source} if source else {}),
+                "attributes": sorted(given),
+            }
+            for (name, source), given in sorted(policy.attributes.items())
+        ],
+        "scope": policy.scope and _scope_to_json(policy.scope),
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def with_options_from_json(policy: Policy, document: Any) -> Policy:
+    """Raises ValueError, KeyError, TypeError or AttributeError if the keys are damaged."""
+    by_file = document.get("file_options", {})
+    if not isinstance(by_file, dict) or not all(isinstance(row, dict) for row in by_file.values()):
+        raise ValueError("file_options must map each source to its options")
+    return replace(
+        policy,
+        options=validated(document.get("options", {})),
+        file_options={_name(source): _changes(changes) for source, changes in by_file.items()},
+        attributes=_attributes(document.get("attributes", [])),
+        scope=_scope(document["scope"]) if "scope" in document else None,
+    )
+
+
+def _scope_to_json(scope: Scope) -> dict[str, Any]:
+    lists = {key: sorted(value) for key, value in asdict(scope).items() if key != "artifact"}
+    return {"artifact": scope.artifact, **{key: value for key, value in lists.items() if value}}
+
+
+def _scope(row: Any) -> Scope:
+    keys = ("sources", "other_sources", "other_outputs")
+    sources, other_sources, other_outputs = (_names(row.get(key, [])) for key in keys)
+    return Scope(sources, _name(row["artifact"]), other_sources, other_outputs)
+
+
+def _changes(row: dict[str, Any]) -> dict[str, str | None]:
+    validated(
+        {name: value for name, value in row.items() if value is not None or name not in OPTIONS}
+    )
+    return row
+
+
+def _attributes(rows: Any) -> dict[FunctionKey, frozenset[str]]:
+    found: dict[FunctionKey, frozenset[str]] = {}
+    for row in rows:
+        key = FunctionKey(_name(row["function"]), _name(row["source"]) if "source" in row else "")
+        found[key] = found.get(key, frozenset()) | _names(row["attributes"])
+        if unknown := found[key] - FUNCTION_ATTRIBUTES.keys():
+            raise ValueError(f"{min(unknown)!r:.80} is not an attribute that this version knows")
+    return found
+
+
+def _names(values: Any) -> frozenset[str]:
+    if not isinstance(values, list):
+        raise ValueError(f"{values!r:.80} is not a list of names")
+    return frozenset(map(_name, values))
+
+
+def _name(value: Any) -> str:
+    """Names go into side files, where a line break would start a row of the name's own choosing."""
+    if not isinstance(value, str) or not value or any(character < " " for character in value):
+        raise ValueError(f"{value!r:.80} is not a name")
+    return value

@@ -1,0 +1,132 @@
+"""es_cc and ship/cc carry options into compiles and links, and give the file that was measured."""
+
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from es.compiler.binaries.lto import is_bitcode
+from es.policy.policy import Policy
+from tests.deploy.launcher.support import compiled, es_cc, succeed
+from tests.deploy.launcher.two_programs import APP, POLICY, TOOL, Measured, output_of, quietly
+
+LAUNCHERS = {"es_cc": es_cc("policy.json"), "ship": ["ship/cc"]}
+WITH_LTO = replace(POLICY, options={**POLICY.options, "lto": "full"})
+slow = pytest.mark.slow
+
+
+@pytest.fixture(params=[pytest.param("es_cc", marks=slow), "ship"])
+def launcher(request):
+    return LAUNCHERS[request.param]
+
+
+@pytest.mark.parametrize(
+    ("lto", "linker"),
+    [
+        ("-fno-lto", "lld"),
+        pytest.param("-fno-lto", "bfd", marks=slow),
+        pytest.param("-flto=thin", "lld", marks=slow),
+        pytest.param("-flto=thin", "bfd", marks=slow),
+        pytest.param("-flto", "lld", marks=slow),
+        pytest.param("-flto", "bfd", marks=slow),
+    ],
+)
+def test_a_rebuild_in_another_checkout_is_the_measured_file(toolchain, lto, linker):
+    measured = Measured(toolchain, ["-Oz", lto], [f"-fuse-ld={linker}"])
+    assert measured.build(output="plain") != measured.image
+    for launcher in LAUNCHERS.values():
+        assert measured.build(*launcher) == measured.image
+    assert output_of("app") == output_of("plain")
+
+
+@slow
+@pytest.mark.parametrize("linker", ["lld", "bfd"])
+def test_a_policy_can_turn_lto_on_and_other_programs_still_link(toolchain, launcher, linker):
+    measured = Measured(toolchain, ["-Oz"], [f"-fuse-ld={linker}"], WITH_LTO)
+    assert measured.build(*launcher) == measured.image
+    measured.build(*launcher, sources=TOOL, output="tool")
+    assert is_bitcode(Path("checksum.c.o").read_bytes())
+    assert not is_bitcode(Path("tools/util.c.o").read_bytes())
+    assert output_of("tool") == b""
+    for own_flag in ("-fno-lto", "-S"):
+        succeed(*launcher, "clang", "-Oz", own_flag, "-c", "checksum.c", "-o", "out")
+        assert not is_bitcode(made := Path("out").read_bytes())
+        assert b"target triple" not in made
+
+
+@pytest.mark.parametrize("lto", ["-fno-lto", pytest.param("-flto", marks=slow)])
+def test_one_command_can_compile_several_sources_and_link(toolchain, launcher, lto):
+    measured = Measured(toolchain, ["-Oz", lto])
+    quietly(*launcher, "clang", *measured.link_flags, *APP, "-o", "app")
+    assert Path("app").read_bytes() == measured.image
+    quietly(*launcher, "clang", *measured.flags, "-c", *APP)
+    quietly(*launcher, "clang", *measured.link_flags, "main.o", "util.o", "checksum.o", "-o", "app")
+    assert Path("app").read_bytes() == measured.image
+
+
+@slow
+@pytest.mark.parametrize("linker", ["lld", "bfd"])
+def test_a_linker_that_the_build_calls_itself(toolchain, launcher, linker):
+    measured = Measured(toolchain, ["-Oz", "-flto"], [f"-fuse-ld={linker}"])
+    Path("measured/app").unlink()
+    quietly(*launcher, *measured.linker)
+    assert Path("measured/app").read_bytes() == measured.image
+
+
+@slow
+def test_another_program_and_a_namesake_are_built_as_before(toolchain, launcher):
+    measured = Measured(toolchain, ["-Oz", "-flto"])
+    assert compiled([*launcher, "clang"], "tools/util.c") == compiled(["clang"], "tools/util.c")
+    plain = measured.build(sources=TOOL, output="tool")
+    objects = [f"{source}.o" for source in TOOL]
+    quietly(*launcher, "clang", *measured.link_flags, *objects, "-o", "tool")
+    assert Path("tool").read_bytes() == plain
+
+
+def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
+    Measured(toolchain, policy=Policy(options={"inline-threshold": "5000"}))
+    assert compiled([*launcher, "clang"], "src/util.c") != compiled(["clang"], "src/util.c")
+    for own in (["-mllvm", "-inline-threshold=0"], ["-fno-inline-functions"]):
+        plain = compiled(["clang", *own], "src/util.c")
+        assert compiled([*launcher, "clang", *own], "src/util.c") == plain
+
+
+def test_a_debug_build_is_left_alone(toolchain, launcher):
+    Measured(toolchain)
+    plain = compiled(["clang"], "checksum.c", [])
+    assert compiled([*launcher, "clang"], "checksum.c", []) == plain
+
+
+def test_a_function_that_is_gone_leaves_no_notice_and_warnings_still_show(toolchain, launcher):
+    Measured(toolchain)
+    source = Path("checksum.c")
+    source.write_text("#warning mind\n" + source.read_text().replace("mix", "blend"))
+    said = succeed(*launcher, "clang", "-Oz", "-c", source).stderr
+    assert said == succeed("clang", "-Oz", "-c", source).stderr != ""
+
+
+def test_an_error_keeps_its_message_and_its_status(toolchain, launcher):
+    Measured(toolchain)
+    Path("checksum.c").write_text("int broken(\n")
+
+    def outcome(*words):
+        done = subprocess.run([*words, "clang", "-Oz", *APP, "-o", "app"], capture_output=True)
+        return done.returncode, done.stderr
+
+    assert outcome(*launcher) == outcome()
+    assert not Path("app").exists()
+
+
+@slow
+def test_an_option_that_another_clang_lacks_is_dropped_with_one_warning(
+    toolchain, second_toolchain, launcher, monkeypatch, tmp_path
+):
+    older, newer = sorted([toolchain, second_toolchain], key=lambda found: found.major)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    Measured(newer, policy=Policy(options={"skip-licm": "1", "disable-lsr": "1"}))
+    words = [*launcher, older.clang, "-Oz", "-c", "checksum.c", "-o", "first.o"]
+    assert "dropped" in succeed(*words).stderr
+    expected = compiled([older.clang, "-mllvm", "-disable-lsr=1"], "checksum.c")
+    assert compiled([*launcher, older.clang], "checksum.c") == expected
+    assert Path("first.o").read_bytes() == expected
