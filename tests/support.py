@@ -15,6 +15,7 @@ from es.policy.policy import Policy
 SOURCES = sorted(
     path for path in (Path(__file__).parent / "sources").iterdir() if path.suffix != ".h"
 )
+C_SOURCES = sorted((Path(__file__).parents[1] / "demo" / "logger" / "src").glob("*.c"))
 FIXTURES = Path(__file__).parent / "fixtures"
 SIZE_FLAGS = ["-Oz", "-fno-exceptions", "-ffunction-sections", "-fdata-sections"]
 

@@ -27,13 +27,13 @@ class Catalog:
         self.declared: set[FunctionKey] = set()  # Used by some module that lacks its body.
         self._by_name: dict[str, list[FunctionKey]] = defaultdict(list)
         suffixes = shortest_unique_suffixes({module.source for module in modules})
-        self._sources = [suffixes[module.source] for module in modules]
+        self.sources = [suffixes[module.source] for module in modules]  # As policies name them.
         self._keys: list[dict[str, FunctionKey]] = [{} for _ in modules]
         shared: dict[str, FunctionKey] = {}
         for index, module in enumerate(modules):
             for symbol, linkage in definitions_in(module):
                 if linkage is Linkage.LOCAL:
-                    key = FunctionKey(stable_name(symbol), self._sources[index])
+                    key = FunctionKey(stable_name(symbol), self.sources[index])
                 elif symbol in shared:
                     key = shared[symbol]
                 else:
@@ -48,7 +48,7 @@ class Catalog:
     def key(self, module: int, symbol: str) -> FunctionKey:
         """A symbol that the compiler made up, such as outlined code, is local."""
         keys = self._keys[module]
-        return keys.get(symbol) or FunctionKey(stable_name(symbol), self._sources[module])
+        return keys.get(symbol) or FunctionKey(stable_name(symbol), self.sources[module])
 
     def sites(self, module: int, calls: Iterable[CallSite], tunable: bool = True) -> list[Site]:
         """A module's call sites by key. No policy has a say in a module that is not `tunable`."""

@@ -4,15 +4,18 @@ import os
 import re
 import secrets
 import shlex
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from es.compiler.apply import is_elf_target, through_driver
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
-from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain
+from es.compiler.process import run_tool
+from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
 from es.errors import InputError
 
 EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
@@ -50,6 +53,9 @@ class Link(Protocol):
     ) -> LinkCommand:
         """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
 
+    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+        """The linker's program and its own arguments, or nothing if they cannot be seen."""
+
 
 @dataclass(frozen=True)
 class JoinedLink:
@@ -72,6 +78,9 @@ class JoinedLink:
         words = map(_quoted_for_lld, [*kept, *_written(objects, scratch)])
         (listing := scratch / "objects.txt").write_bytes(os.fsencode("\n".join(words)))
         return LinkCommand([str(lld), *_JOIN, *flags, f"@{listing}", "-o", str(output)])
+
+    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+        return [str(self.toolchain.tool("ld.lld")), *_JOIN]
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,15 @@ class ShellLink:
         if not self._runs_linker_itself():
             flags = through_driver(flags)
         return LinkCommand(["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags])
+
+    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+        if self._runs_linker_itself():
+            words = [word.strip("'\"") for word in self.name.split()]
+            return list(dropwhile(lambda word: not _LINKER_PROGRAM.fullmatch(word), words))
+        with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
+            words = list(self.command(objects, (), Path(scratch), Path(scratch, "image")).words)
+            printed = run_tool([*words, "-###"]).stderr
+        return [[], *printed_jobs(os.fsdecode(printed))][-1]
 
     def ending_with(self, flags: Sequence[str]) -> "ShellLink":
         """The link with `flags` as its last words, and without the commands that follow it."""

@@ -13,9 +13,11 @@ from es.compiler.apply import apply, apply_to_link, reason_to_leave_alone
 from es.compiler.corpus import Module, usual_level
 from es.compiler.definitions import Linkage
 from es.compiler.job import Output
+from es.compiler.linkers import linker_kind, usual_linker
 from es.compiler.plugin.build import PluginUnavailableError
 from es.compiler.plugin.settings import PluginSettings
-from es.policy.names import Choice, Decisions, FunctionKey
+from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
+from es.policy.options import OPTIONS, LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
@@ -38,6 +40,7 @@ class Project:
     linker: Linker
     all_levels: bool = False
     outputs: Output = Output.NONE
+    given_options: Mapping[str, str] = field(default_factory=dict)  # In the baseline too.
     builds: int = field(default=0, init=False)  # How many it has linked.
     _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
 
@@ -50,12 +53,15 @@ class Project:
         """The compiler's own decisions, marked as made for this project."""
         first, version = self.modules[0], self.linker.toolchain.version
         level, corpora = usual_level(self.modules), (first.corpus.signature,)
-        return Policy(trained_on=TrainedOn(version, first.target, level, corpora))
+        made_for = TrainedOn(version, first.target, level, corpora, lto=self._own_lto or "none")
+        return Policy(trained_on=made_for, options=self.given_options)
 
     @cached_property
     def baseline(self) -> Build:
         """The build with the corpus's own flags."""
-        parts = self._compiled(dict.fromkeys(range(len(self.modules)), COMPILER), self.outputs)
+        given = self.blank_policy if self.given_options else COMPILER
+        shares = {i: apply(given, module.facts).policy for i, module in enumerate(self.modules)}
+        parts = self._compiled(shares, self.outputs)
         require_some_success(self.modules, [part.result for part in parts.values()])
         failures = {
             i: part.result.failure.message for i, part in parts.items() if part.result.failure
@@ -130,6 +136,26 @@ class Project:
     def is_lto(self) -> bool:
         return self.baseline.link.is_lto
 
+    @property
+    def lto(self) -> str | None:
+        """The kind of LTO that the link does, if any: "full" or "thin"."""
+        return self._own_lto or self.given_options.get("lto")
+
+    @cached_property
+    def _own_lto(self) -> str | None:
+        return next(filter(None, (module.facts.lto_to_come for module in self.modules)), None)
+
+    @cached_property
+    def linker_words(self) -> Sequence[str]:
+        return self.linker.link.linker_words(self.baseline.link.objects)
+
+    @cached_property
+    def linker_kind(self) -> LinkerKind:
+        """gcc's driver hides its linker behind collect2, and a script hides all."""
+        known = linker_kind(self.linker_words[0]) if self.linker_words else None
+        usual = usual_linker(self.modules[0].target)
+        return known or (LinkerKind.GNU if usual is LinkerKind.LLD else usual)
+
     @cached_property
     def tunable_modules(self) -> list[int]:
         """Those that a policy made for this project applies to."""
@@ -169,14 +195,21 @@ class Project:
         return any(part.sizes.keys() - self.baseline.sizes.keys() for part in self.baseline.parts)
 
     def _shares(self, policy: Policy) -> dict[int, Policy]:
-        """The policy as each contributing module needs it."""
+        """The policy as each module needs it. Options reach modules that no decision can."""
         shares: dict[int, dict[Choice, bool]] = defaultdict(dict)
         for (caller, callee), inline in policy.decisions.choices().items():
             for index in self.modules_of([caller, callee] if self.is_lto else [callee]):
                 shares[index][caller, callee] = inline
+        given: dict[int, dict[FunctionKey, frozenset[str]]] = defaultdict(dict)
+        for function, names in policy.attributes.items():
+            for _, named in self.catalog.matches((EVERY_CALLER, function)):
+                for index in self.catalog.defining_modules[named]:
+                    given[index][function] = names
+        needless = set(self.tunable_modules) - self.contributing_modules
         return {
-            index: replace(policy, decisions=Decisions.of(shares[index]))
-            for index in sorted(self.contributing_modules)
+            index: replace(policy, decisions=Decisions.of(shares[index]), attributes=given[index])
+            for index in range(len(self.modules))
+            if index not in needless or "lto" in policy.options
         }
 
     def _compiled(self, policies: Mapping[int, Policy], outputs: Output) -> dict[int, Part]:
@@ -216,9 +249,14 @@ class Project:
         """Under LTO the linker inlines too, so the policy goes into the plan of the link."""
         pairs = zip(self.modules, parts, strict=True)
         plan = LinkPlan({m.name: part.result.object for m, part in pairs if part.result.sizes})
-        in_link = apply_to_link(policy, self.modules[0].target, plan.lto)
-        plan = plan.with_flags(*in_link.flags_with(self.linker.toolchain))
-        if in_link.needs_plugin:
+        linker: LinkerKind | None = None
+        words: Sequence[str] = ()
+        # Asking what the linker is runs the user's command once more, so only options do.
+        if any(name == "lto" or in_link(OPTIONS[name], plan.lto) for name in policy.options):
+            linker, words = self.linker_kind, self.linker_words[1:]
+        applied = apply_to_link(policy, self.modules[0].target, plan.lto, linker, words)
+        plan = plan.with_flags(*applied.flags_with(self.linker.toolchain))
+        if applied.needs_plugin:
             traced = Output.CALL_SITES in outputs & self.outputs
             plan = plan._replace(
                 plugin=PluginSettings(policy, all_levels=self.all_levels, trace_sites=traced)

@@ -97,6 +97,14 @@ class UserCommand:
             raise InputError(self._account_of(done), fix)
         return int(found[1], 16 if found[1].startswith("0x") else 10)
 
+    def printed_time(self, image: Path) -> float:
+        done = self._run(image)
+        found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d\d?)?)[ \t]*[^\d\s]*\s*", done.stdout)
+        if done.exit_code != 0 or not found:
+            fix = "\nIt must succeed and print one number, such as seconds or cycles."
+            raise InputError(self._account_of(done), fix)
+        return float(found[1])
+
     def failure(self, image: Path) -> str | None:
         """How the command ended and what it printed, unless it succeeded."""
         done = self._run(image)

@@ -40,6 +40,7 @@ class Findings:
 
     levers: Mapping[str, int] = field(default_factory=dict)  # Bytes saved. They add up to the gain.
     options: Mapping[str, int] = field(default_factory=dict)  # Bytes lost if it alone is left out.
+    estimated_options: Mapping[str, int] = field(default_factory=dict)  # By the model alone.
     dropped_options: Mapping[str, str] = field(default_factory=dict)  # As in "it crashes clang".
     offers: Sequence[Offer] = ()
     frame_growth: FrameGrowth | None = None
@@ -49,8 +50,8 @@ class Findings:
     skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
 
     def tables(self) -> list[SavingsTable]:
-        def by_size(saved: Mapping[str, int]) -> list[tuple[str, int, str]]:
-            return [(name, saved[name], "") for name in sorted(saved, key=lambda n: -saved[n])]
+        def by_size(saved: Mapping[str, int], remark: str = "") -> list[tuple[str, int, str]]:
+            return [(name, saved[name], remark) for name in sorted(saved, key=lambda n: -saved[n])]
 
         offers = sorted(self.offers, key=lambda offer: -offer.saved_bytes)
         tables = [
@@ -58,7 +59,7 @@ class Findings:
             SavingsTable(
                 "Saved by each option",
                 "Each figure is what the result loses without that option, so they do not add up.",
-                by_size(self.options),
+                by_size(self.options) + by_size(self.estimated_options, "estimated"),
             ),
             SavingsTable(
                 "More to save, with your consent",

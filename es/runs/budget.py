@@ -9,3 +9,4 @@ class Budget:
 
     max_compiles: int | None = None  # Over the whole run, resumes included.
     max_seconds: float | None = None  # For this call.
+    max_builds: int | None = None  # Trials of the whole artifact, resumes included.

@@ -39,6 +39,7 @@ class RunDirectory:
         self.path = path
         self._identity = json.loads(json.dumps(identity))
         self._metrics_bytes = 0
+        self._starts_over = False
 
     def __enter__(self) -> Self:
         try:
@@ -59,9 +60,16 @@ class RunDirectory:
     def __exit__(self, *_: object) -> None:
         self._lock.close()
 
+    def start_over(self) -> None:
+        """Has `resume` pass over the checkpoint, which stays until the first `save`."""
+        self._starts_over = True
+
     def resume(self) -> Checkpoint | None:
         """The last checkpoint, if any. Metrics written after it are dropped, to be made again."""
         path, metrics = self.path / CHECKPOINT_FILE, self.path / METRICS_FILE
+        if self._starts_over:
+            metrics.unlink(missing_ok=True)
+            return None
         if not path.exists():
             if (self.path / "policy.json").exists():
                 raise InputError(

@@ -10,7 +10,7 @@ from es.runs.budget import Budget
 
 @dataclass
 class Meter:
-    """Counts a project's compiles and time against a budget.
+    """Counts a project's builds, compiles and time against a budget.
 
     A trial compiles only the modules that add to the image, and a whole build every tunable one.
     """
@@ -20,37 +20,63 @@ class Meter:
     reserved_builds: int = 0  # Whole builds that are set aside for the end of the run.
     clock: Callable[[], float] = time.monotonic
     _earlier_compiles: int = field(default=0, init=False)
+    _earlier_builds: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self._started = self.clock()
 
-    def resume_at(self, compiles: int) -> None:
+    @property
+    def builds(self) -> int:
+        """The trials of the whole run. The baseline and the starting policy are none of them."""
+        return self._earlier_builds + self.project.builds
+
+    @property
+    def counts_links(self) -> bool:
+        """Whether a build costs about the same however few modules it compiles."""
+        budget = self.budget
+        return budget.max_builds is not None or (
+            budget.max_compiles is None and self.project.is_lto
+        )
+
+    def resume_at(self, compiles: int, builds: int = 0) -> None:
         """Counts on from a checkpoint. Rebuilding its state took time, but is not counted."""
         self._earlier_compiles += compiles - self.project.runner.compiles
+        self._earlier_builds = builds - self.project.builds
         self.project.runner.compiles = compiles
 
     def allows(self, builds: int, whole: bool = False) -> bool:
-        limit = self.budget.max_seconds
-        in_time = limit is None or self._seconds_after(self._compiles(builds, whole)) <= limit
+        limit, forecast = self.budget.max_seconds, self._seconds_for(builds, whole)
+        in_time = limit is None or self.clock() - self._started + forecast <= limit
         return in_time and self.has_room(builds, whole)
 
     def has_room(self, builds: int, whole: bool = False) -> bool:
         """Ignores the clock, since the build that ends a round is worth a late finish."""
-        limit, made = self.budget.max_compiles, self.project.runner.compiles
-        return limit is None or made + self._compiles(builds, whole) <= limit
+        spent = {
+            "max_compiles": self.project.runner.compiles + self._compiles(builds, whole),
+            "max_builds": self.builds + builds + self.reserved_builds,
+        }
+        limits = vars(self.budget)
+        return all(limits[name] is None or spent[name] <= limits[name] for name in spent)
 
     def affordable_builds(self) -> int:
         """The whole builds that the whole run can take, at its pace so far."""
-        compiles = self.budget.max_compiles
-        if compiles is None:
-            pace = self._seconds_after(1) - self._seconds_after(0)
-            compiles = int((self.budget.max_seconds or 0) / max(pace, 1e-6))
-        return compiles // max(len(self.project.tunable_modules), 1)
+        budget, modules = self.budget, max(len(self.project.tunable_modules), 1)
+        limits = [] if budget.max_builds is None else [budget.max_builds]
+        if budget.max_compiles is not None:
+            limits.append(budget.max_compiles // modules)
+        if budget.max_seconds is not None:
+            pace = self._seconds_for(1, whole=True) - self._seconds_for(0, whole=True)
+            limits.append(int(budget.max_seconds / max(pace, 1e-6)))
+        return min(limits, default=0)
 
     def _compiles(self, builds: int, whole: bool) -> int:
         every, needed = self.project.tunable_modules, self.project.contributing_modules
         return builds * len(every if whole else needed) + self.reserved_builds * len(every)
 
-    def _seconds_after(self, compiles: int) -> float:
+    def _seconds_for(self, builds: int, whole: bool) -> float:
+        """The time that these builds and the reserve will take, at the pace so far."""
+        elapsed = self.clock() - self._started
+        if self.counts_links:
+            return elapsed * (builds + self.reserved_builds) / max(self.project.builds, 1)
         made = self.project.runner.compiles - self._earlier_compiles
-        return (self.clock() - self._started) * (1 + compiles / max(made, 1))
+        return elapsed * self._compiles(builds, whole) / max(made, 1)

@@ -1,7 +1,7 @@
 """What the user could save without any tuning: by a plain threshold, or by a flag of the link."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from es.tuning.meter import Meter
 
 _WORTH_TELLING = 0.01
 _LINKER_FLAGS = ("--gc-sections", "--icf=all")
+_DROPS_UNUSED = frozenset({"--gc-sections", "-gc-sections", "-dead_strip"})
 _TO_BITCODE = FlagEdits(add=("-emit-llvm-bc", "-flto=full", "-flto-unit"), delete=("-emit-obj",))
 
 
@@ -39,7 +40,14 @@ class Rivals:
     def try_link_flags(self, meter: Meter, may_compile: bool) -> None:
         if self.unused_options is None:
             with_lto = may_compile and meter.allows(1, whole=True)
-            self.unused_options, self.tried_lto = _unused_options(meter.project, with_lto), with_lto
+            self.unused_options = _unused_options(meter, _link_flags(meter.project), with_lto)
+            self.tried_lto = with_lto
+
+    def try_garbage_collection(self, meter: Meter) -> None:
+        """The one flag here that is no option of the table, since it can drop what is needed."""
+        if _DROPS_UNUSED.isdisjoint(meter.project.linker_words):
+            flags = [flag for flag in _link_flags(meter.project) if "--gc-sections" in flag]
+            self.unused_options = _unused_options(meter, flags, with_lto=False)
 
     def skipped_flags(self, project: Project) -> list[str]:
         """The flags that would have been measured with a larger budget."""
@@ -71,13 +79,16 @@ def _could_use_lto(project: Project) -> bool:
     return not (project.linker.link.keeps_every_function or project.is_lto)
 
 
-def _unused_options(project: Project, with_lto: bool) -> dict[str, int]:
-    baseline = project.baseline
-    plans = {f: baseline.link.with_flags(f.removeprefix("-Wl,")) for f in _link_flags(project)}
+def _unused_options(meter: Meter, flags: Sequence[str], with_lto: bool) -> dict[str, int]:
+    project, baseline = meter.project, meter.project.baseline
+    plans = {f: baseline.link.with_flags(f.removeprefix("-Wl,")) for f in flags}
     if with_lto and _could_use_lto(project):
         plans["-flto"] = LinkPlan({**baseline.link.objects, **_as_bitcode(project)})
     sizes = {}
     for option, plan in plans.items():
+        if meter.budget.max_builds is not None and not meter.has_room(1):
+            break
+        project.builds += 1
         with contextlib.suppress(InputError):
             sizes[option] = project.linker.linked_bytes(plan)
     limit = (1 - _WORTH_TELLING) * baseline.linked_bytes

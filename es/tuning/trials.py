@@ -1,7 +1,7 @@
 """What every lever shares: building a trial, checking it, bisecting a failure, keeping the best."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from es.compiler.job import Output
@@ -12,6 +12,7 @@ from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.tuning.limits import Limits
 from es.tuning.meter import Meter
+from es.tuning.speed import SpeedLimit
 
 Change = TypeVar("Change")
 
@@ -25,7 +26,12 @@ class Trials:
     limits: Limits
     best: Build
     check: UserCommand | None = None
+    speed: SpeedLimit | None = None
     say: Callable[[str], None]
+    # Each of these is by an option's name and value, as in "enable-pre=0".
+    dropped_options: dict[str, str] = field(default_factory=dict)  # Why each may not be used.
+    option_savings: dict[str, int] = field(default_factory=dict)  # Measured by leaving it out.
+    option_estimates: dict[str, int] = field(default_factory=dict)  # From the model alone.
 
     def attempt(self, policy: Policy, reuse_from: Build, call_sites: bool = True) -> Build | str:
         """The build, or why there is none. A link that fails on `reuse_from` too ends the run."""
@@ -44,10 +50,18 @@ class Trials:
         """A limit that the build breaks, or the output of the user's check if that fails."""
         if violation := self.limits.violation(build):
             return violation
-        if not self.check or not build.fits:  # An image that does not fit cannot run.
+        speed = self.speed if self.speed and self.speed.max_slowdown is not None else None
+        tests = [each for each in (self.check, speed) if each]
+        if not tests or not build.fits:  # An image that does not fit cannot run.
             return None
         with self.project.linker.linked(build.link) as image:
-            return self.check.failure(image.path)
+            return next(filter(None, (test.failure(image.path) for test in tests)), None)
+
+    def accept(self, build: Build) -> str | None:
+        """Makes the build the best one, or says which check it fails. It must have call sites."""
+        if not (failure := self.check_failure(build)):
+            self.best = build
+        return failure
 
     def change_at_fault(
         self,
@@ -64,7 +78,7 @@ class Trials:
         passing, failing = 0, len(changes)
         while failing - passing > 1:
             if not self.meter.has_room(1):
-                self.say(f"{failure}\nThe budget ended before the decision at fault was found.")
+                self.say(f"{failure}\nThe budget ended before the change at fault was found.")
                 return None
             middle = (passing + failing) // 2
             call_sites = checked and bool(self.limits.fences.guarded)

@@ -11,19 +11,29 @@ from typing import Any
 from es.compiler.corpus import Corpus
 from es.compiler.symbols import demangled, short_name
 from es.errors import EsError, InputError
-from es.policy.file import short_digest
+from es.policy.file import read_policy, short_digest
+from es.policy.names import Decisions
+from es.policy.options import OPTIONS as TABLE
+from es.policy.policy import Policy
 from es.project.comparison import gain
 from es.project.linker import Linker
 from es.project.project import Project
-from es.report.blocks import counted
-from es.report.findings import Findings, untried_thresholds
+from es.report.blocks import counted, listed
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.verdict import Verdict
-from es.runs.directory import RunDirectory, read_metrics, stored_identity
+from es.runs.directory import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    RunDirectory,
+    read_metrics,
+    stored_identity,
+)
 from es.runs.reproducers import FAILURES_FOLDER
 from es.tuning.limits import KeptPatterns
-from es.tuning.run import POLICY_FILE, Tuning, TuningSettings
+from es.tuning.run import POLICY_FILE, Tuning
+from es.tuning.settings import INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes
+from es.workflows.findings import findings_of
 from es.workflows.session import Session
 
 
@@ -53,6 +63,10 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
         corpus.modules, session.runner, request.linker, request.all_levels, settings.outputs
     )
     with RunDirectory(out, _identity(request)) as directory:
+        if _has_other_levers(stored_identity(out), _identity(request)):
+            session.say("--levers or --allow has changed, so a new search starts from the result.")
+            settings = replace(settings, start=_permitted(read_policy(out / POLICY_FILE), settings))
+            directory.start_over()
         tuning = Tuning(project, settings, directory, session.say)
         tuning.begin()
         try:
@@ -63,6 +77,12 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
             session.say(f"The best result so far is kept in {out / POLICY_FILE}: {_saved(tuning)}.")
             raise
         return _publish(tuning, out, finished=True)
+
+
+def forget_run(folder: Path) -> None:
+    """Lets a new run begin in the folder, as after the sources have changed."""
+    for name in (POLICY_FILE, CHECKPOINT_FILE, METRICS_FILE):
+        (folder / name).unlink(missing_ok=True)
 
 
 def fences_for(patterns: Sequence[str]) -> KeptPatterns:
@@ -90,16 +110,46 @@ def _identity(request: TuningRequest) -> Mapping[str, Any]:
         "--max_stack_growth": settings.max_stack_growth,
         "--by_caller": settings.by_caller,
         "--all_levels": request.all_levels,
+        "--time_command": settings.speed and settings.speed.command.text,
+        "--max_slowdown": settings.speed and settings.speed.max_slowdown,
+        "--levers": list(settings.levers),
+        "--allow": sorted(settings.allow),
     }
 
 
+def _has_other_levers(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> bool:
+    """Whether the folder holds a run that differs only in what it may search."""
+    earlier = {"--levers": [INLINING], "--allow": [], **stored} if stored else {}
+    changed = {key for key, value in identity.items() if earlier.get(key, value) != value}
+    return bool(changed) and changed <= {"--levers", "--allow"}
+
+
+def _permitted(policy: Policy, settings: TuningSettings) -> Policy:
+    """An earlier result, less what the user no longer asks for or consents to."""
+    if OPTIONS not in settings.levers:
+        policy = replace(policy, options={}, file_options={}, attributes={})
+    if INLINING not in settings.levers:
+        policy = replace(policy, decisions=Decisions())
+
+    def allowed(options: Mapping[str, Any]) -> dict[str, Any]:
+        consents = {None, *settings.allow}
+        return {n: value for n, value in options.items() if TABLE[n].consent in consents}
+
+    by_file = {file: allowed(options) for file, options in policy.file_options.items()}
+    return replace(policy, options=allowed(policy.options), file_options=by_file)
+
+
 def _take_rounds(tuning: Tuning, out: Path, session: Session) -> None:
-    runner, reported = session.runner, time.monotonic()
+    runner, search, reported = session.runner, tuning.search, time.monotonic()
     session.progress.set_status(_saved(tuning), runner.compiles)
     for _ in tuning.rounds():
         saved = _saved(tuning)
         session.progress.set_status(saved, runner.compiles)
-        session.say(f"Round {tuning.state.rounds}: {saved} after {runner.compiles:,} compiles")
+        if OPTIONS in tuning.settings.levers:
+            builds = counted(tuning.trials.meter.builds, "build")
+            session.say(f"Round {search.rounds}, {search.latest}: {saved} after {builds}")
+        else:
+            session.say(f"Round {search.rounds}: {saved} after {runner.compiles:,} compiles")
         if time.monotonic() - reported > REPORT_INTERVAL_SECONDS:
             _publish(tuning, out, finished=False)
             reported = time.monotonic()
@@ -107,8 +157,7 @@ def _take_rounds(tuning: Tuning, out: Path, session: Session) -> None:
 
 
 def _saved(tuning: Tuning) -> str:
-    saved = tuning.project.baseline.linked_bytes - tuning.written.linked_bytes
-    return f"{saved:,} bytes saved ({tuning.gain:.2%})"
+    return f"{tuning.saved_bytes:,} bytes saved ({tuning.gain:.2%})"
 
 
 def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
@@ -121,8 +170,8 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         all_levels=project.all_levels,
         size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
-        opening=[] if tuning.state.rounds else no_round,
-        findings=Findings(skipped_rivals=_skipped_rivals(tuning) if finished else ()),
+        opening=[] if tuning.search.rounds or tuning.settings.budget.max_builds == 0 else no_round,
+        findings=findings_of(tuning, finished),
         notes=list(_notes(tuning, out)),
         json_keys={
             "policy": str(out / POLICY_FILE),
@@ -130,6 +179,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
             "unused_options": tuning.rivals.unused_options or {},
             "call_sites": sum(1 for _ in project.baseline.every_site()),
             "compiles": runner.compiles,
+            "builds": tuning.trials.meter.builds,
             "failed_compiles": runner.failures,
             "compiler_cpu_seconds": round(runner.compile_seconds, 2),
             "tuner_cpu_seconds": round(time.process_time(), 2),
@@ -137,10 +187,6 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
     )
     write_report(out / REPORT_FILE, Report("tuning", verdict, read_metrics(out), run_directory=out))
     return verdict
-
-
-def _skipped_rivals(tuning: Tuning) -> list[str]:
-    return [*untried_thresholds(tuning.comparison()), *tuning.rivals.skipped_flags(tuning.project)]
 
 
 def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
@@ -157,4 +203,12 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
         yield "This link keeps every function. Give --link_command to tune what you ship."
     if failures := project.runner.failures:
         yield f"Compiles that failed: {failures}; see {out / FAILURES_FOLDER}."
-    yield f"{out / POLICY_FILE} holds {counted(len(tuning.policy.decisions), 'decision')}."
+    policy = tuning.policy
+    counts = {
+        "option": len(policy.options),
+        "per-file option": sum(map(len, policy.file_options.values())),
+        "function attribute": sum(map(len, policy.attributes.values())),
+    }
+    held = [counted(len(policy.decisions), "decision")]
+    held += [counted(count, noun) for noun, count in counts.items() if count]
+    yield f"{out / POLICY_FILE} holds {listed(held)}."

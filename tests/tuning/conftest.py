@@ -19,7 +19,8 @@ def tune(toolchain, pool, tmp_path_factory):
     def run(corpus, compiles, out=None, rounds=None, link=None, size=None, check=None, **settings):
         out, said = out or tmp_path_factory.mktemp("tuned"), []
         check = check and UserCommand("--check_command", check)
-        chosen = TuningSettings(budget=Budget(compiles), check=check, **settings)
+        budget = compiles if isinstance(compiles, Budget) else Budget(compiles)
+        chosen = TuningSettings(budget=budget, check=check, **settings)
         linker = Linker(toolchain, link, size)
         project = Project(corpus.modules, JobRunner(pool), linker, outputs=chosen.outputs)
         with RunDirectory(out, {}) as directory:
@@ -27,7 +28,7 @@ def tune(toolchain, pool, tmp_path_factory):
             tuning.out, tuning.said = out, said
             tuning.begin()
             for _ in tuning.rounds():
-                if tuning.state.rounds == rounds:
+                if tuning.search.rounds == rounds:
                     return tuning
             tuning.finish()
         return tuning

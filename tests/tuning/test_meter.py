@@ -9,6 +9,8 @@ def meter_for(budget, compiles=10):
     project = SimpleNamespace(
         tunable_modules=range(10),
         contributing_modules=range(4),
+        is_lto=False,
+        builds=1,
         runner=SimpleNamespace(compiles=compiles),
     )
     now = [0.0]
@@ -40,3 +42,17 @@ def test_compiles_of_an_earlier_process_count_but_do_not_speed_up_the_pace():
     meter.resume_at(1000)
     assert meter.has_room(7) and not meter.has_room(8)
     assert meter.allows(5) and not meter.allows(6)
+
+
+def test_builds_are_counted_from_the_start_of_the_search_and_across_resumes():
+    meter = meter_for(Budget(max_builds=20))
+    meter.resume_at(10, builds=15)
+    meter.project.builds += 2
+    assert (meter.builds, meter.affordable_builds()) == (17, 20)
+    assert meter.allows(3) and not meter.allows(4)
+
+
+def test_under_lto_time_is_forecast_by_links():
+    meter = meter_for(Budget(max_seconds=15))
+    meter.project.is_lto, meter.now[0] = True, 5
+    assert meter.allows(2) and not meter.allows(3)

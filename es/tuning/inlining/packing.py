@@ -30,9 +30,14 @@ def by_priority(candidates: Sequence[RankedMove]) -> list[RankedMove]:
     return sorted(candidates, key=priority, reverse=True)
 
 
-def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf) -> list[RankedMove]:
-    """Moves that share no function, the earliest first, in modules that are worth a compile."""
+def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf | None) -> list[RankedMove]:
+    """Moves that share no function, the earliest first.
+
+    With `modules_of`, they are only in modules that are worth a compile.
+    """
     batch = disjoint(candidates, lambda each: each.move.touched)
+    if modules_of is None:
+        return batch
     promise: Counter[int] = Counter()
     at_stake: Counter[int] = Counter()
     for move, value, _ in batch:

@@ -112,9 +112,11 @@ class Round:
         builds = _TRIALS_PER_ROUND[min(state.rounds, len(_TRIALS_PER_ROUND) - 1)]
         end = project.runner.compiles + (builds - 0.5) * len(project.contributing_modules)
         winners: Winners = {}
-        for _ in range(3 * builds):
-            has_time = project.runner.compiles < end and self._trials.meter.allows(2)
-            if not (waiting and has_time and (batch := pack(waiting, project.modules_of))):
+        meter = self._trials.meter
+        for _ in range(builds if meter.counts_links else 3 * builds):
+            if project.runner.compiles >= end or not meter.allows(2):
+                break
+            if not (batch := pack(waiting, None if meter.counts_links else project.modules_of)):
                 break
             winners |= self._measure(batch)
             # What a winner rewrites will be another function next round, so it can wait.

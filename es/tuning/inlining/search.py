@@ -13,7 +13,7 @@ from es.tuning.inlining.moves import regions_toward
 from es.tuning.inlining.obedience import Obedience
 from es.tuning.inlining.round import Round
 from es.tuning.inlining.state import InliningState
-from es.tuning.inlining.tidy import tidied
+from es.tuning.inlining.tidy import TIDY_BUILDS, tidied
 from es.tuning.trials import Trials
 
 _FRUITLESS_RESTARTS = 2
@@ -29,16 +29,21 @@ class InliningPass:
     least_gain: int = 1  # The bytes that each changed decision must save.
     adviser: Policy = COMPILER  # Moves that its network would make are tried early.
     _obedience: Obedience = field(default_factory=Obedience)
+    name = "inlining"
+    promise = 0.0025
 
     def start(self, trials: Trials, earlier: Policy) -> InliningState:
         """An earlier policy that was not taken whole is tried region by region."""
-        if earlier.is_compiler or trials.best.policy == earlier:
+        if not earlier.decisions or trials.best.policy == earlier:
             return InliningState()
         return InliningState(regions=regions_toward(earlier.decisions.choices(), trials.best))
 
     def can_go_on(self, state: InliningState, trials: Trials) -> bool:
         has_converged = state.stalled and state.fruitless_restarts >= _FRUITLESS_RESTARTS
         return not has_converged and trials.meter.allows(2)
+
+    def is_midway(self, state: InliningState) -> bool:
+        return state.detour is not None
 
     def round(self, state: InliningState, trials: Trials) -> InliningState:
         if state.rounds == 1:  # After the first, so that a result is on disk early.
@@ -52,6 +57,9 @@ class InliningPass:
             obedience=self._obedience,
         ).play()
 
+    def reserve(self, trials: Trials) -> int:
+        return min(trials.meter.affordable_builds() // 8, TIDY_BUILDS)
+
     def finish(self, state: InliningState, trials: Trials) -> None:
         trials.best = tidied(trials, state.banned)
 
@@ -64,7 +72,8 @@ class InliningPass:
     def _advice(self, trials: Trials) -> dict[FunctionKey, float]:
         project, adviser = trials.project, self.adviser
         applies = adviser.network and any(adviser.applies_to(m.source) for m in project.modules)
-        if not applies or project.is_lto or trials.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
+        applies = applies and not project.is_lto
+        if not applies or trials.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
             return {}
         with contextlib.suppress(InputError):  # Not every clang can run a network.
             advised = project.build(replace(trials.best.policy, network=adviser.network))

@@ -1,0 +1,1 @@
+"""The options lever: for the whole program, for each file, and attributes for each function."""

@@ -1,0 +1,32 @@
+"""What a tuning run found besides its size, gathered for the verdict."""
+
+from es.policy.options import CONSENT
+from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
+from es.tuning.run import Tuning
+from es.tuning.settings import OPTIONS
+
+
+def findings_of(tuning: Tuning, finished: bool) -> Findings:
+    trials, settings, policy = tuning.trials, tuning.settings, tuning.policy
+    skipped = [f"--allow {name}" for name in tuning.menu.skipped]
+    levers = {}
+    if OPTIONS in settings.levers:
+        saved = tuning.search.schedule.saved
+        levers = {name: size for name, size in saved.items() if size or name in settings.levers}
+    elif finished:
+        skipped += untried_thresholds(tuning.comparison())
+        skipped += tuning.rivals.skipped_flags(tuning.project)
+    has_frames = bool(trials.project.baseline.frames) and not policy.is_compiler
+    return Findings(
+        levers=levers,
+        options=trials.option_savings,
+        estimated_options=trials.option_estimates,
+        dropped_options=trials.dropped_options,
+        offers=[Offer(name, size, CONSENT[name]) for name, size in tuning.menu.savings.items()],
+        frame_growth=FrameGrowth(*trials.limits.largest_growth(tuning.written))
+        if has_frames
+        else None,
+        slowdown=tuning.slowdown,
+        unconfined_options=sorted(policy.options) if settings.fences else (),
+        skipped_rivals=skipped,
+    )
