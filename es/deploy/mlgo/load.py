@@ -16,6 +16,7 @@ from es.policy.policy import Policy
 
 # Where ml-compiler-opt's trainers and release archives put the policy, below the folder given.
 _PLACES = (".", "saved_policy", "policy", "model")
+_ITERATIONS = f"iteration*/{layout.GRAPH_FILE}"
 _CONVERSIONS = "mlgo-1"  # Count up when the importer's output changes.
 
 
@@ -45,6 +46,12 @@ def _find(directory: Path) -> Path:
     for place in _PLACES:
         if os.path.exists(directory / place / layout.GRAPH_FILE):
             return directory / place
+    if saved := [*directory.glob(_ITERATIONS), *directory.glob(f"saved_policies/{_ITERATIONS}")]:
+        last = max(saved, key=lambda graph: (len(graph.parent.name), graph.parent.name)).parent
+        raise InputError(
+            f"{directory} holds a policy for each step of ml-compiler-opt's ES trainer. "
+            f"Give one of them, such as the last, {last}."
+        )
     if os.path.exists(directory / layout.TFLITE_FILE):
         raise InputError(
             f"{directory} holds {layout.TFLITE_FILE} but no {layout.GRAPH_FILE}. "

@@ -15,6 +15,7 @@ from es.policy.file import MAX_BOUNDARY
 from es.policy.policy import Feature, Network
 
 _RESHAPES = ("Reshape", "ExpandDims", "Squeeze", "BroadcastTo", "EnsureShape")
+_SAMPLERS = ("Multinomial", "StatelessMultinomial")
 _ON_TABLES: dict[str, Callable[..., Floats]] = {
     "Mul": np.multiply,
     "RealDiv": np.divide,
@@ -81,23 +82,17 @@ def _scalar(node: Node) -> np.float32:
 
 
 def _logits(node: Node) -> Node:
-    """Looks past the casts, and the clip to [0, 1], that follow the choice."""
+    """Looks past the choice, and past the casts and the clip to [0, 1] that follow it.
+
+    A policy that samples its choice from the logits is read as one that takes the likeliest.
+    """
     node = _plain(node)
     clip = {"Minimum": 1, "Maximum": 0}
-    if node.op == "Cast" or (node.op in clip and _scalar(node.inputs[1]) == clip[node.op]):
+    if node.op in ("Cast", "Transpose") or (
+        node.op in clip and _scalar(node.inputs[1]) == clip[node.op]
+    ):
         return _logits(node.inputs[0])
-    if _draws_at_random(node):
-        raise InputError(
-            "it draws its decisions at random, as saved_collect_policy does. "
-            "Give the greedy policy, saved_policy."
-        )
-    return _expect(node, "ArgMax").inputs[0]
-
-
-def _draws_at_random(node: Node) -> bool:
-    while node.inputs and "Multinomial" not in node.op:
-        node = node.inputs[0]
-    return "Multinomial" in node.op
+    return (node if node.op in _SAMPLERS else _expect(node, "ArgMax")).inputs[0]
 
 
 def _dense_layers(node: Node) -> tuple[list[tuple[Floats, Floats]], Node]:

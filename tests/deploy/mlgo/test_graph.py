@@ -18,9 +18,9 @@ def decision_node(extra):
     return decision_node
 
 
-def test_a_policy_that_samples_is_refused(decision_node):
-    with pytest.raises(InputError, match="Give the greedy policy"):
-        network_of(decision_node(SAVED / "saved_collect_policy"))
+def test_a_policy_that_samples_is_made_greedy(decision_node):
+    sampling, greedy = SAVED / "saved_collect_policy", SAVED / "saved_policy"
+    assert network_of(decision_node(sampling)) == network_of(decision_node(greedy))
 
 
 @pytest.mark.parametrize(

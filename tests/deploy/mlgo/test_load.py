@@ -76,6 +76,15 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(copy, conversions, own_ca
     assert len(conversions) == 3
 
 
+@pytest.mark.parametrize("given", [".", "saved_policies"])
+def test_a_whole_run_of_its_es_trainer_is_answered_with_the_last_policy(tmp_path, given):
+    for name in ("iteration9", "iteration10", "best_policy_0.25_step_3"):
+        (tmp_path / "saved_policies" / name).mkdir(parents=True)
+        (tmp_path / "saved_policies" / name / layout.GRAPH_FILE).touch()
+    with pytest.raises(InputError, match=r"such as the last, .*saved_policies/iteration10\.$"):
+        load_policy(tmp_path / given)
+
+
 def test_without_the_extra_the_message_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(InputError, match=r"pip install 'es-inliner\[tensorflow\]'"):
