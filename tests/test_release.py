@@ -165,6 +165,18 @@ def test_its_training_resumes_in_the_warm_start(old, new, train, tmp_path):
     assert after[-1]["phase"] == "warm_start"
 
 
+def test_its_run_of_ml_compiler_opts_recipe_keeps_its_settings(old, new, train, tmp_path):
+    """The release gave that recipe other rewards and another beta1 than it has now."""
+    recipe = ["--gin_files=ml_compiler_opt", "--gin_bindings=WarmStart.rounds = 0"]
+    train(old, tmp_path / "ours", *recipe, steps(1))
+    train(old, shutil.copytree(tmp_path / "ours", tmp_path / "theirs"), *recipe, steps(3))
+    for count in (2, 3):
+        train(new, tmp_path / "ours", *recipe, steps(count))
+    assert weights(tmp_path / "ours") == weights(tmp_path / "theirs")
+    train(new, tmp_path / "fresh", *recipe, steps(3))
+    assert weights(tmp_path / "fresh") != weights(tmp_path / "theirs")
+
+
 def test_its_tuning_resumes(new, tune, tuned, released_corpus, tmp_path):
     def measured(out):
         arguments = [f"--corpora={released_corpus}", f"--policy={out / 'policy.json'}"]
@@ -181,7 +193,7 @@ def test_its_killed_sweep_resumes_to_the_same_ranking(
 ):
     sweep = ["es_sweep", f"--train_corpora={released_corpus}", "--max_compiles=50", "--seeds=3"]
     sweep += [SMALL, "--gin_bindings=WarmStart.rounds = 0", f"--clang_path={toolchain.clang}"]
-    sweep += ["--vary=BlackboxLearnerConfig.step_size = [0.01, 0.5]"]
+    sweep += ["--gin_files=ml_compiler_opt", "--vary=BlackboxLearnerConfig.step_size = [0.01, 0.5]"]
     out = tmp_path / "out"
     words = command(*sweep, f"--output_path={out}")
     with subprocess.Popen(words, executable=old.programs / "es_sweep", **old.options) as process:

@@ -9,15 +9,17 @@ Example:
 """
 
 import json
+from dataclasses import replace
 from functools import partial
 
 from absl import flags
 
 from es.cli import pools
-from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.cli.training_flags import define_run_flags, flag_overrides, held_to_cores, training_request
+from es.cli.command import INTERRUPTED, require, run_command
+from es.cli.training_flags import define_run_flags, flag_overrides, tell_notices, training_request
 from es.errors import InputError
 from es.report.text import sweep_text
+from es.runs.directory import holds_run
 from es.sweep.run import SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch, TrialSearch
 from es.sweep.space import MAX_TRIALS, Space, read_varied
@@ -64,9 +66,8 @@ def _run(values: flags.FlagValues) -> int:
     require(values, "train_corpora", "output_path", "vary")
     varied, seeds = read_varied(values.vary), _seeds(values.seeds)
     space = Space(varied, values.gin_files, values.gin_bindings, flag_overrides(values))
-    probes = [held_to_cores(probe) for probe in space.probes()]
-    for line in dict.fromkeys(line for probe in probes for line in probe.notices):
-        notice(line)
+    probes = space.probes()
+    tell_notices(probes)
     search = _search(values, space)
     common, toolchain = training_request(values, probes[0], seeds[0])
     with pools.open_session(values, toolchain) as session:
@@ -79,6 +80,10 @@ def _run(values: flags.FlagValues) -> int:
             max_seconds=None if values.max_minutes is None else 60 * values.max_minutes,
             trainer_flags=_carried_flags(values),
         )
+        earlier = replace(space, as_first_release=True)
+        begun = replace(request, space=earlier, search=_search(values, earlier))
+        if holds_run(common.output_path, begun.identity(toolchain)):
+            request = begun
         verdict, interrupted = run_sweep(request, session)
     print(json.dumps(verdict.results, indent=1) if values.json else sweep_text(verdict))
     return INTERRUPTED if interrupted else 0

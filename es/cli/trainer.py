@@ -4,16 +4,27 @@ Example:
   es_trainer --train_corpora corpus --output_path run --max_minutes 5
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from absl import flags
 
 from es.cli import inputs, pools
-from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.cli.training_flags import define_run_flags, load_configuration, training_request
+from es.cli.command import INTERRUPTED, require, run_command
+from es.cli.training_flags import (
+    define_run_flags,
+    load_configuration,
+    tell_notices,
+    training_request,
+)
 from es.runs.budget import Budget
+from es.runs.directory import holds_run
+from es.training.request import TrainingRequest
 from es.training.settings import TrainingSettings
 from es.workflows.train import train
 
 _DEFAULT_COMPILES = 5000
+_MANY_COMPILES = 100_000  # Hours, on one machine.
 
 
 def _define(values: flags.FlagValues) -> None:
@@ -27,22 +38,38 @@ def _define(values: flags.FlagValues) -> None:
 def _run(values: flags.FlagValues) -> int:
     require(values, "train_corpora", "output_path")
     configuration = load_configuration(values)
-    for line in configuration.notices:
-        notice(line)
     request, toolchain = training_request(values, configuration, values.seed)
-    if start := request.start:
-        inputs.warn_of_mismatch(start, request.corpora)
-        if start.decisions:
-            notice("Training changes only the network: the decisions by name are not used.")
-        if start.network and request.settings.hidden_layers != TrainingSettings.hidden_layers:
-            notice("The starting policy's own layers are kept, so fc_layer_params has no effect.")
+    earlier = load_configuration(values, as_first_release=True)
+    begun = replace(request, settings=earlier.settings, config_text=earlier.text)
+    if holds_run(request.output_path, begun.identity(toolchain)):
+        request = begun
     budget = Budget(values.max_compiles, values.max_minutes and 60 * values.max_minutes)
     if budget == Budget() and request.settings.total_steps is None:
         budget = Budget(_DEFAULT_COMPILES)
+    tell_notices([configuration], list(_notices(request, budget)))
+    if request.start:
+        inputs.warn_of_mismatch(request.start, request.corpora)
     with pools.open_session(values, toolchain) as session:
         verdict = train(request, budget, session)
     inputs.print_verdict(verdict, values.json)
     return 0 if verdict.finished else INTERRUPTED
+
+
+def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
+    settings, start = request.settings, request.start
+    points = settings.optimizer.batch_size(settings.optimizer.init([0.0]))
+    compiles = (settings.total_steps or 0) * points * settings.modules_per_perturbation
+    if budget == Budget() and compiles > _MANY_COMPILES:
+        yield (
+            f"These settings take over {compiles:,} compiles: to stop sooner, give --max_minutes "
+            "or --max_compiles."
+        )
+    if start and start.decisions:
+        yield "Training changes only the network: the decisions by name are not used."
+    if start and start.network:
+        asked, kept = settings.hidden_layers, tuple(start.network.layers[:-1])
+        if asked not in (kept, TrainingSettings.hidden_layers):
+            yield "The starting policy's own layers are kept, so fc_layer_params has no effect."
 
 
 def main() -> None:

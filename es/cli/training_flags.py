@@ -1,13 +1,13 @@
 """The flags that set up training: gin files, bindings, and ml-compiler-opt's optimizer flags."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_type_hints
 
 from absl import flags
 
 from es.cli import inputs, pools
+from es.cli.command import notice
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
@@ -81,16 +81,32 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
     ]
 
 
-def load_configuration(values: flags.FlagValues) -> Configuration:
-    return held_to_cores(configure(values.gin_files, values.gin_bindings, flag_overrides(values)))
+def load_configuration(values: flags.FlagValues, as_first_release: bool = False) -> Configuration:
+    overrides = flag_overrides(values)
+    return configure(values.gin_files, values.gin_bindings, overrides, as_first_release)
+
+
+def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] = ()) -> None:
+    """Prints one line: first what may need action, then how many names are harmlessly ignored."""
+    notices = [*urgent, *dict.fromkeys(line for each in configurations for line in each.notices)]
+    threads, cores = configurations[0].num_workers, usable_cores()
+    if threads and threads > cores:
+        notices.append(f"InliningWorker.thread_count is held to this machine's {cores} cores.")
+    if ignored := list(dict.fromkeys(name for each in configurations for name in each.ignored)):
+        named = ignored[0] if len(ignored) == 1 else f"{len(ignored)} gin names"
+        notices.append(f"A run's config.gin says why it ignores {named}.")
+    if notices:
+        notice(" ".join(notices))
 
 
 def training_request(
     values: flags.FlagValues, configuration: Configuration, seed: int
 ) -> tuple[TrainingRequest, Toolchain]:
     """Flags win over the gin file's compiler and number of workers."""
-    if not (values.num_workers or values.workers or values.dask_scheduler):
-        values["num_workers"].value = configuration.num_workers
+    threads = configuration.num_workers
+    if threads and not (values.num_workers or values.workers or values.dask_scheduler):
+        # ml-compiler-opt's files ask for 128, and that many compilers can exhaust a laptop.
+        values["num_workers"].value = min(threads, usable_cores())
     toolchain = find_toolchain(values.clang_path or configuration.clang_path)
     settings, out = configuration.settings, Path(values.output_path).expanduser()
     start = values.pretrained_policy_path
@@ -108,12 +124,3 @@ def training_request(
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:
         raise InputError("--link_command links one corpus. Name that one with --eval_corpora.")
     return request, toolchain
-
-
-def held_to_cores(loaded: Configuration) -> Configuration:
-    cores = usable_cores()
-    if loaded.num_workers is None or loaded.num_workers <= cores:
-        return loaded
-    # ml-compiler-opt's files ask for 128, and that many compilers can exhaust a laptop's memory.
-    lowered = f"InliningWorker.thread_count is lowered to this machine's {cores} cores."
-    return replace(loaded, num_workers=cores, notices=(*loaded.notices, lowered))

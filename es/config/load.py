@@ -6,6 +6,7 @@ from typing import Any
 
 from es.config import names
 from es.config.defaults import default_optimizer
+from es.config.ml_compiler_opt import DEFAULTS, IGNORED, MACROS
 from es.config.names import Machine, OptimizerChoice, Setting
 from es.config.syntax import Binding, Macro, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
@@ -22,7 +23,7 @@ _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Configuration:
     """The outcome of reading gin files: a run's settings, and notices for the user."""
 
@@ -30,7 +31,8 @@ class Configuration:
     text: str  # A gin file that gives these settings, whatever the defaults become.
     clang_path: str | None = None
     num_workers: int | None = None
-    notices: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # Those that may need action.
+    ignored: tuple[str, ...] = ()  # Names that are harmless. `text` gives the reason for each.
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,16 @@ class _Given:
 
 
 def configure(
-    files: Sequence[str] = (), bindings: Sequence[str] = (), overrides: Sequence[Binding] = ()
+    files: Sequence[str] = (),
+    bindings: Sequence[str] = (),
+    overrides: Sequence[Binding] = (),
+    as_first_release: bool = False,
 ) -> Configuration:
-    """Later files win over earlier ones, `bindings` over files, and `overrides` over all."""
+    """Later files win over earlier ones, `bindings` over files, and `overrides` over all.
+
+    The first release filled in ml-compiler-opt's files with this project's defaults, not with
+    its own. `as_first_release` does the same, so that a run begun then can resume.
+    """
     statements = read_statements(files, bindings)
     for override in overrides:
         if "." in override.name:
@@ -53,7 +62,10 @@ def configure(
     given = _given_values(statements)
     choices = _choose(given, statements)
     optimizer = default_optimizer(choices.algorithm, choices.ascent)
-    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), given)
+    implied = _implied(statements) if not as_first_release else {}
+    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), implied | given)
+    if as_first_release and statements.are_ported and settings.reward == "relative":
+        settings = replace(settings, reward="object")
     _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
     in_effect = _in_effect(settings, machine)
@@ -61,10 +73,22 @@ def configure(
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
         if setting not in in_effect and not harmless:
             notices.append(f"{each.binding.name} has no effect with {_described(settings)}.")
-    text = _text(in_effect)
     return Configuration(
-        settings, text, machine.clang_path, machine.num_workers, tuple(dict.fromkeys(notices))
+        settings=settings,
+        text=_text(in_effect, statements.ignored),
+        clang_path=machine.clang_path,
+        num_workers=machine.num_workers,
+        notices=tuple(dict.fromkeys(notices)),
+        ignored=tuple(statements.ignored),
     )
+
+
+def _implied(statements: Statements) -> dict[Setting, _Given]:
+    defaults = DEFAULTS if statements.are_ported else {}
+    return {
+        names.SETTINGS[name]: _Given(value, Binding(name, value, ""))
+        for name, value in defaults.items()
+    }
 
 
 def _given_values(statements: Statements) -> dict[Setting, _Given]:
@@ -75,14 +99,18 @@ def _given_values(statements: Statements) -> dict[Setting, _Given]:
     given = {}
     for name, written in latest.items():
         binding = replace(written, value=_expanded(written, statements.macros))
-        if ignored := names.IGNORED.get(name):
-            if _read(ignored.kind, binding) not in ignored.in_effect:
+        if ignored := IGNORED.get(name):
+            if _read(ignored.kind, binding) in ignored.in_effect:
+                continue
+            if ignored.changes_policy:
                 statements.notices.append(f"{name} is ignored: {ignored.reason}.")
+            else:
+                statements.ignored[name] = ignored.reason
         else:
             setting = names.SETTINGS[name]
             given[setting] = _Given(_read(setting.kind, binding), binding)
     foreign = [m for m in statements.imports if m.split(".")[0] not in ("compiler_opt", "es")]
-    statements.notices += [f"import {m} is ignored: gin files run no code here." for m in foreign]
+    statements.ignored |= {f"import {module}": "gin files run no code here" for module in foreign}
     return given
 
 
@@ -90,8 +118,8 @@ def _macro_bindings(statements: Statements) -> list[Binding]:
     """`step_size = 0.1` defines a macro. If nothing uses it, it was meant as a setting."""
     bindings = []
     for name, macro in statements.macros.items():
-        if name in names.MACROS:
-            bindings.append(replace(macro, name=names.MACROS[name]))
+        if name in MACROS:
+            bindings.append(replace(macro, name=MACROS[name]))
         elif name not in statements.macros_used:
             if guess := names.with_parameter(name, cutoff=0.8):
                 raise InputError(
@@ -113,7 +141,7 @@ def _expanded(binding: Binding, macros: Mapping[str, Binding]) -> Any:
             raise RecursionError
         if isinstance(value, Macro) and value.name in macros:
             return expand(macros[value.name].value)
-        if isinstance(value, Macro) and value.name in names.MACROS:
+        if isinstance(value, Macro) and value.name in MACROS:
             return None
         if isinstance(value, dict):
             return {key: expand(item) for key, item in value.items()}
@@ -149,8 +177,9 @@ def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Optimize
         if any(list(setting.fields) == [rule] for setting in given):
             return OptimizerChoice(algorithm, rule)
     # A step size written for ml-compiler-opt is one for its default rule.
-    ported = any(module.startswith("compiler_opt") for module in statements.imports)
-    return OptimizerChoice(algorithm, Adam if ported and _STEP_SIZE in given else None)
+    return OptimizerChoice(
+        algorithm, Adam if statements.are_ported and _STEP_SIZE in given else None
+    )
 
 
 def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, _Given]) -> None:
@@ -217,9 +246,11 @@ def _described(settings: TrainingSettings) -> str:
     return f"{algorithm} and {type(optimizer.ascent).__name__.upper()}"
 
 
-def _text(values: Mapping[Setting, Any]) -> str:
+def _text(values: Mapping[Setting, Any], ignored: Mapping[str, str]) -> str:
     groups: dict[str, str] = {}
     for setting, value in values.items():
         group = setting.name.split(".")[0]
         groups[group] = groups.get(group, "") + f"{setting.name} = {setting.kind.write(value)}\n"
-    return "\n".join(["# es-inliner settings, format 1. Use with --gin_files.\n", *groups.values()])
+    header = "# es-inliner settings, format 1. Use with --gin_files.\n"
+    header += "".join(f"# {name} was ignored: {reason}.\n" for name, reason in ignored.items())
+    return "\n".join([header, *groups.values()])

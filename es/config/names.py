@@ -6,6 +6,7 @@ from typing import get_type_hints
 
 from es.compiler.flags import FlagEdits
 from es.config import values as kinds
+from es.config.ml_compiler_opt import IGNORED
 from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
@@ -38,15 +39,6 @@ class Setting:
     name: str
     kind: ValueKind
     fields: Mapping[type, str]  # The field that it sets in each class that has it.
-
-
-@dataclass(frozen=True)
-class Ignored:
-    """A name of ml-compiler-opt's with nothing to set here."""
-
-    reason: str
-    kind: ValueKind = kinds.ANYTHING
-    in_effect: tuple[object, ...] = ()  # Values that hold here anyway, and need no notice.
 
 
 def _setting(name: str, field: str, *owners: type, kind: ValueKind | None = None) -> Setting:
@@ -97,6 +89,7 @@ _NAMED = (
     _setting("train.beta1", "beta1", Adam),
     _setting("train.beta2", "beta2", Adam),
     _setting("train.epsilon", "epsilon", Adam),
+    _setting("train.perturbation_scale_epsilon", "perturbation_scale_epsilon", TrainingSettings),
     _setting("train.additional_compilation_flags", "add", FlagEdits, kind=kinds.FLAGS),
     _setting("train.delete_compilation_flags", "delete", FlagEdits, kind=kinds.FLAGS),
     _setting("train.replace_compilation_flags", "replace", FlagEdits, kind=kinds.REPLACEMENTS),
@@ -150,54 +143,6 @@ ALIASES = {
     "BlackboxLearnerConfig.num_ir_repeats_within_worker": (
         "SamplingBlackboxEvaluator.num_ir_repeats_within_worker"
     ),
-}
-
-_FITTED = Ignored("the features' preprocessing is fitted to the corpus")
-_NETWORK = Ignored("the network is always dense ReLU layers over all features")
-_OTHER_TRAINER = Ignored("it belongs to ml-compiler-opt's PPO trainer")
-IGNORED = {
-    "BlackboxLearnerConfig.evaluator": Ignored(
-        "", kinds.reference_to("SamplingBlackboxEvaluator"), in_effect=(None,)
-    ),
-    "BlackboxLearnerConfig.save_best_policy": Ignored(
-        "the best policy is always saved", kinds.SWITCH, in_effect=(True,)
-    ),
-    "train.worker_class": Ignored(
-        "there is one kind of worker", kinds.reference_to("InliningWorker")
-    ),
-    "train.worker_manager_class": Ignored(
-        "--num_workers, --workers or --dask_scheduler picks the pool"
-    ),
-    "InliningWorker.llvm_size_path": Ignored("sizes are read from the objects", in_effect=(None,)),
-    "ActorDistributionNetwork.preprocessing_combiner": _NETWORK,
-    "ActorDistributionNetwork.dropout_layer_params": Ignored(_NETWORK.reason, in_effect=(None,)),
-    "ActorDistributionNetwork.activation_fn": _NETWORK,
-    "create_actor_policy.actor_network_ctor": _NETWORK,
-    "get_observation_processing_layer_creator.quantile_file_dir": _FITTED,
-    "get_observation_processing_layer_creator.with_sqrt": _FITTED,
-    "get_observation_processing_layer_creator.with_z_score_normalization": _FITTED,
-    "get_observation_processing_layer_creator.eps": _FITTED,
-    **dict.fromkeys(
-        (
-            "get_configuration.implementation",
-            "InliningRunner.llvm_size_path",
-            "InliningRunner.clang_path",
-            "InliningRunner.launcher_path",
-            "InliningForSizeTask.llvm_size_path",
-            "get_inlining_env.clang_path",
-            "flags_to_add.add_flags",
-            "flags_to_delete.delete_flags",
-            "flags_to_replace.replace_flags",
-        ),
-        _OTHER_TRAINER,
-    ),
-}
-
-# Macros that mean something though no binding mentions them, and the name that each stands for.
-MACROS = {
-    "clang_path": "InliningWorker.clang_path",
-    "llvm_size_path": "InliningWorker.llvm_size_path",
-    "launcher_path": "InliningRunner.launcher_path",
 }
 
 NAMES = (*SETTINGS, *ALIASES, *IGNORED)

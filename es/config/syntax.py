@@ -22,13 +22,13 @@ MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 100
 BUNDLED = Path(str(resources.files("es.configs")))
 
-# ml-compiler-opt's files include this one, which sets up its PPO trainer and three macros.
+# ml-compiler-opt's files include this one, which sets up its PPO trainer and may be absent.
 _UPSTREAM_COMMON = "compiler_opt/rl/inlining/gin_configs/common.gin"
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`@name` or `@name()`. It is only ever compared with known names."""
+    """`@name` or `@name()`, without the modules before it. It is only compared with known names."""
 
     name: str
 
@@ -63,7 +63,13 @@ class Statements:
     macros: dict[str, Binding] = field(default_factory=dict)
     macros_used: set[str] = field(default_factory=set)
     imports: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # Likely mistakes.
+    ignored: dict[str, str] = field(default_factory=dict)  # What is harmless, with the reason.
+
+    @property
+    def are_ported(self) -> bool:
+        """Whether they were written for ml-compiler-opt."""
+        return any(module.split(".")[0] == "compiler_opt" for module in self.imports)
 
 
 def read_statements(
@@ -90,7 +96,7 @@ class _Reader(config_parser.ParserDelegate):
         self._files_read = 0
 
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference(scoped_configurable_name)
+        return Reference(scoped_configurable_name.split(".")[-1])
 
     def macro(self, macro_name: str) -> Macro:
         self.statements.macros_used.add(macro_name)
@@ -102,7 +108,6 @@ class _Reader(config_parser.ParserDelegate):
         roots = above[1:] if name.startswith("compiler_opt/") else []
         path = _locate(name, [*above[:1], Path(), *roots])
         if path is None and name == _UPSTREAM_COMMON:
-            self.statements.notices.append(f"{name} is not needed here, and is skipped.")
             return
         if path is None:
             raise InputError(

@@ -70,7 +70,7 @@ def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> ValueKind:
 
 def reference_to(name: str) -> ValueKind:
     def read(value: Any) -> None:
-        given = value.name.split(".")[-1] if isinstance(value, Reference) else value
+        given = value.name if isinstance(value, Reference) else value
         if given not in (name, None):
             raise Expected(f"@{name}, the only one that there is here")
 

@@ -80,9 +80,7 @@ class RunDirectory:
             return None
         header, arrays = _read_checkpoint(path)
         stored = header["identity"]
-        # Only what both name is compared, so that a later release may add a setting.
-        changed = [key for key, value in self._identity.items() if stored.get(key, value) != value]
-        if changed:
+        if changed := _differences(stored, self._identity):
             key = changed[0]
             raise InputError(
                 f"{self.path} holds a run with another {key}: {_brief(stored[key])}, not "
@@ -137,6 +135,18 @@ def stored_identity(directory: Path) -> dict[str, Any]:
     """That of the run which the folder holds, if it holds one."""
     path = directory / CHECKPOINT_FILE
     return _read_checkpoint(path)[0]["identity"] if os.path.isfile(path) else {}
+
+
+def holds_run(directory: Path, identity: Mapping[str, Any]) -> bool:
+    """Whether the folder holds a run that one with this identity would resume."""
+    stored = stored_identity(directory)
+    return bool(stored) and not _differences(stored, identity)
+
+
+def _differences(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
+    """Only what both name is compared, so that a later release may add a setting."""
+    as_stored = json.loads(json.dumps(identity))
+    return [key for key, value in as_stored.items() if stored.get(key, value) != value]
 
 
 def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -41,6 +41,7 @@ class Space:
     files: Sequence[str] = ()
     bindings: Sequence[str] = ()
     overrides: Sequence[Binding] = ()
+    as_first_release: bool = False  # See `configure`.
 
     def values(self, point: Point) -> dict[str, Any]:
         return {
@@ -52,7 +53,7 @@ class Space:
         values = self.values(point)
         files = [*self.files, *([values.pop(_FILES)] if _FILES in values else [])]
         chosen = [Binding(name, value, _ORIGIN) for name, value in values.items()]
-        return configure(files, self.bindings, [*self.overrides, *chosen])
+        return configure(files, self.bindings, [*self.overrides, *chosen], self.as_first_release)
 
     def grid(self) -> list[Point]:
         """Every combination, but one only of those that come to the same settings."""

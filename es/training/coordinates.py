@@ -21,18 +21,18 @@ class Coordinates:
     hidden_scale: float
 
     @cached_property
-    def _units(self) -> Vector:
+    def units(self) -> Vector:
         inputs, outputs = self.network.shapes[-1]
         units = np.full(self.network.weight_count, self.hidden_scale)
         units[-(inputs + 1) * outputs :] = 1.0
         return units
 
     def point(self, network: Network) -> Vector:
-        return np.array(network.weights) / self._units
+        return np.array(network.weights) / self.units
 
     def network_at(self, point: Vector, drift: tuple[Vector, Vector] | None = None) -> Network:
         """`drift`, a pair (scale, shift), is applied to the inputs by way of the first layer."""
-        weights = (point * self._units).astype(np.float32)
+        weights = (point * self.units).astype(np.float32)
         if drift is not None:
             scale, shift = drift
             kernel, bias = split_layers(self.network, weights)[0]

@@ -1,14 +1,16 @@
 """The second phase of a run: steps of a blackbox optimizer on the network's weights."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from es.learner.blackbox import BlackboxLearner, Context
-from es.optimizers import Vector
+from es.optimizers import Optimizer, Vector
 from es.policy.policy import Policy
 from es.training.coordinates import Coordinates
 from es.training.objective import SizeObjective, SizeReward
+from es.training.scaled_noise import ScaledNoise
 from es.training.state import Metrics, RunState
 from es.training.workload import Workload
 
@@ -69,11 +71,18 @@ class EvolutionPhase:
             observed_inputs=state.network if settings.normalise_inputs else None,
         )
         start = coordinates.point(state.best.network if state.best else state.network)
-        optimizer, seed = settings.optimizer, workload.request.seed
+        optimizer, seed = self._optimizer(coordinates), workload.request.seed
         return BlackboxLearner(optimizer, objective, start, seed, state=state.learner), objective
 
     def coordinates(self, state: RunState) -> Coordinates:
         return Coordinates(state.network, self.workload.settings.hidden_scale)
+
+    def _optimizer(self, coordinates: Coordinates) -> Optimizer[Any]:
+        settings, start = self.workload.settings, self.workload.request.start
+        if settings.perturbation_scale_epsilon is None or not start or not start.network:
+            return settings.optimizer
+        scales = np.abs(start.network.weights) + settings.perturbation_scale_epsilon
+        return ScaledNoise(settings.optimizer, scales / coordinates.units)
 
 
 def _drift(

@@ -22,19 +22,23 @@ from es.training.workload import Workload
 
 # Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0
+_DELTA = 0.01  # ml-compiler-opt adds this to a baseline, which may be empty.
 
 
 @dataclass(frozen=True)
 class SizeReward:
-    """How a module's bytes are counted. Savings are divided by `typical_bytes`."""
+    """How a module's bytes are counted, and what a saving is measured against."""
 
     sharing: Mapping[Module, Mapping[str, int]]  # The sharing counts of each module's corpus.
     typical_bytes: float
+    is_relative: bool = False  # If so, a saving counts as a share of its own modules' bytes.
 
     @classmethod
     def of(cls, workload: Workload, survey: Survey) -> Self:
-        linked = workload.corpus_index if workload.settings.reward == "linked" else {}
-        return cls({m: survey.sharing[index] for m, index in linked.items()}, survey.typical_bytes)
+        kind = workload.settings.reward
+        linked = workload.corpus_index if kind == "linked" else {}
+        sharing = {module: survey.sharing[index] for module, index in linked.items()}
+        return cls(sharing, survey.typical_bytes, is_relative=kind == "relative")
 
     def share(self, module: Module, sizes: ObjectSizes) -> float:
         """What a module adds to the link: a group that k modules hold counts 1/k in each."""
@@ -138,6 +142,8 @@ class SizeObjective:
             if result.decision_count:
                 share = self.reward.share(self.modules[index], result.sizes)
                 saved += deck.baselines[index] - share
+        if self.reward.is_relative:
+            return float(saved / (sum(deck.baselines[index] for index, _ in results) + _DELTA))
         return float(saved) / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)
 
     def _moments(self, results: Sequence[Result]) -> Moments | None:

@@ -44,8 +44,10 @@ class TrainingSettings:
     warm_start: WarmStart = field(default_factory=WarmStart)
     hidden_layers: tuple[int, ...] = (64, 64)
     hidden_scale: float = 0.1  # How far the optimizer moves hidden layers, against the last.
+    # If set, a starting policy's weight w is perturbed in proportion to |w| plus this.
+    perturbation_scale_epsilon: float | None = None
     modules_per_perturbation: int = 1
-    reward: Literal["linked", "object"] = "linked"
+    reward: Literal["linked", "object", "relative"] = "linked"
     normalise_inputs: bool = False  # State normalisation, on top of the fitted preprocessing.
     validate_every: int = 12  # In the optimizer's steps.
     validation_modules: int = 200  # At most, over all corpora.

@@ -39,9 +39,11 @@ class SweepRequest:
     def identity(self, toolchain: Toolchain) -> dict[str, Any]:
         """What a resume may not change."""
         common, space = self.common, self.space
-        first = common.identity(toolchain)
-        del first["kind of run"], first["seed"]
         every = [replace(common, settings=c.settings).identity(toolchain) for c in space.probes()]
+        first = {k: v for k, v in every[0].items() if k not in ("kind of run", "seed")}
+        for each in every:  # The first release had no such setting, and its digests must hold.
+            if each["setting perturbation_scale_epsilon"] is None:
+                del each["setting perturbation_scale_epsilon"]
         return {
             "kind of run": "sweep",
             "--vary": [f"{name} = {options!r}" for name, options in space.varied.items()],

@@ -1,9 +1,19 @@
+import re
+import subprocess
+
 import pytest
 from absl import flags
 
-from es.cli.training_flags import define_training_flags, load_configuration
+from es.cli import trainer
+from es.cli.training_flags import (
+    define_training_flags,
+    load_configuration,
+    tell_notices,
+    training_request,
+)
 from es.distributed.local import usable_cores
 from es.errors import InputError
+from tests.support import command
 
 TRUST_REGION = {
     "init_radius": 3.0,
@@ -50,8 +60,26 @@ def test_a_bad_value_names_its_flag():
         load("--gin_files=trust_region", "--tr_grow_factor=0.5")
 
 
-def test_a_thread_count_is_held_to_the_cores():
-    assert load("--gin_bindings=InliningWorker.thread_count=1").num_workers == 1
-    loaded = load("--gin_bindings=InliningWorker.thread_count=100000")
-    assert loaded.num_workers == usable_cores()
-    assert "thread_count" in loaded.notices[0]
+@pytest.mark.parametrize("threads", [1, 100_000])
+def test_a_thread_count_is_held_to_the_cores(threads, corpus_path, toolchain, capsys):
+    values = flags.FlagValues()
+    trainer._define(values)
+    inputs = [f"--train_corpora={corpus_path}", f"--clang_path={toolchain.clang}"]
+    values(
+        ["", *inputs, "--output_path=x", f"--gin_bindings=InliningWorker.thread_count={threads}"]
+    )
+    training_request(values, loaded := load_configuration(values), seed=0)
+    assert values.num_workers == min(threads, usable_cores())
+    tell_notices([loaded])
+    assert ("thread_count" in capsys.readouterr().err) == (threads > 1)
+
+
+def test_a_recipe_for_a_cluster_says_so_before_all_else(corpus_path, toolchain, tmp_path):
+    inputs = [f"--train_corpora={corpus_path}", f"--clang_path={toolchain.clang}"]
+    gin = ["--gin_files=ml_compiler_opt", "--gin_bindings=train.momentum = 0.5"]
+    words = command("es_trainer", *inputs, *gin, f"--output_path={tmp_path}")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        line = process.stderr.readline()
+        process.terminate()
+        process.communicate()
+    assert re.match(r"These settings take over 2,000,000 compiles.*--max_minutes.*momentum", line)

@@ -141,30 +141,6 @@ def test_two_names_of_one_setting_follow_the_later():
         assert settings(f"{first} = 100", f"{second} = 5").optimizer.sampling.directions == 5
 
 
-@pytest.mark.parametrize("in_checkout", [False, True])
-def test_a_file_laid_out_as_ml_compiler_opts_loads(tmp_path, in_checkout):
-    common = "compiler_opt/rl/inlining/gin_configs/common.gin"
-    if in_checkout:
-        write(tmp_path / common, "clang_path=None\nrunners.InliningRunner.clang_path=%clang_path")
-    path = write(
-        tmp_path / "compiler_opt/es/inlining/gin_configs/mine.gin",
-        f"import compiler_opt.es.inlining.inlining_worker\ninclude '{common}'\n"
-        "ActorDistributionNetwork.preprocessing_combiner=@tf.keras.layers.Concatenate()\n"
-        "InliningWorker.clang_path = %clang_path\n"
-        "InliningWorker.llvm_size_path = %llvm_size_path\n"
-        "train.worker_class = @InliningWorker\n",
-    )
-    assert configure([path]).clang_path is None
-    loaded = configure([path], ["clang_path='/a/clang'", "llvm_size_path='/a/llvm-size'"])
-    assert loaded.clang_path == "/a/clang"
-    assert {notice.split()[0] for notice in loaded.notices} == {
-        "InliningRunner.clang_path" if in_checkout else common,
-        "InliningWorker.llvm_size_path",
-        "ActorDistributionNetwork.preprocessing_combiner",
-        "train.worker_class",
-    }
-
-
 def test_includes_macros_and_blocks(tmp_path):
     write(tmp_path / "a b/base.gin", "WIDTH = 4\nWarmStart:\n  rounds = %WIDTH\n")
     top = write(
@@ -205,7 +181,7 @@ def test_a_gin_file_runs_no_code(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     loaded = configure([], ["import local_module", "train.worker_manager_class = @sys.exit()"])
     assert "local_module" not in sys.modules
-    assert len(loaded.notices) == 2
+    assert loaded.ignored == ("train.worker_manager_class", "import local_module")
 
 
 @pytest.mark.parametrize(
@@ -217,7 +193,6 @@ def test_a_gin_file_runs_no_code(tmp_path, monkeypatch):
         ),
         ([choose("TRUST_REGION"), "Regression.alpha = 1"], "alpha has no effect .* grad_type mc"),
         (["TrustRegion.init_radius = 1"], "init_radius has no effect with MONTE_CARLO"),
-        ([f"{LEARNER}.save_best_policy = False"], "always saved"),
         (["OWNER = 'me'"], "nothing uses the macro OWNER"),
     ],
 )

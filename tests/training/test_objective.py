@@ -46,6 +46,18 @@ def test_both_halves_of_a_pair_compile_the_same_modules(objective):
     assert worse < same == 0
 
 
+def test_the_relative_reward_is_the_share_of_object_bytes_saved(objective, corpus, pool):
+    objective.reward, objective.modules_per_group = SizeReward({}, 500.0, is_relative=True), 2
+    ((reward,),) = objective.evaluate([(INLINE_NONE,)], Context(0, 0)).rewards
+    drawn = [module for module in corpus.modules if module.name in objective.runner.last]
+    plain, changed = (
+        sum(result.sizes.total for result in pool.run([module.job(policy) for module in drawn]))
+        for policy in (Policy(), Policy(RULE_ONLY.with_weights(INLINE_NONE)))
+    )
+    assert changed != plain
+    assert reward == pytest.approx(1 - (changed + 0.01) / (plain + 0.01))
+
+
 def test_every_module_is_drawn_but_one_without_decisions_only_once(objective, corpus):
     objective.evaluate([(AS_OZ,)] * 5, Context(0, 0))
     assert sorted(objective.runner.last) == [module.name for module in corpus.modules]
