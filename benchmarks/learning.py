@@ -2,6 +2,7 @@
 
 python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
 python benchmarks/learning.py --quick    # one project, one seed, 700 compiles
+python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
 python benchmarks/learning.py --only defaults pycma --rival_seeds 1
 
 It rewrites its table in docs/benchmarks.md and the plot beside it. Finished runs are kept under
@@ -23,18 +24,21 @@ from tables import DOCS, percent, replace_table
 from es.runs.directory import read_metrics
 
 COLD = "--gin_bindings=WarmStart.rounds=0"
+RECIPE = "ml-compiler-opt's recipe"
 TRAINERS = {
     "defaults": [],
     "Monte Carlo alone": [COLD, "--gin_files=monte_carlo.gin"],
     "regression alone": [COLD, "--gin_files=regression.gin"],
     "trust region alone": [COLD, "--gin_files=trust_region.gin"],
-    "ml-compiler-opt's recipe": ["--gin_files=ml_compiler_opt.gin"],
+    RECIPE: ["--gin_files=ml_compiler_opt.gin"],
 }
 PEERS = ("pycma", "nevergrad")
 MODES = {
     "full": {"train": projects.named("train"), "unseen": ["yaml-cpp"], "seeds": 3, "budget": 5000},
     "quick": {"train": ["lziprecover"], "unseen": ["libebml"], "seeds": 1, "budget": 700},
 }
+# One step of the recipe takes 200 compiles, so the quick budget would give it only three.
+MODES["recipe"] = MODES["quick"] | {"budgets": {RECIPE: 2100}, "only": ["defaults", RECIPE]}
 
 
 def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
@@ -61,7 +65,7 @@ def run_once(name: str, mode: str, seed: int) -> dict:
     record = out / "result.json"
     if not record.exists():
         shutil.rmtree(out, ignore_errors=True)  # A resumed run would hide part of its CPU time.
-        budget = MODES[mode]["budget"]
+        budget = MODES[mode].get("budgets", {}).get(name, MODES[mode]["budget"])
         train, unseen = ([*map(projects.corpus, MODES[mode][role])] for role in ("train", "unseen"))
         if name in PEERS:
             peers = Path(__file__).with_name("peers.py")
@@ -133,16 +137,17 @@ def plot(results: dict[str, list[dict]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--quick", dest="mode", action="store_const", const="quick", default="full")
+    parser.add_argument("--recipe", dest="mode", action="store_const", const="recipe")
     parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
     parser.add_argument("--rival_seeds", type=int, help="fewer seeds for all but the defaults")
     arguments = parser.parse_args()
-    mode = "quick" if arguments.quick else "full"
+    mode = arguments.mode
     seeds = range(MODES[mode]["seeds"])
     rival_seeds = seeds[: arguments.rival_seeds]
     results = {
         name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
-        for name in arguments.only or [*TRAINERS, *PEERS]
+        for name in arguments.only or MODES[mode].get("only", [*TRAINERS, *PEERS])
     }
     replace_table(f"learning-{mode}", table(mode, results))
     plot(results, DOCS / f"learning-{mode}.svg")
