@@ -14,7 +14,7 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
-from es.compiler.corpus import Corpus, Module, usual_level
+from es.compiler.corpus import Corpus, Module, first_lto, usual_level
 from es.compiler.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
@@ -70,7 +70,8 @@ def _run(values: flags.FlagValues) -> None:
         notice(f"Skipped {module.label}: {reason}")
     clone = cloning.clone(traces, hidden_layers, values.seed)
     signatures = tuple(corpus.signature for corpus in corpora)
-    trained_on = TrainedOn(toolchain.version, modules[0].target, usual_level(modules), signatures)
+    level, lto = usual_level(modules), first_lto(modules) or "none"
+    trained_on = TrainedOn(toolchain.version, modules[0].target, level, signatures, lto=lto)
     write_policy(Policy(clone.network, trained_on=trained_on), output)
     _print(clone, traces, output, values.json)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from absl import flags
 
 from es.cli.command import notice
-from es.compiler.corpus import Corpus, usual_level
+from es.compiler.corpus import Corpus, first_lto, usual_level
 from es.compiler.flags import FlagEdits
 from es.compiler.toolchain import Toolchain
 from es.deploy.policies import earlier_pretrained, load_policy
@@ -75,7 +75,8 @@ def starting_policy(name: str, run: Path) -> Policy:
 
 
 def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:
-    uses = [(corpus.modules[0].target, usual_level(corpus.modules)) for corpus in corpora]
+    groups = [corpus.modules for corpus in corpora]
+    uses = [(modules[0].target, usual_level(modules), first_lto(modules)) for modules in groups]
     for warning in dict.fromkeys(policy.mismatch(*use) for use in uses):
         if warning:
             notice(warning)

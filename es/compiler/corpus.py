@@ -202,6 +202,11 @@ def usual_level(modules: Sequence[Module]) -> str:
     return Counter(module.level for module in sample).most_common(1)[0][0]
 
 
+def first_lto(modules: Sequence[Module]) -> str | None:
+    """The kind of LTO, "thin" or "full", of the first module that has any."""
+    return next(filter(None, (module.lto for module in modules)), None)
+
+
 def read_index(path: Path) -> dict[str, Any]:
     """The index that es_corpus keeps in a corpus. It is empty for another tool's corpus."""
     file = path / INDEX_FILE

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from es.compiler import attributes
 from es.compiler.apply import LinkApplication, apply, apply_to_link
-from es.compiler.corpus import Module
+from es.compiler.corpus import Module, first_lto
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.policy.policy import Policy
@@ -104,8 +104,7 @@ def flags_by_suffix(
 
 def usual_link(policy: Policy, modules: Sequence[Module]) -> LinkApplication:
     """The policy's application to a link of these modules by lld."""
-    lto = next((module.lto for module in modules if module.lto), None)
-    return apply_to_link(policy, modules[0].target, lto)
+    return apply_to_link(policy, modules[0].target, first_lto(modules))
 
 
 def _flags_of(policy: Policy, modules: Sequence[Module], all_levels: bool) -> SourceFlags:

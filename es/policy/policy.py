@@ -172,17 +172,19 @@ class Policy:
         scoped = self.network and self.trained_on and self.trained_on.library_only
         return bool(scoped and not self.decisions)
 
-    def mismatch(self, target: str, level: str) -> str | None:
-        """A warning, if the policy was trained for another architecture or level."""
+    def mismatch(self, target: str, level: str, lto: str | None = None) -> str | None:
+        """A warning, if the policy was trained for another architecture or level, or for no LTO."""
         if self.trained_on is None:
             return None
-        trained = (_architecture(self.trained_on.target), self.trained_on.level)
-        used = (_architecture(target), level)
+        trained = f"{_architecture(self.trained_on.target)} at -{self.trained_on.level}"
+        used = f"{_architecture(target)} at -{level}"
+        if lto and self.trained_on.lto == "none" and "lto" not in self.options:
+            trained, used = f"{trained} without LTO", f"{used} with LTO"
         if trained == used:
             return None
         return (
-            f"The policy was trained for {trained[0]} at -{trained[1]} and is used for "
-            f"{used[0]} at -{used[1]}. It works, but may gain less or lose; check with es_eval."
+            f"The policy was trained for {trained} and is used for {used}. "
+            "It works, but may gain less or lose; check with es_eval."
         )
 
 

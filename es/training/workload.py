@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from es.compiler.corpus import Module, all_modules, usual_level
+from es.compiler.corpus import Module, all_modules, first_lto, usual_level
 from es.compiler.job import Output, Result
 from es.compiler.toolchain import Toolchain
 from es.policy.policy import Network, Policy, TrainedOn
@@ -46,6 +46,7 @@ class Workload:
             request.corpora[0].modules[0].target,
             usual_level(all_modules(request.corpora)),
             tuple(corpus.signature for corpus in request.corpora),
+            lto=first_lto(all_modules(request.corpora)) or "none",
         )
         judged = [corpus.modules for corpus in request.eval_corpora or request.corpora]
         if not request.link_command:  # The user's link needs every module.

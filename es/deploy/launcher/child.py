@@ -48,6 +48,12 @@ def driver_jobs(command: Command) -> list[list[str]]:
     return printed_jobs(os.fsdecode(asked.stderr))
 
 
+def colour_flags() -> list[str]:
+    """The flags that keep a terminal's colours in a compile whose output is held back."""
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
+    return ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
+
+
 def show(stream: TextIO | None, data: bytes) -> None:
     """`stream` is None where the build has closed it."""
     if stream and data:
@@ -124,7 +130,10 @@ class Workspace:
     def release_output(self, cleaned: Callable[[bytes], bytes] = bytes) -> None:
         """Shows what the last command wrote. `cleaned` edits its messages."""
         show(sys.stdout, (self.path / "stdout").read_bytes())
-        show(sys.stderr, cleaned((self.path / "stderr").read_bytes()))
+        show(sys.stderr, cleaned(self.held_messages()))
+
+    def held_messages(self) -> bytes:
+        return (self.path / "stderr").read_bytes()
 
     def signal_all(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

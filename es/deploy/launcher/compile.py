@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from es.compiler.apply import BUILT_WITH_LTO
@@ -12,6 +13,7 @@ from es.compiler.flags import lto_mode, optimization_level
 from es.deploy.launcher import ccache
 from es.deploy.launcher.child import Workspace, driver_jobs, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
+from es.deploy.launcher.fallback import compile_or_fall_back
 from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.launcher.handover import become
 from es.deploy.launcher.linking import plugin_for, with_link_flags
@@ -37,6 +39,7 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
     applies = effective.makes_code and (
         application.provisional or not application.policy.is_compiler
     )
+    plain = command
     if given.links and (applies or chosen.is_for_whole_builds):
         command = with_link_flags(chosen, command)
     if not applies:
@@ -45,7 +48,7 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
         with Workspace(command) as workspace:
             status = workspace.start(command.words).wait()
     else:
-        status = _compile_under_policy(options, command, chosen, facts)
+        status = _compile_under_policy(options, command, plain, chosen, facts)
     if given.depfile and status == 0 and not options.within_ccache:
         # A link in the cache may be deleted at any time, and Make must outlive that.
         phony = "-MP" in given.flags or chosen.dependencies != chosen.files
@@ -54,12 +57,17 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
 
 
 def _compile_under_policy(
-    options: LauncherFlags, command: Command, chosen: ChosenPolicy, facts: ModuleFacts
+    options: LauncherFlags,
+    command: Command,
+    plain: Command,
+    chosen: ChosenPolicy,
+    facts: ModuleFacts,
 ) -> int:
     toolchain, given = ccache.toolchain_behind(command), command.invocation
     if not options.within_ccache:
         ccache.refuse_unhashed_prefix()
-        if warning := chosen.policy.mismatch(facts.target or toolchain.target, facts.level):
+        target = facts.target or toolchain.target
+        if warning := chosen.policy.mismatch(target, facts.level, facts.lto):
             warn_once(warning, chosen, given)
     drop_missing_options(chosen, given, toolchain, facts.lto)
     application = chosen.applied(facts)
@@ -68,7 +76,8 @@ def _compile_under_policy(
     with Workspace(command) as workspace:
         if cached:
             return ccache.compile_through_ccache(command, chosen, facts.source, plugin, workspace)
-        return compile_under(command, application, chosen, plugin, workspace)
+        attempt = partial(compile_under, command, application, chosen, plugin, workspace)
+        return compile_or_fall_back(attempt, plain, workspace)
 
 
 def _effective(command: Command, exactly: bool) -> Invocation:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler import attributes
 from es.compiler.apply import Application
 from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
 from es.compiler.command_line import Command, Invocation
 from es.compiler.facts import IrContents
-from es.deploy.launcher.child import Workspace
+from es.deploy.launcher.child import Workspace, colour_flags
 from es.deploy.launcher.chosen import ChosenPolicy
-from es.errors import EsError, InputError
+from es.deploy.launcher.fallback import PolicyIgnoredError
+from es.errors import EsError
 from es.files import cache_directory
 from es.policy.names import ANY_LIBCXX_TAG
 from es.policy.policy import Network
@@ -29,13 +29,14 @@ def compile_under(
     plugin: Path | None,
     workspace: Workspace,
 ) -> int:
-    """Returns the compiler's status. Only the last of several attempts is seen by the user.
+    """Returns the compiler's status. The workspace holds back the last attempt's output.
 
     What a module holds shows only as it compiles. Then the policy is applied again.
     """
     if plugin and not chosen.policy.has_options:
         # The plugin sees sections itself, and was shown to work with this compiler when built.
-        return workspace.start(command.with_flags(_plugin_flags(plugin))).wait()
+        words = command.with_flags([*colour_flags(), *_plugin_flags(plugin)])
+        return workspace.start(words, hold_output=True).wait()
     attempts, policy = _Attempts(command, chosen, workspace), application.policy
     names = [*policy.attributes, *(() if plugin else policy.decisions.callees)]
     tagged = any(ANY_LIBCXX_TAG in key.name for key in names)
@@ -45,14 +46,13 @@ def compile_under(
     except _OtherShareError as found:
         _discard_output(command.invocation)
         if found.application.policy.is_compiler:
-            return workspace.start(command.with_flags([])).wait()
+            return workspace.start(command.with_flags(colour_flags()), hold_output=True).wait()
         status, _ = attempts.run(found.application, plugin, tags)
     else:
         # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
         if contents and tagged and contents.libcxx_tag not in ["", *tags]:
             _remember_tag(contents.libcxx_tag)
             status, _ = attempts.run(application, plugin, [contents.libcxx_tag])
-    workspace.release_output(attributes.without_noise)
     return status
 
 
@@ -138,11 +138,9 @@ class _Attempts:
         return status
 
     def _words(self, flags: list[str]) -> list[str]:
-        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-        colour = ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
         # IPSCCP runs once, before any inlining and after a first clean-up has shrunk the text.
         dump = ["-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={self._dumps}"]
-        return self._command.with_flags([*colour, *self._driver_flags(), *flags, *dump])
+        return self._command.with_flags([*colour_flags(), *self._driver_flags(), *flags, *dump])
 
     def _driver_flags(self) -> list[str]:
         """They go before the user's flags, so that -fno-lto holds."""
@@ -153,9 +151,9 @@ class _Attempts:
         # With -flto, -S would write IR where the build expects assembly.
         return [flag for flag in flags if flag != "-flto" or "-S" not in given]
 
-    def _ignored(self, how: str) -> InputError:
+    def _ignored(self, how: str) -> PolicyIgnoredError:
         _discard_output(self._command.invocation)
-        return InputError(
+        return PolicyIgnoredError(
             f"{self._command.compiler} ignored the policy: it {how} for "
             f"{self._command.invocation.sources[0]}. Name clang itself after es_cc, not a wrapper "
             "that drops -mllvm flags or compiles elsewhere."
