@@ -4,6 +4,7 @@ This is the one place that decides it. Jobs, es_cc and the exports only carry it
 measured is what ships. es_cc imports it for every source file, so it must stay light.
 """
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from es.compiler.facts import ModuleFacts
 from es.compiler.linkers import gold_plugin_flags, loads_gold_plugin, usual_linker
 from es.compiler.toolchain import Toolchain
 from es.policy import options as table
-from es.policy.names import ANY_LIBCXX_TAG, Decisions, FunctionKey, is_mostly_library
+from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
 from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
 from es.policy.policy import COMPILER, Network, Policy
 
@@ -136,10 +137,15 @@ class Application:
                     yield from ((s, attribute.text) for s in self._symbols(function, guessed_tags))
 
     def _symbols(self, name: str, guessed_tags: Sequence[str]) -> list[str]:
-        if ANY_LIBCXX_TAG not in name:
+        """The names that the function may have in the IR."""
+        contents = self.facts.contents
+        if ANY_LIBCXX_TAG in name:
+            tags = [contents.libcxx_tag] if contents else guessed_tags
+            return [name.replace(ANY_LIBCXX_TAG, tag) for tag in tags if tag]
+        if is_elf_target(self.facts.target or sys.platform):
             return [name]
-        tags = [self.facts.contents.libcxx_tag] if self.facts.contents else guessed_tags
-        return [name.replace(ANY_LIBCXX_TAG, tag) for tag in tags if tag]
+        label = LITERAL_LABEL + name
+        return [name, label] if not contents or label in contents.functions else [name]
 
 
 @dataclass(frozen=True)

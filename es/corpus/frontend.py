@@ -123,7 +123,9 @@ class FrontendCompile:
             run_cc1([*command, *redirected], self.entry.directory, str(output))
             inputs = prerequisites(rule)
             inputs = [os.path.join(self.entry.directory, path) for path in inputs]
-            inputs = [path for path in inputs if not path.startswith(scratch)]
+            # Clang lists a name that holds a backslash with a slash in its place.
+            listed_source = self.entry.file.replace("\\", "/")
+            inputs = [p for p in inputs if not p.startswith(scratch) and p != listed_source]
             return output.read_bytes(), [self.entry.file, *inputs]
 
     def _with_header_text(self, command: Sequence[str]) -> list[str]:

@@ -25,7 +25,6 @@ from es.deploy.source_flags import (
     usual_link,
 )
 from es.errors import InputError
-from es.files import read_text
 from es.policy.names import Decisions, stable_name
 from es.policy.policy import Policy
 
@@ -38,7 +37,7 @@ def default_corpus_paths(policy_name: str) -> list[str]:
     note = (path if path.is_dir() else path.parent) / "corpus_path.txt"
     if not note.is_file():
         return []
-    return [line for line in read_text(note, "Give --corpus.").splitlines() if os.path.isdir(line)]
+    return [os.fsdecode(line) for line in note.read_bytes().splitlines() if os.path.isdir(line)]
 
 
 def export_attributes(

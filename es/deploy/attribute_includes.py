@@ -91,7 +91,8 @@ ES_INLINER_LINK_FLAGS := @LINK_FLAGS@
 es_inliner_space := $(subst x, ,x)
 es_inliner_hash := \\#
 es_inliner_words = $(subst /, ,$(subst $$,_,$(subst :,_,$(subst =,_,\\
-  $(subst $(es_inliner_hash),_,$(abspath $(subst $(es_inliner_space),/,$1)))))))
+  $(subst $(es_inliner_hash),_,$(abspath $(call es_inliner_slashes,$1)))))))
+es_inliner_slashes = $(subst \\,/,$(subst $(es_inliner_space),/,$(strip $1)))
 es_inliner_flags = $(strip $(foreach side,\\
   $(filter-out none,$(call es_inliner_find,$(call es_inliner_words,$1))),\\
   $(call es_inliner_check,$(if $(filter %.c,$1),CC,CXX))\\
@@ -147,4 +148,4 @@ def _for_cmake(suffix: str) -> str:
 
 def _for_make(suffix: str) -> str:
     """As es_inliner_words spells it, without what has a meaning in a variable's name."""
-    return "/".join(re.sub("[$#:=]", "_", suffix).replace("/", " ").split())
+    return "/".join(re.findall(r"[^/\s]+", re.sub("[$#:=]", "_", suffix), re.ASCII))

@@ -12,7 +12,7 @@ from typing import Any
 
 from es.errors import InputError
 from es.files import read_json, write_atomically
-from es.policy.names import Decisions, FunctionKey
+from es.policy.names import Decisions, FunctionKey, checked_name, checked_path
 from es.policy.options_file import options_to_json, with_options_from_json
 from es.policy.policy import INLINING, Feature, Network, Policy, Prior, TrainedOn
 
@@ -160,7 +160,7 @@ def _floats(values: Any, what: str) -> "array[float]":
 def _trained_on(row: Any) -> TrainedOn | None:
     if not row:
         return None
-    corpora = tuple(map(_text, row.get("corpora", [])))
+    corpora = tuple(map(checked_path, row.get("corpora", [])))
     clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
     cxx_only, library_only = (row.get(key) is True for key in ("cxx_only", "library_only"))
     _require(row.get("lto") in (None, "none", "thin", "full"), "its lto is not none, thin or full")
@@ -204,7 +204,7 @@ def _network(document: Any) -> Network | None:
 
 def _decisions(rows: Any) -> Decisions:
     def key(row: Any, role: str) -> FunctionKey:
-        return FunctionKey(_text(row[role]), _text(row.get(f"{role}_source", "")))
+        return FunctionKey(checked_name(row[role]), checked_path(row.get(f"{role}_source", "")))
 
     callees: dict[FunctionKey, bool] = {}
     pairs: dict[tuple[FunctionKey, FunctionKey], bool] = {}

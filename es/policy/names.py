@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 LIBCXX_TAG = re.compile(r"B(?:6v\d{5}|7v\d{6}|8[a-z]{2}\d{6}|9[a-z]{3}\d{6})")
 ANY_LIBCXX_TAG = "B*"
+# Where symbols take a prefix, as in Mach-O, the IR starts an `asm` label with this to ask for none.
+LITERAL_LABEL = "\x01"
 # Namespace std, its abbreviations and libstdc++'s helpers, or something local to one of theirs.
 _LIBRARY = re.compile(r"_ZZ?(?:N[rVKRO]*)?(?:S[tabsiod]|9__gnu_cxx)")
 _RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
@@ -28,7 +30,21 @@ Choices = Mapping[Choice, bool]  # Decisions of both kinds in one table: whether
 
 def stable_name(symbol: str) -> str:
     """The symbol without LTO's renaming, and with libc++'s version tag as a wildcard."""
-    return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol))
+    return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol.removeprefix(LITERAL_LABEL)))
+
+
+def checked_name(value: object) -> str:
+    """A function's name from a file. Raises ValueError for one that would break a side file."""
+    if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]+", value):
+        raise ValueError(f"{value!r:.80} is not a function's name")
+    return value
+
+
+def checked_path(value: object) -> str:
+    """A path from a file, in any encoding. Raises ValueError for one that no file can have."""
+    if not isinstance(value, str) or re.search(r"[\x00\ud800-\udc7f\udd00-\udfff]", value):
+        raise ValueError(f"{value!r:.80} is not a file's name")
+    return value
 
 
 def is_library_name(symbol: str) -> bool:

@@ -6,7 +6,7 @@ A file can name only what the table has, so one from a stranger runs no code and
 from dataclasses import asdict, replace
 from typing import Any
 
-from es.policy.names import FunctionKey
+from es.policy.names import FunctionKey, checked_name, checked_path
 from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, validated
 from es.policy.policy import Policy
 from es.policy.scope import Scope
@@ -66,7 +66,7 @@ def _changes(row: dict[str, Any]) -> dict[str, str | None]:
 def _attributes(rows: Any) -> dict[FunctionKey, frozenset[str]]:
     found: dict[FunctionKey, frozenset[str]] = {}
     for row in rows:
-        key = FunctionKey(_name(row["function"]), _name(row["source"]) if "source" in row else "")
+        key = FunctionKey(checked_name(row["function"]), checked_path(row.get("source", "")))
         found[key] = found.get(key, frozenset()) | _names(row["attributes"])
         if unknown := found[key] - FUNCTION_ATTRIBUTES.keys():
             raise ValueError(f"{min(unknown)!r:.80} is not an attribute that this version knows")
@@ -80,7 +80,6 @@ def _names(values: Any) -> frozenset[str]:
 
 
 def _name(value: Any) -> str:
-    """Names go into side files, where a line break would start a row of the name's own choosing."""
-    if not isinstance(value, str) or not value or any(character < " " for character in value):
-        raise ValueError(f"{value!r:.80} is not a name")
-    return value
+    if not value:
+        raise ValueError(f"{value!r} is not a name")
+    return checked_path(value)

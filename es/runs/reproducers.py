@@ -1,6 +1,7 @@
 """Keeping what is needed to repeat a failed compile."""
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
@@ -37,9 +38,10 @@ def save_reproducer(
             write_policy(job.policy, folder / "policy.json")
             command = ["es_cc", "--policy", "policy.json", "--source", job.source, *command]
         script = folder / "reproduce.sh"
-        script.write_text(f'#!/bin/sh\ncd "$(dirname "$0")" &&\nexec {shlex.join(command)}\n')
+        lines = f'#!/bin/sh\ncd "$(dirname "$0")" &&\nexec {shlex.join(command)}\n'
+        script.write_bytes(os.fsencode(lines))
         script.chmod(0o755)
         failure = result.failure
         (folder / "message.txt").write_text(
-            f"{module.label}: {failure.kind.value}\n{failure.message}\n"
+            f"{module.label}: {failure.kind.value}\n{failure.message}\n", errors="backslashreplace"
         )

@@ -50,7 +50,7 @@ def test_a_file_as_an_editor_saves_it(tmp_path, encoding):
         ({"format_version": "1"}, "format_version is not a number"),
         ({"problem": "regalloc"}, "regalloc"),
         ({"needs": ["profile"]}, "profile"),
-        ({"decisions": [{"callee": "f\nmain", "inline": True}]}, "not a line of text"),
+        ({"decisions": [{"callee": "f\nmain", "inline": True}]}, "not a function's name"),
         ({"decisions": [{"callee": "f", "inline": x} for x in (True, False)]}, "contradict"),
     ],
 )

@@ -34,6 +34,7 @@ inline bool isLibraryName(llvm::StringRef Symbol) {
 
 // The symbol without LTO's renaming, and with libc++'s version tag as a wildcard.
 inline std::string stableName(llvm::StringRef Symbol) {
+  Symbol.consume_front("\1"); // It marks an `asm` label.
   for (;;) {
     auto [Stem, Number] = Symbol.rsplit('.');
     if (Number.empty() || !llvm::all_of(Number, llvm::isDigit))
@@ -53,7 +54,12 @@ inline std::string stableName(llvm::StringRef Symbol) {
 
 // Whether a key's source, which is empty for a global function, can mean this path.
 inline bool isSuffix(llvm::StringRef Suffix, llvm::StringRef Path) {
-  return Suffix.empty() || (Path.consume_back(Suffix) && (Path.empty() || Path.back() == '/'));
+  auto Same = [](char Wanted, char Found) { return Wanted == (Found == '\\' ? '/' : Found); };
+  if (Suffix.empty() || Suffix.size() > Path.size())
+    return Suffix.empty();
+  llvm::StringRef Start = Path.drop_back(Suffix.size());
+  return std::equal(Suffix.begin(), Suffix.end(), Start.end(), Same) &&
+         (Start.empty() || Same('/', Start.back()));
 }
 
 // As much of the path as any decision names.

@@ -25,6 +25,7 @@ struct Trace {
 
   void append(llvm::StringRef Path, llvm::StringRef Module) const {
     auto Text = [](llvm::StringRef Raw) {
+      Raw.consume_front("\1"); // Remarks also name an `asm` label without its mark.
       return llvm::json::isUTF8(Raw) ? Raw.str() : llvm::json::fixUTF8(Raw);
     };
     llvm::json::Array SiteList;

@@ -65,7 +65,9 @@ class Move:
 def identity(flips: Flips) -> int:
     """The same number in every round and every process."""
     text = "\0".join(f"{a}\0{b}\0{c}\0{d}\0{v}" for ((a, b), (c, d)), v in sorted(flips.items()))
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+    return int.from_bytes(
+        hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=7).digest()
+    )
 
 
 def make_move(
