@@ -20,7 +20,7 @@ from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 
 ES_CC = str(Path(sys.executable).with_name("es_cc"))
-SOURCE = Path(__file__).resolve().parents[1] / "demo/src/parser.cpp"
+SOURCE = Path(__file__).resolve().parents[1] / "demo/sheet/src/parser.cpp"
 DECISIONS = 1000
 
 

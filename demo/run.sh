@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds a small spreadsheet with plain -Oz, then with a trained policy, then with a tuned one.
+# Shrinks two bundled programs with es_shrink, and ships each result by adding one line to its Makefile.
 # Needs the es_* commands on PATH, and a clang: $CLANG, or the one that es_toolchain finds.
 set -eu
 unset MAKEFLAGS MAKELEVEL # The builds below are not part of a make that started this script.
@@ -8,57 +8,42 @@ demo=$(cd "$(dirname "$0")" && pwd)
 out=${DEMO_OUTPUT:-$demo/../build/demo}
 clang=$(es_toolchain ${CLANG:+--clang_path "$CLANG"})
 jobs=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
-link_flags='-fuse-ld=lld -Wl,--gc-sections'
+# The Makefiles name clang and clang++, which lie beside the file that $clang leads to.
+PATH=$(dirname "$(readlink -f "$(command -v "$clang")")"):$PATH
+summary=''
+
+show() {
+  printf '\n$ %s\n' "$*"
+  "$@"
+}
+
+# shrink PROGRAM DESCRIPTION
+shrink() {
+  printf '\n== %s: %s\n' "$1" "$2"
+  rm -rf "${out:?}/$1"
+  cp -R "$demo/$1" "$out/$1"
+  cd "$out/$1"
+  show es_shrink --output_path small --max_builds "${DEMO_BUILDS:-30}" \
+    --check_command '{output}' -- make -s -j "$jobs"
+  before=$(bytes "$1")
+  show sh -c 'echo "include small/ship/ship.mk" >>Makefile'
+  show make -s -j "$jobs"
+  show "./$1"
+  after=$(bytes "$1")
+  tenths=$(((1000 * (before - after) + before / 2) / before))
+  summary=$summary$(printf '\n%-7s %6d -> %6d bytes, %2d.%d%% saved  (%s)' \
+    "$1" "$before" "$after" "$((tenths / 10))" "$((tenths % 10))" "$2")
+  cd "$out"
+}
+
+bytes() {
+  "$(command -v llvm-size || echo size)" "$1" | awk 'NR == 2 { print $1 + $2 }'
+}
 
 mkdir -p "$out"
-cd "$out"
-rm -rf commands corpus plain trained tuned training tuning
-rm -f src
-# Make cannot take spaces in a path, so from here on every path is relative.
-ln -s "$demo/src" src
-PATH=$(dirname "$clang"):$PATH
-cxx="$(basename "$clang") --driver-mode=g++"
-link="$cxx $link_flags {objects} -o {output}"
+out=$(cd "$out" && pwd)
+shrink logger 'C, clang -Oz with full LTO'
+shrink sheet 'C++, clang -Oz without LTO'
 
-step() {
-  printf '\n== %s\n' "$1"
-}
-
-# build FOLDER FLAGS_OF_ES_CC
-build() {
-  echo "make CXX='es_cc $2 $cxx'"
-  make --silent -j "$jobs" -f "$demo/Makefile" \
-    OUT="$1" CXX="es_cc $2 $cxx" LDFLAGS="$link_flags -s"
-}
-
-# row LABEL FOLDER
-row() {
-  checks=$("$2/sheet") || { echo "$checks"; exit 1; }
-  before=$(wc -c <plain/sheet) after=$(wc -c <"$2/sheet")
-  tenths=$(((1000 * (before - after) + before / 2) / before))
-  printf '%-16s %6d bytes %4d.%d%% saved   %s\n' "$1" "$after" "$((tenths / 10))" \
-    "$((${tenths#-} % 10))" "$(echo "$checks" | tail -n 1)"
-}
-
-step "Build with plain -Oz, and record the commands"
-build plain "--record commands"
-plain/sheet
-
-step "Make a corpus"
-es_corpus --compile_commands commands --output_path corpus
-
-step "Train a policy, and build with it"
-es_trainer --train_corpora corpus --output_path training --clang_path "$clang" \
-  --link_command "$link" --max_compiles "${DEMO_TRAINING_COMPILES:-150}"
-build trained "--policy training/policy.json"
-
-step "Tune this program's own calls, and build with the result"
-es_tune --corpus corpus --output_path tuning --clang_path "$clang" \
-  --link_command "$link" --max_compiles "${DEMO_TUNING_COMPILES:-200}"
-build tuned "--policy tuning/policy.json"
-
-step "The stripped executable, linked with --gc-sections and without LTO"
-row "clang -Oz" plain
-row "trained policy" trained
-row "tuned by name" tuned
-echo "Both policies were made on this very program. All files are in $(pwd)."
+printf '\n== Code and data of each executable, as make built it before and after%s\n' "$summary"
+echo "All files are in $out."

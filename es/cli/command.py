@@ -29,15 +29,19 @@ def run_command(
     usage: str,
     define: Callable[[flags.FlagValues], None],
     run: Callable[[flags.FlagValues], int | None],
+    takes_command: bool = False,
 ) -> NoReturn:
-    """`usage` says what the command does, and shows one example."""
+    """`usage` says what the command does, and shows one example.
+
+    With `takes_command`, the words after `--` are another program's, and are left to `run`.
+    """
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     name = os.path.basename(sys.argv[0])
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be text.
     try:
         _unwind_on_signals()
-        status = _define_and_run(name, usage, define, run)
+        status = _define_and_run(name, usage, define, run, takes_command)
         print(end="", flush=True)
     except EsError as error:
         status = _fail(name, error, error.exit_code)
@@ -67,13 +71,18 @@ def _define_and_run(
     usage: str,
     define: Callable[[flags.FlagValues], None],
     run: Callable[[flags.FlagValues], int | None],
+    takes_command: bool,
 ) -> int:
     values = flags.FlagValues()
     define(values)
-    if _HELP_FLAGS & set(takewhile("--".__ne__, sys.argv[1:])):
+    own = list(takewhile("--".__ne__, sys.argv[1:]))
+    if _HELP_FLAGS & set(own):
         print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
         return 0
-    _parse(values, name)
+    if takes_command:
+        _parse(values, name, own, "Your build command goes after --; see --help.")
+    else:
+        _parse(values, name, sys.argv[1:], "Lists are joined by commas; see --help.")
     output = values.output_path if "output_path" in values else None
     with reporting_exhaustion(*filter(None, [cache_directory(), output])):
         return run(values) or 0
@@ -118,13 +127,13 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _parse(values: flags.FlagValues, name: str) -> None:
+def _parse(values: flags.FlagValues, name: str, words: list[str], stray_fix: str) -> None:
     try:
-        stray = values([name, *with_flag_files(sys.argv[1:])])[1:]
+        stray = values([name, *with_flag_files(words)])[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
     if stray:
-        raise InputError(f"{stray[0]!r} is not a flag. Lists are joined by commas; see --help.")
+        raise InputError(f"{stray[0]!r} is not a flag.", stray_fix)
 
 
 def _flag_help(values: flags.FlagValues) -> str:

@@ -48,14 +48,15 @@ _REMOTE_WRAPPERS = ("sccache", "distcc", "icecc", "icerun", "buildcache")
 class Invocation:
     """The arguments of clang's driver, or of `clang -cc1`, without the program's name."""
 
-    def __init__(self, arguments: list[str]) -> None:
+    def __init__(self, arguments: list[str], directory: str = "") -> None:
+        self._directory = directory  # Where the command runs, if not here.
         self.flags: list[str] = []
         self.values: dict[str, str] = {}  # The last value of each option that takes one.
         self.sources: list[str] = []
         self.other_sources: list[str] = []  # Assembly, headers and the like.
         self.languages: dict[int, str] = {}  # Each source's `-x`, by its place in `words`.
         self._has_inputs = False
-        self.words = expand_response_files(arguments)
+        self.words = expand_response_files(arguments, directory)
         self.output = output_of(self.words)
         self._read(self.words)
 
@@ -131,7 +132,7 @@ class Invocation:
             self.other_sources.append(name)
         elif language == "none" and (kind := source_kind(name)):
             (self.sources if kind in ("code", "ir") else self.other_sources).append(name)
-        elif language != "none" and os.path.isfile(name):
+        elif language != "none" and os.path.isfile(os.path.join(self._directory, name)):
             (self.sources if language in _SOURCE_LANGUAGES else self.other_sources).append(name)
         else:
             return

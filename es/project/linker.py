@@ -69,9 +69,13 @@ class Linker:
         self.link: Link = ShellLink(link) if isinstance(link, str) else link
         self.size_command = UserCommand("--size_command", size_command) if size_command else None
 
+    def shipped(self, image: Path) -> Path:
+        """The file that a user's command is given. A recorded build may strip or convert it."""
+        return image
+
     def size(self, image: Path) -> int:
         if self.size_command:
-            return self.size_command.printed_size(image)
+            return self.size_command.printed_size(self.shipped(image))
         return file_text_bytes(image, self.toolchain)
 
     def linked_bytes(self, plan: LinkPlan) -> int:

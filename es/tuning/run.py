@@ -97,7 +97,7 @@ class Tuning:
         self._write(trials.best.policy)
         if (speed := self.settings.speed) and trials.best.fits:
             with project.linker.linked(trials.best.link) as image:
-                self.slowdown = speed.slowdown(image.path, enough=-1)
+                self.slowdown = speed.slowdown(self.project.linker.shipped(image.path), enough=-1)
         if self._searches_options:
             self.menu = measure_menu(trials, self.settings.allow)
             self.rivals.try_garbage_collection(meter)

@@ -23,7 +23,8 @@ class SpeedLimit:
             cause = "--time_command cannot time the plain build, since it overflows its memory."
             raise InputError(cause, "Leave the flag out until the image fits.")
         with plain.linker.linked(plain.baseline.link) as image:
-            self._plain = min(self.command.printed_time(image.path) for _ in range(_TIMINGS))
+            shipped = plain.linker.shipped(image.path)
+            self._plain = min(self.command.printed_time(shipped) for _ in range(_TIMINGS))
         if not self._plain:
             raise InputError("--time_command printed 0 for the plain build.", "Time more work.")
 

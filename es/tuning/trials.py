@@ -55,7 +55,8 @@ class Trials:
         if not tests or not build.fits:  # An image that does not fit cannot run.
             return None
         with self.project.linker.linked(build.link) as image:
-            return next(filter(None, (test.failure(image.path) for test in tests)), None)
+            shipped = self.project.linker.shipped(image.path)
+            return next(filter(None, (test.failure(shipped) for test in tests)), None)
 
     def accept(self, build: Build) -> str | None:
         """Makes the build the best one, or says which check it fails. It must have call sites."""

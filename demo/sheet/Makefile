@@ -1,0 +1,14 @@
+# An ordinary build for size, without LTO. It knows nothing of es-inliner.
+CXX = clang++
+CXXFLAGS = -std=c++17 -Oz -Wall -Werror -ffunction-sections -fdata-sections -MMD -MP
+LDFLAGS = -fuse-ld=lld -Wl,--gc-sections
+OBJECTS := $(patsubst src/%.cpp,obj/%.o,$(sort $(wildcard src/*.cpp)))
+
+sheet: $(OBJECTS)
+	$(CXX) $(LDFLAGS) $(OBJECTS) -o $@
+
+obj/%.o: src/%.cpp
+	@mkdir -p obj
+	$(CXX) $(CXXFLAGS) -c $< -o $@
+
+-include $(OBJECTS:.o=.d)

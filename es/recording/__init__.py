@@ -1,0 +1,1 @@
+"""Watching a user's build, and repeating its compiles and its link away from their tree."""

@@ -1,0 +1,244 @@
+"""Choosing the file to shrink, or saying what to run so that there is one."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.compiler.binaries import lto
+from es.errors import EsError, InputError
+from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from es.recording.build_system import BuildSystem, ShrinkCommand, build_system_of
+from es.recording.recorder import BuildRun
+from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
+
+_CACHE_SWITCHES = {
+    "ccache": "CCACHE_DISABLE=1",
+    "sccache": "SCCACHE_RECACHE=1",
+    "buildcache": "BUILDCACHE_DISABLE=1",
+    "distcc": "DISTCC_HOSTS=localhost",
+    "icecc": "ICECC=no",
+}
+_OBJECT_SUFFIXES = (".o", ".obj", ".a")
+_SHOWN_FILES = 12
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The file to shrink, with the link that it came from."""
+
+    path: Path
+    digest: str
+    link: RecordedStep
+    compiles: Sequence[RecordedCompile]  # Of the objects that the link was given.
+
+    @property
+    def linked_digest(self) -> str:
+        """Of the file as the linker wrote it, before any step that strips or converts it."""
+        return self.link.outputs[self.link.linked]
+
+
+@dataclass(frozen=True)
+class RecordedBuild:
+    """A recording, with the command and the run that last added to it."""
+
+    recording: Recording
+    run: BuildRun
+    command: ShrinkCommand
+
+    def artifact(self, named: Path | None) -> Artifact:
+        """Raises an error that gives the next command, if the build left nothing to shrink."""
+        if self.run.exit_code:
+            raise EsError(
+                f"The build failed with exit code {self.run.exit_code}; its output is above.",
+                f"Once it works, run:\n  {self.command}",
+            )
+        path = _behind_libtool_wrapper(named) if named else self._only_program()
+        digest = file_digest(path)
+        link = self._link_of(path, digest)
+        if not (link and digest):
+            raise self._not_linked(path)
+        artifact = Artifact(path, digest, link, self.compiles_in(link))
+        self._require_every_compile(artifact)
+        return artifact
+
+    @property
+    def programs(self) -> dict[str, RecordedStep]:
+        """The link of each program that is still in the build's tree, by its path."""
+        found: dict[int, tuple[str, RecordedStep]] = {}
+        for path, digest in self.recording.places.items():
+            if link := self._link_behind(digest):
+                found.setdefault(id(link), (path, link))
+        return dict(sorted(found.values(), key=lambda program: program[0]))
+
+    def compiles_in(self, link: RecordedStep) -> list[RecordedCompile]:
+        by_digest: dict[str, list[RecordedCompile]] = {}
+        for each in reversed(self.recording.compiles):
+            by_digest.setdefault(each.digest, []).append(each)
+        found: dict[str, RecordedCompile] = {}
+        for name, input_digest in link.inputs.items():
+            for digest in self.recording.behind([input_digest]):
+                if digest in by_digest:
+                    found[digest] = _nearest(by_digest[digest], link.command.path(name))
+        return sorted(found.values(), key=lambda each: (each.source_path, each.output))
+
+    def system(self, link: RecordedStep | None = None) -> BuildSystem:
+        makes = (each for each in self.run.programs if each.executable.endswith("make"))
+        make = next((each for each in makes if not each.executable.endswith("cmake")), None)
+        make_folder = _folder_in(make.words, make.directory) if make else None
+        directory = link.command.directory if link else _folder_in(self.command.build, os.getcwd())
+        return build_system_of(directory, make_folder)
+
+    def unseen_inputs(self, link: RecordedStep) -> dict[str, str]:
+        """The link's objects from clang that no recorded build compiled, by name, with digests.
+
+        They are prebuilt, or were up to date. Files outside the project are left out.
+        """
+        recording, unseen = self.recording, {}
+        known = {*(each.digest for each in recording.compiles), *recording.producers}
+        roots = (Path.cwd(), Path(link.command.directory))
+        for name, digest in link.inputs.items():
+            path = Path(link.command.path(name))
+            if digest in recording.archives:
+                for member, key in recording.archives[digest]:
+                    if key not in known and _is_from_clang(recording.file(key)):
+                        unseen[f"{shown(path)}({member})"] = key
+            elif digest not in known and path.suffix in _OBJECT_SUFFIXES and self._is_old(path):
+                is_ours = digest != IN_PLACE or any(map(path.is_relative_to, roots))
+                if is_ours and _is_from_clang(path):
+                    unseen[shown(path)] = digest or file_digest(path) or ""
+        return unseen
+
+    def rebuild_advice(self, link: RecordedStep | None = None) -> str:
+        if rebuilding := self.command.rebuilding(self.system(link)):
+            return f"To compile everything again, run:\n  {rebuilding}"
+        return f"Delete the build's objects and programs, and then run:\n  {self.command}"
+
+    def _is_old(self, path: Path) -> bool:
+        return path.exists() and path.stat().st_ctime_ns < self.run.started
+
+    def _only_program(self) -> Path:
+        paths = list(self.programs)
+        if len(paths) == 1:
+            return Path(paths[0])
+        if not paths:
+            raise self._not_linked(None)
+        raise InputError(f"The build linked {len(paths)} files.", self._choice_among(paths))
+
+    def _choice_among(self, paths: Sequence[str]) -> str:
+        largest_first = [shown(path) for path in sorted(paths, key=os.path.getsize, reverse=True)]
+        return (
+            f"Name one of {some(largest_first)}, as in:\n"
+            f"  {self.command.with_artifact(largest_first[0])}"
+        )
+
+    def _link_of(self, path: Path, digest: str | None) -> RecordedStep | None:
+        if link := digest and self._link_behind(digest):
+            return link
+        # The build changed the file after the link, in a way that was not seen.
+        linked = self.recording.places.get(os.path.realpath(path))
+        return self._link_behind(linked) if linked and not self._is_old(path) else None
+
+    def _link_behind(self, digest: str) -> RecordedStep | None:
+        steps = map(self.recording.producers.get, self.recording.behind([digest]))
+        return next((step for step in steps if step and step.is_final_link), None)
+
+    def _not_linked(self, path: Path | None) -> InputError:
+        others = list(self.programs)
+        choice = self._choice_among(others) if others else ""
+        if path and not path.is_file():
+            return InputError(f"The build left no file {path}.", choice or "Check --artifact.")
+        if path and _is_archive(path):
+            fix = choice or "Build a program that uses it, and name that with --artifact."
+            return InputError(f"{path} is a static library, which has no link to judge by.", fix)
+        if self._is_old(path) if path else not (self.run.compiles or self.run.links):
+            what = f"{path} was" if path else "The build was"
+            return InputError(f"{what} up to date, so no link was seen.", self.rebuild_advice())
+        if path:
+            return InputError(f"No link that the build ran led to {path}.", choice)
+        if self.run.links:
+            example = self.command.with_artifact("FILE")
+            return InputError("The build moved what it linked.", f"Name the file:\n  {example}")
+        return InputError(
+            "The build linked no program or shared library.",
+            "Give a command that does, since only a link shows what ships.",
+        )
+
+    def _require_every_compile(self, artifact: Artifact) -> None:
+        link, name = artifact.link, shown(artifact.path)
+        system = self.system(link)
+        rebuilding = self.command.rebuilding(system) or self.command
+        parts = self.recording.behind(link.inputs.values())
+        if cache := next(filter(None, map(self.run.served.get, parts)), None):
+            if self.run.used_gcc and not artifact.compiles:
+                rebuilding = self.command.with_clang(system)
+            raise InputError(
+                f"{cache} served objects of {name}, so their compiles were not seen.",
+                f"Run:\n  {rebuilding.with_variables(_CACHE_SWITCHES[cache])}",
+            )
+        if not artifact.compiles and self.run.used_gcc:
+            raise InputError(
+                f"{name} was compiled by gcc, and only a build with clang can be shrunk.",
+                f"Run:\n  {self.command.with_clang(system)}",
+            )
+        unseen = self.unseen_inputs(link)
+        older = [name for name, key in unseen.items() if key not in self.recording.prebuilt]
+        # In a clean tree, or in a build that compiles all it can, such files are prebuilt.
+        is_incremental = link.overwrote and rebuilding != self.command
+        if older and (is_incremental or not artifact.compiles):
+            cause = f"The build did not compile {some(older)} again, so {name} is not all known."
+            raise InputError(cause, self.rebuild_advice(link))
+        if not artifact.compiles:
+            raise InputError(
+                f"Clang compiled no C or C++ source into an object of {name}.",
+                f"If the build uses another compiler, run:\n  {self.command.with_clang(system)}",
+            )
+        if older:
+            self.recording.prebuilt = list(unseen.values())
+            self.recording.save()
+
+
+def shown(path: str | Path) -> str:
+    """A path as the user would type it here."""
+    inside = Path(path).absolute().is_relative_to(Path.cwd())
+    return os.path.relpath(path) if inside else str(path)
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _SHOWN_FILES
+    return ", ".join(names[:_SHOWN_FILES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _nearest(compiles: Sequence[RecordedCompile], path: str) -> RecordedCompile:
+    """Copies of one source give equal objects, and the one made nearest to `path` is meant."""
+    return max(
+        compiles,
+        key=lambda each: (each.output == path, len(os.path.commonpath([each.output, path]))),
+    )
+
+
+def _behind_libtool_wrapper(path: Path) -> Path:
+    """Libtool leaves a script, or a .la file, where the linked file is expected."""
+    real = path.parent / ".libs" / re.sub(r"\.la$", ".so", path.name)
+    return real if real.is_file() and path.is_file() and b"libtool" in _head(path) else path
+
+
+def _folder_in(words: Sequence[str], directory: str) -> str:
+    """The folder that a command of make, ninja, Meson or CMake works in."""
+    found = re.search(r"(?:^|\0)(?:-C\0?|--directory=|--build\0)([^\0]+)", "\0".join(words))
+    return os.path.normpath(os.path.join(directory, found[1] if found else ""))
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def _is_archive(path: Path) -> bool:
+    return _head(path).startswith((ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC))
+
+
+def _is_from_clang(path: Path) -> bool:
+    content = path.read_bytes()
+    return lto.is_bitcode(content) or b"clang version" in content

@@ -1,0 +1,57 @@
+"""Compiling an artifact's sources under a policy, with the build's own commands and es_cc."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from es.compiler.flags import without
+from es.compiler.process import run_tool
+from es.errors import EsError
+from es.recording.artifact import shown
+from es.recording.modules import alone
+from es.recording.recording import RecordedCompile, Recording
+
+# These write files in the user's tree. Any other by-product lands beside the object.
+_OUTPUT_PAIRS = re.compile(r"-o|--output|-M[FTQJ]|-gen-cdb-fragment-path|--?serialize-diagnostics")
+_OUTPUT_WORDS = re.compile(
+    r"-o(?!bj|pt-).+|--output=.*|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-(?:temps|stats).*"
+    r"|-f(?:time-trace|proc-stat-report|optimization-record-file|module-output|thin-link-bitcode)=.*"
+)
+
+
+def compile_from_source(
+    recording: Recording,
+    compiles: Mapping[str, RecordedCompile],
+    launcher_flags: Sequence[str],
+    threads: int,
+) -> dict[str, bytes]:
+    """The objects, by module name. The user's tree is only read."""
+    launcher = [sys.executable, "-P", "-m", "es.cli.cc", *launcher_flags]
+
+    def compiled(each: RecordedCompile) -> bytes:
+        command, _ = alone(recording, each)
+        arguments = without(command.words[1:], _OUTPUT_PAIRS, _OUTPUT_WORDS)
+        with tempfile.TemporaryDirectory(prefix="es-source-") as scratch:
+            output = Path(scratch, os.path.basename(each.output))
+            # A command that also linked now has flags that go unused.
+            own = ["-c", "-Qunused-arguments", "-o", str(output)]
+            done = run_tool(
+                [*launcher, command.words[0], *own, *arguments],
+                scratch,
+                cwd=command.directory,
+                env={**os.environ, **command.variables},
+            )
+            if done.returncode:
+                said = os.fsdecode(done.stderr).strip()[-4000:]
+                raise EsError(f"{shown(each.source_path)} fails to compile through es_cc:\n{said}")
+            return output.read_bytes()
+
+    executor = ThreadPoolExecutor(threads)
+    try:
+        return dict(zip(compiles, executor.map(compiled, compiles.values()), strict=True))
+    finally:
+        executor.shutdown(cancel_futures=True)

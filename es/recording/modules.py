@@ -1,0 +1,114 @@
+"""Making a corpus of exactly the compiles that went into an artifact."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from es.compiler.command_line import Invocation
+from es.compiler.corpus import Corpus
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.corpus.database import Entry
+from es.corpus.drivers import Driver
+from es.corpus.frontend import FrontendCompile
+from es.corpus.selection import common_folder, within
+from es.corpus.store import CorpusPlan, PlannedModule, digest, module_names, write_corpus
+from es.files import cache_directory
+from es.recording.recording import RecordedCommand, RecordedCompile, Recording, file_digest
+
+# The driver refuses a command that names a file which the build has since deleted.
+_LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
+
+
+@dataclass(frozen=True)
+class RecordedCorpus:
+    """A corpus, with the compile that each of its modules stands for."""
+
+    corpus: Corpus
+    compiles: dict[str, RecordedCompile]  # By module name.
+    skipped: dict[str, str]  # Why a source gave no module.
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of the object that the build made, by module name."""
+        return {name: each.digest for name, each in self.compiles.items()}
+
+
+def toolchain_of(compiles: Sequence[RecordedCompile]) -> Toolchain:
+    """The clang that made most of the objects."""
+    ((program, _),) = Counter(each.command.words[0] for each in compiles).most_common(1)
+    path = Path(program)
+    plain = path.with_name(path.name.replace("clang++", "clang"))
+    return find_toolchain(plain if plain.exists() and plain.samefile(path) else path)
+
+
+def write_modules(
+    recording: Recording,
+    compiles: Sequence[RecordedCompile],
+    toolchain: Toolchain,
+    threads: int,
+    added_flags: Sequence[str] = (),
+    folder: str = "corpus",
+) -> RecordedCorpus:
+    """Modules whose sources have not changed since the last run are kept as they are."""
+    root, planned = common_folder(each.source_path for each in compiles), []
+    for each in compiles:
+        command, source = alone(recording, each)
+        entry = Entry(command.directory, command.path(source), (*command.words, *added_flags))
+        frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
+        recipe = digest(entry.directory, frontend.command())
+        planned.append(
+            PlannedModule(within(root, each.source_path), each.digest, recipe, frontend.run)
+        )
+    path = recording.folder / folder
+    write_corpus(path, CorpusPlan(toolchain, planned), threads)
+    corpus = Corpus(path, toolchain)
+    by_name = dict(zip(module_names(planned), compiles, strict=True))
+    return RecordedCorpus(
+        corpus,
+        {module.name: by_name[module.name] for module in corpus.modules},
+        {skip["file"]: skip["reason"] for skip in corpus.index["skipped"]},
+    )
+
+
+def alone(recording: Recording, compiled: RecordedCompile) -> tuple[RecordedCommand, str]:
+    """The command without its other sources and objects, and how it now spells its source."""
+    command, source = compiled.command, compiled.source
+    words = without_inputs(command, but=source)
+    if compiled.generated not in ("", file_digest(compiled.source_path)):
+        words, source = _with_kept_source(words, recording, compiled)
+    return replace(command, words=words), source
+
+
+def without_inputs(command: RecordedCommand, but: str = "") -> list[str]:
+    asked = Invocation(list(command.words[1:]), command.directory)
+    sources = {*asked.sources, *asked.other_sources}
+    words = [command.words[0]]
+    for before, word in pairwise(command.words):
+        is_input = before not in asked.values and (word in sources or _LINKER_INPUT.fullmatch(word))
+        if word == but or not is_input:
+            words.append(word)
+    return words
+
+
+def _with_kept_source(
+    words: Sequence[str], recording: Recording, compiled: RecordedCompile
+) -> tuple[list[str], str]:
+    """For a source that the build generated and then deleted or wrote again."""
+    root = cache_directory() / "generated" / compiled.generated
+    copy = Path(f"{root}{compiled.source_path}")
+    if file_digest(copy) != compiled.generated:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(recording.file(compiled.generated).read_bytes())
+    folder = os.path.dirname(compiled.source)
+    # Its own folder is searched first for headers, and __FILE__ stays what it was.
+    as_before = [
+        "-iquote",
+        folder or ".",
+        f"-ffile-prefix-map={copy.parent}/={folder and folder + '/'}",
+    ]
+    arguments = [str(copy) if word == compiled.source else word for word in words[1:]]
+    return [words[0], *as_before, *arguments], str(copy)

@@ -1,0 +1,172 @@
+"""Proving a recording: its link, and then its modules, must give the build's own file."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from es.compiler.binaries.elf import is_elf
+from es.compiler.binaries.image_size import image_bytes
+from es.compiler.job import Output
+from es.compiler.process import run_tool
+from es.compiler.toolchain import Toolchain
+from es.errors import EsError, InputError
+from es.project.linker import LinkError
+from es.recording.artifact import Artifact, shown
+from es.recording.difference import difference
+from es.recording.finishing import Finishing, shipped_bytes
+from es.recording.link import RecordedLink
+from es.recording.modules import RecordedCorpus, write_modules
+from es.recording.recording import RecordedCompile, Recording
+from es.runs.runner import JobRunner
+
+_BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/tuning.md."
+_LIST_INPUTS = ("-t", "-t")  # GNU ld names an archive's members only when it is asked twice.
+
+
+@dataclass(frozen=True)
+class ProvenBuild:
+    """A corpus and a link that together give the artifact, and what qualifies that."""
+
+    artifact: Artifact
+    modules: RecordedCorpus
+    link: RecordedLink
+    finishing: Finishing
+    linked: bytes  # The plain build, as the linker writes it.
+    left_alone: Mapping[str, str]  # Why a compiled source stays as the build made it.
+    caveats: Sequence[str]
+
+    @property
+    def is_elf(self) -> bool:
+        return is_elf(self.linked)
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with the modules, and with whatever changes the size of their link."""
+        return f"{self.modules.corpus.fingerprint}-{image_bytes(self.linked, with_data=True)}"
+
+
+def prove(
+    recording: Recording,
+    artifact: Artifact,
+    toolchain: Toolchain,
+    runner: JobRunner,
+    threads: int,
+) -> ProvenBuild:
+    """Raises an error that says where the files differ, if the link gives another size."""
+    proof = _Proof(recording, artifact, toolchain)
+    linked, inputs = proof.link_again({})
+    finishing = proof.finish(linked)
+    compiles = _loaded(recording, artifact, inputs)
+    if not compiles:
+        raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
+    modules = write_modules(recording, compiles, toolchain, threads)
+    left_alone = dict(modules.skipped)
+    if unequal := proof.unequal_modules(modules, runner, linked):
+        left_alone |= {name: unequal[name] for name in sorted(unequal)}
+        compiles = [each for name, each in modules.compiles.items() if name not in unequal]
+        modules = write_modules(recording, compiles, toolchain, threads)
+    link = replace(proof.link, modules=modules.digests)
+    return ProvenBuild(artifact, modules, link, finishing, linked, left_alone, proof.caveats)
+
+
+class _Proof:
+    def __init__(self, recording: Recording, artifact: Artifact, toolchain: Toolchain) -> None:
+        self._recording, self._artifact = recording, artifact
+        self.link = RecordedLink(recording, artifact.link, toolchain)
+        self.name = shown(artifact.path)
+        self.caveats: list[str] = []
+
+    def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, list[str]]:
+        """The linked file, and the linker's list of its inputs. `objects` go by digest."""
+        link = replace(self.link, modules={digest: digest for digest in objects})
+        with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
+            output = Path(scratch, "image")
+            words, directory = link.command(objects, _LIST_INPUTS, Path(scratch), output)
+            done = run_tool(words, scratch, cwd=directory)
+            if done.returncode or not output.exists():
+                said = os.fsdecode(done.stderr).strip()[-4000:]
+                raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)
+            return output.read_bytes(), os.fsdecode(done.stdout).splitlines()
+
+    def finish(self, linked: bytes) -> Finishing:
+        """The steps after the link, as far as they can be repeated."""
+        artifact, theirs = self._artifact, self._artifact.path.read_bytes()
+        if image_bytes(linked) is None:
+            raise InputError(f"{self.name} is not ELF, Mach-O or WebAssembly.", _BY_HAND)
+        finishing = Finishing(
+            self._recording,
+            self.link.toolchain,
+            artifact.linked_digest,
+            artifact.digest,
+            artifact.path.absolute(),
+        )
+        try:
+            if artifact.linked_digest not in self._recording.behind([artifact.digest]):
+                raise LinkError("The step that did so was not seen.")
+            ours = finishing.applied_to(linked)
+        except LinkError as error:
+            path = Path(artifact.link.command.path(artifact.link.linked))
+            self.caveats.append(
+                f"The build changes {self.name} after the link, in a way that es_shrink cannot "
+                f"repeat, so it measures and leaves {path.name} as the linker writes it. {error}"
+            )
+            return replace(finishing, finished_digest=artifact.linked_digest, path=path)
+        if where := difference(theirs, ours):
+            cause = f"Linked again from the build's own objects, {self.name} differs {where}."
+            if image_bytes(theirs, with_data=True) != image_bytes(ours, with_data=True):
+                raise EsError(cause, f"So no figure would describe your file. {_BY_HAND}")
+            self.caveats.append(f"{cause} Its size is the same.")
+        changes_size = shipped_bytes(linked, ours) != image_bytes(linked, with_data=True)
+        return replace(finishing, changes_size=changes_size)
+
+    def unequal_modules(
+        self, modules: RecordedCorpus, runner: JobRunner, linked: bytes
+    ) -> dict[str, str]:
+        """The modules that do not give the build's code, each with the reason."""
+        listed, digests = modules.corpus.modules, modules.digests
+        results = runner.run([(module, module.job(outputs=Output.OBJECT)) for module in listed])
+        unequal, objects = {}, {}
+        for module, result in zip(listed, results, strict=True):
+            theirs = self._recording.file(digests[module.name]).read_bytes()
+            if result.failure:
+                unequal[module.name] = result.failure.message.partition("\n")[0]
+            elif image_bytes(theirs, with_data=True) != image_bytes(result.object, with_data=True):
+                unequal[module.name] = "compiled again, it gives other code than the build's"
+            elif theirs != result.object:
+                objects[digests[module.name]] = result.object
+        if len(unequal) == len(listed):
+            name, reason = next(iter(unequal.items()))
+            raise EsError(f"No module of {self.name} can be repeated. For {name}: {reason}.")
+        if objects and (where := difference(linked, self.link_again(objects)[0])):
+            hint = " __DATE__ and __TIME__ do this." if is_elf(linked) and "rodata" in where else ""
+            self.caveats.append(f"Compiled again, {self.name} differs {where}.{hint}")
+        return unequal
+
+
+def _loaded(
+    recording: Recording, artifact: Artifact, inputs: Sequence[str]
+) -> list[RecordedCompile]:
+    """The artifact's compiles, less the members of archives that the linker did not take."""
+    # Linkers write lib.a(x.o), or (lib.a)x.o.
+    taken = {
+        tuple(os.path.basename(part) for part in line.replace(")", "(").split("(") if part)[-2:]
+        for line in inputs
+        if ")" in line
+    }
+    used = []
+    for name, digest in artifact.link.inputs.items():
+        if digest in recording.archives and digest not in recording.producers and inputs:
+            archive = os.path.basename(name)
+            members = recording.archives[digest]
+            used += [key for member, key in members if _is_taken(archive, member, taken)]
+        else:
+            used.append(digest)
+    loaded = set(recording.behind(used))
+    return [each for each in artifact.compiles if each.digest in loaded]
+
+
+def _is_taken(archive: str, member: str, taken: set[tuple[str, ...]]) -> bool:
+    has_brackets = any(bracket in archive + member for bracket in "()")
+    return has_brackets or (archive, os.path.basename(member)) in taken

@@ -1,0 +1,273 @@
+"""Turning the programs of a running build into a recording."""
+
+import contextlib
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compiler.command_line import Invocation, expand_response_files
+from es.compiler.flags import COMPILER_CHECK
+from es.corpus.containers import members
+from es.corpus.store import SkipError
+from es.recording import linker_words
+from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from es.recording.programs import Role, edits_objects, program_path, role_of
+from es.recording.recording import (
+    IN_PLACE,
+    RecordedCommand,
+    RecordedCompile,
+    RecordedStep,
+    Recording,
+    digest_of,
+    file_digest,
+)
+from es.recording.trace import Process, trace
+
+# Only these are stored. The rest of the environment may hold secrets.
+_VARIABLES = re.compile(
+    r"C(?:|_INCLUDE_|PLUS_INCLUDE_|OMPILER_)PATH|SDKROOT|SOURCE_DATE_EPOCH|CCC_OVERRIDE_OPTIONS"
+    r"|CLANG_NO_DEFAULT_CONFIG|\w+_DEPLOYMENT_TARGET|LD_(?:RUN|LIBRARY)_PATH|LIBRARY_PATH"
+    r"|LDEMULATION|GNUTARGET|ZERO_AR_DATE|COLLECT_GCC(?:_OPTIONS)?"
+)
+_FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanoseconds.
+
+
+@dataclass
+class BuildRun:
+    """What one run of the build did, apart from what it added to the recording."""
+
+    started: int = field(default_factory=lambda: time.time_ns() - _FILE_CLOCK_LAG)  # File time.
+    exit_code: int = 0
+    compiles: int = 0
+    links: int = 0
+    used_gcc: bool = False
+    # The cache or distributor that made each object for which no clang ran here, by digest.
+    served: dict[str, str] = field(default_factory=dict)
+    programs: list[Process] = field(default_factory=list)  # The first of each name.
+
+
+def record(command: Sequence[str], folder: Path) -> tuple[Recording, BuildRun]:
+    """Runs the build, and adds what it does to the recording in `folder`, even if it fails."""
+    recording = Recording.load(folder)
+    recorder = _Recorder(recording)
+    recording.since = recording.since or recorder.run.started
+    # A build that has adopted an earlier result is recorded without it.
+    recorder.run.exit_code = trace(["env", "ES_SHIP=off", *command], recorder)
+    recorder.finish()
+    return recording, recorder.run
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    changed: int
+
+
+def _stamp(path: str) -> _Stamp | None:
+    """None unless the path is a regular file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    is_file = stat.S_ISREG(status.st_mode)
+    return _Stamp(status.st_ino, status.st_size, status.st_ctime_ns) if is_file else None
+
+
+class _Started(NamedTuple):
+    """A program that has yet to end, with the files that its words name as they were before."""
+
+    command: RecordedCommand
+    inputs: dict[str, str]
+    stamps: dict[str, _Stamp | None]
+
+
+class _Recorder:
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self.run = recording, BuildRun()
+        self._started: dict[Process, _Started] = {}
+        self._compiles: dict[tuple[str, str], RecordedCompile] = {}
+        self._made: set[str] = set()  # In this run. The first program to make a file is credited.
+        self._known = {*recording.producers, *(each.digest for each in recording.compiles)}
+        self._names: set[str] = set()
+
+    def started(self, process: Process) -> None:
+        role = role_of(process)
+        if (name := os.path.basename(process.executable)) not in self._names:
+            self._names.add(name)
+            self.run.programs.append(process)
+        if role is Role.IGNORED or _checks_compiler(process):
+            return
+        self.run.used_gcc |= role is Role.GCC and "-E" not in process.words
+        # A file that cannot be read is for the program itself to report.
+        with contextlib.suppress(FileNotFoundError, PermissionError, SkipError):
+            if role is Role.LINKER:
+                self._link_started(process)
+            elif role is Role.OTHER:
+                self._tool_started(process)
+            else:
+                self._started[process] = _Started(_command(process), {}, {})
+
+    def ended(self, process: Process, succeeded: bool) -> None:
+        started, role = self._started.pop(process, None), role_of(process)
+        if not (started and succeeded):
+            return
+        if role is Role.CLANG:
+            self._clang_ended(process, started.command)
+        elif role is Role.CACHE:
+            self._cache_ended(process, started.command)
+        elif role is not Role.GCC:
+            self._step_ended(process, started)
+
+    def finish(self) -> None:
+        def key(each: RecordedCompile) -> tuple[str, ...]:
+            return (each.command.directory, each.source, *each.command.words)
+
+        fresh = list(self._compiles.values())
+        redone = {*map(key, fresh)}
+        earlier = [each for each in self._recording.compiles if key(each) not in redone]
+        self._recording.compiles = [*earlier, *fresh]
+        self.run.compiles = len(fresh)
+        self._recording.save()
+
+    def _clang_ended(self, process: Process, command: RecordedCommand) -> None:
+        words = command.words
+        if words[1:2] == ["-cc1"]:
+            # A driver that has several jobs runs each as a program, into a file soon deleted.
+            driver = self._started.get(process.parent) if process.parent else None
+            makes_object = "-emit-obj" in words or "-emit-llvm-bc" in words
+            if driver and makes_object and "-o" in words and words[-1] in driver.command.words:
+                self._add_compile(driver.command, words[-1], words[words.index("-o") + 1])
+        elif found := _source_and_object(command):
+            self._add_compile(command, *found)
+
+    def _add_compile(self, command: RecordedCommand, source: str, output: str) -> None:
+        if not (digest := file_digest(os.path.join(command.directory, output))):
+            return
+        path, generated = os.path.join(command.directory, source), ""
+        if (stamp := _stamp(path)) and stamp.changed >= self._recording.since:
+            generated = self._recording.keep(Path(path).read_bytes())
+        made = RecordedCompile(command, source, command.path(output), digest, generated)
+        self._compiles[made.output, digest] = made
+        self._made.add(digest)
+        self._known.add(digest)
+
+    def _cache_ended(self, process: Process, command: RecordedCommand) -> None:
+        found = _source_and_object(command)
+        digest = found and file_digest(os.path.join(command.directory, found[1]))
+        if digest and digest not in self._known:
+            self.run.served[digest] = os.path.basename(process.executable)
+
+    def _link_started(self, process: Process) -> None:
+        command = _command(process)
+        words = linker_words.with_file_lists(command.words, command.directory)
+        command = replace(command, words=words)
+        inputs = {}
+        for name in linker_words.files_read(words, command.directory):
+            stamp = _stamp(path := os.path.join(command.directory, name))
+            is_old = not stamp or stamp.changed < self._recording.since
+            inputs[name] = IN_PLACE if is_old and os.path.isabs(name) else self._keep(path)
+        names = [*linker_words.named_paths(words), linker_words.output_of_link(words)]
+        self._started[process] = _Started(command, inputs, _stamps(names, command.directory))
+
+    def _tool_started(self, process: Process) -> None:
+        """Notes a program whose words name something that the build made."""
+        stamps = _stamps(linker_words.named_paths(process.words), process.directory)
+        edits = edits_objects(process.executable) or edits_objects(process.words[0])
+        inputs = {}
+        for name, stamp in stamps.items():
+            if stamp:
+                path = os.path.join(process.directory, name)
+                is_new = stamp.changed >= self._recording.since
+                is_ours = is_new and (edits or file_digest(path) in self._recording.producers)
+                inputs[name] = self._keep(path) if is_ours else IN_PLACE
+        if any(inputs.values()):
+            words = [program_path(process), *process.words[1:]]
+            command = RecordedCommand(words, process.directory, _variables(process))
+            self._started[process] = _Started(command, inputs, stamps)
+
+    def _step_ended(self, process: Process, started: _Started) -> None:
+        command, inputs, before = started
+        after = _stamps(before, command.directory)
+        changed = [name for name in before if after[name] and after[name] != before[name]]
+        digests = {name: file_digest(os.path.join(command.directory, name)) for name in changed}
+        outputs = {name: digest for name, digest in digests.items() if digest}
+        # An output that an earlier build left behind is no input, unless there is no other.
+        fresh = {n: key for n, key in inputs.items() if n not in outputs or key in self._made}
+        step = RecordedStep(command, fresh if any(fresh.values()) else inputs, outputs)
+        products = list(outputs)
+        if role_of(process) is Role.LINKER:
+            linked = linker_words.output_of_link(command.words)
+            if linked not in outputs:
+                return
+            driver = self._started.get(process.parent) if process.parent else None
+            is_clang = process.parent and role_of(process.parent) is Role.CLANG
+            step = replace(
+                step,
+                inputs={name: key for name, key in inputs.items() if name not in outputs},
+                linked=linked,
+                driver=driver.command if driver and is_clang else None,
+                overwrote=bool(before[linked]),
+            )
+            products = [linked]
+            self.run.links += 1
+        for name in products:
+            digest = self._recording.places[command.path(name)] = outputs[name]
+            if digest not in self._made and digest not in step.inputs.values():
+                self._recording.producers[digest] = step
+                self._made.add(digest)
+
+    def _keep(self, path: str) -> str:
+        """Stores a step's input. An archive with objects of the build is stored as its members."""
+        content = Path(path).read_bytes()
+        if not content.startswith((ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC)):
+            return self._recording.keep(content)
+        inside = [(member.name, member.data[:]) for member in members(Path(path))]
+        listing = [(name, digest_of(data)) for name, data in inside]
+        is_thin = content.startswith(THIN_ARCHIVE_MAGIC)
+        digest = digest_of(repr(listing).encode() if is_thin else content)
+        ours = (key in self._known or key in self._recording.producers for _, key in listing)
+        if not (is_thin or self.run.served or any(ours)):
+            return self._recording.keep(content)
+        for _, data in inside:
+            self._recording.keep(data)
+        self._recording.archives[digest] = listing
+        return digest
+
+
+def _checks_compiler(process: Process) -> bool:
+    """Whether a configure step runs it, to try the compiler out."""
+    return any(map(COMPILER_CHECK.search, (f"{process.directory}/", *process.words[1:]))) or (
+        process.parent is not None
+        and role_of(process.parent) is Role.CLANG
+        and _checks_compiler(process.parent)
+    )
+
+
+def _variables(process: Process) -> dict[str, str]:
+    return {key: value for key, value in process.environment.items() if _VARIABLES.fullmatch(key)}
+
+
+def _command(process: Process) -> RecordedCommand:
+    # Builds delete their response files afterwards.
+    arguments = expand_response_files(list(process.words[1:]), process.directory)
+    return RecordedCommand(
+        [program_path(process), *arguments], process.directory, _variables(process)
+    )
+
+
+def _source_and_object(command: RecordedCommand) -> tuple[str, str] | None:
+    """For a command that only makes one source into one object."""
+    asked = Invocation(list(command.words[1:]), command.directory)
+    if "-c" not in asked.flags or "-S" in asked.flags or not asked.is_one_compile:
+        return None
+    source = asked.sources[0]
+    return source, asked.output or f"{Path(source).stem}.o"
+
+
+def _stamps(names: Iterable[str], directory: str) -> dict[str, _Stamp | None]:
+    return {name: _stamp(os.path.join(directory, name)) for name in names}

@@ -1,0 +1,183 @@
+"""What was seen of a build. Files go by the digest of their content, so renaming hides nothing.
+
+A recording grows from run to run: a build that compiles one changed file and links again adds
+to what is known of the other files.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from es.files import write_atomically
+
+_FORMAT_VERSION = 1
+_INDEX, _FILES = "recording.json", "files"
+IN_PLACE = ""  # Stands for the digest of an input that is read where it lies, such as libc.
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def file_digest(path: str | Path) -> str | None:
+    try:
+        return digest_of(Path(path).read_bytes()) if os.path.isfile(path) else None
+    except OSError:
+        return None
+
+
+@dataclass(frozen=True)
+class RecordedCommand:
+    """A program with its arguments, its folder, and the variables that affect it."""
+
+    words: Sequence[str]  # Response files are expanded, and the program's path is absolute.
+    directory: str
+    variables: Mapping[str, str]
+
+    @property
+    def program(self) -> list[str]:
+        """The words that start the program with its variables."""
+        settings = [f"{name}={value}" for name, value in self.variables.items()]
+        return [*(["env", *settings] if settings else []), self.words[0]]
+
+    @property
+    def spelling(self) -> str:
+        """The program's bare name, if PATH leads from that to the same file."""
+        name = os.path.basename(self.words[0])
+        found = os.path.realpath(shutil.which(name) or "")
+        return name if found == os.path.realpath(self.words[0]) else self.words[0]
+
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.directory, name))
+
+
+@dataclass(frozen=True)
+class RecordedCompile:
+    """One source that clang's driver made into one object."""
+
+    command: RecordedCommand  # It may compile other sources too, and link them.
+    source: str  # As the command spells it.
+    output: str  # An absolute path.
+    digest: str  # Of the object.
+    generated: str = ""  # The digest of the source, if the build wrote it and so may delete it.
+
+    @property
+    def source_path(self) -> str:
+        return self.command.path(self.source)
+
+
+@dataclass(frozen=True)
+class RecordedStep:
+    """A link, or a tool such as strip or objcopy. Files are named as the command spells them."""
+
+    command: RecordedCommand
+    inputs: Mapping[str, str]  # The digest of each file that it may have read.
+    outputs: Mapping[str, str]  # The digest of each file that it wrote.
+    linked: str = ""  # For a link, the output that is the program.
+    driver: RecordedCommand | None = None  # The compiler's command that ran this link.
+    overwrote: bool = False  # Whether an earlier build had left that program in its place.
+
+    @property
+    def is_final_link(self) -> bool:
+        is_partial = not {"-r", "-i", "-Ur", "--relocatable"}.isdisjoint(self.command.words)
+        return bool(self.linked) and not is_partial
+
+
+@dataclass
+class Recording:
+    """The compiles and steps of a build, with copies of the files that the steps read."""
+
+    folder: Path
+    since: int = 0  # When the first recorded build began, in nanoseconds of file time.
+    compiles: list[RecordedCompile] = field(default_factory=list)
+    producers: dict[str, RecordedStep] = field(
+        default_factory=dict
+    )  # By the digest of each output.
+    # The name and digest of each member, for archives that are kept as their members.
+    archives: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)  # Outputs' digests, by absolute path.
+    prebuilt: list[str] = field(default_factory=list)  # What even a full build does not compile.
+
+    @classmethod
+    def load(cls, folder: Path) -> "Recording":
+        """An empty recording if the folder holds none that is whole."""
+        try:
+            stored = json.loads((folder / _INDEX).read_bytes())
+            steps = [_step(**step) for step in stored["steps"]]
+            recording = cls(
+                folder,
+                stored["since"],
+                [_compile(**each) for each in stored["compiles"]],
+                {digest: steps[number] for digest, number in stored["producers"].items()},
+                {key: list(map(tuple, members)) for key, members in stored["archives"].items()},
+                stored["places"],
+                stored["prebuilt"],
+            )
+            is_whole = all(recording.file(digest).exists() for digest in stored["files"])
+            return recording if is_whole and stored["format"] == _FORMAT_VERSION else cls(folder)
+        except (OSError, ValueError, LookupError, TypeError):
+            return cls(folder)
+
+    def save(self) -> None:
+        """Also forgets whatever led only to files that are no longer in the build's tree."""
+        self.places = {path: key for path, key in self.places.items() if os.path.exists(path)}
+        live = set(self.behind(self.places.values(), through_programs=True))
+        self.producers = {key: step for key, step in self.producers.items() if key in live}
+        self.archives = {key: members for key, members in self.archives.items() if key in live}
+        live |= {each.generated for each in self.compiles}
+        steps = {id(step): step for step in self.producers.values()}
+        numbers = {key: number for number, key in enumerate(steps)}
+        (self.folder / _FILES).mkdir(parents=True, exist_ok=True)
+        kept = {file.name for file in (self.folder / _FILES).iterdir()}
+        stored = {
+            "format": _FORMAT_VERSION,
+            "since": self.since,
+            "compiles": list(map(asdict, self.compiles)),
+            "steps": list(map(asdict, steps.values())),
+            "producers": {key: numbers[id(step)] for key, step in self.producers.items()},
+            "archives": self.archives,
+            "places": self.places,
+            "prebuilt": self.prebuilt,
+            "files": sorted(kept & live),
+        }
+        write_atomically(self.folder / _INDEX, json.dumps(stored))
+        for digest in kept - live:
+            self.file(digest).unlink()
+
+    def behind(self, digests: Iterable[str], through_programs: bool = False) -> Iterator[str]:
+        """These files, and all that went into them, as far back as objects and linked programs."""
+        pending, seen = list(digests), {IN_PLACE}
+        while pending:
+            if (digest := pending.pop()) not in seen:
+                seen.add(digest)
+                yield digest
+                step = self.producers.get(digest)
+                if step and (through_programs or not step.is_final_link):
+                    pending += step.inputs.values()
+                pending += [member for _, member in self.archives.get(digest, ())]
+
+    def file(self, digest: str) -> Path:
+        return self.folder / _FILES / digest
+
+    def keep(self, content: bytes) -> str:
+        """Stores a copy, and returns its digest."""
+        digest = digest_of(content)
+        path = self.file(digest)
+        if not path.exists() or path.stat().st_size != len(content):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        return digest
+
+
+def _compile(command: dict, **rest: str) -> RecordedCompile:
+    return RecordedCompile(RecordedCommand(**command), **rest)
+
+
+def _step(command: dict, driver: dict | None, **rest: dict) -> RecordedStep:
+    return RecordedStep(
+        RecordedCommand(**command), driver=driver and RecordedCommand(**driver), **rest
+    )  # type: ignore[arg-type]

@@ -1,0 +1,39 @@
+"""Which part of a recorded build a result is for, and which other programs it touches."""
+
+import os
+
+from es.policy.scope import Scope, scope_of
+from es.recording.artifact import RecordedBuild, shown
+from es.recording.proof import ProvenBuild
+
+
+def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
+    own, link = _sources(proof), proof.artifact.link
+    output = link.command.path(link.linked)
+    sources = {each.source_path for each in build.recording.compiles}
+    links = (step for step in build.recording.producers.values() if step.linked)
+    outputs = {step.command.path(step.linked) for step in links}
+    return scope_of(own, output, sources - own, outputs - {output})
+
+
+def programs_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> list[str]:
+    """A policy goes by source, so it also reaches a second compile of one, as for a library."""
+    own = _sources(proof)
+    return [
+        shown(path)
+        for path, link in build.programs.items()
+        if link is not proof.artifact.link
+        and any(each.source_path in own for each in build.compiles_in(link))
+    ]
+
+
+def is_same_artifact(scope: Scope, proof: ProvenBuild) -> bool:
+    """Whether a result was made for this artifact, or for another version of it."""
+    names = (scope.artifact, proof.artifact.link.linked)
+    return (
+        len({os.path.basename(name).partition(".")[0].rstrip("-0123456789") for name in names}) == 1
+    )
+
+
+def _sources(proof: ProvenBuild) -> set[str]:
+    return {each.source_path for each in proof.modules.compiles.values()}

@@ -1,0 +1,1 @@
+"""From a user's build command to a smaller artifact: record, prove, search and hand over."""

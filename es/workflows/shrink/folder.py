@@ -1,0 +1,115 @@
+"""The output folder of es_shrink, and whether a run in it starts, resumes or refreshes."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.errors import InputError
+from es.files import locked, make_output_folder, write_atomically
+from es.policy.file import read_policy, short_digest, write_policy
+from es.policy.policy import Policy
+from es.recording.proof import ProvenBuild
+from es.recording.scope import is_same_artifact
+from es.report.page import REPORT_FILE
+from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, stored_identity
+from es.runs.reproducers import FAILURES_FOLDER
+from es.tuning.run import POLICY_FILE
+from es.workflows.tune import forget_run
+
+_SHIP = "ship"
+_OWN_NAMES = {_SHIP, POLICY_FILE, REPORT_FILE, CHECKPOINT_FILE, METRICS_FILE, FAILURES_FOLDER}
+_ELSEWHERE = "Choose another --output_path."
+
+
+@dataclass(frozen=True)
+class ShrinkFolder:
+    """The files in --output_path. Of these, only policy.json and ship/ are worth committing."""
+
+    path: Path
+
+    @property
+    def recording(self) -> Path:
+        return self.path.absolute() / ".recording"
+
+    @property
+    def policy(self) -> Path:
+        return self.path / POLICY_FILE
+
+    @property
+    def ship(self) -> Path:
+        return self.path / _SHIP
+
+    def artifact(self, name: str) -> Path:
+        return self.path / (f"artifact/{name}" if name in _OWN_NAMES else name)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        make_output_folder(self.recording)
+        try:
+            lock = locked(self.recording / "lock", wait=False)
+        except BlockingIOError:
+            raise InputError(f"Another run is using {self.path}.", _ELSEWHERE) from None
+        with lock:
+            (self.recording / ".gitignore").write_text("*\n")
+            yield
+
+    def earlier_result(self, proof: ProvenBuild, is_replaced: bool = False) -> Policy | None:
+        """Also refuses a folder in which something else would be overwritten."""
+        copy = self.artifact(proof.finishing.name)
+        if copy.is_dir():
+            raise InputError(f"{copy} is a folder, and the artifact would go there.", _ELSEWHERE)
+        if any(os.path.realpath(copy) == place for place in proof.link.recording.places) or (
+            copy.exists() and copy.samefile(proof.artifact.path)
+        ):
+            raise InputError(f"The result would overwrite the build's own {copy}.", _ELSEWHERE)
+        if is_replaced or not self.policy.exists():
+            return None
+        policy = read_policy(self.policy)
+        if policy.scope is None:
+            fix = f"{_ELSEWHERE} To build on it, add --policy {self.policy}."
+            raise InputError(f"{self.path} holds a policy that es_shrink did not search for.", fix)
+        if not is_same_artifact(policy.scope, proof):
+            raise InputError(
+                f"{self.path} holds the result for {policy.scope.artifact}.", _ELSEWHERE
+            )
+        return policy
+
+    def start_of_search(
+        self, proof: ProvenBuild, given: Policy | None, own: Policy | None
+    ) -> Policy | None:
+        """The policy to start from: that of --policy, or after a change the folder's `own` result.
+
+        The choice is stored, since a run resumes only with the policy that it started from.
+        """
+        start, stored = self.recording / "start.json", self._state()
+        state = {"build": proof.fingerprint, "given": given and short_digest(given)}
+        is_same_start = given is None or stored.get("given") == state["given"]
+        if stored.get("build") == state["build"] and stored_identity(self.path):
+            # Another --policy is left for the search to refuse.
+            return read_policy(start) if is_same_start and start.exists() else given
+        chosen = own if own and is_same_start else given
+        if chosen:
+            write_policy(chosen, start)
+        else:
+            start.unlink(missing_ok=True)
+        self.artifact(proof.finishing.name).unlink(missing_ok=True)
+        forget_run(self.path)
+        write_atomically(self.recording / "search.json", json.dumps(state))
+        return chosen
+
+    def store_measured(self, policy: Policy) -> None:
+        """Makes a policy that is only measured the folder's own, unless a search would be lost."""
+        if self.policy.exists() and read_policy(self.policy) == policy:
+            return
+        if stored_identity(self.path):
+            raise InputError(f"{self.path} holds a search with another result.", _ELSEWHERE)
+        write_policy(policy, self.policy)
+
+    def _state(self) -> dict[str, str]:
+        try:
+            return dict(json.loads((self.recording / "search.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}

@@ -1,0 +1,115 @@
+"""Handing a result over: the artifact built from source, ship/, and the lines that adopt it."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from es.compiler.apply import LinkApplication, apply_to_link
+from es.compiler.linkers import linker_kind
+from es.compiler.plugin.build import find_plugin
+from es.compiler.plugin.settings import PluginSettings
+from es.deploy.ship import Adoption, adoption_lines, write_ship
+from es.errors import EsError
+from es.files import make_output_folder, write_atomically
+from es.policy.policy import Policy
+from es.project.linker import LinkPlan
+from es.project.user_commands import UserCommand
+from es.recording.artifact import RecordedBuild
+from es.recording.finishing import FinishingLinker
+from es.recording.from_source import compile_from_source
+from es.recording.mirror import link_other_names
+from es.recording.proof import ProvenBuild
+from es.workflows.shrink.folder import ShrinkFolder
+
+
+@dataclass(frozen=True)
+class Handover:
+    """The last stage of es_shrink, for the policy that `folder` holds."""
+
+    build: RecordedBuild
+    proof: ProvenBuild
+    folder: ShrinkFolder
+    policy: Policy
+    all_levels: bool
+
+    @property
+    def artifact(self) -> Path:
+        return self.folder.artifact(self.proof.finishing.name)
+
+    @property
+    def has_plain_flags(self) -> bool:
+        """Whether ship/ can carry the policy."""
+        return not (self.policy.network or self.policy.decisions.pairs)
+
+    def deliver(self, size_command: str | None, check: UserCommand | None, threads: int) -> int:
+        """Builds the artifact from source, checks it, and writes it and ship/. Returns its size."""
+        proof, objects = self.proof, {}
+        if not self.policy.is_compiler:
+            flags = [f"--policy={self.folder.policy.absolute()}"] + [
+                "--all_levels"
+            ] * self.all_levels
+            objects = compile_from_source(
+                proof.link.recording, proof.modules.compiles, flags, threads
+            )
+        in_link = self._link_application(objects)
+        plan = LinkPlan(objects, in_link.flags_with(proof.link.toolchain))
+        if in_link.needs_plugin and find_plugin(proof.link.toolchain):
+            plan = plan._replace(plugin=PluginSettings(self.policy, all_levels=self.all_levels))
+        linker = FinishingLinker(proof.link, proof.finishing, size_command)
+        self.artifact.unlink(missing_ok=True)
+        with linker.linked(plan) as image:
+            shipped = linker.shipped(image.path)
+            if check and (failure := check.failure(shipped)):
+                cause = f"{failure}\nThat was {shipped.name}, built from source with the policy."
+                raise EsError(cause, f"Do not ship {self.folder.policy}.")
+            size = linker.size(image.path)
+            make_output_folder(self.artifact.parent)
+            write_atomically(self.artifact, shipped.read_bytes())
+        self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
+        link_other_names(proof.finishing.path, self.artifact)
+        if self.has_plain_flags:
+            programs = (
+                {*self._compilers(), proof.link.linker_path}
+                if self._calls_linker
+                else self._compilers()
+            )
+            modules = proof.modules.corpus.modules
+            write_ship(self.policy, modules, self.folder.ship, in_link, programs, self.all_levels)
+        return size
+
+    def adoption(self) -> Adoption | None:
+        """What to add to the build system that was seen. None if only es_cc will do."""
+        if not self.has_plain_flags:
+            return None
+        system, ship = self.build.system(self.proof.artifact.link), self.folder.ship.absolute()
+        ship = Path(os.path.normpath(ship))
+        # A folder inside the project is named from there, so that the checkout can move.
+        root = system.source_folder if system.name in ("cmake", "make") else Path.cwd()
+        is_inside = ship.is_relative_to(root) or (
+            ship.is_relative_to(Path.cwd()) and root.is_relative_to(Path.cwd())
+        )
+        folder = os.path.relpath(ship, root) if is_inside else str(ship)
+        names = self._compilers()
+        cxx = next((name for name in names if "++" in name), None)
+        cc = next(
+            (name for name in names if "++" not in name), (cxx or "").replace("clang++", "clang")
+        )
+        return adoption_lines(system.name, folder, cc, cxx)
+
+    @property
+    def _calls_linker(self) -> bool:
+        return self.proof.artifact.link.driver is None
+
+    def _compilers(self) -> list[str]:
+        """As the build spelt them, the most used first."""
+        commands = [each.command for each in self.proof.modules.compiles.values()]
+        commands += filter(None, [self.proof.artifact.link.driver])
+        return [name for name, _ in Counter(each.spelling for each in commands).most_common()]
+
+    def _link_application(self, objects: Mapping[str, bytes]) -> LinkApplication:
+        link = self.proof.link
+        target = self.proof.modules.corpus.modules[0].target
+        kind = linker_kind(link.linker_path)
+        return apply_to_link(self.policy, target, LinkPlan(objects).lto, kind, link.arguments)

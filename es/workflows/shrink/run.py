@@ -1,0 +1,209 @@
+"""The stages of es_shrink, in order."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compiler.toolchain import Toolchain
+from es.errors import EsError
+from es.policy.file import read_policy
+from es.policy.policy import COMPILER, Policy
+from es.project.comparison import Comparison, compare
+from es.project.project import Project
+from es.recording.artifact import RecordedBuild, shown, some
+from es.recording.build_system import ShrinkCommand
+from es.recording.finishing import FinishingLinker
+from es.recording.modules import toolchain_of
+from es.recording.proof import ProvenBuild, prove
+from es.recording.recorder import record
+from es.recording.scope import artifact_scope, programs_sharing_sources
+from es.report.blocks import Advice, Snippet, Text, counted
+from es.report.page import REPORT_FILE, Report, write_report
+from es.report.verdict import Verdict
+from es.runs.directory import read_metrics
+from es.tuning.limits import find_limits
+from es.tuning.settings import TuningSettings
+from es.workflows.session import Session
+from es.workflows.shrink.changes import changes_between
+from es.workflows.shrink.folder import ShrinkFolder
+from es.workflows.shrink.handover import Handover
+from es.workflows.tune import TuningRequest, tune
+
+_SIZE_LEVELS = ("Oz", "Os")
+_REASONS_SHOWN = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShrinkRequest:
+    """A build to run, the file of it to shrink, and the folder for the result."""
+
+    command: ShrinkCommand
+    artifact: Path | None
+    output_path: Path
+    settings: TuningSettings
+    policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
+    size_command: str | None = None
+    all_levels: bool = False
+    threads: int = 1  # For the compiles from source, which always run on this machine.
+
+    @property
+    def only_measures(self) -> bool:
+        return self.settings.budget.max_builds == 0
+
+
+class _Proven(NamedTuple):
+    build: RecordedBuild
+    proof: ProvenBuild
+    folder: ShrinkFolder
+
+
+def shrink(
+    request: ShrinkRequest, open_session: Callable[[Toolchain], AbstractContextManager[Session]]
+) -> Verdict:
+    """The session opens after the build, since only that shows which clang is meant."""
+    request.command.require_runnable()
+    folder, started = ShrinkFolder(request.output_path), time.monotonic()
+    with folder.held():
+        build = RecordedBuild(*record(request.command.build, folder.recording), request.command)
+        artifact = build.artifact(request.artifact)
+        toolchain = toolchain_of(artifact.compiles)
+        with open_session(toolchain) as session:
+            proof = prove(build.recording, artifact, toolchain, session.runner, request.threads)
+            seconds = time.monotonic() - started
+            modules = counted(len(proof.modules.compiles), "module")
+            session.say(f"Recorded {shown(artifact.path)}, of {modules}, and linked it again.")
+            proven = _Proven(build, proof, folder)
+            verdict = (_measure if request.only_measures else _search)(request, proven, session)
+            session.say("Building the result from source.")
+        verdict = _hand_over(request, proven, verdict)
+        timing = {"recording_seconds": round(seconds, 2)}
+        verdict = replace(verdict, json_keys={**verdict.json_keys, **timing})
+        out = folder.path
+        report = Report("evaluation", verdict)
+        if not request.only_measures:
+            report = Report("tuning", verdict, read_metrics(out), run_directory=out)
+        write_report(out / REPORT_FILE, report)
+        return verdict
+
+
+def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> FinishingLinker:
+    # A size command, or a later step of the build, could count symbols.
+    keeps_symbols = proof.is_elf and not (request.size_command or proof.finishing.changes_size)
+    link = replace(proof.link, keeps_symbols=keeps_symbols)
+    return FinishingLinker(link, proof.finishing, request.size_command)
+
+
+def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
+    build, proof, folder = proven
+    earlier = folder.earlier_result(proof)
+    start = folder.start_of_search(proof, request.policy, earlier)
+    is_refresh = earlier is not None and start is earlier
+    if is_refresh:
+        session.say(f"The build has changed, so the search starts again from {folder.policy}.")
+    settings = replace(
+        request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
+    )
+    tuning = TuningRequest(
+        corpus=proof.modules.corpus,
+        linker=_search_linker(request, proof),
+        output_path=folder.path,
+        settings=settings,
+        all_levels=request.all_levels,
+    )
+    verdict = tune(tuning, session)
+    if earlier and is_refresh:
+        return replace(
+            verdict, opening=[*verdict.opening, *changes_between(earlier, verdict.policy)]
+        )
+    return verdict
+
+
+def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
+    """The policy is taken as it is, with the scope that it has, since that is what would ship."""
+    build, proof, folder = proven
+    settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
+    policy = request.policy or own or Policy(scope=artifact_scope(build, proof))
+    folder.store_measured(policy)
+    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
+    project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
+    comparison = Comparison([compare(project, policy, thresholds=())])
+    violation = next(iter(comparison.violations), None)
+    if not violation and (settings.fences or settings.max_stack_growth is not None):
+        limits = find_limits(project, settings.fences, settings.max_stack_growth)
+        violation = limits.violation(project.build(policy))
+    if violation:
+        raise EsError(
+            f"The policy no longer suits these sources. {violation}",
+            "Run es_shrink without --max_builds 0, to search again from it.",
+        )
+    named, applicable = len(policy.decisions), project.catalog.count_applicable(policy.decisions)
+    return Verdict(
+        comparison=comparison,
+        policy=policy,
+        policy_path=folder.policy,
+        all_levels=request.all_levels,
+        size_command=request.size_command,
+        notes=[f"{applicable:,} of {named:,} decisions by name still apply."] if named else [],
+        json_keys={
+            "policy": str(folder.policy),
+            "decisions": named,
+            "decisions_applicable": applicable,
+        },
+    )
+
+
+def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Verdict:
+    """The verdict's figure becomes that of the file that is handed over."""
+    build, proof, folder = proven
+    handover = Handover(build, proof, folder, read_policy(folder.policy), request.all_levels)
+    size = handover.deliver(request.size_command, request.settings.check, request.threads)
+    (project,), notes = verdict.comparison.projects, list(_notes(build, proof))
+    if size != project.policy.linked_bytes:
+        notes.append(
+            f"The search measured {project.policy.linked_bytes:,} bytes, but built from source it "
+            f"has {size:,}. The figures here are those of the build from source."
+        )
+    steps: list[Advice] = []
+    if adoption := handover.adoption():
+        steps = [
+            Text(f"To ship the result, keep {folder.ship} and {folder.policy} with your sources."),
+            Snippet(adoption.instruction.removesuffix(":"), "\n".join(adoption.lines)),
+        ]
+    else:
+        notes.append(f"{folder.ship} is not written, since this policy needs es_cc.")
+    policy = replace(project.policy, linked_bytes=size)
+    project = replace(project, name=shown(proof.artifact.path), policy=policy, trained_on=None)
+    shared = programs_sharing_sources(build, proof) if not handover.policy.is_compiler else []
+    return replace(
+        verdict,
+        comparison=Comparison([project]),
+        counts_data=True,
+        findings=replace(verdict.findings, other_programs=shared),
+        notes=[*verdict.notes, *notes, f"{handover.artifact} is the result, built from source."],
+        shipping=steps,
+        json_keys={
+            **verdict.json_keys,
+            "artifact": str(handover.artifact),
+            "ship_lines": adoption.lines if adoption else (),
+        },
+    )
+
+
+def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
+    yield from proof.caveats
+    if prebuilt := build.unseen_inputs(proof.artifact.link):
+        yield f"The build did not compile these, so they stay as they are: {some([*prebuilt])}."
+    for name, reason in list(proof.left_alone.items())[:_REASONS_SHOWN]:
+        yield f"{name} stays as the build made it: {reason.rstrip('.')}."
+    if others := list(proof.left_alone)[_REASONS_SHOWN:]:
+        yield f"So do {some(others)}."
+    levels = [module.level for module in proof.modules.corpus.modules]
+    if others := sorted({f"-{level}" for level in levels if level not in _SIZE_LEVELS}):
+        count = sum(level not in _SIZE_LEVELS for level in levels)
+        yield (
+            f"The build compiles {count:,} of {counted(len(levels), 'module')} with "
+            f"{some(others)}. Building with -Oz will probably save more than any search."
+        )

@@ -1,0 +1,83 @@
+"""A tiny C project, and ways to record, prove and relink it."""
+
+import subprocess
+from pathlib import Path
+
+from es.project.linker import LinkPlan
+from es.recording.artifact import RecordedBuild
+from es.recording.build_system import ShrinkCommand
+from es.recording.finishing import FinishingLinker
+from es.recording.from_source import compile_from_source
+from es.recording.modules import toolchain_of
+from es.recording.proof import prove
+from es.recording.recorder import record
+from es.runs.runner import JobRunner
+
+SOURCES = {
+    "main.c": "#include <stdio.h>\nint answer(void);\n"
+    'int main(void) { printf("%d\\n", answer()); }',
+    "lib/answer.c": "int base(void);\nint answer(void) { return base() + 2; }",
+    "lib/base.c": "#ifndef BASE\n#define BASE 40\n#endif\nint base(void) { return BASE; }",
+    "lib/unused.c": "int unused(void) { return 7; }",
+}
+LINKED = ["lib/answer.c", "lib/base.c", "main.c"]
+MAKEFILE = """\
+CC = clang
+CFLAGS = -Oz -Wall -Werror -MMD
+app: main.o lib/answer.o lib/base.o
+\t$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@
+clean:
+\trm -f app *.o lib/*.o
+"""
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{text}\n")
+
+
+def shell(script, folder=None):
+    done = subprocess.run(["sh", "-ec", script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def tree(folder):
+    """Every file with its content and its time, to show that nothing was touched."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def recorded(*build):
+    """Records a build of the current folder into a folder beside it."""
+    command = ShrinkCommand(["--output_path", "../out"], build)
+    return RecordedBuild(*record(build, Path("../out/recording").resolve()), command)
+
+
+def proven(pool, script, artifact=None):
+    build = recorded("sh", "-ec", script)
+    chosen = build.artifact(artifact and Path(artifact))
+    toolchain = toolchain_of(chosen.compiles)
+    return prove(build.recording, chosen, toolchain, JobRunner(pool), 1)
+
+
+def sources_of(proof):
+    return sorted(module.source for module in proof.modules.corpus.modules)
+
+
+def relinked(proof, objects, output):
+    """Writes the artifact that these objects make, by module name."""
+    linker = FinishingLinker(proof.link, proof.finishing, None)
+    with linker.linked(LinkPlan(objects)) as image:
+        output.write_bytes(linker.shipped(image.path).read_bytes())
+    output.chmod(0o755)
+    return output
+
+
+def rebuilt(proof, output):
+    """The artifact, compiled again from source with no policy."""
+    objects = compile_from_source(
+        proof.link.recording, proof.modules.compiles, ["--policy=compiler"], 1
+    )
+    return relinked(proof, objects, output)

@@ -1,0 +1,150 @@
+"""A build that leaves nothing to shrink gets one message, and the command in it then works."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from es.errors import EsError
+from es.recording.build_system import ShrinkCommand
+from tests.recording.support import MAKEFILE, recorded, shell, write
+
+CMAKE = """cmake_minimum_required(VERSION 3.18)
+project(app C)
+add_executable(app main.c lib/answer.c lib/base.c)"""
+
+
+def refusal(*build, artifact=None):
+    with pytest.raises(EsError) as caught:
+        recorded(*build).artifact(artifact and Path(artifact))
+    return str(caught.value)
+
+
+def followed(message):
+    """The artifact that the message's command finds."""
+    words = shlex.split(message.splitlines()[-1])
+    assert words[0] == "es_shrink"
+    named = Path(words[words.index("--artifact") + 1]) if "--artifact" in words else None
+    return recorded(*words[words.index("--") + 1 :]).artifact(named)
+
+
+def names(artifact):
+    return sorted(Path(each.source).name for each in artifact.compiles)
+
+
+ALL = ["answer.c", "base.c", "main.c"]
+
+
+@pytest.mark.parametrize("artifact", [None, "app"])
+def test_a_build_that_was_up_to_date(project, artifact):
+    shell("make && sleep 0.1")
+    message = refusal("make", artifact=artifact)
+    assert "up to date" in message and message.endswith("es_shrink --output_path ../out -- make -B")
+    assert names(followed(message)) == ALL
+
+
+def test_a_build_that_was_partly_up_to_date(project):
+    shell("make && sleep 0.1 && touch main.c")
+    message = refusal("make")
+    assert "did not compile lib/answer.o, lib/base.o again" in message
+    assert names(followed(message)) == ALL
+
+
+@pytest.mark.parametrize("objects", ["lib/answer.o lib/base.o", "x.a"])
+def test_objects_that_a_plain_build_made_since_the_recording(project, objects):
+    archive = "x.a: lib/answer.o lib/base.o\n\tar rcs $@ $^"
+    write(project, {"Makefile": MAKEFILE.replace("lib/answer.o lib/base.o", objects) + archive})
+    recorded("make")
+    shell("sleep 0.01; sed -i s/40/41/ lib/base.c; make; sleep 0.1; touch lib/answer.c")
+    message = refusal("make")
+    assert re.search(r"did not compile \S*base\.o\)? again", message)
+    assert names(followed(message)) == ALL
+
+
+def test_a_prebuilt_library_is_known_as_such_in_later_runs(project):
+    shell("clang -c lib/base.c && ar rcs vendor.a base.o && sleep 0.1")
+    for _ in range(2):
+        build = recorded("sh", "-c", "clang main.c lib/answer.c vendor.a -o app")
+        assert list(build.unseen_inputs(build.artifact(None).link)) == ["vendor.a"]
+
+
+def test_a_later_build_adds_to_the_recording(project):
+    first = recorded("make").artifact(None)
+    assert recorded("make").artifact(None) == first
+    shell("sleep 0.01; sed -i s/40/41/ lib/base.c")
+    build = recorded("make")
+    assert build.run.compiles == 1
+    assert names(build.artifact(None)) == ALL and build.artifact(None).digest != first.digest
+
+
+def test_a_damaged_recording_is_made_again(project, tmp_path):
+    recorded("make")
+    next((tmp_path / "out/recording/files").iterdir()).unlink()
+    shell("sleep 0.1")
+    assert names(followed(refusal("make"))) == ALL
+
+
+def test_a_build_served_from_a_cache(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    shell("make CC='ccache clang' && make clean")
+    message = refusal("make", "CC=ccache clang")
+    assert "ccache served objects of app" in message and "CCACHE_DISABLE=1" in message
+    assert names(followed(message)) == ALL
+
+
+def test_a_build_with_gcc(project):
+    message = refusal("make", "CC=gcc", "CFLAGS=-Os")
+    assert "compiled by gcc" in message
+    assert names(followed(message)) == ALL
+
+
+def test_a_build_that_fails_keeps_what_it_compiled(project):
+    shell("mv lib/base.c lib/later.c")
+    message = refusal("make")
+    assert "The build failed with exit code 2" in message
+    shell("mv lib/later.c lib/base.c")
+    assert names(followed(message)) == ALL
+
+
+def test_a_build_that_links_several_files(project):
+    write(project, {"tool.c": "int main(void) {}"})
+    message = refusal("make", "app", "tool")
+    assert "The build linked 2 files. Name one of app, tool" in message
+    assert names(followed(message)) == ALL
+
+
+@pytest.mark.parametrize(
+    ("artifact", "said"),
+    [("nothing", "left no file nothing"), ("x.a", "static library"), ("main.o", "No link that")],
+)
+def test_an_artifact_that_was_not_linked(project, artifact, said):
+    message = refusal("sh", "-c", "make && ar rcs x.a main.o", artifact=artifact)
+    assert said in message
+    assert names(followed(message)) == ALL
+
+
+def test_a_build_that_only_compiles(project):
+    assert "linked no program" in refusal("make", "main.o")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "build"),
+    [
+        ("CC=clang cmake -B build && cmake --build build", "cmake --build build"),
+        ("CC=gcc cmake -B build", "cmake --build build"),
+        ("CC=clang meson setup build && ninja -C build", "ninja -C build"),
+        ("CC=gcc meson setup build", "meson compile -C build"),
+    ],
+)
+def test_the_next_command_for_cmake_and_meson(project, setup, build):
+    meson = "project('app', 'c')\nexecutable('app', 'main.c', 'lib/answer.c', 'lib/base.c')"
+    write(project, {"CMakeLists.txt": CMAKE, "meson.build": meson})
+    shell(f"{setup} && sleep 0.1")
+    assert names(followed(refusal(*build.split()))) == ALL
+
+
+def test_a_command_in_one_word_is_sent_to_a_shell(project):
+    with pytest.raises(EsError, match="es_shrink -- sh -c 'make clean all'"):
+        ShrinkCommand([], ["make clean all"]).require_runnable()
