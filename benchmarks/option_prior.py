@@ -41,7 +41,8 @@ def fit(records: list[dict], rounds: int = 10) -> dict[str, dict[str, list[float
         np.array([f"{r['program']} {r['target']}" for r in records]),
     ]
     groups = [[np.flatnonzero(label == each) for each in np.unique(label)] for label in labels]
-    noise = 0.04**2 + (0.15 * sizes) ** 2  # Large effects are the ones that fail to add up.
+    # Large effects are the ones that fail to add up, and an unchanged size is nearly exact.
+    noise = np.where(sizes == 0, 0.015, 0.05) ** 2 + (0.15 * sizes) ** 2
     variances = np.outer(SHARES, np.full(len(columns), 0.2**2))
     for _ in range(rounds):
         inverse = _inverse(design, groups, variances, noise)

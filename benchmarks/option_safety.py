@@ -2,9 +2,9 @@
 
 python benchmarks/option_safety.py [BATCHES [FIRST]]
 
-A batch is ten new Csmith programs in one binary, on three targets, with full LTO and without; and
-one of the real programs in the same two ways. A set of options that fails is cut down to those that
-are needed, and printed. It exits with 1 if any program behaves differently.
+A batch is ten new Csmith programs in one binary, on three targets, and one of the real programs.
+Each is built under six sets of options, four with full LTO and two without. A set that fails is cut
+down to the options that are needed, and printed. It exits with 1 if any program behaves differently.
 """
 
 import os
@@ -18,7 +18,7 @@ from pathlib import Path
 
 import c_programs
 
-from es.policy.option_prior import prior
+from es.policy.option_prior import measured
 from es.policy.options import compile_flags, front_end_flags, linker_flags, offered
 
 TARGETS = ["x86-64", "cortex-m4", "rv32imc", "aarch64", "cortex-m0"]
@@ -26,6 +26,7 @@ PROGRAMS_A_BATCH = 10
 CSMITH = "csmith --no-argc --no-packed-struct --max-funcs 4 --max-block-depth 4 --concise"
 SOURCE_BYTES = range(8_000, 40_000)
 INCLUDES = "-Idriver -isystem/usr/include/csmith"
+MODES = ["full", "full", None] * 2
 NO_BUILD = "does not build"
 
 
@@ -55,10 +56,10 @@ def behaviour(folder: Path, options: dict[str, str], lto: str | None, seconds: f
 def random_options(target: str, lto: str | None, rng: random.Random) -> dict[str, str]:
     """Half of the sets start from the prior's best guess, since real results look like it."""
     triple = c_programs.target_flags(target)[0].removeprefix("--target=")
-    beliefs = prior(offered(triple, lto), triple, lto)
+    beliefs = measured(offered(triple, lto), triple)
     best = {name: min(values, key=values.get) for name, values in beliefs.items()}
     start = {n: v for n, v in best.items() if beliefs[n][v][0] < 0} if rng.random() < 0.5 else {}
-    return start | {n: rng.choice(list(beliefs[n])) for n in beliefs if rng.random() < 0.25}
+    return start | {n: rng.choice(list(beliefs[n])) for n in beliefs if rng.random() < 0.3}
 
 
 def culprits(folder: Path, options: dict[str, str], lto: str | None, right: str) -> dict[str, str]:
@@ -110,8 +111,8 @@ def compare(folder: Path, target: str, label: str, programs: int, tally: Counter
     if not right.endswith("exit 0"):
         print(f"{label} on {target} is skipped: with plain clang it gives {right[-40:]!r}")
         return
-    for lto in ("full", None):
-        options = random_options(target, lto, random.Random(f"{label} {target} {lto}"))
+    for turn, lto in enumerate(MODES):
+        options = random_options(target, lto, random.Random(f"{label} {target} {turn}"))
         seen = behaviour(folder, options, lto)
         if seen == right:
             tally[f"{kind} runs that agree, {target}"] += programs
@@ -121,7 +122,7 @@ def compare(folder: Path, target: str, label: str, programs: int, tally: Counter
         print(f"{fault}: {label}, {target}, LTO {lto}: {culprits(folder, options, lto, right)}")
 
 
-def main(batches: int = 20, first: int = 0) -> bool:
+def main(batches: int = 9, first: int = 0) -> bool:
     tally: Counter[str] = Counter()
     real = c_programs.runnable("train", "held_out", "suite")
     for batch in range(first, first + batches):

@@ -1,7 +1,7 @@
 """Finds LLVM's options that change the size of programs, and measures the table's for the prior.
 
 python benchmarks/option_screen.py list     # what is worth a row, from LLVM's whole list
-python benchmarks/option_screen.py table 40 # 40 visits to random programs; rewrites the prior
+python benchmarks/option_screen.py table 40 # 40 visits to random programs, for option_prior.py
 
 No held-out program is used. Results add up in the log, so the second can be run many times.
 """
@@ -13,14 +13,13 @@ from collections.abc import Iterator
 
 import c_programs
 import option_builds
-import option_prior
 from option_builds import Fragment
 
-from es.policy.option_prior import prior
+from es.policy.option_prior import expected_saving, measured
 from es.policy.options import OPTIONS, in_compile, llvm_linker_flags, llvm_name, offered
 
-BUILDS_A_VISIT = 14
-CHANGES_A_BUILD = 4
+LINKS_A_VISIT = 16
+COMPILES_A_VISIT = 9
 GROUP = 16
 VISITED = ["x86-64", "aarch64", "cortex-m4", "cortex-m0", "rv32imc"] * 2 + ["wasm32"]
 
@@ -98,34 +97,47 @@ def _built(fragment: Fragment, words: list[str]) -> tuple[int, str] | None:
 
 def measure_table(visits: int) -> None:
     """Each visit builds the prior's best guess, and then that guess with a few values changed."""
-    rng = random.Random(len(option_builds.logged()))
+    rng = random.Random()
     programs = [name for name, program in c_programs.PROGRAMS.items() if "roots" in program]
     for _ in range(visits):
         program, target = rng.choice(programs), rng.choice(VISITED)
         if not c_programs.PROGRAMS[program]["sources"][0].endswith(".c"):
             target = rng.choice(["x86-64", "aarch64"])
         fragment = Fragment(program, target)
-        beliefs = prior(offered(fragment.triple, "full", fragment.linker), fragment.triple, "full")
-        best = {name: min(values, key=values.get) for name, values in beliefs.items()}
-        centre = fragment.log({n: v for n, v in best.items() if beliefs[n][v][0] < -0.04})
-        for build in range(BUILDS_A_VISIT if centre["size"] else 0):
-            # Builds that change only the link come first, as they share the centre's compile.
-            compiles = build >= 0.6 * BUILDS_A_VISIT
+        beliefs = measured(offered(fragment.triple, "full", fragment.linker), fragment.triple)
+        beliefs.get("level", {}).pop("Oz", None)
+        best = {name: min(values, key=values.get) for name, values in beliefs.items() if values}
+        centre = fragment.log({n: v for n, v in best.items() if beliefs[n][v][0] < -0.05})
+        # Builds that change only the link come first, as they share the centre's compile.
+        for compiles, count in ((False, LINKS_A_VISIT), (True, COMPILES_A_VISIT)):
             some = {n: v for n, v in beliefs.items() if in_compile(OPTIONS[n], "full") == compiles}
-            fragment.log(_changed(centre["options"], some, rng), centre)
-    option_prior.write(option_prior.fit(option_builds.logged()))
+            for group in _groups(some, rng)[: count if centre["size"] else 0]:
+                changed = {**centre["options"], **group}
+                kept = {
+                    n: v for n, v in changed.items() if centre["options"].get(n) != group.get(n)
+                }
+                fragment.log(kept, centre)
 
 
-def _changed(centre: dict[str, str], beliefs: dict, rng: random.Random) -> dict[str, str]:
-    """Favours values that could still turn out well on some program."""
-    columns = [(name, value) for name, values in beliefs.items() for value in values]
-    promise = [max(1.5 * beliefs[n][v][1] - max(beliefs[n][v][0], 0), 0.02) for n, v in columns]
-    options = dict(centre)
-    for name, value in rng.choices(columns, [min(p, 0.6) for p in promise], k=CHANGES_A_BUILD):
-        options[name] = value
-        if centre.get(name) == value:
-            del options[name]
-    return options
+def _groups(beliefs: dict, rng: random.Random) -> list[dict[str, str]]:
+    """Values to change together, favouring those that could still pay on some program.
+
+    A large effect would hide a small one, so a group's members have similar spreads.
+    """
+    columns = [(name, value, *beliefs[name][value]) for name in beliefs for value in beliefs[name]]
+    # Efraimidis and Spirakis's weighted shuffle.
+    columns.sort(key=lambda c: rng.expovariate(min(expected_saving(*c[2:]), 0.12) + 0.002))
+    groups = []
+    while columns:
+        group, lead = {}, max(columns[0][3], 0.05)
+        for column in list(columns):
+            name, value, _, spread = column
+            alike = 0.5 < max(spread, 0.05) / lead < 2
+            if alike and name not in group and len(group) < (2 if lead > 0.3 else 4):
+                group[name] = value
+                columns.remove(column)
+        groups.append(group)
+    return groups
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ SIBLING_CORRELATION = 0.4  # Between the effects of one name's values.
 INTERACTION_SPREAD = 1.0  # Of the part that does not add up, between unrelated trials.
 INTERACTION_REACH = 30.0  # The summed size of changed effects at which trials become unrelated.
 NOISE = 0.05
+LEAST_SAVING = 0.025
 TAIL_DEGREES = 3.0  # Effects follow Student's t, as a few are far larger than their prior says.
 MISFIT = 0.1  # A trial's noise grows by this share of how far it is behind its era's best.
 MAX_OBSERVATIONS = 600  # Only the latest are fitted, since the cost grows with the cube.
@@ -33,9 +34,8 @@ class ChoiceEffect(NamedTuple):
     spread: float
 
 
-Prior = Mapping[
-    str, Mapping[str, tuple[float, float]]
-]  # An `ChoiceEffect` for each name and value.
+# A `ChoiceEffect` for each name and value.
+Prior = Mapping[str, Mapping[str, tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,9 @@ class ChoiceSpace:
         return np.array([choices.get(name) == value for name, value in self.columns], dtype=float)
 
     def cheapest(self, effects: Array) -> dict[str, str]:
-        """For each name, the value that saves most, if any saves."""
-        saving = [self.columns[i] for i in np.argsort(-effects, kind="stable") if effects[i] < 0]
+        """For each name, the value that saves most, if that saves enough to be worth naming."""
+        order = np.argsort(-effects, kind="stable")
+        saving = [self.columns[i] for i in order if effects[i] < -LEAST_SAVING]
         return dict(sorted(dict(saving).items()))
 
 

@@ -247,16 +247,16 @@ _ROWS = [
         BuildStep.BACK_END,
         {
             n: f"-ext-tsp-forward-distance={n} -ext-tsp-backward-distance={n}"
-            for n in ("8", "20", "60")
+            for n in ("120", "300", "4000")
         },
     ),
     Option(
         "ext-tsp-jump-weight",
-        ("0.3", "0.6"),
+        ("0.02", "0.3"),
         BuildStep.BACK_END,
         " ".join(f"-ext-tsp-{kind}={{0}}" for kind in _JUMP_WEIGHTS),
     ),
-    _back("ext-tsp-fallthrough-weight-uncond", "2 4"),
+    _back("ext-tsp-fallthrough-weight-uncond", "0.8 2"),
     _back("enable-global-merge-func", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
     _back("disable-early-taildup", "1"),
     _back("disable-tail-duplicate", "1"),
@@ -372,6 +372,8 @@ _ROWS = [
     _then(
         "simplifycfg", "function(simplifycfg<no-keep-loops;hoist-common-insts;sink-common-insts>)"
     ),
+    _then("flatten-cfg", "function(flatten-cfg)"),
+    _then("separate-offsets", "function(separate-const-offset-from-gep)"),
     _then("sink", "function(sink)"),
     _then("mergereturn", "function(mergereturn)"),
     Option("lto-O", ("3",), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
