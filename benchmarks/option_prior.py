@@ -29,7 +29,8 @@ def fit(records: list[dict], rounds: int = 10) -> dict[str, dict[str, list[float
     """Each record is a build beside its `centre`, which differs from it in a few options."""
     records = [r for r in records if r["size"] and r.get("centre")]
     named = [[_columns(r["options"]), _columns(r["centre"]["options"])] for r in records]
-    columns = sorted({column for own, centre in named for column in own ^ centre})
+    tabled = {f"{o.name}={v}" for o in OPTIONS.values() if not o.consent for v in o.values}
+    columns = sorted(tabled.union(*(own ^ centre for own, centre in named)) - {"level=Oz"})
     design = np.array(
         [[(c in own) - (c in centre) for c in columns] for own, centre in named], float
     )
@@ -85,7 +86,7 @@ def _refitted(design, groups, variances, inverse, weights):
             squares[level] += (variances[level] * (block.T @ weights[rows])) ** 2
             seen = (block * (inverse[np.ix_(rows, rows)] @ block)).sum(axis=0)
             evidence[level] += variances[level] * seen
-    scale = ((squares / SHARES[:, None]).sum(axis=0) + 0.5 * 0.06**2) / (evidence.sum(axis=0) + 0.5)
+    scale = ((squares / SHARES[:, None]).sum(axis=0) + 0.5 * 0.1**2) / (evidence.sum(axis=0) + 0.5)
     return (squares + 2 * np.outer(SHARES, scale)) / (evidence + 2)
 
 

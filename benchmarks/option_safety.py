@@ -4,7 +4,7 @@ python benchmarks/option_safety.py [BATCHES [FIRST]]
 
 A batch is ten new Csmith programs in one binary, on three targets, and one of the real programs.
 Each is built under six sets of options, four with full LTO and two without. A set that fails is cut
-down to the options that are needed, and printed. It exits with 1 if any program behaves differently.
+down to the options that are needed, and printed. It exits with 1 if any behaviour differs.
 """
 
 import os

@@ -147,7 +147,7 @@ def test_every_target_has_a_prior_for_its_default_options(triple, family):
 
 def test_the_prior_never_offers_the_level_that_the_build_has():
     level = [OPTIONS["level"]]
-    assert list(option_prior.prior(level, M4, "full", "Oz")["level"]) == ["Os"]
+    assert "Oz" not in option_prior.prior(level, M4, "full", "Oz").get("level", {})
     assert option_prior.prior(level, M4, None, "O2")["level"]["Oz"][0] < 0
 
 
@@ -162,3 +162,12 @@ def test_attributes_suit_the_target_and_leave_the_users_frame_pointers_alone():
     assert both.isdisjoint(offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=all"]))
     assert both.isdisjoint(offered_attributes(M4))
     assert "no-tail-calls" not in offered_attributes(M4, avoid=Hazard.DEEPENS_STACK)
+
+
+def test_a_value_that_seldom_pays_is_left_out_of_the_search():
+    options = offered(M4, "full")
+    every, searched = option_prior.measured(options, M4), option_prior.prior(options, M4, "full")
+    assert 20 < sum(map(len, searched.values())) < sum(map(len, every.values()))
+    assert option_prior.expected_saving(-1, 0.01) == pytest.approx(1)
+    assert option_prior.expected_saving(0, 1) == pytest.approx(0.3989, abs=1e-4)
+    assert option_prior.expected_saving(1, 0.1) < 1e-6
