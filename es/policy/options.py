@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 from es.policy.option import BuildStep, Hazard, LinkerKind, Option, target_family
@@ -134,18 +134,22 @@ def llvm_linker_flags(words: Iterable[str], linker: LinkerKind) -> list[str]:
 
 def contradicted(command: Iterable[str], is_linker: bool = False) -> set[str]:
     """The options that would override a flag in this command of the driver, `-cc1` or a linker."""
-    words = list(_unwrapped(command, is_linker))
+    return set(_contradicted(tuple(_unwrapped(command, is_linker))))
+
+
+@lru_cache(maxsize=4096)  # A search asks about each module again in every build.
+def _contradicted(words: tuple[str, ...]) -> frozenset[str]:
     passed = [word for before, word in pairwise(words) if before in ("-mllvm", "--mllvm")]
     passed += [found[1] for found in map(_PASSED_TO_LLVM.fullmatch, words) if found]
     decided = {llvm_name(word) for word in passed} - _LISTS
     needs_summary = any(map(_NEEDS_SUMMARY.fullmatch, words))
-    return {
+    return frozenset(
         option.name
         for option in OPTIONS.values()
         if (needs_summary and Hazard.DROPS_SUMMARY in option.hazards)
         or (option.rivals and any(re.fullmatch(option.rivals, word) for word in words))
         or (decided and not decided.isdisjoint(map(llvm_name, _llvm_words(option))))
-    }
+    )
 
 
 def offered(

@@ -53,7 +53,7 @@ class Link(Protocol):
     ) -> LinkCommand:
         """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
 
-    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+    def linker_words(self) -> Sequence[str]:
         """The linker's program and its own arguments, or nothing if they cannot be seen."""
 
 
@@ -79,7 +79,7 @@ class JoinedLink:
         (listing := scratch / "objects.txt").write_bytes(os.fsencode("\n".join(words)))
         return LinkCommand([str(lld), *_JOIN, *flags, f"@{listing}", "-o", str(output)])
 
-    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+    def linker_words(self) -> Sequence[str]:
         return [str(self.toolchain.tool("ld.lld")), *_JOIN]
 
 
@@ -106,12 +106,12 @@ class ShellLink:
             flags = through_driver(flags)
         return LinkCommand(["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags])
 
-    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+    def linker_words(self) -> Sequence[str]:
         if self._runs_linker_itself():
             words = [word.strip("'\"") for word in self.name.split()]
             return list(dropwhile(lambda word: not _LINKER_PROGRAM.fullmatch(word), words))
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
-            words = list(self.command(objects, (), Path(scratch), Path(scratch, "image")).words)
+            words = self.command({"probe": b""}, (), Path(scratch), Path(scratch, "image")).words
             printed = run_tool([*words, "-###"]).stderr
         return [[], *printed_jobs(os.fsdecode(printed))][-1]
 

@@ -147,7 +147,7 @@ class Project:
 
     @cached_property
     def linker_words(self) -> Sequence[str]:
-        return self.linker.link.linker_words(self.baseline.link.objects)
+        return self.linker.link.linker_words()
 
     @cached_property
     def linker_kind(self) -> LinkerKind:

@@ -39,7 +39,7 @@ class RecordedLink:
     def arguments(self) -> Sequence[str]:
         return self.step.command.words[1:]
 
-    def linker_words(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+    def linker_words(self) -> Sequence[str]:
         return self.step.command.words
 
     def command(
