@@ -10,6 +10,7 @@ import numpy as np
 
 from es.compiler.binaries.elf import Elf
 from es.policy.initial import RULE_ONLY
+from es.policy.names import FunctionKey
 from es.policy.policy import Policy
 
 SOURCES = sorted(
@@ -74,3 +75,16 @@ def randomised(network, seed=0, scale=0.3):
     """A policy with noise on every weight, so that it differs from the -Oz rule."""
     noise = np.random.default_rng(seed).normal(0, scale, len(network.weights))
     return Policy(network.with_weights(np.array(network.weights) + noise))
+
+
+def option_policies(module):
+    """A policy for each way in which options travel."""
+    attributes = {
+        FunctionKey(name): frozenset({"no-minsize"}) for name in module.contents.functions
+    }
+    return [
+        Policy(options={"inline-threshold": "99", "level": "Os"}),
+        Policy(options={"lto": "full"}),
+        Policy(options={"frame-pointer": "non-leaf"}),
+        Policy(attributes=attributes),
+    ]

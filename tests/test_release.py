@@ -12,10 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.execute import execute
+from es.compiler.job import Output
+from es.distributed.remote.pool import RemotePool
+from es.errors import EsError
 from es.policy.file import read_policy
 from es.runs.directory import read_metrics
 from tests.distributed.support import Daemon
-from tests.support import SIZE_FLAGS, SOURCES, command, run, wait_until
+from tests.support import SIZE_FLAGS, SOURCES, command, option_policies, run, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -249,3 +253,22 @@ def test_its_worker_and_its_client_work_with_ours(
     ) as daemon:
         remote = outcomes("remote", f"--workers={daemon.address}")
     assert remote == outcomes("local")
+
+
+def test_its_worker_carries_out_an_option_or_refuses_it(
+    old, corpus, toolchain, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    module, refused = max(corpus.modules, key=lambda module: module.bitcode.size), 0
+    with Daemon(tmp_path / "worker", toolchain.clang, prefix=[old.programs / "python"]) as daemon:
+        for policy in option_policies(module):
+            job = module.job(policy, Output.OBJECT)
+            try:
+                with RemotePool(toolchain, [daemon.address]) as pool:
+                    (result,) = pool.run([job])
+            except EsError:
+                refused += 1
+                continue
+            refused += bool(result.failure)
+            assert result.failure or result.object == execute(job, toolchain).object
+    assert refused >= 2  # It knows neither attributes nor the options of the front end.

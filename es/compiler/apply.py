@@ -16,6 +16,7 @@ from es.compiler.linkers import gold_plugin_flags, loads_gold_plugin, usual_link
 from es.compiler.toolchain import Toolchain
 from es.policy import options as table
 from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
+from es.policy.option import target_family
 from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
 from es.policy.policy import COMPILER, Network, Policy
 
@@ -35,7 +36,8 @@ class Application:
     @property
     def adds_lto(self) -> bool:
         """Whether the policy makes this an LTO compile, which the user's flags do not."""
-        return not self.facts.lto and "lto" in self.policy.options_for(self.facts.source)
+        is_decided = self.facts.lto or "-fno-lto" in self.facts.driver_flags
+        return not is_decided and "lto" in self.policy.options_for(self.facts.source)
 
     @property
     def lto_to_come(self) -> str | None:
@@ -45,12 +47,14 @@ class Application:
     def options(self) -> dict[str, str]:
         """The options that act in this compile, less those that the user's flags decide."""
         options, lto = self.policy.options_for(self.facts.source), self.lto_to_come
-        decided = table.contradicted(self.facts.flags) if options else set()
+        decided = table.contradicted(self.facts.user_flags) if options else set()
         decided |= {"lto"} if self.facts.lto else set()
         return {
             name: value
             for name, value in options.items()
-            if name not in decided and table.in_compile(OPTIONS[name], lto)
+            if name not in decided
+            and table.in_compile(OPTIONS[name], lto)
+            and _suits(OPTIONS[name].targets, self.facts.target)
         }
 
     @property
@@ -199,7 +203,7 @@ def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Appli
     if reason == OUT_OF_SCOPE or facts.level == "O0":
         return Application(COMPILER, facts, reason)
     wanted = policy.options_for(facts.source) if policy.applies_at(facts.level, all_levels) else {}
-    given = policy.attributes if policy.attributes_for(facts.source) else {}
+    given = _uncontradicted(policy.attributes, facts) if policy.attributes_for(facts.source) else {}
     outlines = any(map(_is_outliner, wanted))
     if wanted and facts.contents and (placed := facts.contents.in_named_sections):
         wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
@@ -264,6 +268,20 @@ def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
 def _needs_plugin(policy: Policy, lto: str | None) -> bool:
     """Attributes cannot name a caller, and a linker has no channel."""
     return bool(policy.decisions.pairs or (policy.network and lto))
+
+
+def _suits(families: Sequence[str], target: str) -> bool:
+    """A cross-build may compile one of the artifact's sources for the host too."""
+    return not (families and target) or target_family(target) in families
+
+
+def _uncontradicted(
+    given: Mapping[FunctionKey, frozenset[str]], facts: ModuleFacts
+) -> Mapping[FunctionKey, frozenset[str]]:
+    allowed = frozenset(table.offered_attributes(facts.target, facts.user_flags))
+    if all(names <= allowed for names in given.values()):
+        return given  # Workers are sent the same mapping only once.
+    return {key: names & allowed for key, names in given.items() if names & allowed}
 
 
 def _is_outliner(option: str) -> bool:

@@ -94,7 +94,9 @@ class Module:
 
     @cached_property
     def facts(self) -> ModuleFacts:
-        return replace(facts_of(self.job()), contents=self.contents)
+        indexed = self.corpus.index.get("modules", {}).get(self.name, {})
+        driver_flags = tuple(str(indexed.get("driver_flags", "")).split())
+        return replace(facts_of(self.job()), contents=self.contents, driver_flags=driver_flags)
 
     def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
         """The job that compiles this module under a policy."""

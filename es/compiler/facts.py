@@ -87,6 +87,12 @@ class ModuleFacts:
     contents: BitcodeContents | IrContents | None = None
     flags: tuple[str, ...] = ()  # As `-cc1` takes them.
     has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
+    driver_flags: tuple[str, ...] = ()  # Those of the user's that `deciding_flags` picks.
+
+    @property
+    def user_flags(self) -> tuple[str, ...]:
+        """All that no option may contradict."""
+        return (*self.driver_flags, *self.flags)
 
     @property
     def lto_to_come(self) -> str | None:

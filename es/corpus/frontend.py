@@ -12,6 +12,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from es.compiler.command_line import expand_response_files
 from es.compiler.depfile import prerequisites
 from es.compiler.flags import single_step_flags
 from es.compiler.toolchain import find_toolchain
@@ -22,6 +23,7 @@ from es.corpus.foreign_flags import adapt_flags
 from es.corpus.notes import Note
 from es.corpus.side_files import require_assembly_to_stand_alone, with_absolute_paths
 from es.corpus.store import Extracted, SkipError
+from es.policy.options import deciding_flags
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class FrontendCompile:
             bitcode, inputs = self._emit(textual)
         arguments, side_files = with_absolute_paths(arguments, self.entry.directory)
         require_assembly_to_stand_alone(clang, bitcode, arguments, inputs)
-        return Extracted(bitcode, arguments, [*inputs, *side_files], notes, side_files)
+        deciding = deciding_flags(expand_response_files(self.command(), self.entry.directory))
+        return Extracted(bitcode, arguments, [*inputs, *side_files], notes, side_files, deciding)
 
     @property
     def _in_cl_mode(self) -> bool:

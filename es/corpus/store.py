@@ -52,6 +52,7 @@ class Extracted(NamedTuple):
     inputs: Sequence[str] = ()  # Files whose change makes it stale, starting with the source.
     notes: Sequence[Note] = ()
     side_files: Sequence[str] = ()  # Files that `arguments` name, which every compile reads.
+    driver_flags: Sequence[str] = ()  # Those that rule out an option of a policy.
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,7 @@ class _Updated(NamedTuple):
     notes: Sequence[Note]
     inputs: Mapping[str, SizeAndTime | None]
     side_files: Sequence[str]
+    driver_flags: Sequence[str]
 
 
 @dataclass
@@ -204,6 +206,8 @@ class _Findings:
             return
         self.made += outcome.made
         self.modules[name] = {"source": planned.source}
+        if outcome.driver_flags:
+            self.modules[name]["driver_flags"] = " ".join(outcome.driver_flags)
         self.notes.update(planned.notes, outcome.notes)
         self.notes.update(("side file", path) for path in outcome.side_files)
         self.side_files.update(outcome.side_files)
@@ -294,7 +298,7 @@ class _Store:
             copyable = all(map(os.path.isfile, known["side_files"]))
             if copyable and known["state"] == self._state(files, planned, inputs):
                 notes = [(kind, detail) for kind, detail in known["notes"]]
-                return _Updated(False, notes, inputs, known["side_files"])
+                return _Updated(False, notes, inputs, known["side_files"], known["driver_flags"])
         return None
 
     def _make(self, files: _ModuleFiles, planned: PlannedModule) -> _Updated:
@@ -317,9 +321,10 @@ class _Store:
                 "inputs": list(inputs),
                 "notes": module.notes,
                 "side_files": module.side_files,
+                "driver_flags": module.driver_flags,
             }
             write_atomically(files.stamp, json.dumps(known))
-        return _Updated(True, module.notes, inputs, module.side_files)
+        return _Updated(True, module.notes, inputs, module.side_files, module.driver_flags)
 
     def _state(
         self, files: _ModuleFiles, planned: PlannedModule, inputs: Mapping[str, SizeAndTime | None]

@@ -54,10 +54,15 @@ def write_ship(
     require_plain_flags(policy)
     link = link or usual_link(policy, modules)
     table, side_files = flags_by_suffix(policy, modules, all_levels), SideFiles()
+    patterns = sorted({flags.rivals for flags in table.values()} - {""})
     names = list(dict.fromkeys([*map(os.path.basename, programs), "clang", "clang++"]))
     words = {
         "CLANG": shlex.quote(next(name for name in names if "clang" in name)),
-        "SOURCES": _cases({key: _source_case(flags, side_files) for key, flags in table.items()}),
+        "RIVALS": "".join(
+            f"rivals_{at}={shlex.quote(_for_grep(pattern))}\n"
+            for at, pattern in enumerate(patterns)
+        ),
+        "SOURCES": _cases({k: _source_case(f, side_files, patterns) for k, f in table.items()}),
         "OUTPUTS": _output_cases(policy, link, side_files),
         "WITH_VALUE": " | ".join(sorted(WITH_VALUE - {"-o", "--output"})),
         "CODE": " | ".join(f"*{suffix}" for suffix in SUFFIXES["code"].split()),
@@ -116,11 +121,25 @@ def adoption_lines(
     return Adoption(instruction.get(build_system, "Have the build run this compiler:"), (line,))
 
 
-def _source_case(flags: SourceFlags, side_files: SideFiles) -> str:
-    options = side_files.options(flags, *([FULL_COST] if flags.full_cost else []))
-    values = {"rsp": options, "csv": side_files.attributes(flags)}
-    settings = [f"{name}={value}" for name, value in values.items() if value]
-    return " ".join([*settings, f"tuned={flags.level}"] if settings else [])
+def _source_case(flags: SourceFlags, side_files: SideFiles, patterns: Sequence[str]) -> str:
+    def files(of: SourceFlags, prefix: str) -> list[str]:
+        options = side_files.options(of, *([FULL_COST] if of.full_cost else []))
+        names = {"rsp": options, "csv": side_files.attributes(of)}
+        return [f"{prefix}{kind}={name}" for kind, name in names.items() if name]
+
+    if not (settings := files(flags, "")):
+        return ""
+    if flags.spare:
+        settings += [
+            f"rivals=$rivals_{patterns.index(flags.rivals)}",
+            *files(flags.spare, "spare_"),
+        ]
+    return " ".join([*settings, f"tuned={flags.level}"])
+
+
+def _for_grep(pattern: str) -> str:
+    """Python's pattern as a POSIX one. What it looked ahead for is never a flag of the driver."""
+    return re.sub(r"\(\?![^)]*\)", "", pattern).replace("(?:", "(").replace(r"\d", "[0-9]")
 
 
 def _output_cases(policy: Policy, link: LinkApplication, side_files: SideFiles) -> str:

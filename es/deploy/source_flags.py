@@ -4,14 +4,15 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from es.compiler import attributes
-from es.compiler.apply import LinkApplication, apply, apply_to_link
+from es.compiler.apply import Application, LinkApplication, apply, apply_to_link
 from es.compiler.corpus import Module, first_lto
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
+from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS
 from es.policy.policy import Policy
 from es.policy.scope import portable_suffixes
 
@@ -28,6 +29,8 @@ class SourceFlags:
     flags: Sequence[str] = ()  # Pairs of -mllvm and an option.
     full_cost: bool = False  # Whether it also takes the option that decisions need.
     driver_settings: Sequence[Sequence[str]] = ()
+    rivals: str = ""  # A pattern for flags that the user may yet add, and that contradict these.
+    spare: "SourceFlags | None" = None  # What is left for a compile that has such a flag.
     left_alone: str | None = None
 
 
@@ -112,6 +115,14 @@ def _flags_of(policy: Policy, modules: Sequence[Module], all_levels: bool) -> So
     applied = [(module, apply(policy, module.facts, all_levels)) for module in modules]
     placed = [pair for pair in applied if pair[0].contents.in_named_sections]
     applied = placed or [pair for pair in applied if not pair[1].left_alone] or applied
+    flags, rivals = _spelt(applied), _rivals(applied[0][1])
+    if not rivals:
+        return flags
+    spare = _spelt([(module, _without_rivalled(application)) for module, application in applied])
+    return replace(flags, rivals=rivals, spare=spare)
+
+
+def _spelt(applied: Sequence[tuple[Module, Application]]) -> SourceFlags:
     # Clang complains of any name that the module lacks.
     rows = {
         row
@@ -135,3 +146,18 @@ def _flags_of(policy: Policy, modules: Sequence[Module], all_levels: bool) -> So
         driver_settings=first.driver_settings,
         left_alone=first.left_alone,
     )
+
+
+def _rivals(application: Application) -> str:
+    given = application.policy.attributes_for(application.facts.source).values()
+    patterns = {FUNCTION_ATTRIBUTES[name].rivals for names in given for name in names}
+    patterns |= {OPTIONS[name].rivals for name in application.options if name != "lto"}
+    return "|".join(sorted(patterns - {""}))
+
+
+def _without_rivalled(application: Application) -> Application:
+    policy = application.policy
+    options = {n: v for n, v in policy.options.items() if n == "lto" or not OPTIONS[n].rivals}
+    free = {name for name, attribute in FUNCTION_ATTRIBUTES.items() if not attribute.rivals}
+    given = {key: names & free for key, names in policy.attributes.items()}
+    return replace(application, policy=replace(policy, options=options, attributes=given))

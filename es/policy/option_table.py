@@ -399,7 +399,7 @@ _ROWS = [
         rivals="--(?:no-)?compress-relocations|--emit-relocs",
     ),
     # The rest need consent.
-    Option("lto", ("full",), BuildStep.LTO, "", consent="lto"),
+    Option("lto", ("full",), BuildStep.LTO, "", consent="lto", rivals="-fno-lto"),
     Option(
         "icf",
         ("all",),

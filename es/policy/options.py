@@ -12,7 +12,13 @@ from functools import cache, lru_cache
 from itertools import pairwise
 
 from es.policy.option import BuildStep, Hazard, LinkerKind, Option, target_family
-from es.policy.option_table import CONSENT, FUNCTION_ATTRIBUTES, OPTIONS, USUAL_PIPELINE
+from es.policy.option_table import (
+    CONSENT,
+    FUNCTION_ATTRIBUTES,
+    OPTIONS,
+    USUAL_PIPELINE,
+    FunctionAttribute,
+)
 
 __all__ = [
     "CONSENT",
@@ -152,6 +158,12 @@ def _contradicted(words: tuple[str, ...]) -> frozenset[str]:
     )
 
 
+def deciding_flags(driver_command: Iterable[str]) -> list[str]:
+    """The flags that rule out an option or an attribute. Many leave no trace in `-cc1`'s."""
+    rivals = _all_rivals()
+    return [word for word in driver_command if word[:2] in ("-f", "-m") and rivals.fullmatch(word)]
+
+
 def offered(
     triple: str,
     lto: str | None,
@@ -222,6 +234,15 @@ def _llvm_words(option: Option) -> list[str]:
     if option.step not in LLVM_STEPS:
         return []
     return [word for value in option.values for word in option.words(value)]
+
+
+@cache
+def _all_rivals() -> re.Pattern[str]:
+    rows: tuple[Option | FunctionAttribute, ...] = (
+        *OPTIONS.values(),
+        *FUNCTION_ATTRIBUTES.values(),
+    )
+    return re.compile("|".join(sorted({row.rivals for row in rows} - {""})))
 
 
 @cache

@@ -19,7 +19,7 @@ from es.errors import EsError
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy
 from tests.distributed.support import Daemon, comparable, local_cluster
-from tests.support import OZ_RULE, randomised, wait_until
+from tests.support import OZ_RULE, option_policies, randomised, wait_until
 
 EVERYTHING = ~Output.NONE
 
@@ -68,19 +68,6 @@ def site(request, holding, tmp_path_factory):
 def pool(site):
     with site.open() as pool:
         yield pool
-
-
-def option_policies(module):
-    """One for each way in which options travel."""
-    attributes = {
-        FunctionKey(name): frozenset({"no-minsize"}) for name in module.contents.functions
-    }
-    return [
-        Policy(options={"inline-threshold": "99", "level": "Os"}),
-        Policy(options={"lto": "full"}),
-        Policy(options={"frame-pointer": "non-leaf"}),
-        Policy(attributes=attributes),
-    ]
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import math
 import re
 import subprocess
@@ -102,6 +103,17 @@ def test_options_travel_as_flags():
     sent = encoded(dataclasses.replace(JOB, policy=policy))
     assert decoded(sent) == [dataclasses.replace(JOB, flags=flags)]
     assert b"options" not in sent.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    "more", [{"options": {"level": "Os"}}, {"file_options": {"a.c": {"level": "Os"}}}]
+)
+def test_llvms_options_cannot_come_in_a_policy(more):
+    orders = encoded(dataclasses.replace(JOB, policy=Policy(decisions=JOB.policy.decisions)))
+    part = orders.orders[0].part
+    part.policy_file = json.dumps({**json.loads(part.policy_file), **more}).encode()
+    with pytest.raises(InputError, match="more than one compile takes"):
+        decoded(orders)
 
 
 def test_a_perturbation_sends_only_its_weights():

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from es.deploy.launcher.linking import plugin_for, with_link_flags
 from es.deploy.launcher.missing_options import drop_missing_options
 from es.deploy.launcher.notices import warn_once
 from es.deploy.launcher.routes import compile_under
+from es.policy.options import deciding_flags
 
 _NOT_FOR_LTO = (
     "This policy leaves LTO builds to the compiler, since it can grow them. "
@@ -33,6 +35,8 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
     source = options.source or os.path.abspath(given.sources[0])
     level, lto = optimization_level(effective.flags), lto_mode(effective.flags)
     facts = ModuleFacts(source, level, effective.target or "", lto, flags=tuple(effective.words))
+    if chosen.policy.has_options:
+        facts = replace(facts, driver_flags=tuple(deciding_flags(given.words)))
     application = chosen.applied(facts)
     if application.left_alone == BUILT_WITH_LTO:
         warn_once(_NOT_FOR_LTO, chosen, given)

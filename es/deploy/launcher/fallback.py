@@ -34,7 +34,7 @@ def compile_or_fall_back(attempt: Callable[[], int], plain: Command, workspace: 
             raise
         cause = "its own -mllvm or -Xclang flags keep the policy out"
     else:
-        if status == 0 or (status < 0 and -status not in _CRASHES) or _is_fault(status, workspace):
+        if not is_worth_a_retry(status, workspace):
             workspace.release_output(without_noise)
             return status
         cause = _first_error(workspace.held_messages())
@@ -45,6 +45,11 @@ def compile_or_fall_back(attempt: Callable[[], int], plain: Command, workspace: 
         warning = f"{source} does not compile under the policy ({cause}), so plain clang built it."
         print(f"es_cc: warning: {warning}", file=sys.stderr)
     return status
+
+
+def is_worth_a_retry(status: int, workspace: Workspace) -> bool:
+    """Whether the last command failed in a way that the policy may have caused."""
+    return (status > 0 or -status in _CRASHES) and not _is_fault(status, workspace)
 
 
 def _is_fault(status: int, workspace: Workspace) -> bool:

@@ -35,10 +35,9 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
         return compile_each(options, command)
     links = is_linker or (invocation.links and not invocation.sources)
     if links and (invocation.uses_lto or _may_hold_options(options.policy)):
-        from es.deploy.launcher.chosen import ChosenPolicy
-        from es.deploy.launcher.linking import with_link_flags
+        from es.deploy.launcher.linking import link
 
-        return become(with_link_flags(ChosenPolicy(options), command).words)
+        return link(options, command)
     if invocation.preprocesses and _is_for_ccache(invocation):
         from es.deploy.launcher.ccache import preprocess_for_ccache
 
@@ -63,9 +62,8 @@ def _may_hold_options(policy: str) -> bool:
         with open(os.path.join(path, "policy.json") if os.path.isdir(path) else path, "rb") as file:
             text = file.read().replace(b"\0", b"")  # It may be UTF-16.
     except OSError:
-        return not os.path.isdir(
-            path
-        )  # A folder is a SavedModel. Any other fault gets its message.
+        # A folder is a SavedModel. Any other fault gets its message.
+        return not os.path.isdir(path)
     return any(key in text for key in (b'options"', b'"attributes"', b'"scope"'))
 
 

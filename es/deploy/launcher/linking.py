@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from es.compiler.apply import LinkApplication, apply_to_link, through_driver
@@ -13,12 +15,46 @@ from es.compiler.flags import lto_mode
 from es.compiler.linkers import linker_kind
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.deploy.launcher.ccache import toolchain_behind
-from es.deploy.launcher.child import driver_jobs
+from es.deploy.launcher.child import Workspace, driver_jobs, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
+from es.deploy.launcher.fallback import is_worth_a_retry
+from es.deploy.launcher.flags import LauncherFlags
+from es.deploy.launcher.handover import become
 from es.deploy.launcher.missing_options import drop_missing_options
 from es.deploy.launcher.notices import warn_once
 from es.errors import InputError
 from es.policy.options import LinkerKind
+
+
+def link(options: LauncherFlags, command: Command) -> int:
+    chosen = ChosenPolicy(options)
+    if not chosen.policy.options:
+        return become(with_link_flags(chosen, command).words)
+    return exit_code(link_under(chosen, command))
+
+
+def link_under(chosen: ChosenPolicy, command: Command) -> int:
+    """Returns the link's status. Options never break a link that passes without them."""
+    tuned = with_link_flags(chosen, command)
+    with Workspace(command) as workspace:
+        status = workspace.start(tuned.words, hold_output=True).wait()
+        if tuned is command or not is_worth_a_retry(status, workspace):
+            workspace.release_output()
+            return status
+        complaint = workspace.held_messages()
+        kept = {name: value for name, value in chosen.policy.options.items() if name == "lto"}
+        chosen.policy = replace(chosen.policy, options=kept)
+        plain = with_link_flags(chosen, command)
+        if plain.words == tuned.words or workspace.start(plain.words, hold_output=True).wait():
+            workspace.release_output(lambda _: complaint)
+            return status
+        workspace.release_output()
+    print(
+        f"es_cc: warning: The options of {chosen.name} break this link, so it was made "
+        "without them. Tune again to get the smallest result.",
+        file=sys.stderr,
+    )
+    return 0
 
 
 def with_link_flags(chosen: ChosenPolicy, command: Command) -> Command:
@@ -43,11 +79,11 @@ def with_link_flags(chosen: ChosenPolicy, command: Command) -> Command:
     if toolchain:
         linker = (shutil.which(program) or program, kind)
         drop_missing_options(chosen, command.invocation, toolchain, lto, linker)
-    link = apply_to_link(chosen.policy, "", lto, kind, words, output)
-    if link.needs_plugin or link.needs_gold_plugin:
+    applied = apply_to_link(chosen.policy, "", lto, kind, words, output)
+    if applied.needs_plugin or applied.needs_gold_plugin:
         toolchain = toolchain or find_toolchain()
-    flags = [*(link.flags_with(toolchain) if toolchain else link.flags)]
-    if toolchain and link.needs_plugin and (plugin := plugin_for(chosen, command, toolchain)):
+    flags = [*(applied.flags_with(toolchain) if toolchain else applied.flags)]
+    if toolchain and applied.needs_plugin and (plugin := plugin_for(chosen, command, toolchain)):
         flags += _loading(plugin, chosen, command, kind, program)
     return command.ending_with(flags if is_direct else through_driver(flags)) if flags else command
 

@@ -10,7 +10,7 @@ from es.deploy.launcher.child import Workspace, exit_code
 from es.deploy.launcher.chosen import ChosenPolicy
 from es.deploy.launcher.flags import LauncherFlags
 from es.deploy.launcher.handover import become, es_cc_again
-from es.deploy.launcher.linking import with_link_flags
+from es.deploy.launcher.linking import link_under
 
 # Each step gets all of the command's flags, and has no use for some.
 _QUIET = "-Qunused-arguments"
@@ -35,7 +35,7 @@ def compile_each(options: LauncherFlags, command: Command) -> int:
         status = next(filter(None, statuses), 0)
         if given.links and not status:
             link = Command([*program, _QUIET, *_with_objects(given, objects)])
-            status = workspace.start(with_link_flags(chosen, link).words).wait()
+            status = link_under(chosen, link)
     return exit_code(status)
 
 

@@ -46,7 +46,7 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     decided = table.contradicted(project.linker_words[1:], is_linker=True)
     each_decides = [
         table.contradicted(flags)
-        for flags in {project.modules[i].flags for i in project.tunable_modules}
+        for flags in {project.modules[i].facts.user_flags for i in project.tunable_modules}
     ]
     # A compile leaves out what its own flags decide, but an LTO link cannot tell files apart.
     for_all = set.union if project.is_lto else set.intersection
@@ -59,7 +59,7 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
 
 def available_attributes(trials: Trials) -> list[str]:
     modules = trials.project.modules
-    words = sorted({word for module in modules for word in module.flags})
+    words = sorted({word for module in modules for word in module.facts.user_flags})
     return list(table.offered_attributes(modules[0].target, words, _avoided(trials)))
 
 

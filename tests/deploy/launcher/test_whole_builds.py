@@ -1,5 +1,6 @@
 """es_cc and ship/cc carry options into compiles and links, and give the file that was measured."""
 
+import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from es.compiler.binaries.lto import is_bitcode
+from es.policy.names import FunctionKey
 from es.policy.policy import Policy
 from tests.deploy.launcher.support import compiled, es_cc, succeed
 from tests.deploy.launcher.two_programs import APP, POLICY, TOOL, Measured, output_of, quietly
@@ -14,6 +16,12 @@ from tests.deploy.launcher.two_programs import APP, POLICY, TOOL, Measured, outp
 LAUNCHERS = {"es_cc": es_cc("policy.json"), "ship": ["ship/cc"]}
 WITH_LTO = replace(POLICY, options={**POLICY.options, "lto": "full"})
 slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def own_warnings(tmp_path, monkeypatch):
+    """ship/cc marks there what it has said."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
 @pytest.fixture(params=[pytest.param("es_cc", marks=slow), "ship"])
@@ -92,6 +100,89 @@ def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
         assert compiled([*launcher, "clang", *own], "src/util.c") == plain
 
 
+@pytest.mark.parametrize("own", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_a_flag_that_only_the_driver_sees_holds_before_and_after_tuning(toolchain, launcher, own):
+    policy = Policy(
+        options={"frame-pointer": "non-leaf", "disable-block-placement": "1"},
+        attributes={FunctionKey("classify"): frozenset({"no-frame-pointer"})},
+    )
+    Measured(toolchain, policy=policy)
+    flags = ["-Oz", own, "-mllvm", "-disable-block-placement=1"]
+    for source in APP:
+        succeed(*launcher, "clang", "-Oz", own, "-c", source, "-o", "added.o")
+        assert Path("added.o").read_bytes() == compiled(["clang"], source, flags)
+    measured = Measured(toolchain, ["-Oz", own], policy=policy)
+    assert measured.build(*launcher) == measured.image
+    assert Path("src/main.c.o").read_bytes() == compiled(["clang"], "src/main.c", flags)
+
+
+@slow
+def test_a_link_that_the_options_break_is_made_without_them(toolchain, launcher):
+    flags = ["--target=aarch64-none-elf", "-Oz", "-flto"]
+    link = ["-nostdlib", "-fuse-ld=lld", "-Wl,-e,main,--unresolved-symbols=ignore-all"]
+    measured = Measured(toolchain, flags, link, Policy(options={"code-model": "tiny"}))
+    assert measured.build(*launcher) == measured.image != measured.build()
+    far = [
+        *measured.link_flags,
+        "-Wl,-Ttext=0x200000,-Tbss=0x4000000",
+        *(f"{source}.o" for source in APP),
+    ]
+    assert "without them" in succeed(*launcher, "clang", *far, "-o", "app").stderr
+    quietly("clang", *far, "-o", "plain")
+    assert Path("app").read_bytes() == Path("plain").read_bytes()
+    failed = subprocess.run([*launcher, "clang", *far, "-lnone", "-o", "app"], capture_output=True)
+    assert failed.returncode == 1
+    assert failed.stderr.count(b"-lnone") == 1
+
+
+TARGETS = {
+    "cortex-m4": (
+        "--target=thumbv7em-none-eabi -mcpu=cortex-m4",
+        "-Wl,-e,main,--unresolved-symbols=ignore-all",
+    ),
+    "riscv": (
+        "--target=riscv32-unknown-elf -march=rv32imc",
+        "-Wl,-e,main,--unresolved-symbols=ignore-all",
+    ),
+    "wasm": ("--target=wasm32", "-Wl,--no-entry,--export=__main_argc_argv,--allow-undefined"),
+    "mach-o": ("--target=arm64-apple-macos12", "-Wl,-undefined,dynamic_lookup,-w,-x"),
+}
+
+
+@slow
+@pytest.mark.parametrize("lto", ["-fno-lto", "-flto=thin", "-flto"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_other_targets(toolchain, target, lto):
+    flags, link = TARGETS[target]
+    own = {"riscv": {"save-restore": "1"}, "wasm": {"compress-relocations": "1"}}.get(target, {})
+    policy = replace(POLICY, options={**POLICY.options, **own})
+    measured = Measured(
+        toolchain, [*flags.split(), "-Oz", lto], ["-nostdlib", "-fuse-ld=lld", link], policy
+    )
+    assert measured.build() != measured.image
+    for launcher in LAUNCHERS.values():
+        assert measured.build(*launcher) == measured.image
+
+
+@slow
+@pytest.mark.parametrize("lto", ["-flto", "added"])
+def test_code_in_ram_is_not_outlined_into_flash(toolchain, launcher, lto):
+    stores = "".join(f"port[{i}] = x * {i + 3} + port[9]; " for i in range(8))
+    body = f"(int x) {{ {stores} return x; }}"
+    text = "volatile int port[10];\n" + "".join(
+        f'__attribute__((noinline, section(".ramfunc"))) int {name}{body}\n'
+        for name in ("erase", "burn", "classify")
+    )
+    options = {"enable-machine-outliner": "always", "lto": "full"}
+    flags = ["-Oz", "-mno-red-zone", *([] if lto == "added" else [lto])]
+    link = ["-fuse-ld=lld", "-rdynamic"]
+    measured = Measured(toolchain, flags, link, Policy(options=options), {"src/util.c": text})
+    assert measured.build(*launcher) == measured.image
+    code = succeed("llvm-objdump", "-d", "--section=.ramfunc", "app").stdout
+    assert "imull" in code
+    assert not re.search(r"call|jmp", code)
+
+
 def test_a_debug_build_is_left_alone(toolchain, launcher):
     Measured(toolchain)
     plain = compiled(["clang"], "checksum.c", [])
@@ -120,10 +211,9 @@ def test_an_error_keeps_its_message_and_its_status(toolchain, launcher):
 
 @slow
 def test_an_option_that_another_clang_lacks_is_dropped_with_one_warning(
-    toolchain, second_toolchain, launcher, monkeypatch, tmp_path
+    toolchain, second_toolchain, launcher
 ):
     older, newer = sorted([toolchain, second_toolchain], key=lambda found: found.major)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
     Measured(newer, policy=Policy(options={"skip-licm": "1", "disable-lsr": "1"}))
     words = [*launcher, older.clang, "-Oz", "-c", "checksum.c", "-o", "first.o"]
     assert "dropped" in succeed(*words).stderr

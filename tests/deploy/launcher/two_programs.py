@@ -11,12 +11,15 @@ from es.compiler.execute import execute
 from es.compiler.job import Output
 from es.compiler.linkers import linker_kind
 from es.compiler.toolchain import printed_jobs
+from es.corpus.database import Entry
+from es.corpus.drivers import Driver
+from es.corpus.frontend import FrontendCompile
+from es.corpus.store import CorpusPlan, PlannedModule, write_corpus
 from es.deploy.ship import write_ship
 from es.policy.names import FunctionKey
 from es.policy.policy import TrainedOn
 from es.policy.scope import scope_of
 from tests.deploy.launcher.support import PROGRAMS, by_callee, saved, succeed
-from tests.support import make_corpus
 
 APP = ["src/main.c", "src/util.c", "checksum.c"]
 TOOL = ["tools/util.c", "checksum.c"]
@@ -40,14 +43,18 @@ POLICY = replace(
 class Measured:
     """The program `app` as jobs and `apply_to_link` build it, in a checkout of its own.
 
-    It leaves the sources, policy.json and ship/ in the current folder.
+    It leaves the sources, policy.json and ship/ in the current folder. `edits` replace sources.
     """
 
-    def __init__(self, toolchain, flags=("-Oz",), link_flags=("-fuse-ld=lld",), policy=POLICY):
-        self.flags, self.link_flags = [*flags], [*flags, *link_flags, "-s"]
+    def __init__(
+        self, toolchain, flags=("-Oz",), link_flags=("-fuse-ld=lld",), policy=POLICY, edits=()
+    ):
+        self.flags, self.link_flags = [*flags], [*flags, *link_flags, "-Wl,-s"]
         self._toolchain, self._folder = toolchain, Path("measured").absolute()
         for folder in (self._folder, Path.cwd()):
             shutil.copytree(PROGRAMS / "two", folder, dirs_exist_ok=True)
+            for source, text in dict(edits).items():
+                (folder / source).write_text(text)
         self.modules = self._corpus().modules
         first = self.modules[0]
         made_with = TrainedOn(toolchain.version, first.target, first.level, lto=first.lto or "none")
@@ -57,15 +64,15 @@ class Measured:
         write_ship(self.policy, self.modules, Path("ship"), self.link, ["clang", self.linker[0]])
 
     def _corpus(self):
-        """It embeds an ELF object's bitcode, so LTO's flags are put in afterwards."""
-        lto = [flag for flag in self.flags if flag.startswith("-flto")]
-        plain = [flag for flag in self.flags if flag not in lto]
-        sources = [self._folder / source for source in APP]
-        path = make_corpus(self._toolchain.clang, self._folder / "corpus", sources, plain)
-        for source in sources:
-            arguments = self._toolchain.cc1_arguments(self.flags)
-            (path / f"{source.name}.cmd").write_text("\0".join(arguments) + "\0")
-        return Corpus(path, self._toolchain)
+        clang, plan = str(self._toolchain.clang), CorpusPlan(self._toolchain)
+        for source in APP:
+            entry = Entry(
+                str(self._folder), str(self._folder / source), (clang, *self.flags, source)
+            )
+            frontend = FrontendCompile(entry, Driver((clang,)), None, {})
+            plan.modules.append(PlannedModule(source, "", repr(self.flags), frontend.run))
+        write_corpus(self._folder / "corpus", plan, threads=1)
+        return Corpus(self._folder / "corpus", self._toolchain)
 
     def _linked(self):
         objects = [str(self._folder / f"{module.name}.o") for module in self.modules]
