@@ -42,6 +42,12 @@ class IrContents:
         self.has_decisions = b' "function-inline-' in ir
 
 
+def function_headers(ir: bytes) -> Iterator[tuple[str, bytes]]:
+    """The name of each function that textual IR defines, and the rest of its first line."""
+    for quoted, bare, rest in _DEFINITION.findall(ir):
+        yield _unescaped(bare or quoted), rest
+
+
 def function_bodies(ir: bytes) -> Iterator[tuple[str, bytes]]:
     """The name and the instructions of each function that textual IR defines."""
     for found in _DEFINITION.finditer(ir):

@@ -1,7 +1,6 @@
 """Tuned decisions as flags for each source, for builds with no Python and no plugin."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from es.compiler.corpus import Corpus, Module, all_modules
 from es.compiler.facts import function_bodies, names_in
+from es.compiler.function_bodies import module_text
 from es.compiler.toolchain import Toolchain
 from es.deploy.attribute_includes import (
     FULL_COST_WORD,
@@ -106,7 +106,7 @@ def _reached_from_named_sections(modules: Sequence[Module], toolchain: Toolchain
 
     @cache
     def bodies(module: Module) -> dict[str, bytes]:
-        return dict(function_bodies(_as_text(module, toolchain)))
+        return dict(function_bodies(module_text(module, toolchain)))
 
     waiting = {name for module in modules for name in module.contents.in_named_sections}
     reached: set[str] = set()
@@ -119,19 +119,6 @@ def _reached_from_named_sections(modules: Sequence[Module], toolchain: Toolchain
             for name in names_in(bodies(module).get(function, b""))
         } - reached
     return reached
-
-
-def _as_text(module: Module, toolchain: Toolchain) -> bytes:
-    as_text = ["-emit-llvm", "-disable-llvm-passes", "-x", "ir", str(module.bitcode.path)]
-    command = [str(toolchain.clang), "-cc1", "-triple", module.target or toolchain.target]
-    done = subprocess.run([*command, *as_text, "-o", "-"], capture_output=True, check=False)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise InputError(
-            f"clang cannot read {module.bitcode.path}: {said}.",
-            "Rebuild the corpus with es_corpus.",
-        )
-    return done.stdout
 
 
 def _summary(

@@ -1,4 +1,4 @@
-"""Fences: the calls that no policy may change, and a check that a build has kept them.
+"""Fences: what no policy may change, and a check that a build has kept them.
 
 They are found once, from the baseline. `applied` makes a policy keep to them, and `violation`
 catches whatever slips through, whichever lever caused it.
@@ -8,16 +8,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from es.compiler.function_bodies import RETURNS_TWICE
 from es.compiler.job import Output
 from es.compiler.plugin.build import find_plugin
 from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey, stable_name
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
+from es.project.catalog import Catalog
+from es.project.confinement import Confinement, find_confinement
 from es.project.hazards import Hazards, callers_of_absent_functions, find_hazards
 from es.project.inspection import revealed_image
 from es.project.placement import Placement, code_sections
 from es.project.project import Project
+from es.project.source_calls import SourceCalls
+from es.project.variables import Variables
 
 _TRACED = Output.FUNCTION_SIZES | Output.CALL_SITES
 _NAMES_SHOWN = 3
@@ -37,9 +42,11 @@ class Fences:
     held: Mapping[FunctionKey, bool | None] = field(default_factory=dict)
     by_caller: Choices = field(default_factory=dict)  # The baseline's decisions on the latter.
     undecided: frozenset[FunctionKey] = frozenset()  # The guarded functions among those.
+    confinement: Confinement = field(default_factory=Confinement)
 
     def applied(self, policy: Policy) -> Policy:
-        """The policy with the baseline's decisions on all that is held. It is idempotent."""
+        """The policy with the held decisions, and with its options confined. It is idempotent."""
+        policy = self.confinement.applied(policy)
         if policy.is_compiler or not self.held:
             return policy
         given = policy.decisions.choices()
@@ -50,6 +57,10 @@ class Fences:
             choices |= self.by_caller
         return replace(policy, decisions=Decisions.of(choices))
 
+    def unconfined_options(self, policy: Policy) -> list[str]:
+        """The policy's options that act on the kept functions too."""
+        return sorted(self.confinement.unconfined.intersection(policy.options))
+
     @property
     def outputs(self) -> Output:
         """What a build must tell, so that checking it takes no further compile."""
@@ -57,7 +68,7 @@ class Fences:
 
     def violation(self, build: Build) -> str | None:
         """The first way in which the build crosses a fence. It is free if nothing is fenced."""
-        return next(self._changed_calls(build), None) or next(self._misplaced_code(build), None)
+        return next(self._changed_calls(build), None) or next(self._changed_image(build), None)
 
     def notices(self) -> Iterator[str]:
         """What a run should say of its fences."""
@@ -91,23 +102,29 @@ class Fences:
     def _holds_by_name(self, build: Build) -> bool:
         """Whether decisions by callee settle every guarded call, so that none can have changed."""
         policy = build.policy
-        is_settled = not (self.undecided or build.caveat or policy.options)
+        is_settled = not (self.undecided or build.caveat or policy.has_options)
         return policy.is_compiler or (is_settled and self.applied(policy) == policy)
 
-    def _misplaced_code(self, build: Build) -> Iterator[str]:
-        usual, placement = self.hazards.code_sections, self.hazards.placement
-        if usual is None:
+    def _changed_image(self, build: Build) -> Iterator[str]:
+        hazards, image = self.hazards, build.elf
+        if hazards.code_sections is None:
             return
-        image = build.elf
-        if placement or not image:
+        routine_calls = hazards.routine_calls if build.policy.has_options else ()
+        is_enough = image and (image.symbols or not hazards.variables)
+        if hazards.placement or routine_calls or not is_enough:
             image = revealed_image(self.project.linker, build.link)
         if image is None:
             yield "The link fails once it is asked for its relocations."
             return
-        yield from (f"Code now lies in {name}." for name in sorted(code_sections(image) - usual))
-        if placement:
-            defined = {function.name for function in self.hazards.placed}
-            yield from placement.violations(Placement.of(image), defined)
+        for name in sorted(code_sections(image) - hazards.code_sections):
+            yield f"Code now lies in {name}."
+        if hazards.placement:
+            defined = {function.name for function in hazards.placed}
+            yield from hazards.placement.violations(Placement.of(image), defined)
+        if hazards.variables:
+            yield from hazards.variables.violations(Variables.of(image))
+        for calls in routine_calls:
+            yield from calls.violations(image)
 
 
 def find_fences(
@@ -118,18 +135,28 @@ def find_fences(
     If there are any and the project's builds have no call sites, its baseline is built again.
     A search can bisect a failed link and training cannot, so `for_network` forestalls those too.
     """
-    hazards, catalog = find_hazards(project), project.catalog
+    catalog, source = project.catalog, SourceCalls(project)
+    hazards = find_hazards(project, source)
     # In an LTO link, a decision reaches the modules that are left alone too.
     left_alone = project.left_alone(project.blank_policy) if project.is_lto else {}
-    fragile = callers_of_absent_functions(project) if for_network else {}
-    if not (hazards or kept or left_alone or fragile):
-        return Fences(project=project, hazards=hazards)
+    fragile = callers_of_absent_functions(project, source) if for_network else set()
+    if not (hazards.bind_inlining or kept or left_alone or fragile):
+        return Fences(project=project, hazards=hazards, confinement=_confinement(catalog, hazards))
     if _TRACED not in project.outputs:
         project = replace(project, outputs=project.outputs | _TRACED)
     graph = _call_graph(project, project.baseline)
 
-    near_frames = _near_frame_readers(graph, hazards.frame_readers)
-    guarded = {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
+    looking = {f: depth for f, depth in hazards.frame_readers.items() if depth != RETURNS_TWICE}
+    seen = _near_frame_readers(graph, source, looking)
+    near_frames = _near_frame_readers(graph, source, hazards.frame_readers)
+    # Inlined, main could use the FPU or read a variable before either is ready.
+    guarded = {
+        function: f"called by the start-up code, {first.name}"
+        for first, callees in hazards.start_up.items()
+        for function in callees
+        if _is_link_unseen(graph) or any(s.caller == first for s in graph.remaining(function))
+    }
+    guarded |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
     guarded |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
     guarded |= {
         function: "defined only for inlining"
@@ -153,7 +180,31 @@ def find_fences(
         held=held,
         undecided=frozenset(undecided),
         by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
+        confinement=_confinement(catalog, hazards, kept, seen),
     )
+
+
+def _confinement(
+    catalog: Catalog,
+    hazards: Hazards,
+    kept: Collection[FunctionKey] = (),
+    with_seen_frames: Collection[FunctionKey] = (),
+) -> Confinement:
+    in_routines = {function for reached in hazards.routines.values() for function in reached}
+    return find_confinement(
+        catalog,
+        kept=kept,
+        placed=hazards.placed,
+        with_seen_frames=with_seen_frames,
+        # RISC-V reaches outlined code through t1, which a handler has not saved.
+        unoutlined=hazards.interrupt_handlers | in_routines,
+        without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers},
+    )
+
+
+def _is_link_unseen(graph: CallGraph) -> bool:
+    """An LTO link that keeps no record may have inlined the calls that the compile step left."""
+    return graph.build.link.is_lto and graph.build.link_calls is None
 
 
 def _call_graph(project: Project, build: Build) -> CallGraph:
@@ -163,10 +214,8 @@ def _call_graph(project: Project, build: Build) -> CallGraph:
 
 
 def _outcome(graph: CallGraph, callee: FunctionKey) -> bool | None:
-    """An LTO link that keeps no record may have inlined the calls that the compile step left."""
     outcome = graph.outcome((EVERY_CALLER, callee))
-    is_unseen = graph.build.link.is_lto and graph.build.link_calls is None
-    return None if is_unseen and not outcome else outcome
+    return None if _is_link_unseen(graph) and not outcome else outcome
 
 
 def _inlined_into(graph: CallGraph, callee: FunctionKey) -> list[str]:
@@ -174,7 +223,7 @@ def _inlined_into(graph: CallGraph, callee: FunctionKey) -> list[str]:
 
 
 def _near_frame_readers(
-    graph: CallGraph, depths: Mapping[FunctionKey, int]
+    graph: CallGraph, source: SourceCalls, depths: Mapping[FunctionKey, int]
 ) -> dict[FunctionKey, str]:
     """The functions whose frames are seen: the readers, and the callers within their sight."""
     found: dict[FunctionKey, str] = {}
@@ -182,11 +231,13 @@ def _near_frame_readers(
         if reader not in graph.holders:
             continue
         frames = graph.with_inlined_into([reader])
-        # A caller that ends in a tail call shows its own caller's frame, so go one further.
-        for _ in range(depth + 1 if depth else 0):
+        for _ in range(depth):
+            callers = _callers(graph, frames) | source.naming(frames) & graph.holders.keys()
+            frames |= graph.with_inlined_into(callers)
+        if depth > 0:  # A caller that ends in a tail call shows its own caller's frame.
             frames |= graph.with_inlined_into(_callers(graph, frames))
-        found = dict.fromkeys(frames, f"in a frame that {reader.name} looks at") | found
-        found[reader] = "looking at its own frame"
+        found = dict.fromkeys(frames, f"in a frame that {reader.name} depends on") | found
+        found[reader] = "calling setjmp" if depth == RETURNS_TWICE else "looking at its own frame"
     return found
 
 

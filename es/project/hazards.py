@@ -1,7 +1,8 @@
-"""Finding the functions whose inlining a program could notice."""
+"""Finding the functions and variables that a program could notice a change in."""
 
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from es.compiler.apply import is_elf_target
 from es.compiler.binaries.elf import Elf
 from es.compiler.corpus import Module
 from es.compiler.definitions import Linkage
-from es.compiler.function_bodies import frame_readers, users_of
+from es.compiler.function_bodies import (
+    frame_readers,
+    interrupt_handlers,
+)
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.policy.names import FunctionKey, is_library_name, stable_name
@@ -18,9 +22,13 @@ from es.project.inspection import revealed_image
 from es.project.placement import Placement, code_sections
 from es.project.project import Project
 from es.project.redirects import link_text, redirected_functions
-from es.project.undefined import is_supplied
+from es.project.routines import RoutineCalls, is_routine
+from es.project.source_calls import SourceCalls
+from es.project.undefined import is_hosted, is_supplied
+from es.project.variables import Variables
 
 _UNSTRIPPED = "Give a link that keeps its symbols, and strip or convert in --size_command."
+_START_UP = re.compile(r"_start|reset_?handler", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,31 +42,34 @@ class Hazards:
     interposable: frozenset[FunctionKey]  # A shared library exports them.
     frame_readers: Mapping[FunctionKey, int]  # Each with the number of callers that it sees.
     bodiless: frozenset[FunctionKey]  # They can be inlined, but no module emits them.
+    interrupt_handlers: frozenset[FunctionKey]
+    start_up: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with the functions that it calls.
+    routines: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with all that it leads to.
+    routine_calls: Sequence[RoutineCalls]
+    variables: Variables | None  # None where the link places neither code nor variables.
     blind_spot: str | None
 
-    def __bool__(self) -> bool:
+    @property
+    def bind_inlining(self) -> bool:
         functions = (self.placed, self.redirected, self.interposable, self.frame_readers)
-        return any([*functions, self.bodiless])
+        return any([*functions, self.bodiless, *self.start_up.values()])
 
 
-def find_hazards(project: Project) -> Hazards:
-    """Compiles nothing. It links once more if the image is stripped or has placed code."""
-    catalog, baseline, target = project.catalog, project.baseline, project.modules[0].target
-    image, placement, blind_spot = baseline.elf, None, None
-    has_placed_code = image is not None and len(code_sections(image)) > 1
-    if is_elf_target(target) and (has_placed_code or not (image and image.symbols)):
-        if revealed := revealed_image(project.linker, baseline.link):
-            image = revealed
-            placement = Placement.of(image) if len(code_sections(image)) > 1 else None
-        elif image and has_placed_code:
-            raise InputError(
-                f"The link puts code in {' and '.join(sorted(code_sections(image)))}, but hides "
-                "which functions lie where, or refuses --emit-relocs.",
-                _UNSTRIPPED,
-            )
-        elif not image:
-            blind_spot = f"The link's output is not ELF, so code in RAM goes unseen. {_UNSTRIPPED}"
+def find_hazards(project: Project, source: SourceCalls) -> Hazards:
+    """Compiles nothing. It links once more if it needs symbols or relocations that are absent."""
+    catalog, baseline, toolchain = project.catalog, project.baseline, project.linker.toolchain
+    modules = {i: m for i, m in enumerate(project.modules) if i not in baseline.failures}
+    routines = {f: source.reached_from(f) for f in catalog.linkage if is_routine(f.name)}
+    revealed, blind_spot = _revealed_baseline(project, bool(routines))
+    image = revealed or baseline.elf
+    placement = Placement.of(revealed) if revealed and len(code_sections(revealed)) > 1 else None
     sections = {place.name: place.section for place in placement.placed} if placement else {}
+    variables = Variables.of(image) if image else None
+    start_up = {f: source.named_by(f) for f in _start_up_functions(catalog, image)}
+    routine_calls = [RoutineCalls.of(revealed, _by_name(routines))] if revealed and routines else []
+    if revealed and placement:
+        early = {f: {g for g in callees if g.name != "main"} for f, callees in start_up.items()}
+        routine_calls.append(RoutineCalls.of(revealed, _by_name(early), only=sections))
     exported = (FunctionKey(stable_name(name)) for name in baseline.bindings.interposable)
     return Hazards(
         placement=placement,
@@ -68,11 +79,19 @@ def find_hazards(project: Project) -> Hazards:
         interposable=frozenset(key for key in exported if key in catalog.linkage),
         frame_readers={
             catalog.key(index, symbol): depth
-            for index, module in enumerate(project.modules)
-            if index not in baseline.failures
-            for symbol, depth in frame_readers(module, project.linker.toolchain).items()
+            for index, module in modules.items()
+            for symbol, depth in frame_readers(module, toolchain).items()
         },
         bodiless=_bodiless(catalog),
+        interrupt_handlers=frozenset(
+            catalog.key(index, symbol)
+            for index, module in modules.items()
+            for symbol in interrupt_handlers(module, toolchain)
+        ),
+        start_up=start_up,
+        routines=routines,
+        routine_calls=routine_calls,
+        variables=variables if variables and (placement or variables.are_placed) else None,
         blind_spot=blind_spot,
     )
 
@@ -89,11 +108,11 @@ def hazardous_modules(modules: Sequence[Module], toolchain: Toolchain) -> list[M
     ]
 
 
-def callers_of_absent_functions(project: Project) -> dict[FunctionKey, str]:
+def callers_of_absent_functions(project: Project, source: SourceCalls) -> set[FunctionKey]:
     """Functions with a call that the baseline optimized away, and whose callee may not exist."""
     catalog, image = project.catalog, project.baseline.elf
     if catalog.is_sample or not image or not image.symbols:
-        return {}
+        return set()
     linked = {stable_name(image.symbol_name(s)).partition("@")[0] for s in image.symbols}
     absent = {
         function
@@ -102,14 +121,45 @@ def callers_of_absent_functions(project: Project) -> dict[FunctionKey, str]:
         and not function.name.startswith("llvm.")
         and not is_supplied(function.name, project.modules[0].target)
     }
-    callers: dict[FunctionKey, str] = {}
-    for index, module in enumerate(project.modules):
-        if names := sorted(
-            function.name for function in absent.intersection(catalog.named_in(index))
-        ):
-            users = users_of(names, module, project.linker.toolchain)
-            callers |= {catalog.key(index, symbol): callee for symbol, callee in users.items()}
-    return callers
+    return source.naming(absent)
+
+
+def _revealed_baseline(project: Project, needs_references: bool) -> tuple[Elf | None, str | None]:
+    """The image with its symbols and relocations, if they are needed, and what goes unseen."""
+    image = project.baseline.elf
+    has_placed_code = image is not None and len(code_sections(image)) > 1
+    is_enough = image and image.symbols and not (has_placed_code or needs_references)
+    if is_enough or not is_elf_target(project.modules[0].target):
+        return None, None
+    if revealed := revealed_image(project.linker, project.baseline.link):
+        return revealed, None
+    if image and has_placed_code:
+        raise InputError(
+            f"The link puts code in {' and '.join(sorted(code_sections(image)))}, but hides "
+            "which functions lie where, or refuses --emit-relocs.",
+            _UNSTRIPPED,
+        )
+    unseen = f"The link's output is not ELF, so code in RAM goes unseen. {_UNSTRIPPED}"
+    return None, None if image else unseen
+
+
+def _start_up_functions(catalog: Catalog, image: Elf | None) -> list[FunctionKey]:
+    """The entry point, if the project defines it. A vector table needs none, so names count too."""
+    symbols = image.symbols if image and image.entry_point else ()
+    entries = {
+        image.symbol_name(symbol)
+        for symbol in symbols
+        if image and symbol.is_function and symbol.value == image.entry_point
+    }
+    # A link that is only measured may enter anywhere. A hosted program's start-up is in libc.
+    if is_hosted(catalog.modules[0].target):
+        entries = set()
+    entries.discard("main")
+    return [f for f in catalog.linkage if f.name in entries or _START_UP.fullmatch(f.name)]
+
+
+def _by_name(groups: Mapping[FunctionKey, Iterable[FunctionKey]]) -> dict[str, frozenset[str]]:
+    return {f.name: frozenset(g.name for g in (f, *others)) for f, others in groups.items()}
 
 
 def _bodiless(catalog: Catalog) -> frozenset[FunctionKey]:

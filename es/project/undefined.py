@@ -23,9 +23,13 @@ class UndefinedSymbolError(LinkError):
     """A link that passed only because it tolerates undefined symbols."""
 
 
+def is_hosted(target: str) -> bool:
+    return bool(_HOSTED.search(target))
+
+
 def is_supplied(symbol: str, target: str) -> bool:
     """Whether a system library is known to define it. On bare metal, not even `memcpy` is."""
-    return is_library_name(symbol) or bool(_HOSTED.search(target) and _RUNTIME.fullmatch(symbol))
+    return is_library_name(symbol) or bool(is_hosted(target) and _RUNTIME.fullmatch(symbol))
 
 
 def require_no_new_undefined(build: Build, baseline: Build, catalog: Catalog) -> None:

@@ -65,7 +65,7 @@ class Verdict:
                 sentence = f"The policy saves nothing: {before:,} linked bytes with it and without."
             instead = f"saves {gain(before, self.comparison.threshold_bytes or 0):.2%}"
         if violations := self.comparison.violations:
-            return f"{sentence} Do not ship it, since the program would change: {violations[0]}"
+            return f"{sentence} Do not ship it, since the program could change: {violations[0]}"
         if self.winner == "threshold":
             return f"{sentence} A plain -inline-threshold {instead}."
         return sentence

@@ -1,9 +1,11 @@
 """What several workflows have to say about the corpus and the link that they measured."""
 
+from collections.abc import Iterable
 from functools import cache
 
-from es.compiler.corpus import Module
+from es.compiler.corpus import Corpus, Module
 from es.compiler.facts import BitcodeContents
+from es.corpus.freshness import changed_source
 from es.project.project import Project
 from es.report.blocks import listed
 
@@ -18,6 +20,16 @@ def default_link_notes(project: Project) -> list[str]:
         f"These sizes describe no real program: {len(programs):,} modules of "
         f"{modules[0].corpus.name} define main ({listed(programs, most=4)}), and the default link "
         "joins them all. es_shrink measures one program, with your build's own link."
+    ]
+
+
+def stale_corpus_notes(corpora: Iterable[Corpus]) -> list[str]:
+    """A warning for each corpus whose sources are at hand and have changed."""
+    return [
+        f"The corpus {corpus.name} is older than {source}, so these figures describe the old "
+        "code. Run es_corpus again."
+        for corpus in corpora
+        if (source := changed_source(corpus))
     ]
 
 

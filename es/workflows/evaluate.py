@@ -14,7 +14,7 @@ from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
 from es.report.verdict import Verdict
-from es.workflows.caveats import default_link_notes
+from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.session import Session
 
 
@@ -37,7 +37,7 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
     outputs = Output.FUNCTION_SIZES if request.report_path else Output.NONE
     named = len(policy.decisions)
     applicable = Catalog(modules).count_applicable(policy.decisions) if named else 0
-    measured, notes = [], []
+    measured, notes = [], stale_corpus_notes(request.corpora)
     for corpus in request.corpora:
         project = Project(
             corpus.modules, session.runner, request.linker, request.all_levels, outputs

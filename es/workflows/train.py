@@ -16,7 +16,7 @@ from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
-from es.workflows.caveats import default_link_notes
+from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.session import Session
 
 
@@ -72,6 +72,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         "finished": finished,
     }
     notes = [note for each in training.validation_projects for note in default_link_notes(each)]
+    notes += stale_corpus_notes([*request.corpora, *request.eval_corpora])
     if not finished:
         notes.append("The run is not finished. The same command again resumes.")
     if comparison.gain <= 0:

@@ -32,7 +32,7 @@ from es.runs.reproducers import FAILURES_FOLDER
 from es.tuning.limits import KeptPatterns
 from es.tuning.run import POLICY_FILE, Tuning
 from es.tuning.settings import INLINING, OPTIONS, TuningSettings
-from es.workflows.caveats import default_link_notes
+from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.findings import findings_of
 from es.workflows.session import Session
 
@@ -199,6 +199,7 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
             f"({gain(before, size):.2%}){more}. Turn it on and tune again."
         )
     yield from default_link_notes(project)
+    yield from stale_corpus_notes([project.modules[0].corpus])
     if project.linker.link.keeps_every_function:
         yield "This link keeps every function. Give --link_command to tune what you ship."
     if failures := project.runner.failures:

@@ -1,7 +1,7 @@
 import pytest
 
 from es.compiler.corpus import Corpus
-from es.compiler.function_bodies import frame_readers
+from es.compiler.function_bodies import RETURNS_TWICE, frame_readers
 from tests.support import make_corpus
 
 BUILTINS = r"""
@@ -17,6 +17,7 @@ ASSEMBLY = r"""
 unsigned link(void) { unsigned r; __asm volatile("nop\n\tmov %0,\tlr" : "=r"(r)); return r; }
 unsigned stack(void) { unsigned r; __asm volatile("mov %0, sp" : "=r"(r)); return r; }
 unsigned bound(void) { register unsigned r __asm("lr"); __asm("" : "=r"(r)); return r; }
+void switch_stack(unsigned top) { __asm volatile("MSR msp, %0" : : "r"(top)); }
 void barrier(void) { __asm volatile("dsb" ::: "memory", "lr"); }
 __attribute__((naked)) void stub(void) { __asm volatile("bx lr"); }
 """
@@ -25,8 +26,8 @@ __attribute__((naked)) void stub(void) { __asm volatile("bx lr"); }
 @pytest.mark.parametrize(
     ("text", "depths"),
     [
-        (BUILTINS, {"caller": 1, "grandcaller": 2, "frame": 0, "guard": 0, "trace": 1}),
-        (ASSEMBLY, {"link": 1, "stack": 0, "bound": 1}),
+        (BUILTINS, {"caller": 1, "grandcaller": 2, "frame": 0, "guard": RETURNS_TWICE, "trace": 0}),
+        (ASSEMBLY, {"link": 1, "stack": 0, "bound": 1, "switch_stack": 0}),
         ("int one(void) { return 1; }", {}),
     ],
 )

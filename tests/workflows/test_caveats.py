@@ -1,3 +1,5 @@
+import json
+
 from tests.support import SOURCES, make_corpus, run
 
 
@@ -33,3 +35,16 @@ def test_a_small_budget_names_what_it_skipped_and_a_subset_is_not_called_unseen(
     subset = make_corpus(toolchain.clang, tmp_path / "subset", SOURCES[1:3])
     said = run("es_eval", f"--corpora={subset}", f"--policy={out}", "--thresholds=", clang).stdout
     assert "subset (2 modules, no LTO)" in said
+
+
+def test_a_corpus_that_is_older_than_its_sources_names_the_file(toolchain, tmp_path):
+    source, corpus = tmp_path / "a.c", tmp_path / "corpus"
+    source.write_text("int f(void) { return 1; }")
+    entry = {"directory": str(tmp_path), "file": "a.c", "command": "clang -Oz -c a.c"}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    clang = f"--clang_path={toolchain.clang}"
+    run("es_corpus", f"--compile_commands={tmp_path}", f"--output_path={corpus}", clang)
+    evaluate = ["es_eval", f"--corpora={corpus}", "--policy=compiler", "--thresholds=", clang]
+    assert "is older than" not in run(*evaluate).stdout
+    source.write_text("int renamed(void) { return 1; }")
+    assert f"is older than {source}" in " ".join(run(*evaluate).stdout.split())

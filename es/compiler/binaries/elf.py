@@ -13,7 +13,7 @@ _SHT_SYMTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_REL, _SHT_DYNSYM = 2, 4,
 SHT_GROUP, _SHT_SYMTAB_SHNDX, _SHT_CREL = 17, 18, 0x40000014
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 _EM_MIPS, _EM_PPC64, EM_ARM, EM_X86_64, EM_AARCH64 = 8, 21, 40, 62, 183
-_STT_FUNC, _STB_LOCAL, _STB_GLOBAL = 2, 0, 1
+_STT_OBJECT, _STT_FUNC, _STB_LOCAL, _STB_GLOBAL = 1, 2, 0, 1
 _SHN_XINDEX = 0xFFFF
 
 
@@ -56,6 +56,10 @@ class Symbol(NamedTuple):
     @property
     def is_function(self) -> bool:
         return self.info & 15 == _STT_FUNC
+
+    @property
+    def is_variable(self) -> bool:
+        return self.info & 15 == _STT_OBJECT
 
     @property
     def is_local(self) -> bool:
@@ -106,9 +110,8 @@ class Elf:
         self._wide = data[4] == 2
         self.order = "<" if data[5] == 1 else ">"
         header = "HHIQQQIHHHHHH" if self._wide else "HHIIIIIHHHHHH"
-        self.type, self.machine, *_, table, _, _, _, _, entry, count, names = struct.unpack_from(
-            self.order + header, data, 16
-        )
+        fields = struct.unpack_from(self.order + header, data, 16)
+        self.type, self.machine, _, self.entry_point, _, table, *_, entry, count, names = fields
         if not table:  # Stripped of everything that the loader does not need.
             self.sections: list[SectionHeader] = []
             return

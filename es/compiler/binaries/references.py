@@ -1,4 +1,4 @@
-"""What each function of a linked ELF file refers to outside its own output section.
+"""What each function of a linked ELF file refers to, above all outside its output section.
 
 The file must have been linked with --emit-relocs. A reference without a relocation stays within
 one input section, and so within one output section.
@@ -7,6 +7,7 @@ one input section, and so within one output section.
 import enum
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from es.compiler.binaries.elf import (
@@ -40,14 +41,18 @@ def outside_references(elf: Elf) -> dict[Location, Counter[Location]]:
     """Every function, with the number of its relocations against each target elsewhere."""
     functions = _Functions(elf)
     found: dict[Location, Counter[Location]] = {place: Counter() for place in functions.locations}
-    for table in elf.relocation_tables:
-        if table.flags & SHF_ALLOC or table.info not in functions.starts:
-            continue
-        for row in elf.relocations(table):
-            source = functions.holding(table.info, row.offset)
-            if source and row.symbol and elf.symbols[row.symbol].section != table.info:
-                found[source][_target(elf, functions, row)] += 1
+    for source, section, row in _relocations_in(elf, functions):
+        if elf.symbols[row.symbol].section != section:
+            found[source][_target(elf, functions, row)] += 1
     return found
+
+
+def named_references(elf: Elf) -> dict[str, set[str]]:
+    """The symbols that each function's relocations name, in any section."""
+    found = defaultdict(set)
+    for source, _, row in _relocations_in(elf, _Functions(elf)):
+        found[source.name].add(elf.symbol_name(elf.symbols[row.symbol]))
+    return dict(found)
 
 
 class _Functions:
@@ -72,6 +77,15 @@ class _Functions:
         starts = self.starts.get(section, [])
         after = bisect_right(starts, address, key=lambda row: row[0])
         return starts[after - 1][1] if after else None
+
+
+def _relocations_in(elf: Elf, functions: _Functions) -> Iterator[tuple[Location, int, Relocation]]:
+    """Each relocation in a function, after that function and the index of its section."""
+    for table in elf.relocation_tables:
+        if not table.flags & SHF_ALLOC and table.info in functions.starts:
+            for row in elf.relocations(table):
+                if row.symbol and (source := functions.holding(table.info, row.offset)):
+                    yield source, table.info, row
 
 
 def _target(elf: Elf, functions: _Functions, row: Relocation) -> Location:

@@ -1,0 +1,88 @@
+"""Keeping a policy's options away from the files and functions that they could harm."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from es.policy.names import FunctionKey
+from es.policy.options import OPTIONS, BuildStep, Hazard, Option, in_compile, in_link
+from es.policy.policy import Policy
+from es.project.catalog import Catalog
+
+_NO_OUTLINE = "no-outline"
+_LTO = "lto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confinement:
+    """The options that each source file must do without, and the functions never to outline."""
+
+    barred: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
+    unoutlined: frozenset[FunctionKey] = frozenset()
+    unconfined: frozenset[str] = frozenset()  # Options that reach kept functions all the same.
+
+    def applied(self, policy: Policy) -> Policy:
+        """The policy with these exceptions to its options, and none that has become needless."""
+        if not (policy.has_options and (self.barred or self.unoutlined)):
+            return policy
+        by_file = dict(policy.file_options)
+        for source, barred in self.barred.items():
+            own = {n: value for n, value in by_file.get(source, {}).items() if n not in barred}
+            by_file[source] = own | {name: None for name in policy.options if name in barred}
+        by_file = {source: changes for source, changes in by_file.items() if changes}
+        needed = {_NO_OUTLINE} if policy.options or by_file else set()
+        given = dict(policy.attributes)
+        for function in sorted(self.unoutlined):
+            given[function] = given.get(function, frozenset()) - {_NO_OUTLINE} | needed
+        given = {function: names for function, names in given.items() if names}
+        return replace(policy, file_options=by_file, attributes=given)
+
+
+def find_confinement(
+    catalog: Catalog,
+    *,
+    kept: Collection[FunctionKey],
+    placed: Collection[FunctionKey],
+    with_seen_frames: Collection[FunctionKey],
+    unoutlined: Collection[FunctionKey],
+    without_lto: Collection[FunctionKey],
+) -> Confinement:
+    """An option acts on a whole file, so a function's needs hold for the files that define it."""
+    every = list(OPTIONS.values())
+    # An attribute keeps the machine outliner out of one function, so the rest of its file gains.
+    by_file = [option for option in every if not _is_machine_outliner(option)]
+    moving = [o for o in by_file if o.hazards & (Hazard.MOVES_CODE | Hazard.MOVES_DATA)]
+    framing = [
+        o for o in by_file if Hazard.DEEPENS_STACK in o.hazards or o.step is BuildStep.FRONT_END
+    ]
+    needs = [
+        (kept, every),
+        (placed, moving),
+        (with_seen_frames, framing),
+        ([*placed, *with_seen_frames, *without_lto], [OPTIONS[_LTO]]),
+    ]
+    barred: dict[str, set[str]] = defaultdict(set)
+    for functions, options in needs:
+        for index in _defining(catalog, functions):
+            lto = catalog.modules[index].lto
+            barred[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
+    modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
+    in_lto = [function for function in kept if any(modes[function])]
+    return Confinement(
+        barred={source: frozenset(barred[source]) for source in sorted(barred)},
+        unoutlined=frozenset({*in_lto, *placed, *with_seen_frames, *unoutlined}),
+        unconfined=frozenset(
+            option.name
+            for lto in set().union(*modes.values())
+            for option in by_file
+            if in_link(option, lto) and (option.step is not BuildStep.LINKER or option.consent)
+        ),
+    )
+
+
+def _defining(catalog: Catalog, functions: Iterable[FunctionKey]) -> set[int]:
+    return {index for function in functions for index in catalog.defining_modules.get(function, ())}
+
+
+def _is_machine_outliner(option: Option) -> bool:
+    return option.step is BuildStep.BACK_END and "outlin" in option.name
