@@ -41,6 +41,7 @@ class Project:
     all_levels: bool = False
     outputs: Output = Output.NONE
     given_options: Mapping[str, str] = field(default_factory=dict)  # In the baseline too.
+    given_file_options: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     builds: int = field(default=0, init=False)  # How many it has linked.
     _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
 
@@ -54,7 +55,9 @@ class Project:
         first, version = self.modules[0], self.linker.toolchain.version
         level, corpora = usual_level(self.modules), (first.corpus.signature,)
         made_for = TrainedOn(version, first.target, level, corpora, lto=self._own_lto or "none")
-        return Policy(trained_on=made_for, options=self.given_options)
+        return Policy(
+            trained_on=made_for, options=self.given_options, file_options=self.given_file_options
+        )
 
     @cached_property
     def baseline(self) -> Build:

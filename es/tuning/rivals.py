@@ -7,7 +7,9 @@ from typing import Any
 
 from es.compiler.flags import FlagEdits
 from es.compiler.job import Output
+from es.compiler.linkers import usual_linker
 from es.errors import InputError
+from es.policy.options import LinkerKind
 from es.project.build import BuildSummary
 from es.project.comparison import LIKELIEST_THRESHOLD, THRESHOLDS, threshold_summary
 from es.project.fences import Fences
@@ -16,7 +18,6 @@ from es.project.project import Project
 from es.tuning.meter import Meter
 
 _WORTH_TELLING = 0.01
-_LINKER_FLAGS = ("--gc-sections", "--icf=all")
 _DROPS_UNUSED = frozenset({"--gc-sections", "-gc-sections", "-dead_strip"})
 _TO_BITCODE = FlagEdits(add=("-emit-llvm-bc", "-flto=full", "-flto-unit"), delete=("-emit-obj",))
 
@@ -46,7 +47,7 @@ class Rivals:
     def try_garbage_collection(self, meter: Meter) -> None:
         """The one flag here that is no option of the table, since it can drop what is needed."""
         if _DROPS_UNUSED.isdisjoint(meter.project.linker_words):
-            flags = [flag for flag in _link_flags(meter.project) if "--gc-sections" in flag]
+            flags = [flag for flag in _link_flags(meter.project) if "icf" not in flag]
             self.unused_options = _unused_options(meter, flags, with_lto=False)
 
     def skipped_flags(self, project: Project) -> list[str]:
@@ -71,8 +72,10 @@ class Rivals:
 
 def _link_flags(project: Project) -> list[str]:
     # Joined objects have no entry point, so garbage collection or LTO would leave nothing.
-    flags = _LINKER_FLAGS[1:] if project.linker.link.keeps_every_function else _LINKER_FLAGS
-    return [f"-Wl,{flag}" for flag in flags]
+    if project.linker.link.keeps_every_function:
+        return ["-Wl,--icf=all"]
+    is_macho = usual_linker(project.modules[0].target) is LinkerKind.MACHO
+    return ["-Wl,-dead_strip" if is_macho else "-Wl,--gc-sections", "-Wl,--icf=all"]
 
 
 def _could_use_lto(project: Project) -> bool:

@@ -136,10 +136,11 @@ class Tuning:
 
     def _trials_on(self, project: Project) -> Trials:
         settings, self._meter.project = self.settings, project
+        limits = find_limits(project, settings.fences, settings.max_stack_growth)
         return Trials(
             project=project,
             meter=self._meter,
-            limits=find_limits(project, settings.fences, settings.max_stack_growth),
+            limits=replace(limits, baseline=self.plain.baseline),  # Frames grow by adding LTO too.
             best=project.baseline,
             check=settings.check,
             speed=settings.speed,

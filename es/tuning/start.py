@@ -16,7 +16,8 @@ def with_lto(trials: Trials) -> Project:
     plain, say = trials.project, trials.say
     if not may_add_lto(plain):
         return plain
-    project = replace(plain, given_options=WITH_LTO)
+    confined = trials.limits.fences.applied(Policy(options=WITH_LTO))
+    project = replace(plain, given_options=WITH_LTO, given_file_options=confined.file_options)
     try:
         built = project.baseline
     except LinkError as error:
@@ -48,7 +49,8 @@ def fitted(start: Policy, trials: Trials) -> Policy:
             file: changes
             for file, changes in start.file_options.items()
             if file in catalog.sources and not project.is_lto
-        },
+        }
+        | dict(project.given_file_options),
         attributes={
             function: names
             for stored, names in start.attributes.items()

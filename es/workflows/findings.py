@@ -27,6 +27,6 @@ def findings_of(tuning: Tuning, finished: bool) -> Findings:
         if has_frames
         else None,
         slowdown=tuning.slowdown,
-        unconfined_options=sorted(policy.options) if settings.fences else (),
+        unconfined_options=trials.limits.fences.unconfined_options(policy),
         skipped_rivals=skipped,
     )

@@ -1,4 +1,4 @@
-"""An option changes a piece of firmware, the check sees it, and confining the option prevents it."""
+"""An option changes some firmware, the check sees it, and confining the option prevents it."""
 
 import functools
 import subprocess

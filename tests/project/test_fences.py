@@ -198,14 +198,14 @@ def test_a_function_that_newly_lands_in_ram_is_noticed(toolchain, make, tmp_path
 
 
 def test_a_new_table_in_flash_is_noticed_whatever_made_it(toolchain, make, tmp_path):
-    cases = "".join(f"case {n}: P[{n}] = a * {n + 3}; break;" for n in range(3))
+    cases = "".join(f"case {n}: P[{n}] = a * {n + 3}; break;" for n in range(4))
     text = (
         f"volatile int P[9]; void reset(int a) {{ switch (a) {{ {cases} }} }} void idle(void) {{}}"
     )
     link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.reset)')}"
     flags = ["--target=riscv32-none-elf", "-Os", *SECTIONS]
     project = make({"a.c": text}, flags, link + " {objects} -o {output}")
-    policy = replace(project.blank_policy, options={"riscv-min-jump-table-entries": "2"})
+    policy = replace(project.blank_policy, options={"riscv-min-jump-table-entries": "4"})
     expected = "reset is in .ramcode, and now refers to constants in .rodata."
     assert find_fences(project).violation(project.build(policy)) == expected
 

@@ -1,5 +1,7 @@
 """What users forbid, and what their own commands say."""
 
+from dataclasses import replace
+
 import pytest
 
 from es.compiler.corpus import Corpus
@@ -8,12 +10,16 @@ from es.distributed.local import LocalPool
 from es.errors import InputError
 from es.policy.file import read_policy
 from es.project.linker import Linker
+from es.project.placement import code_sections
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
+from es.tuning.limits import find_limits
 from es.tuning.run import Tuning, TuningSettings
+from tests.fence_support import CORTEX_M4, board_script
+from tests.lto_support import corpus_of, with_lto
 from tests.support import script
 from tests.tuning_support import GC_LINK, choice, deciding, helper, inlined, once, source
 
@@ -28,14 +34,55 @@ def test_a_fence_holds_calls_of_a_function_and_inside_it(tune, project):
         tune(corpus, 12, fences={"typo": "typo".__eq__})
 
 
+DEEP = "void use(char*); inline int deep(int x) { char b[400]; use(b); use(b + x); return b[x]; }"
+
+
 def test_the_cap_on_stack_frames_is_kept(tune, project):
-    deep = "void use(char*);\n"
-    deep += "inline int deep(int x) { char b[400]; use(b); use(b + x); return b[x]; }\n"
     corpus = project(
-        {"a.cpp": source(deep, "int other(int x) { return deep(x) + 1; }") + once("flat")}
+        {"a.cpp": source(DEEP, "int other(int x) { return deep(x) + 1; }") + once("flat")}
     )
     assert inlined(tune(corpus, 12)) == {"deep", "flat"}
     assert inlined(tune(corpus, 12, max_stack_growth=64)) == {"flat"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["full", "thin"])
+def test_the_cap_on_stack_frames_is_kept_under_lto(toolchain, engine_for, project, mode):
+    calls = "int entry(int x) { return deep(x) + deep(x + 1); }"
+    corpus = with_lto(project({"a.cpp": source(DEEP, calls)}), toolchain, mode)
+    engine = replace(engine_for(corpus, GC_LINK), outputs=TuningSettings(budget=Budget()).outputs)
+    build = engine.build(deciding({choice("deep"): True}))
+    function, growth = find_limits(engine, {}, None).largest_growth(build)
+    assert function == "entry" and growth >= 400 - 16
+    assert "frame of entry grows" in find_limits(engine, {}, 64).violation(build)
+    assert find_limits(engine, {}, growth).violation(build) is None
+
+
+@pytest.mark.slow
+def test_added_lto_spares_an_object_that_the_script_places(toolchain, tune, tmp_path):
+    script_path = board_script(tmp_path, "*ram.c.o(.text*)")
+    files = {
+        "ram.c": "void erase(unsigned a) { *(volatile unsigned *)0x40020000 = a; }",
+        "step.c": "unsigned step(unsigned a, unsigned b) { return b ? a / b * 77 : a + 1; }",
+        "main.c": "unsigned step(unsigned, unsigned); void erase(unsigned);"
+        "int main(void) { for (unsigned i = 0;; i = step(i, 0)) erase(i); }",
+        "start.c": "int main(void); void reset(void) { main(); }",
+    }
+    corpus = corpus_of(toolchain, tmp_path, files, [*CORTEX_M4, "-Oz"])
+    link = f"{toolchain.tool('ld.lld')} --gc-sections -T {script_path} {{objects}} -o {{output}}"
+    tuning = tune(corpus, Budget(max_builds=4), link=link, allow=frozenset({"lto"}))
+    assert tuning.policy.options == {"lto": "full"}
+    assert tuning.policy.file_options == {"ram.c": {"lto": None}, "start.c": {"lto": None}}
+    assert code_sections(tuning.written.elf) == {".ramcode", ".text"}
+
+
+@pytest.mark.slow
+def test_a_mach_o_link_is_told_of_its_own_flag(toolchain, tune, tmp_path):
+    text = "volatile int v; int main(void) { return v; } void unused(void) { v = v * v + 77; }"
+    corpus = corpus_of(toolchain, tmp_path, {"a.c": text}, ["--target=arm64-apple-macos12", "-Oz"])
+    linker = toolchain.tool("ld64.lld") or pytest.skip("ld64.lld is not installed")
+    link = f"{linker} -arch arm64 -platform_version macos 12 12 {{objects}} -o {{output}}"
+    assert "-Wl,-dead_strip" in tune(corpus, 12, link=link).rivals.unused_options
 
 
 def test_a_failed_check_is_bisected_to_its_decision(tune, project):

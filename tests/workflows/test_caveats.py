@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support import SOURCES, make_corpus, run
 
 
@@ -37,6 +39,7 @@ def test_a_small_budget_names_what_it_skipped_and_a_subset_is_not_called_unseen(
     assert "subset (2 modules, no LTO)" in said
 
 
+@pytest.mark.slow
 def test_a_corpus_that_is_older_than_its_sources_names_the_file(toolchain, tmp_path):
     source, corpus = tmp_path / "a.c", tmp_path / "corpus"
     source.write_text("int f(void) { return 1; }")

@@ -28,6 +28,7 @@ from tests.deploy.launcher.support import (
     saved,
     succeed,
 )
+from tests.lto_support import with_lto
 from tests.support import FIXTURES, INLINE_ALL, make_corpus, script
 
 AWKWARD = ["my dir/é $(x).c", "a#b:c=d.c", 'q"$HOME@x@.c', "b/util.c", "util.c"]
@@ -164,6 +165,18 @@ def test_named_sections_and_o3_are_left_alone(export, toolchain, clang):
     assert set(side_files()) == {"median.cpp"}
     export(policy, corpora, all_levels=True)
     assert set(side_files()) == {"median.cpp", "main.cpp"}
+
+
+def test_under_lto_only_decisions_that_reach_code_in_ram_are_left_out(export, toolchain, clang):
+    leaf = '__attribute__((section(".ramfunc"), noinline)) int fast(int x) { return %s; }'
+    Path("rest.c").write_text("int near(int x) { return x * 7; } int far(int x) { return x / 9; }")
+    policy = by_callee(("near", False), ("far", False))
+    for name, body, said in [("leaf", "x", "2 of 2"), ("calling", "near(x)", "1 of 2")]:
+        Path("ram.c").write_text("int near(int);" + leaf % body)
+        folder = make_corpus(clang, Path(name), [Path("ram.c"), Path("rest.c")], ["-Oz"])
+        corpus = with_lto(Corpus(folder, toolchain), toolchain, "full")
+        assert f"{said} decisions apply" in export(policy, [corpus])
+    assert "near" not in side_files()["rest.c"]
 
 
 @pytest.mark.parametrize(
