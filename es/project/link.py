@@ -27,7 +27,7 @@ _JOIN = (
     "--entry=0",
     "--threads=1",
 )
-_LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld|ld\.\w+|lld|wasm-ld)(?:-\d+)?")
+_LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld(?:64)?(?:\.\w+)?|lld|wasm-ld)(?:-\d+)?")
 
 
 class LinkCommand(NamedTuple):

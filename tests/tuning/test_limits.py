@@ -1,5 +1,6 @@
 """What users forbid, and what their own commands say."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -20,7 +21,7 @@ from es.tuning.limits import find_limits
 from es.tuning.run import Tuning, TuningSettings
 from tests.fence_support import CORTEX_M4, board_script
 from tests.lto_support import corpus_of, with_lto
-from tests.support import script
+from tests.support import run, script
 from tests.tuning_support import GC_LINK, choice, deciding, helper, inlined, once, source
 
 NAMES = ("first", "second", "fragile", "fourth", "fifth")
@@ -78,8 +79,15 @@ def test_added_lto_spares_an_object_that_the_script_places(toolchain, tune, tmp_
 
 @pytest.mark.slow
 def test_a_mach_o_link_is_told_of_its_own_flag(toolchain, tune, tmp_path):
-    text = "volatile int v; int main(void) { return v; } void unused(void) { v = v * v + 77; }"
-    corpus = corpus_of(toolchain, tmp_path, {"a.c": text}, ["--target=arm64-apple-macos12", "-Oz"])
+    text = "volatile int v; int main(void) { return v; } void unused(void) { %s }"
+    text %= "v = v * v + 77;" * 20
+    (tmp_path / "a.c").write_text(text)
+    command = "clang --target=arm64-apple-macos12 -Oz -c a.c"
+    entry = {"directory": str(tmp_path), "file": "a.c", "command": command}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    folder, clang = tmp_path / "corpus", f"--clang_path={toolchain.clang}"
+    run("es_corpus", f"--compile_commands={tmp_path}", f"--output_path={folder}", clang)
+    corpus = Corpus(folder, toolchain)
     linker = toolchain.tool("ld64.lld") or pytest.skip("ld64.lld is not installed")
     link = f"{linker} -arch arm64 -platform_version macos 12 12 {{objects}} -o {{output}}"
     assert "-Wl,-dead_strip" in tune(corpus, 12, link=link).rivals.unused_options

@@ -1,7 +1,5 @@
 """es_trainer and es_eval respect the link as the tuner does."""
 
-import subprocess
-
 import pytest
 
 from es.policy.file import read_policy, write_policy
@@ -38,6 +36,5 @@ def test_no_trained_policy_bypasses_a_wrapper_and_es_eval_refuses_one(toolchain,
     write_policy(Policy(decisions=Decisions({FunctionKey("put"): True})), tmp_path / "bad.json")
     command = ["es_eval", f"--corpora={tmp_path / 'corpus'}", f"--policy={tmp_path / 'bad.json'}"]
     command += [f"--link_command={link}", f"--clang_path={toolchain.clang}", "--thresholds="]
-    done = subprocess.run([*command, "--min_gain=0"], capture_output=True, text=True)
-    assert done.returncode == 1
+    done = run(*command, "--min_gain=0", expect=1)
     assert "Do not ship it" in " ".join(done.stdout.split())
