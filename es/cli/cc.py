@@ -17,6 +17,7 @@ Flags, which come before the compiler:
 """
 
 # This runs once per source file, so it does without absl and imports as little as it can.
+import gc
 import os
 import sys
 
@@ -57,6 +58,7 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
 
 
 def main() -> None:
+    gc.disable()  # The process is short, and collections would only scan the modules that it loads.
     try:
         status = launch(*_parse(sys.argv[1:]))
         os._exit(status)  # Taking NumPy apart again would only cost time.

@@ -1,14 +1,17 @@
 """The ways to answer a compiler's questions: by a network, or from a stored trajectory."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from es.compiler.attributes import MARKED_COSTS
 from es.compiler.channel import Answerer
-from es.compiler.job import Observations
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import Network
+
+if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
+    from es.compiler.job import Observations
 
 
 def network_answerer(network: Network) -> Answerer:
@@ -56,11 +59,13 @@ class Recorder:
         return recorded
 
     @property
-    def observations(self) -> Observations:
+    def observations(self) -> "Observations":
+        from es.compiler.job import Observations
+
         return Observations(self._names, b"".join(self._records))
 
 
-def feature_rows(observations: Observations) -> Rows:
+def feature_rows(observations: "Observations") -> Rows:
     """The observations as a matrix, with one row for each question."""
     width = max(len(observations.feature_names), 1)
     return np.frombuffer(observations.data, "<i8").reshape(-1, width)

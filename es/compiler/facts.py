@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from es.compiler.binaries import bitcode
 from es.compiler.flags import lto_mode, optimization_level, target_triple
-from es.compiler.job import Job
 from es.policy.names import LIBCXX_TAG
+
+if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
+    from es.compiler.job import Job
 
 _DEFINITION = re.compile(rb'\ndefine [^@\n]*@(?:"([^"\n]*)"|([^(\n]+))(\([^\n]*)')
 _SECTION = re.compile(rb' section "([^"]*)"')
@@ -106,7 +108,7 @@ class ModuleFacts:
         return None if self.has_thinlto_index else self.lto
 
 
-def facts_of(job: Job) -> ModuleFacts:
+def facts_of(job: "Job") -> ModuleFacts:
     level, target = optimization_level(job.flags), target_triple(job.flags)
     has_index, contents = job.thinlto_index is not None, BitcodeContents(job.module.path)
     lto = "thin" if has_index else lto_mode(job.flags)

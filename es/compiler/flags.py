@@ -10,7 +10,8 @@ COMPILER_CHECK = re.compile(
     r"(?:^|/)conftest(?:\.\w+)?$|/CMakeFiles/(?:CMakeTmp|CMakeScratch|\d+\.\d[^/]*)/|/meson-private/"
 )
 # Preprocessing is over, outputs are ours to name, and a corpus must not run code.
-_DROPPED_WITH_VALUE = re.compile(
+# These three are compiled on first use, since es_cc never needs them.
+_DROPPED_WITH_VALUE = (
     r"-(?:[IDUFox]|M[TQ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|framework)"
     r"|iprefix|iwithprefix(?:before)?|iwithsysroot|ivfsoverlay|vfsoverlay|(?:c|cxx)-isystem"
     r"|internal-(?:externc-)?isystem|internal-iframework|resource-dir|main-file-name"
@@ -19,7 +20,7 @@ _DROPPED_WITH_VALUE = re.compile(
     r"|stack-usage-file|coverage-(?:notes|data)-file|dwarf-debug-flags|record-command-line"
     r"|ferror-limit|load|plugin|add-plugin|plugin-arg-.*|fmodules-user-build-path)"
 )
-_DROPPED = re.compile(
+_DROPPED = (
     r"-[IDUFWR].*|@.*|-w|-v|-MP|-pedantic(?:-errors)?|-sys-header-deps|-module-file-deps.*"
     r"|-(?:fembed-bitcode|fpass-plugin|fplugin|ftime-trace|fmodule|fimplicit-module|stats-file"
     r"|fprebuilt-module|fdiagnostics-|fcolor-diagnostics|fmessage-length|object-file-name"
@@ -28,7 +29,7 @@ _DROPPED = re.compile(
     r"|fsanitize-(?:system-)?ignorelist|-warning-suppression-mappings|fprofile-list"
     r"|fxray-(?:attr-list|always-instrument|never-instrument)|frandomize-layout-seed-file).*"
 )
-_DROPPED_LLVM = re.compile(
+_DROPPED_LLVM = (
     r"--?(?:exec-on-ir-change|load|info-output-file|ir-dump-directory|print-changed.*"
     r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log"
     r"|forceattrs-csv-path)(?:=.*)?"
@@ -48,16 +49,17 @@ def bitcode_flags(arguments: Iterable[str]) -> tuple[str, ...]:
     """The `-cc1` arguments that matter when bitcode is compiled to an object."""
     kept: list[str] = []
     words = iter(arguments)
+    dropped, dropped_with_value = re.compile(_DROPPED), re.compile(_DROPPED_WITH_VALUE)
     for word in words:
         if word == "-mllvm":
             option = next(words, "")
-            if not _DROPPED_LLVM.fullmatch(option) and not option.startswith("@"):
+            if not re.fullmatch(_DROPPED_LLVM, option) and not option.startswith("@"):
                 kept += [word, option]
         elif word == "-target-feature":  # Its value looks like a flag: RISC-V has `-v`.
             kept += [word, *islice(words, 1)]
-        elif _DROPPED_WITH_VALUE.fullmatch(word):
+        elif dropped_with_value.fullmatch(word):
             next(words, None)
-        elif not _DROPPED.fullmatch(word):
+        elif not dropped.fullmatch(word):
             kept.append(word)
     return tuple(kept)
 

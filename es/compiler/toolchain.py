@@ -6,15 +6,14 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from es.compiler.channel import Channel, ChannelError, channel_flags
 from es.compiler.flags import single_step_flags
-from es.compiler.process import LimitedProcess, run_tool
 from es.errors import EsError, InputError
 from es.files import cache_directory, write_atomically
 
@@ -57,7 +56,7 @@ class Toolchain:
         """What the driver would pass to `-cc1` to compile bitcode with these flags."""
         flags = single_step_flags(driver_flags)
         command = [str(self.clang), "-###", *flags, "-c", "-x", "ir", os.devnull]
-        done = run_tool(command)
+        done = _run_tool(command)
         said = os.fsdecode(done.stderr)
         jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"]]
         if done.returncode or not jobs:
@@ -156,7 +155,7 @@ def _real_compiler(clang: Path) -> Path:
     A shim, such as Xcode's /usr/bin/clang or a link to ccache, can change its target at any time.
     """
     command = [str(clang), "-###", "-fsyntax-only", "-x", "c", os.devnull]
-    said = run_tool(command)
+    said = _run_tool(command)
     programs = [Path(job[0]) for job in printed_jobs(os.fsdecode(said.stderr)) if "-cc1" in job]
     return next((path for path in programs if path.is_file() and not path.samefile(clang)), clang)
 
@@ -166,7 +165,18 @@ def _stamps(files: Sequence[str]) -> list[list[int]]:
     return [[status.st_ino, status.st_size, status.st_mtime_ns] for status in map(os.stat, files)]
 
 
+def _run_tool(command: Sequence[str | Path]) -> CompletedProcess[bytes]:
+    """es_cc mostly finds a compiler's record, so what runs a compiler is imported only for use."""
+    from es.compiler.process import run_tool
+
+    return run_tool(command)
+
+
 def _banner(clang: Path) -> str:
+    import tempfile
+
+    from es.compiler.process import LimitedProcess
+
     with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
         try:
             with LimitedProcess(
@@ -181,6 +191,10 @@ def _banner(clang: Path) -> str:
 
 
 def _channel_problem(clang: Path) -> str | None:
+    import tempfile
+
+    from es.compiler.process import LimitedProcess
+
     command = [str(clang), "-Oz", "-c", "probe.c", *channel_flags("channel")]
     with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
         directory = Path(scratch)
@@ -204,7 +218,7 @@ def _llvm_libraries(clang: Path) -> list[str]:
     """The shared LLVM libraries that hold most of a distribution's clang."""
     if shutil.which("ldd") is None:
         return []
-    listing = os.fsdecode(run_tool(["ldd", clang.resolve()]).stdout)
+    listing = os.fsdecode(_run_tool(["ldd", clang.resolve()]).stdout)
     return sorted(re.findall(r"lib(?:LLVM|clang)\S* => (/.*) \(0x", listing))
 
 

@@ -1,7 +1,6 @@
 """The little that is read straight from bitcode: who wrote it, for what, and where it ends."""
 
 import re
-import string
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from es.compiler.binaries.bitstream import (
     unwrapped,
 )
 
-_CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
+_CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
 _MODULE_BLOCK, _IDENTIFICATION_BLOCK, _THIN_SUMMARY_BLOCK, _FULL_SUMMARY_BLOCK = 8, 13, 20, 24
 _STRING_TABLE_BLOCK = 23
 _TRIPLE_RECORD, _SECTION_NAME_RECORD, _VARIABLE_RECORD, _FUNCTION_RECORD = 2, 5, 7, 8

@@ -67,11 +67,12 @@ def test_a_link_starts_without_the_heavy_imports(clang):
     assert not imported & {"numpy", "absl", "json", "subprocess", "dataclasses"}
 
 
-def test_decisions_by_callee_need_no_numpy(clang):
+def test_decisions_by_callee_need_no_heavy_imports(clang):
     words = es_cc(saved(TUNED, "policy.json"), clang, "-Oz", "-c", MEDIAN)
+    succeed(*words)  # The first use of a compiler probes it.
     imported = succeed(sys.executable, "-X", "importtime", *words).stderr
     assert "es.deploy.launcher.routes" in imported
-    assert "numpy" not in imported
+    assert not any(heavy in imported for heavy in ("numpy", "es.compiler.job", "tempfile"))
 
 
 def test_a_terminal_keeps_its_colours(clang):
