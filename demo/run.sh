@@ -37,7 +37,12 @@ shrink() {
 }
 
 bytes() {
-  "$(command -v llvm-size || echo size)" "$1" | awk 'NR == 2 { print $1 + $2 }'
+  size=$(command -v llvm-size || echo size)
+  if [ "$(uname)" = Darwin ]; then # Mach-O's columns are whole pages, so add up its sections.
+    "$size" -m "$1" | awk '$1 == "Section" && !/zerofill|__bss|__common/ { n += $3 } END { print n }'
+  else
+    "$size" "$1" | awk 'NR == 2 { print $1 + $2 }'
+  fi
 }
 
 mkdir -p "$out"

@@ -1,7 +1,8 @@
 # An ordinary build for size, without LTO. It knows nothing of es-inliner.
 CXX = clang++
 CXXFLAGS = -std=c++17 -Oz -Wall -Werror -ffunction-sections -fdata-sections -MMD -MP
-LDFLAGS = -fuse-ld=lld -Wl,--gc-sections
+DROP_UNUSED := $(if $(filter Darwin,$(shell uname)),-dead_strip,--gc-sections)
+LDFLAGS = -fuse-ld=lld -Wl,$(DROP_UNUSED)
 OBJECTS := $(patsubst src/%.cpp,obj/%.o,$(sort $(wildcard src/*.cpp)))
 
 sheet: $(OBJECTS)

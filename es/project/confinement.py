@@ -70,7 +70,7 @@ def find_confinement(
     in_lto = [function for function in kept if any(modes[function])]
     return Confinement(
         barred={source: frozenset(barred[source]) for source in sorted(barred)},
-        unoutlined=frozenset({*in_lto, *placed, *with_seen_frames, *unoutlined}),
+        unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
         unconfined=frozenset(
             option.name
             for lto in set().union(*modes.values())

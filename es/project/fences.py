@@ -7,6 +7,7 @@ catches whatever slips through, whichever lever caused it.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from es.compiler.function_bodies import RETURNS_TWICE
 from es.compiler.job import Output
@@ -19,6 +20,7 @@ from es.project.catalog import Catalog
 from es.project.confinement import Confinement, find_confinement
 from es.project.hazards import Hazards, callers_of_absent_functions, find_hazards
 from es.project.inspection import revealed_image
+from es.project.members import changed_members
 from es.project.placement import Placement, code_sections
 from es.project.project import Project
 from es.project.source_calls import SourceCalls
@@ -67,8 +69,9 @@ class Fences:
         return _TRACED if self.guarded else Output.NONE
 
     def violation(self, build: Build) -> str | None:
-        """The first way in which the build crosses a fence. It is free if nothing is fenced."""
-        return next(self._changed_calls(build), None) or next(self._changed_image(build), None)
+        """The first way in which the build crosses a fence. It may link once more."""
+        members = changed_members(self.project.baseline, build) if self.hazards.has_archives else ()
+        return next(chain(self._changed_calls(build), self._changed_image(build), members), None)
 
     def notices(self) -> Iterator[str]:
         """What a run should say of its fences."""
@@ -149,6 +152,9 @@ def find_fences(
     looking = {f: depth for f, depth in hazards.frame_readers.items() if depth != RETURNS_TWICE}
     seen = _near_frame_readers(graph, source, looking)
     near_frames = _near_frame_readers(graph, source, hazards.frame_readers)
+    # A caller that ends in a tail call shows its own caller's frame.
+    nearest = _near_frame_readers(graph, source, {f: d for f, d in looking.items() if d})
+    beyond = graph.with_inlined_into(_callers(graph, nearest))
     # Inlined, main could use the FPU or read a variable before either is ready.
     guarded = {
         function: f"called by the start-up code, {first.name}"
@@ -156,6 +162,7 @@ def find_fences(
         for function in callees
         if _is_link_unseen(graph) or any(s.caller == first for s in graph.remaining(function))
     }
+    guarded |= dict.fromkeys(beyond, "in a frame that a return address can show")
     guarded |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
     guarded |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
     guarded |= {
@@ -163,12 +170,13 @@ def find_fences(
         for function in sorted(hazards.bodiless)
         if function in graph.holders and not graph.remaining(function)
     }
-    sealed = frozenset({*hazards.placed, *near_frames, *kept})
+    sealed = frozenset({*hazards.placed, *near_frames, *beyond, *kept})
     # The compiler goes on deciding where call sites disagree, so its costs must not change.
     undecided = {
         f for f in guarded if graph.sites((EVERY_CALLER, f)) and _outcome(graph, f) is None
     }
-    whole = {*sealed, *undecided, *(f for index in left_alone for f in catalog.named_in(index))}
+    whole = {*hazards.placed, *near_frames, *kept, *undecided}
+    whole |= {function for index in left_alone for function in catalog.named_in(index)}
     whole |= graph.with_inlined_into(f for f in fragile if f in graph.holders)
     held = {f: _outcome(graph, f) for f in sorted({*guarded, *whole, *graph.deciding(whole)})}
     pairs = {(s.caller, f) for f in held if held[f] is None for s in graph.sites((EVERY_CALLER, f))}
@@ -180,7 +188,7 @@ def find_fences(
         held=held,
         undecided=frozenset(undecided),
         by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
-        confinement=_confinement(catalog, hazards, kept, seen),
+        confinement=_confinement(catalog, hazards, kept, {*seen, *beyond}),
     )
 
 
@@ -191,13 +199,15 @@ def _confinement(
     with_seen_frames: Collection[FunctionKey] = (),
 ) -> Confinement:
     in_routines = {function for reached in hazards.routines.values() for function in reached}
+    outlining = hazards.placement.sections_with_outlined_code if hazards.placement else ()
+    alone = {function for function, section in hazards.placed.items() if section not in outlining}
     return find_confinement(
         catalog,
         kept=kept,
         placed=hazards.placed,
         with_seen_frames=with_seen_frames,
         # RISC-V reaches outlined code through t1, which a handler has not saved.
-        unoutlined=hazards.interrupt_handlers | in_routines,
+        unoutlined=hazards.interrupt_handlers | in_routines | alone,
         without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers},
     )
 
@@ -234,8 +244,6 @@ def _near_frame_readers(
         for _ in range(depth):
             callers = _callers(graph, frames) | source.naming(frames) & graph.holders.keys()
             frames |= graph.with_inlined_into(callers)
-        if depth > 0:  # A caller that ends in a tail call shows its own caller's frame.
-            frames |= graph.with_inlined_into(_callers(graph, frames))
         found = dict.fromkeys(frames, f"in a frame that {reader.name} depends on") | found
         found[reader] = "calling setjmp" if depth == RETURNS_TWICE else "looking at its own frame"
     return found

@@ -21,13 +21,14 @@ from es.project.catalog import Catalog
 from es.project.inspection import revealed_image
 from es.project.placement import Placement, code_sections
 from es.project.project import Project
-from es.project.redirects import link_text, redirected_functions
+from es.project.redirects import link_text, redirected_by_flags, redirected_functions
 from es.project.routines import RoutineCalls, is_routine
 from es.project.source_calls import SourceCalls
 from es.project.undefined import is_hosted, is_supplied
 from es.project.variables import Variables
 
 _UNSTRIPPED = "Give a link that keeps its symbols, and strip or convert in --size_command."
+_ARCHIVE = re.compile(r"\.a\b|--start-lib|(?<![\w-])-l[\w:]")
 _START_UP = re.compile(r"_start|reset_?handler", re.IGNORECASE)
 
 
@@ -46,7 +47,8 @@ class Hazards:
     start_up: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with the functions that it calls.
     routines: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with all that it leads to.
     routine_calls: Sequence[RoutineCalls]
-    variables: Variables | None  # None where the link places neither code nor variables.
+    variables: Variables | None  # None where all variables lie in the ordinary sections.
+    has_archives: bool
     blind_spot: str | None
 
     @property
@@ -70,12 +72,13 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     if revealed and placement:
         early = {f: {g for g in callees if g.name != "main"} for f, callees in start_up.items()}
         routine_calls.append(RoutineCalls.of(revealed, _by_name(early), only=sections))
+    link = _link_text(project)
     exported = (FunctionKey(stable_name(name)) for name in baseline.bindings.interposable)
     return Hazards(
         placement=placement,
         code_sections=code_sections(image) if image else None,
         placed={key: sections[key.name] for key in catalog.linkage if key.name in sections},
-        redirected=_redirected(project, image),
+        redirected=_redirected(project, link, image),
         interposable=frozenset(key for key in exported if key in catalog.linkage),
         frame_readers={
             catalog.key(index, symbol): depth
@@ -91,7 +94,8 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
         start_up=start_up,
         routines=routines,
         routine_calls=routine_calls,
-        variables=variables if variables and (placement or variables.are_placed) else None,
+        variables=variables if variables and variables.are_placed else None,
+        has_archives=bool(_ARCHIVE.search(link)),
         blind_spot=blind_spot,
     )
 
@@ -170,11 +174,20 @@ def _bodiless(catalog: Catalog) -> frozenset[FunctionKey]:
     )
 
 
-def _redirected(project: Project, image: Elf | None) -> dict[FunctionKey, str]:
+def _link_text(project: Project) -> str:
     link = project.linker.link
-    if link.keeps_every_function:  # The user's link is unknown, but a wrapper's name gives it away.
-        return redirected_functions(project.catalog, "", None)
+    if link.keeps_every_function:
+        return ""
     with tempfile.TemporaryDirectory(prefix="es-link-") as folder:
         objects = project.baseline.link.objects
-        text = link_text(*link.command(objects, (), Path(folder), Path(folder, "image")))
-    return redirected_functions(project.catalog, text, image)
+        return link_text(*link.command(objects, (), Path(folder), Path(folder, "image")))
+
+
+def _redirected(project: Project, link: str, image: Elf | None) -> dict[FunctionKey, str]:
+    """Without the user's link, a wrapper's name still gives it away."""
+    elsewhere = {
+        function: "redirected in the link of another program that shares its file"
+        for words in project.linker.sharing_links
+        for function in redirected_by_flags(project.catalog, " ".join(words))
+    }
+    return elsewhere | redirected_functions(project.catalog, link, image if link else None)

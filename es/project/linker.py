@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +60,9 @@ class Image(NamedTuple):
 
 class Linker:
     """A project's link, with the way to count its bytes. A `link` in text is a --link_command."""
+
+    # The commands that link other programs from some of the same sources, where they are known.
+    sharing_links: Sequence[Sequence[str]] = ()
 
     def __init__(
         self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None

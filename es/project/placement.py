@@ -63,6 +63,11 @@ class Placement:
     def placed(self) -> list[Location]:
         return [function for function in self.references if function.section in self.sections]
 
+    @cached_property
+    def sections_with_outlined_code(self) -> set[str]:
+        """A script that places a whole object takes its outlined code along."""
+        return {function.section for function in self.placed if function.name == _OUTLINED}
+
     def violations(self, other: "Placement", defined: Collection[str]) -> Iterator[str]:
         """How another build strays from this one. `defined` names the functions of the source."""
         for function in self.placed:

@@ -110,7 +110,9 @@ class Project:
             else:
                 parts[index] = part
         build = self._linked(self._unlinked(policy, outputs, parts, failures))
-        require_no_new_undefined(build, self.baseline, self.catalog)
+        require_no_new_undefined(
+            build, self.baseline, self.catalog, self.linker.link.keeps_every_function
+        )
         return build
 
     def summary(self, build: Build) -> BuildSummary:

@@ -48,6 +48,12 @@ def redirected_functions(catalog: Catalog, link: str, image: Elf | None) -> dict
     return {key: f"{reason} in the link" for key, reason in keys.items() if key in catalog.linkage}
 
 
+def redirected_by_flags(catalog: Catalog, link: str) -> list[FunctionKey]:
+    """The project's functions that --wrap or --defsym names."""
+    keys = (FunctionKey(stable_name(name)) for _, name in _REDIRECTING_FLAG.findall(link))
+    return [key for key in keys if key in catalog.linkage]
+
+
 def _reassigned(image: Elf, catalog: Catalog, folds: bool) -> Iterator[str]:
     """A script's assignment makes a symbol absolute, takes its size, or moves it onto another."""
     sharing: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)

@@ -10,7 +10,7 @@ from es.project.linker import LinkError
 _HOSTED = re.compile("linux|bsd|darwin|apple|windows|android|solaris|haiku|fuchsia")
 # What the compiler calls by itself, or drops calls of. Every hosted system's runtime has these.
 _RUNTIME = re.compile(
-    r"_Z(?:n[wa]|d[la]|T[VIS]N10__cxxabiv1|T[VISTC]N?S[tiods]).*|_Unwind_\w+|__(?:cxa|gxx|aeabi|aarch64|riscv|atomic)_\w+"
+    r"_Z(?:n[wa]|d[la]|T[VIS]N10__cxxabiv1|T[VISTC]N?S[tiods]).*|_Unwind_\w+|__(?:cxa|gxx|aeabi|aarch64|atomic)_\w+"
     r"|__\w+_chk(?:_fail|_guard)?|__assert\w*|__errno\w*|__dynamic_cast|__tls_get_addr"
     r"|__[a-z]+(?:[sdt]i|[sdtxh]f)\d?|_GLOBAL_OFFSET_TABLE_|abort|exit|free|(?:m|c|re)alloc"
     r"|bcmp|w?mem(?:chr|cmp|cpy|move|set|pcpy)|stpn?cpy|wcslen|f?puts|putchar|fputc|fwrite"
@@ -32,11 +32,17 @@ def is_supplied(symbol: str, target: str) -> bool:
     return is_library_name(symbol) or bool(is_hosted(target) and _RUNTIME.fullmatch(symbol))
 
 
-def require_no_new_undefined(build: Build, baseline: Build, catalog: Catalog) -> None:
+def require_no_new_undefined(
+    build: Build, baseline: Build, catalog: Catalog, is_default_link: bool
+) -> None:
     """Fails as a strict link would. The default link and shared libraries let such symbols pass."""
     target = catalog.modules[0].target
     new = build.bindings.unresolved - baseline.bindings.unresolved
-    missing = sorted(symbol for symbol in new if not is_supplied(symbol, target))
+    # A link that has the system's libraries resolves their symbols. One that needs none gets none.
+    lacks_system = is_default_link or any(
+        is_supplied(s, target) for s in baseline.bindings.unresolved
+    )
+    missing = sorted(s for s in new if not (lacks_system and is_supplied(s, target)))
     if catalog.is_sample:  # A module that was left out may define what the others only declare.
         missing = [symbol for symbol in missing if FunctionKey(symbol) in catalog.linkage]
     if missing:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from es.compiler.binaries.elf import SHF_ALLOC, Elf
 from es.policy.names import stable_name
 
-_ORDINARY = re.compile(r"\.[slt]?(data|bss|rodata)(?:2|\.rel\.ro)?|\.(text)")
+_ORDINARY = re.compile(r"\.[slt]?(?:data|bss|rodata)(?:2|\.rel\.ro)?|\.text")
 _TOOLCHAINS_OWN = re.compile(
     r"\.(?:note.*|got.*|dynamic|interp|\w+_array|[cd]tors|jcr|eh_frame.*|tm_clone_table"
     r"|gcc_except_table|ARM\.ex\w+)"
@@ -33,7 +33,7 @@ class Variables:
             if section and section.flags & SHF_ALLOC:
                 name = _NUMBER.sub("", stable_name(elf.symbol_name(symbol)))
                 if not _TOOLCHAINS_OWN.fullmatch(place := elf.section_name(section)):
-                    sections[name].add(_without_size_class(place))
+                    sections[name].add(place)
         return cls(dict(sections))
 
     @property
@@ -41,16 +41,9 @@ class Variables:
         return any(not _ORDINARY.fullmatch(s) for each in self.sections.values() for s in each)
 
     def violations(self, other: "Variables") -> Iterator[str]:
-        """How another build strays from this one. An ordinary variable may be optimized away."""
+        """How another build strays from this one. Among ordinary sections, the compiler chooses."""
         for name, usual in self.sections.items():
-            now = other.sections.get(name, set())
-            if strange := now - usual:
-                yield f"The variable {name} moves from {min(usual)} to {min(strange)}."
-            elif left := {section for section in usual - now if not _ORDINARY.fullmatch(section)}:
-                yield f"The variable {name} no longer lies in {min(left)}."
-
-
-def _without_size_class(section: str) -> str:
-    """The compiler chooses between .sdata and .data by a variable's size, which merging changes."""
-    found = _ORDINARY.fullmatch(section)
-    return f".{found[1] or found[2]}" if found else section
+            for section in sorted(usual ^ other.sections.get(name, set())):
+                if not _ORDINARY.fullmatch(section):
+                    change = "no longer lies" if section in usual else "now lies"
+                    yield f"The variable {name} {change} in {section}."

@@ -5,6 +5,7 @@ import os
 from es.policy.scope import Scope, scope_of
 from es.recording.artifact import RecordedBuild, shown
 from es.recording.proof import ProvenBuild
+from es.recording.recording import RecordedStep
 
 
 def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
@@ -16,15 +17,19 @@ def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
     return scope_of(own, output, sources - own, outputs - {output})
 
 
-def programs_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> list[str]:
+def links_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> dict[str, RecordedStep]:
     """A policy goes by source, so it also reaches a second compile of one, as for a library."""
     own = _sources(proof)
-    return [
-        shown(path)
+    return {
+        path: link
         for path, link in build.programs.items()
         if link is not proof.artifact.link
         and any(each.source_path in own for each in build.compiles_in(link))
-    ]
+    }
+
+
+def programs_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> list[str]:
+    return [shown(path) for path in links_sharing_sources(build, proof)]
 
 
 def is_same_artifact(scope: Scope, proof: ProvenBuild) -> bool:

@@ -59,6 +59,14 @@ def test_the_outliner_spares_code_in_ram_and_shrinks_the_rest(firmware, lto):
     assert not fences.applied(replace(confined.policy, options={})).has_options
 
 
+def test_an_object_in_ram_keeps_its_own_outlined_code(firmware):
+    project = firmware({"a.c": ALIKE, "b.c": RESET}, [*CORTEX_M4, "-Oz"], "*a.c.o(.text*)")
+    fences = find_fences(project)
+    build = project.build(fences.applied(with_options(project, {"disable-lsr": "1"})))
+    assert "OUTLINED" in code_of(project, build, "f0")
+    assert fences.violation(build) is None
+
+
 def test_code_in_ram_gains_no_library_call(firmware):
     copy = "struct s { int w[4]; } a, b; void erase(void) { a = b; }"
     files = {

@@ -242,6 +242,37 @@ def test_a_call_that_only_inlining_removes_fails_the_default_link(make, lto):
     assert make({"a.c": text}, ["-Os", "-DFAIL=abort"], lto=lto).build(policy).linked_bytes
 
 
+HOOK = "inline int hook(int x) { return x * 77 + 5; }"
+MEMBERS = {
+    "fewer constructors": "int puts(const char *);"
+    '__attribute__((constructor)) static void first(void) { puts("first"); }',
+    "weak definition of handler": "int handler(void) { return 1; }",
+}
+
+
+@pytest.mark.parametrize("expected", MEMBERS)
+def test_an_archives_member_that_inlining_drops_is_missed(toolchain, make, tmp_path, expected):
+    (tmp_path / "member.c").write_text(f"{HOOK} extern int hook(int); {MEMBERS[expected]}")
+    subprocess.run([toolchain.clang, "-c", "member.c"], cwd=tmp_path, check=True)
+    subprocess.run([toolchain.tool("llvm-ar"), "rc", "lib.a", "member.o"], cwd=tmp_path, check=True)
+    main = """int printf(const char *, ...);
+    __attribute__((weak)) int handler(void) { return 0; }
+    inline int hook(int x) { printf("%d", x); printf("%d", x + 2); return x * 77 + 5; }
+    int main(int n, char **words) { printf("%d %d %d", hook(n), hook(n + 1), handler()); }"""
+    project = make({"main.c": main}, OZ, f"{hosted_link(toolchain, 'lld')} {tmp_path / 'lib.a'}")
+    fences = find_fences(project)
+    assert expected in fences.violation(project.build(deciding_all(project, True)))
+    assert fences.violation(project.baseline) is None
+
+
+def test_a_library_without_libc_gains_no_call_of_it(toolchain, make):
+    files = {"a.c": "struct s { char w[40]; }; void f(struct s *a, struct s *b) { *a = *b; }"}
+    flags = ["--target=aarch64-linux-gnu", "-Os", "-fPIC"]
+    project = make(files, flags, f"{toolchain.tool('ld.lld')} -shared {{objects}} -o {{output}}")
+    with pytest.raises(LinkError, match="memcpy"):
+        project.build(replace(project.blank_policy, options={"max-store-memcpy": "1"}))
+
+
 def test_a_plain_program_has_no_fences_and_costs_no_further_work(toolchain, make):
     project = make(WRAPPED, OZ, hosted_link(toolchain, "lld"))
     policy = deciding_all(project, True)

@@ -19,7 +19,7 @@ from es.recording.finishing import FinishingLinker
 from es.recording.modules import toolchain_of
 from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
-from es.recording.scope import artifact_scope, programs_sharing_sources
+from es.recording.scope import artifact_scope, links_sharing_sources, programs_sharing_sources
 from es.report.blocks import Advice, Snippet, Text, counted
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.verdict import Verdict
@@ -89,11 +89,16 @@ def shrink(
         return verdict
 
 
-def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> FinishingLinker:
+def _search_linker(
+    request: ShrinkRequest, build: RecordedBuild, proof: ProvenBuild
+) -> FinishingLinker:
     # A size command, or a later step of the build, could count symbols.
     keeps_symbols = proof.is_elf and not (request.size_command or proof.finishing.changes_size)
     link = replace(proof.link, keeps_symbols=keeps_symbols)
-    return FinishingLinker(link, proof.finishing, request.size_command)
+    linker = FinishingLinker(link, proof.finishing, request.size_command)
+    others = links_sharing_sources(build, proof).values()
+    linker.sharing_links = [step.command.words for step in others]
+    return linker
 
 
 def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
@@ -108,7 +113,7 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     )
     tuning = TuningRequest(
         corpus=proof.modules.corpus,
-        linker=_search_linker(request, proof),
+        linker=_search_linker(request, build, proof),
         output_path=folder.path,
         settings=settings,
         all_levels=request.all_levels,
@@ -127,7 +132,7 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
     policy = request.policy or own or Policy(scope=artifact_scope(build, proof))
     folder.store_measured(policy)
-    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
+    linker, modules = _search_linker(request, build, proof), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
     comparison = Comparison([compare(project, policy, thresholds=())])
     violation = next(iter(comparison.violations), None)
