@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.files import native, read_json
 from es.machine import raise_if_exhausted
+from es.policy.names import IN_NO_PATH
 from es.policy.policy import COMPILER, Policy
 
 DESCRIPTION_FILE = "corpus_description.json"
@@ -29,7 +29,6 @@ MAX_MODULES = 1_000_000
 _MAX_LIST_BYTES = 512 << 20
 _MAX_COMMAND_BYTES = 16 << 20
 _REBUILD = "Rebuild the corpus with es_corpus."
-_IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _NO_EDITS = FlagEdits()
 
 
@@ -256,7 +255,7 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 def stays_inside(name: str) -> bool:
     """Whether a module's name is a relative path that does not leave the corpus."""
-    if not name or name.startswith("/") or _IN_NO_PATH.search(name):
+    if not name or name.startswith("/") or IN_NO_PATH.search(name):
         return False
     return ".." not in name or ".." not in PurePosixPath(name).parts
 

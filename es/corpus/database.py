@@ -22,6 +22,7 @@ _FIX = (
 )
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SHELL_OPERATORS = frozenset({"&&", "||", ";", "|"})
+_PASTED_SPACE = re.compile("[\xa0\u2007\u202f\u3000]-")
 _REDIRECTION = re.compile(r"[12&]?>|<")
 
 
@@ -102,6 +103,9 @@ def _entry(item: dict[str, Any], folder: str) -> Entry:
         words = expand_response_files(words[compiler_position(words) :], directory, strict=True)
     except InputError as error:
         return Entry(directory, file, problem=str(error))
+    if "-c" not in words and any(_PASTED_SPACE.search(word) for word in words):
+        problem = "its command has a no-break or wide space before a flag; type a plain space"
+        return Entry(directory, file, problem=problem)
     output = output_of(words)
     arguments = tuple(map(sys.intern, words))
     return Entry(directory, file, arguments, output and absolute(directory, output))

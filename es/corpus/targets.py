@@ -10,7 +10,12 @@ from collections.abc import Sequence
 PROCESSOR_FLAG = re.compile(
     r"-m(?:arch|cpu|mcu|abi|fpu|float-abi|processor|dynconfig)=.*|--target=.*|-target|-E[BL]"
     r"|-m(?:16|32|64|x32|thumb|arm|big-endian|little-endian|ips\d\w*|68\d+)"
+    r"|-m(?:e[bl]|big|little|int8|short|large|cpu32|5\d{3}\w*|cfv4e)"
 )
+_BYTE_ORDERS = {
+    **dict.fromkeys(["-meb", "-mbig"], "-mbig-endian"),
+    **dict.fromkeys(["-mel", "-mlittle"], "-mlittle-endian"),
+}
 _SAME_CHOICE = {"-mcpu": "-march", "-marm": "-mthumb"}
 
 _BARE_METAL = re.compile(
@@ -50,6 +55,8 @@ def respelt(flag: str, target: str, others: Sequence[str]) -> list[str]:
     """A flag that chooses the processor, as clang spells it. `others` are the rest of them."""
     if flag == "-mfpu=auto" or (flag == "-mabi=lp64" and target.startswith("aarch64")):
         return []  # clang does this unasked.
+    if flag in _BYTE_ORDERS:
+        return [_BYTE_ORDERS[flag]]
     if flag == "-mfpu=neon-vfpv3":
         return ["-mfpu=neon"]
     if flag.startswith("-mcpu=") and re.match(r"x86_64|i\d86", target):

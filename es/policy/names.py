@@ -12,6 +12,8 @@ ANY_LIBCXX_TAG = "B*"
 LITERAL_LABEL = "\x01"
 # Namespace std, its abbreviations and libstdc++'s helpers, or something local to one of theirs.
 _LIBRARY = re.compile(r"_ZZ?(?:N[rVKRO]*)?(?:S[tabsiod]|9__gnu_cxx)")
+# A NUL, or a surrogate that stands for no byte.
+IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
 
 
@@ -42,7 +44,7 @@ def checked_name(value: object) -> str:
 
 def checked_path(value: object) -> str:
     """A path from a file, in any encoding. Raises ValueError for one that no file can have."""
-    if not isinstance(value, str) or re.search(r"[\x00\ud800-\udc7f\udd00-\udfff]", value):
+    if not isinstance(value, str) or IN_NO_PATH.search(value):
         raise ValueError(f"{value!r:.80} is not a file's name")
     return value
 

@@ -32,6 +32,11 @@ def test_joined_fragments_of_clang_mj_are_read(tmp_path, form):
     assert read(tmp_path, form.format(*[json.dumps(ENTRY)] * 2)) == read(tmp_path, [ENTRY] * 2)
 
 
+def test_a_command_pasted_with_no_break_spaces_is_not_passed_over(tmp_path):
+    (entry,) = read(tmp_path, [{**ENTRY, "command": "cc\xa0-c\xa0a.c"}])
+    assert "no-break" in entry.problem
+
+
 def test_one_unreadable_command_spoils_no_other(tmp_path):
     good, bad = read(tmp_path, [ENTRY, {**ENTRY, "command": "cc @gone.rsp -c a.c"}])
     assert not good.problem
