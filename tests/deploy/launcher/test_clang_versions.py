@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from es.compiler.binaries.lto import offered_symbols
 from es.compiler.binaries.sizes import text_bytes
 from es.compiler.corpus import Corpus
 from es.compiler.execute import execute
@@ -24,6 +25,7 @@ from tests.deploy.launcher.support import (
     succeed,
 )
 from tests.distributed.daemon.test_allow_list import real_commands, refusals
+from tests.recording.support import MAKEFILE, SOURCES, write
 from tests.support import INLINE_NONE, SIZE_FLAGS, make_corpus, randomised, run
 from tests.tools import fetched_tool
 
@@ -64,6 +66,27 @@ def test_the_pretrained_policy_shrinks_library_code(version):
     )
     under_policy = compiled(es_cc(PRETRAINED, version.clang), "a.cpp")
     assert text_bytes(under_policy) < text_bytes(compiled([version.clang], "a.cpp"))
+
+
+def test_the_symbols_of_an_lto_object_are_read(version):
+    Path("a.c").write_text(
+        'static int s;\nint common;\n__attribute__((section("x"))) int f(void) { return s++; }'
+    )
+    made = compiled([version.clang], "a.c", ["-Oz", "-flto", "-fcommon"])
+    assert sorted(offered_symbols(made)) == ["common", "f"]
+
+
+def test_a_shrunk_program_has_the_reported_size(version):
+    need("make")
+    write(Path("project"), {**SOURCES, "Makefile": MAKEFILE})
+    linker = f"LDFLAGS=--ld-path={version.tool('ld.lld')}"
+    build = ["make", "-sBC", "project", f"CC={version.clang}", linker]
+    shrink = ["--output_path=small", "--max_builds=4", "--allow=unwind", "--json", "--", *build]
+    result = json.loads(run("es_shrink", *shrink).stdout)
+    assert result["policy_bytes"] < result["baseline_bytes"]
+    succeed(*build, f"CC={Path('small/ship/cc').absolute()} {version.clang}")
+    assert succeed("project/app").stdout == "42\n"
+    assert Path("project/app").read_bytes() == Path("small/app").read_bytes()
 
 
 def test_a_tuned_program_ships_by_launcher_and_by_attributes(version, monkeypatch):
