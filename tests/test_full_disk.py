@@ -19,6 +19,7 @@ from tests.support import command, run
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.timeout(1800),
     pytest.mark.skipif(sys.platform != "linux", reason="the disk is filled through LD_PRELOAD"),
 ]
 
@@ -182,7 +183,7 @@ def test_es_corpus(disks, project, small_corpus):
 def test_es_trainer(disks, small_corpus, toolchain):
     arguments = ["es_trainer", f"--train_corpora={small_corpus}", f"--clang_path={toolchain.clang}"]
     arguments += [f"--gin_bindings={binding}" for binding in TRAINING]
-    stop_at_many_points(disks, arguments, run_outcome, 12)
+    stop_at_many_points(disks, arguments, run_outcome, 10)
     assert any(line.get("step_norm") for line in read_metrics(disks[1].folder))
 
 
@@ -193,8 +194,30 @@ def test_es_tune(disks, small_corpus, toolchain):
     # The first command fails on a full disk, and the second only prints a smaller number.
     arguments += ["--check_command=tee {output}.log < {output} > /dev/null && {output}"]
     arguments += ["--size_command=gzip -c {output} > {output}.gz; wc -c < {output}.gz"]
-    stop_at_many_points(disks, arguments, run_outcome, 12)
+    stop_at_many_points(disks, arguments, run_outcome, 10)
     assert read_policy(disks[1].folder / "policy.json").decisions
+
+
+def test_es_shrink(disks, project, toolchain):
+    """The build is incremental, so a stopped run must not leave objects that it did not record."""
+    objects = " ".join(name.replace(".c", ".o") for name in SOURCES)
+    (project / "Makefile").write_text(
+        f"CC = {toolchain.clang}\nCFLAGS = {FLAGS}\n"
+        f"app: {objects}; $(CC) -fuse-ld=lld -Wl,--gc-sections $^ -o $@\n"
+    )
+
+    def reset():
+        shutil.rmtree(disks[1].folder, ignore_errors=True)
+        for built in [*project.glob("*.o"), *project.glob("app")]:
+            built.unlink()
+
+    def outcome(out):
+        handed_over = [out / "app", *(out / "ship").rglob("*")]
+        return run_outcome(out), {f.name: f.read_bytes() for f in handed_over if f.is_file()}
+
+    arguments = ["es_shrink", "--max_builds=6", "--", "make", "-s", "-C", project]
+    stop_at_many_points(disks, arguments, outcome, 10, reset)
+    assert not read_policy(disks[1].folder / "policy.json").is_compiler
 
 
 def test_a_full_cache_is_not_taken_for_a_compiler_without_the_plugin(

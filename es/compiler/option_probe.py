@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from es.compiler.process import run_tool
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 from es.files import cache_directory, write_atomically
@@ -202,9 +203,7 @@ def _run(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
     unset = ("CC_PRINT_OPTIONS", "CCC_OVERRIDE_OPTIONS", "LLD_REPRODUCE")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     try:
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, timeout=_SECONDS, check=False
-        )
+        done = run_tool(command, folder, cwd=folder, env=environment, timeout=_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EsError(f"Cannot ask {command[0]} which options it has: {error}") from None
     if done.returncode < 0:  # Something else ended it, which says nothing about an option.

@@ -45,7 +45,7 @@ def watched_session(
     """Starts a command that prints into pipes. It and its children end with the `with` block."""
     script = 'read leader; read _; exec "$@" "$leader"'
     with (
-        _watchdog(script, sys.executable, "-P", __file__) as pipe,
+        _watchdog(script, sys.executable, "-P", __file__, "session") as pipe,
         subprocess.Popen(
             words,
             cwd=directory,
@@ -60,6 +60,16 @@ def watched_session(
             yield process
         finally:
             end_session(process.pid)
+
+
+@contextlib.contextmanager
+def watched_tree(pid: int) -> Iterator[None]:
+    """If we die within the block, sends SIGTERM to a process and its descendants.
+
+    It is for a command that shares our session, so that it keeps the terminal.
+    """
+    with _watchdog('read _; exec "$@"', sys.executable, "-P", __file__, "tree", str(pid)):
+        yield
 
 
 @contextlib.contextmanager
@@ -105,5 +115,12 @@ def _members(leader: int) -> list[int]:
     return found
 
 
+def _end_tree(pid: int) -> None:
+    root = psutil.Process(pid)
+    for process in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+
+
 if __name__ == "__main__":
-    end_session(int(sys.argv[1]))
+    (end_session if sys.argv[1] == "session" else _end_tree)(int(sys.argv[2]))

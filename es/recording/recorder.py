@@ -14,6 +14,7 @@ from es.compiler.command_line import Invocation, expand_response_files
 from es.compiler.flags import COMPILER_CHECK
 from es.corpus.containers import members
 from es.corpus.store import SkipError
+from es.errors import MachineError
 from es.recording import linker_words
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from es.recording.programs import Role, edits_objects, program_path, role_of
@@ -57,8 +58,16 @@ def record(command: Sequence[str], folder: Path) -> tuple[Recording, BuildRun]:
     recorder = _Recorder(recording)
     recording.since = recording.since or recorder.run.started
     # A build that has adopted an earlier result is recorded without it.
-    recorder.run.exit_code = trace(["env", "ES_SHIP=off", *command], recorder)
-    recorder.finish()
+    try:
+        try:
+            recorder.run.exit_code = trace(["env", "ES_SHIP=off", *command], recorder)
+        except KeyboardInterrupt:
+            recorder.finish()
+            raise
+        recorder.finish()
+    except (MachineError, OSError):
+        recorder.expire_outputs()
+        raise
     return recording, recorder.run
 
 
@@ -94,6 +103,7 @@ class _Recorder:
         self._made: set[str] = set()  # In this run. The first program to make a file is credited.
         self._known = {*recording.producers, *(each.digest for each in recording.compiles)}
         self._names: set[str] = set()
+        self._outputs: set[str] = set()  # The objects and linked files that this run wrote.
 
     def started(self, process: Process) -> None:
         role = role_of(process)
@@ -134,6 +144,12 @@ class _Recorder:
         self.run.compiles = len(fresh)
         self._recording.save()
 
+    def expire_outputs(self) -> None:
+        """Has the next build make again what this one made, since its record could not be kept."""
+        for path in self._outputs:
+            with contextlib.suppress(OSError):
+                os.utime(path, (1, 1))
+
     def _clang_ended(self, process: Process, command: RecordedCommand) -> None:
         words = command.words
         if words[1:2] == ["-cc1"]:
@@ -148,6 +164,7 @@ class _Recorder:
     def _add_compile(self, command: RecordedCommand, source: str, output: str) -> None:
         if not (digest := file_digest(os.path.join(command.directory, output))):
             return
+        self._outputs.add(command.path(output))
         path, generated = os.path.join(command.directory, source), ""
         if (stamp := _stamp(path)) and stamp.changed >= self._recording.since:
             generated = self._recording.keep(Path(path).read_bytes())
@@ -214,6 +231,7 @@ class _Recorder:
                 overwrote=bool(before[linked]),
             )
             products = [linked]
+            self._outputs.add(command.path(linked))
             self.run.links += 1
         for name in products:
             digest = self._recording.places[command.path(name)] = outputs[name]

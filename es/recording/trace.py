@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from es.compiler.watchdog import watched_tree
 from es.errors import EsError
 
 _CONTINUE, _SEIZE, _LISTEN = 7, 0x4206, 0x4208
@@ -84,8 +85,9 @@ class _Tracer:
     def run(self) -> None:
         try:
             build = self._start()
-            while build.pid in self._traced or (self._ending_signal and self._traced):
-                self._next_event(build)
+            with watched_tree(build.pid):
+                while build.pid in self._traced or (self._ending_signal and self._traced):
+                    self._next_event(build)
         except Exception as error:
             self.error = error
             self.send(signal.SIGTERM)

@@ -5,6 +5,7 @@ import pytest
 
 from es.compiler import option_probe
 from es.compiler.option_probe import LinkerProgram, supported, usable
+from es.errors import MachineError
 from es.policy.options import (
     CONSENT,
     FUNCTION_ATTRIBUTES,
@@ -16,6 +17,7 @@ from es.policy.options import (
     front_end_flags,
     offered,
 )
+from tests.support import script
 
 M4 = "thumbv7em-unknown-none-eabi"
 SOURCE = """
@@ -156,3 +158,12 @@ def test_function_attributes_can_be_forced_by_name(toolchain, tmp_path, attribut
     plain = clang(toolchain, tmp_path, *flags).count(word)
     forced = clang(toolchain, tmp_path, *flags, *forcing).count(word)
     assert forced < plain if attribute.removed else forced > plain
+
+
+def test_a_full_disk_is_not_remembered_as_a_missing_option(toolchain, tmp_path):
+    full = 'echo "error: No space left on device" >&2; exit 1'
+    body = f'case "$*" in *-fsyntax-only*-mllvm*) {full};; esac; exec {toolchain.clang} "$@"'
+    faulty = replace(toolchain, clang=script(tmp_path / "clang", body))
+    with pytest.raises(MachineError, match="No space left"):
+        supported(offered(M4, None), faulty, None)
+    assert not list(tmp_path.rglob("options-*.json"))

@@ -1,7 +1,9 @@
 import os
 import signal
+import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -56,5 +58,16 @@ def test_an_interrupt_ends_every_program_of_the_build(tmp_path):
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         trace(["sh", "-c", f"sleep 600 & echo $! >{pid_file}; wait"], Log())
+    pid = int(pid_file.read_text())
+    wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+
+
+def test_the_build_ends_if_we_are_killed(tmp_path):
+    pid_file = tmp_path / "pid"
+    build = ["sh", "-c", f"sleep 600 & echo $! >{pid_file}; wait"]
+    code = f"from {__name__} import Log, trace; trace({build!r}, Log())"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[2]) as ours:
+        wait_until(lambda: pid_file.exists() and pid_file.read_text())
+        ours.kill()
     pid = int(pid_file.read_text())
     wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
