@@ -194,7 +194,10 @@ def output_of(arguments: list[str]) -> str:
     """What `-o` names, or nothing. It looks from the end, since commands can be very long."""
     for at in reversed(range(len(arguments))):
         word = arguments[at]
-        if word.startswith(("-o", "--output")) and not (at and arguments[at - 1] in WITH_VALUE):
+        if not word.startswith(("-o", "--output")):
+            continue
+        # A linker's -x takes no value, and no language starts with a dash.
+        if not at or arguments[at - 1] not in WITH_VALUE or arguments[at - 1] == "-x":
             if word in ("-o", "--output"):
                 return "".join(arguments[at + 1 : at + 2])
             if not word.startswith(("-obj", "-opt-", "--output-")):

@@ -1,6 +1,7 @@
 """es_cc and ship/cc carry options into compiles and links, and give the file that was measured."""
 
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from es.compiler.binaries.lto import is_bitcode
+from es.compiler.binaries.sizes import text_bytes
 from es.policy.names import FunctionKey
 from es.policy.policy import Policy
-from tests.deploy.launcher.support import compiled, es_cc, succeed
+from tests.deploy.launcher.support import compiled, es_cc, need, succeed
 from tests.deploy.launcher.two_programs import APP, POLICY, TOOL, Measured, output_of, quietly
 
 LAUNCHERS = {"es_cc": es_cc("policy.json"), "ship": ["ship/cc"]}
@@ -74,11 +76,33 @@ def test_one_command_can_compile_several_sources_and_link(toolchain, launcher, l
 
 
 @slow
+def test_several_sources_in_a_response_file_keep_their_by_products(toolchain, launcher):
+    measured = Measured(toolchain)
+    words = [*measured.link_flags, "-g", "-gsplit-dwarf", "-o", "app"]
+    Path("words").write_bytes("\r\n".join(words).encode())
+    quietly(*launcher, "clang", "@words", "--", *APP)
+    assert text_bytes(Path("app").read_bytes()) == text_bytes(measured.image)
+    assert sorted(map(str, Path().glob("*.dwo"))) == [
+        f"app-{stem}.dwo" for stem in ("checksum", "main", "util")
+    ]
+
+
+def test_gcc_can_build_the_other_programs(toolchain, launcher):
+    need("gcc")
+    Measured(toolchain)
+    Path("other.c").write_text("unsigned checksum(void) { return 0; }\n")
+    Path("host-cc").symlink_to(shutil.which("gcc"))
+    quietly(*launcher, "./host-cc", "-Os", "tools/util.c", "other.c", "-o", "tool")
+    assert output_of("tool") == b""
+
+
+@slow
 @pytest.mark.parametrize("linker", ["lld", "bfd"])
 def test_a_linker_that_the_build_calls_itself(toolchain, launcher, linker):
     measured = Measured(toolchain, ["-Oz", "-flto"], [f"-fuse-ld={linker}"])
     Path("measured/app").unlink()
-    quietly(*launcher, *measured.linker)
+    at = measured.linker.index("-o")
+    quietly(*launcher, *measured.linker[:at], "-x", *measured.linker[at:])
     assert Path("measured/app").read_bytes() == measured.image
 
 
