@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from es.compiler import attributes
-from es.compiler.facts import ModuleFacts
+from es.compiler.facts import BitcodeContents, ModuleFacts
 from es.compiler.linkers import gold_plugin_flags, loads_gold_plugin, usual_linker
 from es.compiler.toolchain import Toolchain
 from es.policy import options as table
@@ -129,10 +129,14 @@ class Application:
         return [*flags, "-mllvm", attributes.FULL_COST] if decides else flags
 
     def _front_end_rows(self) -> list[tuple[str, str]]:
-        if not (self.front_end_options and self.facts.contents):
+        options, contents = self.front_end_options, self.facts.contents
+        if not (options and isinstance(contents, BitcodeContents)):
             return []
-        texts = table.front_end_attributes(self.front_end_options, self.facts.flags)
-        return [(name, text) for name in sorted(self.facts.contents.functions) for text in texts]
+        return [
+            (name, text)
+            for name, held in contents.valued_attributes.items()
+            for text in table.front_end_attributes(options, self.facts.flags, held)
+        ]
 
     def _attributes(self, guessed_tags: Sequence[str], removed: bool) -> Iterator[tuple[str, str]]:
         for function, names in sorted(self.policy.attributes_for(self.facts.source).items()):

@@ -74,6 +74,10 @@ class BitcodeContents:
         return frozenset(f.name for f in records if not f.declared and is_named_section(f.section))
 
     @cached_property
+    def valued_attributes(self) -> dict[str, dict[str, str]]:
+        return dict(self._read(bitcode.valued_attributes))
+
+    @cached_property
     def libcxx_tag(self) -> str:
         return _libcxx_tag(self._path.read_bytes().decode("latin-1"))
 

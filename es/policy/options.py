@@ -40,6 +40,7 @@ _PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)"
 _LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
 LLVM_STEPS = (BuildStep.LEVEL, BuildStep.MIDDLE_END, BuildStep.LINK_MIDDLE_END, BuildStep.BACK_END)
 _COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL)
+_WITH_FRAME_POINTER = "stack-protector-buffer-size"
 _NEEDS_SUMMARY = re.compile(
     r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
     r"|--lto-whole-program-visibility|--lto=thin"
@@ -87,14 +88,21 @@ def front_end_flags(options: Mapping[str, str]) -> list[str]:
     return [flag for words in chosen for word in words for flag in ("-Xclang", word)]
 
 
-def front_end_attributes(options: Mapping[str, str], cc1_flags: Sequence[str]) -> list[str]:
-    """What `front_end_flags` would have put on every function of a module made with these flags."""
+def front_end_attributes(
+    options: Mapping[str, str], cc1_flags: Sequence[str], held: Mapping[str, str] | None = None
+) -> list[str]:
+    """What `front_end_flags` would have put on a function of a module made with these flags.
+
+    `held` is what the function has already, if it may not be an ordinary one.
+    """
     attributes = []
     for word in front_end_flags(options)[1::2]:
-        if word.startswith("-mframe-pointer="):
+        # Clang sets these two together, and neither on some helpers such as an ifunc's resolver.
+        if word.startswith("-mframe-pointer=") and (held is None or _WITH_FRAME_POINTER in held):
             attributes.append(word.removeprefix("-m"))
         elif word.startswith("+"):
             own = [flag for before, flag in pairwise(cc1_flags) if before == "-target-feature"]
+            own = [held["target-features"]] if held and "target-features" in held else own
             attributes.append(f"target-features={','.join([*own, word])}")
     return attributes
 

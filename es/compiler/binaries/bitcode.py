@@ -15,7 +15,8 @@ from es.compiler.binaries.bitstream import (
 
 _CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
 _MODULE_BLOCK, _IDENTIFICATION_BLOCK, _THIN_SUMMARY_BLOCK, _FULL_SUMMARY_BLOCK = 8, 13, 20, 24
-_STRING_TABLE_BLOCK = 23
+_ATTRIBUTE_LISTS_BLOCK, _ATTRIBUTE_GROUPS_BLOCK, _STRING_TABLE_BLOCK = 9, 10, 23
+_OF_THE_FUNCTION = 0xFFFFFFFF  # Where other groups of attributes have a parameter's number.
 _TRIPLE_RECORD, _SECTION_NAME_RECORD, _VARIABLE_RECORD, _FUNCTION_RECORD = 2, 5, 7, 8
 _NOT_PADDING = re.compile(rb"[^\0\n]")
 _DAMAGED = "its bitcode is damaged or cut short"
@@ -64,7 +65,7 @@ def read_header(data: bytes) -> Header:
     except (LookupError, StopIteration):
         raise ValueError(_DAMAGED) from None
     modes = {_THIN_SUMMARY_BLOCK: "thin", _FULL_SUMMARY_BLOCK: "full"}
-    lto = next((mode for kind, mode in modes.items() if kind in module.inner_kinds), None)
+    lto = next((mode for kind, mode in modes.items() if kind in module.passed), None)
     return Header("".join(triples), lto)
 
 
@@ -87,6 +88,36 @@ def function_records(data: bytes) -> list[FunctionRecord]:
             names[at : at + size].decode(errors="replace"), bool(declared), linkage, sections[index]
         )
         for at, size, _, _, declared, linkage, _, _, index, *_ in rows
+    ]
+
+
+def valued_attributes(data: bytes) -> list[tuple[str, dict[str, str]]]:
+    """Each function that is defined, with its attributes of the form "key"="value".
+
+    Raises LookupError or ValueError if the bitcode is damaged.
+    """
+    blocks = dict(top_level_blocks(data))
+    (names,) = [blob for _, _, blob in blocks[_STRING_TABLE_BLOCK].records()]
+    module = blocks[_MODULE_BLOCK]
+    functions = [row for code, row, _ in module.records() if code == _FUNCTION_RECORD]
+
+    def rows(kind: int) -> list[list[int]]:
+        return [row for _, row, _ in module.passed[kind].records()] if kind in module.passed else []
+
+    # Such an attribute is a 4, and then two strings that each end with a zero.
+    groups = {
+        number: re.findall(r"\x04([a-z][\w-]+)\0([^\0]*)\0", _text([v & 255 for v in values]))
+        for number, owner, *values in rows(_ATTRIBUTE_GROUPS_BLOCK)
+        if owner == _OF_THE_FUNCTION
+    }
+    lists = [
+        dict(pair for number in row for pair in groups.get(number, ()))
+        for row in [[], *rows(_ATTRIBUTE_LISTS_BLOCK)]
+    ]
+    return [
+        (names[at : at + size].decode(errors="replace"), lists[index])
+        for at, size, _, _, declared, _, index, *_ in functions
+        if not declared
     ]
 
 

@@ -51,7 +51,7 @@ class BlockReader:
 
     def __init__(self, data: memoryview, width: int) -> None:
         self.data, self.at, self._width = data, 0, width
-        self.inner_kinds: set[int] = set()  # Of the blocks that it has passed.
+        self.passed: dict[int, BlockReader] = {}  # The last inner block of each kind, unread.
 
     def fixed(self, width: int) -> int:
         at, self.at = self.at, self.at + width
@@ -69,9 +69,9 @@ class BlockReader:
 
     def inner_block(self) -> tuple[int, "BlockReader"]:
         kind, width = self.vbr(8), self.vbr(4)
-        self.inner_kinds.add(kind)
         words = int.from_bytes(self._aligned_bytes(4), "little")
-        return kind, BlockReader(self._aligned_bytes(4 * words), width)
+        self.passed[kind] = BlockReader(self._aligned_bytes(4 * words), width)
+        return kind, self.passed[kind]
 
     def records(self) -> Iterator[tuple[int, list[int], bytes]]:
         """Each record's code, operands and blob."""

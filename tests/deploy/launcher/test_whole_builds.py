@@ -10,10 +10,14 @@ import pytest
 
 from es.compiler.binaries.lto import is_bitcode
 from es.compiler.binaries.sizes import text_bytes
+from es.compiler.corpus import Corpus
+from es.compiler.execute import execute
+from es.compiler.job import Output
 from es.policy.names import FunctionKey
 from es.policy.policy import Policy
-from tests.deploy.launcher.support import compiled, es_cc, need, succeed
+from tests.deploy.launcher.support import compiled, es_cc, need, saved, succeed
 from tests.deploy.launcher.two_programs import APP, POLICY, TOOL, Measured, output_of, quietly
+from tests.support import make_corpus
 
 LAUNCHERS = {"es_cc": es_cc("policy.json"), "ship": ["ship/cc"]}
 WITH_LTO = replace(POLICY, options={**POLICY.options, "lto": "full"})
@@ -186,6 +190,35 @@ def test_other_targets(toolchain, target, lto):
     assert measured.build() != measured.image
     for launcher in LAUNCHERS.values():
         assert measured.build(*launcher) == measured.image
+
+
+@pytest.mark.parametrize(
+    ("flags", "option", "attribute"),
+    [
+        (
+            "--target=x86_64-linux-gnu",
+            ("frame-pointer", "non-leaf"),
+            'target_clones("avx2,default")',
+        ),
+        (
+            "--target=riscv32-unknown-elf -march=rv32imc",
+            ("save-restore", "1"),
+            'target("arch=+zbb")',
+        ),
+    ],
+    ids=["x86", "riscv"],
+)
+def test_an_option_of_the_front_end_is_measured_rightly_in_a_function_with_its_own_target(
+    toolchain, flags, option, attribute
+):
+    body = "{ return g(__builtin_clz(x)) + g(x); }"
+    Path("own.c").write_text(f"int g(int); __attribute__(({attribute})) int f(int x) {body}")
+    flags, policy = ["-Oz", *flags.split()], Policy(options=dict([option]))
+    corpus = make_corpus(toolchain.clang, Path("corpus").absolute(), [Path("own.c")], flags)
+    (module,) = Corpus(corpus, toolchain).modules
+    measured = execute(module.job(policy, Output.OBJECT), toolchain).object
+    assert measured == compiled(es_cc(saved(policy, "policy.json"), "clang"), "own.c", flags)
+    assert measured != compiled(["clang"], "own.c", flags)
 
 
 @slow
