@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from es.policy.file import read_policy
+from es.policy.file import read_policy, write_policy
 from es.runs.directory import read_metrics
-from tests.support import command, run
+from tests.support import INLINE_NONE, command, run
 
 pytestmark = [
     pytest.mark.slow,
@@ -218,6 +218,20 @@ def test_es_shrink(disks, project, toolchain):
     arguments = ["es_shrink", "--max_builds=6", "--", "make", "-s", "-C", project]
     stop_at_many_points(disks, arguments, outcome, 10, reset)
     assert not read_policy(disks[1].folder / "policy.json").is_compiler
+
+
+def test_es_cc_names_the_folder_and_gives_no_other_object(disks, project, toolchain):
+    disk, made = disks[0], project / "a.o"
+    write_policy(INLINE_NONE, policy := project / "policy.json")
+    arguments = ["es_cc", f"--policy={policy}", toolchain.clang, "-Oz", "-c", project / "a.c"]
+    _, length = disk.run([*arguments, "-o", made], no_inodes=True)
+    made.unlink()
+    assert length
+    for room in sorted({*range(min(length, 6)), length - 1}):
+        done, _ = disk.run([*arguments, "-o", made], room, no_inodes=True)
+        assert (done.returncode, made.exists()) == (1, False), (room, done.stderr)
+        assert str(disk.folder) in done.stderr, room
+        assert not list(disk.folder.iterdir())
 
 
 def test_a_full_cache_is_not_taken_for_a_compiler_without_the_plugin(

@@ -57,10 +57,20 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
     return options, words
 
 
+def _launch_naming_faults() -> int:
+    try:
+        return launch(*_parse(sys.argv[1:]))
+    except (MemoryError, OSError, RuntimeError) as error:
+        from es.machine import raise_if_exhausted
+
+        raise_if_exhausted(error, os.environ.get("TMPDIR") or "/tmp")
+        raise
+
+
 def main() -> None:
     gc.disable()  # The process is short, and collections would only scan the modules that it loads.
     try:
-        status = launch(*_parse(sys.argv[1:]))
+        status = _launch_naming_faults()
         os._exit(status)  # Taking NumPy apart again would only cost time.
     except (EsError, OSError) as error:
         print(f"es_cc: {error}", file=sys.stderr)

@@ -74,7 +74,7 @@ def raise_machine_fault(
         elif ending == signal.SIGBUS and sys.platform == "linux":
             number = errno.ENOSPC  # lld maps its output into memory, and dies without a word.
     for folder in folders:
-        _require_room(folder)
+        require_room(folder)
     if number:
         raise machine_error(number, *folders)
     if runs_tests and (exit_code >= 0 or ending == signal.SIGXCPU):
@@ -118,8 +118,8 @@ def _ending_signal(exit_code: int, said: str) -> signal.Signals | None:
     return None
 
 
-def _require_room(folder: Folder) -> None:
-    """Asks the disk itself, since a tool may say nothing, or say it in another language."""
+def require_room(folder: Folder) -> None:
+    """Raises MachineError if the folder is full. A tool may not say so, or not in English."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(os.urandom(_ROOM_BYTES))  # Zeros would take no room on some file systems.

@@ -54,14 +54,12 @@ def is_worth_a_retry(status: int, workspace: Workspace) -> bool:
 
 def _is_fault(status: int, workspace: Workspace) -> bool:
     """Whether the machine spoilt the compile. Another object must not come of that."""
-    from es.compiler.process import raise_machine_fault
+    from es.compiler.process import raise_machine_fault, require_room
 
-    said = workspace.held_messages()
+    require_room(workspace.path)  # If that is full, the compiler's own message is cut short.
     try:
-        raise_machine_fault("the compiler", status, said, workspace.path)
+        raise_machine_fault("the compiler", status, workspace.held_messages())
     except MachineError:
-        if not said:
-            raise  # There was no room even for the compiler's own message.
         return True
     return False
 
