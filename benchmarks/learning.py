@@ -150,7 +150,8 @@ def main() -> None:
         for name in arguments.only or MODES[mode].get("only", [*TRAINERS, *PEERS])
     }
     replace_table(f"learning-{mode}", table(mode, results))
-    plot(results, DOCS / f"learning-{mode}.svg")
+    if mode != "recipe":
+        plot(results, DOCS / f"learning-{mode}.svg")
 
 
 if __name__ == "__main__":
