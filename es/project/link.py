@@ -111,8 +111,8 @@ class ShellLink:
             words = [word.strip("'\"") for word in self.name.split()]
             return list(dropwhile(lambda word: not _LINKER_PROGRAM.fullmatch(word), words))
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
-            words = self.command({"probe": b""}, (), Path(scratch), Path(scratch, "image")).words
-            printed = run_tool([*words, "-###"]).stderr
+            probe = self.command({"probe": b""}, (), Path(scratch), Path(scratch, "image"))
+            printed = run_tool([*probe.words, "-###"]).stderr
         return [[], *printed_jobs(os.fsdecode(printed))][-1]
 
     def ending_with(self, flags: Sequence[str]) -> "ShellLink":
