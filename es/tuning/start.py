@@ -18,6 +18,8 @@ def with_lto(trials: Trials) -> Project:
         return plain
     confined = trials.limits.fences.applied(Policy(options=WITH_LTO))
     project = replace(plain, given_options=WITH_LTO, given_file_options=confined.file_options)
+    if spared := list(confined.file_options):
+        say(f"These stay without LTO, which could change what they do: {', '.join(spared)}.")
     try:
         built = project.baseline
     except LinkError as error:
