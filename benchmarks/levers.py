@@ -1,0 +1,176 @@
+"""What es_shrink saves with both levers, beside gcc, and what that costs in run time.
+
+python benchmarks/levers.py [--max_builds 150] [--no_lto] [PROGRAM ...]
+python benchmarks/levers.py --tables
+
+The programs are those of c_programs.py by default, or the C++ programs ninja and lziprecover. The
+baseline is -Oz with --gc-sections and --icf=all. There is no --allow and no plugin. Each result is
+built again from source with ship/, must have the reported bytes, and must run as the baseline does.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import resource
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import c_programs
+import projects
+from option_builds import file_size
+from tables import percent, replace_table
+
+WORK = projects.ROOT.absolute() / "levers"
+ARTIFACT = "program.elf"
+# What each C++ program is run on. The output must not depend on the build.
+CXX_RUNS = {
+    "ninja": 'cp program.elf ninja && "$PYTHON" "$TREE/misc/output_test.py" 2>&1 | tail -n 1'
+    " | grep -x OK",
+    "lziprecover": './program.elf -cd "$TREE/testsuite/test.txt.lz" | cmp - "$TREE/testsuite/test.txt"'
+    ' && ./program.elf -l "$TREE/testsuite/test.txt.lz"',
+}
+_CXX_BUILD = """set -e
+CC="clang++ -Oz" LINK="-fuse-ld=lld -Wl,--icf=all" LTO=${{LTO--flto}}
+if [ -n "$GCC" ]; then CC="g++ -Os" LINK=; fi
+{compiles}
+$CC $LTO $LINK -Wl,--gc-sections *.o -lpthread -o program.elf
+"""
+_TIMED_ROUNDS = "300"
+
+
+def lay_out(name: str, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if name not in CXX_RUNS:
+        c_programs.lay_out(name, folder)
+        return
+    shutil.copytree(projects.tree(name), folder)
+    compiles = [
+        f"$CC $LTO {shlex.join(word for word in entry['arguments'][1:] if word != '-Oz')}"
+        for entry in projects.commands(name)
+    ]
+    (folder / "build.sh").write_text(_CXX_BUILD.format(compiles="\n".join(compiles)))
+    (folder / "run.sh").write_text(f"PYTHON={sys.executable} TREE=.\n{CXX_RUNS[name]}\n")
+
+
+def shell(folder: Path, *words: str, **variables: str) -> bytes:
+    environment = {**os.environ, "CLANG": "clang", "ES_INLINER_PLUGIN": "0", **variables}
+    return subprocess.check_output(words, cwd=folder, env=environment)
+
+
+def figures(folder: Path, timed: bool) -> dict:
+    """The bytes, the gzipped bytes and the output of the program that the folder holds now."""
+    subprocess.run(["llvm-strip", ARTIFACT, "-o", "stripped"], cwd=folder, check=True)
+    found = {
+        "bytes": file_size(folder / ARTIFACT),
+        "gzipped": len(gzip.compress((folder / "stripped").read_bytes())),
+        "output": shell(folder, "sh", "run.sh").decode(),
+    }
+    if timed:
+        found["seconds"] = min(cpu_seconds(folder, "sh", "run.sh", _TIMED_ROUNDS) for _ in range(3))
+    return found
+
+
+def cpu_seconds(folder: Path, *words: str) -> float:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    shell(folder, *words)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def measure(name: str, builds: int, lto: bool, workers: int) -> dict:
+    folder, mode = WORK / f"{name}-{builds}-{'lto' if lto else 'plain'}", {"LTO": "-flto" * lto}
+    lay_out(name, folder)
+    flags = f"--artifact {ARTIFACT} --output_path small --max_builds {builds} --json".split()
+    command = ["es_shrink", *flags, f"--num_workers={workers}", "--", "sh", "build.sh"]
+    verdict = json.loads(shell(folder, *command, **mode))
+    timed = lto and builds > 20 and name not in CXX_RUNS
+    result = {"verdict": verdict, "plain": figures(folder, timed)}
+    path = f"{folder}/small/ship/bin{os.pathsep}{os.environ['PATH']}"
+    shell(folder, "sh", "build.sh", PATH=path, **mode)
+    result["ours"] = figures(folder, timed)
+    measured = [result[each]["bytes"] for each in ("plain", "ours")]
+    if measured != [verdict["baseline_bytes"], verdict["policy_bytes"]]:
+        raise SystemExit(f"{name}: the builds have {measured} bytes, unlike the verdict.")
+    if result["ours"]["output"] != result["plain"]["output"]:
+        raise SystemExit(f"{name}: the result prints {result['ours']['output']!r}.")
+    if lto and builds > 20:
+        shell(folder, "sh", "build.sh", GCC="1", **mode)
+        result["gcc"] = figures(folder, timed)
+    folder.with_suffix(".json").write_text(json.dumps(result))
+    return result
+
+
+def gain(result: dict, who: str = "ours", key: str = "bytes") -> float:
+    return 1 - result[who][key] / result["plain"][key]
+
+
+def stored(name: str, builds: int | str, mode: str) -> dict:
+    (path,) = WORK.glob(f"{name}-{builds}-{mode}.json")
+    return json.loads(path.read_text())
+
+
+def write_c_tables() -> None:
+    sizes = [["Program", "Baseline", "gcc", "20 builds", "150 builds", "Baseline, no LTO"]]
+    sizes[0].append("150 builds, no LTO")
+    costs = [["Program", "Gzipped", "Ours", "gcc", "Run time, ours", "Run time, gcc"]]
+    gains = {}
+    for name in c_programs.runnable():
+        program = c_programs.PROGRAMS[name]
+        label = f"{name}, {program['target']}" + ", held out" * (program["role"] == "held_out")
+        short, full, plain = (
+            stored(name, 20, "lto"),
+            stored(name, 150, "lto"),
+            stored(name, 150, "plain"),
+        )
+        gains[name] = [gain(full, "gcc"), gain(short), gain(full), gain(plain)]
+        *with_lto, without = map(percent, gains[name])
+        baselines = [f"{each['plain']['bytes']:,}" for each in (full, plain)]
+        sizes.append([label, baselines[0], *with_lto, baselines[1], without])
+        zipped = [percent(gain(full, who, "gzipped")) for who in ("ours", "gcc")]
+        times = [f"{1 - gain(full, who, 'seconds'):.2f}×" for who in ("ours", "gcc")]
+        costs.append([name, f"{full['plain']['gzipped']:,}", *zipped, *times])
+    for label, role in {"Mean": None, "Mean, held out": "held_out"}.items():
+        columns = zip(*(gains[name] for name in c_programs.runnable(role)), strict=True)
+        *with_lto, without = (percent(statistics.mean(column)) for column in columns)
+        sizes.append([f"**{label}**", "", *with_lto, "", without])
+    replace_table("levers, C", sizes)
+    replace_table("levers, costs", costs)
+
+
+def write_cxx_table() -> None:
+    rows = [["Program", "Builds", "Baseline", "Ours", "gcc", "Gzipped", "Ours", "gcc"]]
+    for name, mode in [("ninja", "lto"), ("ninja", "plain"), ("lziprecover", "lto")]:
+        result = stored(name, "*", mode)
+        rows.append([f"{name}, {'full' if mode == 'lto' else 'no'} LTO"])
+        rows[-1].append(str(result["verdict"]["builds"]))
+        for key in ("bytes", "gzipped"):
+            rows[-1].append(f"{result['plain'][key]:,}")
+            rows[-1] += [
+                percent(gain(result, w, key)) if w in result else "" for w in ("ours", "gcc")
+            ]
+    replace_table("levers, C++", rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PROGRAM")
+    parser.add_argument("--max_builds", type=int, default=150)
+    parser.add_argument("--no_lto", action="store_true")
+    parser.add_argument("--num_workers", type=int, default=1)
+    parser.add_argument("--tables", action="store_true", help="Write up the results on disk.")
+    options = parser.parse_args()
+    if options.tables:
+        write_c_tables()
+        write_cxx_table()
+        return
+    for name in options.names or c_programs.runnable():
+        result = measure(name, options.max_builds, not options.no_lto, options.num_workers)
+        print(name, percent(gain(result)), result["verdict"].get("levers"), flush=True)
+
+
+if __name__ == "__main__":
+    main()
