@@ -68,7 +68,7 @@ class Tuning:
             raise InputError(cause, "Give a check that it passes.")
         if settings.speed:
             settings.speed.calibrate(self.plain)
-        if LTO in settings.allow or LTO in settings.start.options:
+        if LTO in settings.allow:
             self._add_lto()
         self._tell_of_baseline()
         self.search = Search(passes_for(settings, self.trials), self.trials)
@@ -166,9 +166,9 @@ class Tuning:
 
     def _start(self) -> None:
         project, trials, search = self.project, self.trials, self.search
-        start = self.settings.start
+        start = fitted(self.settings.start, trials, self.settings.allow)
         search.credit(LTO, self.plain.baseline.linked_bytes - project.baseline.linked_bytes)
-        if not start.is_compiler and (fault := adopt(start := fitted(start, trials), trials)):
+        if start != project.blank_policy and (fault := adopt(start, trials)):
             self._say(
                 f"{fault}\nThe search starts from the compiler's decisions instead, and tries "
                 "the policy's own part by part."

@@ -1,14 +1,19 @@
 """Where a search begins: with LTO if that is allowed, and from the policy that the user gave."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from es.policy.names import EVERY_CALLER, Decisions
+from es.policy.options import OPTIONS
 from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project
-from es.tuning.options.offers import WITH_LTO, may_add_lto
+from es.tuning.options.offers import LTO, WITH_LTO, may_add_lto
 from es.tuning.options.space import usable_options
 from es.tuning.trials import Trials
+
+Value = TypeVar("Value")
 
 
 def with_lto(trials: Trials) -> Project:
@@ -33,13 +38,21 @@ def with_lto(trials: Trials) -> Project:
     return project
 
 
-def fitted(start: Policy, trials: Trials) -> Policy:
+def fitted(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
     """The part of a policy, perhaps from an older checkout, that applies to this project."""
     project, catalog = trials.project, trials.project.catalog
     if start.decisions:
         count = catalog.count_applicable(start.decisions)
         trials.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
-    options, lacking = usable_options(start.options, project)
+    named = {*start.options, *(name for own in start.file_options.values() for name in own)}
+    refused = {name for name in named if OPTIONS[name].consent not in (None, *allow)}
+    if consents := sorted({OPTIONS[name].consent or "" for name in refused}):
+        trials.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
+
+    def consented(options: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: value for name, value in options.items() if name not in {*refused, LTO}}
+
+    options, lacking = usable_options(consented(start.options), project)
     if lacking:
         trials.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
     return replace(
@@ -48,9 +61,9 @@ def fitted(start: Policy, trials: Trials) -> Policy:
         decisions=Decisions.of(catalog.resolve(start.decisions)),
         options={**options, **project.given_options},
         file_options={
-            file: changes
+            file: consented(changes)
             for file, changes in start.file_options.items()
-            if file in catalog.sources and not project.is_lto
+            if file in catalog.sources and consented(changes) and not project.is_lto
         }
         | dict(project.given_file_options),
         attributes={

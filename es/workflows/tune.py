@@ -13,7 +13,6 @@ from es.compiler.symbols import demangled, short_name
 from es.errors import EsError, InputError
 from es.policy.file import read_policy, short_digest
 from es.policy.names import Decisions
-from es.policy.options import OPTIONS as TABLE
 from es.policy.policy import Policy
 from es.project.comparison import gain
 from es.project.linker import Linker
@@ -65,7 +64,9 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
     with RunDirectory(out, _identity(request)) as directory:
         if _has_other_levers(stored_identity(out), _identity(request)):
             session.say("--levers or --allow has changed, so a new search starts from the result.")
-            settings = replace(settings, start=_permitted(read_policy(out / POLICY_FILE), settings))
+            settings = replace(
+                settings, start=_within_levers(read_policy(out / POLICY_FILE), settings)
+            )
             directory.start_over()
         tuning = Tuning(project, settings, directory, session.say)
         tuning.begin()
@@ -124,19 +125,13 @@ def _has_other_levers(stored: Mapping[str, Any], identity: Mapping[str, Any]) ->
     return bool(changed) and changed <= {"--levers", "--allow"}
 
 
-def _permitted(policy: Policy, settings: TuningSettings) -> Policy:
-    """An earlier result, less what the user no longer asks for or consents to."""
+def _within_levers(policy: Policy, settings: TuningSettings) -> Policy:
+    """An earlier result, less the levers that the user no longer asks for."""
     if OPTIONS not in settings.levers:
         policy = replace(policy, options={}, file_options={}, attributes={})
     if INLINING not in settings.levers:
         policy = replace(policy, decisions=Decisions())
-
-    def allowed(options: Mapping[str, Any]) -> dict[str, Any]:
-        consents = {None, *settings.allow}
-        return {n: value for n, value in options.items() if TABLE[n].consent in consents}
-
-    by_file = {file: allowed(options) for file, options in policy.file_options.items()}
-    return replace(policy, options=allowed(policy.options), file_options=by_file)
+    return policy
 
 
 def _take_rounds(tuning: Tuning, out: Path, session: Session) -> None:
