@@ -29,10 +29,9 @@ WORK = projects.ROOT.absolute() / "levers"
 ARTIFACT = "program.elf"
 # What each C++ program is run on. The output must not depend on the build.
 CXX_RUNS = {
-    "ninja": 'cp program.elf ninja && "$PYTHON" "$TREE/misc/output_test.py" 2>&1 | tail -n 1'
-    " | grep -x OK",
-    "lziprecover": './program.elf -cd "$TREE/testsuite/test.txt.lz" | cmp - "$TREE/testsuite/test.txt"'
-    ' && ./program.elf -l "$TREE/testsuite/test.txt.lz"',
+    "ninja": 'cp program.elf ninja && "$PYTHON" misc/output_test.py 2>&1 | tail -n 1 | grep -x OK',
+    "lziprecover": "./program.elf -cd testsuite/test.txt.lz | cmp - testsuite/test.txt"
+    " && ./program.elf -l testsuite/test.txt.lz",
 }
 _CXX_BUILD = """set -e
 CC="clang++ -Oz" LINK="-fuse-ld=lld -Wl,--icf=all" LTO=${{LTO--flto}}
@@ -54,7 +53,7 @@ def lay_out(name: str, folder: Path) -> None:
         for entry in projects.commands(name)
     ]
     (folder / "build.sh").write_text(_CXX_BUILD.format(compiles="\n".join(compiles)))
-    (folder / "run.sh").write_text(f"PYTHON={sys.executable} TREE=.\n{CXX_RUNS[name]}\n")
+    (folder / "run.sh").write_text(f"PYTHON={sys.executable}\n{CXX_RUNS[name]}\n")
 
 
 def shell(folder: Path, *words: str, **variables: str) -> bytes:

@@ -66,6 +66,20 @@ class ChoiceSpace:
         saving = [self.columns[i] for i in order if effects[i] < -LEAST_SAVING]
         return dict(sorted(dict(saving).items()))
 
+    def toward_cheapest(self, effects: Array, start: Choices, changes: int) -> dict[str, str]:
+        """`start`, with only the few changes on the way to `cheapest` that save the most."""
+        target, effect = self.cheapest(effects), dict(zip(self.columns, effects, strict=True))
+        start = dict(choice for choice in start.items() if choice in effect)
+
+        def saving(name: str) -> float:
+            old, new = (effect.get((name, each.get(name, "")), 0.0) for each in (start, target))
+            return old - new
+
+        differing = sorted({name for name, _ in start.items() ^ target.items()})
+        chosen = sorted(differing, key=saving, reverse=True)[:changes]
+        kept = {name: value for name, value in start.items() if name not in chosen}
+        return dict(sorted((kept | {n: target[n] for n in chosen if n in target}).items()))
+
 
 class EffectModel:
     """The posterior of each choice's effect, with every other name as it is in `centre`."""

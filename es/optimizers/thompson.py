@@ -30,6 +30,7 @@ from es.optimizers.effects import (
 )
 
 _GAIN_DRAWS = 64
+_HALVING_TURNS = 15
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,10 @@ class Thompson:
 
     prior: Prior
     seed: int = 0
-    temperature: float = 0.6  # Scales each draw's distance from the model's mean.
+    temperature: float = 1.0  # Scales each draw's distance from the model's mean.
     exploit_every: int = 4  # One trial in this many is drawn close to the mean.
+    # A trial changes this many of the best choices at first, and fewer later, down to the second.
+    reach: tuple[int, int] = (8, 3)
 
     def init(self) -> ThompsonState:
         return ThompsonState()
@@ -78,14 +81,15 @@ class Thompson:
         seen = [dict(o.choices) for o in state.observations if o.era == state.era]
         tried = sum(bool(o.choices) for o in state.observations)
         asked: list[dict[str, str]] = []
-        suspects = self.suspects(state)
+        suspects, best = self.suspects(state), state.best.choices if state.best else {}
         with one_thread():
             model = self._model(state)
             for turn in range(tried, tried + count):
                 exploiting = turn % self.exploit_every == 0
                 heat = 0.0 if exploiting else self.temperature
                 for _ in range(40):
-                    choices = model.space.cheapest(model.draw(rng, heat))
+                    effects = model.draw(rng, heat)
+                    choices = model.space.toward_cheapest(effects, best, self._changes(turn))
                     choices = _without_some(choices, suspects, rng)
                     if choices not in seen and choices not in asked:
                         asked.append(choices)
@@ -127,6 +131,15 @@ class Thompson:
         sound = {c for o in state.observations if o.size is not None for c in o.choices.items()}
         failed = (c for o in state.observations if o.size is None for c in o.choices.items())
         return Counter(choice for choice in failed if choice not in sound)
+
+    def _changes(self, turn: int) -> int:
+        """Effects do not quite add up, so a trial far from the best seldom beats it."""
+        first, last = self.reach
+        return (
+            round(last + (first - last) * 0.5 ** (turn / _HALVING_TURNS))
+            if turn
+            else len(self.prior)
+        )
 
     def _model(self, state: ThompsonState) -> EffectModel:
         centre = state.best.choices if state.best else {}

@@ -1,35 +1,46 @@
 """Giving the next round to the pass that is paying."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from es.tuning.passes import Pass
 
-_LATEST_WEIGHT = 0.6
-# A pass that waits looks better each round, since the others change what it works on.
-_GROWTH_WHILE_WAITING = 1.12
-_LEAST_RATE = 0.00003
+_MEMORY_BUILDS = 4  # After this many more builds, a measured rate counts for half.
+_PROMISE_BUILDS = 2  # After this many, a pass's promise does.
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The bytes that each pass has saved, and the share that its next builds should each save."""
+    """For each pass by name: the bytes that it saved, its builds, and its recent rate.
+
+    A rate is the share of the size that one build saves. Gains come in bursts, so a pass is also
+    credited with its promise, which fades as it spends builds. Passes that find nothing therefore
+    share the budget in proportion to their promises.
+    """
 
     saved: Mapping[str, int] = field(default_factory=dict)
+    builds: Mapping[str, int] = field(default_factory=dict)
     rates: Mapping[str, float] = field(default_factory=dict)
 
     def choose(self, ready: Sequence[Pass[Any]]) -> Pass[Any]:
-        return max(ready, key=lambda each: self.rates.get(each.name, each.promise))
+        def expected(each: Pass[Any]) -> float:
+            fading = _PROMISE_BUILDS / (_PROMISE_BUILDS + self.builds.get(each.name, 0))
+            return self.rates.get(each.name, 0) + each.promise * fading
+
+        return max(ready, key=expected)
 
     def after_round(self, played: Pass[Any], saved: int, builds: int, size: int) -> "Schedule":
-        """A first round takes what is easy, so no pass is expected to beat its promise for long."""
-        measured = saved / max(builds, 1) / max(size, 1)
-        expected = min(self.rates.get(played.name, played.promise), played.promise)
-        rates = {name: rate * _GROWTH_WHILE_WAITING for name, rate in self.rates.items()}
-        rate = _LATEST_WEIGHT * measured + (1 - _LATEST_WEIGHT) * expected
-        rates[played.name] = max(rate, _LEAST_RATE)
-        return Schedule(self.with_saving(played.name, saved).saved, rates)
+        """A first round takes what is easy, so a rate above the promise lasts for one round."""
+        name, builds = played.name, max(builds, 1)
+        kept = 0.5 ** (builds / _MEMORY_BUILDS)
+        earlier = min(self.rates.get(name, 0), played.promise)
+        rate = kept * earlier + (1 - kept) * saved / builds / max(size, 1)
+        return replace(
+            self.with_saving(name, saved),
+            builds={**self.builds, name: self.builds.get(name, 0) + builds},
+            rates={**self.rates, name: rate},
+        )
 
     def with_saving(self, name: str, saved: int) -> "Schedule":
-        return Schedule({**self.saved, name: self.saved.get(name, 0) + saved}, self.rates)
+        return replace(self, saved={**self.saved, name: self.saved.get(name, 0) + saved})

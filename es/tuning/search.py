@@ -38,6 +38,7 @@ def passes_for(settings: TuningSettings, trials: Trials) -> list[Pass[Any]]:
             seed=seed,
             by_caller=settings.by_caller or bool(start.decisions.pairs),
             least_gain=_RETUNING_LEAST_GAIN if start.decisions else 1,
+            restarts=OPTIONS not in settings.levers,
             adviser=settings.adviser,
         )
         passes.append(inlining)
@@ -93,17 +94,15 @@ class Search:
     def encode(self) -> Checkpoint:
         parts = [each.encode(self.states[each.name]) for each in self.passes]
         values = {key: value for part in parts for key, value in part.values.items()}
-        schedule = {"rounds": self.rounds, **vars(self.schedule)}
         arrays = {key: array for part in parts for key, array in part.arrays.items()}
-        return Checkpoint({**values, "schedule": schedule}, arrays)
+        return Checkpoint(
+            {**values, "rounds": self.rounds, "schedule": vars(self.schedule)}, arrays
+        )
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.states = {each.name: each.decode(checkpoint, self.trials) for each in self.passes}
         if stored := checkpoint.values.get("schedule"):
-            self.rounds, self.schedule = (
-                stored["rounds"],
-                Schedule(stored["saved"], stored["rates"]),
-            )
+            self.rounds, self.schedule = checkpoint.values["rounds"], Schedule(**stored)
         else:  # Inlining was the only pass.
             self.rounds = self.states[INLINING].rounds
             saved = self.trials.project.baseline.linked_bytes - self.trials.best.linked_bytes

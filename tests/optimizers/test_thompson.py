@@ -86,10 +86,19 @@ def test_what_was_learnt_outlives_a_change_of_the_program(finished):
     search = Thompson(PRIOR)
     state = search.rebase(finished, {}, 20_000)
     assert state.best.size == 20_000
-    assert gain(run(search, 1, lambda choices: size(choices, 20_000), state), 20_000) < 0.85 * BEST
+    assert gain(run(search, 6, lambda choices: size(choices, 20_000), state), 20_000) < 0.85 * BEST
 
 
 def test_a_name_can_leave_the_space(finished):
     dropped = next(iter(finished.best.choices))
     search = Thompson({name: PRIOR[name] for name in NAMES if name != dropped})
     assert not any(dropped in choices for choices in search.ask(finished, 4))
+
+
+def test_after_the_first_guess_a_trial_changes_few_of_the_best_choices():
+    search = Thompson({f"option{i:02}": {"a": (-0.5, 1.0)} for i in range(60)})
+    state = search.tell(search.init(), [{}], [1000])
+    (guess,) = search.ask(state)
+    state = search.tell(state, [guess], [900])
+    assert len(guess) == 60
+    assert all(0 < len(guess.items() ^ each.items()) <= 8 for each in search.ask(state, 8))

@@ -22,7 +22,7 @@ def turns(savings, rounds=30):
 @pytest.mark.parametrize("paying", ["first", "second"])
 def test_most_rounds_go_to_the_pass_that_pays_and_some_to_the_other(paying):
     played, schedule = turns({"first": 0, "second": 0, paying: 400})
-    assert 20 <= played.count(paying) < 29
+    assert 20 <= played.count(paying) < 30
     assert schedule.saved[paying] == 400 * played.count(paying)
 
 

@@ -17,6 +17,7 @@ from es.tuning.inlining.tidy import TIDY_BUILDS, tidied
 from es.tuning.trials import Trials
 
 _FRUITLESS_RESTARTS = 2
+_FRUITLESS_ROUNDS = 8
 _BUILDS_WORTH_ADVICE = 32
 
 
@@ -27,10 +28,11 @@ class InliningPass:
     seed: int = 0
     by_caller: bool = False
     least_gain: int = 1  # The bytes that each changed decision must save.
+    restarts: bool = True  # Without them, a stalled search waits for other passes to change things.
     adviser: Policy = COMPILER  # Moves that its network would make are tried early.
     _obedience: Obedience = field(default_factory=Obedience)
     name = "inlining"
-    promise = 0.0025
+    promise = 0.003
 
     def start(self, trials: Trials, earlier: Policy) -> InliningState:
         """An earlier policy that was not taken whole is tried region by region."""
@@ -39,7 +41,8 @@ class InliningPass:
         return InliningState(regions=regions_toward(earlier.decisions.choices(), trials.best))
 
     def can_go_on(self, state: InliningState, trials: Trials) -> bool:
-        has_converged = state.stalled and state.fruitless_restarts >= _FRUITLESS_RESTARTS
+        patience = _FRUITLESS_RESTARTS if self.restarts else _FRUITLESS_ROUNDS
+        has_converged = state.stalled and state.fruitless_restarts >= patience
         return not has_converged and trials.meter.allows(2)
 
     def is_midway(self, state: InliningState) -> bool:
@@ -48,6 +51,8 @@ class InliningPass:
     def round(self, state: InliningState, trials: Trials) -> InliningState:
         if state.rounds == 1:  # After the first, so that a result is on disk early.
             state = replace(state, advice=self._advice(trials))
+        if state.stalled and not self.restarts:
+            state = replace(state, stalled=False, fruitless_restarts=state.fruitless_restarts + 1)
         return Round(
             state,
             trials,

@@ -21,7 +21,7 @@ class AttributesPass:
     attributes: Sequence[str]
     least_gain: int = 0  # The bytes that each changed attribute must save.
     name = "attributes"
-    promise = 0.0008
+    promise = 0.001
 
     def start(self, trials: Trials, earlier: Policy) -> int:
         return 0

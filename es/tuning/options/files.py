@@ -39,7 +39,7 @@ class FileOptionsPass:
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
     name = "options by file"
-    promise = 0.003
+    promise = 0.01
 
     def start(self, trials: Trials, earlier: Policy) -> FileOptionsState:
         return FileOptionsState()

@@ -15,7 +15,7 @@ from es.tuning.options.space import OptionChange, changed, changes_between, sear
 from es.tuning.trials import Trials
 
 _BUILDS_PER_ROUND = 4
-_PRUNING_SHARE = 0.12
+_PRUNING_SHARE = 0.15
 _MOST_PRUNING_BUILDS = 100
 _PATIENCE = 120  # Trials in a row without a gain, after which the search ends.
 
@@ -36,7 +36,7 @@ class ProgramOptionsPass:
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
     name = "options"
-    promise = 0.005
+    promise = 0.012
 
     def start(self, trials: Trials, earlier: Policy) -> ProgramOptionsState:
         baseline = [trials.project.baseline.linked_bytes]
