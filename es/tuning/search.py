@@ -13,7 +13,7 @@ from es.tuning.options.program import ProgramOptionsPass
 from es.tuning.options.space import available_attributes, available_options
 from es.tuning.passes import Pass
 from es.tuning.schedule import Schedule
-from es.tuning.settings import INLINING, OPTIONS, TuningSettings
+from es.tuning.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.tuning.trials import Trials
 
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
@@ -63,7 +63,9 @@ class Search:
         """None once no pass can go on."""
         ready = [p for p in self.passes if p.can_go_on(self.states[p.name], self.trials)]
         midway = [each for each in ready if each.is_midway(self.states[each.name])]
-        return self.schedule.choose(midway or ready) if ready else None
+        # Nothing tells which lever suits a program until each has had a round.
+        untried = [p for p in ready if p.name in LEVERS and p.name not in self.schedule.builds]
+        return self.schedule.choose(midway or untried or ready) if ready else None
 
     def play(self, chosen: Pass[Any]) -> None:
         trials = self.trials
