@@ -1,10 +1,10 @@
 """es_shrink on real projects with their own build files: what it costs, and whether its bytes ship.
 
-python benchmarks/shrink.py [--max_builds 10] [PROJECT ...]
+python benchmarks/shrink.py [--max_builds 6] [PROJECT ...]
 
 Each result is built again in another folder, once through es_cc and once with ship/. The script
 fails unless both, and the artifact that es_shrink leaves, have the reported bytes and pass the
-project's check. Sizes come from llvm-size. It needs autoconf, automake, autopoint, libtool, cmake,
+project's check. Sizes come from llvm-size. It needs autoconf, automake, libtool, cmake,
 meson, qemu-system-arm, gcc-arm-none-eabi and libnewlib-dev.
 """
 
@@ -17,6 +17,8 @@ import subprocess
 import tempfile
 import time
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +42,8 @@ class Checkout:
     def of(cls, name: str, label: str) -> "Checkout":
         """Labels are of one length, since a path in an assertion's message counts as bytes."""
         project, root = PROJECTS[name], WORK / name / label
-        shutil.rmtree(root, ignore_errors=True)
+        for stale in (root, root.with_suffix(".saved")):
+            shutil.rmtree(stale, ignore_errors=True)
         shutil.copytree(_sources(name), root, symlinks=True)
         return cls(project, root / project.get("folder", ""))
 
@@ -53,6 +56,13 @@ class Checkout:
                 command, cwd=self.folder, env=environment, stdout=log, stderr=log, check=True
             )
 
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        saved = shutil.copytree(self.folder, self.folder.with_suffix(".saved"), symlinks=True)
+        yield
+        shutil.rmtree(self.folder)
+        saved.rename(self.folder)
+
     def checked_bytes(self, file: Path | None = None) -> int:
         file = file or self.folder / self.project["artifact"]
         self.run("check", file)
@@ -63,15 +73,13 @@ class Checkout:
 
 
 def measure(name: str, max_builds: int) -> dict:
-    plain = Checkout.of(name, "plain")
-    plain.run("setup")
-    started = _cpu_seconds(psutil.Process())
-    plain.run("build")
-    build_seconds = _cpu_seconds(psutil.Process()) - started
-    baseline = plain.checked_bytes()
-
     tuned = Checkout.of(name, "tuned")
     tuned.run("setup")
+    with tuned.restored():
+        started = _cpu_seconds(psutil.Process())
+        tuned.run("build")
+        build_seconds = _cpu_seconds(psutil.Process()) - started
+        baseline = tuned.checked_bytes()
     verdict, seconds = _shrink(tuned, max_builds)
     sizes = {"artifact": tuned.checked_bytes(tuned.folder / verdict["artifact"])}
     if not baseline == verdict["baseline_bytes"] == tuned.checked_bytes():
@@ -153,7 +161,10 @@ def _sources(name: str) -> Path:
             subprocess.run(
                 ["tar", "xf", *Path(scratch).glob("*.orig.tar.*z*")][:3], cwd=scratch, check=True
             )
-            next(path for path in Path(scratch).iterdir() if path.is_dir()).rename(folder)
+            unpacked = next(path for path in Path(scratch).iterdir() if path.is_dir())
+            if "prepare" in project:
+                Checkout(project, unpacked).run("prepare")
+            unpacked.rename(folder)
     return folder
 
 
@@ -174,7 +185,7 @@ def _row(name: str, result: dict) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PROJECT")
-    parser.add_argument("--max_builds", type=int, default=10)
+    parser.add_argument("--max_builds", type=int, default=6)
     options = parser.parse_args()
     for name in options.names or PROJECTS:
         result = measure(name, options.max_builds)

@@ -14,6 +14,8 @@ Flags, which come before the compiler:
       The source that a bitcode or preprocessed input came from, to find its local functions.
   --cmake_dir
       Print the folder for find_package(EsInliner), and exit.
+
+With ES_SHIP=off in the environment, no policy applies.
 """
 
 # This runs once per source file, so it does without absl and imports as little as it can.
@@ -54,6 +56,8 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
             raise InputError(f"{word} is not a flag of es_cc. Put the compiler before its flags.")
     if not words:
         raise InputError("No compiler was named. Write: es_cc --policy FILE clang++ ARGS...")
+    if os.environ.get("ES_SHIP") == "off":  # As while es_shrink records the plain build.
+        options.policy = "compiler"
     return options, words
 
 

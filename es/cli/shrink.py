@@ -16,6 +16,7 @@ from absl import flags
 
 from es.cli import inputs, pools, search_flags
 from es.cli.command import INTERRUPTED, notice, require, run_command
+from es.compiler.toolchain import find_toolchain
 from es.distributed.local import usable_cores
 from es.errors import EsError, InputError
 from es.project.user_commands import UserCommand
@@ -39,6 +40,7 @@ def _define(values: flags.FlagValues) -> None:
     )
     inputs.define_size_flag(values)
     search_flags.define_search_flags(values, LEVERS)
+    text("clang_path", help="The clang for the trials; by default, the one that the build runs.")
     inputs.define_json_flag(values)
     pools.define_pool_flags(values)
 
@@ -57,6 +59,7 @@ def _run(command: ShrinkCommand, values: flags.FlagValues) -> int:
         output_path=out,
         settings=settings,
         policy=settings.start if values.policy and not _is_own(values.policy, out) else None,
+        toolchain=values.clang_path and find_toolchain(values.clang_path),
         size_command=values.size_command,
         all_levels=values.all_levels,
         threads=values.num_workers or usable_cores(),

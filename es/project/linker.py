@@ -63,6 +63,7 @@ class Linker:
 
     # The commands that link other programs from some of the same sources, where they are known.
     sharing_links: Sequence[Sequence[str]] = ()
+    takes_options = True  # False if what ships could not pass any flag to this link.
 
     def __init__(
         self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None

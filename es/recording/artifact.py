@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from es.compiler.binaries import lto
+from es.compiler.toolchain import Toolchain, find_toolchain
 from es.errors import EsError, InputError
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from es.recording.build_system import BuildSystem, ShrinkCommand, build_system_of
@@ -62,6 +64,22 @@ class RecordedBuild:
         artifact = Artifact(path, digest, link, self.compiles_in(link))
         self._require_every_compile(artifact)
         return artifact
+
+    def toolchain(self, artifact: Artifact) -> Toolchain:
+        """The clang that made most of the artifact's objects."""
+        ((program, _),) = Counter(each.command.words[0] for each in artifact.compiles).most_common(
+            1
+        )
+        path = Path(program)
+        plain = path.with_name(path.name.replace("clang++", "clang"))
+        try:
+            return find_toolchain(plain if plain.exists() and plain.samefile(path) else path)
+        except InputError as error:
+            command = self.command.with_clang(self.system(artifact.link))
+            fix = (
+                f"Install clang 19 or later, or fetch it with es_toolchain. Then run:\n  {command}"
+            )
+            raise InputError(error.cause, fix) from None
 
     @property
     def programs(self) -> dict[str, RecordedStep]:
@@ -134,11 +152,11 @@ class RecordedBuild:
         )
 
     def _link_of(self, path: Path, digest: str | None) -> RecordedStep | None:
-        if link := digest and self._link_behind(digest):
+        placed = self.recording.places.get(os.path.realpath(path), "")
+        if link := digest and self._link_behind(placed if placed.startswith(digest) else digest):
             return link
         # The build changed the file after the link, in a way that was not seen.
-        linked = self.recording.places.get(os.path.realpath(path))
-        return self._link_behind(linked) if linked and not self._is_old(path) else None
+        return self._link_behind(placed) if placed and not self._is_old(path) else None
 
     def _link_behind(self, digest: str) -> RecordedStep | None:
         steps = map(self.recording.producers.get, self.recording.behind([digest]))

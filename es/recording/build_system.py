@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from es.compiler.toolchain import find_toolchain
 from es.errors import InputError
 
-_CLANG = ("CC=clang", "CXX=clang++")
 _FORCES = re.compile(r"-[a-z]*B[a-z]*|--always-make|--clean-first|-*(?:dist)?clean|rm")
 # The file that marks a folder that each has configured. CMake's may hold a Makefile too.
 _MARKS = {"CMakeCache.txt": "cmake", "meson-private": "meson", "config.status": "autotools"}
@@ -22,6 +22,11 @@ class BuildSystem:
 
     name: str  # cmake, meson, autotools, make or other.
     folder: Path
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it adopts a result by a line in its own files, and not by a variable."""
+        return self.name in ("cmake", "make")
 
     @property
     def source_folder(self) -> Path:
@@ -101,18 +106,31 @@ class ShrinkCommand:
         return self._after(cleaner) if cleaner else None
 
     def with_clang(self, system: BuildSystem) -> "ShrinkCommand":
-        folder = os.path.relpath(system.folder)
+        folder, (cc, cxx) = os.path.relpath(system.folder), _usable_clang()
+        variables = [f"CC={cc}", f"CXX={cxx}"]
         if system.name == "cmake":
-            choice = ["-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++"]
+            choice = [f"-DCMAKE_C_COMPILER={cc}", f"-DCMAKE_CXX_COMPILER={cxx}"]
             return self._after(["cmake", *choice, folder])
         if system.name == "meson":
-            return self._after(["env", *_CLANG, "meson", "setup", "--wipe", folder])
-        rebuilding = self.rebuilding(system) or self
+            return self._after(["env", *variables, "meson", "setup", "--wipe", folder])
         if os.path.basename(self.build[0]) not in ("make", "gmake"):
-            return rebuilding.with_variables(*_CLANG)
+            return (self.rebuilding(system) or self).with_variables(*variables)
         words = [word for word in self.build if not word.startswith(("CC=", "CXX="))]
-        with_clang = replace(self, build=[*words, *_CLANG])
+        with_clang = replace(self, build=[*words, *variables])
         return with_clang.rebuilding(system) or with_clang
 
     def _after(self, first: Sequence[str]) -> "ShrinkCommand":
         return replace(self, build=["sh", "-c", f"{shlex.join(first)} && {shlex.join(self.build)}"])
+
+
+def _usable_clang() -> tuple[str, str]:
+    """The C and C++ drivers of a clang that is new enough, which `clang` itself need not be."""
+    try:
+        clang = find_toolchain().clang
+    except InputError:
+        return "clang", "clang++"
+    drivers = (clang, clang.with_name(clang.name.replace("clang", "clang++")))
+    cc, cxx = (
+        path.name if shutil.which(clang.name) == str(clang) else str(path) for path in drivers
+    )
+    return cc, cxx

@@ -50,7 +50,7 @@ class FinishingLinker(Linker):
 
     def __init__(self, link: RecordedLink, finishing: Finishing, size_command: str | None) -> None:
         super().__init__(link.toolchain, link, size_command)
-        self._finishing = finishing
+        self._finishing, self.takes_options = finishing, not link.step.is_run_by_gcc
 
     def shipped(self, image: Path) -> Path:
         linked, finishing = image.resolve(), self._finishing

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from es.compiler.command_line import Invocation
 from es.compiler.corpus import Corpus
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compiler.toolchain import Toolchain
 from es.corpus.database import Entry
 from es.corpus.drivers import Driver
 from es.corpus.frontend import FrontendCompile
@@ -21,6 +20,7 @@ from es.recording.recording import RecordedCommand, RecordedCompile, Recording, 
 
 # The driver refuses a command that names a file which the build has since deleted.
 _LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
+_DEPFILE_ENTRY = re.compile(r"\0-Xclang\0-fdepfile-entry=[^\0]*")
 
 
 @dataclass(frozen=True)
@@ -37,33 +37,23 @@ class RecordedCorpus:
         return {name: each.digest for name, each in self.compiles.items()}
 
 
-def toolchain_of(compiles: Sequence[RecordedCompile]) -> Toolchain:
-    """The clang that made most of the objects."""
-    ((program, _),) = Counter(each.command.words[0] for each in compiles).most_common(1)
-    path = Path(program)
-    plain = path.with_name(path.name.replace("clang++", "clang"))
-    return find_toolchain(plain if plain.exists() and plain.samefile(path) else path)
-
-
 def write_modules(
     recording: Recording,
     compiles: Sequence[RecordedCompile],
     toolchain: Toolchain,
     threads: int,
-    added_flags: Sequence[str] = (),
-    folder: str = "corpus",
 ) -> RecordedCorpus:
     """Modules whose sources have not changed since the last run are kept as they are."""
     root, planned = common_folder(each.source_path for each in compiles), []
     for each in compiles:
         command, source = alone(recording, each)
-        entry = Entry(command.directory, command.path(source), (*command.words, *added_flags))
+        entry = Entry(command.directory, command.path(source), tuple(command.words))
         frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
         recipe = digest(entry.directory, frontend.command())
         planned.append(
             PlannedModule(within(root, each.source_path), each.digest, recipe, frontend.run)
         )
-    path = recording.folder / folder
+    path = recording.folder / "corpus"
     write_corpus(path, CorpusPlan(toolchain, planned), threads)
     corpus = Corpus(path, toolchain)
     by_name = dict(zip(module_names(planned), compiles, strict=True))
@@ -78,6 +68,8 @@ def alone(recording: Recording, compiled: RecordedCompile) -> tuple[RecordedComm
     """The command without its other sources and objects, and how it now spells its source."""
     command, source = compiled.command, compiled.source
     words = without_inputs(command, but=source)
+    # ship/ adds this even while it is turned off, and adopting it must not look like a change.
+    words = _DEPFILE_ENTRY.sub("", "\0".join(words)).split("\0")
     if compiled.generated not in ("", file_digest(compiled.source_path)):
         words, source = _with_kept_source(words, recording, compiled)
     return replace(command, words=words), source

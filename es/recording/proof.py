@@ -18,7 +18,7 @@ from es.recording.difference import difference
 from es.recording.finishing import Finishing, shipped_bytes
 from es.recording.link import RecordedLink
 from es.recording.modules import RecordedCorpus, write_modules
-from es.recording.recording import RecordedCompile, Recording
+from es.recording.recording import RecordedCompile, Recording, digest_of
 from es.runs.runner import JobRunner
 
 _BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/tuning.md."
@@ -43,8 +43,11 @@ class ProvenBuild:
 
     @property
     def fingerprint(self) -> str:
-        """It changes with the modules, and with whatever changes the size of their link."""
-        return f"{self.modules.corpus.fingerprint}-{image_bytes(self.linked, with_data=True)}"
+        """It changes with any module, and with whatever changes the size of their link."""
+        size = image_bytes(self.linked, with_data=True)
+        return digest_of(
+            repr((self.modules.corpus.fingerprint, self.modules.digests, size)).encode()
+        )
 
 
 def prove(
@@ -53,8 +56,12 @@ def prove(
     toolchain: Toolchain,
     runner: JobRunner,
     threads: int,
+    outputs: Output = Output.NONE,
 ) -> ProvenBuild:
-    """Raises an error that says where the files differ, if the link gives another size."""
+    """Raises an error that says where the files differ, if the link gives another size.
+
+    The modules are compiled with `outputs`, so that a search can take them for its baseline.
+    """
     proof = _Proof(recording, artifact, toolchain)
     linked, inputs = proof.link_again({})
     finishing = proof.finish(linked)
@@ -63,10 +70,17 @@ def prove(
         raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
     modules = write_modules(recording, compiles, toolchain, threads)
     left_alone = dict(modules.skipped)
-    if unequal := proof.unequal_modules(modules, runner, linked):
-        left_alone |= {name: unequal[name] for name in sorted(unequal)}
-        compiles = [each for name, each in modules.compiles.items() if name not in unequal]
-        modules = write_modules(recording, compiles, toolchain, threads)
+    unequal = proof.unequal_modules(modules, runner, outputs, linked)
+    left_alone |= {name: unequal[name] for name in sorted(unequal)}
+    # A policy goes by source, so one that is compiled twice takes part with both or neither.
+    repeated = [each for name, each in modules.compiles.items() if name not in unequal]
+    unfit = {each.source_path for each in compiles if each not in repeated} if left_alone else set()
+    fit = [each for each in repeated if each.source_path not in unfit]
+    if not fit:
+        name, reason = next(iter(left_alone.items()))
+        raise EsError(f"No module of {proof.name} can be repeated. For {name}: {reason}.")
+    if len(fit) < len(modules.compiles):
+        modules = write_modules(recording, fit, toolchain, threads)
     link = replace(proof.link, modules=modules.digests)
     return ProvenBuild(artifact, modules, link, finishing, linked, left_alone, proof.caveats)
 
@@ -122,11 +136,12 @@ class _Proof:
         return replace(finishing, changes_size=changes_size)
 
     def unequal_modules(
-        self, modules: RecordedCorpus, runner: JobRunner, linked: bytes
+        self, modules: RecordedCorpus, runner: JobRunner, outputs: Output, linked: bytes
     ) -> dict[str, str]:
         """The modules that do not give the build's code, each with the reason."""
         listed, digests = modules.corpus.modules, modules.digests
-        results = runner.run([(module, module.job(outputs=Output.OBJECT)) for module in listed])
+        asked = outputs | Output.OBJECT
+        results = runner.run([(module, module.job(outputs=asked)) for module in listed])
         unequal, objects = {}, {}
         for module, result in zip(listed, results, strict=True):
             theirs = self._recording.file(digests[module.name]).read_bytes()
@@ -136,9 +151,6 @@ class _Proof:
                 unequal[module.name] = "compiled again, it gives other code than the build's"
             elif theirs != result.object:
                 objects[digests[module.name]] = result.object
-        if len(unequal) == len(listed):
-            name, reason = next(iter(unequal.items()))
-            raise EsError(f"No module of {self.name} can be repeated. For {name}: {reason}.")
         if objects and (where := difference(linked, self.link_again(objects)[0])):
             hint = " __DATE__ and __TIME__ do this." if is_elf(linked) and "rodata" in where else ""
             self.caveats.append(f"Compiled again, {self.name} differs {where}.{hint}")

@@ -221,23 +221,33 @@ class _Recorder:
             linked = linker_words.output_of_link(command.words)
             if linked not in outputs:
                 return
-            driver = self._started.get(process.parent) if process.parent else None
-            is_clang = process.parent and role_of(process.parent) is Role.CLANG
             step = replace(
                 step,
                 inputs={name: key for name, key in inputs.items() if name not in outputs},
                 linked=linked,
-                driver=driver.command if driver and is_clang else None,
+                driver=self._driver_of(process),
                 overwrote=bool(before[linked]),
             )
             products = [linked]
             self._outputs.add(command.path(linked))
             self.run.links += 1
         for name in products:
-            digest = self._recording.places[command.path(name)] = outputs[name]
+            digest = outputs[name]
+            if step.is_final_link and digest in self._made:
+                digest += f" {command.path(name)}"  # Equal programs each keep their own link.
+                self._made.discard(digest)
+            self._recording.places[command.path(name)] = digest
             if digest not in self._made and digest not in step.inputs.values():
                 self._recording.producers[digest] = step
                 self._made.add(digest)
+
+    def _driver_of(self, linker: Process) -> RecordedCommand | None:
+        """The command of clang that runs a linker, perhaps through gcc and its collect2."""
+        parent = linker.parent
+        while parent and "COLLECT_GCC" in linker.environment and role_of(parent) is Role.IGNORED:
+            parent = parent.parent
+        started = self._started.get(parent) if parent and role_of(parent) is Role.CLANG else None
+        return started.command if started else None
 
     def _keep(self, path: str) -> str:
         """Stores a step's input. An archive with objects of the build is stored as its members."""
@@ -273,9 +283,8 @@ def _variables(process: Process) -> dict[str, str]:
 def _command(process: Process) -> RecordedCommand:
     # Builds delete their response files afterwards.
     arguments = expand_response_files(list(process.words[1:]), process.directory)
-    return RecordedCommand(
-        [program_path(process), *arguments], process.directory, _variables(process)
-    )
+    words = [program_path(process), *arguments]
+    return RecordedCommand(words, process.directory, _variables(process), process.words[0])
 
 
 def _source_and_object(command: RecordedCommand) -> tuple[str, str] | None:

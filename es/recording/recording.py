@@ -7,10 +7,10 @@ to what is known of the other files.
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from es.files import write_atomically
 
@@ -37,19 +37,13 @@ class RecordedCommand:
     words: Sequence[str]  # Response files are expanded, and the program's path is absolute.
     directory: str
     variables: Mapping[str, str]
+    spelling: str = ""  # How the build named the program.
 
     @property
     def program(self) -> list[str]:
         """The words that start the program with its variables."""
         settings = [f"{name}={value}" for name, value in self.variables.items()]
         return [*(["env", *settings] if settings else []), self.words[0]]
-
-    @property
-    def spelling(self) -> str:
-        """The program's bare name, if PATH leads from that to the same file."""
-        name = os.path.basename(self.words[0])
-        found = os.path.realpath(shutil.which(name) or "")
-        return name if found == os.path.realpath(self.words[0]) else self.words[0]
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.directory, name))
@@ -80,6 +74,11 @@ class RecordedStep:
     linked: str = ""  # For a link, the output that is the program.
     driver: RecordedCommand | None = None  # The compiler's command that ran this link.
     overwrote: bool = False  # Whether an earlier build had left that program in its place.
+
+    @property
+    def is_run_by_gcc(self) -> bool:
+        """Neither es_cc nor ship/ stands before gcc, so no flag of theirs reaches such a link."""
+        return self.driver is None and "COLLECT_GCC" in self.command.variables
 
     @property
     def is_final_link(self) -> bool:
@@ -177,7 +176,6 @@ def _compile(command: dict, **rest: str) -> RecordedCompile:
     return RecordedCompile(RecordedCommand(**command), **rest)
 
 
-def _step(command: dict, driver: dict | None, **rest: dict) -> RecordedStep:
-    return RecordedStep(
-        RecordedCommand(**command), driver=driver and RecordedCommand(**driver), **rest
-    )  # type: ignore[arg-type]
+def _step(command: dict, driver: dict | None, **rest: Any) -> RecordedStep:
+    recorded_driver = RecordedCommand(**driver) if driver else None
+    return RecordedStep(RecordedCommand(**command), driver=recorded_driver, **rest)

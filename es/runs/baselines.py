@@ -44,6 +44,35 @@ class BaselineCache(Pool):
         return future
 
 
+class RepeatedBaseline(Pool):
+    """A pool in front of another, for a baseline that is asked for twice. It compiles it once."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._first: dict[str, Future[Result]] = {}
+        self._is_repeating = False
+
+    @property
+    def slots(self) -> int:
+        return self._pool.slots
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def repeat(self) -> None:
+        """From now on, each plain compile that has been seen is answered once from memory."""
+        self._is_repeating = True
+
+    def submit(self, job: Job) -> Future[Result]:
+        if not job.policy.is_compiler or job.replay is not None:
+            return self._pool.submit(job)
+        key = _digest([[blob.digest for blob in job.inputs], job.flags, job.outputs.value])
+        if self._is_repeating:
+            return self._first.pop(key, None) or self._pool.submit(job)
+        future = self._first[key] = self._pool.submit(job)
+        return future
+
+
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 

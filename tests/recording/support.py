@@ -8,7 +8,6 @@ from es.recording.artifact import RecordedBuild
 from es.recording.build_system import ShrinkCommand
 from es.recording.finishing import FinishingLinker
 from es.recording.from_source import compile_from_source
-from es.recording.modules import toolchain_of
 from es.recording.proof import prove
 from es.recording.recorder import record
 from es.runs.runner import JobRunner
@@ -58,7 +57,7 @@ def recorded(*build):
 def proven(pool, script, artifact=None):
     build = recorded("sh", "-ec", script)
     chosen = build.artifact(artifact and Path(artifact))
-    toolchain = toolchain_of(chosen.compiles)
+    toolchain = build.toolchain(chosen)
     return prove(build.recording, chosen, toolchain, JobRunner(pool), 1)
 
 

@@ -124,6 +124,12 @@ def test_an_artifact_that_was_not_linked(project, artifact, said):
     assert names(followed(message)) == ALL
 
 
+def test_equal_programs_each_keep_their_own_link(project):
+    build = recorded("sh", "-c", "make && clang main.o lib/answer.o lib/base.o -o twin")
+    assert Path("app").read_bytes() == Path("twin").read_bytes()
+    assert [build.artifact(Path(name)).link.linked for name in ("app", "twin")] == ["app", "twin"]
+
+
 def test_a_build_that_only_compiles(project):
     assert "linked no program" in refusal("make", "main.o")
 

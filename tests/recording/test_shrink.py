@@ -4,14 +4,16 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from es.compiler.binaries.image_size import image_bytes
-from tests.recording.support import shell, write
-from tests.support import run
+from es.policy.file import write_policy
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import Policy
+from tests.recording.support import MAKEFILE, shell, write
+from tests.support import command, run
 
 # Clang does not see that these calls fold to constants, so inlining them is a sure gain.
 BASE = """\
@@ -22,8 +24,9 @@ static unsigned mix(unsigned rounds) {
 }
 int base(void) { return mix(7) - mix(6) == 0 ? 0 : 40; }"""
 CHECK = ["--check_command", 'test "$({output})" = 42']
-EVERY_LEVER = {"levers": "inlining,options", "builds": 8}
-ES_CC = f"{Path(sys.executable).with_name('es_cc')} --policy=small/policy.json"
+# LTO folds those calls by itself. It cannot drop the unwind tables, which is another sure gain.
+NO_UNWIND = ["--allow", "unwind"]
+ES_CC = f"{command('es_cc')[0]} --policy=small/policy.json"
 
 
 @pytest.fixture
@@ -99,7 +102,7 @@ def test_a_run_resumes_and_then_refreshes_in_a_build_that_has_adopted_it(project
     assert "does not exist" not in refreshed.stderr
     shell("make")
     assert size("app") == size("small/app") < first["baseline_bytes"]
-    assert "Resuming" in shrink().stderr
+    assert "Resuming" in shrink(build="make -B").stderr
 
 
 @pytest.mark.slow
@@ -115,10 +118,16 @@ def test_ci_checks_a_committed_result_against_todays_sources(project, monkeypatc
     assert Path("small/policy.json").read_bytes() == committed
 
 
-def test_with_no_builds_and_no_policy_the_plain_build_is_measured(project):
+def test_with_no_builds_the_plain_build_is_measured_though_it_uses_es_cc(project):
+    write_policy(Policy(decisions=Decisions({FunctionKey("mix", "base.c"): True})), Path("p.json"))
+    write(
+        project,
+        {"Makefile": MAKEFILE.replace("clang", f"{command('es_cc')[0]} --policy=p.json clang")},
+    )
     shell("make")
+    tuned = size("app")
     result = verdict(builds=0, build="make -B")
-    assert result["baseline_bytes"] == result["policy_bytes"] == size("app")
+    assert result["baseline_bytes"] == result["policy_bytes"] == size("app") > tuned
     assert Path("small/app").read_bytes() == Path("app").read_bytes()
 
 
@@ -139,7 +148,9 @@ def test_cmake_with_thinlto_and_two_programs(project, monkeypatch):
     write(project, {"CMakeLists.txt": CMAKE, "tools/main.c": Path("main.c").read_text()})
     configure = f"CC=clang {THIN} cmake -B build -G Ninja"
     shell(configure)
-    result = verdict("--artifact", "build/app", build="cmake --build build", **EVERY_LEVER)
+    result = verdict(
+        "--artifact", "build/app", *NO_UNWIND, build="cmake --build build", levers="options"
+    )
     assert result["other_programs"] == ["build/tool"]
     assert size("build/app") == result["baseline_bytes"]
     moved(project, monkeypatch)
@@ -153,7 +164,7 @@ def test_meson_with_full_lto(project, monkeypatch):
     write(project, {"meson.build": MESON})
     setup = "CFLAGS=-Oz CC_LD=lld meson setup build --buildtype=plain -Db_lto=true"
     shell(f"CC=clang {setup}")
-    result = verdict(build="ninja -C build")
+    result = verdict(*NO_UNWIND, build="ninja -C build", levers="options")
     moved(project, monkeypatch)
     shell(f"{result['ship_lines'][0]} {setup} && ninja -C build")
     assert_is_the_result("build/app", result)
@@ -196,7 +207,7 @@ SCRIPTS = {
 def test_a_script_for_another_target(project, monkeypatch, kind):
     script = f"SOURCES='main.c lib/answer.c lib/base.c'\n{SCRIPTS[kind]}"
     write(project, {"main.c": FREESTANDING, "build.sh": script})
-    result = verdict("--artifact", "app", build="sh -e build.sh", **EVERY_LEVER)
+    result = verdict("--artifact", "app", build="sh -e build.sh")
     measured = "app.elf" if kind == "raw image" else "app"
     assert size(measured) == result["baseline_bytes"] > result["policy_bytes"]
     handed_over = Path("small/app").read_bytes()
@@ -214,6 +225,29 @@ def test_users_commands_get_the_file_as_the_build_strips_it(project):
     assert result["policy_bytes"] == Path("small/app").stat().st_size
 
 
+@pytest.mark.slow
+def test_a_link_that_gcc_runs_gets_no_options_that_could_not_ship(project):
+    write(project, {"build.sh": "clang -Oz -c main.c lib/answer.c lib/base.c && gcc *.o -o app"})
+    allowed = ["--allow", "lto,relr,unwind"]
+    result = verdict(*allowed, build="sh build.sh", levers="options", builds=4)
+    shell(f"{result['ship_lines'][0]}; sh build.sh")
+    assert_is_the_result("app", result)
+
+
+@pytest.mark.slow
+def test_lto_is_added_by_consent(project):
+    result = verdict("--allow", "lto", levers="options", builds=2)
+    shell(f"echo {result['ship_lines'][0]} >>Makefile; make")
+    assert_is_the_result("app", result)
+    assert Path("main.o").read_bytes().startswith(b"BC")
+
+
+@pytest.mark.slow
+def test_a_build_that_does_not_optimise_is_told_so(project):
+    said = shrink(build="make CFLAGS=", levers="inlining,options").stdout
+    assert "3 of 3 modules with -O0" in said and "nothing to ship" in said
+
+
 def test_the_builds_own_file_is_never_overwritten(project):
     flags = ["--output_path", ".", "--num_workers", 1, "--", "make"]
     assert "would overwrite" in run("es_shrink", *flags, expect=2).stderr
@@ -223,7 +257,7 @@ def test_the_builds_own_file_is_never_overwritten(project):
 @pytest.mark.slow
 def test_the_result_for_another_artifact_is_not_overwritten(project):
     write(project, {"tool.c": "int main(void) {}"})
-    verdict("--artifact", "app", build="make app tool", builds=1)
+    verdict("--artifact", "app", build="make app tool")
     refusal = shrink("--artifact", "tool", build="make app tool", expect=2)
     assert "small holds the result for app" in refusal.stderr
 

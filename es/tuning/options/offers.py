@@ -28,7 +28,8 @@ class ConsentMenu:
 def may_add_lto(project: Project) -> bool:
     """Joined objects have no entry point, so LTO would leave nothing of them."""
     is_back_end = project.modules[0].corpus.has_thinlto
-    return not (project.is_lto or is_back_end or project.linker.link.keeps_every_function)
+    has_own_link = project.linker.takes_options and not project.linker.link.keeps_every_function
+    return has_own_link and not (project.is_lto or is_back_end)
 
 
 def take_allowed(trials: Trials, allow: Collection[str]) -> None:

@@ -54,6 +54,10 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     target = project.modules[0].target
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(trials))
     free = [option for option in offered if option.name not in decided]
+    if not project.linker.takes_options:
+        free = [
+            option for option in free if not table.in_link(option, project.lto, project.linker_kind)
+        ]
     return supported(free, project.linker.toolchain, project.lto, _linker_program(project))
 
 

@@ -68,6 +68,8 @@ class ShrinkFolder:
         if is_replaced or not self.policy.exists():
             return None
         policy = read_policy(self.policy)
+        if policy.is_compiler:
+            return None
         if policy.scope is None:
             fix = f"{_ELSEWHERE} To build on it, add --policy {self.policy}."
             raise InputError(f"{self.path} holds a policy that es_shrink did not search for.", fix)

@@ -1,6 +1,7 @@
 """Handing a result over: the artifact built from source, ship/, and the lines that adopt it."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -70,11 +71,8 @@ class Handover:
         self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
         link_other_names(proof.finishing.path, self.artifact)
         if self.has_plain_flags:
-            programs = (
-                {*self._compilers(), proof.link.linker_path}
-                if self._calls_linker
-                else self._compilers()
-            )
+            linkers = [proof.link.step.command.spelling] if self._calls_linker else []
+            programs = [*self._compilers(), *linkers]
             modules = proof.modules.corpus.modules
             write_ship(self.policy, modules, self.folder.ship, in_link, programs, self.all_levels)
         return size
@@ -83,24 +81,31 @@ class Handover:
         """What to add to the build system that was seen. None if only es_cc will do."""
         if not self.has_plain_flags:
             return None
-        system, ship = self.build.system(self.proof.artifact.link), self.folder.ship.absolute()
-        ship = Path(os.path.normpath(ship))
-        # A folder inside the project is named from there, so that the checkout can move.
-        root = system.source_folder if system.name in ("cmake", "make") else Path.cwd()
-        is_inside = ship.is_relative_to(root) or (
-            ship.is_relative_to(Path.cwd()) and root.is_relative_to(Path.cwd())
-        )
-        folder = os.path.relpath(ship, root) if is_inside else str(ship)
-        names = self._compilers()
+        system, names = self.build.system(self.proof.artifact.link), self._compilers()
         cxx = next((name for name in names if "++" in name), None)
-        cc = next(
-            (name for name in names if "++" not in name), (cxx or "").replace("clang++", "clang")
-        )
-        return adoption_lines(system.name, folder, cc, cxx)
+        cc = next((name for name in names if "++" not in name), names[0].replace("g++", "g"))
+        folder = self._ship_from(system.source_folder if system.is_edited else Path.cwd())
+        adoption = adoption_lines(system.name, folder, cc, cxx)
+        linker = self.proof.link.step.command.spelling
+        # Only a bare name can be caught on PATH, and CMake and Make know their linker.
+        is_on_path = adoption.lines[0].startswith("export PATH") and "/" not in linker
+        if self._calls_linker and not (system.is_edited or is_on_path):
+            line = f"LD={shlex.quote(shlex.join([f'{os.path.abspath(folder)}/cc', linker]))}"
+            instruction = f"{adoption.instruction[:-1]}. Have the build run LD as its linker:"
+            return Adoption(instruction, (*adoption.lines, line))
+        return adoption
+
+    def _ship_from(self, root: Path) -> str:
+        """A folder inside the project gets a relative path, so that the checkout can move."""
+        ship, root = self.folder.ship.resolve(), root.resolve()
+        here = Path.cwd()
+        is_inside = ship.is_relative_to(here if root.is_relative_to(here) else root)
+        return os.path.relpath(ship, root) if is_inside else str(ship)
 
     @property
     def _calls_linker(self) -> bool:
-        return self.proof.artifact.link.driver is None
+        link = self.proof.artifact.link
+        return link.driver is None and not link.is_run_by_gcc
 
     def _compilers(self) -> list[str]:
         """As the build spelt them, the most used first."""
@@ -110,6 +115,8 @@ class Handover:
 
     def _link_application(self, objects: Mapping[str, bytes]) -> LinkApplication:
         link = self.proof.link
+        if link.step.is_run_by_gcc:
+            return LinkApplication()
         target = self.proof.modules.corpus.modules[0].target
         kind = linker_kind(link.linker_path)
         return apply_to_link(self.policy, target, LinkPlan(objects).lto, kind, link.arguments)

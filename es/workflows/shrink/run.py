@@ -1,6 +1,5 @@
 """The stages of es_shrink, in order."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -12,17 +11,18 @@ from es.errors import EsError
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
 from es.project.comparison import Comparison, compare
+from es.project.linker import LinkPlan
 from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown, some
 from es.recording.build_system import ShrinkCommand
 from es.recording.finishing import FinishingLinker
-from es.recording.modules import toolchain_of
 from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
 from es.recording.scope import artifact_scope, links_sharing_sources, programs_sharing_sources
-from es.report.blocks import Advice, Snippet, Text, counted
+from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.verdict import Verdict
+from es.runs.baselines import RepeatedBaseline
 from es.runs.directory import read_metrics
 from es.tuning.limits import find_limits
 from es.tuning.settings import TuningSettings
@@ -45,6 +45,7 @@ class ShrinkRequest:
     output_path: Path
     settings: TuningSettings
     policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
+    toolchain: Toolchain | None = None  # By default, the build's own.
     size_command: str | None = None
     all_levels: bool = False
     threads: int = 1  # For the compiles from source, which always run on this machine.
@@ -65,22 +66,26 @@ def shrink(
 ) -> Verdict:
     """The session opens after the build, since only that shows which clang is meant."""
     request.command.require_runnable()
-    folder, started = ShrinkFolder(request.output_path), time.monotonic()
+    folder = ShrinkFolder(request.output_path)
     with folder.held():
         build = RecordedBuild(*record(request.command.build, folder.recording), request.command)
         artifact = build.artifact(request.artifact)
-        toolchain = toolchain_of(artifact.compiles)
-        with open_session(toolchain) as session:
-            proof = prove(build.recording, artifact, toolchain, session.runner, request.threads)
-            seconds = time.monotonic() - started
+        toolchain = request.toolchain or build.toolchain(artifact)
+        with open_session(toolchain) as opened:
+            pool = RepeatedBaseline(opened.pool)
+            session, outputs = replace(opened, pool=pool), request.settings.outputs
+            proof = prove(
+                build.recording, artifact, toolchain, session.runner, request.threads, outputs
+            )
+            pool.repeat()
             modules = counted(len(proof.modules.compiles), "module")
             session.say(f"Recorded {shown(artifact.path)}, of {modules}, and linked it again.")
+            for advice in _level_advice(proof, request.all_levels):
+                session.say(advice)
             proven = _Proven(build, proof, folder)
             verdict = (_measure if request.only_measures else _search)(request, proven, session)
             session.say("Building the result from source.")
         verdict = _hand_over(request, proven, verdict)
-        timing = {"recording_seconds": round(seconds, 2)}
-        verdict = replace(verdict, json_keys={**verdict.json_keys, **timing})
         out = folder.path
         report = Report("evaluation", verdict)
         if not request.only_measures:
@@ -130,7 +135,7 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     """The policy is taken as it is, with the scope that it has, since that is what would ship."""
     build, proof, folder = proven
     settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
-    policy = request.policy or own or Policy(scope=artifact_scope(build, proof))
+    policy = request.policy or own or COMPILER
     folder.store_measured(policy)
     linker, modules = _search_linker(request, build, proof), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
@@ -166,6 +171,7 @@ def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Ver
     handover = Handover(build, proof, folder, read_policy(folder.policy), request.all_levels)
     size = handover.deliver(request.size_command, request.settings.check, request.threads)
     (project,), notes = verdict.comparison.projects, list(_notes(build, proof))
+    notes += _level_advice(proof, request.all_levels)
     if size != project.policy.linked_bytes:
         notes.append(
             f"The search measured {project.policy.linked_bytes:,} bytes, but built from source it "
@@ -179,6 +185,10 @@ def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Ver
         ]
     else:
         notes.append(f"{folder.ship} is not written, since this policy needs es_cc.")
+    if proof.caveats:  # The modules may then not give the size of the build's own file.
+        linker = FinishingLinker(proof.link, proof.finishing, request.size_command)
+        plain = replace(project.baseline, linked_bytes=linker.linked_bytes(LinkPlan({})))
+        project = replace(project, baseline=plain)
     policy = replace(project.policy, linked_bytes=size)
     project = replace(project, name=shown(proof.artifact.path), policy=policy, trained_on=None)
     shared = programs_sharing_sources(build, proof) if not handover.policy.is_compiler else []
@@ -199,16 +209,25 @@ def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Ver
 
 def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
     yield from proof.caveats
+    if proof.artifact.link.is_run_by_gcc:
+        yield "LTO and the linker's options were not tried, since they need clang to run the link."
     if prebuilt := build.unseen_inputs(proof.artifact.link):
         yield f"The build did not compile these, so they stay as they are: {some([*prebuilt])}."
     for name, reason in list(proof.left_alone.items())[:_REASONS_SHOWN]:
         yield f"{name} stays as the build made it: {reason.rstrip('.')}."
     if others := list(proof.left_alone)[_REASONS_SHOWN:]:
         yield f"So do {some(others)}."
+
+
+def _level_advice(proof: ProvenBuild, all_levels: bool) -> list[str]:
     levels = [module.level for module in proof.modules.corpus.modules]
-    if others := sorted({f"-{level}" for level in levels if level not in _SIZE_LEVELS}):
-        count = sum(level not in _SIZE_LEVELS for level in levels)
-        yield (
-            f"The build compiles {count:,} of {counted(len(levels), 'module')} with "
-            f"{some(others)}. Building with -Oz will probably save more than any search."
-        )
+    others = [f"-{level}" for level in levels if level not in _SIZE_LEVELS]
+    if not others:
+        return []
+    advice = (
+        f"The build compiles {len(others):,} of {counted(len(levels), 'module')} with "
+        f"{listed(sorted(set(others)))}. Building with -Oz will probably save more than any search."
+    )
+    return [
+        advice + " --all_levels searches -O3 modules too." * ("-O3" in others and not all_levels)
+    ]
