@@ -1,9 +1,10 @@
-"""What es_cc adds to a command, in CPU time of the whole process tree.
+"""What es_cc or ship/cc adds to a command, in CPU time of the whole process tree.
 
 python benchmarks/launcher.py [--clang clang++] [--repeats 5]
 """
 
 import argparse
+import json
 import resource
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ from es.policy.policy import Policy
 ES_CC = str(Path(sys.executable).with_name("es_cc"))
 SOURCE = Path(__file__).resolve().parents[1] / "demo/sheet/src/parser.cpp"
 DECISIONS = 1000
+OPTIONS = {"inline-threshold": "15", "disable-lsr": "1", "disable-machine-licm": "1"}
 
 
 def cpu_seconds(command: list[str], folder: Path) -> float:
@@ -47,6 +49,19 @@ def write_policies(clang: str, folder: Path) -> None:
     write_policy(Policy(decisions=Decisions(absent)), folder / "callees.json")
 
 
+def write_options(clang: str, folder: Path) -> None:
+    """A policy of options alone, and its ship/."""
+    entry = {"directory": str(folder), "file": "empty.cpp", "command": f"{clang} -Oz -c empty.cpp"}
+    (folder / "compile_commands.json").write_text(json.dumps([entry]))
+    write_policy(Policy(options=OPTIONS), folder / "options.json")
+    exporting = ["--policy=options.json", "--corpus=corpus", "--format=ship", "--output_path=ship"]
+    for name, flags in (
+        ("es_corpus", ["--compile_commands=.", "--output_path=corpus"]),
+        ("es_export", exporting),
+    ):
+        cpu_seconds([str(Path(ES_CC).with_name(name)), *flags], folder)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clang", default="clang++")
@@ -57,17 +72,21 @@ def main() -> None:
         ("`--version`, passed through", "network.json", ["--version"]),
         (f"An empty file, {DECISIONS:,} decisions by callee", "callees.json", empty),
         ("An empty file, a network", "network.json", empty),
+        ("An empty file, options", "options.json", empty),
+        ("An empty file, options, through `ship/cc`", None, empty),
         (f"`{SOURCE.name}` of the demo, {DECISIONS:,} decisions by callee", "callees.json", real),
         (f"`{SOURCE.name}` of the demo, a network", "network.json", real),
     ]
-    print("| Command | Plain clang | Added by `es_cc` |\n|---|---|---|")
+    print("| Command | Plain clang | Added by the launcher |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "empty.cpp").touch()
         write_policies(options.clang, folder)
+        write_options(options.clang, folder)
         for label, policy, arguments in cases:
             plain = [options.clang, *arguments]
-            pair = (plain, [ES_CC, "--policy", policy, *plain])
+            launcher = [ES_CC, "--policy", policy] if policy else ["ship/cc"]
+            pair = (plain, [*launcher, *plain])
             times = [[cpu_seconds(c, folder) for c in pair] for _ in range(options.repeats)]
             base = statistics.median(alone for alone, _ in times)
             added = statistics.median(launched - alone for alone, launched in times)

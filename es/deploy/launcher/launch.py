@@ -7,13 +7,15 @@ import os
 
 from es.compiler.command_line import Command, Invocation
 from es.deploy.launcher.flags import LauncherFlags
-from es.deploy.launcher.foreign import refuse_foreign_compiler
 from es.deploy.launcher.handover import become
 
 
 def launch(options: LauncherFlags, words: list[str]) -> int:
     command = Command(words)
-    refuse_foreign_compiler(command)
+    if "clang" not in os.path.basename(command.compiler):
+        from es.deploy.launcher.foreign import refuse_foreign_compiler
+
+        refuse_foreign_compiler(command)
     if options.record:
         from es.corpus.record import record_compile
 
