@@ -125,7 +125,8 @@ def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
     assert compiled([*launcher, "clang"], "src/util.c") != compiled(["clang"], "src/util.c")
     for own in (["-mllvm", "-inline-threshold=0"], ["-fno-inline-functions"]):
         plain = compiled(["clang", *own], "src/util.c")
-        assert compiled([*launcher, "clang", *own], "src/util.c") == plain
+        succeed(*launcher, "clang", "-Oz", *own, "-c", "src/util.c")  # ship/cc may warn.
+        assert Path("util.o").read_bytes() == plain
 
 
 @pytest.mark.parametrize("own", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
