@@ -29,6 +29,10 @@ from es.project.variables import Variables
 
 _UNSTRIPPED = "Give a link that keeps its symbols, and strip or convert in --size_command."
 _ARCHIVE = re.compile(r"\.a\b|--start-lib|(?<![\w-])-l[\w:]")
+# What start-up code names: main, or a script's bounds of .data and .bss.
+_PREPARED = re.compile(
+    r"main|_*(?:[se]|si)(?:data|bss)_*|\w*(?:data|bss)_*(?:start|end|load)\w*", re.IGNORECASE
+)
 _START_UP = re.compile(r"_start|reset_?handler", re.IGNORECASE)
 
 
@@ -67,7 +71,7 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     placement = Placement.of(revealed) if revealed and len(code_sections(revealed)) > 1 else None
     sections = {place.name: place.section for place in placement.placed} if placement else {}
     variables = Variables.of(image) if image else None
-    start_up = {f: source.named_by(f) for f in _start_up_functions(catalog, image)}
+    start_up = {f: source.named_by(f) for f in _start_up_functions(catalog, source, image)}
     routine_calls = [RoutineCalls.of(revealed, _by_name(routines))] if revealed and routines else []
     if revealed and placement:
         early = {f: {g for g in callees if g.name != "main"} for f, callees in start_up.items()}
@@ -147,19 +151,25 @@ def _revealed_baseline(project: Project, needs_references: bool) -> tuple[Elf | 
     return None, None if image else unseen
 
 
-def _start_up_functions(catalog: Catalog, image: Elf | None) -> list[FunctionKey]:
-    """The entry point, if the project defines it. A vector table needs none, so names count too."""
-    symbols = image.symbols if image and image.entry_point else ()
-    entries = {
-        image.symbol_name(symbol)
-        for symbol in symbols
-        if image and symbol.is_function and symbol.value == image.entry_point
-    }
-    # A link that is only measured may enter anywhere. A hosted program's start-up is in libc.
-    if is_hosted(catalog.modules[0].target):
-        entries = set()
-    entries.discard("main")
-    return [f for f in catalog.linkage if f.name in entries or _START_UP.fullmatch(f.name)]
+def _start_up_functions(
+    catalog: Catalog, source: SourceCalls, image: Elf | None
+) -> list[FunctionKey]:
+    """Functions with the usual names, and an entry point that prepares memory or calls main."""
+    entries = set()
+    if image and image.entry_point and not is_hosted(catalog.modules[0].target):
+        functions = (symbol for symbol in image.symbols if symbol.is_function)
+        entries = {image.symbol_name(s) for s in functions if s.value == image.entry_point}
+
+    def prepares(entry: FunctionKey) -> bool:
+        near = (entry, *source.named_by(entry))
+        return any(_PREPARED.fullmatch(s.name) for f in near for s in source.symbols_named_by(f))
+
+    return [
+        function
+        for function in catalog.linkage
+        if _START_UP.fullmatch(function.name)
+        or (function.name in entries - {"main"} and prepares(function))
+    ]
 
 
 def _by_name(groups: Mapping[FunctionKey, Iterable[FunctionKey]]) -> dict[str, frozenset[str]]:

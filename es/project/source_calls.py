@@ -15,11 +15,15 @@ class SourceCalls:
         self._project, self._catalog = project, project.catalog
         self._in_module = cache(self._read)
 
+    def symbols_named_by(self, function: FunctionKey) -> set[FunctionKey]:
+        """All that its body names, with variables and symbols that the project lacks."""
+        modules = self._catalog.defining_modules[function]
+        return {key for index in modules for key in self._in_module(index).get(function, ())}
+
     def named_by(self, function: FunctionKey) -> frozenset[FunctionKey]:
         """The other functions of the project that its body names."""
-        modules = self._catalog.defining_modules[function]
-        named = {key for index in modules for key in self._in_module(index).get(function, ())}
-        return frozenset(named & self._catalog.linkage.keys() - {function})
+        named = self.symbols_named_by(function) - {function}
+        return frozenset(key for key in named if key in self._catalog.linkage)
 
     def reached_from(self, function: FunctionKey) -> frozenset[FunctionKey]:
         """The function, and all that it leads to."""

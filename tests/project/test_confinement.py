@@ -126,6 +126,13 @@ def test_main_is_not_inlined_into_the_code_that_turns_the_fpu_on(firmware, lto):
     assert "vpush" not in code_of(project, fenced, "reset")
 
 
+@pytest.mark.parametrize(("target", "is_start_up"), [("_sbss", True), ("cells", False)])
+def test_an_entry_point_is_start_up_code_only_if_it_prepares_memory(firmware, target, is_start_up):
+    text = f"int {target}; void app(void) {{}} void reset(void) {{ {target} = 0; app(); }}"
+    hazards = find_fences(firmware({"a.c": text}, [*CORTEX_M4, "-Oz"])).hazards
+    assert bool(hazards.start_up) == is_start_up
+
+
 @pytest.mark.parametrize("ending", ["", "-s"])
 def test_a_table_that_a_script_places_stays_in_its_section(firmware, ending):
     text = """static const int fast[] = {1, 2, 3}, slow[] = {4, 5, 6}; volatile int v;
