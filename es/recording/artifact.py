@@ -11,7 +11,13 @@ from es.compiler.binaries import lto
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.errors import EsError, InputError
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
-from es.recording.build_system import BuildSystem, ShrinkCommand, build_system_of
+from es.recording.build_system import (
+    BuildSystem,
+    ShrinkCommand,
+    build_system_of,
+    folder_in,
+    make_folder_of,
+)
 from es.recording.recorder import BuildRun
 from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
 
@@ -102,11 +108,10 @@ class RecordedBuild:
         return sorted(found.values(), key=lambda each: (each.source_path, each.output))
 
     def system(self, link: RecordedStep | None = None) -> BuildSystem:
-        makes = (each for each in self.run.programs if each.executable.endswith("make"))
-        make = next((each for each in makes if not each.executable.endswith("cmake")), None)
-        make_folder = _folder_in(make.words, make.directory) if make else None
-        directory = link.command.directory if link else _folder_in(self.command.build, os.getcwd())
-        return build_system_of(directory, make_folder)
+        if link:
+            return build_system_of(link.command.directory, link.make_folder)
+        make_folder = next(filter(None, map(make_folder_of, self.run.programs)), "")
+        return build_system_of(folder_in(self.command.build, os.getcwd()), make_folder)
 
     def unseen_inputs(self, link: RecordedStep) -> dict[str, str]:
         """The link's objects from clang that no recorded build compiled, by name, with digests.
@@ -212,6 +217,12 @@ class RecordedBuild:
                 f"Clang compiled no C or C++ source into an object of {name}.",
                 f"If the build uses another compiler, run:\n  {self.command.with_clang(system)}",
             )
+        folders = sorted({each.command.directory for each in artifact.compiles})
+        if not any(map(os.path.isdir, folders)):
+            raise InputError(
+                f"The build deleted {shown(folders[0])}, where it compiled {name}.",
+                f"Have it keep that folder, and then run:\n  {self.command}",
+            )
         if older:
             self.recording.prebuilt = list(unseen.values())
             self.recording.save()
@@ -240,12 +251,6 @@ def _behind_libtool_wrapper(path: Path) -> Path:
     """Libtool leaves a script, or a .la file, where the linked file is expected."""
     real = path.parent / ".libs" / re.sub(r"\.la$", ".so", path.name)
     return real if real.is_file() and path.is_file() and b"libtool" in _head(path) else path
-
-
-def _folder_in(words: Sequence[str], directory: str) -> str:
-    """The folder that a command of make, ninja, Meson or CMake works in."""
-    found = re.search(r"(?:^|\0)(?:-C\0?|--directory=|--build\0)([^\0]+)", "\0".join(words))
-    return os.path.normpath(os.path.join(directory, found[1] if found else ""))
 
 
 def _head(path: Path) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from es.compiler.toolchain import find_toolchain
 from es.errors import InputError
+from es.recording.trace import Process
 
 _FORCES = re.compile(r"-[a-z]*B[a-z]*|--always-make|--clean-first|-*(?:dist)?clean|rm")
 # The file that marks a folder that each has configured. CMake's may hold a Makefile too.
@@ -38,7 +39,23 @@ class BuildSystem:
         return self.folder
 
 
-def build_system_of(directory: str, make_folder: str | None) -> BuildSystem:
+def make_folder_of(process: Process | None) -> str:
+    """The folder of the outermost make that led to a program. It is empty if there is none."""
+    folder = ""
+    while process:
+        if os.path.basename(process.executable) in ("make", "gmake"):
+            folder = folder_in(process.words, process.directory)
+        process = process.parent
+    return folder
+
+
+def folder_in(words: Sequence[str], directory: str) -> str:
+    """The folder that a command of make, ninja, Meson or CMake works in."""
+    found = re.search(r"(?:^|\0)(?:-C\0?|--directory=|--build\0)([^\0]+)", "\0".join(words))
+    return os.path.normpath(os.path.join(directory, found[1] if found else ""))
+
+
+def build_system_of(directory: str, make_folder: str) -> BuildSystem:
     """`directory` is where the build compiled or linked, and `make_folder` where make began."""
     for folder in (Path(directory), *Path(directory).parents):
         for mark, name in _MARKS.items():

@@ -17,6 +17,7 @@ from es.corpus.store import SkipError
 from es.errors import MachineError
 from es.recording import linker_words
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from es.recording.build_system import make_folder_of
 from es.recording.programs import Role, edits_objects, program_path, role_of
 from es.recording.recording import (
     IN_PLACE,
@@ -226,6 +227,7 @@ class _Recorder:
                 inputs={name: key for name, key in inputs.items() if name not in outputs},
                 linked=linked,
                 driver=self._driver_of(process),
+                make_folder=make_folder_of(process),
                 overwrote=bool(before[linked]),
             )
             products = [linked]

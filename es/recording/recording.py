@@ -73,6 +73,7 @@ class RecordedStep:
     outputs: Mapping[str, str]  # The digest of each file that it wrote.
     linked: str = ""  # For a link, the output that is the program.
     driver: RecordedCommand | None = None  # The compiler's command that ran this link.
+    make_folder: str = ""  # Where the outermost make works, if one runs this link.
     overwrote: bool = False  # Whether an earlier build had left that program in its place.
 
     @property

@@ -130,6 +130,20 @@ def test_equal_programs_each_keep_their_own_link(project):
     assert [build.artifact(Path(name)).link.linked for name in ("app", "twin")] == ["app", "twin"]
 
 
+@pytest.mark.parametrize(
+    ("script", "system"),
+    [("make", "make"), ("make lib/base.o; clang main.c lib/answer.c lib/base.o", "other")],
+)
+def test_the_build_system_is_the_one_that_runs_the_link(project, script, system):
+    build = recorded("sh", "-c", script)
+    assert build.system(build.artifact(None).link).name == system
+
+
+def test_a_build_that_deletes_its_folder(project):
+    script = "mkdir b; cd b; clang ../main.c ../lib/*.c -o ../app; cd ..; rmdir b"
+    assert "The build deleted b, where it compiled app" in refusal("sh", "-c", script)
+
+
 def test_a_build_that_only_compiles(project):
     assert "linked no program" in refusal("make", "main.o")
 

@@ -96,8 +96,11 @@ def test_a_run_resumes_and_then_refreshes_in_a_build_that_has_adopted_it(project
     assert json.loads(again.stdout)["baseline_bytes"] == first["baseline_bytes"]
 
     write(project, {"lib/base.c": BASE.replace("mix", "blend")})
+    earlier = Path("small/policy.json").read_bytes()
+    assert "plain build" in shrink("--check_command", "false {output}", expect=2).stderr
+    assert Path("small/policy.json").read_bytes() == earlier
     refreshed = shrink()
-    assert "The build has changed" in refreshed.stderr
+    assert "A new search of today's sources" in refreshed.stderr
     assert "- inline mix" in refreshed.stdout and "+ inline blend" in refreshed.stdout
     assert "does not exist" not in refreshed.stderr
     shell("make")

@@ -54,7 +54,11 @@ class ShrinkFolder:
             raise InputError(f"Another run is using {self.path}.", _ELSEWHERE) from None
         with lock:
             (self.recording / ".gitignore").write_text("*\n")
-            yield
+            self._restore_policy()
+            try:
+                yield
+            finally:
+                self._restore_policy()
 
     def earlier_result(self, proof: ProvenBuild, is_replaced: bool = False) -> Policy | None:
         """Also refuses a folder in which something else would be overwritten."""
@@ -98,6 +102,8 @@ class ShrinkFolder:
         else:
             start.unlink(missing_ok=True)
         self.artifact(proof.finishing.name).unlink(missing_ok=True)
+        if self.policy.exists():
+            self.policy.replace(self._set_aside)
         forget_run(self.path)
         write_atomically(self.recording / "search.json", json.dumps(state))
         return chosen
@@ -109,6 +115,16 @@ class ShrinkFolder:
         if stored_identity(self.path):
             raise InputError(f"{self.path} holds a search with another result.", _ELSEWHERE)
         write_policy(policy, self.policy)
+
+    @property
+    def _set_aside(self) -> Path:
+        return self.recording / "earlier.json"
+
+    def _restore_policy(self) -> None:
+        """A new search that ends before its first result gives the earlier result back."""
+        if self._set_aside.exists() and not self.policy.exists():
+            self._set_aside.replace(self.policy)
+        self._set_aside.unlink(missing_ok=True)
 
     def _state(self) -> dict[str, str]:
         try:

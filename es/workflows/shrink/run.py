@@ -112,7 +112,7 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     start = folder.start_of_search(proof, request.policy, earlier)
     is_refresh = earlier is not None and start is earlier
     if is_refresh:
-        session.say(f"The build has changed, so the search starts again from {folder.policy}.")
+        session.say(f"A new search of today's sources starts from {folder.policy}.")
     settings = replace(
         request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
     )
