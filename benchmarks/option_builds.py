@@ -50,8 +50,7 @@ class Fragment:
     def size(self, options: Mapping[str, str], lto: str | None = "full") -> int | None:
         """None if the compiler fails."""
         linking = linker_flags(options, lto, self.linker)
-        built = self.build([*compile_flags(options, lto), *self._side_file(options)], linking, lto)
-        return built[0] if built else None
+        return self.build([*compile_flags(options, lto), *self._side_file(options)], linking, lto)
 
     def log(self, options: Mapping[str, str], centre: dict | None = None) -> dict:
         """Builds with full LTO, and adds the result to the log."""
@@ -63,8 +62,7 @@ class Fragment:
 
     def build(
         self, compiling: Sequence[str], linking: Sequence[str], lto: str | None
-    ) -> tuple[int, str] | None:
-        """The size and digest of the linked file."""
+    ) -> int | None:
         flags = [*self.flags, *(["-flto"] if lto else []), *compiling]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -76,9 +74,8 @@ class Fragment:
                 run(*self._link_command(), "--threads=1", "a.o", "-o", "out", *linking, cwd=folder)
             except subprocess.SubprocessError:
                 return None
-            image = (folder / "out").read_bytes()
-            size = len(image) if self.linker is LinkerKind.WASM else file_size(folder / "out")
-        return size, hashlib.sha1(image).hexdigest()
+            linked = folder / "out"
+            return linked.stat().st_size if self.linker is LinkerKind.WASM else file_size(linked)
 
     def _side_file(self, options: Mapping[str, str]) -> list[str]:
         """Flags that give the module's functions what the front end would have."""

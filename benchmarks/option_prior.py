@@ -44,6 +44,11 @@ def fit(records: list[dict], rounds: int = 10) -> dict[str, dict[str, list[float
     groups = [[np.flatnonzero(label == each) for each in np.unique(label)] for label in labels]
     # Large effects are the ones that fail to add up, and an unchanged size is nearly exact.
     noise = np.where(sizes == 0, 0.015, 0.05) ** 2 + (0.15 * sizes) ** 2
+    # Some programs respond more strongly to every option, such as one that is a single function.
+    strength = np.ones(len(records))
+    for rows in groups[2]:
+        strength[rows] = np.clip(np.abs(sizes[rows]).mean() / np.abs(sizes).mean(), 0.7, 3)
+    sizes, noise = sizes / strength, noise / strength**2
     variances = np.outer(SHARES, np.full(len(columns), 0.2**2))
     for _ in range(rounds):
         inverse = _inverse(design, groups, variances, noise)

@@ -18,8 +18,9 @@ from option_builds import Fragment
 from es.policy.option_prior import expected_saving, measured
 from es.policy.options import OPTIONS, in_compile, llvm_linker_flags, llvm_name, offered
 
-LINKS_A_VISIT = 16
-COMPILES_A_VISIT = 9
+LINKS_A_VISIT = 12
+COMPILES_A_VISIT = 7
+LARGE = 0.002
 GROUP = 16
 VISITED = ["x86-64", "aarch64", "cortex-m4", "cortex-m0", "rv32imc"] * 2 + ["wasm32"]
 
@@ -42,7 +43,7 @@ _TARGET_PREFIXES = {
 
 
 def screen_list() -> None:
-    """Tests many settings in each build, and halves the groups that change the linked file."""
+    """Tests many settings in each build, and halves the groups that change the size."""
     found: set[str] = set()
     settings = list(_settings())
     for target, own in _TARGET_PREFIXES.items():
@@ -55,7 +56,7 @@ def screen_list() -> None:
         for start in range(0, len(words), width):
             for word, built in _active(fragment, words[start : start + width], plain):
                 found.add(word)
-                change = f"{built[0] / plain[0] - 1:+.2%}" if built else "fails"
+                change = f"{built / plain - 1:+.2%}" if built else "fails"
                 print(target, word, change, flush=True)
 
 
@@ -78,17 +79,19 @@ def _settings() -> Iterator[str]:
         yield from (f"-{name}={value}" for value in sorted(values - {default}))
 
 
-def _active(fragment: Fragment, words: list[str], plain: tuple, built: object = ()) -> list[tuple]:
+def _active(fragment: Fragment, words: list[str], plain: int, built: object = ()) -> list[tuple]:
     built = _built(fragment, words) if built == () else built
-    if built == plain or len(words) == 1:
-        return [] if built == plain else [(words[0], built)]
+    if built and abs(built / plain - 1) < LARGE:
+        return []
+    if len(words) == 1:
+        return [(words[0], built)]
     half = len(words) // 2
     first = _active(fragment, words[:half], plain)
     # If the first half does nothing, the second did all that the whole did.
     return first + _active(fragment, words[half:], plain, () if first else built)
 
 
-def _built(fragment: Fragment, words: list[str]) -> tuple[int, str] | None:
+def _built(fragment: Fragment, words: list[str]) -> int | None:
     """The link runs the compile's pipeline too, so that one process tests both steps."""
     pipeline = [] if fragment.target == "wasm32" else ["--lto-newpm-passes=default<Oz>"]
     linking = [*llvm_linker_flags(words, fragment.linker), *pipeline]
@@ -102,7 +105,7 @@ def measure_table(visits: int) -> None:
     for _ in range(visits):
         program, target = rng.choice(programs), rng.choice(VISITED)
         if not c_programs.PROGRAMS[program]["sources"][0].endswith(".c"):
-            target = rng.choice(["x86-64", "aarch64"])
+            target = "x86-64"  # Only the host has C++ headers.
         fragment = Fragment(program, target)
         beliefs = measured(offered(fragment.triple, "full", fragment.linker), fragment.triple)
         beliefs.get("level", {}).pop("Oz", None)
@@ -112,11 +115,19 @@ def measure_table(visits: int) -> None:
         for compiles, count in ((False, LINKS_A_VISIT), (True, COMPILES_A_VISIT)):
             some = {n: v for n, v in beliefs.items() if in_compile(OPTIONS[n], "full") == compiles}
             for group in _groups(some, rng)[: count if centre["size"] else 0]:
-                changed = {**centre["options"], **group}
-                kept = {
-                    n: v for n, v in changed.items() if centre["options"].get(n) != group.get(n)
-                }
-                fragment.log(kept, centre)
+                _attribute(fragment, centre, group)
+
+
+def _attribute(fragment: Fragment, centre: dict, group: dict[str, str], size: int = 0) -> int:
+    """Changes a group of values, and halves it while it has a large effect. Returns the size."""
+    changed, own = {**centre["options"], **group}, centre["options"]
+    options = {name: value for name, value in changed.items() if own.get(name) != group.get(name)}
+    size = size or fragment.log(options, centre)["size"] or 1
+    if len(group) > 1 and abs(size / centre["size"] - 1) > LARGE:
+        items = list(group.items())
+        first = _attribute(fragment, centre, dict(items[: len(items) // 2]))
+        _attribute(fragment, centre, dict(items[len(items) // 2 :]), size - first + centre["size"])
+    return size
 
 
 def _groups(beliefs: dict, rng: random.Random) -> list[dict[str, str]]:
@@ -133,7 +144,7 @@ def _groups(beliefs: dict, rng: random.Random) -> list[dict[str, str]]:
         for column in list(columns):
             name, value, _, spread = column
             alike = 0.5 < max(spread, 0.05) / lead < 2
-            if alike and name not in group and len(group) < (2 if lead > 0.3 else 4):
+            if alike and name not in group and len(group) < (2 if lead > 0.3 else 6):
                 group[name] = value
                 columns.remove(column)
         groups.append(group)
