@@ -1,4 +1,4 @@
-"""Compares the search over options with OpenTuner, and the results with gcc.
+"""Compares the search over options with OpenTuner.
 
 python benchmarks/option_peers.py [BUILDS [PROGRAM...]]
 
@@ -12,7 +12,6 @@ import json
 import logging
 import os
 import random
-import subprocess
 import sys
 
 import c_programs
@@ -51,11 +50,6 @@ class Subject:
                 log.write(json.dumps([key, self._known[key]]) + "\n")
         return self._known[key]
 
-    def gcc_size(self) -> int:
-        environment = {**os.environ, "GCC": "1"}
-        subprocess.run(["sh", "build.sh"], cwd=self.folder, env=environment, check=True)
-        return option_builds.file_size(self.folder / "program.elf")
-
 
 def ours(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
     search = Thompson(subject.prior, seed)
@@ -93,18 +87,17 @@ def opentuner(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
 
 
 def main(builds: int, names: list[str]) -> None:
-    rows = [["Program", "Plain", "gcc", f"OpenTuner, {builds} builds"]]
-    rows[0] += [f"Ours, {builds // 3} builds", "Our builds to match it"]
+    rows = [["Program", "Bytes", f"OpenTuner, {builds} builds", f"Ours, {builds // 3} builds"]]
+    rows[0].append("Our builds to match it")
     for name in names:
         subject = Subject(name)
         os.chdir(subject.folder)  # OpenTuner writes its log in the current folder.
-        plain, found = subject.size({}), ours(subject, builds // 3)
         theirs = min(filter(None, opentuner(subject, builds)))
+        plain, found = subject.size({}), ours(subject, builds // 3)
         matched = next((i for i, size in enumerate(found, 1) if size and size <= theirs), "never")
-        sizes = [subject.gcc_size(), theirs, min(filter(None, found))]
-        gains = [tables.percent(1 - size / plain) for size in sizes]
-        rows.append([f"{name}, {c_programs.PROGRAMS[name]['target']}", f"{plain:,}", *gains])
-        rows[-1].append(str(matched))
+        gains = [tables.percent(1 - size / plain) for size in (theirs, min(filter(None, found)))]
+        label = f"{name}, {c_programs.PROGRAMS[name]['target']}"
+        rows.append([label, f"{plain:,}", *gains, str(matched)])
         print(rows[-1], flush=True)
     tables.replace_table("option peers", rows)
 
