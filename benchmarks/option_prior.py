@@ -1,16 +1,20 @@
 """Fits the options' prior to the builds that option_screen.py has logged, and writes its file.
 
-An effect on one program and target is the sum of four parts: one common to all, one for the family
-of targets, one for the program, and one for the pair. Each option's variances are fitted too. The
-prior for a new program is the first two parts, and its spread takes in the last two.
+A value's effect on one program and target is the sum of three parts: one common to all, one for the
+family of targets, and one for that program there. Each part follows Student's t, scaled for each
+value, because most effects are nearly zero and a few are large. A Gibbs sampler fits them. The prior
+for a new program is the first two parts and the third's mean, and its spread takes in the third.
 """
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
 
 import c_programs
 import numpy as np
 import option_builds
-import scipy.linalg
+from scipy.linalg import solve_triangular
 
 from es.files import write_atomically
 from es.policy import option_prior
@@ -18,81 +22,108 @@ from es.policy.option import target_family
 from es.policy.options import OPTIONS
 
 FAMILIES = ["x86", "aarch64", "arm", "thumb1", "riscv", "wasm", "other"]
-SHARES = np.array([1.0, 0.5, 0.4, 0.5])  # Each part's usual variance, against the common part's.
+SHARES = np.array([0.7, 0.4, 1.0]) ** 2  # Each part's squared scale, against the value's.
+DEGREES = 2.0
+SCALE_SHAPE, SCALE_RATE = 0.3, 3.0  # The gamma prior of a value's squared scale.
+SPREAD_A_SCALE = 1.8  # The normal distribution with the same mean distance from its centre.
 
 
 def family_of(target: str) -> str:
     return target_family(c_programs.target_flags(target)[0].removeprefix("--target="))
 
 
-def fit(records: list[dict], rounds: int = 10) -> dict[str, dict[str, list[float]]]:
-    """Each record is a build beside its `centre`, which differs from it in a few options."""
-    records = [r for r in records if r["size"] and r.get("centre")]
-    named = [[_columns(r["options"]), _columns(r["centre"]["options"])] for r in records]
+class Visited:
+    """The builds of one program on one target. Each differs from its centre in a few values."""
+
+    def __init__(self, records: list[dict], columns: list[str]) -> None:
+        self.family = FAMILIES.index(family_of(records[0]["target"]))
+        pairs = [(_columns(r["options"]), _columns(r["centre"]["options"])) for r in records]
+        design = np.array([[(c in own) - (c in centre) for c in columns] for own, centre in pairs])
+        self.touched = np.flatnonzero(design.any(axis=0))
+        self.design = design[:, self.touched].astype(float)
+        self.sizes = 100 * np.log([r["size"] / r["centre"]["size"] for r in records])
+        # Large effects are the ones that fail to add up, and an unchanged size is nearly exact.
+        self.noise = np.where(self.sizes == 0, 0.01, 0.04) ** 2 + (0.1 * self.sizes) ** 2
+        self.variances = np.full(len(self.touched), 0.1**2)
+
+    def weighted(self) -> np.ndarray:
+        """The transposed design, times the inverse covariance of all but the shared parts."""
+        covariance = (self.design * self.variances) @ self.design.T + np.diag(self.noise)
+        return np.linalg.solve(covariance, self.design).T
+
+    def draw_own(self, shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw from the prior, corrected by what it fails to explain (Matheron's rule)."""
+        guess = rng.normal(0, np.sqrt(self.variances))
+        expected = self.design @ (shared[self.touched] + guess) + rng.normal(0, np.sqrt(self.noise))
+        return guess + self.variances * (self.weighted() @ (self.sizes - expected))
+
+
+def fit(records: list[dict], sweeps: int = 300) -> dict[str, dict[str, list[float]]]:
+    grouped = defaultdict(list)
+    for record in records:
+        if record["size"] and record["centre"]:
+            grouped[record["program"], record["target"]].append(record)
     tabled = {f"{o.name}={v}" for o in OPTIONS.values() if not o.consent for v in o.values}
-    columns = sorted(tabled.union(*(own ^ centre for own, centre in named)) - {"level=Oz"})
-    design = np.array(
-        [[(c in own) - (c in centre) for c in columns] for own, centre in named], float
-    )
-    sizes = 100 * np.log([r["size"] / r["centre"]["size"] for r in records])
-    labels = [
-        np.zeros(len(records)),
-        np.array([family_of(r["target"]) for r in records]),
-        np.array([r["program"] for r in records]),
-        np.array([f"{r['program']} {r['target']}" for r in records]),
-    ]
-    groups = [[np.flatnonzero(label == each) for each in np.unique(label)] for label in labels]
-    # Large effects are the ones that fail to add up, and an unchanged size is nearly exact.
-    noise = np.where(sizes == 0, 0.015, 0.05) ** 2 + (0.15 * sizes) ** 2
-    # Some programs respond more strongly to every option, such as one that is a single function.
-    strength = np.ones(len(records))
-    for rows in groups[2]:
-        strength[rows] = np.clip(np.abs(sizes[rows]).mean() / np.abs(sizes).mean(), 0.7, 3)
-    sizes, noise = sizes / strength, noise / strength**2
-    variances = np.outer(SHARES, np.full(len(columns), 0.2**2))
-    for _ in range(rounds):
-        inverse = _inverse(design, groups, variances, noise)
-        weights = inverse @ sizes
-        variances = _refitted(design, groups, variances, inverse, weights)
-    inverse = _inverse(design, groups, variances, noise)
-    fitted = {}
-    for family in FAMILIES:
-        cross = design * (variances[0] + np.outer(labels[1] == family, variances[1]))
-        means = cross.T @ (inverse @ sizes)
-        spreads = np.sqrt(variances.sum(axis=0) - (cross * (inverse @ cross)).sum(axis=0))
-        fitted[family] = {
-            column: [round(mean, 2) + 0.0, round(max(spread, 0.01), 2)]
-            for column, mean, spread in zip(columns, means.tolist(), spreads.tolist(), strict=True)
+    columns = sorted(tabled.union(*(_columns(r["options"]) for r in records)) - {"level=Oz"})
+    visits = [Visited(each, columns) for each in grouped.values()]
+    draws = list(islice(_gibbs(visits, len(columns)), sweeps // 5, sweeps))
+    effects, scales = map(np.array, zip(*draws, strict=True))
+    low, means, high = np.percentile(effects, [16, 50, 84], axis=0)
+    spreads = np.hypot((high - low) / 2, SPREAD_A_SCALE * scales.mean(axis=0))
+    return {
+        family: {
+            column: [round(float(mean), 2) + 0.0, round(max(float(spread), 0.01), 2)]
+            for column, mean, spread in zip(columns, means[row], spreads[row], strict=True)
             if _is_for(column, family)
         }
-    return fitted
+        for row, family in enumerate(FAMILIES)
+    }
+
+
+def _gibbs(visits: list[Visited], width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Draws of each family's effects, and of each value's scale."""
+    rng = np.random.default_rng(0)
+    parts = np.zeros((1 + len(FAMILIES), width))  # The common part, then each family's.
+    variances, squared_scale = np.full_like(parts, 0.3**2), np.full(width, 0.1**2)
+    shares = np.array([SHARES[0], *[SHARES[1]] * len(FAMILIES)])[:, None]
+
+    def draw_variances(effects: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        return (DEGREES * squares + effects**2) / rng.chisquare(DEGREES + 1, effects.shape)
+
+    while True:
+        precisions, pulls = np.zeros((len(FAMILIES), width, width)), np.zeros_like(parts[1:])
+        for visit in visits:
+            weighted = visit.weighted()
+            precisions[visit.family][np.ix_(visit.touched, visit.touched)] += (
+                weighted @ visit.design
+            )
+            pulls[visit.family, visit.touched] += weighted @ visit.sizes
+        left = pulls - np.einsum("fij,fj->fi", precisions, parts[1:])
+        parts[0] = _draw_normal(precisions.sum(axis=0), left.sum(axis=0), variances[0], rng)
+        for row, (precision, pull) in enumerate(zip(precisions, pulls, strict=True), 1):
+            parts[row] = _draw_normal(precision, pull - precision @ parts[0], variances[row], rng)
+        variances = draw_variances(parts, shares * squared_scale)
+        counts, inverses = np.full(width, len(parts)), (shares / variances).sum(axis=0)
+        tails = np.zeros(width)  # A value that wins big now and then is better than its median.
+        for visit in visits:
+            own = visit.draw_own(parts[0] + parts[1 + visit.family], rng)
+            tails[visit.touched] += np.clip(own, -3, 3)
+            visit.variances = draw_variances(own, SHARES[2] * squared_scale[visit.touched])
+            counts[visit.touched] += 1
+            inverses[visit.touched] += SHARES[2] / visit.variances
+        rate = SCALE_RATE + DEGREES / 2 * inverses
+        squared_scale = np.maximum(rng.gamma(SCALE_SHAPE + DEGREES / 2 * counts) / rate, 0.003**2)
+        yield parts[0] + parts[1:] + tails / counts, np.sqrt(squared_scale)
+
+
+def _draw_normal(precision, pull, variances, rng):
+    lower = np.linalg.cholesky(precision + np.diag(1 / variances))
+    half = solve_triangular(lower, pull, lower=True) + rng.standard_normal(len(pull))
+    return solve_triangular(lower.T, half)
 
 
 def _columns(options: dict[str, str]) -> set[str]:
     return {f"{name}={value}" for name, value in options.items()}
-
-
-def _inverse(design, groups, variances, noise):
-    """The inverse of the trials' covariance."""
-    kernel = np.diag(noise)
-    for part, variance in zip(groups, variances, strict=True):
-        for rows in part:
-            kernel[np.ix_(rows, rows)] += (design[rows] * variance) @ design[rows].T
-    lower, _ = scipy.linalg.lapack.dpotri(np.linalg.cholesky(kernel), lower=True)
-    return np.tril(lower) + np.tril(lower, -1).T
-
-
-def _refitted(design, groups, variances, inverse, weights):
-    """MacKay's update of each variance, drawn towards the option's own scale and a common one."""
-    squares, evidence = np.zeros_like(variances), np.zeros_like(variances)
-    for level, part in enumerate(groups):
-        for rows in part:
-            block = design[rows]
-            squares[level] += (variances[level] * (block.T @ weights[rows])) ** 2
-            seen = (block * (inverse[np.ix_(rows, rows)] @ block)).sum(axis=0)
-            evidence[level] += variances[level] * seen
-    scale = ((squares / SHARES[:, None]).sum(axis=0) + 0.5 * 0.1**2) / (evidence.sum(axis=0) + 0.5)
-    return (squares + 2 * np.outer(SHARES, scale)) / (evidence + 2)
 
 
 def _is_for(column: str, family: str) -> bool:

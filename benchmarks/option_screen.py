@@ -137,14 +137,14 @@ def _groups(beliefs: dict, rng: random.Random) -> list[dict[str, str]]:
     """
     columns = [(name, value, *beliefs[name][value]) for name in beliefs for value in beliefs[name]]
     # Efraimidis and Spirakis's weighted shuffle.
-    columns.sort(key=lambda c: rng.expovariate(min(expected_saving(*c[2:]), 0.12) + 0.002))
+    columns.sort(key=lambda c: rng.expovariate(min(expected_saving(*c[2:]) + 0.002, 0.3) ** 1.5))
     groups = []
     while columns:
         group, lead = {}, max(columns[0][3], 0.05)
         for column in list(columns):
             name, value, _, spread = column
             alike = 0.5 < max(spread, 0.05) / lead < 2
-            if alike and name not in group and len(group) < (2 if lead > 0.3 else 6):
+            if alike and name not in group and len(group) < (1 if lead > 0.4 else 3):
                 group[name] = value
                 columns.remove(column)
         groups.append(group)

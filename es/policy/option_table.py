@@ -296,7 +296,16 @@ _ROWS = [
     _back("enable-shrink-wrap-region-split", "0"),
     _back("enable-machine-outliner", "always never", **_OUTLINER),
     _back("machine-outliner-reruns", "1", **_OUTLINER),
-    _back("outliner-benefit-threshold", "4 8 12 16 24", **_OUTLINER),
+    # The outliner does not count the unwind entry of each function that it makes.
+    _back("outliner-benefit-threshold", "4 8 12 16 24", "arm thumb1 aarch64 riscv", **_OUTLINER),
+    Option(
+        "x86-outliner-threshold",
+        ("6", "12", "24"),
+        BuildStep.BACK_END,
+        "-enable-machine-outliner=always -outliner-benefit-threshold={}",
+        targets=("x86",),
+        **_OUTLINER,
+    ),
     _back("enable-linkonceodr-outlining", "1", **_OUTLINER),
     _back("min-jump-table-entries", "3 6 8 16", **_TABLES),
     _back("optsize-jump-table-density", "70", **_TABLES),
