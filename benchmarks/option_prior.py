@@ -1,9 +1,9 @@
 """Fits the options' prior to the builds that option_screen.py has logged, and writes its file.
 
-A value's effect on one program and target is the sum of three parts: one common to all, one for the
-family of targets, and one for that program there. Each part follows Student's t, scaled for each
-value, because most effects are nearly zero and a few are large. A Gibbs sampler fits them. The prior
-for a new program is the first two parts and the third's mean, and its spread takes in the third.
+A value's effect on one program and target is the sum of three parts: one common to all, one for
+the family of targets, and one for that program there. Each part follows Student's t, scaled for
+each value, because most effects are nearly zero and a few are large. A Gibbs sampler fits them. The
+prior for a new program is the first two parts and the third's mean. Its spread takes in the third.
 """
 
 import json
@@ -25,6 +25,7 @@ FAMILIES = ["x86", "aarch64", "arm", "thumb1", "riscv", "wasm", "other"]
 SHARES = np.array([0.7, 0.4, 1.0]) ** 2  # Each part's squared scale, against the value's.
 DEGREES = 2.0
 SCALE_SHAPE, SCALE_RATE = 0.3, 3.0  # The gamma prior of a value's squared scale.
+LEAST_SPREAD = 0.08  # Every row has paid somewhere, though perhaps only in a larger program.
 SPREAD_A_SCALE = 1.8  # The normal distribution with the same mean distance from its centre.
 
 
@@ -72,7 +73,7 @@ def fit(records: list[dict], sweeps: int = 300) -> dict[str, dict[str, list[floa
     spreads = np.hypot((high - low) / 2, SPREAD_A_SCALE * scales.mean(axis=0))
     return {
         family: {
-            column: [round(float(mean), 2) + 0.0, round(max(float(spread), 0.01), 2)]
+            column: [round(float(mean), 2) + 0.0, round(max(float(spread), LEAST_SPREAD), 2)]
             for column, mean, spread in zip(columns, means[row], spreads[row], strict=True)
             if _is_for(column, family)
         }

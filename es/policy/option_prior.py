@@ -13,6 +13,7 @@ PATH = Path(__file__).with_suffix(".json")
 UNMEASURED = (0.0, 0.5)
 NEGLIGIBLE = 0.02  # A value whose expected saving is fewer percent is left out of a search.
 _ELSEWHERE_SHARE = 0.7  # Of a mean that is used on a build unlike those that were measured.
+_IDLE_UNDER_LTO = {"enable-linkonceodr-outlining"}  # Full LTO makes such functions internal.
 
 Beliefs = dict[str, dict[str, tuple[float, float]]]
 
@@ -31,6 +32,8 @@ def prior(options: Iterable[Option], triple: str, lto: str | None, level: str = 
                 if value == level:
                     continue
                 mean, spread = (-5.0, 3.0) if value == "Oz" else (mean, spread)
+            elif lto != "full" and option.name in _IDLE_UNDER_LTO:
+                mean, spread = UNMEASURED
             elif lto != "full" and option.step is not BuildStep.LINKER:
                 mean, spread = _ELSEWHERE_SHARE * mean, math.hypot(spread, mean / 2)
             if expected_saving(mean, spread) >= NEGLIGIBLE:
