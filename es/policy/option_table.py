@@ -271,6 +271,7 @@ _ROWS = [
     _back("max-store-memcpy", "1 8", **_LIBRARY_CALLS),
     _back("enable-global-merge", "0", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("global-merge-on-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
+    _back("global-merge-all-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("disable-ifcvt-diamond", "1", "arm"),
     _back("disable-ifcvt-simple", "1", "arm"),
     _back("arm-prera-ldst-opt-reorder-limit", "32", "arm thumb1"),

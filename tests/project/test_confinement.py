@@ -139,7 +139,7 @@ def test_a_table_that_a_script_places_stays_in_its_section(firmware, ending):
     void reset(void) { v = fast[v] + slow[v]; }"""
     project = firmware({"a.c": text}, [*CORTEX_M4, "-Os"], "*(.rodata.fast)", ending=ending)
     fences = find_fences(project)
-    merging = {"global-merge-on-const": "1"}
+    merging = {"global-merge-on-const": "1", "global-merge-all-const": "1"}
     assert "variable fast" in fences.violation(project.build(with_options(project, merging)))
     assert fences.violation(project.build(with_options(project, OUTLINER))) is None
 
