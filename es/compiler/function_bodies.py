@@ -29,6 +29,7 @@ _ASSEMBLY = re.compile(rb' asm [a-z ]*"([^"]*)", "([^"]*)"')
 _RETURN_OR_CLOBBER = re.compile(rb"\bbx\s+lr\b|~\{\w+\}", re.IGNORECASE)
 _LINK_REGISTER = re.compile(rb"\b(?:lr|ra|x30|mflr)\b", re.IGNORECASE)
 _STACK_REGISTER = re.compile(rb"\b(?:[er]?[sb]p|fp|x29|msr\s+(?:[mp]sp|control))\b", re.IGNORECASE)
+_X86_FRAME_REGISTER = re.compile(rb"(?:\b|\\0[9A])[er]?bpl?\b", re.IGNORECASE)
 _INTERRUPT_GROUP = re.compile(rb'\nattributes (#\d+) = [^\n]* "interrupt"')
 
 
@@ -40,6 +41,14 @@ def frame_readers(module: Module, toolchain: Toolchain) -> dict[str, int]:
         return {}
     depths = {name: _depths(body) for name, body in function_bodies(module_text(module, toolchain))}
     return {name.lstrip("\x01"): max(found) for name, found in depths.items() if found}
+
+
+def assembly_uses_rbp(module: Module, toolchain: Toolchain) -> bool:
+    """Whether inline assembly names x86's frame register, in its text or in its constraints."""
+    if not spells_out(module.bitcode.path.read_bytes(), "srcloc"):
+        return False
+    statements = _ASSEMBLY.findall(module_text(module, toolchain))
+    return any(_X86_FRAME_REGISTER.search(b" ".join(parts)) for parts in statements)
 
 
 def interrupt_handlers(module: Module, toolchain: Toolchain) -> list[str]:

@@ -23,13 +23,14 @@ class BuildStep(enum.Enum):
 
 
 class Hazard(enum.Flag):
-    """Why an option may not suit a build, although the program keeps its meaning."""
+    """Why an option may not suit a build."""
 
     NONE = 0
     MOVES_CODE = enum.auto()  # Work can move to another function's section, or to a library.
     MOVES_DATA = enum.auto()  # Variables can change section, or code can gain a table of constants.
     DEEPENS_STACK = enum.auto()  # Calls can nest deeper, which the size of no frame shows.
     DROPS_SUMMARY = enum.auto()  # Not for ThinLTO, CFI or whole-program devirtualisation.
+    TAKES_REGISTER = enum.auto()  # Inline assembly that uses x86's rbp would break the frame.
     NOT_ON_WINDOWS = enum.auto()  # It is reported to break unwinding there.
 
 

@@ -14,6 +14,7 @@ CONSENT = {
     "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
     "icf": "Two functions can share an address.",
     "unwind": "Debuggers and profilers lose backtraces. C++ exceptions keep their tables.",
+    "frames": "Profilers that follow frame pointers lose backtraces.",
     "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
     "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
     "experimental": "LLVM has reports of wrong code or crashes with these options.",
@@ -73,9 +74,9 @@ def _skip(name: str, step: BuildStep, **rest: Any) -> Option:
     return Option(f"skip-{name}", ("1",), step, f"-opt-disable={name}", **rest)
 
 
-def _then(name: str, passes: str) -> Option:
+def _then(name: str, passes: str, **rest: Any) -> Option:
     """Passes to run after the link's pipeline."""
-    return Option(f"then-{name}", ("1",), BuildStep.PIPELINE, passes, **_PIPELINE)
+    return Option(f"then-{name}", ("1",), BuildStep.PIPELINE, passes, **_PIPELINE, **rest)
 
 
 def _named(name: str, step: BuildStep, spelling: dict[str, str], **rest: Any) -> Option:
@@ -116,6 +117,7 @@ _ROWS = [
         BuildStep.FRONT_END,
         "-mframe-pointer={}",
         targets=("x86",),
+        hazards=Hazard.TAKES_REGISTER,
         rivals=_FRAME_POINTER,
     ),
     Option(
@@ -284,7 +286,6 @@ _ROWS = [
     _back("x86-promote-anyext-load", "0", "x86"),
     _back("disable-x86-lea-opt", "1", "x86"),
     _back("mul-constant-optimization", "0", "x86", **_LIBRARY_CALLS),
-    _back("aarch64-enable-gep-opt", "1", "aarch64"),
     _back("aarch64-min-jump-table-entries", "4 7", "aarch64", **_TABLES),
     _back("aarch64-enable-atomic-cfg-tidy", "0", "aarch64"),
     _back("aarch64-load-store-scan-limit", "100", "aarch64"),
@@ -316,7 +317,6 @@ _ROWS = [
     _then(
         "simplifycfg", "function(simplifycfg<no-keep-loops;hoist-common-insts;sink-common-insts>)"
     ),
-    _then("separate-offsets", "function(separate-const-offset-from-gep)"),
     _then("sink", "function(sink)"),
     _then("mergereturn", "function(mergereturn)"),
     Option("lto-O", ("3",), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
@@ -365,6 +365,16 @@ _ROWS = [
         rivals=r"-f(?:asynchronous-)?unwind-tables",
     ),
     Option(
+        "omit-frame-pointer",
+        ("1",),
+        BuildStep.FRONT_END,
+        "-mframe-pointer=none",
+        targets=("aarch64",),
+        consent="frames",
+        hazards=Hazard.NOT_ON_WINDOWS,
+        rivals=r"-f(?:no-)?omit-frame-pointer|-mframe-pointer=(?:none|all)|arm64\w*-apple-.*",
+    ),
+    Option(
         "pack-dyn-relocs",
         ("relr",),
         BuildStep.LINKER,
@@ -390,6 +400,8 @@ _ROWS = [
     _middle("ir-outliner", "1", consent="experimental", **_OUTLINER),
     _back("sink-insts-to-avoid-spills", "1", consent="experimental"),
     _back("enable-global-merge-func", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
+    _back("aarch64-enable-gep-opt", "1", "aarch64", consent="experimental"),
+    _then("separate-offsets", "function(separate-const-offset-from-gep)", consent="experimental"),
     _back("enable-ipra", "1", consent="experimental"),
     _back("homogeneous-prolog-epilog", "1", "aarch64", consent="experimental", **_OUTLINER),
     _back("arm-promote-constant", "1", "arm thumb1", consent="experimental", **_MERGING),
@@ -413,7 +425,10 @@ FUNCTION_ATTRIBUTES = {
     "no-tail-calls": FunctionAttribute("disable-tail-calls=true", **_TAIL_CALLS),
     "no-outline": FunctionAttribute("nooutline=true"),
     "frame-pointer": FunctionAttribute(
-        "frame-pointer=non-leaf", targets=("x86",), rivals=_FRAME_POINTER
+        "frame-pointer=non-leaf",
+        hazards=Hazard.TAKES_REGISTER,
+        targets=("x86",),
+        rivals=_FRAME_POINTER,
     ),
     # Its rivals leave this one only the frame pointers that the option put there.
     "no-frame-pointer": FunctionAttribute(

@@ -133,7 +133,11 @@ def test_source_and_corpus_bitcode_give_the_same_code_under_every_option(toolcha
 
 @pytest.mark.parametrize(
     ("target", "name"),
-    [("x86_64-linux-gnu", "frame-pointer"), ("riscv32-unknown-elf", "save-restore")],
+    [
+        ("x86_64-linux-gnu", "frame-pointer"),
+        ("aarch64-linux-gnu", "omit-frame-pointer"),
+        ("riscv32-unknown-elf", "save-restore"),
+    ],
 )
 def test_a_module_is_given_what_the_front_end_would_have(toolchain, tmp_path, target, name):
     flags = [f"--target={target}", "-fno-inline", "-fno-optimize-sibling-calls", "-c"]

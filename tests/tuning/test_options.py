@@ -22,7 +22,7 @@ from es.tuning.options.space import available_attributes, available_options
 from es.tuning.settings import TuningSettings
 from es.tuning.speed import SpeedLimit
 from es.tuning.trials import Trials
-from tests.support import C_SOURCES, SIZE_FLAGS, run, script
+from tests.support import C_SOURCES, SIZE_FLAGS, make_corpus, run, script
 
 OUTLINER = "enable-machine-outliner=always"
 
@@ -192,3 +192,19 @@ def test_lto_is_offered_then_taken_with_consent_and_given_up_without(corpora, li
 def test_flags_that_cannot_work_are_refused(flags, said, tmp_path):
     done = run("es_tune", "--corpus", tmp_path, "--output_path", tmp_path, *flags, expect=2)
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_safe"),
+    [('"nop"', True), ('"" ::: "rbp"', False), (r'"inc\t%ebp\n\tdec\t%ebp"', False)],
+)
+def test_assembly_that_uses_rbp_rules_out_frame_pointers(
+    toolchain, corpora, trials_on, tmp_path, monkeypatch, statement, is_safe
+):
+    (source := tmp_path / "a.c").write_text(f"void _start(void) {{ __asm__({statement}); }}")
+    flags = ["--target=x86_64-linux-gnu", "-Oz"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags)
+    monkeypatch.setitem(corpora, "assembly", corpus)
+    trials = trials_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert ("frame-pointer" in [option.name for option in available_options(trials, ())]) == is_safe
+    assert ("frame-pointer" in available_attributes(trials)) == is_safe

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from es.compiler.corpus import usual_level
+from es.compiler.function_bodies import assembly_uses_rbp
 from es.compiler.linkers import linker_kind
 from es.compiler.option_probe import LinkerProgram, supported, usable
 from es.optimizers.thompson import Thompson
 from es.policy import options as table
+from es.policy.option import target_family
 from es.policy.option_prior import prior
 from es.policy.options import Hazard, Option
 from es.project.project import Project
@@ -68,8 +70,16 @@ def available_attributes(trials: Trials) -> list[str]:
 
 
 def _avoided(trials: Trials) -> Hazard:
-    """No frame shows that calls nest deeper, so the cap on frames cannot judge such options."""
-    return Hazard.NONE if trials.limits.max_stack_growth is None else Hazard.DEEPENS_STACK
+    project, avoided = trials.project, Hazard.NONE
+    # No frame shows that calls nest deeper, so the cap on frames cannot judge such options.
+    if trials.limits.max_stack_growth is not None:
+        avoided |= Hazard.DEEPENS_STACK
+    # Clang compiles such assembly beside a frame pointer in silence, and LTO can move it anywhere.
+    if target_family(project.modules[0].target) == "x86" and any(
+        assembly_uses_rbp(module, project.linker.toolchain) for module in project.modules
+    ):
+        avoided |= Hazard.TAKES_REGISTER
+    return avoided
 
 
 def usable_options(
