@@ -38,6 +38,11 @@ __attribute__((noinline)) int sink(int x) { return x & 3; }
 int main(int count, char **words) { return a(count) + b(count) < 0; }
 """,
 }
+GAINS_BY_INLINING = """
+int sink(int);
+static int pair(int *p) { return sink(p[0]) + sink(p[1]) + sink(p[0] * p[1]); }
+int b(int x) { int one[2] = {x, 0}, two[2] = {0, 0}; return pair(one) + pair(two); }
+"""
 SOURCES = [name for name in PROGRAM if name.endswith(".c")]
 FLAGS = "-Oz -ffunction-sections"
 TRAINING = [
@@ -187,13 +192,16 @@ def test_es_trainer(disks, small_corpus, toolchain):
     assert any(line.get("step_norm") for line in read_metrics(disks[1].folder))
 
 
-def test_es_tune(disks, small_corpus, toolchain):
+def test_es_tune(disks, project, small_corpus, toolchain):
+    (project / "b.c").write_text(GAINS_BY_INLINING)
+    run("es_corpus", f"--compile_commands={project}", f"--output_path={small_corpus}")
     link = f"{toolchain.clang} -fuse-ld=lld -Wl,--gc-sections {{objects}} -o {{output}}"
     arguments = ["es_tune", f"--corpus={small_corpus}", f"--clang_path={toolchain.clang}"]
-    arguments += ["--max_compiles=24", f"--link_command={link}"]
+    arguments += ["--max_compiles=14", f"--link_command={link}"]
     # The first command fails on a full disk, and the second only prints a smaller number.
     arguments += ["--check_command=tee {output}.log < {output} > /dev/null && {output}"]
-    arguments += ["--size_command=gzip -c {output} > {output}.gz; wc -c < {output}.gz"]
+    code = "objcopy -O binary -j .text {output} /dev/stdout"
+    arguments += [f"--size_command={code} | cat > {{output}}.text; wc -c < {{output}}.text"]
     stop_at_many_points(disks, arguments, run_outcome, 10)
     assert read_policy(disks[1].folder / "policy.json").decisions
 
