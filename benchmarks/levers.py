@@ -33,6 +33,7 @@ CXX_RUNS = {
     "lziprecover": "./program.elf -cd testsuite/test.txt.lz | cmp - testsuite/test.txt"
     " && ./program.elf -l testsuite/test.txt.lz",
 }
+_OTHER_SOURCES = {"lziprecover": ["lunzcrash.cc"]}  # Its corpus does without this one.
 _CXX_BUILD = """set -e
 CC="clang++ -Oz" LINK="-fuse-ld=lld -Wl,--icf=all" LTO=${{LTO--flto}}
 if [ -n "$GCC" ]; then CC="g++ -Os" LINK=; fi
@@ -48,10 +49,10 @@ def lay_out(name: str, folder: Path) -> None:
         c_programs.lay_out(name, folder)
         return
     shutil.copytree(projects.tree(name), folder)
-    compiles = [
-        f"$CC $LTO {shlex.join(word for word in entry['arguments'][1:] if word != '-Oz')}"
-        for entry in projects.commands(name)
-    ]
+    entries = projects.commands(name)
+    flags = [word for word in entries[0]["arguments"][1:-1] if word != "-Oz"]
+    sources = [*(entry["file"] for entry in entries), *_OTHER_SOURCES.get(name, ())]
+    compiles = [f"$CC $LTO {shlex.join([*flags, source])}" for source in sources]
     (folder / "build.sh").write_text(_CXX_BUILD.format(compiles="\n".join(compiles)))
     (folder / "run.sh").write_text(f"PYTHON={sys.executable}\n{CXX_RUNS[name]}\n")
 
