@@ -1,7 +1,11 @@
 """Running a link and measuring its image. Every verdict rests on this."""
 
 import contextlib
+import math
+import os
 import re
+import signal
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +21,10 @@ from es.compiler.watchdog import watched_folder
 from es.errors import InputError
 from es.project.link import EXAMPLE, JoinedLink, Link, ShellLink
 from es.project.overflow import forcing_flags
-from es.project.user_commands import UserCommand, run_to_end
+from es.project.user_commands import CommandOutcome, UserCommand, run_to_end
 
+LEAST_LTO_SECONDS = 60
+_SLOWEST_LTO = 5  # Times the first link.
 _LTO_EXAMPLE = EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
 _PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
 
@@ -68,7 +74,7 @@ class Linker:
     def __init__(
         self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None
     ) -> None:
-        self.toolchain = toolchain
+        self.toolchain, self._lto_cpu_seconds = toolchain, 0
         link = link or JoinedLink(toolchain)
         self.link: Link = ShellLink(link) if isinstance(link, str) else link
         self.size_command = UserCommand("--size_command", size_command) if size_command else None
@@ -118,7 +124,7 @@ class Linker:
         words, directory = self.link.command(plan.objects, plan.flags, scratch, output)
         if plan.plugin:
             words = replace(plan.plugin, trace=str(record)).handed_to(words, scratch / "settings")
-        done = run_to_end(words, directory)
+        done = self._run_bounded(words, directory) if plan.is_lto else run_to_end(words, directory)
         done.raise_machine_fault("the link", scratch)
         if done.exit_code or not output.exists():
             raise self._failure(plan, done.printed)
@@ -130,6 +136,18 @@ class Linker:
             )
             raise PluginUnavailableError(cause, self._use_lld)
         return Image(output, trace=trace)
+
+    def _run_bounded(self, words: Sequence[str], directory: Path | None) -> CommandOutcome:
+        """An option can make LTO loop for ever. The bound is in CPU time, so load is no matter."""
+        started = time.monotonic()
+        limited = ["/bin/sh", "-c", f'ulimit -S -t {self._lto_cpu_seconds}; exec "$@"', "sh"]
+        done = run_to_end([*limited, *words] if self._lto_cpu_seconds else words, directory)
+        if self._lto_cpu_seconds and done.exit_code in (-signal.SIGXCPU, 128 + signal.SIGXCPU):
+            return CommandOutcome(1, "", f"It ran past {self._lto_cpu_seconds:,} CPU seconds.")
+        if not self._lto_cpu_seconds and done.exit_code == 0:
+            most = (time.monotonic() - started) * (os.cpu_count() or 1)
+            self._lto_cpu_seconds = math.ceil(LEAST_LTO_SECONDS + _SLOWEST_LTO * most)
+        return done
 
     def _failure(self, plan: LinkPlan, printed: str) -> InputError:
         if plan.plugin and (refusal := _PLUGIN_REFUSAL.search(printed)):

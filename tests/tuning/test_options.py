@@ -93,8 +93,15 @@ def test_an_option_that_fails_the_check_is_named_and_dropped(trials_on):
     assert "--check_command" in trials.dropped_options[OUTLINER]
 
 
-def test_an_option_that_crashes_the_linker_is_named_and_dropped(trials_on, toolchain, tmp_path):
-    body = f'case "$*" in *{OUTLINER}*) kill -SEGV $$;; esac\nexec {toolchain.clang} "$@"'
+@pytest.mark.parametrize(
+    "fault", ["kill -SEGV $$", pytest.param("while :; do :; done", marks=pytest.mark.slow)]
+)
+def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
+    trials_on, toolchain, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setattr("es.project.linker.LEAST_LTO_SECONDS", 2)
+    monkeypatch.setattr("es.project.linker._SLOWEST_LTO", 0)
+    body = f'case "$*" in *{OUTLINER}*) {fault};; esac\nexec {toolchain.clang} "$@"'
     link = f"{script(tmp_path / 'cc', body)} -fuse-ld=lld {{objects}} -o {{output}}"
     trials = trials_on("lto", link=link)
     assert not played(few_options(), trials).options
