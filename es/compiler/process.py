@@ -64,7 +64,7 @@ def raise_machine_fault(
     said = _QUOTED_SOURCE.sub("", os.fsdecode(output))
     numbers = _DISK_ERRORS if runs_tests else FIXES
     number = next((n for n in numbers if os.strerror(n).lower() in said.lower()), None)
-    ending = _ending_signal(exit_code, said)
+    ending = ending_signal(exit_code, said)
     if ending == signal.SIGXFSZ:
         number = errno.EFBIG
     elif not number and not runs_tests:
@@ -105,7 +105,7 @@ def run_tool(
     return done
 
 
-def _ending_signal(exit_code: int, said: str) -> signal.Signals | None:
+def ending_signal(exit_code: int, said: str) -> signal.Signals | None:
     """The signal that ended the tool, or that a shell or a driver says ended its child."""
     for number in (*_KILLING_SIGNALS, signal.SIGXFSZ, signal.SIGBUS):
         name = str(signal.strsignal(number)).partition(":")[0]

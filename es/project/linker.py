@@ -16,6 +16,7 @@ from es.compiler.execute import file_text_bytes
 from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
 from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
+from es.compiler.process import ending_signal
 from es.compiler.toolchain import Toolchain
 from es.compiler.watchdog import watched_folder
 from es.errors import InputError
@@ -142,7 +143,10 @@ class Linker:
         started = time.monotonic()
         limited = ["/bin/sh", "-c", f'ulimit -S -t {self._lto_cpu_seconds}; exec "$@"', "sh"]
         done = run_to_end([*limited, *words] if self._lto_cpu_seconds else words, directory)
-        if self._lto_cpu_seconds and done.exit_code in (-signal.SIGXCPU, 128 + signal.SIGXCPU):
+        if (
+            self._lto_cpu_seconds
+            and ending_signal(done.exit_code or 0, done.printed) == signal.SIGXCPU
+        ):
             return CommandOutcome(1, "", f"It ran past {self._lto_cpu_seconds:,} CPU seconds.")
         if not self._lto_cpu_seconds and done.exit_code == 0:
             most = (time.monotonic() - started) * (os.cpu_count() or 1)

@@ -101,8 +101,9 @@ def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
 ):
     monkeypatch.setattr("es.project.linker.LEAST_LTO_SECONDS", 2)
     monkeypatch.setattr("es.project.linker._SLOWEST_LTO", 0)
-    body = f'case "$*" in *{OUTLINER}*) {fault};; esac\nexec {toolchain.clang} "$@"'
-    link = f"{script(tmp_path / 'cc', body)} -fuse-ld=lld {{objects}} -o {{output}}"
+    body = f'case "$*" in *{OUTLINER}*) {fault};; esac\nexec {toolchain.tool("ld.lld")} "$@"'
+    linker = script(tmp_path / "ld.lld", body)
+    link = f"{toolchain.clang} --ld-path={linker} -fuse-ld=lld {{objects}} -o {{output}}"
     trials = trials_on("lto", link=link)
     assert not played(few_options(), trials).options
     assert trials.dropped_options.keys() == {OUTLINER}
