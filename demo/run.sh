@@ -1,6 +1,6 @@
 #!/bin/sh
 # Shrinks two bundled programs with es_shrink, and ships each result by adding one line to its Makefile.
-# Needs the es_* commands on PATH, and a clang: $CLANG, or the one that es_toolchain finds.
+# Needs the es_* commands and their Python on PATH, and $CLANG or a clang that es_toolchain finds.
 set -eu
 unset MAKEFLAGS MAKELEVEL # The builds below are not part of a make that started this script.
 
@@ -13,8 +13,8 @@ PATH=$(dirname "$(readlink -f "$(command -v "$clang")")"):$PATH
 summary=''
 
 show() {
-  printf '\n$ %s\n' "$*"
-  "$@"
+  printf '\n$ %s\n' "$1"
+  sh -c "$1"
 }
 
 # shrink PROGRAM DESCRIPTION
@@ -23,12 +23,11 @@ shrink() {
   rm -rf "${out:?}/$1"
   cp -R "$demo/$1" "$out/$1"
   cd "$out/$1"
-  show es_shrink --output_path small --max_builds "${DEMO_BUILDS:-30}" \
-    --check_command '{output}' -- make -s -j "$jobs"
+  flags="--output_path small --max_builds ${DEMO_BUILDS:-20} --check_command '{output}'"
+  show "es_shrink $flags -- make -s -j $jobs"
   before=$(bytes "$1")
-  show sh -c 'echo "include small/ship/ship.mk" >>Makefile'
-  show make -s -j "$jobs"
-  show "./$1"
+  show 'echo "include small/ship/ship.mk" >>Makefile'
+  show "make -s -j $jobs && ./$1"
   after=$(bytes "$1")
   tenths=$(((1000 * (before - after) + before / 2) / before))
   summary=$summary$(printf '\n%-7s %6d -> %6d bytes, %2d.%d%% saved  (%s)' \
@@ -37,12 +36,8 @@ shrink() {
 }
 
 bytes() {
-  size=$(command -v llvm-size || echo size)
-  if [ "$(uname)" = Darwin ]; then # Mach-O's columns are whole pages, so add up its sections.
-    "$size" -m "$1" | awk '$1 == "Section" && !/zerofill|__bss|__common/ { n += $3 } END { print n }'
-  else
-    "$size" "$1" | awk 'NR == 2 { print $1 + $2 }'
-  fi
+  python -c 'import sys; from es.compiler.binaries.image_size import image_bytes
+print(image_bytes(sys.stdin.buffer.read(), with_data=True))' <"$1"
 }
 
 mkdir -p "$out"
