@@ -40,7 +40,7 @@ class Fragment:
         self.flags = [*c_programs.target_flags(target), "-Oz", *c_programs.COMMON_FLAGS]
         self.triple = self.flags[0].removeprefix("--target=")
         self.linker = LinkerKind.WASM if target == "wasm32" else LinkerKind.LLD
-        roots = roots or c_programs.PROGRAMS[program]["roots"]
+        roots = roots or c_programs.PROGRAMS[program].get("roots", "main")
         self.folder = FOLDER / f"{program}-{target}-{hashlib.sha1(roots.encode()).hexdigest()[:6]}"
         if not (self.folder / "roots").exists():
             self._prepare(roots)
@@ -104,8 +104,10 @@ class Fragment:
         program, sources = c_programs.PROGRAMS[self.program], c_programs.tree(self.program)
         self.folder.mkdir(parents=True, exist_ok=True)
         flags = [*self.flags, *program["flags"].split(), "-Xclang", "-disable-llvm-passes", "-flto"]
-        modules = [self.folder / f"{Path(source).stem}.bc" for source in program["sources"]]
-        for source, module in zip(program["sources"], modules, strict=True):
+        drivers = [program["driver"], "main.c"] if "driver" in program else []
+        files = [*program["sources"], *(c_programs.SUPPORT / name for name in drivers)]
+        modules = [self.folder / f"{number}.bc" for number in range(len(files))]
+        for source, module in zip(files, modules, strict=True):
             run("clang", *flags, "-c", source, "-o", module, cwd=sources)
         run("llvm-link", *modules, "-o", self.folder / "linked.bc")
         found = [name for name in self._names("linked.bc") if re.fullmatch(roots, name)]

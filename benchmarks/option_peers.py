@@ -2,9 +2,9 @@
 
 python benchmarks/option_peers.py [BUILDS [PROGRAM...]]
 
-Both searches get the same options and build each program from source with full LTO. OpenTuner
-runs its default ensemble for BUILDS builds, starting from the plain build; ours gets a third as
-many. Every build's size is kept in the benchmarks' folder, so a second run reuses it.
+Both searches get the same options and the same quick builds with full LTO. OpenTuner runs its
+default ensemble for BUILDS builds, starting from the plain build; ours gets a third as many. Every
+build's size is kept in the benchmarks' folder, so a second run reuses it.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import c_programs
 import numpy as np
 import option_builds
 import tables
-from option_safety import build
 
 from es.optimizers.thompson import Thompson
 from es.policy.option_prior import prior
@@ -31,9 +30,8 @@ class Subject:
     """One of the C programs, and the size that it has under any options."""
 
     def __init__(self, name: str) -> None:
-        self.folder = c_programs.lay_out(name, option_builds.FOLDER / "peers" / name)
-        target = c_programs.PROGRAMS[name]["target"]
-        triple = c_programs.target_flags(target)[0].removeprefix("--target=")
+        self._fragment = option_builds.Fragment(name, c_programs.PROGRAMS[name]["target"])
+        self.folder, triple = self._fragment.folder, self._fragment.triple
         self.prior = prior(offered(triple, "full"), triple, "full")
         self._log = self.folder / "sizes.jsonl"
         lines = self._log.read_text().splitlines() if self._log.exists() else []
@@ -42,10 +40,7 @@ class Subject:
     def size(self, options: dict[str, str]) -> int | None:
         key = json.dumps(options, sort_keys=True)
         if key not in self._known:
-            built = build(self.folder, options, "full")
-            self._known[key] = (
-                option_builds.file_size(self.folder / "program.elf") if built else None
-            )
+            self._known[key] = self._fragment.size(options)
             with self._log.open("a") as log:
                 log.write(json.dumps([key, self._known[key]]) + "\n")
         return self._known[key]
@@ -92,8 +87,8 @@ def main(builds: int, names: list[str]) -> None:
     for name in names:
         subject = Subject(name)
         os.chdir(subject.folder)  # OpenTuner writes its log in the current folder.
-        theirs = min(filter(None, opentuner(subject, builds)))
         plain, found = subject.size({}), ours(subject, builds // 3)
+        theirs = min(filter(None, opentuner(subject, builds)))
         matched = next((i for i, size in enumerate(found, 1) if size and size <= theirs), "never")
         gains = [tables.percent(1 - size / plain) for size in (theirs, min(filter(None, found)))]
         label = f"{name}, {c_programs.PROGRAMS[name]['target']}"
