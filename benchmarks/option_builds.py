@@ -20,8 +20,9 @@ LOG = FOLDER / "builds.jsonl"
 
 
 def run(*command: object, cwd: Path | None = None) -> str:
-    words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=cwd, check=True, capture_output=True, timeout=120)
+    # An option can make LLVM loop for ever. The limit ends it even if this script is gone.
+    words = ["prlimit", "--cpu=30", *map(str, command)]
+    done = subprocess.run(words, cwd=cwd, check=True, capture_output=True)
     return done.stdout.decode()
 
 

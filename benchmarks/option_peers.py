@@ -13,6 +13,7 @@ import logging
 import os
 import random
 import sys
+import warnings
 
 import c_programs
 import numpy as np
@@ -60,6 +61,7 @@ def opentuner(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
     from opentuner.api import TuningRunManager
     from opentuner.measurement.interface import DefaultMeasurementInterface
 
+    warnings.filterwarnings("ignore", module="opentuner")
     random.seed(seed)
     np.random.seed(seed)
     space = tuner.ConfigurationManipulator()

@@ -17,7 +17,7 @@ CONSENT = {
     "frames": "Profilers that follow frame pointers lose backtraces.",
     "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
     "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
-    "experimental": "LLVM has reports of wrong code or crashes with these options.",
+    "experimental": "These options are known to give wrong code or to crash.",
 }
 USUAL_PIPELINE = "lto<O2>"
 
@@ -252,7 +252,6 @@ _ROWS = [
     _back("enable-shrink-wrap", "0"),
     _back("enable-shrink-wrap-region-split", "0"),
     _back("enable-machine-outliner", "always never", **_OUTLINER),
-    _back("machine-outliner-reruns", "1", **_OUTLINER),
     # The outliner does not count the unwind entry of each function that it makes.
     _back("outliner-benefit-threshold", "4 8 12 16 24", "arm thumb1 aarch64 riscv", **_OUTLINER),
     Option(
@@ -402,6 +401,8 @@ _ROWS = [
     _back("enable-global-merge-func", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
     _back("aarch64-enable-gep-opt", "1", "aarch64", consent="experimental"),
     _then("separate-offsets", "function(separate-const-offset-from-gep)", consent="experimental"),
+    # With this one, libyaml on a Cortex-M4 gives wrong results.
+    _back("machine-outliner-reruns", "1", consent="experimental", **_OUTLINER),
     _back("enable-ipra", "1", consent="experimental"),
     _back("homogeneous-prolog-epilog", "1", "aarch64", consent="experimental", **_OUTLINER),
     _back("arm-promote-constant", "1", "arm thumb1", consent="experimental", **_MERGING),

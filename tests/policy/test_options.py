@@ -114,6 +114,7 @@ def test_only_what_suits_the_build_and_has_consent_is_offered():
     assert "link-pipeline" not in names(offered(M4, "thin"))
     for fewer in (offered(M4, "full", avoid=Hazard.MOVES_CODE), offered("x86_64-windows", "full")):
         assert "enable-machine-outliner" in names(usual) - names(fewer)
+    assert "machine-outliner-reruns" not in names(usual)  # It miscompiles libyaml.
     assert {option.consent for option in OPTIONS.values()} == {None, *CONSENT}
 
 
