@@ -5,6 +5,7 @@ measured is what ships. es_cc imports it for every source file, so it must stay 
 """
 
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -247,6 +248,9 @@ def apply_to_link(
     if inlines and policy.decisions and not needs_plugin:
         # The attributes themselves travel in the bitcode.
         words += table.llvm_linker_flags([attributes.FULL_COST], linker)
+    if words and linker is LinkerKind.LLD and any("cache-dir=" in word for word in command):
+        # lld's ThinLTO cache overlooks --plugin-opt, but knows -mllvm. This one changes no code.
+        words.append(f"-mllvm=-rng-seed={zlib.crc32(' '.join(words).encode())}")
     return LinkApplication(_settings(words), needs_plugin, needs_gold)
 
 

@@ -9,6 +9,7 @@ from es.report.findings import SavingsTable
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict, footnotes, rows, scope
 
+_SAVINGS_SHOWN = 12
 _WORST_SHOWN = 5
 
 
@@ -50,9 +51,11 @@ def _savings_lines(table: SavingsTable, baseline_bytes: int) -> list[str]:
             f"{gain(baseline_bytes, baseline_bytes - saved):z.2%}",
             remark,
         ]
-        for name, saved, remark in table.rows
+        for name, saved, remark in table.rows[:_SAVINGS_SHOWN]
     ]
-    lines = [*plain_table(cells, figures=(1, 2)), table.note]
+    rest = len(table.rows) - len(cells)
+    more = f"The report lists {rest:,} more." if rest else ""
+    lines = [*plain_table(cells, figures=(1, 2)), more, table.note]
     return [f"{table.title}:", *(f"  {line}" for line in lines if line)]
 
 

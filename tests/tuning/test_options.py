@@ -1,13 +1,16 @@
 """The options lever, on a bundled C program with real links."""
 
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+from es.compiler.apply import apply_to_link
 from es.compiler.corpus import Corpus
 from es.policy.file import read_policy
 from es.policy.options import OPTIONS
+from es.policy.policy import Policy
 from es.project.linker import Linker
 from es.project.project import Project
 from es.project.user_commands import UserCommand
@@ -216,3 +219,17 @@ def test_assembly_that_uses_rbp_rules_out_frame_pointers(
     trials = trials_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
     assert ("frame-pointer" in [option.name for option in available_options(trials, ())]) == is_safe
     assert ("frame-pointer" in available_attributes(trials)) == is_safe
+
+
+def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):
+    def linked(options, cache):
+        words = [f"--thinlto-cache-dir={tmp_path / cache}", "-shared", "a.o", "-o", "out"]
+        flags = apply_to_link(Policy(options=options), "x86_64-linux", "thin", command=words).flags
+        subprocess.run([toolchain.tool("ld.lld"), *words, *flags], cwd=tmp_path, check=True)
+        return (tmp_path / "out").read_bytes()
+
+    (source,) = (path for path in C_SOURCES if path.name == "text.c")
+    flags = [*SIZE_FLAGS, "-fPIC", "-flto=thin", "-c", source, "-o", tmp_path / "a.o"]
+    subprocess.run([toolchain.clang, *flags], check=True)
+    options = {"disable-lsr": "1", "disable-block-placement": "1"}
+    assert linked({}, "warm") != linked(options, "warm") == linked(options, "cold")
