@@ -269,7 +269,8 @@ _ROWS = [
     _back("combiner-global-alias-analysis", "0 1"),
     _back("combiner-store-merging", "0"),
     _back("max-store-memset", "1 8", **_LIBRARY_CALLS),
-    _back("max-store-memcpy", "1 8", **_LIBRARY_CALLS),
+    # On x86, a low limit crashes instruction selection.
+    _back("max-store-memcpy", "1 8", "arm thumb1 aarch64 riscv wasm other", **_LIBRARY_CALLS),
     _back("enable-global-merge", "0", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("global-merge-on-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("global-merge-all-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
