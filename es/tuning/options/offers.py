@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from es.policy.option_prior import prior
-from es.policy.options import CONSENT
+from es.policy.options import CONSENT, OPTIONS
 from es.project.build import Build
 from es.project.project import Project
 from es.tuning.options.space import available_options
@@ -79,8 +79,8 @@ def _bundles(trials: Trials) -> dict[str, Mapping[str, str]]:
     options = [option for option in available_options(trials, CONSENT) if option.consent]
     beliefs = prior(options, project.modules[0].target, project.lto)
     bundles: dict[str, dict[str, str]] = defaultdict(dict)
-    for option in options:
-        value = min(option.values, key=beliefs[option.name].__getitem__)
-        if option.name not in trials.best.policy.options and beliefs[option.name][value][0] <= 0:
-            bundles[option.consent or ""][option.name] = value
+    for name, values in beliefs.items():  # It lacks the values that seldom pay.
+        value = min(values, key=values.__getitem__)
+        if name not in trials.best.policy.options and values[value][0] <= 0:
+            bundles[OPTIONS[name].consent or ""][name] = value
     return dict(bundles)
