@@ -14,7 +14,7 @@ _LTO = "lto"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Confinement:
+class OptionExceptions:
     """The options that each source file must do without, and the functions never to outline."""
 
     barred: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
@@ -46,7 +46,7 @@ def find_confinement(
     with_seen_frames: Collection[FunctionKey],
     unoutlined: Collection[FunctionKey],
     without_lto: Collection[FunctionKey],
-) -> Confinement:
+) -> OptionExceptions:
     """An option acts on a whole file, so a function's needs hold for the files that define it."""
     every = list(OPTIONS.values())
     # An attribute keeps the machine outliner out of one function, so the rest of its file gains.
@@ -68,7 +68,7 @@ def find_confinement(
             barred[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
-    return Confinement(
+    return OptionExceptions(
         barred={source: frozenset(barred[source]) for source in sorted(barred)},
         unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
         unconfined=frozenset(

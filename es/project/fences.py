@@ -17,7 +17,7 @@ from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.project.catalog import Catalog
-from es.project.confinement import Confinement, find_confinement
+from es.project.confinement import OptionExceptions, find_confinement
 from es.project.hazards import Hazards, callers_of_absent_functions, find_hazards
 from es.project.inspection import revealed_image
 from es.project.members import changed_members
@@ -44,7 +44,7 @@ class Fences:
     held: Mapping[FunctionKey, bool | None] = field(default_factory=dict)
     by_caller: Choices = field(default_factory=dict)  # The baseline's decisions on the latter.
     undecided: frozenset[FunctionKey] = frozenset()  # The guarded functions among those.
-    confinement: Confinement = field(default_factory=Confinement)
+    confinement: OptionExceptions = field(default_factory=OptionExceptions)
 
     def applied(self, policy: Policy) -> Policy:
         """The policy with the held decisions, and with its options confined. It is idempotent."""
@@ -197,7 +197,7 @@ def _confinement(
     hazards: Hazards,
     kept: Collection[FunctionKey] = (),
     with_seen_frames: Collection[FunctionKey] = (),
-) -> Confinement:
+) -> OptionExceptions:
     in_routines = {function for reached in hazards.routines.values() for function in reached}
     outlining = hazards.placement.sections_with_outlined_code if hazards.placement else ()
     alone = {function for function, section in hazards.placed.items() if section not in outlining}

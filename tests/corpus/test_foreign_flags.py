@@ -163,17 +163,17 @@ def test_an_installed_gcc_gives_its_defaults_and_checks_the_result(tree):
 
 
 def test_a_target_that_differs_from_gccs_own_is_refused(tree):
-    # Like avr-gcc's -mint8, a flag that clang does not know may change the machine.
+    # A flag that clang does not know, and that is therefore dropped, may change the machine.
     as_clang = f"exec {tree.clang} --target=avr -mmcu=atmega8 -dM -E -x c /dev/null"
     cases = (
-        f'*-dumpmachine*) echo avr;; *-mint8*-dM*) echo "#define __AVR__ 1";; *-dM*) {as_clang};;'
+        f'*-dumpmachine*) echo avr;; *-mnarrow*-dM*) echo "#define __AVR__ 1";; *-dM*) {as_clang};;'
     )
     gcc = script(tree.path / "cc", f'case "$*" in {cases} esac')
     tree.write("a.c")
     tree.write("b.c")
     entries = [
         tree.entry("a.c", "-mmcu=atmega8", compiler=str(gcc)),
-        tree.entry("b.c", "-mmcu=atmega8", "-mint8", compiler=str(gcc)),
+        tree.entry("b.c", "-mmcu=atmega8", "-mnarrow", compiler=str(gcc)),
     ]
     corpus = tree.extract(entries, clang_path=tree.clang)
     assert names(corpus) == ["a.c"]
