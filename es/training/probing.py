@@ -94,8 +94,8 @@ class Probe:
         ]
 
     def examples(self, flips: Sequence[Flip], results: Mapping[Module, Result]) -> Examples:
-        """The bytes that inlining saves at each flipped site, given the flipped modules."""
-        compiled = {module: result for module, result in results.items() if result.sizes}
+        """The bytes that inlining saves at each flipped site. `results` may span projects."""
+        compiled = {m: r for m, r in results.items() if r.sizes and m in self._references}
         after = UnlinkedBuild(self._questions.catalog, {**self._references, **compiled}.values())
         flipped = {flip.callee: self._callers_of(flip) for flip in flips}
         growths = growth_by_flip(self._build, after, flipped)

@@ -75,6 +75,18 @@ def test_static_namesakes_are_flipped_and_charged_apart(toolchain, pool, tmp_pat
     assert [part.sum() for part in np.split(worth, 2)] == pytest.approx(saved, abs=8)
 
 
+def test_a_probe_reads_only_its_own_projects_results(corpus, pool):
+    own, other = corpus.modules[1], corpus.modules[2]
+    runner = JobRunner(pool)
+    before, foreign = runner.run([(m, m.job(OZ_RULE, REFERENCE)) for m in (own, other)])
+    probe = Probe(RULE_ONLY, {own: before})
+    flips = probe.choose(Counter(), np.random.default_rng(0))
+    (after,) = runner.run(probe.tasks(flips))
+    alone = probe.examples(flips, {own: after}).worth
+    assert len(alone)
+    assert list(probe.examples(flips, {own: after, other: foreign}).worth) == list(alone)
+
+
 @pytest.mark.parametrize("calls", [1, 4])
 def test_a_flips_worth_is_what_the_object_changes_by(toolchain, pool, tmp_path, calls):
     source = tmp_path / "one.cpp"
