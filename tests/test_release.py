@@ -145,7 +145,8 @@ def timeless(out):
 
 
 def weights(out):
-    return (out / "last_policy.json").read_text()
+    """The last policy, without the key that the release did not write."""
+    return (out / "last_policy.json").read_text().replace(', "lto": "none"', "")
 
 
 def test_its_training_resumes_to_the_weights_that_it_would_reach(

@@ -43,7 +43,7 @@ def compile_from_source(
                 [*launcher, command.words[0], *own, *arguments],
                 scratch,
                 cwd=command.directory,
-                env={**os.environ, **command.variables, "ES_SHIP": ""},
+                env={**os.environ, **command.variables, "ES_SHIP": "", "TMPDIR": scratch},
             )
             if done.returncode:
                 said = os.fsdecode(done.stderr).strip()[-4000:]

@@ -99,6 +99,9 @@ def test_make_under_bear(project):
 
 def test_a_cross_gcc_lends_its_headers(tree):
     need("arm-none-eabi-g++")
+    probe = ["arm-none-eabi-g++", "-fsyntax-only", "-xc++", "-include", "cstdlib", "/dev/null"]
+    if subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("arm-none-eabi-g++ has no headers of a C++ library")
     tree.write("board/board.h", "#include <stdio.h>\n#include <arm_acle.h>\n")
     tree.write("board.specs", "*cpp:\n+ -isystem board\n\n")
     tree.write("a.c", '#include <board.h>\nint f(uint32_t x) { return printf("%u", __rev(x)); }')

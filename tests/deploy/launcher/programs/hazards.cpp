@@ -47,6 +47,16 @@ static Counter multiples() {
   for (int i = 1; i < 5; ++i) co_yield triple(i);
 }
 
+// Apart from main, which looks at its own frame and so is left as it is by the tuner.
+__attribute__((noinline)) static int computed() {
+  if (!even(10 * one) || !odd(7 * one) || fibonacci(10 * one) != 55) return 4;
+  if (guarded(one) + guarded(triple(one)) != 6) return 5;
+  Counter counter = multiples();
+  int first = counter.next(), second = counter.next();
+  counter.handle.destroy();
+  return first == 3 && second == triple(2) ? 0 : 6;
+}
+
 int main() {
   // An inlined copy would see the place that main returns to.
   if (kept_out() == CALLED_FROM) return 1;
@@ -54,10 +64,5 @@ int main() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && wide() == CALLED_FROM) return 3;
 #endif
-  if (!even(10 * one) || !odd(7 * one) || fibonacci(10 * one) != 55) return 4;
-  if (guarded(one) + guarded(triple(one)) != 6) return 5;
-  Counter counter = multiples();
-  int first = counter.next(), second = counter.next();
-  counter.handle.destroy();
-  return first == 3 && second == triple(2) ? 0 : 6;
+  return computed();
 }
