@@ -88,7 +88,7 @@ class CallGraph(Generic[AnyBuild]):
                 if site.callee not in found:
                     found.add(site.callee)
                     # Its body is part of the caller wherever any of its calls is inlined.
-                    if self.outcome((EVERY_CALLER, site.callee)) is not False:
+                    if any(call.inlined for call in self.calls_to.get(site.callee, ())):
                         waiting.append(site.callee)
         return found
 
