@@ -9,21 +9,18 @@ the warm start. Gains are in linked bytes against -Oz, on the project trained on
 
 import argparse
 import tempfile
-from concurrent.futures import Future
 from pathlib import Path
 
 import projects
 
 from es.compiler.corpus import Corpus
-from es.compiler.job import Job, Output, Result
 from es.compiler.toolchain import find_toolchain
 from es.config.load import configure
 from es.distributed.local import LocalPool
-from es.files import cache_directory
-from es.policy.file import policy_text
 from es.project.comparison import gain
-from es.runs.baselines import BaselineCache
 from es.runs.budget import Budget
+from es.runs.cache import with_cache
+from es.runs.repeats import SharedResults
 from es.runs.runner import JobRunner
 from es.training.request import TrainingRequest
 from es.training.run import Training
@@ -34,22 +31,6 @@ FILES = {
     "TRUST_REGION": "trust_region",
 }
 RUNS = ("name", "file", "warm")
-
-
-class SharedWarmStart(BaselineCache):
-    """All optimizers begin with the same warm start, so its jobs are compiled once."""
-
-    def __init__(self, *arguments) -> None:
-        super().__init__(*arguments)
-        self._known: dict[tuple, Future[Result]] = {}
-
-    def submit(self, job: Job) -> Future[Result]:
-        if job.outputs == Output.NONE:
-            return super().submit(job)
-        key = (job.module, job.flags, job.outputs, job.replay, policy_text(job.policy))
-        if key not in self._known:
-            self._known[key] = super().submit(job)
-        return self._known[key]
 
 
 def measure(training: Training, compiles: int, warm: bool) -> str:
@@ -77,7 +58,8 @@ def main() -> None:
     toolchain = find_toolchain(None)
     corpus = Corpus(projects.corpus(options.project), toolchain)
     local = LocalPool(toolchain, options.num_workers)
-    with SharedWarmStart(local, toolchain, cache_directory() / "baselines") as pool:
+    # All optimizers begin with the same warm start, so its jobs are compiled once.
+    with SharedResults(with_cache(local, toolchain)) as pool:
         for run in options.runs:
             for name in options.optimizers:
                 bindings = [f"BlackboxLearnerConfig.blackbox_optimizer = %{name}"]

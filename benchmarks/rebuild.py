@@ -13,7 +13,8 @@ from learning import evaluate, policy_gain
 
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import usable_cores
-from es.project.linker import Linker, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker
 
 
 def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:

@@ -33,7 +33,8 @@ from es.distributed.local import LocalPool
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
 from es.project.catalog import Catalog
-from es.project.linker import Linker, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker
 from es.runs.directory import read_metrics
 
 HERE = Path(__file__).absolute().parent

@@ -18,6 +18,8 @@ from tests.support import OZ_RULE, make_corpus
 
 
 def pytest_configure():
+    # Or a test that compares two runs would compare the first with itself.
+    os.environ["ES_INLINER_CACHE_MB"] = "0"
     # Under nohup or in a background job these are ignored, and the commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT):

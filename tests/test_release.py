@@ -19,6 +19,7 @@ from es.errors import EsError
 from es.policy.file import read_policy
 from es.runs.directory import read_metrics
 from tests.distributed.support import Daemon
+from tests.distributed.test_same_policy import Tuner
 from tests.support import SIZE_FLAGS, SOURCES, command, option_policies, run, wait_until
 
 pytestmark = pytest.mark.slow
@@ -273,3 +274,12 @@ def test_its_worker_carries_out_an_option_or_refuses_it(
             refused += bool(result.failure)
             assert result.failure or result.object == execute(job, toolchain).object
     assert refused >= 2  # It knows neither attributes nor the options of the front end.
+
+
+def test_its_worker_refuses_a_link_and_the_run_links_here(old, toolchain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tuner, flags = Tuner(toolchain, tmp_path), ["--levers=inlining", "--max_builds=4"]
+    with Daemon(tmp_path / "worker", toolchain.clang, prefix=[old.programs / "python"]) as daemon:
+        remote = tuner.run("remote", *flags, f"--workers={daemon.address}")
+    assert f"Links run on this machine. The worker {daemon.address} refused a link." in tuner.said
+    assert remote == tuner.run("local", *flags)

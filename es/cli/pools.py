@@ -94,7 +94,8 @@ def open_session(
     values: flags.FlagValues, toolchain: Toolchain, folder: Path | None = None
 ) -> Iterator[Session]:
     with open_pool(values, toolchain) as pool, CompileProgress() as progress:
-        yield Session(toolchain, pool, folder, values.request_deadline, progress)
+        has_workers = not isinstance(pool, LocalPool)
+        yield Session(toolchain, pool, folder, values.request_deadline, progress, has_workers)
 
 
 def open_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:

@@ -63,6 +63,25 @@ class Job:
 
 
 @dataclass(frozen=True)
+class LinkJob:
+    """One run of ld.lld. Every path is relative to a folder that holds `files` and nothing else."""
+
+    linker: str  # The identity of the ld.lld that must run it.
+    arguments: tuple[str, ...]  # As `es.compiler.lld_arguments` spells them.
+    files: tuple[tuple[str, Blob], ...]
+    saves_objects: bool = False  # Whether the result holds the objects that LTO made.
+    remark_passes: str = ""  # A pattern for the passes whose remarks the result holds.
+    # These three change no result.
+    cpu_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
+    usual_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
+    series: str = field(default="", compare=False)  # A secret of the links that may share work.
+
+    @property
+    def inputs(self) -> list[Blob]:
+        return [blob for _, blob in self.files]
+
+
+@dataclass(frozen=True)
 class ObjectSizes:
     """Bytes of code and read-only data, as in the text column of `llvm-size`."""
 
@@ -120,4 +139,6 @@ class Result:
     observations: Observations | None = None
     call_sites: tuple[CallSite, ...] = ()  # In order; the optional ones match the trajectory.
     stack_frames: Mapping[str, int] = field(default_factory=dict)
-    object: bytes = b""
+    object: bytes = b""  # For a link, which sets no `sizes`, the image.
+    side_files: Mapping[str, bytes] = field(default_factory=dict)  # A link's objects and remarks.
+    spared_seconds: float = 0.0  # For a result from the cache, the CPU time that it once took.

@@ -1,6 +1,7 @@
 """Finding a clang, and proving that it can ask a policy."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -142,6 +143,28 @@ def _probed(clang: Path) -> Toolchain:
             seen = {"files": files, "stamps": _stamps([str(clang), *files])}
             write_atomically(record, json.dumps({**facts, **seen, "is_shim": real != clang}))
     return Toolchain(clang, **facts)
+
+
+def lld_identity(toolchain: Toolchain) -> str | None:
+    """Equal on two machines only if their ld.lld is the same build. A script has none."""
+    if (lld := toolchain.tool("ld.lld")) is None or is_script(lld):
+        return None
+    return _lld_identity(lld, *_stamps([str(lld)])[0])
+
+
+@functools.cache
+def _lld_identity(lld: Path, *stamps: int) -> str:
+    banner = os.fsdecode(_run_tool([lld, "--version"]).stdout).partition(" (")[0]
+    return _identity(banner, [str(lld), *_llvm_libraries(lld)])
+
+
+def require_lld(toolchain: Toolchain, identity: str) -> None:
+    """For a worker, whose linker must be the client's as its compiler is."""
+    if (own := lld_identity(toolchain)) != identity:
+        raise InputError(
+            f"Its linker is {own or 'missing'}, and the client's is {identity[:200]}.",
+            "Install the same lld beside both compilers.",
+        )
 
 
 def is_script(program: Path) -> bool:

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
-from es.compiler.job import Blob, Job, Result
+from es.compiler.job import Blob, Job, LinkJob, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.dask_task import OpaqueJob, close_idle_slots, compile_job
-from es.distributed.pool import RESUME, Pool
+from es.distributed.pool import RESUME, Pool, label_of
 from es.errors import EsError, InputError
 
 T = TypeVar("T")
@@ -69,7 +69,10 @@ class DaskPool(Pool):
     def slots(self) -> int:
         return max(self._slots, 1)
 
-    def submit(self, job: Job) -> Future[Result]:
+    def submit_link(self, job: LinkJob) -> Future[Result]:
+        return self.submit(job)
+
+    def submit(self, job: Job | LinkJob) -> Future[Result]:
         if self._loop.is_closed():
             raise RuntimeError("The pool is closed.")
         return self._start(self._run(job))
@@ -128,7 +131,7 @@ class DaskPool(Pool):
         await asyncio.gather(*jobs, return_exceptions=True)
         self._stop_reason = None
 
-    async def _run(self, job: Job) -> Result:
+    async def _run(self, job: Job | LinkJob) -> Result:
         this, task = asyncio.current_task(), None
         assert this
         self._jobs.add(this)
@@ -144,7 +147,7 @@ class DaskPool(Pool):
         except EsError:
             raise
         except KilledWorker:
-            lost = f"Dask lost several workers while compiling {job.source or job.module.path}"
+            lost = f"Dask lost several workers while running {label_of(job)}"
             raise EsError(f"{lost}. {RESUME}") from None
         except Exception as error:
             raise EsError(

@@ -14,9 +14,9 @@ from typing import Any
 
 from distributed import get_worker
 
-from es.compiler.job import Blob, Job, Result
+from es.compiler.job import Blob, Job, LinkJob, Result
 from es.compiler.process import ResourceLimits
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compiler.toolchain import Toolchain, find_toolchain, require_lld
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
@@ -38,7 +38,10 @@ def compile_job(
                 f"it speaks protocol version {PROTOCOL_VERSION}, and the client speaks {version}. "
                 "Install the same es-inliner on both."
             )
-        return _run(worker, _matching_toolchain(wanted), sealed.job, contents)
+        toolchain = _matching_toolchain(wanted)
+        if isinstance(sealed.job, LinkJob):
+            require_lld(toolchain, sealed.job.linker)
+        return _run(worker, toolchain, sealed.job, contents)
     except EsError as error:
         return type(error)(f"Cannot use the Dask worker {worker.address}: {error}")
 
@@ -46,7 +49,7 @@ def compile_job(
 class OpaqueJob:
     """A wrapper that keeps Dask from searching a job, with all its policy, for tasks."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job | LinkJob) -> None:
         self.job = job
 
 
@@ -73,7 +76,9 @@ def _matching_toolchain(wanted: Toolchain) -> Toolchain:
     )
 
 
-def _run(worker: Any, toolchain: Toolchain, job: Job, contents: Sequence[bytes]) -> Result:
+def _run(
+    worker: Any, toolchain: Toolchain, job: Job | LinkJob, contents: Sequence[bytes]
+) -> Result:
     idle = _idle_slots.setdefault((worker.id, toolchain), queue.LifoQueue())
     try:
         slot = idle.get_nowait()
@@ -110,6 +115,9 @@ def _moved(value: Any, folder: Path) -> Any:
     """The job with each of its blobs in `folder`."""
     if isinstance(value, Blob):
         return dataclasses.replace(value, path=folder / value.digest)
+    if isinstance(value, LinkJob):
+        files = tuple((name, _moved(blob, folder)) for name, blob in value.files)
+        return dataclasses.replace(value, files=files)
     if isinstance(value, Job):
         return Job(**{name: _moved(field, folder) for name, field in vars(value).items()})
     return value

@@ -16,7 +16,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from es.compiler.execute import execute
-from es.compiler.job import FailureKind, Job, Result
+from es.compiler.job import FailureKind, Job, LinkJob, Result
+from es.compiler.link import execute_link
 from es.compiler.process import compilers
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError, KilledError
@@ -59,14 +60,20 @@ def _lower_priority(niceness: int) -> None:
             Path("/proc/self/autogroup").write_text(str(niceness))
 
 
-def _reply(job: Job, toolchain: Toolchain, scratch: Path) -> Result | str:
+def _reply(job: Job | LinkJob, toolchain: Toolchain, scratch: Path) -> Result | str:
     """The result, or what is wrong with this machine."""
+
+    def run() -> Result:
+        if isinstance(job, LinkJob):
+            return execute_link(job, toolchain, scratch)
+        return execute(job, toolchain, scratch)
+
     try:
         try:
             # One kill may be an accident, or the work of a neighbour that has since freed memory.
             with contextlib.suppress(KilledError):
-                return execute(job, toolchain, scratch)
-            return execute(job, toolchain, scratch)
+                return run()
+            return run()
         except (OSError, MemoryError) as error:
             raise_if_exhausted(error, scratch)
             return f"{error}. Mend that, and run the same command again."

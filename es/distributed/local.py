@@ -4,7 +4,7 @@ import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from es.compiler.job import Job, Result
+from es.compiler.job import Job, LinkJob, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import Pool
 from es.distributed.slot import Slot
@@ -35,13 +35,16 @@ class LocalPool(Pool):
     def submit(self, job: Job) -> Future[Result]:
         return self._threads.submit(self._run, job)
 
+    def submit_link(self, job: LinkJob) -> Future[Result]:
+        return self._threads.submit(self._run, job)
+
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(cancel_futures=True)
         for slot in self._slots:
             slot.close()
 
-    def _run(self, job: Job) -> Result:
+    def _run(self, job: Job | LinkJob) -> Result:
         slot = self._idle.get()
         try:
             return slot.run(job, lambda: not self._closed)

@@ -7,9 +7,15 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import cached_property
 
-from es.compiler.job import Blob, Job, Result
+from es.compiler.job import Blob, Job, LinkJob, Result
+from es.errors import InputError
 
 RESUME = "Bring workers back and run the same command again: a saved run resumes."
+
+
+def label_of(job: Job | LinkJob) -> str:
+    """What messages call the job."""
+    return "a link" if isinstance(job, LinkJob) else job.source or str(job.module.path)
 
 
 class Durations:
@@ -45,6 +51,10 @@ class Pool(AbstractContextManager["Pool"]):
 
     @abc.abstractmethod
     def submit(self, job: Job) -> Future[Result]: ...
+
+    def submit_link(self, job: LinkJob) -> Future[Result]:
+        """A pool that will not run the link raises InputError, here or from the future."""
+        raise InputError("This pool runs no links.")
 
     @abc.abstractmethod
     def close(self) -> None:

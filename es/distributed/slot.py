@@ -17,7 +17,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
-from es.compiler.job import Job, Result
+from es.compiler.job import Job, LinkJob, Result
 from es.compiler.process import ResourceLimits
 from es.compiler.toolchain import Toolchain
 from es.compiler.watchdog import end_session
@@ -55,7 +55,7 @@ class Slot:
         self._toolchain, self._confinement = toolchain, confinement or Confinement()
         self._helper: _Helper | None = None
 
-    def run(self, job: Job, wanted: Callable[[], bool] = lambda: True) -> Result:
+    def run(self, job: Job | LinkJob, wanted: Callable[[], bool] = lambda: True) -> Result:
         """Once `wanted()` is false, ends the compiler and raises `AbandonedError`."""
         for _ in range(2):
             if not wanted():

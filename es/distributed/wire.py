@@ -18,6 +18,7 @@ from es.compiler.job import (
     Failure,
     FailureKind,
     Job,
+    LinkJob,
     ObjectSizes,
     Observations,
     Output,
@@ -31,7 +32,8 @@ from es.policy.policy import COMPILER, INLINING, Policy
 
 _PARTS = 16
 _DIGEST = re.compile("[0-9a-f]{64}")
-_KINDS = ("compile",)
+_COMPILE, _LINK = "compile", "link"
+_SIDE_FILE = re.compile(r"\w[\w.-]*")
 _UPGRADE = "Install the same es-inliner on both machines."
 
 
@@ -42,7 +44,10 @@ class JobEncoder:
         # Keys hold the ids of a policy's pieces; keeping the policy keeps those ids unique.
         self._sent: OrderedDict[Hashable, tuple[int, Policy]] = OrderedDict()
 
-    def add(self, orders: pb.Orders, job_id: int, job: Job) -> None:
+    def add(self, orders: pb.Orders, job_id: int, job: Job | LinkJob) -> None:
+        if isinstance(job, LinkJob):
+            orders.orders.add(id=job_id, job=_link_message(job))
+            return
         # LLVM's options travel as flags, which every worker either allows or refuses.
         flags, front_end = job.flags, {}
         if job.policy.has_options:
@@ -93,6 +98,18 @@ class JobEncoder:
         return self._sent[key][0]
 
 
+def _link_message(job: LinkJob) -> pb.Job:
+    link = pb.Link(
+        linker=job.linker,
+        arguments=_joined(job.arguments),
+        files=[pb.LinkFile(name=_bytes(name), blob=blob_message(blob)) for name, blob in job.files],
+        saves_objects=job.saves_objects,
+        remark_passes=job.remark_passes,
+        series=job.series,
+    )
+    return pb.Job(kind=_LINK, link=link, cpu_seconds=job.cpu_seconds)
+
+
 def _without_weights(policy: Policy) -> Policy:
     assert policy.network
     zeros = policy.network.with_weights([0.0] * policy.network.weight_count)
@@ -115,12 +132,14 @@ class JobDecoder:
         except (InputError, RecursionError, ValueError) as error:
             self._parts[part.index] = f"The policy cannot be read: {error}"
 
-    def job(self, message: pb.Job) -> Job:
+    def job(self, message: pb.Job) -> Job | LinkJob:
         size = message.ByteSize()
         message.DiscardUnknownFields()
         if message.ByteSize() != size or message.outputs >> len(Output):
             raise InputError(f"The job asks for something new to this worker. {_UPGRADE}")
-        if message.kind not in _KINDS or message.problem != INLINING:
+        if message.kind == _LINK and message.link.files:
+            return self._link(message.link, message.cpu_seconds)
+        if message.kind != _COMPILE or message.problem != INLINING:
             what = f"{message.kind[:40]!r} jobs for {message.problem[:40]!r}"
             raise InputError(f"This worker does not run {what}. {_UPGRADE}")
         has_index = message.HasField("thinlto_index")
@@ -141,6 +160,17 @@ class JobDecoder:
         if not _DIGEST.fullmatch(message.digest):
             raise InputError(f"{message.digest[:80]!r} is not a SHA-256 digest.")
         return Blob(message.digest, message.size, self._locate(message.digest, message.size))
+
+    def _link(self, message: pb.Link, cpu_seconds: float) -> LinkJob:
+        return LinkJob(
+            linker=message.linker,
+            arguments=tuple(_split(message.arguments)),
+            files=tuple((_text(file.name), self.blob(file.blob)) for file in message.files),
+            saves_objects=message.saves_objects,
+            remark_passes=message.remark_passes,
+            cpu_seconds=cpu_seconds,
+            series=message.series,
+        )
 
     def _policy(self, message: pb.Policy) -> Policy:
         policy = self._part(message.network_part)
@@ -188,6 +218,7 @@ def encode_result(result: Result) -> pb.Result:
         observations=pb.Observations(**vars(seen)) if seen else None,
         stack_frames=_named_sizes(result.stack_frames),
         object=result.object,
+        side_files=[pb.SideFile(name=n, content=data) for n, data in result.side_files.items()],
     )
     for site in result.call_sites:
         message.call_sites.add(
@@ -201,6 +232,8 @@ def encode_result(result: Result) -> pb.Result:
 
 
 def decode_result(message: pb.Result) -> Result:
+    if not all(_SIDE_FILE.fullmatch(file.name) for file in message.side_files):
+        raise ValueError("a side file's name is a path")
     failure = observations = None
     if message.HasField("failure"):
         failure = Failure(FailureKind(message.failure.kind), _text(message.failure.message))
@@ -217,6 +250,7 @@ def decode_result(message: pb.Result) -> Result:
         call_sites=tuple(map(_call_site, message.call_sites)),
         stack_frames=_mapping(message.stack_frames),
         object=message.object,
+        side_files={file.name: file.content for file in message.side_files},
     )
 
 

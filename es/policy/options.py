@@ -217,6 +217,15 @@ def is_table_word(word: str) -> bool:
     return word in _table_words()
 
 
+def is_table_pipeline(pipeline: str) -> bool:
+    """Whether the table can make this list of passes. Workers accept these."""
+    rows = (option for option in OPTIONS.values() if option.step is BuildStep.PIPELINE)
+    pieces = {USUAL_PIPELINE, *(word for o in rows for v in o.values for word in o.words(v))}
+    for piece in sorted(pieces, key=len, reverse=True):
+        pipeline = pipeline.replace(piece, "\0")
+    return set(pipeline.split(",")) == {"\0"}
+
+
 def llvm_name(word: str) -> str:
     """The name of the LLVM option that a word such as `-enable-pre=0` sets."""
     return word.lstrip("-").partition("=")[0]

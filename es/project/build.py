@@ -11,7 +11,7 @@ from es.compiler.binaries.elf import Elf, is_elf
 from es.compiler.job import Output, Result
 from es.policy.names import Choices, FunctionKey
 from es.policy.policy import Policy
-from es.project.linker import LinkPlan
+from es.project.link import LinkPlan
 
 
 class Site(NamedTuple):

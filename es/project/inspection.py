@@ -3,8 +3,8 @@
 import contextlib
 
 from es.compiler.binaries.elf import Elf, is_elf
-from es.project.link import ShellLink
-from es.project.linker import Linker, LinkError, LinkPlan
+from es.project.link import LinkPlan, ShellLink
+from es.project.linker import Linker, LinkError
 
 # Of the flags that strip, the last one counts. None of these moves or changes any code.
 _REVEALING_FLAGS = ("--emit-relocs", "--strip-debug", "--discard-none")

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from es.compiler.apply import is_elf_target, through_driver
-from es.compiler.binaries import lto
+from es.compiler.binaries import bitcode, lto
 from es.compiler.binaries.elf import is_elf
+from es.compiler.link import write_response_file
+from es.compiler.plugin.settings import PluginSettings
 from es.compiler.process import run_tool
 from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
 from es.errors import InputError
@@ -28,6 +30,32 @@ _JOIN = (
     "--threads=1",
 )
 _LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld(?:64)?(?:\.\w+)?|lld|wasm-ld)(?:-\d+)?")
+_ONE_CALL = re.compile(
+    r"""\s*["']?[^\s=]*(?:clang(?:\+\+)?|ld(?:\.\w+)?)(?:-[\d.]+)?["']? [^;&|<>`\n]*\s*"""
+)
+
+
+class LinkPlan(NamedTuple):
+    """All that goes into one link, so that it can be run again."""
+
+    objects: Mapping[str, bytes]  # By module name.
+    flags: tuple[str, ...] = ()  # The linker's own words.
+    plugin: PluginSettings | None = None  # For a policy that only the plugin can apply under LTO.
+    saves_objects: bool = False  # Whether LTO leaves its objects in the image's folder.
+    remark_passes: str = ""  # A pattern for the passes of LTO whose remarks are wanted.
+
+    @property
+    def is_lto(self) -> bool:
+        return any(map(lto.is_bitcode, self.objects.values()))
+
+    @property
+    def lto(self) -> str | None:
+        """The kind of LTO, "full" or "thin", that the first object of bitcode asks for."""
+        first = next(filter(lto.is_bitcode, self.objects.values()), None)
+        return (bitcode.read_header(first).lto or "full") if first else None
+
+    def with_flags(self, *flags: str) -> "LinkPlan":
+        return self._replace(flags=(*self.flags, *flags))
 
 
 class LinkCommand(NamedTuple):
@@ -53,6 +81,11 @@ class Link(Protocol):
     ) -> LinkCommand:
         """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
 
+    def linker_command(
+        self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
+    ) -> LinkCommand:
+        """As `command`, but the one run of the linker itself. Raises InputError if it does more."""
+
     def linker_words(self) -> Sequence[str]:
         """The linker's program and its own arguments, or nothing if they cannot be seen."""
 
@@ -73,11 +106,12 @@ class JoinedLink:
         if (lld := self.toolchain.tool("ld.lld")) is None:
             raise InputError("Linked sizes need ld.lld, or a --link_command.", HOW_TO_GET_CLANG)
         # LTO would drop all that no entry point reaches.
-        bitcode = filter(lto.is_bitcode, objects.values())
-        kept = [f"--undefined={name}" for data in bitcode for name in lto.offered_symbols(data)]
-        words = map(_quoted_for_lld, [*kept, *_written(objects, scratch)])
-        (listing := scratch / "objects.txt").write_bytes(os.fsencode("\n".join(words)))
-        return LinkCommand([str(lld), *_JOIN, *flags, f"@{listing}", "-o", str(output)])
+        modules = filter(lto.is_bitcode, objects.values())
+        kept = [f"--undefined={name}" for data in modules for name in lto.offered_symbols(data)]
+        listing = write_response_file(scratch / "objects.txt", [*kept, *_written(objects, scratch)])
+        return LinkCommand([str(lld), *_JOIN, *flags, listing, "-o", str(output)])
+
+    linker_command = command
 
     def linker_words(self) -> Sequence[str]:
         return [str(self.toolchain.tool("ld.lld")), *_JOIN]
@@ -97,14 +131,24 @@ class ShellLink:
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
-        script = self.name.replace("{objects}", '"$@"')
-        script = script.replace("{output}", shlex.quote(str(output)))
         if flags and "thinlto-cache" in self.name:
             # That cache knows neither plugins nor their options, but does know -mllvm.
             flags = [*flags, "-mllvm", f"-rng-seed={secrets.randbits(63)}"]
-        if not self._runs_linker_itself():
-            flags = through_driver(flags)
-        return LinkCommand(["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags])
+        return LinkCommand(self._in_shell(self.name, objects, flags, scratch, output))
+
+    def linker_command(
+        self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
+    ) -> LinkCommand:
+        if not _ONE_CALL.fullmatch(self.name.replace("\\\n", " ")):
+            raise InputError("--link_command is more than one call of clang or of a linker.")
+        given = (objects, flags, scratch, output)
+        if self._runs_linker_itself():
+            printed = run_tool(self._in_shell(f"printf '%s\\0' {self.name.strip()}", *given)).stdout
+            return LinkCommand(os.fsdecode(printed).split("\0")[:-1])
+        printed = run_tool([*self._in_shell(self.name, *given), "-###"]).stderr
+        if len(jobs := printed_jobs(os.fsdecode(printed))) != 1:
+            raise InputError("--link_command does more than link.")
+        return LinkCommand(jobs[0])
 
     def linker_words(self) -> Sequence[str]:
         if self._runs_linker_itself():
@@ -121,6 +165,19 @@ class ShellLink:
         own = re.split(r"&&|[;|\n]", after)[0]
         last = shlex.join(flags if self._runs_linker_itself() else through_driver(flags))
         return ShellLink(f"{before}{{objects}}{own} {last} -o {{output}}")
+
+    def _in_shell(
+        self,
+        text: str,
+        objects: Mapping[str, bytes],
+        flags: Sequence[str],
+        scratch: Path,
+        output: Path,
+    ) -> list[str]:
+        script = text.replace("{objects}", '"$@"').replace("{output}", shlex.quote(str(output)))
+        if not self._runs_linker_itself():
+            flags = through_driver(flags)
+        return ["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags]
 
     def _runs_linker_itself(self) -> bool:
         words = re.split(r"[;&|\n]", self.name.partition("{objects}")[0])[-1].split()
@@ -146,7 +203,3 @@ def _written(objects: Mapping[str, bytes], scratch: Path) -> list[str]:
         path.write_bytes(data)
         paths.append(str(path))
     return paths
-
-
-def _quoted_for_lld(path: str) -> str:
-    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'

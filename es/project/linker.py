@@ -5,27 +5,32 @@ import math
 import os
 import re
 import signal
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.binaries import bitcode, lto
 from es.compiler.execute import file_text_bytes
+from es.compiler.job import FailureKind
+from es.compiler.link import REMARKS, record_flags
 from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
-from es.compiler.plugin.settings import PluginSettings
 from es.compiler.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
 from es.compiler.process import ending_signal
 from es.compiler.toolchain import Toolchain
 from es.compiler.watchdog import watched_folder
+from es.distributed.local import usable_cores
+from es.distributed.pool import Pool
 from es.errors import InputError
-from es.project.link import EXAMPLE, JoinedLink, Link, ShellLink
+from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ShellLink
 from es.project.overflow import forcing_flags
+from es.project.pooled_link import PooledLink
 from es.project.user_commands import CommandOutcome, UserCommand, run_to_end
 
 LEAST_LTO_SECONDS = 60
 _SLOWEST_LTO = 5  # Times the first link.
+_TOO_SLOW = "It ran past {:,} CPU seconds."
 _LTO_EXAMPLE = EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
 _PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
 
@@ -36,33 +41,17 @@ class LinkError(InputError):
     output = ""
 
 
-class LinkPlan(NamedTuple):
-    """All that goes into one link, so that it can be run again."""
-
-    objects: Mapping[str, bytes]  # By module name.
-    flags: tuple[str, ...] = ()  # The linker's own words.
-    plugin: PluginSettings | None = None  # For a policy that only the plugin can apply under LTO.
-
-    @property
-    def is_lto(self) -> bool:
-        return any(map(lto.is_bitcode, self.objects.values()))
-
-    @property
-    def lto(self) -> str | None:
-        """The kind of LTO, "full" or "thin", that the first object of bitcode asks for."""
-        first = next(filter(lto.is_bitcode, self.objects.values()), None)
-        return (bitcode.read_header(first).lto or "full") if first else None
-
-    def with_flags(self, *flags: str) -> "LinkPlan":
-        return self._replace(flags=(*self.flags, *flags))
-
-
 class Image(NamedTuple):
     """A linked file, which lasts as long as the block that made it."""
 
     path: Path
     fits: bool = True  # False if it overflows a memory region, and was linked by force.
     trace: PluginTrace = EMPTY_TRACE  # What the plugin decided in the link.
+
+    def remarks(self) -> list[str]:
+        """The records of the passes that the plan named, one for each part that LTO compiled."""
+        files = sorted(self.path.parent.glob(f"{REMARKS}*"))
+        return [file.read_text(errors="replace") for file in files]
 
 
 class Linker:
@@ -79,6 +68,24 @@ class Linker:
         link = link or JoinedLink(toolchain)
         self.link: Link = ShellLink(link) if isinstance(link, str) else link
         self.size_command = UserCommand("--size_command", size_command) if size_command else None
+        self.usual_seconds = 0.0  # What the first link took.
+        self._pooled: PooledLink | None = None
+        # A user's commands may write to fixed paths, so they never run side by side.
+        self._measuring = threading.Lock()
+        self._linking = threading.Semaphore(self._most_links(usable_cores()))
+
+    @contextlib.contextmanager
+    def using(self, pool: Pool, say: Callable[[str], None]) -> Iterator[None]:
+        """Within the block, LTO links are jobs on the pool. If they cannot be, it says why."""
+        self._linking = threading.Semaphore(self._most_links(min(pool.slots, usable_cores())))
+        with PooledLink(self.link, self.toolchain, pool, say) as self._pooled:
+            try:
+                yield
+            finally:
+                self._pooled = None
+
+    def _most_links(self, cores: int) -> int:
+        return 1 if isinstance(self.link, ShellLink) else cores
 
     def shipped(self, image: Path) -> Path:
         """The file that a user's command is given. A recorded build may strip or convert it."""
@@ -86,7 +93,8 @@ class Linker:
 
     def size(self, image: Path) -> int:
         if self.size_command:
-            return self.size_command.printed_size(self.shipped(image))
+            with self._measuring:
+                return self.size_command.printed_size(self.shipped(image))
         return file_text_bytes(image, self.toolchain)
 
     def linked_bytes(self, plan: LinkPlan) -> int:
@@ -101,23 +109,55 @@ class Linker:
             def folder() -> Path:
                 return stack.enter_context(watched_folder("es-link-"))
 
-            def link_with(*flags: str) -> Image:
-                return self._run(plan.with_flags(*flags), folder())
+            pooled = self._pooled if plan.is_lto and not plan.plugin else None
+            if not (pooled and pooled.is_open):
+                yield self._link_here(plan, folder)
+            elif pooled.usual_seconds is None:
+                yield self._first_link(pooled, plan, folder)
+            else:
+                yield self._link_as_job(pooled, plan, folder()) or self._link_here(plan, folder)
 
-            def try_with(flag: str) -> None:
-                with contextlib.suppress(LinkError):
-                    link_with(flag)
+    def _first_link(self, pooled: PooledLink, plan: LinkPlan, folder: Callable[[], Path]) -> Image:
+        images: list[Image] = []
 
-            try:
-                image = link_with()
-            except LinkError as error:
-                if not (flags := forcing_flags(error.output, try_with, folder())):
-                    raise
-                image = link_with(*flags)._replace(fits=False)
-            yield image
+        def link_here() -> bytes | None:
+            images.append(image := self._link_here(plan, folder))
+            return image.path.read_bytes() if image.fits else None
+
+        pooled.prove(plan, link_here)
+        self.usual_seconds = pooled.usual_seconds or self.usual_seconds
+        return images[0]
+
+    def _link_as_job(self, pooled: PooledLink, plan: LinkPlan, scratch: Path) -> Image | None:
+        """None if it must run here. A failure is one such case: a worker's limits may cause it."""
+        seconds = math.ceil(LEAST_LTO_SECONDS + _SLOWEST_LTO * self.usual_seconds)
+        result = pooled.run(plan, scratch, seconds)
+        if result and result.failure and result.failure.kind is FailureKind.TIMEOUT:
+            raise self._failure(plan, _TOO_SLOW.format(seconds))
+        return Image(scratch / "image") if result and not result.failure else None
+
+    def _link_here(self, plan: LinkPlan, folder: Callable[[], Path]) -> Image:
+        def link_with(*flags: str) -> Image:
+            with self._linking:
+                started = time.monotonic()
+                image = self._run(plan.with_flags(*flags), folder())
+                self.usual_seconds = self.usual_seconds or time.monotonic() - started
+                return image
+
+        def try_with(flag: str) -> None:
+            with contextlib.suppress(LinkError):
+                link_with(flag)
+
+        try:
+            return link_with()
+        except LinkError as error:
+            if not (flags := forcing_flags(error.output, try_with, folder())):
+                raise
+            return link_with(*flags)._replace(fits=False)
 
     def _run(self, plan: LinkPlan, scratch: Path) -> Image:
         output, record = scratch / "image", scratch / "trace"
+        plan = plan.with_flags(*record_flags(plan.saves_objects, plan.remark_passes, scratch))
         if plan.plugin:
             plugin = require_plugin(self.toolchain)
             plugin.require_features(plan.plugin.policy)
@@ -147,7 +187,7 @@ class Linker:
             self._lto_cpu_seconds
             and ending_signal(done.exit_code or 0, done.printed) == signal.SIGXCPU
         ):
-            return CommandOutcome(1, "", f"It ran past {self._lto_cpu_seconds:,} CPU seconds.")
+            return CommandOutcome(1, "", _TOO_SLOW.format(self._lto_cpu_seconds))
         if not self._lto_cpu_seconds and done.exit_code == 0:
             most = (time.monotonic() - started) * (os.cpu_count() or 1)
             self._lto_cpu_seconds = math.ceil(LEAST_LTO_SECONDS + _SLOWEST_LTO * most)

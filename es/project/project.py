@@ -1,12 +1,14 @@
 """The one engine: it builds a project under a policy, for evaluation, training and tuning."""
 
 import contextlib
-import tempfile
+import math
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from multiprocessing.pool import ThreadPool
+from typing import TypeVar
 
 from es.compiler import remarks
 from es.compiler.apply import apply, apply_to_link, reason_to_leave_alone
@@ -22,9 +24,15 @@ from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
 from es.project.image import link_calls, link_frames, with_functions
-from es.project.linker import Linker, LinkError, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker, LinkError
 from es.project.undefined import require_no_new_undefined
 from es.runs.runner import JobRunner, require_some_success
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_counting = threading.Lock()  # The builds of a batch run in threads.
 
 
 @dataclass
@@ -78,12 +86,17 @@ class Project:
         return self._linked(build)
 
     def build(
-        self, policy: Policy, reuse_from: Build | None = None, outputs: Output | None = None
+        self,
+        policy: Policy,
+        reuse_from: Build | None = None,
+        outputs: Output | None = None,
+        to_beat: float = math.inf,
     ) -> Build:
         """Gives every module the whole policy, just as `es_cc` does.
 
         With `reuse_from`, a module gets only the decisions that can change it, and is compiled
         only if that build has no such object. A module whose compile fails keeps its older object.
+        An image of `to_beat` bytes or more is only measured: its functions and calls are not read.
         """
         outputs = self.outputs if outputs is None else outputs
         if policy.is_compiler and not reuse_from:
@@ -109,11 +122,19 @@ class Project:
                 failures[index] = part.result.failure.message
             else:
                 parts[index] = part
-        build = self._linked(self._unlinked(policy, outputs, parts, failures))
+        build = self._linked(self._unlinked(policy, outputs, parts, failures), to_beat)
         require_no_new_undefined(
             build, self.baseline, self.catalog, self.linker.link.keeps_every_function
         )
         return build
+
+    def build_each(self, build: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        """Calls `build` on all items at once, so that their compiles and links fill the pool."""
+        if len(items) < 2:
+            return [build(item) for item in items]
+        # These threads do not hold up the end of the process, as after Ctrl-C.
+        with ThreadPool(min(len(items), 2 * self.runner.pool.slots)) as threads:
+            return list(threads.imap(build, items))
 
     def summary(self, build: Build) -> BuildSummary:
         names = [module.name for module in self.modules]
@@ -275,36 +296,34 @@ class Project:
             failures=failures,
         )
 
-    def _linked(self, build: Build) -> Build:
-        self.builds += 1
+    def _linked(self, build: Build, to_beat: float = math.inf) -> Build:
+        with _counting:
+            self.builds += 1
         try:
-            return self._measured(build)
+            return self._measured(build, to_beat)
         except PluginUnavailableError as error:
             caveat = f"The policy applied in the compile step only, not in the link. {error}"
-            return self._measured(
-                replace(build, link=build.link._replace(plugin=None), caveat=caveat)
-            )
+            plain = replace(build, link=build.link._replace(plugin=None), caveat=caveat)
+            return self._measured(plain, to_beat)
 
-    def _measured(self, build: Build) -> Build:
+    def _measured(self, build: Build, to_beat: float = math.inf) -> Build:
         plan, outputs = build.link, build.outputs & self.outputs
         recorded = outputs & self._linker_records if plan.is_lto else Output.NONE
         passes = ["^prolog-?epilog$"] if Output.STACK_FRAMES in recorded else []
         if Output.CALL_SITES in recorded and not plan.plugin:  # Or the plugin keeps the record.
             passes.append("^inline$")
-        with tempfile.TemporaryDirectory(prefix="es-remarks-") as folder:
-            if Output.FUNCTION_SIZES in recorded:
-                plan = plan.with_flags("--save-temps=prelink")
-            if passes:
-                record = f"--plugin-opt=opt-remarks-filename={folder}/remarks"
-                plan = plan.with_flags(
-                    record, f"--plugin-opt=opt-remarks-passes={'|'.join(passes)}"
-                )
-            with self.linker.linked(plan) as image:
-                build = replace(build, image=image.path.read_bytes(), fits=image.fits)
-                if Output.FUNCTION_SIZES in outputs:
-                    build = with_functions(build, image.path, self.catalog)
-                build = replace(build, linked_bytes=self.linker.size(image.path))
-            texts = [file.read_text(errors="replace") for file in sorted(Path(folder).iterdir())]
+        # The build keeps this plan, so that linking it again for a check is a job that is known.
+        plan = plan._replace(
+            saves_objects=Output.FUNCTION_SIZES in recorded, remark_passes="|".join(passes)
+        )
+        with self.linker.linked(plan) as image:
+            build = replace(build, link=plan, image=image.path.read_bytes(), fits=image.fits)
+            build = replace(build, linked_bytes=self.linker.size(image.path))
+            if build.linked_bytes >= to_beat:
+                return build
+            if Output.FUNCTION_SIZES in outputs:
+                build = with_functions(build, image.path, self.catalog)
+            texts = image.remarks()
         if Output.STACK_FRAMES in recorded:
             frames = (frame for text in texts for frame in remarks.stack_frames(text))
             build = replace(build, link_frames=link_frames(frames, self.catalog))

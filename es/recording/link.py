@@ -56,3 +56,5 @@ class RecordedLink:
             arguments += ["-install_name", linked]
         output.symlink_to(mirror.path(linked))
         return replay.command(self.step, mirror, [*arguments, *flags])
+
+    linker_command = command

@@ -1,10 +1,11 @@
 """Running recorded steps again, with some of the build's files replaced."""
 
+import itertools
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from es.compiler.link import write_response_file
 from es.compiler.process import run_tool
 from es.compiler.toolchain import Toolchain
 from es.project.link import LinkCommand
@@ -33,7 +34,9 @@ class Replay:
 
     def prepare(self, step: RecordedStep) -> Mirror:
         """Makes the step's inputs, in a mirror of its own."""
-        mirror = Mirror(step, Path(tempfile.mkdtemp(prefix="", dir=self._scratch)))
+        # Its name is not random, so that a link with the same inputs is known again.
+        roots = (self._scratch / f"step-{number}" for number in itertools.count())
+        mirror = Mirror(step, next(root for root in roots if not root.exists()))
         for name, digest in step.inputs.items():
             if digest == IN_PLACE:
                 mirror.link_to(name, None)
@@ -47,10 +50,7 @@ class Replay:
 
     def command(self, step: RecordedStep, mirror: Mirror, arguments: Sequence[str]) -> LinkCommand:
         if step.linked and sum(map(len, arguments)) > _LONG_COMMAND_BYTES:
-            quoted = (word.replace("\\", "\\\\").replace('"', '\\"') for word in arguments)
-            listing = mirror.path("es-link.rsp")
-            listing.write_bytes(os.fsencode("".join(f'"{word}"\n' for word in quoted)))
-            arguments = [f"@{listing}"]
+            arguments = [write_response_file(mirror.path("es-link.rsp"), arguments)]
         return LinkCommand([*step.command.program, *arguments], mirror.directory)
 
     def content(self, digest: str) -> bytes:

@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _LOG_INTERVAL_SECONDS = 15
+# The first compiles are the longest, and wait for start-up, so they tell little of the pace.
+_SHARE_BEFORE_ESTIMATE = 0.05
 
 
 class CompileProgress:
@@ -60,7 +62,7 @@ class CompileProgress:
         now = time.monotonic()
         elapsed, made = now - self._started, self._done - self._done_at_start
         estimates = [self._max_seconds - elapsed] if self._max_seconds else []
-        if self._total and made > 0:
+        if self._total and made > _SHARE_BEFORE_ESTIMATE * (self._total - self._done_at_start):
             estimates.append((self._total - self._done) * elapsed / made)
         left = max(min(estimates, default=0), 0)
         parts = [f"{self._done:,}{f' of {self._total:,}' if self._total else ''} compiles"]

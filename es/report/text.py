@@ -64,10 +64,11 @@ def _project_lines(project: ProjectComparison) -> list[str]:
         return [f"{after:,}", f"{gain(before, after):z.2%}"]
 
     baseline = project.baseline
+    has_objects = baseline.object_bytes and not project.lto  # Bitcode has no size yet.
     table = [["", "object bytes", "gain", "linked bytes", "gain"]]
     for label, build in rows(project).items():
         objects = cells(baseline.object_bytes, build.object_bytes)
         linked = cells(baseline.linked_bytes, build.linked_bytes)
-        table.append([label, *(objects if baseline.object_bytes else ["-", "-"]), *linked])
+        table.append([label, *(objects if has_objects else ["-", "-"]), *linked])
     lines = [*plain_table(table, figures=range(1, 5)), *footnotes(project)]
     return [f"{project.name} ({scope(project)})", *(f"  {line}" for line in lines)]

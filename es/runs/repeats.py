@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import fields, replace
 from functools import partial
 
-from es.compiler.job import Job, Result
+from es.compiler.job import Job, LinkJob, Result
 from es.distributed.pool import Pool
 
 _MAX_BYTES = 1 << 30
@@ -33,6 +33,9 @@ class SharedResults(Pool):
 
     def close(self) -> None:
         self._pool.close()
+
+    def submit_link(self, job: LinkJob) -> Future[Result]:
+        return self._pool.submit_link(job)
 
     def submit(self, job: Job) -> Future[Result]:
         key = _key(job)

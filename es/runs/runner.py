@@ -1,5 +1,6 @@
 """Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,8 @@ from es.distributed.pool import Pool
 from es.errors import EsError, InputError
 
 Task = tuple[Module, Job]
+
+_counting = threading.Lock()  # The builds of a batch run in threads.
 
 
 @dataclass
@@ -33,12 +36,13 @@ class JobRunner:
             return replace(job_at(index), cpu_seconds=self.cpu_seconds)
 
         results = self.pool.run_lazily([m.bitcode for m in modules], limited, self._arrived)
-        self.compiles += len(modules)
-        for index, (module, result) in enumerate(zip(modules, results, strict=True)):
-            self.compile_seconds += result.cpu_seconds
-            if result.failure:
-                self.failures += 1
-                self.on_failure(module, job_at(index), result)
+        with _counting:
+            self.compiles += len(modules)
+            for index, (module, result) in enumerate(zip(modules, results, strict=True)):
+                self.compile_seconds += result.cpu_seconds
+                if result.failure:
+                    self.failures += 1
+                    self.on_failure(module, job_at(index), result)
         return results
 
     def _arrived(self, result: Result) -> None:

@@ -15,8 +15,8 @@ from es.compiler.flags import without
 from es.compiler.job import Output
 from es.errors import EsError
 from es.files import cache_directory
-from es.project.link import OBJECTS_FOLDER, object_name
-from es.project.linker import Linker, LinkPlan
+from es.project.link import OBJECTS_FOLDER, LinkPlan, object_name
+from es.project.linker import Linker
 from es.runs.runner import JobRunner, require_some_success
 
 MAX_LINKED_MODULES = 200

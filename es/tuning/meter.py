@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from es.project.project import Project
 from es.runs.budget import Budget
 
+_BATCHES = 32  # In a long run. Each learns from those before it, so fewer would waste builds.
+_LARGEST_BATCH = 1024
+
 
 @dataclass
 class Meter:
@@ -60,14 +63,38 @@ class Meter:
 
     def affordable_builds(self) -> int:
         """The whole builds that the whole run can take, at its pace so far."""
-        budget, modules = self.budget, max(len(self.project.tunable_modules), 1)
+        limits = self.counted_limits()
+        if self.budget.max_seconds is not None:
+            pace = self._seconds_for(1, whole=True) - self._seconds_for(0, whole=True)
+            limits.append(int(self.budget.max_seconds / max(pace, 1e-6)))
+        return min(limits, default=0)
+
+    def counted_limits(self) -> list[int]:
+        """The limits other than time, in whole builds."""
+        budget = self.budget
         limits = [] if budget.max_builds is None else [budget.max_builds]
         if budget.max_compiles is not None:
-            limits.append(budget.max_compiles // modules)
-        if budget.max_seconds is not None:
-            pace = self._seconds_for(1, whole=True) - self._seconds_for(0, whole=True)
-            limits.append(int(budget.max_seconds / max(pace, 1e-6)))
-        return min(limits, default=0)
+            limits.append(budget.max_compiles // max(len(self.project.tunable_modules), 1))
+        return limits
+
+    @property
+    def batch_size(self) -> int:
+        """The trials to build at once. Only a run that time alone limits looks at its pool.
+
+        An LTO link keeps one slot busy, and a build without LTO one slot for each module.
+        """
+        project, limits = self.project, self.counted_limits()
+        if project.is_lto:
+            pairs = min(limits) // (2 * _BATCHES) if limits else -(-project.runner.pool.slots // 2)
+            return min(2 * max(pairs, 1), _LARGEST_BATCH)
+        modules = max(len(project.contributing_modules), 1)
+        wanted = min(limits) // (4 * _BATCHES) if limits else project.runner.pool.slots // modules
+        return min(max(wanted, 1), _LARGEST_BATCH)
+
+    def next_batch(self, most: int = _LARGEST_BATCH, spare: int = 0) -> int:
+        """The size of the next batch, which leaves `spare` builds. 0 if the budget is spent."""
+        sizes = range(min(most, self.batch_size), 0, -1)
+        return next((size for size in sizes if self.allows(size + spare)), 0)
 
     def _compiles(self, builds: int, whole: bool) -> int:
         every, needed = self.project.tunable_modules, self.project.contributing_modules

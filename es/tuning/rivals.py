@@ -13,7 +13,7 @@ from es.policy.options import LinkerKind
 from es.project.build import BuildSummary
 from es.project.comparison import LIKELIEST_THRESHOLD, THRESHOLDS, threshold_summary
 from es.project.fences import Fences
-from es.project.linker import LinkPlan
+from es.project.link import LinkPlan
 from es.project.project import Project
 from es.tuning.meter import Meter
 

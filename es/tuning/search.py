@@ -10,6 +10,7 @@ from es.tuning.inlining.search import InliningPass
 from es.tuning.options.attributes import AttributesPass
 from es.tuning.options.files import FileOptionsPass
 from es.tuning.options.program import ProgramOptionsPass
+from es.tuning.options.sample import SampledOptionsPass, sample_of
 from es.tuning.options.space import available_attributes, available_options
 from es.tuning.passes import Pass
 from es.tuning.schedule import Schedule
@@ -32,7 +33,9 @@ def passes_for(settings: TuningSettings, trials: Trials) -> list[Pass[Any]]:
         if not trials.project.is_lto:
             in_compile = [option for option in options if table.in_compile(option, None)]
             passes.append(FileOptionsPass(options=in_compile, seed=seed, least_gain=least_gain))
-        passes.append(ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain))
+        whole = ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain)
+        sample = sample_of(trials.project, seed)
+        passes.append(SampledOptionsPass(**vars(whole), sample=sample) if sample else whole)
     if INLINING in settings.levers:
         inlining = InliningPass(
             seed=seed,

@@ -1,7 +1,9 @@
 """What every lever shares: building a trial, checking it, bisecting a failure, keeping the best."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from es.compiler.job import Output
@@ -33,18 +35,27 @@ class Trials:
     option_savings: dict[str, int] = field(default_factory=dict)  # Measured by leaving it out.
     option_estimates: dict[str, int] = field(default_factory=dict)  # From the model alone.
 
-    def attempt(self, policy: Policy, reuse_from: Build, call_sites: bool = True) -> Build | str:
+    def attempt(
+        self, policy: Policy, reuse_from: Build, call_sites: bool = True, to_beat: float = math.inf
+    ) -> Build | str:
         """The build, or why there is none. A link that fails on `reuse_from` too ends the run."""
         project, policy = self.project, self.limits.fences.applied(policy)
         outputs = project.outputs if call_sites else project.outputs & ~Output.CALL_SITES
         try:
-            built = project.build(policy, reuse_from, outputs)
+            built = project.build(policy, reuse_from, outputs, to_beat)
         except LinkError as error:
             with project.linker.linked(reuse_from.link):
                 return error.cause
         for index, message in built.failures.items():
             return f"{project.modules[index].name} failed to compile:\n{message}"
         return built
+
+    def attempt_all(
+        self, policies: Sequence[Policy], reuse_from: Build, call_sites: bool = True
+    ) -> list[Build | str]:
+        """As `attempt`, for a batch whose builds run side by side."""
+        attempt = partial(self.attempt, reuse_from=reuse_from, call_sites=call_sites)
+        return self.project.build_each(attempt, policies)
 
     def check_failure(self, build: Build) -> str | None:
         """A limit that the build breaks, or the output of the user's check if that fails."""

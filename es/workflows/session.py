@@ -8,9 +8,8 @@ from es.compiler.corpus import Module
 from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import Pool
-from es.files import cache_directory
 from es.report.progress import CompileProgress
-from es.runs.baselines import BaselineCache
+from es.runs.cache import with_cache
 from es.runs.reproducers import save_reproducer
 from es.runs.runner import JobRunner
 
@@ -28,6 +27,7 @@ class Session:
     folder: Path | None = None  # Reproducers of failed compiles go here.
     cpu_seconds: float = DEFAULT_CPU_SECONDS  # For one compile.
     progress: CompileProgress = field(default_factory=CompileProgress)
+    has_workers: bool = False  # Whether jobs leave this machine.
 
     @cached_property
     def runner(self) -> JobRunner:
@@ -36,10 +36,9 @@ class Session:
     def say(self, message: str) -> None:
         self.progress.say(message)
 
-    def with_baseline_cache(self) -> "Session":
-        """For work that repeats plain compiles from run to run: they are then kept on disk."""
-        cached = BaselineCache(self.pool, self.toolchain, cache_directory() / "baselines")
-        return replace(self, pool=cached)
+    def with_cache(self) -> "Session":
+        """A session that runs no compile or link whose result is on disk."""
+        return replace(self, pool=with_cache(self.pool, self.toolchain))
 
     def _on_failure(self, module: Module, job: Job, result: Result) -> None:
         if self.folder:

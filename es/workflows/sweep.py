@@ -61,7 +61,7 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     session.progress.start(None, request.max_seconds)
     with RunDirectory(out, request.identity(session.toolchain)) as directory:
-        session = session.with_baseline_cache()
+        session = session.with_cache()
         train = partial(_train, request, replace(session, pool=SharedResults(session.pool)))
         sweep = Sweep(request.space, request.search, request.plan, directory, train)
         if sweep.trials:

@@ -23,7 +23,7 @@ from es.workflows.session import Session
 def train(request: TrainingRequest, budget: Budget, session: Session) -> Verdict:
     """Starts or resumes the run. After Ctrl-C the verdict says that it is not finished."""
     out = request.output_path
-    session = replace(session.with_baseline_cache(), folder=out)
+    session = replace(session.with_cache(), folder=out)
     with Training(request, session.toolchain, session.runner) as training:
         if training.state:
             session.say(f"Resuming {out} after step {training.state.step}.")

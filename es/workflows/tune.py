@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -28,7 +29,9 @@ from es.runs.directory import (
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
+from es.tuning.forecast import forecast
 from es.tuning.limits import KeptPatterns
+from es.tuning.options.offers import LTO
 from es.tuning.run import POLICY_FILE, Tuning
 from es.tuning.settings import INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
@@ -56,12 +59,12 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
             f"If the sources have changed, retune with --policy {out / POLICY_FILE} and another "
             "--output_path.",
         )
-    session = replace(session, folder=out)
+    session = replace(session.with_cache(), folder=out)
     session.progress.start(settings.budget.max_compiles, settings.budget.max_seconds)
     project = Project(
         corpus.modules, session.runner, request.linker, request.all_levels, settings.outputs
     )
-    with RunDirectory(out, _identity(request)) as directory:
+    with RunDirectory(out, _identity(request)) as directory, _links(project, settings, session):
         if _has_other_levers(stored_identity(out), _identity(request)):
             session.say("--levers or --allow has changed, so a new search starts from the result.")
             settings = replace(
@@ -70,6 +73,8 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
             directory.start_over()
         tuning = Tuning(project, settings, directory, session.say)
         tuning.begin()
+        if settings.budget.max_builds != 0:
+            session.say(forecast(tuning.trials.meter))
         try:
             _take_rounds(tuning, out, session)
         except KeyboardInterrupt:
@@ -78,6 +83,17 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
             session.say(f"The best result so far is kept in {out / POLICY_FILE}: {_saved(tuning)}.")
             raise
         return _publish(tuning, out, finished=True)
+
+
+def _links(
+    project: Project, settings: TuningSettings, session: Session
+) -> AbstractContextManager[None]:
+    """Puts LTO links on the pool. Only a user who has workers needs to hear where links run."""
+    say = session.say if session.has_workers else lambda message: None
+    if project.lto or LTO in settings.allow:
+        return project.linker.using(session.pool, say)
+    say("Links run on this machine, since they take little time without LTO.")
+    return nullcontext()
 
 
 def forget_run(folder: Path) -> None:

@@ -9,7 +9,8 @@ from es.compiler.plugin.settings import PluginSettings
 from es.errors import InputError
 from es.policy.names import stable_name
 from es.policy.policy import COMPILER
-from es.project.linker import Linker, LinkError, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker, LinkError
 from tests.lto_support import MODES, corpus_of, driver, program_linker, with_lto
 from tests.support import INLINE_ALL, script
 

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from es.errors import MachineError
-from es.project.linker import Linker, LinkError, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker, LinkError
 from es.project.user_commands import UserCommand, run_to_end
 from tests.support import wait_until
 
@@ -19,7 +20,8 @@ LINKS = """
 import sys
 from es.cli.command import run_command
 from es.compiler.toolchain import find_toolchain
-from es.project.linker import Linker, LinkPlan
+from es.project.link import LinkPlan
+from es.project.linker import Linker
 
 linker = Linker(find_toolchain(sys.argv.pop()), sys.argv.pop())
 run_command("", lambda _: None, lambda _: linker.linked_bytes(LinkPlan({"a": b""})))

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from es.project.linker import LinkPlan
+from es.project.link import LinkPlan
 from es.recording.artifact import RecordedBuild
 from es.recording.build_system import ShrinkCommand
 from es.recording.finishing import FinishingLinker

@@ -1,6 +1,8 @@
 from types import SimpleNamespace
 
+from es.compiler.job import Result
 from es.runs.budget import Budget
+from es.tuning.forecast import forecast
 from es.tuning.meter import Meter
 
 
@@ -56,3 +58,42 @@ def test_under_lto_time_is_forecast_by_links():
     meter = meter_for(Budget(max_seconds=15))
     meter.project.is_lto, meter.now[0] = True, 5
     assert meter.allows(2) and not meter.allows(3)
+
+
+def test_the_size_of_a_batch_follows_the_budget_and_not_the_pool():
+    def batch(budget, slots, lto=True):
+        meter = meter_for(budget)
+        meter.project.is_lto, meter.project.runner.pool = lto, SimpleNamespace(slots=slots)
+        return meter.batch_size
+
+    for slots in (1, 256):
+        assert [batch(Budget(max_builds=n), slots) for n in (20, 150, 1024, 8192)] == [
+            2,
+            4,
+            32,
+            256,
+        ]
+        assert [batch(Budget(max_builds=n), slots, lto=False) for n in (150, 1024)] == [1, 8]
+    assert [batch(Budget(max_seconds=60), slots) for slots in (1, 2, 255)] == [2, 2, 256]
+
+
+def test_the_last_batch_is_cut_to_what_is_left():
+    meter = meter_for(Budget(max_builds=150))
+    meter.project.is_lto, meter.project.builds = True, 147
+    assert (meter.next_batch(), meter.next_batch(spare=1), meter.next_batch(spare=3)) == (3, 2, 0)
+
+
+def test_the_forecast_spreads_a_build_over_the_slots():
+    def said(budget, slots):
+        meter = meter_for(budget)
+        project, part = meter.project, SimpleNamespace(result=Result(cpu_seconds=2))
+        project.is_lto, project.builds, project.runner.pool = True, 0, SimpleNamespace(slots=slots)
+        project.baseline = SimpleNamespace(parts=[part] * 10)
+        project.linker = SimpleNamespace(usual_seconds=40)
+        return forecast(meter)
+
+    cost = "A whole build takes 20.0 CPU seconds to compile and 40.0 to link. "
+    assert said(Budget(max_seconds=600), 2) == cost + "In 10 minutes, expect about 20 builds."
+    assert said(Budget(max_builds=20), 1) == cost + "Expect 20 builds to take about 20 minutes."
+    # Batches of two keep only two slots linking.
+    assert said(Budget(max_builds=20), 20) == cost + "Expect 20 builds to take about 7 minutes."

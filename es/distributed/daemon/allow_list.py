@@ -52,9 +52,18 @@ class AllowList:
                         f"'-mllvm -new-option=*'; not {entry!r}."
                     )
         self._alone = re.compile("|".join(alone), re.ASCII)
+        self._operators = re.compile("|".join(["(?!)", *alone[1:]]), re.ASCII)
         self._with_value = [[re.compile(part, re.ASCII) for part in pair] for pair in with_value]
         # Most modules of a project share their flags.
         self.check = lru_cache(maxsize=64)(self._check)
+
+    def operator_allows(self, flag: str) -> bool:
+        return bool(self._operators.fullmatch(flag))
+
+    def allows_llvm(self, option: str) -> bool:
+        """Whether the word may follow `-mllvm`, in a compile or in a link."""
+        values = (value for flag, value in self._with_value if flag.fullmatch("-mllvm"))
+        return is_table_word(option) or any(value.fullmatch(option) for value in values)
 
     def _check(self, flags: tuple[str, ...]) -> None:
         if not flags or flags[0] != "-cc1":

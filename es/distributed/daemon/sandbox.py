@@ -67,6 +67,7 @@ def bubblewrap(
 def _programs(toolchain: Toolchain) -> Iterator[Path]:
     yield from map(Path, _SYSTEM)
     yield from (PACKAGE, toolchain.clang, Path(sys.executable))
+    yield from filter(None, [toolchain.tool("ld.lld")])
     for prefix in (sys.prefix, sys.base_prefix, toolchain.clang.resolve().parent.parent):
         for part in _PREFIX_PARTS:
             yield from Path(prefix).glob(part)

@@ -10,11 +10,12 @@ from typing import NoReturn
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from es.compiler.job import Job
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compiler.job import Job, LinkJob
+from es.compiler.toolchain import Toolchain, find_toolchain, require_lld
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.fair_queue import FairQueue
+from es.distributed.daemon.link_checks import check_link, check_link_inputs
 from es.distributed.daemon.session import DRAINING, AcceptedJob, ClientSession, WorkerResources
 from es.distributed.daemon.store import Store
 from es.distributed.daemon.telemetry import WorkerMetrics, log
@@ -208,24 +209,32 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             draining=self._draining,
         )
 
-    def _check(self, job: Job) -> None:
+    def _check(self, job: Job | LinkJob) -> None:
         if not 0 < job.cpu_seconds <= (limit := self._settings.max_cpu_seconds):
             raise InputError(
                 f"The job asks for {job.cpu_seconds:g} CPU seconds, and the worker allows "
                 f"{limit:g}. Lower --request_deadline, or raise the worker's --max_cpu_seconds."
             )
-        self._settings.allow_list.check(job.flags)
+        if isinstance(job, LinkJob):
+            check_link(job, self._settings.allow_list)
+            require_lld(self._settings.toolchain, job.linker)
+        else:
+            self._settings.allow_list.check(job.flags)
 
     def _run_jobs(self, slot: Slot) -> None:
         while task := self._queue.take():
             session = task.session
             try:
+                if isinstance(task.job, LinkJob):
+                    check_link_inputs(task.job)
                 result = slot.run(task.job, task.wanted)
                 with self._lock:
                     self._finished += 1
                 session.succeed(task, result)
             except AbandonedError:
                 session.abandon(task)
+            except InputError as error:
+                session.refuse(task, str(error))
             except EsError as error:
                 log("slot_failed", "error", message=str(error))
                 session.postpone(task, str(error))

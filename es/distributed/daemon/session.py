@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import grpc
 
-from es.compiler.job import Blob, Job, Result
+from es.compiler.job import Blob, Job, LinkJob, Result
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.store import Store, StoreFullError, Upload
 from es.distributed.daemon.telemetry import WorkerMetrics, log
@@ -32,7 +32,7 @@ class WorkerResources:
     store: Store
     queue: FairQueue["AcceptedJob"]
     metrics: WorkerMetrics
-    check: Callable[[Job], None]  # Raises InputError for a job that may not run.
+    check: Callable[[Job | LinkJob], None]  # Raises InputError for a job that may not run.
     slots: int
 
     @property
@@ -47,7 +47,7 @@ class AcceptedJob:
 
     session: "ClientSession"
     id: int
-    job: Job
+    job: Job | LinkJob
     missing: set[Blob]
     cancelled: bool = False
 
@@ -121,7 +121,7 @@ class ClientSession:
         self._shared.metrics.cpu_seconds.observe(result.cpu_seconds)
         self.jobs_run += 1
         if result.failure:
-            self._log(outcome, result.failure.message, module=task.job.module.digest)
+            self._log(outcome, result.failure.message, module=task.job.inputs[0].digest)
         self._finish(task, report, outcome)
 
     def postpone(self, task: AcceptedJob, reason: str) -> None:

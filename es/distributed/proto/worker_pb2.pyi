@@ -126,7 +126,7 @@ class Policy(_message.Message):
     def __init__(self, network_part: _Optional[int] = ..., weights: _Optional[bytes] = ..., decisions_part: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem")
+    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem", "link")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -137,6 +137,7 @@ class Job(_message.Message):
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
     module: Blob
     flags: bytes
     policy: Policy
@@ -147,7 +148,32 @@ class Job(_message.Message):
     cpu_seconds: float
     kind: str
     problem: str
-    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+    link: Link
+    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("linker", "arguments", "files", "saves_objects", "remark_passes", "series")
+    LINKER_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    SAVES_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    REMARK_PASSES_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    linker: str
+    arguments: bytes
+    files: _containers.RepeatedCompositeFieldContainer[LinkFile]
+    saves_objects: bool
+    remark_passes: str
+    series: str
+    def __init__(self, linker: _Optional[str] = ..., arguments: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[LinkFile, _Mapping]]] = ..., saves_objects: bool = ..., remark_passes: _Optional[str] = ..., series: _Optional[str] = ...) -> None: ...
+
+class LinkFile(_message.Message):
+    __slots__ = ("name", "blob")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    blob: Blob
+    def __init__(self, name: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class Reports(_message.Message):
     __slots__ = ("reports",)
@@ -176,7 +202,7 @@ class Report(_message.Message):
     def __init__(self, id: _Optional[int] = ..., welcome: _Optional[_Union[Description, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., refused: _Optional[str] = ..., busy: _Optional[str] = ..., cancelled: _Optional[_Union[Empty, _Mapping]] = ..., need: _Optional[_Union[Blob, _Mapping]] = ..., draining: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("sizes", "failure", "cpu_seconds", "decision_count", "trajectory", "observations", "call_sites", "stack_frames", "object")
+    __slots__ = ("sizes", "failure", "cpu_seconds", "decision_count", "trajectory", "observations", "call_sites", "stack_frames", "object", "side_files")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +212,7 @@ class Result(_message.Message):
     CALL_SITES_FIELD_NUMBER: _ClassVar[int]
     STACK_FRAMES_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
+    SIDE_FILES_FIELD_NUMBER: _ClassVar[int]
     sizes: ObjectSizes
     failure: Failure
     cpu_seconds: float
@@ -195,7 +222,16 @@ class Result(_message.Message):
     call_sites: _containers.RepeatedCompositeFieldContainer[CallSite]
     stack_frames: NamedSizes
     object: bytes
-    def __init__(self, sizes: _Optional[_Union[ObjectSizes, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., cpu_seconds: _Optional[float] = ..., decision_count: _Optional[int] = ..., trajectory: _Optional[bytes] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ..., call_sites: _Optional[_Iterable[_Union[CallSite, _Mapping]]] = ..., stack_frames: _Optional[_Union[NamedSizes, _Mapping]] = ..., object: _Optional[bytes] = ...) -> None: ...
+    side_files: _containers.RepeatedCompositeFieldContainer[SideFile]
+    def __init__(self, sizes: _Optional[_Union[ObjectSizes, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., cpu_seconds: _Optional[float] = ..., decision_count: _Optional[int] = ..., trajectory: _Optional[bytes] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ..., call_sites: _Optional[_Iterable[_Union[CallSite, _Mapping]]] = ..., stack_frames: _Optional[_Union[NamedSizes, _Mapping]] = ..., object: _Optional[bytes] = ..., side_files: _Optional[_Iterable[_Union[SideFile, _Mapping]]] = ...) -> None: ...
+
+class SideFile(_message.Message):
+    __slots__ = ("name", "content")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    content: bytes
+    def __init__(self, name: _Optional[str] = ..., content: _Optional[bytes] = ...) -> None: ...
 
 class NamedSizes(_message.Message):
     __slots__ = ("names", "sizes")

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from es.compiler.job import Blob, Job
+from es.compiler.job import Blob, Job, LinkJob
 from es.compiler.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
@@ -23,16 +23,18 @@ _JOBS_PER_MESSAGE = 16
 _RETRY_SECONDS = (0.1, 0.2, 0.5, 1.0, 2.0)
 _RETRY_REFUSAL_SECONDS = 10.0
 
+_Wish = tuple[int, Job | LinkJob | None] | Blob  # A job to run or to cancel, or a file to send.
+
 
 class _Sender:
     """Turns the scheduler's wishes into orders, on gRPC's sending thread."""
 
     def __init__(self, hello: pb.Hello) -> None:
         self._hello = hello
-        self._wishes: queue.SimpleQueue[tuple[int, Job | None] | Blob | None] = queue.SimpleQueue()
+        self._wishes: queue.SimpleQueue[_Wish | None] = queue.SimpleQueue()
         self._blobs: dict[str, Blob] = {}
 
-    def send(self, job_id: int, job: Job) -> None:
+    def send(self, job_id: int, job: Job | LinkJob) -> None:
         self._blobs.update((blob.digest, blob) for blob in job.inputs)
         self._wishes.put((job_id, job))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from es.compiler.job import Job, Result
+from es.compiler.job import Job, LinkJob, Result
 from es.compiler.toolchain import Toolchain
 from es.distributed.pool import RESUME, Pool
 from es.distributed.remote.connection import WorkerConnection
@@ -69,6 +69,9 @@ class RemotePool(Pool):
         return max(self._scheduler.slots, 1)
 
     def submit(self, job: Job) -> Future[Result]:
+        return self._scheduler.submit(job)
+
+    def submit_link(self, job: LinkJob) -> Future[Result]:
         return self._scheduler.submit(job)
 
     def close(self) -> None:

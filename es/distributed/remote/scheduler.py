@@ -10,8 +10,8 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from es.compiler.job import Job, Result
-from es.distributed.pool import RESUME, Durations
+from es.compiler.job import Job, LinkJob, Result
+from es.distributed.pool import RESUME, Durations, label_of
 from es.errors import EsError, InputError
 
 MAX_LOSSES = 5
@@ -24,7 +24,7 @@ _LATE_FACTOR, _LATE_SLACK_SECONDS = 3, 0.5
 class Outbox(Protocol):
     """The sending end of a session. Neither call may block."""
 
-    def send(self, job_id: int, job: Job) -> None: ...
+    def send(self, job_id: int, job: Job | LinkJob) -> None: ...
 
     def cancel(self, job_id: int) -> None: ...
 
@@ -32,13 +32,18 @@ class Outbox(Protocol):
 @dataclass(eq=False)
 class _Ticket:
     id: int
-    job: Job
+    job: Job | LinkJob
     future: Future[Result]
     places: set["ConnectedWorker"] = field(default_factory=set)
     sent_at: float = 0.0
     losses: int = 0
     passed_over: int = 0
     recalled: bool = False
+
+    @property
+    def digest(self) -> str:
+        """The input by which a worker that has had such a job is known."""
+        return self.job.inputs[0].digest
 
 
 @dataclass(eq=False)
@@ -83,7 +88,7 @@ class Scheduler:
         with self._lock:
             return bool(self._waiting) and not any(member.tickets for member in self._members)
 
-    def submit(self, job: Job) -> Future[Result]:
+    def submit(self, job: Job | LinkJob) -> Future[Result]:
         ticket = _Ticket(next(self._ids), job, Future())
         with self._lock:
             if self._closed:
@@ -119,14 +124,15 @@ class Scheduler:
                     hopeless.append(ticket)
             self._dispatch()
         for ticket in hopeless:
-            lost = f"{MAX_LOSSES} workers were lost while compiling {_label(ticket.job)}"
+            lost = f"{MAX_LOSSES} workers were lost while running {label_of(ticket.job)}"
             _settle(ticket, EsError(f"{lost}; the last was {member.name}: {reason}. {RESUME}"))
 
     def finish(self, member: ConnectedWorker, job_id: int, result: Result) -> None:
         """A job may run twice. The first result counts."""
         with self._lock:
             ticket = self._release(member, job_id)
-            self._durations.record(ticket.job.module, result)
+            if isinstance(ticket.job, Job):
+                self._durations.record(ticket.job.module, result)
             self.results += 1
             self._recall(ticket)
             self._offer(member)
@@ -138,7 +144,7 @@ class Scheduler:
             self._recall(ticket)
             self._offer(member)
         _settle(
-            ticket, InputError(f"The worker {member.name} refused {_label(ticket.job)}. {reason}")
+            ticket, InputError(f"The worker {member.name} refused {label_of(ticket.job)}. {reason}")
         )
 
     def take_back(self, member: ConnectedWorker, job_id: int, busy: bool) -> None:
@@ -187,7 +193,7 @@ class Scheduler:
             if first.future.done():
                 self._waiting.popleft()
                 continue
-            digest = first.job.module.digest
+            digest = first.digest
             member = min(
                 self._open,
                 key=lambda member: (
@@ -201,9 +207,9 @@ class Scheduler:
     def _pick_for(self, member: ConnectedWorker) -> _Ticket:
         """The first in line, unless one close behind spares an upload and the first can wait."""
         first = self._waiting[0]
-        if first.job.module.digest not in member.held and first.passed_over < len(self._members):
+        if first.digest not in member.held and first.passed_over < len(self._members):
             for place, ticket in enumerate(itertools.islice(self._waiting, _LOOKAHEAD)):
-                if ticket.job.module.digest in member.held and not ticket.future.done():
+                if ticket.digest in member.held and not ticket.future.done():
                     first.passed_over += 1
                     del self._waiting[place]
                     return ticket
@@ -226,14 +232,15 @@ class Scheduler:
 
     def _patience(self, ticket: _Ticket) -> float:
         """Grows with each copy, so that one slow job does not fill the pool."""
-        usual = _LATE_FACTOR * self._durations.expected(ticket.job.module) + _LATE_SLACK_SECONDS
-        return usual * 4.0 ** (len(ticket.places) - 1)
+        job = ticket.job
+        usual = self._durations.expected(job.module) if isinstance(job, Job) else job.usual_seconds
+        return (_LATE_FACTOR * usual + _LATE_SLACK_SECONDS) * 4.0 ** (len(ticket.places) - 1)
 
     def _assign(self, ticket: _Ticket, member: ConnectedWorker) -> None:
         ticket.places.add(member)
         ticket.sent_at = self._clock()
         member.tickets[ticket.id] = ticket
-        member.held.add(ticket.job.module.digest)
+        member.held.add(ticket.digest)
         member.outbox.send(ticket.id, ticket.job)
         if not member.has_room:
             del self._open[member]
@@ -260,7 +267,3 @@ def _settle(ticket: _Ticket, outcome: Result | EsError) -> None:
             ticket.future.set_result(outcome)
         else:
             ticket.future.set_exception(outcome)
-
-
-def _label(job: Job) -> str:
-    return job.source or str(job.module.path)

@@ -30,6 +30,18 @@ def by_priority(candidates: Sequence[RankedMove]) -> list[RankedMove]:
     return sorted(candidates, key=priority, reverse=True)
 
 
+def pack_many(
+    candidates: Sequence[RankedMove], modules_of: ModulesOf | None, count: int
+) -> list[list[RankedMove]]:
+    """Up to `count` packs, each from the moves that the ones before it left."""
+    packs: list[list[RankedMove]] = []
+    while len(packs) < count and (batch := pack(candidates, modules_of)):
+        packs.append(batch)
+        taken = {each.move for each in batch}
+        candidates = [each for each in candidates if each.move not in taken]
+    return packs
+
+
 def pack(candidates: Sequence[RankedMove], modules_of: ModulesOf | None) -> list[RankedMove]:
     """Moves that share no function, the earliest first.
 

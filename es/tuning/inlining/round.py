@@ -23,7 +23,7 @@ from es.tuning.inlining.moves import (
     rewritten,
 )
 from es.tuning.inlining.obedience import Obedience
-from es.tuning.inlining.packing import by_priority, pack
+from es.tuning.inlining.packing import by_priority, pack_many
 from es.tuning.inlining.proposals import Proposer
 from es.tuning.inlining.ranking import RankedMove
 from es.tuning.inlining.state import InliningState
@@ -97,7 +97,7 @@ class Round:
             self._experience.record(self._graph, move, won.get(move, move.added))
 
     def _explore(self) -> Winners:
-        """Measures the most promising moves, one trial build after another."""
+        """Measures the most promising moves, one batch of trial builds after another."""
         project, graph, state = self._project, self._graph, self._state
         regions = [make_move(graph, Kind.REGION, flips) for flips in state.regions]
         self._update(regions=())
@@ -110,20 +110,23 @@ class Round:
             self._experience.rank(graph, self._proposer.callees, moves, state.advice, self._random)
         )
         builds = _TRIALS_PER_ROUND[min(state.rounds, len(_TRIALS_PER_ROUND) - 1)]
+        meter = self._trials.meter
+        width = meter.batch_size
+        builds = max(round(builds / width), 1) * width
         end = project.runner.compiles + (builds - 0.5) * len(project.contributing_modules)
         winners: Winners = {}
-        meter = self._trials.meter
-        for _ in range(builds if meter.counts_links else 3 * builds):
-            if project.runner.compiles >= end or not meter.allows(2):
+        for _ in range((builds if meter.counts_links else 3 * builds) // width):
+            if project.runner.compiles >= end:
                 break
-            if not (batch := pack(waiting, None if meter.counts_links else project.modules_of)):
+            modules_of = None if meter.counts_links else project.modules_of
+            if not (packs := pack_many(waiting, modules_of, meter.next_batch(spare=1))):
                 break
-            winners |= self._measure(batch)
+            winners |= self._measure_all(packs)
             # What a winner rewrites will be another function next round, so it can wait.
             stale = rewritten(graph, winners).union(
                 self._state.banned, *(m.callees for m in winners)
             )
-            done = {each.move for each in batch}
+            done = {each.move for batch in packs for each in batch}
             waiting = [
                 e for e in waiting if e.move not in done and stale.isdisjoint(e.move.callees)
             ]
@@ -131,9 +134,23 @@ class Round:
                 waiting = by_priority(again)
         return winners
 
-    def _measure(self, batch: Sequence[RankedMove]) -> Winners:
+    def _measure_all(self, packs: Sequence[Sequence[RankedMove]]) -> Winners:
+        """Each pack of moves is one trial build."""
+        moves = [[each.move for each in batch] for batch in packs]
+        policies = [self._policy_with(each) for each in moves]
+        builds = self._trials.attempt_all(policies, self._start, not self._obedience.is_shown)
+        winners: Winners = {}
+        for batch, tried, built in zip(packs, moves, builds, strict=True):
+            if isinstance(built, Build):
+                self._obedience.require(built, self._project)
+                winners |= self._learn(batch, built, tried)
+            else:
+                rest = self._without_culprit(tried, built)
+                winners |= self._learn(batch, *self._build(rest, self._start, call_sites=False))
+        return winners
+
+    def _learn(self, batch: Sequence[RankedMove], trial: Build, moves: Sequence[Move]) -> Winners:
         graph, ranked = self._graph, {each.move: each for each in batch}
-        trial, moves = self._build(list(ranked), self._start, call_sites=False)
         oversized = self._limits.oversized_frames(trial)
         winners: Winners = {}
         for move, growth in zip(moves, growths(graph, trial, moves), strict=True):
@@ -217,6 +234,9 @@ class Round:
     def _without_culprit(
         self, moves: Sequence[Move], failure: str, checked: bool = False
     ) -> list[Move]:
+        # Another trial of the batch may have shown the fault already.
+        if len(free := [m for m in moves if m.callees.isdisjoint(self._state.banned)]) < len(moves):
+            return free
         culprit = self._trials.change_at_fault(
             moves, self._policy_with, self._start, failure, checked
         )

@@ -36,12 +36,15 @@ class AttributesPass:
     def round(self, state: int, trials: Trials) -> int:
         best, functions = trials.best, _functions(trials)
         winners: dict[FunctionKey, tuple[int, str]] = {}  # The bytes saved, and by which.
-        for _ in self.attributes[:_ATTRIBUTES_PER_ROUND]:
-            if not trials.meter.has_room(2):
-                break
-            attribute, state = self.attributes[state % len(self.attributes)], state + 1
-            policy = _toggled(best.policy, [(function, attribute) for function in functions])
-            built = trials.attempt(policy, best, call_sites=False)
+        width = trials.meter.batch_size
+        count = min(-(-_ATTRIBUTES_PER_ROUND // width) * width, len(self.attributes))
+        count = next((n for n in range(count, 0, -1) if trials.meter.has_room(n + 1)), 0)
+        tried = [
+            self.attributes[turn % len(self.attributes)] for turn in range(state, state + count)
+        ]
+        policies = [_toggled(best.policy, [(f, each) for f in functions]) for each in tried]
+        builds = trials.attempt_all(policies, best, call_sites=False)
+        for attribute, built in zip(tried, builds, strict=True):
             sizes = built.sizes if isinstance(built, Build) else {}
             # A function that left the image was inlined, and its callers paid for that.
             for function in sizes.keys() & functions:
@@ -50,7 +53,7 @@ class AttributesPass:
                     winners[function] = saved, attribute
         ranked = sorted(winners, key=lambda function: (-winners[function][0], function))
         _confirm([(function, winners[function][1]) for function in ranked], trials)
-        return state
+        return state + count
 
     def reserve(self, trials: Trials) -> int:
         return 0

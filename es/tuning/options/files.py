@@ -1,7 +1,7 @@
 """Searching for each file's own options. Without LTO, one build measures a set for every file."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from es.optimizers.thompson import ThompsonState
@@ -21,6 +21,7 @@ _MOST_PRUNING_BUILDS = 60
 _PATIENCE = 8  # Rounds in a row without a gain, after which the search ends.
 
 ByFile = Mapping[str, Mapping[str, str]]  # Each file's whole set of options.
+Files = Mapping[str, Sequence[int]]  # The modules that each file compiles to.
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,14 @@ class FileOptionsPass:
             for file in files
         }
         # With a seed each, files explore different sets.
+        count = max(_TRIALS_PER_ROUND, trials.meter.batch_size)
         asked = {
-            file: replace(search, seed=self.seed + place).ask(known[file], _TRIALS_PER_ROUND)
+            file: replace(search, seed=self.seed + place).ask(known[file], count)
             for place, file in enumerate(files)
         }
         savings = dict.fromkeys(files, 0.0)
         winners: dict[str, Mapping[str, str]] = {}
-        for turn in range(_TRIALS_PER_ROUND):
-            trial = {file: sets[turn] for file, sets in asked.items() if turn < len(sets)}
-            if not trial or not trials.meter.allows(2):
-                break
-            measured = self._measure(trial, trials, files)
+        for trial, measured in self._measure_turns(asked, trials, files):
             for file, options in trial.items():
                 known[file] = search.tell(known[file], [options], [measured.get(file)])
                 price = self.least_gain * len(changes_between(now[file], options))
@@ -113,7 +111,7 @@ class FileOptionsPass:
                 )
                 for file in open
             }
-            measured = self._measure({**now, **trial}, trials, files)
+            (measured,) = self._measure([{**now, **trial}], trials, files)
             for file in open:
                 growth = measured.get(file, sizes[file] + 1) - sizes[file]
                 pruners[file].tell(round(growth) or int(growth > 0))
@@ -149,16 +147,31 @@ class FileOptionsPass:
         merged = {**policy.file_options, **own}
         return replace(policy, file_options={file: each for file, each in merged.items() if each})
 
+    def _measure_turns(
+        self, asked: Mapping[str, Sequence[Mapping[str, str]]], trials: Trials, files: Files
+    ) -> Iterator[tuple[ByFile, dict[str, float]]]:
+        """Builds every file's first set together, then every second one, within the budget."""
+        waiting = [
+            {file: sets[turn] for file, sets in asked.items() if turn < len(sets)}
+            for turn in range(max(map(len, asked.values())))
+        ]
+        while count := trials.meter.next_batch(len(waiting), spare=1):
+            batch, waiting = waiting[:count], waiting[count:]
+            yield from zip(batch, self._measure(batch, trials, files), strict=True)
+
     def _measure(
-        self, trial: ByFile, trials: Trials, files: Mapping[str, Sequence[int]]
-    ) -> dict[str, float]:
-        """Each file's bytes under its set. Nothing is known if the build fails."""
+        self, batch: Sequence[ByFile], trials: Trials, files: Files
+    ) -> Iterator[dict[str, float]]:
+        """For each trial, each file's bytes under its set. Nothing is known if the build fails."""
         best = trials.best
-        built = trials.attempt(self._policy_with(trial, best.policy), best, call_sites=False)
-        if isinstance(built, Build):
-            return _file_bytes(built, best, files)
-        self._drop_culprit(trial, built, trials, checked=False)
-        return {}
+        policies = [self._policy_with(trial, best.policy) for trial in batch]
+        builds = trials.attempt_all(policies, best, call_sites=False)
+        for trial, built in zip(batch, builds, strict=True):
+            if isinstance(built, Build):
+                yield _file_bytes(built, best, files)
+            else:
+                self._drop_culprit(trial, built, trials, checked=False)
+                yield {}
 
     def _confirm(self, winners: ByFile, trials: Trials) -> None:
         """Builds the winners, which come best first. If the whole grows, half may still pay."""
@@ -201,7 +214,7 @@ def _files(trials: Trials) -> dict[str, list[int]]:
     return {file: files[file] for file in sorted(free, key=lambda file: -sizes[file])[:_MOST_FILES]}
 
 
-def _file_bytes(build: Build, usual: Build, files: Mapping[str, Sequence[int]]) -> dict[str, float]:
+def _file_bytes(build: Build, usual: Build, files: Files) -> dict[str, float]:
     """What each file adds to the image. Modules that hold the same function share its cost."""
     holders = Counter(function for part in usual.parts for function in part.sizes)
 

@@ -50,11 +50,11 @@ def menu_builds(trials: Trials, allow: Collection[str]) -> int:
 
 def measure_menu(trials: Trials, allow: Collection[str]) -> ConsentMenu:
     menu, size = ConsentMenu(), trials.best.linked_bytes
-    for name, options in _offers(trials, allow).items():
-        if not trials.meter.has_room(1):
-            menu.skipped.append(name)
-            continue
-        built = _build_with(options, trials)
+    offers = _offers(trials, allow)
+    names = [name for count, name in enumerate(offers, 1) if trials.meter.has_room(count)]
+    menu.skipped = [name for name in offers if name not in names]
+    builds = trials.project.build_each(lambda name: _build_with(offers[name], trials), names)
+    for name, built in zip(names, builds, strict=True):
         if isinstance(built, Build) and built.linked_bytes < size:
             menu.savings[name] = size - built.linked_bytes
     return menu

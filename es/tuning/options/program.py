@@ -17,7 +17,7 @@ from es.tuning.trials import Trials
 _BUILDS_PER_ROUND = 4
 _PRUNING_SHARE = 0.15
 _MOST_PRUNING_BUILDS = 100
-_PATIENCE = 120  # Trials in a row without a gain, after which the search ends.
+_PATIENCE = 120  # Trials in a row without a gain end the search. A large batch counts as a round.
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,15 @@ class ProgramOptionsPass:
     def round(self, state: ProgramOptionsState, trials: Trials) -> ProgramOptionsState:
         """The first round is one build, of the prior's best guess, so that a result comes early."""
         known, fruitless = self._caught_up(state.search, trials), state.fruitless
-        for _ in range(1 if len(state.search.observations) == 1 else _BUILDS_PER_ROUND):
+        is_first = len(state.search.observations) == 1
+        left = 1 if is_first else max(_BUILDS_PER_ROUND, trials.meter.batch_size)
+        while left and (count := trials.meter.next_batch(left)):
             search, before = self._search(trials), trials.best
-            if not trials.meter.allows(1):
-                break
-            if not (asked := search.ask(known)):
+            if not (asked := search.ask(known, count)):
                 return ProgramOptionsState(known, _PATIENCE)
-            known = search.tell(known, asked, [self._try(asked[0], trials)])
-            fruitless = fruitless + 1 if trials.best is before else 0
+            known = search.tell(known, asked, self.try_all(asked, trials))
+            fruitless = fruitless + min(count, _BUILDS_PER_ROUND) if trials.best is before else 0
+            left -= count
         return ProgramOptionsState(known, fruitless)
 
     def reserve(self, trials: Trials) -> int:
@@ -71,15 +72,8 @@ class ProgramOptionsPass:
         options = self._searched(trials.best.policy.options)
         percent = {n: effects[n][v].mean for n, v in options.items() if v in effects.get(n, ())}
         pruner = Pruner(sorted(percent, key=lambda name: -percent[name]))
-        while pruner.waiting and trials.meter.allows(1):
-            best = trials.best
-            fewer = changed(
-                best.policy.options, [OptionChange(name, None) for name in pruner.group]
-            )
-            built = trials.attempt(replace(best.policy, options=fewer), best)
-            growth = built.linked_bytes - best.linked_bytes if isinstance(built, Build) else 0
-            is_gone = isinstance(built, Build) and growth <= 0 and not trials.accept(built)
-            pruner.tell(0 if is_gone else max(growth, 1))
+        while pruner.waiting and (count := trials.meter.next_batch()):
+            _leave_out(pruner, count, trials)
         size = trials.best.linked_bytes
         trials.option_savings = {f"{n}={options[n]}": saved for n, saved in pruner.savings.items()}
         trials.option_estimates = {
@@ -110,26 +104,47 @@ class ProgramOptionsPass:
             self._search(trials), known, self._searched(best.policy.options), best.linked_bytes
         )
 
-    def _try(self, asked: Mapping[str, str], trials: Trials) -> int | None:
-        """The size under these options, or None if they fail. The option at fault is dropped."""
+    def try_all(self, asked: Sequence[Mapping[str, str]], trials: Trials) -> list[int | None]:
+        """The size under each set, or None if it fails. An option at fault is dropped."""
         best = trials.best
-        changes = changes_between(self._searched(best.policy.options), asked)
+        changes = [changes_between(self._searched(best.policy.options), each) for each in asked]
 
         def policy_with(some: Sequence[OptionChange]) -> Policy:
             return replace(best.policy, options=changed(best.policy.options, some))
 
-        built = trials.attempt(policy_with(changes), best)
-        if isinstance(built, str):
-            failure: str | None = built
-        elif built.linked_bytes + self.least_gain * len(changes) < best.linked_bytes:
-            failure = trials.accept(built)
-        else:
-            failure = None
-        if not failure:
-            assert isinstance(built, Build)
-            return built.linked_bytes
-        drop_culprit(changes, policy_with, failure, trials, checked=isinstance(built, Build))
-        return None
+        def attempt(some: Sequence[OptionChange]) -> Build | int | str:
+            """Only a winner is kept whole, since a large batch would fill the memory."""
+            to_beat = best.linked_bytes - self.least_gain * len(some)
+            built = trials.attempt(policy_with(some), best, to_beat=to_beat)
+            is_loser = isinstance(built, Build) and built.linked_bytes >= to_beat
+            return built.linked_bytes if isinstance(built, Build) and is_loser else built
+
+        outcomes = trials.project.build_each(attempt, changes)
+        sizes: list[int | None] = [each if isinstance(each, int) else None for each in outcomes]
+        failures = {at: each for at, each in enumerate(outcomes) if isinstance(each, str)}
+        winners = {at: each for at, each in enumerate(outcomes) if isinstance(each, Build)}
+        for at in sorted(winners, key=lambda at: winners[at].linked_bytes):
+            if trials.best is best and (failure := trials.accept(winners[at])):
+                failures[at] = failure
+            else:
+                sizes[at] = winners[at].linked_bytes
+        for at, failure in failures.items():
+            if trials.dropped_options.keys().isdisjoint(map(str, changes[at])):
+                drop_culprit(changes[at], policy_with, failure, trials, checked=at in winners)
+        return sizes
+
+
+def _leave_out(pruner: Pruner, count: int, trials: Trials) -> None:
+    """Builds without each of the next groups. Only one goes: two may cover for each other."""
+    best, groups = trials.best, pruner.groups(count)
+    fewer = [changed(best.policy.options, [OptionChange(n, None) for n in g]) for g in groups]
+    builds = trials.attempt_all([replace(best.policy, options=each) for each in fewer], best)
+    for group, built in zip(groups, builds, strict=True):
+        growth = built.linked_bytes - best.linked_bytes if isinstance(built, Build) else 1
+        if growth > 0:
+            pruner.tell(growth, group)
+        elif trials.best is best and isinstance(built, Build):
+            pruner.tell(1 if trials.accept(built) else 0, group)
 
 
 def caught_up(

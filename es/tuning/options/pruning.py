@@ -19,13 +19,18 @@ class Pruner:
     def group(self) -> list[str]:
         return self.waiting[: self._size]
 
-    def tell(self, growth: int) -> None:
-        """Takes the bytes that leaving out `group` added."""
-        group = self.group
-        if growth <= 0:
-            del self.waiting[: len(group)]
-            self._size = max(min(2 * self._size, len(self.waiting) // 3), 1)
-        elif len(group) == 1:
-            self.savings[self.waiting.pop(0)] = growth
-        else:
+    def groups(self, most: int) -> list[list[str]]:
+        """The groups to try at once. There are several only where options are tried alone."""
+        return [self.group] if self._size > 1 else [[name] for name in self.waiting[:most]]
+
+    def tell(self, growth: int, group: Sequence[str] = ()) -> None:
+        """Takes the bytes that leaving out the group added. By default that is `self.group`."""
+        group = group or self.group
+        if growth > 0 and len(group) > 1:
             self._size = len(group) // 2
+            return
+        self.waiting = [name for name in self.waiting if name not in group]
+        if growth > 0:
+            self.savings[group[0]] = growth
+        else:
+            self._size = max(min(2 * self._size, len(self.waiting) // 3), 1)

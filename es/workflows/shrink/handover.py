@@ -15,7 +15,7 @@ from es.deploy.ship import Adoption, adoption_lines, write_ship
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
 from es.policy.policy import Policy
-from es.project.linker import LinkPlan
+from es.project.link import LinkPlan
 from es.project.user_commands import UserCommand
 from es.recording.artifact import RecordedBuild
 from es.recording.finishing import FinishingLinker

@@ -11,7 +11,7 @@ from es.errors import EsError
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
 from es.project.comparison import Comparison, compare
-from es.project.linker import LinkPlan
+from es.project.link import LinkPlan
 from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown, some
 from es.recording.build_system import ShrinkCommand
@@ -22,7 +22,6 @@ from es.recording.scope import artifact_scope, links_sharing_sources, programs_s
 from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.verdict import Verdict
-from es.runs.baselines import RepeatedBaseline
 from es.runs.directory import read_metrics
 from es.tuning.limits import find_limits
 from es.tuning.settings import TuningSettings
@@ -72,12 +71,10 @@ def shrink(
         artifact = build.artifact(request.artifact)
         toolchain = request.toolchain or build.toolchain(artifact)
         with open_session(toolchain) as opened:
-            pool = RepeatedBaseline(opened.pool)
-            session, outputs = replace(opened, pool=pool), request.settings.outputs
+            session, outputs = opened.with_cache(), request.settings.outputs
             proof = prove(
                 build.recording, artifact, toolchain, session.runner, request.threads, outputs
             )
-            pool.repeat()
             modules = counted(len(proof.modules.compiles), "module")
             session.say(f"Recorded {shown(artifact.path)}, of {modules}, and linked it again.")
             for advice in _level_advice(proof, request.all_levels):

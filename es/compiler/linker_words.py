@@ -60,7 +60,7 @@ def with_file_lists(words: Sequence[str], directory: str) -> list[str]:
     return expanded
 
 
-def files_read(words: Sequence[str], directory: str) -> list[str]:
+def files_read(words: Sequence[str], directory: str, sysroot: str = "") -> list[str]:
     """The files that the link may open, spelt as it would spell them. Some may go unused."""
     folders = search_folders(words)
     libraries = [f"-l{name}" for name in values_of(words, "-l", "--library")]
@@ -74,6 +74,7 @@ def files_read(words: Sequence[str], directory: str) -> list[str]:
                 found[path] = None
                 named = script_words(os.path.join(directory, path))
                 pending += [*named, *(os.path.join(os.path.dirname(path), n) for n in named)]
+                pending += [sysroot + each for each in named if sysroot and os.path.isabs(each)]
     return list(found)
 
 
