@@ -49,6 +49,7 @@ class Checkout:
 
     def run(self, step: str, *arguments: Path, launcher: str = "", line: str = "") -> None:
         variables = {"LAUNCHER": launcher, "LINE": line, "SETUP": self.project["setup"]}
+        variables["BENCHMARKS"] = str(Path(__file__).parent.absolute())
         command = ["sh", "-ec", self.project[step], "sh", *map(str, arguments)]
         with (self.folder / f"{step}.log").open("w") as log:
             environment = os.environ | variables
@@ -76,9 +77,9 @@ def measure(name: str, max_builds: int) -> dict:
     tuned = Checkout.of(name, "tuned")
     tuned.run("setup")
     with tuned.restored():
-        started = _cpu_seconds(psutil.Process())
+        started = tree_cpu_seconds(psutil.Process())
         tuned.run("build")
-        build_seconds = _cpu_seconds(psutil.Process()) - started
+        build_seconds = tree_cpu_seconds(psutil.Process()) - started
         baseline = tuned.checked_bytes()
     verdict, seconds = _shrink(tuned, max_builds)
     sizes = {"artifact": tuned.checked_bytes(tuned.folder / verdict["artifact"])}
@@ -123,15 +124,24 @@ def _shrink(checkout: Checkout, max_builds: int) -> tuple[dict, dict[str, float]
         "result_seconds": lambda: _has_smaller_result(checkout.folder / OUT / "metrics.jsonl"),
     }
     with log.open("w") as errors, verdict.open("w") as output:
-        process = psutil.Popen(command, cwd=checkout.folder, stdout=output, stderr=errors)
+        process = psutil.Popen(
+            command, cwd=checkout.folder, env=with_empty_cache(), stdout=output, stderr=errors
+        )
         while process.poll() is None:
             for event, has_happened in events.items():
                 if event not in seconds and has_happened():
-                    seconds[event] = _cpu_seconds(process)
+                    seconds[event] = tree_cpu_seconds(process)
             time.sleep(0.05)
     if process.returncode:
         raise SystemExit(log.read_text()[-3000:])
     return json.loads(verdict.read_text()), seconds
+
+
+def with_empty_cache() -> dict[str, str]:
+    """An environment in which no job is known. The plugin's build and the like are kept."""
+    cache = WORK / "cache"
+    shutil.rmtree(cache / "results", ignore_errors=True)
+    return os.environ | {"ES_INLINER_CACHE": str(cache)}
 
 
 def _has_smaller_result(metrics: Path) -> bool:
@@ -139,7 +149,7 @@ def _has_smaller_result(metrics: Path) -> bool:
     return any(row["best_bytes"] < row["baseline_bytes"] for row in map(json.loads, lines))
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def tree_cpu_seconds(process: psutil.Process) -> float:
     """With all that it has started, ended or not."""
     total = 0.0
     for each in (process, *process.children(recursive=True)):
@@ -187,11 +197,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="PROJECT")
     parser.add_argument("--max_builds", type=int, default=6)
     options = parser.parse_args()
-    for name in options.names or PROJECTS:
+    names = [name for name, project in PROJECTS.items() if "big_builds" not in project]
+    for name in options.names or names:
         result = measure(name, options.max_builds)
         (WORK / name / "result.json").write_text(json.dumps(result))
         print(name, result, flush=True)
-    results = {name: WORK / name / "result.json" for name in PROJECTS}
+    results = {name: WORK / name / "result.json" for name in names}
     if all(path.exists() for path in results.values()):
         header = [
             "Project",

@@ -1,0 +1,172 @@
+"""What running LTO links as jobs is worth, on a C program of c_programs.py under full LTO.
+
+python benchmarks/pooled_links.py cpu [--program yaml] [--max_builds 40]
+python benchmarks/pooled_links.py slots [--program gif] [--rounds 6] [--stretch 60]
+
+`cpu` needs two idle cores. It runs es_shrink on two local slots and then on two real workers.
+
+`slots` simulates a cluster. es_shrink, the protocol and the workers are real, and so is every
+result: a first run makes them. In a second run each slot answers from that record, after `stretch`
+times the CPU time that the job took. The client's own work is not stretched.
+"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import c_programs
+import projects
+import psutil
+from shrink import with_empty_cache
+from tables import percent, replace_table
+from workers import TOOLCHAIN, cpu_seconds, worker
+from workers_scale import SLOTS_PER_WORKER
+
+from es.compiler.job import LinkJob
+from es.distributed.daemon import server
+from es.distributed.daemon.store import Store
+from es.distributed.local import LocalPool
+from es.distributed.transport import Address
+from es.runs.cache import ResultCache
+from es.runs.directory import read_metrics
+
+WORK = projects.ROOT.absolute() / "pooled-links"
+BUDGETS = {2: 150, 32: 1024, 256: 8192}  # By slots: the --max_builds whose batches fill them.
+
+
+@contextlib.contextmanager
+def shrinking(folder: Path, *flags: str) -> Iterator[psutil.Popen]:
+    shutil.rmtree(folder / "small", ignore_errors=True)
+    shutil.rmtree(folder / "objects", ignore_errors=True)
+    command = ["es_shrink", "--artifact=program.elf", "--output_path=small", *flags]
+    environment = with_empty_cache() | {"CLANG": str(TOOLCHAIN.clang), "ES_INLINER_PLUGIN": "0"}
+    with (folder / "log").open("w") as log:
+        process = psutil.Popen(
+            [*command, "--", "sh", "build.sh"], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                process.kill()
+
+
+def round_ends(folder: Path, process: psutil.Popen) -> Iterator[dict]:
+    """Each line of the run's metrics as it appears, with the time and the run's CPU seconds."""
+    seen = 0
+    while process.poll() is None:
+        for line in read_metrics(folder / "small")[seen:]:
+            seen += 1
+            with contextlib.suppress(psutil.NoSuchProcess):
+                yield line | {"time": time.monotonic(), "cpu": cpu_seconds(process)}
+        time.sleep(0.1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, (folder / "log").read_text())
+
+
+def cpu(options: argparse.Namespace, folder: Path) -> None:
+    def run(flag: str) -> tuple[dict, str]:
+        before = sum(psutil.Process().cpu_times()[2:4])
+        with shrinking(folder, flag, f"--max_builds={options.max_builds}") as process:
+            first, *_, last = round_ends(folder, process)
+        figures = {
+            "whole_run_cpu_seconds": sum(psutil.Process().cpu_times()[2:4]) - before,
+            "search_cpu_seconds": last["cpu"] - first["cpu"],
+            "search_wall_seconds": last["time"] - first["time"],
+        }
+        return figures, (folder / "small" / "policy.json").read_text()
+
+    local, policy = run("--num_workers=2")
+    with tempfile.TemporaryDirectory() as stores, contextlib.ExitStack() as stack:
+        started = [stack.enter_context(worker(Path(stores, name), "--slots=1")) for name in "ab"]
+        client, same = run(f"--workers={','.join(str(address) for _, address in started)}")
+    if same != policy:
+        raise SystemExit("The workers gave another policy.")
+    print(json.dumps({"local": local, "client of two workers": client}, indent=1))
+    busy = local["search_cpu_seconds"] / local["search_wall_seconds"] / 2
+    share = client["whole_run_cpu_seconds"] / local["whole_run_cpu_seconds"]
+    print(f"Two cores are {percent(busy)} busy. The client takes {percent(share)} of a local run.")
+
+
+@contextlib.contextmanager
+def simulated_workers(slots: int, stretch: float) -> Iterator[tuple[str, list]]:
+    """Their addresses, and a growing list of the start and end of each job that was of use."""
+    spans = []
+
+    class SimulatedSlot:
+        def run(self, job, wanted):
+            began = time.monotonic()
+            submit = record.submit_link if isinstance(job, LinkJob) else record.submit
+            result = submit(job).result()
+            seconds = stretch * (result.cpu_seconds + result.spared_seconds)
+            while wanted() and (left := began + seconds - time.monotonic()) > 0:
+                time.sleep(min(left, 1))
+            spans.extend([(began, began + seconds)] * wanted())
+            return replace(result, cpu_seconds=seconds or 1000)  # No job of a first run is late.
+
+        def close(self):
+            pass
+
+    with tempfile.TemporaryDirectory() as stores, contextlib.ExitStack() as stack:
+        record = ResultCache(LocalPool(TOOLCHAIN), TOOLCHAIN, WORK / "record", 1 << 32)
+        stack.enter_context(record)
+        addresses = []
+        for first in range(0, slots, SLOTS_PER_WORKER):
+            settings = server.WorkerSettings(TOOLCHAIN, min(SLOTS_PER_WORKER, slots - first))
+            daemon = server.Worker(
+                settings, Store(Path(stores), 1 << 32), lambda *_: SimulatedSlot()
+            )
+            addresses.append(str(daemon.start(Address("127.0.0.1", 0))))
+            stack.callback(daemon.stop)
+        yield ",".join(addresses), spans
+
+
+def simulate(options: argparse.Namespace, folder: Path, slots: int, stretch: float) -> list[dict]:
+    """The start and the first rounds, each with the seconds for which slots had worked by then."""
+    with (
+        simulated_workers(slots, stretch) as (addresses, spans),
+        shrinking(folder, f"--workers={addresses}", f"--max_builds={BUDGETS[slots]}") as process,
+    ):
+        rounds = []
+        for line in round_ends(folder, process):
+            rounds.append(line | {"worked": sum(end - start for start, end in spans)})
+            if line["step"] == options.rounds:
+                break
+    return rounds
+
+
+def slots(options: argparse.Namespace, folder: Path) -> None:
+    server.log = lambda *_, **__: None
+    rows = [["Slots", "Round", "Lever", "Builds", "Minutes", "Gain", "Busy in the round"]]
+    for count in options.slots:
+        simulate(options, folder, count, stretch=0)
+        start, *rounds = simulate(options, folder, count, options.stretch)
+        for before, each in zip([start, *rounds], rounds, strict=False):
+            busy = (each["worked"] - before["worked"]) / (each["time"] - before["time"]) / count
+            minutes = (each["time"] - start["time"]) / 60
+            gain = 1 - each["best_bytes"] / each["baseline_bytes"]
+            rows.append([str(count), str(each["step"]), each["pass"], f"{each['builds']:,}"])
+            rows[-1] += [f"{minutes:.1f}", percent(gain), f"{busy:.0%}"]
+            print(rows[-1], f"client CPU {each['cpu'] - before['cpu']:.0f} s", flush=True)
+    replace_table("slots", rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["cpu", "slots"])
+    parser.add_argument("--program")
+    parser.add_argument("--max_builds", type=int, default=40)
+    parser.add_argument("--slots", type=int, nargs="+", choices=BUDGETS, default=BUDGETS)
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--stretch", type=float, default=60)
+    arguments = parser.parse_args()
+    measure, usual = {"cpu": (cpu, "yaml"), "slots": (slots, "gif")}[arguments.what]
+    name = arguments.program or usual
+    measure(arguments, c_programs.lay_out(name, WORK / name))
