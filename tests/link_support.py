@@ -18,8 +18,8 @@ TEXTS = {
 def compiled(toolchain, folder, name, text, *flags):
     """A file of a link job, with its name there."""
     folder.mkdir(exist_ok=True)
-    words = [toolchain.clang, "-Oz", *flags, "-xc", "-c", "-", "-o", folder / f"{name}.o"]
-    subprocess.run(words, input=text, text=True, check=True)
+    (folder / f"{name}.c").write_text(text)
+    subprocess.run([toolchain.clang, "-Oz", *flags, "-c", f"{name}.c"], cwd=folder, check=True)
     return f"{name}.o", Blob.of(folder / f"{name}.o")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from es.compiler.job import Failure, FailureKind, LinkJob, Result
 from es.compiler.process import LimitedProcess, compilers
-from es.compiler.thinlto_reuse import ThinLtoReuse
+from es.compiler.thinlto_reuse import LtoRecords, ThinLtoReuse
 from es.compiler.toolchain import Toolchain
 
 IMAGE = "es-image"  # lld saves LTO's objects beside its inputs, under names that start so.
@@ -19,7 +19,8 @@ _reuse = ThinLtoReuse()
 
 def record_flags(saves_objects: bool, remark_passes: str, folder: Path) -> list[str]:
     """The flags that make an LTO link leave its objects, and these passes' remarks in `folder`."""
-    flags = ["--save-temps=prelink"] if saves_objects else []
+    # With a cache, ThinLTO saves empty files.
+    flags = ["--save-temps=prelink", "--thinlto-cache-dir="] if saves_objects else []
     if remark_passes:
         flags.append(f"--plugin-opt=opt-remarks-filename={folder / REMARKS}")
         flags.append(f"--plugin-opt=opt-remarks-passes={remark_passes}")
@@ -59,13 +60,14 @@ def _link(job: LinkJob, toolchain: Toolchain, scratch: Path | None) -> Result | 
         if ended.failure or not (folder / IMAGE).exists():
             failure = ended.failure or Failure(FailureKind.COMPILE_ERROR, "lld wrote no image")
             return Result(failure=failure, cpu_seconds=ended.cpu_seconds)
-        objects = [path.read_bytes() for path in sorted(folder.rglob(f"{IMAGE}*.lto*.o"))]
+        objects = [path.read_bytes() for path in folder.rglob(f"{IMAGE}*.lto*.o")]
         remarks = {path.name: path.read_bytes() for path in folder.glob(f"{REMARKS}*")}
-        if (all_remarks := _reuse.complete(job, folder, objects, remarks)) is None:
+        if (records := _reuse.complete(folder, LtoRecords(objects, remarks))) is None:
             return None
+        objects = sorted(records.objects) if job.saves_objects else []
         numbered = {f"{IMAGE}.lto.{number}.o": data for number, data in enumerate(objects)}
         return Result(
             cpu_seconds=ended.cpu_seconds,
             object=(folder / IMAGE).read_bytes(),
-            side_files={**numbered, **dict(sorted(all_remarks.items()))},
+            side_files={**numbered, **dict(sorted(records.remarks.items()))},
         )

@@ -1,17 +1,33 @@
 """Letting a ThinLTO link compile only the modules that changed since the slot's last link.
 
-lld's own cache does the work, but has two gaps. Its keys overlook LLVM's options, so entries pass
-only between links with equal arguments. And a module that it skips leaves no remarks, so those of
-the last link stand in.
+lld's own cache does the work, but has three gaps. Its keys overlook LLVM's options, so entries pass
+only between links with equal arguments. A module that it skips leaves no remarks, so those of the
+last link stand in. And with a cache, lld saves empty objects, so the entries stand in for those.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from es.compiler.binaries.elf import Elf
 from es.compiler.job import LinkJob
 
 _CACHE, _EXTRACTED = "thinlto-cache", "extracted"
+
+
+class LtoRecords(NamedTuple):
+    """What LTO leaves beside the image."""
+
+    objects: Sequence[bytes]
+    remarks: Mapping[str, bytes]  # By file name.
+
+
+class _CachedObject(NamedTuple):
+    file_name: str
+    source: str  # It tells which entry a new one replaces.
+    content: bytes
 
 
 @dataclass
@@ -19,41 +35,45 @@ class ThinLtoReuse:
     """What one slot keeps of its last link."""
 
     _recipe: tuple[str, LinkJob] | None = None
-    _entries: Mapping[str, bytes] = field(default_factory=dict)  # lld's cache, by file name.
+    _entries: Sequence[_CachedObject] = ()
     _remarks: Mapping[str, bytes] = field(default_factory=dict)
-    _extracted: Sequence[bytes] = ()
+    _modules: tuple[int, Sequence[bytes]] = (0, ())  # How many, and those taken from archives.
 
     def prepare(self, job: LinkJob, folder: Path) -> list[str]:
         """Lays out the cache, and returns the flags that use it."""
-        if not job.saves_objects:  # Only the objects show which entries a link used.
-            return []
         if (recipe := (job.series, replace(job, files=()))) != self._recipe:
-            self._recipe, self._entries, self._remarks = recipe, {}, {}
+            self._recipe, self._entries = recipe, ()
         (folder / _CACHE).mkdir()
-        for name, content in self._entries.items():
-            (folder / _CACHE / name).write_bytes(content)
+        for entry in self._entries:
+            (folder / _CACHE / entry.file_name).write_bytes(entry.content)
         return [
             f"--thinlto-cache-dir={folder / _CACHE}",
             "--thinlto-cache-policy=cache_size=0%",
             f"--why-extract={folder / _EXTRACTED}",
         ]
 
-    def complete(
-        self, job: LinkJob, folder: Path, objects: Sequence[bytes], remarks: Mapping[str, bytes]
-    ) -> Mapping[str, bytes] | None:
-        """The remarks of all modules, or None if the link must run again without the cache."""
-        if not job.saves_objects:
-            return remarks
+    def complete(self, folder: Path, left: LtoRecords) -> LtoRecords | None:
+        """The records of all modules, or None if the link must run again without the cache."""
+        known = {entry.file_name for entry in self._entries}
+        files = (folder / _CACHE).glob("llvmcache-*")
+        new = [_read_entry(file) for file in files if file.name not in known]
+        replaced = {entry.source for entry in new}
+        used = [*new, *(entry for entry in self._entries if entry.source not in replaced)]
         # Remarks are filed by each module's place in the link, which archives may change.
         rows = (folder / _EXTRACTED).read_bytes().splitlines()
-        extracted = [row.split(b"\t")[1] for row in rows if b"\t" in row]
-        if self._entries and extracted != self._extracted:
+        modules = len(used), [row.split(b"\t")[1] for row in rows if b"\t" in row]
+        if known and modules != self._modules:
             self._recipe = None
             return None
-        files = (folder / _CACHE).glob("llvmcache-*")
-        new = {file.name: file.read_bytes() for file in files if file.name not in self._entries}
-        reused = set(objects) - set(new.values())
-        kept = {name: content for name, content in self._entries.items() if content in reused}
-        self._remarks = {**self._remarks, **remarks} if self._entries else remarks
-        self._entries, self._extracted = {**kept, **new}, extracted
-        return self._remarks
+        sources = Counter(entry.source for entry in used)
+        self._entries = [entry for entry in used if sources[entry.source] == 1]
+        self._remarks = {**self._remarks, **left.remarks} if known else left.remarks
+        self._modules = modules
+        stand_ins = [] if all(left.objects) else [entry.content for entry in used]
+        return LtoRecords([*filter(None, left.objects), *stand_ins], self._remarks)
+
+
+def _read_entry(file: Path) -> _CachedObject:
+    elf = Elf(content := file.read_bytes())
+    source = next((elf.symbol_name(symbol) for symbol in elf.symbols if symbol.is_file), "")
+    return _CachedObject(file.name, source, content)

@@ -73,7 +73,7 @@ def _lto_sizes(image: Path, catalog: Catalog) -> dict[FunctionKey, int]:
         if is_elf(data := file.read_bytes()):
             for symbol, size in object_sizes(data, by_function=True).functions.items():
                 sizes[catalog.linked_key(symbol)] += size
-    return dict(sizes)
+    return dict(sorted(sizes.items()))  # A job lists the objects in another order.
 
 
 def _folds(

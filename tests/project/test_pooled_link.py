@@ -5,10 +5,16 @@ from dataclasses import replace
 
 import pytest
 
+from es.compiler.job import Output
 from es.distributed.pool import Pool
+from es.policy.names import Decisions, FunctionKey
+from es.policy.policy import Policy
 from es.project.link import LinkPlan
 from es.project.linker import Linker, LinkError
-from tests.link_support import link_job
+from es.project.project import Project
+from es.runs.runner import JobRunner
+from tests.link_support import TEXTS, link_job
+from tests.lto_support import MODES, corpus_of, driver, with_lto
 from tests.runs.test_cache import Counting
 
 
@@ -99,3 +105,24 @@ def test_a_failed_job_is_reported_in_the_words_of_a_link_here(toolchain, pool, p
         assert linker.linked_bytes(plan)
         with pytest.raises(LinkError, match="undefined symbol: scaled"):
             linker.linked_bytes(LinkPlan({"main.o": plan.objects["main.o"]}))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("flags", ["", "-Wl,--thinlto-cache-dir=CACHE"])
+def test_a_build_tells_the_same_from_a_job_as_from_a_link_here(
+    toolchain, pool, tmp_path, mode, flags
+):
+    texts = {f"{name}.c": text for name, text in TEXTS.items()}
+    corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
+    words = [*driver(toolchain), "-nostdlib", flags.replace("CACHE", str(tmp_path / "cache"))]
+    linker = Linker(toolchain, " ".join([*words, "{objects} -o {output}"]))
+    outputs = Output.FUNCTION_SIZES | Output.CALL_SITES | Output.STACK_FRAMES
+    project = Project(corpus.modules, JobRunner(pool), linker, outputs=outputs)
+    policy = Policy(decisions=Decisions({FunctionKey("step", "shift.c"): False}))
+    here = project.build(policy)
+    with linker.using(counting := Counting(pool), pytest.fail):
+        *_, there = (project.build(policy) for _ in range(3))
+    assert counting.jobs == 3
+    assert {"scaled", "shifted"} <= {function.name for function in here.sizes}
+    for field in ("image", "sizes", "link_calls", "link_frames"):
+        assert getattr(there, field) == getattr(here, field)

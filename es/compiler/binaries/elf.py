@@ -13,7 +13,7 @@ _SHT_SYMTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_REL, _SHT_DYNSYM = 2, 4,
 SHT_GROUP, _SHT_SYMTAB_SHNDX, _SHT_CREL = 17, 18, 0x40000014
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 _EM_MIPS, _EM_PPC64, EM_ARM, EM_X86_64, EM_AARCH64 = 8, 21, 40, 62, 183
-_STT_OBJECT, _STT_FUNC, _STB_LOCAL, _STB_GLOBAL = 1, 2, 0, 1
+_STT_OBJECT, _STT_FUNC, _STT_FILE, _STB_LOCAL, _STB_GLOBAL = 1, 2, 4, 0, 1
 _SHN_XINDEX = 0xFFFF
 
 
@@ -60,6 +60,11 @@ class Symbol(NamedTuple):
     @property
     def is_variable(self) -> bool:
         return self.info & 15 == _STT_OBJECT
+
+    @property
+    def is_file(self) -> bool:
+        """Whether its name is that of a source file."""
+        return self.info & 15 == _STT_FILE
 
     @property
     def is_local(self) -> bool:
