@@ -1,37 +1,69 @@
-"""Clang's interactive inlining channel: questions on one named pipe, answers on another."""
+"""Clang's interactive channels: questions on one named pipe, answers on another."""
 
 import json
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 # Given the features' names in the compiler's order, returns the function that answers a record.
 Answerer = Callable[[Sequence[str]], Callable[[bytes], bool]]
 
 _ANSWERS = ((0).to_bytes(8, "little"), (1).to_bytes(8, "little"))
-_TYPE_BYTES = {"int64_t": 8, "uint64_t": 8, "double": 8, "int32_t": 4, "uint32_t": 4, "float": 4}
+_HUNG_UP = b"hung up\n"
+# LLVM's element types, in NumPy's spelling, which ends with the number of bytes.
+_TYPES = {
+    "int64_t": "<i8",
+    "uint64_t": "<u8",
+    "double": "<f8",
+    "int32_t": "<i4",
+    "uint32_t": "<u4",
+    "float": "<f4",
+}
 
 
 class ChannelError(Exception):
     """Data from the compiler that does not follow the channel's protocol."""
 
 
-def channel_flags(base: str) -> list[str]:
-    """The flags that make clang ask its questions on the pipes BASE.out and BASE.in."""
-    return [
-        *("-mllvm", "-enable-ml-inliner=release"),
-        *("-mllvm", f"-inliner-interactive-channel-base={base}"),
-    ]
+class Advisor(NamedTuple):
+    """A part of LLVM that can ask its questions over a channel."""
+
+    switch: str
+    channel_option: str
+
+    def flags(self, base: str) -> list[str]:
+        """The flags that make it ask on the pipes BASE.out and BASE.in."""
+        return ["-mllvm", self.switch, "-mllvm", f"{self.channel_option}={base}"]
+
+
+INLINER = Advisor("-enable-ml-inliner=release", "-inliner-interactive-channel-base")
+EVICTOR = Advisor("-regalloc-enable-advisor=release", "-regalloc-evict-interactive-channel-base")
+channel_flags = INLINER.flags
+
+
+class Tensor(NamedTuple):
+    """One feature of a question, and its place in the question's record."""
+
+    name: str
+    dtype: str
+    elements: int
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.elements * int(self.dtype[-1])
 
 
 class Channel(AbstractContextManager["Channel"]):
-    """The pair of named pipes over which one compiler asks which calls to inline.
+    """The pair of named pipes over which one compiler asks its questions.
 
-    Start the compiler with `channel_flags(base)`, call `serve`, and call `hang_up` when it exits. A
-    compiler may never open the pipes (it does not at -O0), so no open here may block.
+    Start the compiler with an `Advisor`'s flags, and call `hang_up` when it exits. Then either
+    `serve` it, or `answer` each of its `questions`. A compiler may never open the pipes (it does
+    not at -O0), so no open here may block.
     """
 
     def __init__(self, base: Path) -> None:
@@ -44,7 +76,9 @@ class Channel(AbstractContextManager["Channel"]):
         self._keep_open: int | None = os.open(questions, os.O_WRONLY)
         os.set_blocking(reader, True)
         self._questions = os.fdopen(reader, "rb")
-        self._lock = threading.Lock()
+        self._lock, self._hung_up = threading.Lock(), False
+        self.tensors: Sequence[Tensor] = ()
+        self.context = ""  # The function that the register allocator is asking about.
 
     def __exit__(self, *_: object) -> None:
         self.hang_up()
@@ -52,40 +86,73 @@ class Channel(AbstractContextManager["Channel"]):
         os.close(self._answers)
 
     def hang_up(self) -> None:
-        """Lets `serve` return once the compiler is gone. Safe from any thread."""
+        """Lets `questions` end once the compiler is gone. Safe from any thread."""
         with self._lock:
+            self._hung_up = True
             if self._keep_open is not None:
+                # Closing is not enough where a forked copy of this process holds the pipe too.
+                os.set_blocking(self._keep_open, False)
+                with suppress(OSError):
+                    os.write(self._keep_open, _HUNG_UP)
                 os.close(self._keep_open)
                 self._keep_open = None
 
-    def serve(self, answerer: Answerer) -> int:
-        """Answers until the compiler is gone, and returns the number of answers."""
-        readline, read, answers = self._questions.readline, self._questions.read, self._answers
-        answer, size, count = None, 0, 0
-        while (line := readline()).endswith(b"\n"):
-            if answer and line.startswith(b'{"observation"'):
+    def questions(self, on_header: Callable[[], None] = lambda: None) -> Iterator[bytes]:
+        """Each question's record, which holds `tensors`. Answer one before taking the next."""
+        readline, read, size = self._questions.readline, self._questions.read, 0
+        while (line := readline()).endswith(b"\n") and not line.endswith(_HUNG_UP):
+            if size and line.startswith(b'{"observation"'):
                 record = read(size + 1)
-                if len(record) <= size:
-                    break
-                os.write(answers, _ANSWERS[answer(record[:size])])
-                count += 1
-            elif not line.startswith(b'{"context"'):
-                size, answer = _bind(line, answerer)
+                if len(record) <= size or self._hung_up:
+                    return  # The record may end in part of `_HUNG_UP`, and nobody awaits an answer.
+                yield record[:size]
+            else:
+                size = self._take_in(line, on_header)
+
+    def answer(self, value: int) -> None:
+        os.write(self._answers, value.to_bytes(8, "little"))
+
+    def serve(self, answerer: Answerer) -> int:
+        """Answers the inliner until the compiler is gone, and returns the number of answers."""
+        answer: Callable[[bytes], bool] = bool
+        count, write, answers = 0, os.write, self._answers
+
+        def bind() -> None:
+            nonlocal answer
+            answer = _of_scalars(answerer, self.tensors)
+
+        for record in self.questions(bind):
+            write(answers, _ANSWERS[answer(record)])
+            count += 1
         return count
 
+    def _take_in(self, line: bytes, on_header: Callable[[], None]) -> int:
+        """Reads a header or a context, and returns the size of a record."""
+        try:
+            message = json.loads(line.decode(errors="replace"))
+            if is_header := "context" not in message:
+                self.tensors = _tensors(message["features"])
+            else:
+                self.context = message["context"]
+        except (KeyError, TypeError, ValueError):
+            raise ChannelError(f"unexpected data on the inlining channel: {line[:80]!r}") from None
+        if is_header:
+            on_header()
+        return self.tensors[-1].end if self.tensors else 0
 
-def _bind(header: bytes, answerer: Answerer) -> tuple[int, Callable[[bytes], bool]]:
-    """The size of a record, and its answerer. Tensors other than one int64 are left out."""
-    size, starts = 0, {}
-    try:
-        for tensor in json.loads(header)["features"]:
-            elements = math.prod(tensor["shape"])
-            if tensor["type"] == "int64_t" and elements == 1:
-                starts[tensor["name"]] = size
-            size += elements * _TYPE_BYTES[tensor["type"]]
-    except (KeyError, TypeError, ValueError):
-        raise ChannelError(f"unexpected data on the inlining channel: {header[:80]!r}") from None
-    answer = answerer(list(starts))
-    if size == 8 * len(starts):
-        return size, answer
-    return size, lambda record: answer(b"".join(record[at : at + 8] for at in starts.values()))
+
+def _tensors(features: Sequence[dict]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for each in features:
+        start = tensors[-1].end if tensors else 0
+        tensors.append(Tensor(each["name"], _TYPES[each["type"]], math.prod(each["shape"]), start))
+    return tensors
+
+
+def _of_scalars(answerer: Answerer, tensors: Sequence[Tensor]) -> Callable[[bytes], bool]:
+    """The answerer, bound to these tensors. Those other than one int64 are left out."""
+    scalars = [each for each in tensors if (each.dtype, each.elements) == ("<i8", 1)]
+    answer = answerer([each.name for each in scalars])
+    if len(scalars) == len(tensors):
+        return answer
+    return lambda record: answer(b"".join(record[each.start : each.end] for each in scalars))

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
 from es.compiler.binaries.image_size import image_bytes
 from es.compiler.binaries.sizes import object_sizes
-from es.compiler.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compiler.channel import INLINER, Answerer, ChannelError
+from es.compiler.episode import Episode
 from es.compiler.facts import BitcodeContents, facts_of
 from es.compiler.job import Failure, FailureKind, Job, ObjectSizes, Observations, Output, Result
 from es.compiler.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
@@ -24,7 +26,7 @@ from es.compiler.toolchain import Toolchain, is_script
 from es.errors import InputError
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
-_REMARKS, _STACK, _ATTRIBUTES, _CHANNEL = "remarks.yaml", "stack.su", "attributes.csv", "channel"
+_REMARKS, _STACK, _ATTRIBUTES = "remarks.yaml", "stack.su", "attributes.csv"
 _NO_OBJECT = "the compiler wrote no object"
 _SETTINGS, _TRACE = "plugin.settings", "plugin.trace"
 
@@ -47,12 +49,21 @@ def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Resu
             return Result(failure=Failure(FailureKind.COMPILE_ERROR, str(error)))
 
 
+def bitcode_command(
+    toolchain: Toolchain, flags: Sequence[str], module: str, output: str, index: str | None = None
+) -> list[str]:
+    """The command that compiles a file of IR with `-cc1` flags, and any ThinLTO index."""
+    command = [str(toolchain.clang), *flags, "-x", "ir", module, "-o", output]
+    command.append("-fno-caret-diagnostics")  # Or clang quotes the bitcode as if it were source.
+    if index:
+        command += [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"]
+    return command
+
+
 def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
     """The job's command without its policy, for a folder that holds its inputs."""
-    command = [str(toolchain.clang), *job.flags, "-x", "ir", _MODULE, "-o", _OBJECT]
-    command.append("-fno-caret-diagnostics")  # Or clang quotes the bitcode as if it were source.
-    if job.thinlto_index:
-        command += [f"-fthinlto-index={_INDEX}", "-mllvm", "-thinlto-assume-merged"]
+    index = _INDEX if job.thinlto_index else None
+    command = bitcode_command(toolchain, job.flags, _MODULE, _OBJECT, index)
     if Output.STACK_FRAMES in job.outputs:
         command += ["-stack-usage-file", _STACK]
     return command
@@ -153,15 +164,11 @@ class _JobRun:
         return self._with_answers(replace(result, call_sites=trace.sites), trace.answers, seen)
 
     def _over_channel(self, answerer: Answerer, flags: list[str]) -> Result:
-        command, recorder = [*self._command, *channel_flags(_CHANNEL), *flags], Recorder(answerer)
+        command, recorder = [*self._command, *flags], Recorder(answerer)
         if self._sites:
             command += remarks.record_flags(_REMARKS, over_channel=True)
-        with (
-            Channel(self._directory / _CHANNEL) as channel,
-            LimitedProcess(command, self._directory, self._job.cpu_seconds, channel.hang_up) as run,
-        ):
-            channel.serve(recorder)
-            ended = run.wait()
+        with Episode(command, INLINER, self._directory, self._job.cpu_seconds) as episode:
+            ended = episode.serve(recorder)
         result, seen = Result(None, ended.failure, ended.cpu_seconds), recorder.observations
         if self._sites and not ended.failure:
             sites = remarks.channel_call_sites(self._side_file(_REMARKS), seen)

@@ -40,6 +40,10 @@ _DRIVER_WORDS = re.compile(
     r"-o.+\.(?:o|obj)|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-temps.*|-fembed-bitcode.*"
     r"|-emit-llvm|-f?no-integrated-(?:as|cpp)|-fproc-stat-report.*|-f(?:pass-)?plugin.*|-Werror.*"
 )
+_LTO_OR_OUTPUT = (
+    r"-flto(?:=.*|-unit)?|-f(?:split-lto-unit|unified-lto|whole-program-vtables)"
+    r"|-fvirtual-function-elimination|-ffat-lto-objects|-emit-(?:llvm-bc|obj)"
+)
 _PASS_THROUGH = frozenset(
     {"-target-feature", "-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"}
 )
@@ -70,6 +74,11 @@ def single_step_flags(driver_flags: Iterable[str]) -> list[str]:
     With the rest, `clang -###` prints one job and deletes no file.
     """
     return without(driver_flags, _DRIVER_PAIRS, _DRIVER_WORDS)
+
+
+def code_flags(flags: Iterable[str], output: str = "-emit-obj") -> tuple[str, ...]:
+    """The same `-cc1` flags without LTO, so that they compile all the way to `output`."""
+    return (*without(flags, re.compile("(?!)"), re.compile(_LTO_OR_OUTPUT)), output)
 
 
 def without(arguments: Iterable[str], pairs: re.Pattern[str], words: re.Pattern[str]) -> list[str]:

@@ -163,6 +163,8 @@ class Exit:
 class LimitedProcess:
     """A running command in its own process group. Leaving the `with` block ends the group."""
 
+    waits_for_us = False  # While this is set, an idle command has not stalled.
+
     def __init__(
         self,
         command: Sequence[str],
@@ -196,6 +198,10 @@ class LimitedProcess:
             compilers.running.discard(self)
             raise_if_exhausted(error, directory)
             raise
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def __enter__(self) -> "LimitedProcess":
         return self
@@ -252,7 +258,7 @@ class LimitedProcess:
             if self._ended.wait(_TICK_SECONDS):
                 return
             before, (used, runnable) = used, _activity(self._process.pid)
-            patience -= used <= before and not runnable
+            patience -= used <= before and not runnable and not self.waits_for_us
         self._overdue = True
         self.kill()
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -80,6 +80,25 @@ def watched_folder(prefix: str) -> Iterator[Path]:
     script = f'read _; sleep {2 * _GRACE_SECONDS}; rm -rf -- "$1"'
     with folder, _watchdog(script, folder.name):
         yield Path(folder.name)
+
+
+@contextlib.contextmanager
+def watched_workplace(prefix: str) -> Iterator[tuple[Path, Callable[[Iterable[int]], None]]]:
+    """A temporary folder, and a function that is told which process groups now work there.
+
+    If we die within the block, those groups are killed and the folder goes.
+    """
+    script = (
+        'while read line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups; '
+        'sleep 0.2; rm -rf -- "$1"'
+    )
+    with tempfile.TemporaryDirectory(prefix=prefix) as name, _watchdog(script, name) as pipe:
+
+        def watch(groups: Iterable[int]) -> None:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(pipe, " ".join(f"-{group}" for group in groups).encode() + b"\n")
+
+        yield Path(name), watch
 
 
 @contextlib.contextmanager

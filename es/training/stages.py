@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 import random
-import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from es.compiler.corpus import DESCRIPTION_FILE, Corpus, Module
-from es.compiler.flags import without
+from es.compiler.flags import code_flags
 from es.compiler.job import Output
 from es.errors import EsError
 from es.files import cache_directory
@@ -23,21 +22,16 @@ MAX_LINKED_MODULES = 200
 # Full LTO makes one module of the program, and each job compiles all of it.
 MAX_MERGED_BYTES = 4 << 20
 _LOOKED_AT = 200
-_LTO_FLAG = re.compile(
-    r"-flto(?:=.*|-unit)?|-f(?:split-lto-unit|unified-lto|whole-program-vtables)"
-    r"|-fvirtual-function-elimination|-ffat-lto-objects|-emit-(?:llvm-bc|obj)"
-)
-_NO_FLAG = re.compile(r"(?!)")
 # What lld saves just before it inlines: for each ThinLTO object, and for all the others merged.
 _THIN_SUFFIX, _MERGED_SUFFIX = ".3.import.bc", ".0.2.internalize.bc"
 
 
-class _CompileStage(Module):
+class CompileStage(Module):
     """The same bitcode, compiled all the way to code."""
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
-        return _to_code(super().flags)
+        return code_flags(super().flags)
 
 
 def training_modules(corpus: Corpus, runner: JobRunner, linker: Linker) -> list[Module]:
@@ -56,12 +50,8 @@ def training_modules(corpus: Corpus, runner: JobRunner, linker: Linker) -> list[
     results = runner.run([(module, module.job(outputs=Output.OBJECT)) for module in linked])
     require_some_success(linked, results)
     objects = {m: result.object for m, result in zip(linked, results, strict=True) if result.sizes}
-    compile_stage = [_CompileStage(corpus, module.name) for module in corpus.modules]
+    compile_stage = [CompileStage(corpus, module.name) for module in corpus.modules]
     return [*compile_stage, *_link_stage(corpus, objects, linker)]
-
-
-def _to_code(flags: Sequence[str]) -> tuple[str, ...]:
-    return (*without(flags, _NO_FLAG, _LTO_FLAG), "-emit-obj")
 
 
 def _link_stage(corpus: Corpus, objects: Mapping[Module, bytes], linker: Linker) -> list[Module]:
@@ -103,7 +93,7 @@ def _store(saved: Mapping[Module, bytes], folder: Path) -> None:
             names = [module.name if module.lto == "thin" else "ld-temp.o" for module in saved]
             for name, (module, bitcode) in zip(names, saved.items(), strict=True):
                 # lld gives each function a section, whatever the compile step was told.
-                flags = (*_to_code(module.flags), "-ffunction-sections", "-fdata-sections")
+                flags = (*code_flags(module.flags), "-ffunction-sections", "-fdata-sections")
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / f"{name}.bc").write_bytes(bitcode)
                 (draft / f"{name}.cmd").write_bytes(os.fsencode("\0".join(flags)))

@@ -56,7 +56,7 @@ def test_results_equal_the_channels(corpus, network, toolchain, both, seed):
 
 
 def test_network_jobs_go_to_the_plugin(corpus, toolchain, monkeypatch):
-    monkeypatch.delattr("es.compiler.execute.Channel")
+    monkeypatch.delattr("es.compiler.execute.Episode")
     assert execute(corpus.modules[0].job(OZ_RULE), toolchain).decision_count
 
 
