@@ -4,9 +4,10 @@ Example:
   es_trainer --train_corpora corpus --output_path run --max_minutes 5
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from absl import flags
 
 from es.cli import inputs, pools
@@ -17,6 +18,9 @@ from es.cli.training_flags import (
     tell_notices,
     training_request,
 )
+from es.compiler.toolchain import Toolchain
+from es.config.syntax import Binding
+from es.optimizers.base import batch_size
 from es.runs.budget import Budget
 from es.runs.directory import holds_run
 from es.training.request import TrainingRequest
@@ -27,7 +31,7 @@ _DEFAULT_COMPILES = 5000
 _MANY_COMPILES = 100_000  # Hours, on one machine.
 
 
-def _define(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "A run is a function of its seed.", 0, flag_values=values)
     limit = f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given."
     flags.DEFINE_integer("max_compiles", None, limit, lower_bound=10, flag_values=values)
@@ -36,10 +40,20 @@ def _define(values: flags.FlagValues) -> None:
 
 
 def _run(values: flags.FlagValues) -> int:
+    request, budget, toolchain = requested(values)
+    with pools.open_session(values, toolchain) as session:
+        verdict = train(request, budget, session)
+    inputs.print_verdict(verdict, values.json)
+    return 0 if verdict.finished else INTERRUPTED
+
+
+def requested(
+    values: flags.FlagValues, overrides: Sequence[Binding] = ()
+) -> tuple[TrainingRequest, Budget, Toolchain]:
     require(values, "train_corpora", "output_path")
-    configuration = load_configuration(values)
+    configuration = load_configuration(values, overrides=overrides)
     request, toolchain = training_request(values, configuration, values.seed)
-    earlier = load_configuration(values, as_first_release=True)
+    earlier = load_configuration(values, as_first_release=True, overrides=overrides)
     begun = replace(request, settings=earlier.settings, config_text=earlier.text)
     if holds_run(request.output_path, begun.identity(toolchain)):
         request = begun
@@ -49,15 +63,12 @@ def _run(values: flags.FlagValues) -> int:
     tell_notices([configuration], list(_notices(request, budget)))
     if request.start:
         inputs.warn_of_mismatch(request.start, request.corpora)
-    with pools.open_session(values, toolchain) as session:
-        verdict = train(request, budget, session)
-    inputs.print_verdict(verdict, values.json)
-    return 0 if verdict.finished else INTERRUPTED
+    return request, budget, toolchain
 
 
 def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
-    settings, start = request.settings, request.start
-    points = settings.optimizer.batch_size(settings.optimizer.init([0.0]))
+    settings, start, optimizer = request.settings, request.start, request.settings.optimizer
+    points = batch_size(optimizer, optimizer.init(np.zeros(8)))
     compiles = (settings.total_steps or 0) * points * settings.modules_per_perturbation
     if budget == Budget() and compiles > _MANY_COMPILES:
         yield (
@@ -73,4 +84,4 @@ def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
 
 
 def main() -> None:
-    run_command(__doc__, _define, _run)
+    run_command(__doc__, define_flags, _run)

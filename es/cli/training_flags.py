@@ -81,8 +81,10 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
     ]
 
 
-def load_configuration(values: flags.FlagValues, as_first_release: bool = False) -> Configuration:
-    overrides = flag_overrides(values)
+def load_configuration(
+    values: flags.FlagValues, as_first_release: bool = False, overrides: Sequence[Binding] = ()
+) -> Configuration:
+    overrides = [*flag_overrides(values), *overrides]
     return configure(values.gin_files, values.gin_bindings, overrides, as_first_release)
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from es.config import names
 from es.config.defaults import default_optimizer
+from es.config.imports import Imported
 from es.config.ml_compiler_opt import DEFAULTS, IGNORED, MACROS
 from es.config.names import Machine, OptimizerChoice, Setting
 from es.config.syntax import Binding, Macro, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
+from es.optimizers.base import is_optimizer
 from es.optimizers.checks import ParameterError
 from es.training.settings import TrainingSettings
 
@@ -20,6 +22,8 @@ _ALGORITHM = names.SETTINGS["BlackboxLearnerConfig.blackbox_optimizer"]
 _ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
 _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
 _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
+_REWARD = names.SETTINGS["Training.reward"]
+_ROUNDS = names.SETTINGS["WarmStart.rounds"]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
@@ -60,19 +64,28 @@ def configure(
             statements.macros[override.name] = override
     notices = statements.notices
     given = _given_values(statements)
-    choices = _choose(given, statements)
+    own = {s: each.value for s, each in given.items() if isinstance(each.value, Imported)}
+    usual = {setting: each for setting, each in given.items() if setting not in own}
+    choices = _choose(usual, statements)
     optimizer = default_optimizer(choices.algorithm, choices.ascent)
     implied = _implied(statements) if not as_first_release else {}
-    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), implied | given)
+    if _REWARD in own:  # The warm start knows only bytes.
+        implied[_ROUNDS] = _Given(0, Binding(_ROUNDS.name, 0, ""))
+    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), implied | usual)
     if as_first_release and statements.are_ported and settings.reward == "relative":
         settings = replace(settings, reward="object")
     _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
-    in_effect = _in_effect(settings, machine)
+    in_effect = _in_effect(settings, machine, with_optimizer=_ALGORITHM not in own) | own
+    described = own[_ALGORITHM].name if _ALGORITHM in own else _described(settings)
+    if _ALGORITHM in own:
+        settings = replace(settings, optimizer=_own_optimizer(given[_ALGORITHM]))
+    if _REWARD in own:
+        settings = replace(settings, reward=_own_reward(given[_REWARD]))
     for setting, each in given.items():
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
         if setting not in in_effect and not harmless:
-            notices.append(f"{each.binding.name} has no effect with {_described(settings)}.")
+            notices.append(f"{each.binding.name} has no effect with {described}.")
     return Configuration(
         settings=settings,
         text=_text(in_effect, statements.ignored),
@@ -81,6 +94,29 @@ def configure(
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
     )
+
+
+def _own_optimizer(given: _Given) -> Any:
+    """The name may stand for an optimizer, or for a class or a function that makes one."""
+    found, where = given.value.value, f"{given.binding.where}: {given.value.name}"
+    if not is_optimizer(found) and callable(found):
+        try:
+            found = found()
+        except TypeError as error:
+            fix = "Name an instance, or give each parameter a default."
+            raise InputError(f"{where} cannot be made without arguments: {error}.", fix) from None
+    if not is_optimizer(found):
+        raise InputError(
+            f"{where} is not an optimizer.", "It needs the methods init, ask and tell."
+        )
+    return found
+
+
+def _own_reward(given: _Given) -> Any:
+    if not callable(given.value.value):
+        cause = f"{given.binding.where}: {given.value.name} is not a function."
+        raise InputError(cause, "Name one that takes an es.ObjectFile and returns its cost.")
+    return given.value.value
 
 
 def _implied(statements: Statements) -> dict[Setting, _Given]:
@@ -218,12 +254,15 @@ def _parts(record: Any) -> dict[str, Any]:
     return {k: v for k, v in vars(record).items() if hasattr(v, "__dataclass_fields__")}
 
 
-def _in_effect(settings: TrainingSettings, machine: Machine) -> dict[Setting, Any]:
+def _in_effect(
+    settings: TrainingSettings, machine: Machine, with_optimizer: bool
+) -> dict[Setting, Any]:
     optimizer: Any = settings.optimizer
     ascent = type(optimizer.ascent) if hasattr(optimizer, "ascent") else None
-    records: list[Any] = [settings, machine, OptimizerChoice(type(optimizer), ascent)]
+    records: list[Any] = [settings, machine]
+    records += [OptimizerChoice(type(optimizer), ascent)] if with_optimizer else []
     for record in records:
-        records += _parts(record).values()
+        records += [p for p in _parts(record).values() if with_optimizer or p is not optimizer]
     values = {
         setting: getattr(record, setting.fields[type(record)])
         for setting in names.SETTINGS.values()

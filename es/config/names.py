@@ -10,7 +10,7 @@ from es.config.ml_compiler_opt import IGNORED
 from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
-from es.training.settings import TrainingSettings, WarmStart
+from es.training.settings import SizeMeasure, TrainingSettings, WarmStart
 
 MAX_PERTURBATIONS = 20_000
 MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
@@ -67,7 +67,10 @@ _ASCENTS = kinds.constants(
 _OPTIMIZERS = (MonteCarlo, Regression, TrustRegion)
 
 _NAMED = (
-    _learner("blackbox_optimizer", "algorithm", OptimizerChoice, kind=_ALGORITHMS),
+    _learner("blackbox_optimizer", "algorithm", OptimizerChoice, kind=kinds.or_own(_ALGORITHMS)),
+    _setting(
+        "Training.reward", "reward", TrainingSettings, kind=kinds.or_own(kinds.of_type(SizeMeasure))
+    ),
     _learner("total_steps", "total_steps", TrainingSettings),
     _learner("estimator_type", "estimator", Sampling, kind=_ESTIMATORS),
     _learner(

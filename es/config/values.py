@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
+from es.config.imports import Imported, is_import
 from es.config.syntax import Macro, Reference
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS
 
@@ -49,6 +50,23 @@ def whole(minimum: int = 0, maximum: int = 10**9) -> ValueKind:
 
 def optional(kind: ValueKind) -> ValueKind:
     return ValueKind(lambda value: None if value is None else kind.read(value), kind.write)
+
+
+def or_own(kind: ValueKind) -> ValueKind:
+    """A value of this kind, or the name of something in the user's own code."""
+
+    def read(value: Any) -> Any:
+        if is_import(value) or isinstance(value, Imported):
+            return value if isinstance(value, Imported) else Imported.named(value)
+        try:
+            return kind.read(value)
+        except Expected as expected:
+            raise Expected(f"{expected}, or your own, as in 'mine.py:name'") from None
+
+    def write(value: Any) -> str:
+        return repr(value.name) if isinstance(value, Imported) else kind.write(value)
+
+    return ValueKind(read, write)
 
 
 def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> ValueKind:

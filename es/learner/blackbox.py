@@ -4,21 +4,22 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from es.errors import InputError
-from es.optimizers import Group, Moments, Optimizer, Vector, checks
+from es.optimizers import Batch, Group, Moments, Optimizer, Vector, checks
 from es.optimizers.ascent import AscentState, norm
-from es.optimizers.base import OptimizerState
+from es.optimizers.base import OptimizerState, batch_size, is_optimizer
 from es.optimizers.rewards import Rewards, reward_table, too_few_succeeded
 from es.optimizers.trust_region import TrustRegionState
 
 STATE_FORMAT_VERSION = 1
 _STATE_KINDS: dict[str, type] = {"ascent": AscentState, "trust_region": TrustRegionState}
+_OWN_KIND = "own"  # The state of a user's optimizer.
 # Keeps the noise independent of samples that an objective draws from the same (seed, step).
 _NOISE_STREAM = int.from_bytes(b"perturbations")
 
@@ -90,6 +91,14 @@ class LearnerState:
 
 
 @dataclass(frozen=True, eq=False)
+class _SavedState:
+    """The state of a user's optimizer as it was saved. Only that optimizer knows its class."""
+
+    weights: Vector
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     """The record of one step. The rewards cover the points that succeeded; None if none did."""
 
@@ -119,14 +128,17 @@ class BlackboxLearner:
         state: LearnerState | None = None,
     ) -> None:
         checks.count("seed", seed, minimum=0)
-        is_optimizer = hasattr(optimizer, "tell") and not isinstance(optimizer, type)
-        checks.require(is_optimizer, "optimizer", optimizer, "an optimizer, such as MonteCarlo()")
+        expected = "an optimizer, such as MonteCarlo(), or an object with init, ask and tell"
+        checks.require(is_optimizer(optimizer), "optimizer", optimizer, expected)
         if not isinstance(objective, Objective):
             expected = "a function of a vector, or an object with an `evaluate` method"
             checks.require(callable(objective), "objective", objective, expected)
             objective = FunctionObjective(objective)
-        start = LearnerState(0, optimizer.init(initial_weights))
+        start = LearnerState(
+            0, _checked("init", optimizer.init(checks.weight_vector(initial_weights)))
+        )
         if state is not None:
+            state = _restored(state, type(start.optimizer))
             _check_resumable(state, start)
         self._optimizer, self._objective, self._seed = optimizer, objective, seed
         self._state = start if state is None else state
@@ -137,7 +149,7 @@ class BlackboxLearner:
 
     def next_batch_size(self) -> int:
         """The number of points that the next step hands to the objective, repeats included."""
-        return self._optimizer.batch_size(self._state.optimizer)
+        return batch_size(self._optimizer, self._state.optimizer)
 
     def steps(self, n: int | None = None) -> Iterator[Step]:
         """Takes `n` more steps, or has no end. A step that raises leaves `state` as it was."""
@@ -149,10 +161,13 @@ class BlackboxLearner:
         before = self._state
         noise = np.random.SeedSequence(self._seed, spawn_key=(_NOISE_STREAM, before.step))
         batch = self._optimizer.ask(before.optimizer, np.random.default_rng(noise))
-        evaluation = self._objective.evaluate(batch, self._context())
+        evaluation = self._objective.evaluate(_groups(batch, before.weights), self._context())
         checks.instance("The result of `evaluate`", evaluation, Evaluation)
         table = reward_table(batch, evaluation.rewards)
-        after = self._optimizer.tell(before.optimizer, batch, evaluation.rewards)
+        # An optimizer need know only one spelling of a failure.
+        rewards = [[None if math.isnan(each) else each for each in row] for row in table.tolist()]
+        after = _checked("tell", self._optimizer.tell(before.optimizer, batch, rewards))
+        figures = after.diagnostics() if hasattr(after, "diagnostics") else {}
         succeeded = table[~np.isnan(table)]
         record = Step(
             index=before.step,
@@ -162,7 +177,7 @@ class BlackboxLearner:
             evaluations=table.size,
             failures=table.size - succeeded.size,
             skipped=too_few_succeeded(table),
-            diagnostics={**after.diagnostics(), "step_norm": norm(after.weights - before.weights)},
+            diagnostics={**figures, "step_norm": norm(after.weights - before.weights)},
         )
         moments, seen = before.moments, evaluation.moments
         if seen is not None and seen.count and not record.skipped:
@@ -175,6 +190,38 @@ class BlackboxLearner:
         if moments is None:
             return Context(self._seed, step)
         return Context(self._seed, step, moments.mean.copy(), moments.std)
+
+
+def _checked(method: str, state: Any) -> Any:
+    weights = getattr(state, "weights", None)
+    if not isinstance(weights, np.ndarray) or weights.ndim != 1:
+        raise InputError(
+            f"The optimizer's {method} returned {state!r:.80}.",
+            "It must return a state whose `weights` are a flat NumPy array.",
+        )
+    return state
+
+
+def _groups(batch: Any, weights: Vector) -> Sequence[Group]:
+    if isinstance(batch, Batch):
+        return batch
+    try:
+        points = np.array(batch, np.float64)
+    except (TypeError, ValueError):
+        points = np.empty(0)
+    if points.ndim != 3 or not points.size or points.shape[2] != weights.size:
+        raise InputError(
+            f"The optimizer's ask must return groups of points, each of {weights.size} numbers.",
+            "Return lists of equal length, as in [[x + noise, x - noise], ...] or [[x], [y]].",
+        )
+    return [tuple(group) for group in points]
+
+
+def _restored(state: LearnerState, kind: type) -> LearnerState:
+    saved = state.optimizer
+    if isinstance(saved, _SavedState) and set(saved.values) == set(_field_names(kind)):
+        return LearnerState(state.step, kind(**saved.values), state.moments)
+    return state
 
 
 def _check_resumable(state: LearnerState, start: LearnerState) -> None:
@@ -193,10 +240,9 @@ def _check_resumable(state: LearnerState, start: LearnerState) -> None:
 def state_to_arrays(state: LearnerState) -> dict[str, np.ndarray]:
     """A flat form for `np.savez`, which loads without pickle."""
     kinds = [name for name, kind in _STATE_KINDS.items() if type(state.optimizer) is kind]
-    if not kinds:
-        raise InputError("Only the states of MonteCarlo, Regression and TrustRegion can be saved.")
-    values = {"format_version": STATE_FORMAT_VERSION, "step": state.step, "kind": kinds[0]}
-    values |= _flatten("optimizer", state.optimizer)
+    kind = kinds[0] if kinds else _OWN_KIND
+    values = {"format_version": STATE_FORMAT_VERSION, "step": state.step, "kind": kind}
+    values |= _flatten("optimizer", state.optimizer) if kinds else _flatten_own(state.optimizer)
     if state.moments is not None:
         values |= _flatten("moments", state.moments)
     return {name: np.array(value) for name, value in values.items()}
@@ -211,7 +257,10 @@ def state_from_arrays(arrays: Mapping[str, np.ndarray]) -> LearnerState:
                 f"The saved state has format {version}, and this version of es-inliner reads "
                 f"format {STATE_FORMAT_VERSION}. Upgrade es-inliner."
             )
-        optimizer = _rebuild("optimizer", _STATE_KINDS[arrays["kind"].item()], arrays)
+        if (kind := arrays["kind"].item()) == _OWN_KIND:
+            optimizer = _rebuild_own(arrays)
+        else:
+            optimizer = _rebuild("optimizer", _STATE_KINDS[kind], arrays)
         moments = _rebuild("moments", Moments, arrays) if "moments.count" in arrays else None
         return LearnerState(int(arrays["step"].item()), optimizer, moments)
     except (KeyError, ValueError) as error:
@@ -229,3 +278,30 @@ def _rebuild(prefix: str, kind: type, arrays: Mapping[str, np.ndarray]) -> Any:
     if len({value.shape for value in values.values() if value.ndim}) != 1:
         raise ValueError(f"the {prefix} arrays differ in length")
     return kind(**{name: value if value.ndim else value.item() for name, value in values.items()})
+
+
+def _field_names(kind: type) -> Sequence[str]:
+    if is_dataclass(kind):
+        return [field.name for field in fields(kind) if field.init]
+    return getattr(kind, "_fields", ())
+
+
+def _flatten_own(state: Any) -> dict[str, Any]:
+    values = {name: getattr(state, name) for name in _field_names(type(state))}
+    values = dict(state.values) if isinstance(state, _SavedState) else values
+    plain = (np.ndarray, np.generic, int, float, str)
+    odd = [n for n, v in values.items() if not isinstance(v, plain) or np.array(v).dtype == object]
+    if odd or not values:
+        cause = f"Its field {odd[0]} is a {type(values[odd[0]]).__name__}." if odd else ""
+        raise InputError(
+            f"The optimizer's state, a {type(state).__name__}, cannot be saved. {cause}".strip(),
+            "Make it a dataclass or a named tuple of NumPy arrays, numbers and strings.",
+        )
+    return {"weights": state.weights, **{f"optimizer.{n}": v for n, v in values.items()}}
+
+
+def _rebuild_own(arrays: Mapping[str, np.ndarray]) -> Any:
+    names = [name for name in arrays if name.startswith("optimizer.")]
+    found = {name.removeprefix("optimizer."): np.array(arrays[name]) for name in names}
+    values = {name: value if value.ndim else value.item() for name, value in found.items()}
+    return _SavedState(np.array(arrays["weights"]), values)

@@ -1,23 +1,24 @@
 """The interface of every optimizer. Rewards are maximised."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from es.optimizers.rewards import Rewards
-from es.optimizers.sampling import Batch, Vector
+from es.optimizers.sampling import Vector
 
 
 class OptimizerState(Protocol):
-    """What an optimizer carries between steps, as a frozen dataclass of arrays and numbers."""
+    """What an optimizer carries between steps: a dataclass or named tuple of arrays and numbers.
+
+    It may have a method `diagnostics`, which returns a dict of figures about the last update.
+    """
 
     @property
     def weights(self) -> Vector:
         """The current solution."""
-
-    def diagnostics(self) -> dict[str, float]:
-        """Figures about the last update."""
 
 
 State = TypeVar("State", bound=OptimizerState)
@@ -31,13 +32,20 @@ class Optimizer(Protocol[State]):
 
     def init(self, weights: ArrayLike) -> State: ...
 
-    def batch_size(self, state: State) -> int:
-        """The number of points that `ask` will return, over all groups."""
+    def ask(self, state: State, rng: np.random.Generator) -> Sequence[Sequence[Vector]]:
+        """Groups of points, all of one size. A group's points are evaluated on one sample."""
 
-    def ask(self, state: State, rng: np.random.Generator) -> Batch: ...
+    def tell(self, state: State, batch: Any, rewards: Rewards) -> State:
+        """Takes what `ask` returned, and a reward for each point. A failure is None."""
 
-    def tell(self, state: State, batch: Batch, rewards: Rewards) -> State:
-        """Takes one reward per point of each group. A failure, None, drops its whole group.
 
-        The weights stay as they are when under 40% of the points succeeded.
-        """
+def batch_size(optimizer: Optimizer[Any], state: OptimizerState) -> int:
+    """The number of points that `ask` will return. An optimizer may have a quicker method."""
+    if callable(quicker := getattr(optimizer, "batch_size", None)):
+        return int(quicker(state))
+    return sum(map(len, optimizer.ask(state, np.random.default_rng(0))))
+
+
+def is_optimizer(value: object) -> bool:
+    methods = (getattr(value, name, None) for name in ("init", "ask", "tell"))
+    return all(map(callable, methods)) and not isinstance(value, type)

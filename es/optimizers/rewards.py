@@ -16,9 +16,9 @@ MINIMUM_SUCCESS_RATE = 0.4
 DEVIATION_FLOOR = 1e-5
 
 
-def reward_table(batch: Batch, rewards: Rewards | Matrix) -> Matrix:
+def reward_table(batch: Sequence[Sequence[Vector]], rewards: Rewards | Matrix) -> Matrix:
     """One row a group, with NaN for each failure: None, NaN or an infinity."""
-    shape = (len(batch), len(batch.roles))
+    shape = (len(batch), len(batch.roles if isinstance(batch, Batch) else batch[0]))
     expected = f"The rewards must be {shape[0]} groups of {shape[1]}, each a number or None"
     try:
         table = np.array(rewards, dtype=np.float64)

@@ -50,6 +50,8 @@ class EvolutionPhase:
             return after, metrics
         validated, _ = self.workload.validate(after.network)
         metrics["validation_bytes"] = validated.linked_bytes
+        if validated.own_reward is not None:
+            metrics["validation_reward"] = validated.own_reward
         return after.after_validating(validated), metrics
 
     def learner(self, state: RunState) -> tuple[BlackboxLearner, SizeObjective]:

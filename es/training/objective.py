@@ -10,6 +10,7 @@ import numpy as np
 from es.compiler.answers import feature_rows
 from es.compiler.apply import reason_to_leave_alone
 from es.compiler.corpus import Module
+from es.compiler.costs import Cost
 from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group, Moments, Vector
@@ -18,7 +19,7 @@ from es.policy.policy import Network, Policy
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream
 from es.training.survey import Survey
-from es.training.workload import Workload
+from es.training.workload import Workload, own_cost_of
 
 # Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0
@@ -32,13 +33,26 @@ class SizeReward:
     sharing: Mapping[Module, Mapping[str, int]]  # The sharing counts of each module's corpus.
     typical_bytes: float
     is_relative: bool = False  # If so, a saving counts as a share of its own modules' bytes.
+    own_cost: Cost | None = None  # If set, it is counted in place of bytes, and is not scaled.
 
     @classmethod
     def of(cls, workload: Workload, survey: Survey) -> Self:
         kind = workload.settings.reward
+        if own_cost := workload.settings.own_cost:
+            return cls({}, typical_bytes=1.0, own_cost=own_cost)
         linked = workload.corpus_index if kind == "linked" else {}
         sharing = {module: survey.sharing[index] for module, index in linked.items()}
         return cls(sharing, survey.typical_bytes, is_relative=kind == "relative")
+
+    @property
+    def outputs(self) -> Output:
+        return Output.OBJECT if self.own_cost else Output.NONE
+
+    def cost(self, module: Module, result: Result) -> float | None:
+        """What the result counts as, or None if it failed."""
+        if self.own_cost is None:
+            return self.share(module, result.sizes) if result.sizes else None
+        return own_cost_of(self.own_cost, module, result)
 
     def share(self, module: Module, sizes: ObjectSizes) -> float:
         """What a module adds to the link: a group that k modules hold counts 1/k in each."""
@@ -51,7 +65,8 @@ class SizeReward:
         """The share of plain clang's object, or UNUSABLE if the policy cannot change it."""
         if plain.sizes is None or reason_to_leave_alone(policy, module.facts):
             return UNUSABLE
-        return self.share(module, plain.sizes)
+        cost = self.cost(module, plain)
+        return UNUSABLE if cost is None else cost
 
 
 @dataclass(frozen=True)
@@ -107,7 +122,8 @@ class SizeObjective:
 
         dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
         fresh = {i: self.modules[i] for i in dealt if np.isnan(deck.baselines[i])}
-        plain = zip(fresh, self.runner.run([(m, m.job()) for m in fresh.values()]), strict=True)
+        jobs = [(module, module.job(outputs=self.reward.outputs)) for module in fresh.values()]
+        plain = zip(fresh, self.runner.run(jobs), strict=True)
         found = {i: self.reward.baseline(fresh[i], result, policies(0)[0]) for i, result in plain}
         deck = deck.with_baselines(found)
 
@@ -116,6 +132,7 @@ class SizeObjective:
             for start in range(len(groups))
         ]
         outputs = Output.OBSERVATIONS if self.observed_inputs else Output.NONE
+        outputs |= self.reward.outputs
         points = range(len(groups[0]))
         plan = [(i, g, p) for g, sample in enumerate(samples) for p in points for i in sample]
 
@@ -140,8 +157,9 @@ class SizeObjective:
             if result.sizes is None:
                 return None
             if result.decision_count:
-                share = self.reward.share(self.modules[index], result.sizes)
-                saved += deck.baselines[index] - share
+                if (cost := self.reward.cost(self.modules[index], result)) is None:
+                    return None
+                saved += deck.baselines[index] - cost
         if self.reward.is_relative:
             return float(saved / (sum(deck.baselines[index] for index, _ in results) + _DELTA))
         return float(saved) / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)

@@ -5,8 +5,11 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain
+from es.optimizers.base import is_optimizer
 from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.training.settings import TrainingSettings
@@ -50,7 +53,23 @@ def _flattened(prefix: str, record: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for each in fields(record):
         name, value = prefix + each.name, getattr(record, each.name)
-        flat[name] = value
-        if is_dataclass(value):
+        flat[name] = _plain(value)
+        if is_dataclass(value) and not isinstance(value, type):
             flat |= {name: type(value).__name__, **_flattened(f"{name}.", value)}
+        elif is_optimizer(value):
+            held = getattr(value, "__dict__", {}).items()
+            flat |= {f"{name}.{key}": _plain(item) for key, item in held if key[0] != "_"}
     return flat
+
+
+def _plain(value: Any) -> Any:
+    """The value as JSON can hold it. A user's own function or object goes by its name."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, str | int | float | None):
+        return value
+    return getattr(value, "__qualname__", type(value).__qualname__)

@@ -98,6 +98,8 @@ class Training:
     def best_policy(self) -> Policy:
         best = self._started.best
         wins = best and best.linked_bytes < self.baseline_bytes
+        if best and best.own_reward is not None:
+            wins = best.own_reward > 0
         return self._workload.policy(best.network if best and wins else None)
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es.optimizers import Optimizer, Vector
+from es.optimizers.base import batch_size
 from es.optimizers.rewards import Rewards
 from es.optimizers.sampling import Batch
 
@@ -25,11 +26,13 @@ class ScaledNoise:
         return self.optimizer.init(weights)
 
     def batch_size(self, state: Any) -> int:
-        return self.optimizer.batch_size(state)
+        return batch_size(self.optimizer, state)
 
-    def ask(self, state: Any, rng: np.random.Generator) -> Batch:
+    def ask(self, state: Any, rng: np.random.Generator) -> Any:
         batch = self.optimizer.ask(state, rng)
+        if not isinstance(batch, Batch):
+            return state.weights + (np.array(batch) - state.weights) * self.scales
         return replace(batch, perturbations=batch.perturbations * self.scales)
 
-    def tell(self, state: Any, batch: Batch, rewards: Rewards) -> Any:
+    def tell(self, state: Any, batch: Any, rewards: Rewards) -> Any:
         return self.optimizer.tell(state, batch, rewards)

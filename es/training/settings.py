@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from es.compiler.costs import Cost
 from es.compiler.flags import FlagEdits
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 
+SizeMeasure = Literal["linked", "object", "relative"]
 MAX_LAYERS, MAX_LAYER_WIDTH = 8, 1024  # Of the hidden layers that a user may ask for.
 
 
@@ -47,12 +49,17 @@ class TrainingSettings:
     # If set, a starting policy's weight w is perturbed in proportion to |w| plus this.
     perturbation_scale_epsilon: float | None = None
     modules_per_perturbation: int = 1
-    reward: Literal["linked", "object", "relative"] = "linked"
+    reward: SizeMeasure | Cost = "linked"
     normalise_inputs: bool = False  # State normalisation, on top of the fitted preprocessing.
     validate_every: int = 12  # In the optimizer's steps.
     validation_modules: int = 200  # At most, over all corpora.
     total_steps: int | None = None  # The optimizer's; like a budget, it may grow on a resume.
     flag_edits: FlagEdits = field(default_factory=FlagEdits)
+
+    @property
+    def own_cost(self) -> Cost | None:
+        """The user's own measure of an object, if the reward is one."""
+        return self.reward if callable(self.reward) else None
 
     def __post_init__(self) -> None:
         for name in ("modules_per_perturbation", "validate_every", "validation_modules"):

@@ -43,7 +43,7 @@ class RunState:
     thresholds: Mapping[int, Sequence[BuildSummary]] = field(default_factory=dict)
 
     def after_validating(self, validated: ValidatedNetwork) -> Self:
-        is_best = self.best is None or validated.linked_bytes < self.best.linked_bytes
+        is_best = self.best is None or validated.is_better_than(self.best)
         return replace(self, validated=True, best=validated if is_best else self.best)
 
     @property
@@ -63,6 +63,8 @@ def to_checkpoint(state: RunState) -> Checkpoint:
     arrays = {"sample_rows": state.sample_rows, "baselines": state.deck.baselines}
     if state.best:
         values["best"] = _to_json(state.best.builds)
+        if state.best.own_reward is not None:
+            values["own_reward"] = state.best.own_reward
         arrays["best"] = np.array(state.best.network.weights, np.float32)
     if state.memory:
         # LLVM's features are 32-bit counts and costs.
@@ -83,7 +85,8 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
     assert network
     best, memory = None, None
     if "best" in values:
-        best = ValidatedNetwork(network.with_weights(arrays["best"]), _builds(values["best"]))
+        builds, own_reward = _builds(values["best"]), values.get("own_reward")
+        best = ValidatedNetwork(network.with_weights(arrays["best"]), builds, own_reward)
     if "example_rows" in arrays:
         rows = arrays["example_rows"].astype(np.int64)
         examples = Examples(survey.feature_names, rows, arrays["example_worth"])

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from es.compiler.corpus import Module, all_modules, first_lto, usual_level
+from es.compiler.costs import Cost, cost_of_result
 from es.compiler.job import Output, Result
 from es.compiler.toolchain import Toolchain
+from es.errors import InputError
 from es.policy.policy import Network, Policy, TrainedOn
-from es.project.build import BuildSummary
+from es.project.build import Build, BuildSummary
 from es.project.fences import Fences, find_fences
 from es.project.linker import Linker, LinkError
 from es.project.project import Project
@@ -19,6 +21,8 @@ from es.training.probing import REFERENCE
 from es.training.request import TrainingRequest
 from es.training.stages import training_modules
 
+_FAILED = -1e300  # Not an infinity, since metrics are JSON.
+
 
 @dataclass(frozen=True)
 class ValidatedNetwork:
@@ -26,10 +30,26 @@ class ValidatedNetwork:
 
     network: Network
     builds: Sequence[BuildSummary]
+    own_reward: float | None = None  # How far the user's own measure fell, if there is one.
 
     @property
     def linked_bytes(self) -> int:
         return sum(build.linked_bytes for build in self.builds)
+
+    def is_better_than(self, other: "ValidatedNetwork") -> bool:
+        if self.own_reward is not None and other.own_reward is not None:
+            return self.own_reward > other.own_reward
+        return self.linked_bytes < other.linked_bytes
+
+
+def own_cost_of(function: Cost, module: Module, result: Result) -> float | None:
+    cost = cost_of_result(function, module.name, result)
+    if cost is not None and cost < 0:
+        raise InputError(
+            f"The reward function returned {cost:g} for {module.name}.",
+            "Training needs a cost of 0 or more, which is lower for a better object.",
+        )
+    return cost
 
 
 class Workload:
@@ -48,6 +68,14 @@ class Workload:
             tuple(corpus.signature for corpus in request.corpora),
             lto=first_lto(all_modules(request.corpora)) or "none",
         )
+        if self.settings.own_cost and first_lto(
+            all_modules(request.eval_corpora or request.corpora)
+        ):
+            raise InputError(
+                "A reward of your own measures objects, and under LTO they hold no code.",
+                "Use a corpus built without LTO, or measure the link with --size_command.",
+            )
+        self._plain_costs: dict[Module, float | None] = {}
         judged = [corpus.modules for corpus in request.eval_corpora or request.corpora]
         if not request.link_command:  # The user's link needs every module.
             cap = min(self.settings.validation_modules, module_cap)
@@ -112,6 +140,7 @@ class Workload:
         """
         policy, summaries, violation = self.policy(network), [], None
         results: dict[Module, Result] = {}
+        own_reward = 0.0
         for project, fences in zip(self.validation, self.fences, strict=True):
             try:
                 build = project.build(policy, outputs=project.outputs | outputs)
@@ -121,6 +150,7 @@ class Workload:
                 continue
             violation = violation or fences.violation(build)
             summaries.append(project.summary(build))
+            own_reward += self._own_reward(project, build)
             compiled = zip(project.modules, build.parts, strict=True)
             results |= {
                 m: replace(part.result, object=b"") for m, part in compiled if part.policy.network
@@ -128,4 +158,23 @@ class Workload:
         if violation:
             plain = (project.summary(project.baseline) for project in self.validation)
             summaries = [replace(summary, violation=violation) for summary in plain]
-        return ValidatedNetwork(network, summaries), results
+            own_reward = 0.0
+        earned = own_reward if self.settings.own_cost else None
+        return ValidatedNetwork(network, summaries, earned), results
+
+    def _own_reward(self, project: Project, build: Build) -> float:
+        """A network for which the user's measure fails can never be the best."""
+        if (function := self.settings.own_cost) is None:
+            return 0.0
+        total = 0.0
+        for module, plain, part in zip(
+            project.modules, project.baseline.parts, build.parts, strict=True
+        ):
+            if part.result.object == plain.result.object:
+                continue
+            if module not in self._plain_costs:
+                self._plain_costs[module] = own_cost_of(function, module, plain.result)
+            if (before := self._plain_costs[module]) is not None:
+                after = own_cost_of(function, module, part.result)
+                total += _FAILED if after is None else before - after
+        return total

@@ -75,7 +75,11 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     notes += stale_corpus_notes([*request.corpora, *request.eval_corpora])
     if not finished:
         notes.append("The run is not finished. The same command again resumes.")
-    if comparison.gain <= 0:
+    is_plain, own = not training.best_policy.network, {}
+    if state.best and state.best.own_reward is not None:
+        own = {"own_reward": max(state.best.own_reward, 0.0)}
+        notes.append(f"The network was chosen by your own reward, and earns {own['own_reward']:g}.")
+    if is_plain:
         notes.append(f"So {path} leaves every decision to the compiler. Longer training may help.")
     verdict = Verdict(
         comparison=comparison,
@@ -86,7 +90,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         opening=list(_account(training, request, facts)),
         findings=Findings(skipped_rivals=untried_thresholds(comparison) if finished else ()),
         notes=notes,
-        json_keys={**facts, "policy": str(path), "leaves_it_to_the_compiler": comparison.gain <= 0},
+        json_keys={**facts, **own, "policy": str(path), "leaves_it_to_the_compiler": is_plain},
     )
     verdict = replace(verdict, more_steps=[_next_command(verdict, request)])
     report = Report("training", verdict, read_metrics(out), [state.observations], out)

@@ -63,7 +63,7 @@ def test_a_bad_value_names_its_flag():
 @pytest.mark.parametrize("threads", [1, 100_000])
 def test_a_thread_count_is_held_to_the_cores(threads, corpus_path, toolchain, capsys):
     values = flags.FlagValues()
-    trainer._define(values)
+    trainer.define_flags(values)
     inputs = [f"--train_corpora={corpus_path}", f"--clang_path={toolchain.clang}"]
     values(
         ["", *inputs, "--output_path=x", f"--gin_bindings=InliningWorker.thread_count={threads}"]
