@@ -3,6 +3,19 @@
 # `es_cc` starts once per source file, so this module imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from es.api.calls import DecidedCall, decisions, log_transitions
+    from es.api.inputs import (
+        CompilePool,
+        dataset,
+        dataset_names,
+        load_policy,
+        open_corpus,
+        open_pool,
+        save_policy,
+    )
+    from es.api.runs import evaluate, shrink, train, tune
+    from es.compiler.corpus import Corpus, Module
+    from es.compiler.costs import ObjectFile
     from es.errors import EsError, InputError
     from es.learner.blackbox import (
         BlackboxLearner,
@@ -14,29 +27,64 @@ if TYPE_CHECKING:
         state_from_arrays,
         state_to_arrays,
     )
-    from es.optimizers import Adam, Moments, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
+    from es.optimizers import (
+        Adam,
+        Moments,
+        Momentum,
+        MonteCarlo,
+        Optimizer,
+        Regression,
+        Sampling,
+        TrustRegion,
+    )
+    from es.policy.policy import Policy
+    from es.report.verdict import Verdict
 
 __all__ = [
     "Adam",
     "BlackboxLearner",
+    "CompilePool",
     "Context",
+    "Corpus",
+    "DecidedCall",
     "EsError",
     "Evaluation",
     "InputError",
     "LearnerState",
+    "Module",
     "Moments",
     "Momentum",
     "MonteCarlo",
+    "ObjectFile",
     "Objective",
+    "Optimizer",
+    "Policy",
     "Regression",
     "Sampling",
     "Step",
     "TrustRegion",
+    "Verdict",
+    "dataset",
+    "dataset_names",
+    "decisions",
+    "evaluate",
+    "load_policy",
+    "log_transitions",
+    "open_corpus",
+    "open_pool",
+    "save_policy",
+    "shrink",
     "state_from_arrays",
     "state_to_arrays",
+    "train",
+    "tune",
 ]
 
-_MODULES = ("es.errors", "es.optimizers", "es.learner.blackbox")  # Lightest first.
+# The first of these that has a name provides it. Lightest first.
+_MODULES = (
+    *("es.errors", "es.optimizers", "es.learner.blackbox", "es.compiler.costs"),
+    *("es.compiler.corpus", "es.api.inputs", "es.api.calls", "es.api.runs"),
+)
 
 
 def __getattr__(name: str) -> object:

@@ -15,10 +15,11 @@ from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.project.comparison import THRESHOLDS
 from es.project.linker import Linker
+from es.report.verdict import Verdict
 from es.workflows.evaluate import EvaluationRequest, evaluate
 
 
-def _define(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("policy", "pretrained", "A policy file, or `compiler`.", values)
     flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
     flags.DEFINE_list(
@@ -37,7 +38,7 @@ def _define(values: flags.FlagValues) -> None:
     pools.define_session_flags(values)
 
 
-def _run(values: flags.FlagValues) -> int:
+def requested(values: flags.FlagValues) -> EvaluationRequest:
     require(values, "policy", "corpora")
     try:
         thresholds = [int(threshold) for threshold in values.thresholds]
@@ -53,8 +54,7 @@ def _run(values: flags.FlagValues) -> int:
     inputs.warn_of_mismatch(policy, corpora)
     if not values["policy"].present:
         notice("No --policy was given, so this measures the pretrained one.")
-
-    request = EvaluationRequest(
+    return EvaluationRequest(
         policy=policy,
         policy_path=Path(values.policy),
         corpora=corpora,
@@ -63,17 +63,26 @@ def _run(values: flags.FlagValues) -> int:
         all_levels=values.all_levels,
         report_path=report_path,
     )
-    with pools.open_session(values, toolchain) as session:
+
+
+def shortfall(verdict: Verdict, values: flags.FlagValues) -> str | None:
+    """Why the verdict does not meet --min_gain, if it does not."""
+    if values.min_gain is not None and verdict.comparison.violations:
+        return "A policy that changes the program does not meet --min_gain."
+    if values.min_gain is not None and 100 * (saved := verdict.comparison.gain) < values.min_gain:
+        return f"The gain, {saved:.2%}, is below --min_gain {values.min_gain:g}%."
+    return None
+
+
+def _run(values: flags.FlagValues) -> int:
+    request = requested(values)
+    with pools.open_session(values, request.linker.toolchain) as session:
         verdict = evaluate(request, session)
     inputs.print_verdict(verdict, values.json)
-    if values.min_gain is not None and verdict.comparison.violations:
-        notice("A policy that changes the program does not meet --min_gain.")
-        return 1
-    if values.min_gain is not None and 100 * (saved := verdict.comparison.gain) < values.min_gain:
-        notice(f"The gain, {saved:.2%}, is below --min_gain {values.min_gain:g}%.")
-        return 1
-    return 0
+    if reason := shortfall(verdict, values):
+        notice(reason)
+    return 1 if reason else 0
 
 
 def main() -> None:
-    run_command(__doc__, _define, _run)
+    run_command(__doc__, define_flags, _run)

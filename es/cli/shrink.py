@@ -21,12 +21,13 @@ from es.distributed.local import usable_cores
 from es.errors import EsError, InputError
 from es.project.user_commands import UserCommand
 from es.recording.build_system import ShrinkCommand
+from es.report.verdict import Verdict
 from es.tuning.run import POLICY_FILE
 from es.tuning.settings import LEVERS
 from es.workflows.shrink.run import ShrinkRequest, shrink
 
 
-def _define(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues) -> None:
     text = partial(flags.DEFINE_string, default=None, flag_values=values)
     text("artifact", help="The file to shrink, as the build writes it. Needed if it links several.")
     text("output_path", help="The folder for the result.")
@@ -45,7 +46,7 @@ def _define(values: flags.FlagValues) -> None:
     pools.define_pool_flags(values)
 
 
-def _run(command: ShrinkCommand, values: flags.FlagValues) -> int:
+def requested(command: ShrinkCommand, values: flags.FlagValues) -> ShrinkRequest:
     require(values, "output_path")
     if values.artifact == "":
         raise InputError("--artifact is empty.", "Name a file, or leave the flag out.")
@@ -53,7 +54,7 @@ def _run(command: ShrinkCommand, values: flags.FlagValues) -> int:
         UserCommand("--size_command", values.size_command)  # A fault in it shows before the build.
     out = Path(values.output_path).expanduser()
     settings = search_flags.settings(values, out)
-    request = ShrinkRequest(
+    return ShrinkRequest(
         command=command,
         artifact=values.artifact and Path(values.artifact).expanduser(),
         output_path=out,
@@ -64,15 +65,22 @@ def _run(command: ShrinkCommand, values: flags.FlagValues) -> int:
         all_levels=values.all_levels,
         threads=values.num_workers or usable_cores(),
     )
-    verdict = shrink(request, partial(pools.open_session, values))
+
+
+def _run(command: ShrinkCommand, values: flags.FlagValues) -> int:
+    verdict = shrink(requested(command, values), partial(pools.open_session, values))
     inputs.print_verdict(verdict, values.json)
     if not verdict.finished:
         notice("es_shrink: interrupted. The best result is kept, and the same command resumes.")
         return INTERRUPTED
+    require_within_limit(verdict, values)
+    return 0
+
+
+def require_within_limit(verdict: Verdict, values: flags.FlagValues) -> None:
     size, most = verdict.comparison.policy_bytes, values.max_bytes
     if most is not None and size > most:
         raise EsError(f"The result has {size:,} bytes, {size - most:,} more than --max_bytes.")
-    return 0
 
 
 def _is_own(policy: str, out: Path) -> bool:
@@ -85,4 +93,4 @@ def main() -> None:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     command = ShrinkCommand(words[:end], words[end + 1 :])
-    run_command(__doc__, _define, partial(_run, command), takes_command=True)
+    run_command(__doc__, define_flags, partial(_run, command), takes_command=True)

@@ -21,7 +21,7 @@ from es.tuning.settings import INLINING
 from es.workflows.tune import TuningRequest, tune
 
 
-def _define(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("corpus", None, "The project's corpus folder.", values)
     meaning = "The folder for policy.json and the record of the run."
     flags.DEFINE_string("output_path", None, meaning, values)
@@ -31,7 +31,7 @@ def _define(values: flags.FlagValues) -> None:
     pools.define_session_flags(values)
 
 
-def _run(values: flags.FlagValues) -> int:
+def requested(values: flags.FlagValues) -> TuningRequest:
     require(values, "corpus", "output_path")
     out = Path(values.output_path).expanduser()
     if values.link_command == "":
@@ -41,15 +41,19 @@ def _run(values: flags.FlagValues) -> int:
     linker = Linker(toolchain, values.link_command, values.size_command)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
     inputs.warn_of_mismatch(settings.start, [corpus])
-    request = TuningRequest(
+    return TuningRequest(
         corpus=corpus,
         linker=linker,
         output_path=out,
         settings=settings,
         all_levels=values.all_levels,
     )
+
+
+def _run(values: flags.FlagValues) -> int:
+    request = requested(values)
     with contextlib.suppress(KeyboardInterrupt):
-        with pools.open_session(values, toolchain) as session:
+        with pools.open_session(values, request.corpus.toolchain) as session:
             verdict = tune(request, session)
         inputs.print_verdict(verdict, values.json)
         if verdict.finished:
@@ -59,4 +63,4 @@ def _run(values: flags.FlagValues) -> int:
 
 
 def main() -> None:
-    run_command(__doc__, _define, _run)
+    run_command(__doc__, define_flags, _run)

@@ -1,5 +1,6 @@
 """Reading a corpus in ml-compiler-opt's format. Modules are opened only when first used."""
 
+import difflib
 import hashlib
 import json
 import os
@@ -17,13 +18,14 @@ from es.compiler.flags import FlagEdits, bitcode_flags, lto_mode, optimization_l
 from es.compiler.job import Blob, Job, Output
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
-from es.files import native, read_json
+from es.files import native, read_json, read_text
 from es.machine import raise_if_exhausted
 from es.policy.names import IN_NO_PATH
 from es.policy.policy import COMPILER, Policy
 
 DESCRIPTION_FILE = "corpus_description.json"
 INDEX_FILE = "corpus_index.json"
+OLD_LIST_FILE = "module_paths"  # What ml-compiler-opt had before the description.
 INDEX_VERSION = 1
 MAX_MODULES = 1_000_000
 _MAX_LIST_BYTES = 512 << 20
@@ -135,7 +137,7 @@ class Corpus:
     """A folder of modules, listed in its corpus_description.json."""
 
     def __init__(self, path: Path, toolchain: Toolchain, edits: FlagEdits = _NO_EDITS) -> None:
-        self.path, self.edits = path, edits
+        self.path, self.toolchain, self.edits = path, toolchain, edits
         self.name = path.resolve().name
         description = _read_description(path)
         self.has_thinlto = bool(description.get("has_thinlto"))
@@ -143,6 +145,17 @@ class Corpus:
         self.index = read_index(path)
         self.modules = [Module(self, name) for name in description["modules"]]
         require_readable(path, bitcode.producer_version(self.modules[0].bitcode.path), toolchain)
+
+    def module(self, name: str) -> Module:
+        """The module of this name."""
+        if found := self._by_name.get(name):
+            return found
+        nearest = difflib.get_close_matches(str(name), self._by_name, 1, 0)[0]
+        raise InputError(f"{self.path} has no module {name!r}.", f"Did you mean {nearest}?")
+
+    @cached_property
+    def _by_name(self) -> dict[str, Module]:
+        return {module.name: module for module in self.modules}
 
     @cached_property
     def side_files(self) -> dict[str, str]:
@@ -236,7 +249,11 @@ def _read_description(path: Path) -> dict[str, Any]:
     file = path / DESCRIPTION_FILE
     if path.is_file():
         raise InputError(f"{path} is a file. Give the folder that holds {DESCRIPTION_FILE}.")
-    description = read_json(file, "Give a folder that es_corpus wrote.", _MAX_LIST_BYTES)
+    if not os.path.lexists(file) and os.path.isfile(path / OLD_LIST_FILE):
+        file = path / OLD_LIST_FILE
+        description = _old_description(file)
+    else:
+        description = read_json(file, "Give a folder that es_corpus wrote.", _MAX_LIST_BYTES)
     names = description.get("modules") if isinstance(description, dict) else None
     if not isinstance(names, list) or not names:
         raise InputError(f'{file} lists no "modules". {_REBUILD}')
@@ -251,6 +268,14 @@ def _read_description(path: Path) -> dict[str, Any]:
                 f"corpus. {_REBUILD}"
             )
     return {**description, "modules": list(dict.fromkeys(map(native, names)))}
+
+
+def _old_description(file: Path) -> dict[str, Any]:
+    """The old list has one name on each line. Only the modules' files show ThinLTO."""
+    lines = read_text(file, "It should list one module on each line.", _MAX_LIST_BYTES).split("\n")
+    names = [line.removeprefix("./") for line in lines if line.strip()]
+    has_thinlto = bool(names) and os.path.isfile(f"{file.parent}/{native(names[0])}.thinlto.bc")
+    return {"modules": names, "has_thinlto": has_thinlto}
 
 
 def stays_inside(name: str) -> bool:

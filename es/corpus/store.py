@@ -20,6 +20,7 @@ from es.compiler.corpus import (
     INDEX_FILE,
     INDEX_VERSION,
     MAX_MODULES,
+    OLD_LIST_FILE,
     read_index,
     stays_inside,
 )
@@ -141,7 +142,7 @@ def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     ours = (path / INDEX_FILE).exists() or (path / STAMPS).exists()
-    if (path / DESCRIPTION_FILE).exists() and not ours:
+    if any((path / name).exists() for name in (DESCRIPTION_FILE, OLD_LIST_FILE)) and not ours:
         raise InputError(f"{path} holds another tool's corpus. Give a new --output_path.")
     try:
         lock = locked(path / STAMPS / "lock", wait=False)

@@ -47,6 +47,14 @@ class Verdict:
         return "policy" if sizes.gain > 0 else "baseline"
 
     @property
+    def baseline_bytes(self) -> int:
+        return self.comparison.baseline_bytes
+
+    @property
+    def policy_bytes(self) -> int:
+        return self.comparison.policy_bytes
+
+    @property
     def fits(self) -> bool:
         """Whether the policy's build stays within the memory regions of the linker script."""
         return all(project.policy.fits for project in self.comparison.projects)

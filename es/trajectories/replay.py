@@ -63,7 +63,11 @@ def disagreement(trajectory: Trajectory, replayed: Result) -> str | None:
 
 
 def record_build(
-    modules: Sequence[Module], policy: Policy, runner: JobRunner, outputs: Output = Output.NONE
+    modules: Sequence[Module],
+    policy: Policy,
+    runner: JobRunner,
+    outputs: Output = Output.NONE,
+    may_all_fail: bool = False,
 ) -> dict[Module, RecordedTrajectory]:
     """Records the trajectory of each module that compiles under the policy.
 
@@ -74,7 +78,7 @@ def record_build(
     for start in range(0, len(modules), _BATCH):
         builds = _run({m: m.job(policy, wanted) for m in modules[start : start + _BATCH]}, runner)
         recordings |= _follow(_successes(builds), policy, runner, outputs)
-        if not recordings:
+        if not (recordings or may_all_fail):
             require_some_success(list(builds), list(builds.values()))
     return recordings
 

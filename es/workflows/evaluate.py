@@ -23,7 +23,7 @@ class EvaluationRequest:
     """A policy to measure, and the corpora to measure it on. Each corpus is linked on its own."""
 
     policy: Policy
-    policy_path: Path
+    policy_path: Path | None
     corpora: Sequence[Corpus]
     linker: Linker
     thresholds: Sequence[int] = THRESHOLDS

@@ -1,0 +1,121 @@
+"""Opening corpora, data sets and pools, and saving policies."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from absl import flags
+
+from es.api.keywords import StrPath, as_flags
+from es.cli import inputs, pools
+from es.compiler.corpus import Corpus
+from es.compiler.job import DEFAULT_CPU_SECONDS
+from es.compiler.toolchain import Toolchain, find_toolchain
+from es.corpus.datasets import PROJECTS, DatasetFolder
+from es.deploy import policies
+from es.distributed.local import LocalPool, usable_cores
+from es.distributed.pool import Pool
+from es.errors import InputError
+from es.files import cache_directory
+from es.policy.file import write_policy
+from es.policy.policy import Policy
+from es.report.progress import CompileProgress
+from es.workflows.session import Session
+
+
+@dataclass(frozen=True)
+class CompilePool:
+    """A compiler and the place where it runs. Close it, or use it in a `with` block."""
+
+    pool: Pool
+    toolchain: Toolchain
+    cpu_seconds: float = DEFAULT_CPU_SECONDS
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_pool(**pool_flags: Any) -> CompilePool:
+    """This machine's cores, or what `num_workers`, `workers` or `dask_scheduler` names.
+
+    It takes `clang_path` and the commands' other pool flags too.
+    """
+
+    def define(values: flags.FlagValues) -> None:
+        inputs.define_clang_flag(values)
+        pools.define_pool_flags(values)
+
+    values = as_flags(define, "open_pool", pool_flags)
+    toolchain = find_toolchain(values.clang_path)
+    return CompilePool(pools.open_pool(values, toolchain), toolchain, values.request_deadline)
+
+
+def open_corpus(path: StrPath, clang_path: StrPath | None = None) -> Corpus:
+    """A folder that es_corpus or ml-compiler-opt wrote."""
+    return corpus_for(path, find_toolchain(Path(clang_path) if clang_path else None))
+
+
+def dataset_names() -> list[str]:
+    return list(PROJECTS)
+
+
+def dataset(name: str, target: str = "host", clang_path: StrPath | None = None) -> Corpus:
+    """A real project as a corpus at -Oz. The first call fetches it and keeps it in the cache."""
+    toolchain = find_toolchain(Path(clang_path) if clang_path else None)
+    folder = DatasetFolder(cache_directory().absolute() / "datasets")
+    return Corpus(folder.corpus(name, target, toolchain, usable_cores()), toolchain)
+
+
+def load_policy(name: Policy | StrPath) -> Policy:
+    """`compiler`, `pretrained`, a policy file, a run's folder, or a SavedModel."""
+    if isinstance(name, Policy):
+        return name
+    return policies.load_policy(name if isinstance(name, str) else Path(name))
+
+
+def save_policy(policy: Policy, path: StrPath) -> None:
+    write_policy(policy, Path(path).expanduser())
+
+
+def corpus_for(corpus: Corpus | StrPath, toolchain: Toolchain) -> Corpus:
+    if isinstance(corpus, Corpus):
+        require_same_compiler(corpus.toolchain, toolchain)
+        return corpus
+    if not str(corpus):
+        raise InputError("The corpus's path is empty.", "Give a folder that es_corpus wrote.")
+    return inputs.open_corpora([str(Path(corpus).expanduser().absolute())], toolchain)[0]
+
+
+def toolchain_for(pool: CompilePool | None, *corpora: Corpus | StrPath) -> Toolchain:
+    """The compiler of the pool and of any open corpora, which must agree, or else the usual one."""
+    known = [each.toolchain for each in (pool, *corpora) if isinstance(each, CompilePool | Corpus)]
+    for other in known[1:]:
+        require_same_compiler(other, known[0])
+    return known[0] if known else find_toolchain()
+
+
+def require_same_compiler(one: Toolchain, other: Toolchain) -> None:
+    if one.identity != other.identity:
+        raise InputError(
+            f"This call is given two compilers, {one.clang} and {other.clang}.",
+            "Use the same clang_path for the pool and for the code.",
+        )
+
+
+@contextlib.contextmanager
+def session_on(pool: CompilePool | None, toolchain: Toolchain) -> Iterator[Session]:
+    """A session on the caller's pool, which stays open, or else on this machine's cores."""
+    with contextlib.ExitStack() as stack:
+        pool = pool or stack.enter_context(CompilePool(LocalPool(toolchain), toolchain))
+        require_same_compiler(toolchain, pool.toolchain)
+        progress = stack.enter_context(CompileProgress())
+        has_workers = not isinstance(pool.pool, LocalPool)
+        yield Session(toolchain, pool.pool, None, pool.cpu_seconds, progress, has_workers)

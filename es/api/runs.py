@@ -1,0 +1,160 @@
+"""es_eval, es_tune, es_shrink and es_trainer as functions."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from es.api.inputs import CompilePool, save_policy, session_on, toolchain_for
+from es.api.keywords import StrPath, as_flags, flag_words
+from es.cli import evaluate as evaluate_command
+from es.cli import pools
+from es.cli import shrink as shrink_command
+from es.cli import trainer as train_command
+from es.cli import tune as tune_command
+from es.compiler.corpus import Corpus
+from es.compiler.costs import Cost
+from es.compiler.toolchain import Toolchain
+from es.config.imports import Imported
+from es.config.syntax import Binding
+from es.errors import EsError, InputError
+from es.optimizers import Optimizer
+from es.policy.policy import Policy
+from es.recording.build_system import ShrinkCommand
+from es.report.verdict import Verdict
+from es.workflows import evaluate as evaluating
+from es.workflows import train as training
+from es.workflows import tune as tuning
+from es.workflows.session import Session
+from es.workflows.shrink import run as shrinking
+
+Corpora = Corpus | StrPath | Sequence[Corpus | StrPath]
+
+
+def evaluate(
+    policy: Policy | StrPath, corpora: Corpora, *, pool: CompilePool | None = None, **options: Any
+) -> Verdict:
+    """Measures a policy as es_eval does. `options` are that command's other flags."""
+    keywords = {"policy": policy, "corpora": _listed(corpora), **options}
+    with _flags(evaluate_command.define_flags, "evaluate", keywords, pool) as values:
+        request = evaluate_command.requested(values)
+    if isinstance(policy, Policy):
+        request = replace(request, policy_path=None)
+    with _session(values, pool, request.linker.toolchain) as session:
+        verdict = evaluating.evaluate(request, session)
+    if shortfall := evaluate_command.shortfall(verdict, values):
+        raise EsError(shortfall)
+    return verdict
+
+
+def tune(
+    corpus: Corpus | StrPath,
+    output_path: StrPath,
+    *,
+    pool: CompilePool | None = None,
+    **options: Any,
+) -> Verdict:
+    """Searches one corpus as es_tune does. `options` are that command's other flags."""
+    keywords = {"corpus": corpus, "output_path": output_path, **options}
+    with _flags(tune_command.define_flags, "tune", keywords, pool) as values:
+        request = tune_command.requested(values)
+    with _session(values, pool, request.corpus.toolchain) as session:
+        return _unless_interrupted(tuning.tune(request, session))
+
+
+def shrink(
+    build: str | Sequence[StrPath],
+    output_path: StrPath,
+    *,
+    pool: CompilePool | None = None,
+    **options: Any,
+) -> Verdict:
+    """Runs a build and shrinks its artifact as es_shrink does. A string runs in a shell."""
+    words = ["sh", "-c", build] if isinstance(build, str) else [os.fspath(w) for w in build]
+    keywords = {"output_path": output_path, **options}
+    with _flags(shrink_command.define_flags, "shrink", keywords, pool) as values:
+        command = ShrinkCommand(flag_words(keywords, values), words)
+        request = shrink_command.requested(command, values)
+    verdict = shrinking.shrink(request, lambda toolchain: _session(values, pool, toolchain))
+    shrink_command.require_within_limit(_unless_interrupted(verdict), values)
+    return verdict
+
+
+def train(
+    corpora: Corpora,
+    output_path: StrPath,
+    *,
+    reward: Cost | str | None = None,
+    optimizer: Optimizer[Any] | None = None,
+    pool: CompilePool | None = None,
+    **options: Any,
+) -> Verdict:
+    """Trains a network as es_trainer does. `options` are that command's other flags."""
+    own = {"Training.reward": reward, "BlackboxLearnerConfig.blackbox_optimizer": optimizer}
+    overrides = [
+        Binding(name, value if isinstance(value, str) else Imported.of(value), "train")
+        for name, value in own.items()
+        if value is not None
+    ]
+    keywords = {"train_corpora": _listed(corpora), "output_path": output_path, **options}
+    if options.get("eval_corpora") is not None:
+        keywords["eval_corpora"] = _listed(options["eval_corpora"])
+    with _flags(train_command.define_flags, "train", keywords, pool) as values:
+        request, budget, toolchain = train_command.requested(values, overrides)
+    with _session(values, pool, toolchain) as session:
+        return _unless_interrupted(training.train(request, budget, session))
+
+
+def _listed(corpora: Corpora) -> list[Any]:
+    return list(corpora) if isinstance(corpora, list | tuple) else [corpora]
+
+
+@contextlib.contextmanager
+def _flags(
+    define: Callable[[flags.FlagValues], None],
+    function: str,
+    keywords: Mapping[str, Any],
+    pool: CompilePool | None,
+) -> Iterator[flags.FlagValues]:
+    """The keywords as flags. Within the block, a file stands for each policy that is in memory."""
+    if pool and (clash := [name for name in _pool_flags() if keywords.get(name) is not None]):
+        raise InputError(f"{function} is given both pool and {clash[0]}.", "Give it to open_pool.")
+    corpora: list[Corpus] = []
+    with tempfile.TemporaryDirectory(prefix="es-api-") as folder:
+
+        def named(value: Any) -> Any:
+            if isinstance(value, Corpus):
+                corpora.append(value)
+                return value.path
+            if isinstance(value, Policy):
+                save_policy(value, path := Path(tempfile.mkdtemp(dir=folder), "policy.json"))
+                return path
+            return list(map(named, value)) if isinstance(value, list | tuple) else value
+
+        spelt = {name: named(value) for name, value in keywords.items()}
+        if (pool or corpora) and spelt.get("clang_path") is None:
+            spelt["clang_path"] = toolchain_for(pool, *corpora).clang
+        yield as_flags(define, function, spelt)
+
+
+def _pool_flags() -> list[str]:
+    return list(as_flags(pools.define_pool_flags, "open_pool", {}))
+
+
+def _session(
+    values: flags.FlagValues, pool: CompilePool | None, toolchain: Toolchain
+) -> AbstractContextManager[Session]:
+    return session_on(pool, toolchain) if pool else pools.open_session(values, toolchain)
+
+
+def _unless_interrupted(verdict: Verdict) -> Verdict:
+    """A run saves its state at Ctrl-C and returns. The caller's script must stop too."""
+    if not verdict.finished:
+        raise KeyboardInterrupt
+    return verdict
