@@ -38,9 +38,9 @@ bench-quick: $(VENV)/.bench
 clean:
 	rm -rf build $(VENV)
 
-EXTRAS.test = [test]
-EXTRAS.all = [test,test-all,lint,dask,sweep,tensorflow]
-EXTRAS.bench = [bench]
+EXTRAS.test = [test,gym]
+EXTRAS.all = [test,test-all,lint,dask,gym,sweep,tensorflow]
+EXTRAS.bench = [bench,gym]
 
 $(VENV)/.core $(VENV)/.test $(VENV)/.all $(VENV)/.bench: setup.cfg | $(VENV)/bin/pip
 	"$(BIN)/pip" install --quiet --disable-pip-version-check --no-compile -e ".$(EXTRAS$(suffix $@))"

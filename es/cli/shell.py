@@ -1,0 +1,71 @@
+"""Step through one module's compile by hand. Commands come from the terminal or standard input.
+
+`help` lists the commands, and Tab completes them. When commands come from a file or a pipe, the
+exit code is 1 if any of them failed.
+
+Example:
+  es_shell --corpus corpus
+  printf 'greedy\\ncommandline\\n' | es_shell --corpus corpus --module main.c
+"""
+
+import sys
+
+from absl import flags
+
+from es.cli import inputs
+from es.cli.command import require, run_command
+from es.compiler.job import DEFAULT_CPU_SECONDS
+from es.compiler.toolchain import find_toolchain
+from es.errors import InputError
+from es.files import cache_directory
+
+_KINDS = ("passes", "inlining", "eviction")
+
+
+def _define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("corpus", None, "The corpus folder.", values)
+    meaning = "What a step does. By default passes, or inlining where LLVM's opt is missing."
+    flags.DEFINE_enum("env", None, _KINDS, meaning, values, case_sensitive=False)
+    flags.DEFINE_string("module", None, "The module to start on; by default a random one.", values)
+    meaning = "features, scaled_features, instructions or ir. Passes has only the last two."
+    flags.DEFINE_string("observation", None, meaning, values)
+    meaning = "bytes, instructions, FILE.py:FUNCTION, or a command that prints a cost of {output}."
+    flags.DEFINE_string("reward", "bytes", meaning, values)
+    meaning = "For passes: run the level's own passes before yours, or after. By default, never."
+    flags.DEFINE_enum("pipeline", None, ("before", "after"), meaning, values)
+    flags.DEFINE_integer("seed", 0, "The seed of all random choices.", 0, flag_values=values)
+    meaning = "CPU seconds that one compile may take."
+    flags.DEFINE_float("request_deadline", DEFAULT_CPU_SECONDS, meaning, 0.01, 1e6, values)
+    inputs.define_clang_flag(values)
+
+
+def _run(values: flags.FlagValues) -> int:
+    require(values, "corpus")
+    try:
+        from es.env import EvictionEnv, InliningEnv, PassesEnv
+        from es.env.shell import EnvShell
+    except ImportError:
+        fix = 'In the checkout: pip install ".[gym]"'
+        raise InputError("es_shell needs the extra `gym`.", fix) from None
+    toolchain = find_toolchain(values.clang_path)
+    (corpus,) = inputs.open_corpora([values.corpus], toolchain)
+    usual = "passes" if toolchain.tool("opt") and not corpus.has_thinlto else "inlining"
+    kind = (PassesEnv, InliningEnv, EvictionEnv)[_KINDS.index(values.env or usual)]
+    settings = {"observation": values.observation, "reward": values.reward}
+    if values.pipeline:
+        if kind is not PassesEnv:
+            raise InputError("--pipeline is only for --env passes.", "Leave it out.")
+        settings["pipeline"] = values.pipeline
+    at_terminal = sys.stdin.isatty()
+    with kind(corpus, cpu_seconds=values.request_deadline, **settings) as env:
+        env.reset(seed=values.seed, options={"module": values.module})
+        shell = EnvShell(env, cache_directory() / "shell-history" if at_terminal else None)
+        try:
+            status = shell.cmdloop("`help` lists the commands." if at_terminal else "")
+        finally:
+            shell.env.close()
+    return status or int(shell.failed and not at_terminal)
+
+
+def main() -> None:
+    run_command(__doc__, _define, _run)

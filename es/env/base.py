@@ -1,0 +1,378 @@
+"""What the three environments share: modules, rewards, undo, fork, and states."""
+
+import abc
+import copy
+import difflib
+import operator
+import os
+import string
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from es.compiler.corpus import Corpus, Module
+from es.compiler.costs import Cost
+from es.compiler.execute import bitcode_command
+from es.compiler.flags import code_flags
+from es.compiler.job import DEFAULT_CPU_SECONDS
+from es.compiler.toolchain import find_toolchain
+from es.env.instructions import OPCODES
+from es.env.rewards import BYTES, INSTRUCTIONS, Measure, Measurement, object_size
+from es.env.state import EpisodeState
+from es.env.workbench import StepError, Workbench
+from es.errors import EsError, InputError, KilledError
+from es.optimizers import checks
+
+Action = int | np.integer[Any] | str
+Info = dict[str, Any]
+FEATURES, IR = "features", "ir"
+OBJECT, TEXT = "module.o", "module.ll"
+LARGEST = 2.0**31  # LLVM's features are 32-bit counts and costs.
+_MAX_IR_CHARACTERS = 1 << 28
+
+
+class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
+    """An environment in which an episode compiles one module of a corpus."""
+
+    name: ClassVar[str]
+    observations: ClassVar[tuple[str, ...]]  # The first is the default.
+    must_finish: ClassVar[bool]  # Whether an episode has a result only once it has ended.
+    action_names: Sequence[str]
+    observation_names: Sequence[str]  # Of the last axis. There are none for the IR.
+    _began: float
+
+    def __init__(
+        self,
+        corpus: Corpus | str | os.PathLike[str],
+        *,
+        observation: str | None = None,
+        reward: str | Cost = BYTES,
+        modules: Iterable[str] | None = None,
+        clang_path: str | None = None,
+        cpu_seconds: float = DEFAULT_CPU_SECONDS,
+        render_mode: None = None,
+    ) -> None:
+        self.observation = observation or self.observations[0]
+        checks.choice("observation", self.observation, self.observations)
+        checks.positive("cpu_seconds", cpu_seconds)
+        self._measure, self._cpu_seconds = Measure(reward), cpu_seconds
+        if clang_path or not isinstance(corpus, Corpus):
+            path = corpus.path if isinstance(corpus, Corpus) else Path(corpus).expanduser()
+            corpus = Corpus(path.absolute(), find_toolchain(clang_path))
+        self.corpus = corpus
+        names = [modules] if isinstance(modules, str) else modules
+        self.modules = corpus.modules if names is None else list(map(corpus.module, names))
+        checks.require(bool(self.modules), "modules", modules, "a list of at least one name")
+        # What makes another environment like this one.
+        self.settings: dict[str, Any] = {
+            "corpus": corpus,
+            "observation": self.observation,
+            "reward": reward,
+            "modules": [module.name for module in self.modules],
+            "cpu_seconds": cpu_seconds,
+        }
+        self._baselines: dict[Module, Measurement] = {}
+        self._unusable: dict[Module, str] = {}  # With the reason.
+        self._open_bench: Workbench | None = None
+        self._module: Module | None = None
+        self._clear()
+
+    # What a subclass provides.
+
+    @abc.abstractmethod
+    def _begin(self) -> bool:
+        """Starts on `module`. Returns False if that gives the agent nothing to decide."""
+
+    @abc.abstractmethod
+    def _take(self, action: int, info: Info) -> None:
+        """Appends the action to `actions`, and sets `_reached` and `done` as they now stand."""
+
+    @abc.abstractmethod
+    def observe(self) -> Any:
+        """The current observation."""
+
+    @abc.abstractmethod
+    def commandline(self) -> str:
+        """A shell command that writes this episode's object to module.o."""
+
+    def _hints(self) -> Info:
+        """What `info` says about the next action."""
+        return {}
+
+    def _last_size(self) -> int:
+        assert self._reached
+        assert self._reached.size is not None
+        return self._reached.size
+
+    def default_action(self) -> int | None:
+        """The action that `finish` would take next. It is None where an episode can just stop."""
+        return None
+
+    def action_masks(self) -> np.ndarray:
+        """Whether each action is legal now."""
+        return np.ones(len(self.action_names), bool)
+
+    # Gymnasium's interface.
+
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[Any, Info]:
+        """Starts on `options["module"]`, or else on a random module that has something to ask."""
+        super().reset(seed=seed)
+        if unknown := set(options or ()) - {"module"}:
+            raise InputError(f"reset has no option {unknown.pop()!r}.", "It takes only 'module'.")
+        if (name := (options or {}).get("module")) is not None:
+            if not self._try(module := self.corpus.module(name)):
+                raise InputError(f"{name} {self._unusable[module]}", "\nChoose another module.")
+        else:
+            self._begin_any(self.np_random.permutation(len(self.modules)))
+        return self.observe(), self._opening_info()
+
+    def step(self, action: Action | Sequence[Action]) -> tuple[Any, float, bool, bool, Info]:
+        """Takes an action, by number or by name, or each action of a list."""
+        if self.done:
+            raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
+        is_plain = type(action) is int and 0 <= action < len(self.action_names)
+        info: Info = {}
+        before = self.total_reward
+        self._advance([action] if is_plain else self.action_numbers(action), info)  # type: ignore[list-item]
+        info |= self._closing_info() if self.done else self._hints()
+        truncated = self.done and not (self.must_finish or self.failure)
+        reward = self.total_reward - before
+        return self.observe(), reward, self.done and not truncated, truncated, info
+
+    def close(self) -> None:
+        bench, self._open_bench, self._module = self._open_bench, None, None
+        self._clear()
+        if bench:
+            bench.close()
+
+    # Beyond Gymnasium.
+
+    @property
+    def module(self) -> Module:
+        if self._module is None:
+            raise gymnasium.error.ResetNeeded("No episode has begun. Call reset first.")
+        return self._module
+
+    @property
+    def baseline(self) -> Measurement:
+        """The module's cost and size under the corpus's own flags."""
+        return self._baselines[self.module]
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of the rewards so far. Until something is measured, they are estimates."""
+        return float(self.baseline.cost - self._reached.cost if self._reached else self._estimated)
+
+    @property
+    def state(self) -> EpisodeState:
+        names = tuple(self.action_names[action] for action in self.actions)
+        seconds = time.monotonic() - self._began
+        return EpisodeState(self.module.name, names, self.total_reward, seconds)
+
+    def size(self) -> int | None:
+        """The bytes of the episode's object. Until there is one, they are the baseline's."""
+        try:
+            return self._last_size() if self._reached else self.baseline.size
+        except (StepError, KilledError) as error:
+            self._fail(error)
+            return self.baseline.size
+
+    def legal_actions(self) -> list[int]:
+        return [int(action) for action in np.flatnonzero(self.action_masks())]
+
+    def forget(self) -> None:
+        """Drops any remembered steps, so that they are taken again."""
+
+    def usable_modules(self) -> list[str]:
+        """The names of the modules that `reset` would not pass over. It starts each to find out."""
+        with self._blank() as scout:
+            usable = list(filter(scout._try, self.modules))
+        return [module.name for module in usable]
+
+    def replay(self, state: EpisodeState) -> tuple[Any, Info]:
+        """Resets to the state's module, and takes its actions."""
+        actions = self.action_numbers(state.actions)
+        self.reset(options={"module": state.module})
+        return self._go_on(actions)
+
+    def undo(self, count: int = 1) -> tuple[Any, Info]:
+        """Takes back the last actions, even after the episode has ended."""
+        checks.count("The number of actions to undo", count, minimum=0)
+        if count > len(self.actions):
+            raise InputError(f"Cannot undo {count} of this episode's {len(self.actions)} actions.")
+        kept, began = self.actions[: len(self.actions) - count], self._began
+        self.reset(options={"module": self.module.name})
+        self._began = began
+        return self._go_on(kept)
+
+    def fork(self, **changes: Any) -> Self:
+        """An independent environment at the same point, with any settings changed. Close it too."""
+        other = type(self)(**self.settings | changes) if changes else self._blank()
+        other.np_random = copy.deepcopy(self.np_random)
+        if self._module:
+            other.replay(self.state)
+            other._began = self._began
+        return other
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Tree searches copy an environment, and a running compiler cannot be copied."""
+        return self.fork()
+
+    def finish(self) -> float:
+        """Takes the default action for as long as there is one, and returns the total reward."""
+        while not self.done and (action := self.default_action()) is not None:
+            self._advance([action], {})
+        return self.total_reward
+
+    def lookahead(self, actions: Action | Sequence[Action] = ()) -> float | None:
+        """The total reward after these actions and `finish`, or None if that fails.
+
+        This environment does not change.
+        """
+        with self.fork() as other:
+            other._advance(self.action_numbers(actions), {})
+            total, failure = other.finish(), other.failure
+        if isinstance(failure, KilledError):
+            raise failure
+        return None if failure else total
+
+    def _clear(self) -> None:
+        self.done, self._began = True, time.monotonic()
+        self.failure: EsError | None = None  # What ended the episode early.
+        self.actions: list[int] = []
+        self._reached: Measurement | None = None
+        self._estimated = 0
+
+    def _blank(self) -> Self:
+        """A copy that shares what is known about the modules, and has no episode."""
+        other = copy.copy(self)
+        other._open_bench = other._module = None
+        other._clear()
+        return other
+
+    @property
+    def _bench(self) -> Workbench:
+        self._open_bench = self._open_bench or Workbench(self._cpu_seconds)
+        return self._open_bench
+
+    def _begin_any(self, order: Iterable[int]) -> None:
+        if not any(self._try(self.modules[index]) for index in order):
+            first = self.modules[0]
+            cause = f"No module of {self.corpus.path} can be used for {self.name}."
+            raise InputError(cause, f"For example, {first.name} {self._unusable[first]}")
+
+    def _try(self, module: Module) -> bool:
+        if module in self._unusable:
+            return False
+        self._module = module
+        self._clear()
+        try:
+            if self._begin():
+                if module not in self._baselines:
+                    self._baselines[module] = self._plain_measurement()
+                self.done = False
+                return True
+            self._unusable[module] = "has nothing to decide."
+        except StepError as error:
+            self._unusable[module] = f"fails before the first step: {error}"
+        self._bench.end_episode()
+        self._module = None
+        return False
+
+    def _advance(self, actions: Iterable[int], info: Info) -> None:
+        try:
+            for action in actions:
+                if self.done:
+                    break
+                self._take(action, info)
+        except (StepError, KilledError) as error:
+            self._fail(error)
+        except BaseException:
+            # After Ctrl-C, say, the compiler may be anywhere. Only `reset` and `undo` are safe.
+            self._fail(EsError("The step was interrupted."))
+            raise
+
+    def _fail(self, error: EsError) -> None:
+        if isinstance(error, KilledError):
+            error = KilledError(error.cause)  # Its advice is about a command's flags.
+        self.done, self.failure, self._estimated = True, error.with_traceback(None), 0
+        self._bench.end_episode()
+
+    def _go_on(self, actions: Sequence[int]) -> tuple[Any, Info]:
+        self._advance(actions, {})
+        return self.observe(), self._closing_info() if self.done else self._opening_info()
+
+    def _opening_info(self) -> Info:
+        return {"module": self.module.name, "baseline_bytes": self.baseline.size, **self._hints()}
+
+    def _closing_info(self) -> Info:
+        sizes = {"baseline_bytes": self.baseline.size, "bytes": self.size()}
+        info = {**self._hints(), "module": self.module.name, **sizes}
+        return {**info, "error": str(self.failure)} if self.failure else info
+
+    def action_numbers(self, actions: Action | Sequence[Action]) -> list[int]:
+        """The numbers of one action or of several, which may be given by name."""
+        given: Any = actions
+        is_one = isinstance(given, str) or not np.ndim(given)
+        return [self._number(each) for each in ([given] if is_one else given)]
+
+    def _number(self, action: Any) -> int:
+        names = self.action_names
+        if isinstance(action, str):
+            if action in names:
+                return names.index(action)
+            nearest = difflib.get_close_matches(action, names, 1, 0)[0]
+            raise InputError(f"{self.name} has no action {action!r}.", f"Did you mean {nearest}?")
+        try:
+            number = operator.index(bool(action) if isinstance(action, np.bool_) else action)
+        except TypeError:
+            number = -1
+        if not 0 <= number < len(names):
+            fix = f"Give a name, or a whole number from 0 to {len(names) - 1}."
+            raise InputError(f"{self.name} has no action {action!r}.", fix)
+        return int(number)
+
+    def _command(self, output: str, source: str | None = None) -> list[str]:
+        """Compiles the module, or other IR with its flags, to an object or to textual IR."""
+        module, index = self.module, self.module.thinlto_index
+        flags = code_flags(module.flags, "-emit-obj" if output == OBJECT else "-emit-llvm")
+        source = source or str(module.bitcode.path)
+        toolchain = self.corpus.toolchain
+        return bitcode_command(toolchain, flags, source, output, str(index.path) if index else None)
+
+    def _made(self, command: Sequence[str], output: str) -> Path:
+        path = self._bench.folder / output
+        path.unlink(missing_ok=True)
+        self._bench.run(command)
+        return path
+
+    def _plain(self, output: str) -> Path:
+        return self._made(self._command(output), output)
+
+    def _plain_measurement(self) -> Measurement:
+        path = self._plain(OBJECT)
+        cost, _ = self._measure(self.module, lambda: path, lambda: self._plain(TEXT).read_bytes())
+        return Measurement(cost, object_size(self.module, path))
+
+    def _set_ir_spaces(self) -> None:
+        """Sets the space of the observations that are made from the IR."""
+        if self.observation == INSTRUCTIONS:
+            self.observation_names = OPCODES
+            self.observation_space = spaces.Box(0, LARGEST, (len(OPCODES),), np.float32)
+        else:
+            self.observation_names = ()
+            self.observation_space = spaces.Text(
+                _MAX_IR_CHARACTERS, min_length=0, charset=string.printable
+            )
+
+
+def ir_text(ir: bytes) -> str:
+    """IR is ASCII, apart from the paths in its comments."""
+    return ir.decode("ascii", "backslashreplace")

@@ -1,0 +1,246 @@
+"""The commands of es_shell."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cmd2
+from cmd2 import Choices, Cmd2ArgumentParser, with_argparser
+from gymnasium.error import ResetNeeded
+
+from es.env import agents
+from es.env.base import CompilerEnv
+from es.env.rewards import BYTES, INSTRUCTIONS
+from es.env.state import append_state, read_states
+from es.errors import EsError, InputError
+
+_UNWANTED = ("do_edit", "do_ipy", "do_macro", "do_py", "do_run_pyscript", "do_shortcuts")
+
+
+def _parser(description: str, name: str = "", **argument: Any) -> Cmd2ArgumentParser:
+    parser = Cmd2ArgumentParser(description=description)
+    if name:
+        parser.add_argument(name, **argument)
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _steps(description: str, default: int | None) -> Cmd2ArgumentParser:
+    meaning = f"by default {default or 'until the episode ends'}"
+    return _parser(description, "steps", nargs="?", type=_count, default=default, help=meaning)
+
+
+def _of(words: Callable[[CompilerEnv], Any]) -> Callable[[Any], Choices]:
+    return lambda shell: Choices.from_values(words(shell.env))
+
+
+_MODULES = _of(lambda env: [module.name for module in env.modules])
+_ACTIONS = _of(lambda env: [env.action_names[i] for i in env.legal_actions()])
+
+
+class EnvShell(cmd2.Cmd):
+    """A shell over one environment, which it closes at the end."""
+
+    def __init__(self, env: CompilerEnv, history_file: Path | None = None) -> None:
+        history = str(history_file or "")
+        super().__init__(allow_cli_args=False, persistent_history_file=history, shortcuts={})
+        self.hidden_commands += [name.removeprefix("do_") for name in _UNWANTED]
+        self.default_error = "There is no command {}. `help` lists them."
+        self.env, self.failed = env, False
+        self._set_prompt()
+
+    def postcmd(self, stop: bool, statement: Any) -> bool:
+        self._set_prompt()
+        return stop
+
+    def onecmd(self, statement: Any, *, add_to_history: bool = True) -> bool:
+        try:
+            return super().onecmd(statement, add_to_history=add_to_history)
+        except cmd2.Cmd2ArgparseError:
+            self.failed = True
+            raise
+        except ResetNeeded:
+            self.perror("The episode has ended. Go on with `back` or `reset`.")
+        except EsError as error:
+            self.perror(str(error))
+        return False
+
+    def do__eof(self, arguments: Any) -> bool | None:
+        # Only a terminal needs the new line. In a pipe, the last line must be the last answer.
+        return super().do__eof(arguments) if self.stdin.isatty() else True
+
+    def perror(self, *objects: Any, **options: Any) -> None:
+        self.failed = True
+        super().perror(*objects, **options)
+
+    @with_argparser(_parser("List the corpus's modules."))
+    def do_modules(self, _: argparse.Namespace) -> None:
+        self.poutput("\n".join(module.name for module in self.env.modules))
+
+    @with_argparser(_parser("Start on a module.", "name", choices_provider=_MODULES))
+    def do_module(self, arguments: argparse.Namespace) -> None:
+        self._replace(lambda env: env.reset(options={"module": arguments.name}))
+        self._show_status()
+
+    @with_argparser(_parser("Start again on the same module."))
+    def do_reset(self, _: argparse.Namespace) -> None:
+        self.env.reset(options={"module": self.env.module.name})
+        self._show_status()
+
+    @with_argparser(_parser("List the actions that are legal now."))
+    def do_actions(self, _: argparse.Namespace) -> None:
+        self.poutput(" ".join(each.text for each in _ACTIONS(self)))
+
+    @with_argparser(
+        _parser("Take actions, by name or number.", "names", nargs="+", choices_provider=_ACTIONS)
+    )
+    def do_action(self, arguments: argparse.Namespace) -> None:
+        names = [int(name) if name.isdecimal() else name for name in arguments.names]
+        for action in self.env.action_numbers(names):
+            _, reward, _, _, info = self.env.step(action)
+            remark = ", no effect" if info.get("no_effect") else ""
+            remark += ", in place of an illegal action" if info.get("replaced") else ""
+            self.poutput(f"{self.env.state.actions[-1]}: reward {reward:+g}{remark}")
+        self._show_status()
+
+    @with_argparser(_parser("Undo the last actions.", "count", nargs="?", type=_count, default=1))
+    def do_back(self, arguments: argparse.Namespace) -> None:
+        self.env.undo(arguments.count)
+        self._show_status()
+
+    @with_argparser(_parser("Take the default action until the episode ends."))
+    def do_finish(self, _: argparse.Namespace) -> None:
+        with self._showing_actions():
+            self.env.finish()
+
+    @with_argparser(
+        _parser(
+            "Show the observation. With a name, first change to that kind.",
+            "name",
+            nargs="?",
+            choices_provider=_of(lambda env: env.observations),
+        )
+    )
+    def do_observation(self, arguments: argparse.Namespace) -> None:
+        if arguments.name:
+            self._change(observation=arguments.name)
+        self.poutput(_shown(self.env))
+
+    @with_argparser(
+        _parser(
+            "Show the total reward. With a name or a quoted command, first change to that reward.",
+            "name",
+            nargs="?",
+            choices_provider=_of(lambda env: [BYTES, INSTRUCTIONS]),
+        )
+    )
+    def do_reward(self, arguments: argparse.Namespace) -> None:
+        if arguments.name:
+            self._change(reward=arguments.name)
+        env = self.env
+        baseline = f"against a baseline of {env.baseline.cost:g}"
+        self.poutput(f"{env.settings['reward']}: {env.total_reward:+g} {baseline}")
+
+    @with_argparser(_parser("Show what each legal action would gain, best first."))
+    def do_try_all_actions(self, _: argparse.Namespace) -> None:
+        gains = agents.try_all_actions(self.env)
+        width = max(len("Action"), *(len(each.action) for each in gains))
+        self.poutput(f"{'Action':{width}} {'Gain':>10}")
+        for action, gain in gains:
+            self.poutput(f"{action:{width}} {'fails' if gain is None else f'{gain:+g}':>10}")
+
+    @with_argparser(_steps("Try every action, and take the best, again and again.", None))
+    def do_greedy(self, arguments: argparse.Namespace) -> None:
+        with self._showing_actions():
+            agents.greedy(self.env, arguments.steps)
+
+    @with_argparser(_steps("Try random actions, and take each one that gains.", 50))
+    def do_hill_climb(self, arguments: argparse.Namespace) -> None:
+        with self._showing_actions():
+            agents.hill_climb(self.env, arguments.steps)
+
+    @with_argparser(_steps("Take random legal actions.", None))
+    def do_random_walk(self, arguments: argparse.Namespace) -> None:
+        with self._showing_actions():
+            agents.random_walk(self.env, arguments.steps)
+
+    @with_argparser(_parser("Print a command that makes this episode's object, as module.o."))
+    def do_commandline(self, _: argparse.Namespace) -> None:
+        self.poutput(self.env.commandline())
+
+    @with_argparser(
+        _parser("Add this state to a CSV file.", "file", completer=cmd2.Cmd.path_complete)
+    )
+    def do_save(self, arguments: argparse.Namespace) -> None:
+        append_state(Path(arguments.file).expanduser(), self.env.state)
+
+    @with_argparser(
+        _parser("Replay the last state of a CSV file.", "file", completer=cmd2.Cmd.path_complete)
+    )
+    def do_load(self, arguments: argparse.Namespace) -> None:
+        states = read_states(Path(arguments.file).expanduser())
+        if not states:
+            raise InputError(f"{arguments.file} holds no state.", "Write one with `save`.")
+        self._replace(lambda env: env.replay(states[-1]))
+        self._show_status()
+
+    def _change(self, **settings: Any) -> None:
+        changed = self.env.fork(**settings)
+        self.env.close()
+        self.env = changed
+
+    def _replace(self, start: Callable[[CompilerEnv], object]) -> None:
+        """Starts another episode. If that fails, the present one is not lost."""
+        state = self.env.state
+        try:
+            start(self.env)
+        except InputError:
+            self.env.replay(state)
+            raise
+
+    @contextmanager
+    def _showing_actions(self) -> Iterator[None]:
+        if self.env.done:
+            raise ResetNeeded
+        before = len(self.env.actions)
+        yield
+        self.poutput(" ".join(self.env.state.actions[before:]) or "No action was taken.")
+        self._show_status()
+
+    def _show_status(self) -> None:
+        env = self.env
+        parts = [env.module.name, f"step {len(env.actions)}", f"total reward {env.total_reward:+g}"]
+        if env.done or not env.must_finish:
+            parts.append(f"{env.size()} bytes against {env.baseline.size}")
+        self.poutput(", ".join(parts) + ("; the episode has ended" if env.done else ""))
+        if env.failure:
+            self.perror(str(env.failure))
+
+    def _set_prompt(self) -> None:
+        self.prompt = f"{self.env.name} {self.env.module.name} [{len(self.env.actions)}]> "
+
+
+def _shown(env: CompilerEnv) -> str:
+    """The IR, or a line for each value that is not zero. Eviction's has its legal slots."""
+    observation = env.observe()
+    if isinstance(observation, str):
+        return observation
+    lines, legal = [], env.legal_actions()
+    if observation.ndim == 2:
+        lines.append(("", [env.action_names[slot] for slot in legal]))
+    table = observation[legal].T if observation.ndim == 2 else observation[:, None]
+    for name, values in zip(env.observation_names, table, strict=True):
+        if values.any():
+            lines.append(
+                (name, [f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values])
+            )
+    width = max((len(name) for name, _ in lines), default=0)
+    text = (f"{name:{width}}" + "".join(f" {cell:>7}" for cell in cells) for name, cells in lines)
+    return "\n".join(text) or "Every value is zero."

@@ -1,0 +1,69 @@
+"""es_shell, with commands on its standard input."""
+
+import re
+import subprocess
+
+import pytest
+
+from es.compiler.execute import file_text_bytes
+from es.env.shell import EnvShell
+from tests.support import run
+
+
+def shell(corpus_path, commands, *flags, **options):
+    flags = ["--corpus", corpus_path, "--module=median.cpp", *flags]
+    return run("es_shell", *flags, input="\n".join(commands) + "\n", **options)
+
+
+def test_the_command_line_makes_the_object_that_the_shell_reports(corpus_path, toolchain, tmp_path):
+    commands = ["action sroa sroa", "back", "random_walk 2", "hill_climb 3", "commandline"]
+    *lines, status, command = shell(corpus_path, commands).stdout.splitlines()
+    assert "sroa: reward +0, no effect" in lines
+    subprocess.run(["/bin/sh", "-c", command], cwd=tmp_path, check=True)
+    assert f" {file_text_bytes(tmp_path / 'module.o', toolchain)} bytes against" in status
+
+
+def test_a_mistake_is_explained_and_the_shell_goes_on(corpus_path):
+    commands = ["action inlin", "module nowhere", "back 9", "frob", "reward speed", "action keep"]
+    done = shell(corpus_path, commands, "--env=inlining", expect=1)
+    for message in ("Did you mean inline", "no module", "Cannot undo 9", "frob", "no reward"):
+        assert message in done.stderr
+    assert "median.cpp, step 1," in done.stdout
+
+
+def test_every_command_works_in_every_environment(started, capsys, tmp_path):
+    shell = EnvShell(started)
+
+    def said(command):
+        shell.onecmd_plus_hooks(command)
+        printed = capsys.readouterr()
+        assert (printed.err, shell.failed) == ("", False)
+        return printed.out
+
+    name = started.module.name
+    assert name in said("modules")
+    legal = said("actions").split()
+    assert sorted(re.findall(r"(?m)^(\S+) +[-+]\d+$", said("try_all_actions"))) == sorted(legal)
+    assert "step 1," in said(f"action {legal[0]}")
+    assert "step 2," in said("greedy 1")
+    said(f"save {tmp_path / 'states.csv'}")
+    assert "step 0," in said("reset")
+    assert "step 2," in said(f"load {tmp_path / 'states.csv'}")
+    assert said("observation").strip()
+    assert "ret " in said("observation ir")
+    assert said("reward").startswith("bytes: ")
+    assert said("reward 'echo 7 # {output}'").endswith("+0 against a baseline of 7\n")
+    assert "has ended" in said("random_walk")
+    assert "step 0," in said(f"module {name}")
+    shell.env.close()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("action in", ["inline"]), ("module me", ["median.cpp"]), ("try_", ["try_all_actions"])],
+)
+@pytest.mark.parametrize("kind", ["Inlining"])
+def test_tab_completes(started, line, expected):
+    text = line.split()[-1]
+    found = EnvShell(started).complete(text, line, len(line) - len(text), len(line))
+    assert [each.text for each in found] == expected
