@@ -1,6 +1,7 @@
 """Training's speed beside bare clang's, and its memory. Needs a quiet machine.
 
 python benchmarks/throughput.py [PROJECT]    # compiles a second, over the plugin and the channel
+python benchmarks/throughput.py --cpu        # the channel's cost in CPU time, on any machine
 python benchmarks/throughput.py --scale      # start, step and memory, as the corpus grows
 """
 
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -16,12 +18,17 @@ from pathlib import Path
 import projects
 from corpus_scale import cost_of, large_corpus
 
+import es
+from es.compiler.answers import feature_rows
 from es.compiler.corpus import Corpus
+from es.compiler.execute import execute
+from es.compiler.job import Output
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool, usable_cores
-from es.policy.initial import RULE_ONLY
+from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.policy import Policy
 from es.runs.directory import read_metrics
+from es.training.probing import TRACED
 
 
 def bare_rate(path: Path, passes: int = 3) -> float:
@@ -70,6 +77,29 @@ def speed(name: str) -> None:
         print(f"{name}, {route}: bare clang {bare:.1f} compiles/s; {', '.join(shares)}; {cost}")
 
 
+def cpu_shares() -> None:
+    """Each module is compiled in every way in turn, on one core, so that load affects all alike."""
+    os.environ["ES_INLINER_PLUGIN"] = "0"
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    corpus, spent = es.dataset("re2"), Counter()
+    for module in corpus.modules:
+        survey = execute(module.job(Policy(RULE_ONLY), Output.OBSERVATIONS), corpus.toolchain)
+        if not survey.decision_count:
+            continue
+        seen = survey.observations
+        policy = Policy(initial_network(seen.feature_names, feature_rows(seen), (64, 64), seed=0))
+        jobs = {"plain": module.job(), "optimizer": module.job(policy)}
+        for kind, job in {**jobs, "warm start": module.job(policy, TRACED)}.items():
+            before = time.process_time()
+            spent[kind, "clang"] += execute(job, corpus.toolchain).cpu_seconds
+            spent[kind, "Python"] += time.process_time() - before
+    for kind in ("optimizer", "warm start"):
+        clang, python = (
+            spent[kind, part] / spent["plain", "clang"] for part in ("clang", "Python")
+        )
+        print(f"{kind}: clang {clang:.2f}, Python {python:.2f}; {1 / (clang + python):.0%} of bare")
+
+
 def scale() -> None:
     settings = """
         WarmStart.rounds = 0
@@ -85,4 +115,5 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    scale() if "--scale" in sys.argv else speed(*sys.argv[1:] or ["re2"])
+    name = (sys.argv[1:] or ["re2"])[0]
+    {"--scale": scale, "--cpu": cpu_shares}.get(name, lambda: speed(name))()

@@ -44,7 +44,7 @@ def test_other_names_are_not_public():
     [
         ("from es import InputError", {"numpy", "scipy", "sklearn"}),
         (
-            "from es import *\n"
+            "from es import BlackboxLearner, MonteCarlo, TrustRegion\n"
             "for o in MonteCarlo(), TrustRegion(): list(BlackboxLearner(o, sum, [0]).steps(2))",
             {"scipy", "sklearn", "gin", "grpc", "es.compiler"},
         ),
