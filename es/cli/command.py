@@ -80,7 +80,8 @@ def _define_and_run(
         print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
         return 0
     if takes_command:
-        _parse(values, name, own, "Your build command goes after --; see --help.")
+        hint = "" if "--" in sys.argv else "Your build command goes after --."
+        _parse(values, name, own, "Your build command goes after --; see --help.", hint)
     else:
         _parse(values, name, sys.argv[1:], "Lists are joined by commas; see --help.")
     output = values.output_path if "output_path" in values else None
@@ -127,11 +128,13 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _parse(values: flags.FlagValues, name: str, words: list[str], stray_fix: str) -> None:
+def _parse(
+    values: flags.FlagValues, name: str, words: list[str], stray_fix: str, hint: str = ""
+) -> None:
     try:
         stray = values([name, *with_flag_files(words)])[1:]
     except flags.Error as error:
-        raise InputError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
+        raise InputError(f"{str(error).rstrip('.? ')}. --help lists the flags.", hint) from None
     if stray:
         raise InputError(f"{stray[0]!r} is not a flag.", stray_fix)
 

@@ -328,8 +328,9 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         if isinstance(action, str):
             if action in names:
                 return names.index(action)
-            nearest = difflib.get_close_matches(action, names, 1, 0)[0]
-            raise InputError(f"{self.name} has no action {action!r}.", f"Did you mean {nearest}?")
+            near = difflib.get_close_matches(action, names, 1)
+            fix = f"Did you mean {near[0]}?" if near else f"Name one such as {names[0]}."
+            raise InputError(f"{self.name} has no action {action!r}.", fix)
         try:
             number = operator.index(bool(action) if isinstance(action, np.bool_) else action)
         except TypeError:

@@ -48,6 +48,8 @@ _ACTIONS = _of(lambda env: [env.action_names[i] for i in env.legal_actions()])
 class EnvShell(cmd2.Cmd):
     """A shell over one environment, which it closes at the end."""
 
+    DEFAULT_CATEGORY = "Commands"
+
     def __init__(self, env: CompilerEnv, history_file: Path | None = None) -> None:
         history = str(history_file or "")
         super().__init__(allow_cli_args=False, persistent_history_file=history, shortcuts={})

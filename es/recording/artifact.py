@@ -152,7 +152,7 @@ class RecordedBuild:
     def _choice_among(self, paths: Sequence[str]) -> str:
         largest_first = [shown(path) for path in sorted(paths, key=os.path.getsize, reverse=True)]
         return (
-            f"Name one of {some(largest_first)}, as in:\n"
+            f"Name {'one of ' * (len(paths) > 1)}{some(largest_first)}, as in:\n"
             f"  {self.command.with_artifact(largest_first[0])}"
         )
 

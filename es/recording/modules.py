@@ -20,7 +20,7 @@ from es.recording.recording import RecordedCommand, RecordedCompile, Recording, 
 
 # The driver refuses a command that names a file which the build has since deleted.
 _LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
-_DEPFILE_ENTRY = re.compile(r"\0-Xclang\0-fdepfile-entry=[^\0]*")
+_ADDED_BY_SHIP = re.compile(r"\0-Xclang\0-fdepfile-entry=[^\0]*|\0-DES_SHIP_[0-9a-f]{32}\b")
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def alone(recording: Recording, compiled: RecordedCompile) -> tuple[RecordedComm
     """The command without its other sources and objects, and how it now spells its source."""
     command, source = compiled.command, compiled.source
     words = without_inputs(command, but=source)
-    # ship/ adds this even while it is turned off, and adopting it must not look like a change.
-    words = _DEPFILE_ENTRY.sub("", "\0".join(words)).split("\0")
+    # ship/ adds these even while it is turned off, and adopting it must not look like a change.
+    words = _ADDED_BY_SHIP.sub("", "\0".join(words)).split("\0")
     if compiled.generated not in ("", file_digest(compiled.source_path)):
         words, source = _with_kept_source(words, recording, compiled)
     return replace(command, words=words), source

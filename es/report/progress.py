@@ -6,6 +6,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from es.report.blocks import counted
+
 _LOG_INTERVAL_SECONDS = 15
 # The first compiles are the longest, and wait for start-up, so they tell little of the pace.
 _SHARE_BEFORE_ESTIMATE = 0.05
@@ -65,7 +67,8 @@ class CompileProgress:
         if self._total and made > _SHARE_BEFORE_ESTIMATE * (self._total - self._done_at_start):
             estimates.append((self._total - self._done) * elapsed / made)
         left = max(min(estimates, default=0), 0)
-        parts = [f"{self._done:,}{f' of {self._total:,}' if self._total else ''} compiles"]
+        total = self._total and f"{self._done:,} of {self._total:,} compiles"
+        parts = [total or counted(self._done, "compile")]
         parts += [f"{int(left) // 60}:{int(left) % 60:02} left"] if estimates else []
         line = ", ".join([*parts, self._status] if self._status else parts)
         self._bar.update(self._task, description=line, completed=elapsed / (elapsed + left + 1e-9))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from es.project.comparison import gain
-from es.report.blocks import Snippet
+from es.report.blocks import Snippet, counted
 from es.report.findings import Findings, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.tensorboard import EventLog
@@ -78,7 +78,11 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     is_plain, own = not training.best_policy.network, {}
     if state.best and state.best.own_reward is not None:
         own = {"own_reward": max(state.best.own_reward, 0.0)}
-        notes.append(f"The network was chosen by your own reward, and earns {own['own_reward']:g}.")
+        notes.append(
+            "The table shows the network that came closest, but none earned any of your own reward."
+            if is_plain
+            else f"The network was chosen by your own reward, and earns {own['own_reward']:g}."
+        )
     if is_plain:
         notes.append(f"So {path} leaves every decision to the compiler. Longer training may help.")
     verdict = Verdict(
@@ -101,7 +105,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
 def _account(training: Training, request: TrainingRequest, facts: dict[str, int]) -> Iterator[str]:
     steps, optimizer_steps = facts["steps"], facts["optimizer_steps"]
     yield (
-        f"Trained for {steps} steps ({steps - optimizer_steps} of warm start, "
+        f"Trained for {counted(steps, 'step')} ({steps - optimizer_steps} of warm start, "
         f"{optimizer_steps} of the optimizer) and {training.compiles:,} compiles."
     )
     if facts["finished"] and not steps:

@@ -73,7 +73,7 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
             directory.start_over()
         tuning = Tuning(project, settings, directory, session.say)
         tuning.begin()
-        if settings.budget.max_builds != 0:
+        if tuning.trials.meter.has_room(1):
             session.say(forecast(tuning.trials.meter))
         try:
             _take_rounds(tuning, out, session)

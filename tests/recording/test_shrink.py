@@ -163,6 +163,16 @@ def test_cmake_with_thinlto_and_two_programs(project, monkeypatch):
 
 
 @pytest.mark.slow
+def test_adopting_the_result_in_cmake_is_no_change_of_the_sources(project):
+    write(project, {"CMakeLists.txt": CMAKE, "tools/main.c": Path("main.c").read_text()})
+    shell("CC=clang CFLAGS=-Oz cmake -B build -G Ninja")
+    flags, build = ["--artifact", "build/app"], "cmake --build build --clean-first"
+    lines = verdict(*flags, build=build)["ship_lines"]
+    write(project, {"CMakeLists.txt": "\n".join([CMAKE, *lines])})
+    assert "Resuming" in shrink(*flags, build=build).stderr
+
+
+@pytest.mark.slow
 def test_meson_with_full_lto(project, monkeypatch):
     write(project, {"meson.build": MESON})
     setup = "CFLAGS=-Oz CC_LD=lld meson setup build --buildtype=plain -Db_lto=true"

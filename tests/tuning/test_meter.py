@@ -92,8 +92,10 @@ def test_the_forecast_spreads_a_build_over_the_slots():
         project.linker = SimpleNamespace(usual_seconds=40)
         return forecast(meter)
 
-    cost = "A whole build takes 20.0 CPU seconds to compile and 40.0 to link. "
-    assert said(Budget(max_seconds=600), 2) == cost + "In 10 minutes, expect about 20 builds."
-    assert said(Budget(max_builds=20), 1) == cost + "Expect 20 builds to take about 20 minutes."
+    cost = "One build takes 20.0 CPU seconds to compile and 40.0 to link. "
+    assert said(Budget(max_seconds=600), 2) == cost + "The time limit allows about 19 of them."
+    assert said(Budget(max_builds=20), 1).endswith(
+        "the 20 that the limit allows take about 20 minutes."
+    )
     # Batches of two keep only two slots linking.
-    assert said(Budget(max_builds=20), 20) == cost + "Expect 20 builds to take about 7 minutes."
+    assert said(Budget(max_builds=20), 20).endswith(" take about 7 minutes.")

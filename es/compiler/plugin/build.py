@@ -98,14 +98,20 @@ def require_plugin(toolchain: Toolchain, retry: bool = False) -> Plugin:
     """The first call builds it. A failure is remembered for some minutes, unless `retry`."""
     if os.environ.get(SWITCH) == "0":
         raise PluginUnavailableError(f"{SWITCH}=0 turns the pass plugin off. Unset it.")
-    key = hashlib.sha256(toolchain.identity.encode() + _sources_digest()).hexdigest()[:16]
-    directory = cache_directory() / "plugins" / f"{toolchain.version}-{key}"
-    directory = directory.absolute()
+    directory = _directory(toolchain)
     if plugin := _built(toolchain, directory):
         return plugin
     headers = find_headers(toolchain)
     with _locked(directory):
         return _built(toolchain, directory) or _build(toolchain, directory, headers, retry)
+
+
+def will_be_built(toolchain: Toolchain) -> bool:
+    """Whether the next job on this machine that wants the plugin must wait for its build."""
+    with contextlib.suppress(PluginUnavailableError):
+        is_possible = os.environ.get(SWITCH) != "0" and find_headers(toolchain)
+        return bool(is_possible) and not _directory(toolchain).exists()
+    return False
 
 
 def find_headers(toolchain: Toolchain) -> Path:
@@ -124,6 +130,11 @@ def find_headers(toolchain: Toolchain) -> Path:
         f"llvmdev={toolchain.version} (conda-forge).",
         _WITHOUT,
     )
+
+
+def _directory(toolchain: Toolchain) -> Path:
+    key = hashlib.sha256(toolchain.identity.encode() + _sources_digest()).hexdigest()[:16]
+    return (cache_directory() / "plugins" / f"{toolchain.version}-{key}").absolute()
 
 
 @cache

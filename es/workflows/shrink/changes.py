@@ -17,7 +17,8 @@ def changes_between(before: Policy, after: Policy) -> list[str]:
         return ["The earlier result holds as it is."]
     kept, more = len(old.keys() & new.keys()), len(lines) - _LINES_SHOWN
     return [
-        f"Of the earlier result's {counted(len(old), 'setting')}, this one keeps {kept:,}:",
+        f"Of the earlier result's {counted(len(old), 'setting')}, this one keeps {kept:,}. "
+        "It drops those marked -, and adds those marked +:",
         *(f"  {line}" for line in lines[:_LINES_SHOWN]),
         *([f"  and {counted(more, 'more change')}"] if more > 0 else []),
     ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from es.compiler.plugin.build import will_be_built
 from es.compiler.toolchain import Toolchain
 from es.errors import EsError
 from es.policy.file import read_policy
@@ -72,6 +73,8 @@ def shrink(
         toolchain = request.toolchain or build.toolchain(artifact)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
+            if will_be_built(toolchain):
+                session.say("The first run with this clang may pause to build a plugin for it.")
             proof = prove(
                 build.recording, artifact, toolchain, session.runner, request.threads, outputs
             )
