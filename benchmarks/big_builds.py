@@ -1,4 +1,4 @@
-"""es_shrink on a large ThinLTO program and on one of a tenth of its size: gain, CPU time, memory.
+"""es_shrink on a large ThinLTO program and on a small one: its gain, CPU time and memory.
 
 python benchmarks/big_builds.py [--max_builds 12] [PROJECT ...]
 

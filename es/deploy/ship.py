@@ -103,8 +103,8 @@ def adoption_lines(
     # Make cannot take a file's name apart if it holds one of these.
     if build_system == "make" and not re.search(r"[\s#$%:;=*?\[\\'(),]", folder):
         # Make goes by dates, and would keep an object that was built after the search.
-        instruction = "Run `make -B` once, after you add this line to the end of the Makefile:"
-        return Adoption(instruction, (f"include {folder}/ship.mk",))
+        steps = "Run `make -B` once, after you add this line to the end of the Makefile:"
+        return Adoption(steps, (f"include {folder}/ship.mk",))
     in_quotes = ("" if is_absolute else "$PWD/") + re.sub(r'[\\"$`]', r"\\\g<0>", folder)
     if build_system == "other" and "/" not in compiler and ":" not in folder:
         line = f'export PATH="{in_quotes}/bin:$PATH"'
