@@ -1,12 +1,16 @@
 """Runs programs built under random sets of default options, and compares them with plain clang.
 
 python benchmarks/option_safety.py [BATCHES [FIRST]]
+python benchmarks/option_safety.py results
 
 A batch is ten new Csmith programs in one binary, on three targets, and one of the real programs.
 Each is built under six sets of options, four with full LTO and two without. A set that fails is cut
 down to the options that are needed, and printed. It exits with 1 if any behaviour differs.
+
+`results` takes the sets that levers.py found instead, and builds each other program with them.
 """
 
+import json
 import os
 import random
 import shutil
@@ -14,9 +18,11 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import c_programs
+import levers
 
 from es.policy.option_prior import measured
 from es.policy.options import compile_flags, front_end_flags, linker_flags, offered
@@ -106,13 +112,25 @@ def _ends_at_once(folder: Path, name: str) -> bool:
 
 
 def compare(folder: Path, target: str, label: str, programs: int, tally: Counter) -> None:
+    seeds = (random.Random(f"{label} {target} {turn}") for turn in range(len(MODES)))
+    sets = [(random_options(target, lto, rng), lto) for lto, rng in zip(MODES, seeds, strict=True)]
+    compare_under(sets, folder, target, label, programs, tally)
+
+
+def compare_under(
+    sets: Iterable[tuple[dict[str, str], str | None]],
+    folder: Path,
+    target: str,
+    label: str,
+    programs: int,
+    tally: Counter,
+) -> None:
     right = behaviour(folder, {}, None, seconds=20)
     kind = label.split()[0]
     if not right.endswith("exit 0"):
         print(f"{label} on {target} is skipped: with plain clang it gives {right[-40:]!r}")
         return
-    for turn, lto in enumerate(MODES):
-        options = random_options(target, lto, random.Random(f"{label} {target} {turn}"))
+    for options, lto in sets:
         seen = behaviour(folder, options, lto)
         if seen == right:
             tally[f"{kind} runs that agree, {target}"] += programs
@@ -140,5 +158,28 @@ def main(batches: int = 9, first: int = 0) -> bool:
     return bool(tally) and not tally["differences"]
 
 
+def results() -> bool:
+    tally: Counter[str] = Counter()
+    names = c_programs.runnable()
+    for target in TARGETS:
+        found = {
+            path: (
+                json.loads(path.read_text())["options"],
+                None if "-plain/" in str(path) else "full",
+            )
+            for name in names
+            if c_programs.PROGRAMS[name]["target"] == target
+            for path in sorted(levers.WORK.glob(f"{name}-*/small/policy.json"))
+        }
+        for name in names:
+            sets = [each for path, each in found.items() if f"/{name}-" not in str(path)]
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = c_programs.lay_out(name, Path(scratch, name), target)
+                compare_under(sets, folder, target, f"Real {name}", 1, tally)
+        print(f"After {target}: {dict(sorted(tally.items()))}", flush=True)
+    return bool(tally) and not tally["differences"]
+
+
 if __name__ == "__main__":
-    sys.exit(0 if main(*map(int, sys.argv[1:])) else 1)
+    passed = results() if sys.argv[1:] == ["results"] else main(*map(int, sys.argv[1:]))
+    sys.exit(0 if passed else 1)

@@ -62,6 +62,7 @@ class Option:
     linkers: tuple[LinkerKind, ...] = tuple(LinkerKind)
     rivals: str = ""  # A pattern for the user's flags that already decide the same thing.
     any_integer: bool = False  # `values` are then only those that a search tries.
+    requires: tuple[tuple[str, str], ...] = ()  # Options and values that always go with it.
 
     def takes(self, value: object) -> bool:
         if self.any_integer and isinstance(value, str):

@@ -127,7 +127,9 @@ _ROWS = [
         "-target-feature +save-restore",
         targets=("riscv",),
         hazards=Hazard.MOVES_CODE,
-        rivals=r"-m(?:no-)?save-restore|[+-]save-restore",
+        rivals=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?",
+        # LLVM may move the call to a place where t1 is live, and the routine overwrites t1.
+        requires=(("enable-shrink-wrap", "0"),),
     ),
     _middle("inline-threshold", "0 15 25 40", any_integer=True, **_INLINER),
     _middle("inline-call-penalty", "10", **_INLINER),

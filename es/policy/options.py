@@ -76,6 +76,11 @@ def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD
     return option.step is BuildStep.LINKER or bool(lto)
 
 
+def requires_link(option: Option, lto: str | None) -> bool:
+    """Whether its objects are sound only in a link that takes a further option."""
+    return any(in_link(OPTIONS[name], lto) for name, _ in option.requires)
+
+
 def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
     """LLVM's options for a compile. The driver and `-cc1` take the same ones."""
     chosen = [w for o, w in _spelt(options) if o.step in LLVM_STEPS and in_compile(o, lto)]
@@ -232,7 +237,8 @@ def llvm_name(word: str) -> str:
 
 
 def _spelt(options: Mapping[str, str]) -> Iterator[tuple[Option, list[str]]]:
-    for name, value in validated(options).items():
+    required = dict(pair for name in validated(options) for pair in OPTIONS[name].requires)
+    for name, value in validated({**options, **required}).items():
         yield OPTIONS[name], OPTIONS[name].words(value)
 
 

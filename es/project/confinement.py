@@ -20,12 +20,17 @@ class OptionExceptions:
     barred: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
     unoutlined: frozenset[FunctionKey] = frozenset()
     unconfined: frozenset[str] = frozenset()  # Options that reach kept functions all the same.
+    required: Mapping[str, str] = field(default_factory=dict)  # By the user's own flags.
 
     def applied(self, policy: Policy) -> Policy:
         """The policy with these exceptions to its options, and none that has become needless."""
-        if not (policy.has_options and (self.barred or self.unoutlined)):
+        if not (policy.has_options and (self.barred or self.unoutlined or self.required)):
             return policy
-        by_file = dict(policy.file_options)
+        policy = replace(policy, options={**policy.options, **self.required})
+        by_file = {
+            source: {name: value for name, value in changes.items() if name not in self.required}
+            for source, changes in policy.file_options.items()
+        }
         for source, barred in self.barred.items():
             own = {n: value for n, value in by_file.get(source, {}).items() if n not in barred}
             by_file[source] = own | {name: None for name in policy.options if name in barred}
@@ -68,7 +73,9 @@ def find_confinement(
             barred[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
+    saves_by_call = any("+save-restore" in module.flags for module in catalog.modules)
     return OptionExceptions(
+        required=dict(OPTIONS["save-restore"].requires if saves_by_call else ()),
         barred={source: frozenset(barred[source]) for source in sorted(barred)},
         unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
         unconfined=frozenset(

@@ -179,3 +179,31 @@ def test_a_return_address_keeps_its_tail_calls(firmware):
     assert "\tbl\t" in code_of(project, project.build(policy), "f")
     confined = project.build(find_fences(project).applied(policy))
     assert "\tbl\t" not in code_of(project, confined, "f")
+
+
+CHECKED = """volatile int port;
+void (*volatile report)(void);
+void fail(void) {}
+__attribute__((noinline)) void check(int fine) { if (!fine) { report(); port = 7; } }
+void reset(void) { for (;;) check(port); }"""
+
+
+@pytest.mark.parametrize("lto", MODES)
+@pytest.mark.parametrize("is_users_flag", [False, True])
+def test_registers_are_saved_by_a_call_only_at_a_functions_start(firmware, lto, is_users_flag):
+    """Anywhere else, t1 may be live, and libgcc's routine overwrites it."""
+    flags = [*RISCV, "-Oz", *["-msave-restore"] * is_users_flag]
+    routines = " ".join(f"--defsym=__riscv_{n}_{i}=fail" for n in ("save", "restore") for i in "01")
+    project = firmware({"a.c": CHECKED}, flags, lto=lto, ending=routines)
+
+    def first_instruction(build):
+        with project.linker.linked(build.link) as image:
+            dump = [project.linker.toolchain.tool("llvm-objdump"), "--disassemble-symbols=check"]
+            text = subprocess.check_output([*dump, image.path], text=True)
+        return text.partition("<check>:\n")[2].splitlines()[0]
+
+    policy = with_options(project, {"enable-pre": "0"} if is_users_flag else {"save-restore": "1"})
+    if is_users_flag:
+        assert "t0" not in first_instruction(project.build(policy))
+        policy = replace(policy, file_options={"a.c": {"enable-shrink-wrap": None}})
+    assert "t0" in first_instruction(project.build(find_fences(project).applied(policy)))

@@ -233,3 +233,18 @@ def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):
     subprocess.run([toolchain.clang, *flags], check=True)
     options = {"disable-lsr": "1", "disable-block-placement": "1"}
     assert linked({}, "warm") != linked(options, "warm") == linked(options, "cold")
+
+
+def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
+    toolchain, corpora, trials_on, tmp_path, monkeypatch
+):
+    (source := tmp_path / "a.c").write_text("void _start(void) {}")
+    flags = ["--target=riscv32-none-elf", "-Oz"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags)
+    for file in corpus.glob("*.cmd"):
+        file.write_bytes(file.read_bytes().replace(b"-emit-obj", b"-emit-llvm-bc\0-flto=full"))
+    monkeypatch.setitem(corpora, "riscv", corpus)
+    trials = trials_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert "save-restore" in [option.name for option in available_options(trials, ())]
+    trials.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
+    assert "save-restore" not in [option.name for option in available_options(trials, ())]

@@ -60,6 +60,8 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
         free = [
             option for option in free if not table.in_link(option, project.lto, project.linker_kind)
         ]
+    if project.linker.sharing_links or not project.linker.takes_options:
+        free = [option for option in free if not table.requires_link(option, project.lto)]
     return supported(free, project.linker.toolchain, project.lto, _linker_program(project))
 
 
