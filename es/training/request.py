@@ -67,7 +67,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return tuple(map(_plain, value))  # A stored sweep's digest holds the text of a tuple.
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, str | int | float | None):

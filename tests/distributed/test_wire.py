@@ -69,12 +69,29 @@ def decoded(orders):
 )
 def test_the_protocol_has_every_field(name):
     """If this fails, add the field to protos/worker.proto, to wire.py, and to the samples here."""
-    assert set(getattr(model, name).__annotations__) == set(
-        getattr(pb, name).DESCRIPTOR.fields_by_name
-    )
+    fields = set(getattr(model, name).__annotations__) - {"spared_seconds"}  # The cache sets it.
+    assert fields == set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"link"}
+
+
+def test_a_link_and_its_result_come_back_equal():
+    files = (("caf\udce9.o", JOB.module),)
+    link = model.LinkJob("LLD", ("--pie", "caf\udce9.o"), files, True, "^inline$", 2.5, series="s")
+    (arrived,) = decoded(encoded(link))
+    assert vars(arrived) == vars(link)
+    # Only the client's scheduler needs to know how long a link usually takes.
+    sent = {*pb.Link.DESCRIPTOR.fields_by_name, "cpu_seconds", "usual_seconds"}
+    assert set(vars(link)) == sent
+    result = Result(object=b"image", side_files={"es-image.lto.0.o": b"object"})
+    assert decode_result(encode_result(result)) == result
+
+
+def test_a_worker_cannot_name_a_file_outside_the_links_folder():
+    with pytest.raises(ValueError, match="is a path"):
+        decode_result(encode_result(Result(side_files={"../image": b""})))
 
 
 TESTED_APART = ("kind", "problem", "options", "file_options", "attributes", "scope")
+TESTED_APART += ("side_files", "spared_seconds")
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])

@@ -90,7 +90,7 @@ def test_a_job_that_loses_worker_after_worker_stops_the_run(rig):
     for _ in range(MAX_LOSSES):
         assert not future.done()
         rig.scheduler.lose(rig.join(), "it broke")
-    with pytest.raises(EsError, match="lost while compiling a; the last was w: it broke"):
+    with pytest.raises(EsError, match="lost while running a; the last was w: it broke"):
         future.result(0)
 
 
