@@ -133,8 +133,8 @@ def write_c_tables() -> None:
         zipped = [percent(gain(full, who, "gzipped")) for who in ("ours", "gcc")]
         times = [f"{1 - gain(full, who, 'seconds'):.2f}×" for who in ("ours", "gcc")]
         costs.append([name, f"{full['plain']['gzipped']:,}", *zipped, *times])
-    for label, role in {"Mean": None, "Mean, held out": "held_out"}.items():
-        columns = zip(*(gains[name] for name in c_programs.runnable(role)), strict=True)
+    for label, roles in {"Mean": (), "Mean, held out": ("held_out",)}.items():
+        columns = zip(*(gains[name] for name in c_programs.runnable(*roles)), strict=True)
         *with_lto, without = (percent(statistics.mean(column)) for column in columns)
         sizes.append([f"**{label}**", "", *with_lto, "", without])
     replace_table("levers, C", sizes)
