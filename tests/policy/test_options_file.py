@@ -18,12 +18,12 @@ KEYS = ["options", "file_options", "attributes", "scope"]
 
 def test_a_saved_file_opens_whole():
     policy = read_policy(SAVED)
-    assert policy.options_for("/work/src/main.c") == {"disable-lsr": "1", "linker-O": "2"}
-    assert policy.options_for("/work/src/util.c") == {"level": "Os", "linker-O": "2"}
+    assert policy.options_for("/project/src/main.c") == {"disable-lsr": "1", "linker-O": "2"}
+    assert policy.options_for("/project/src/util.c") == {"level": "Os", "linker-O": "2"}
     assert policy.attributes == {FunctionKey("step", "util.c"): {"no-jump-tables"}}
-    assert policy.attributes_for("/work/src/main.c") == {}
-    assert policy.scope.source_key("/work/src/util.c") == "src/util.c"
-    assert policy.scope.source_key("/work/tools/util.c") is None
+    assert policy.attributes_for("/project/src/main.c") == {}
+    assert policy.scope.source_key("/project/src/util.c") == "src/util.c"
+    assert policy.scope.source_key("/project/tools/util.c") is None
     assert policy_text(policy) == SAVED.read_text()
 
 
