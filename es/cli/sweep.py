@@ -29,6 +29,7 @@ _CARRIED_FLAGS = (
     "train_corpora",
     "eval_corpora",
     "pretrained_policy_path",
+    "base_policy",
     "link_command",
     "size_command",
     "clang_path",

@@ -1,4 +1,4 @@
-"""Train an inlining policy on corpora. The same command again resumes.
+"""Train a policy for inlining or register allocation. The same command again resumes.
 
 Example:
   es_trainer --train_corpora corpus --output_path run --max_minutes 5
@@ -21,6 +21,7 @@ from es.cli.training_flags import (
 from es.compiler.toolchain import Toolchain
 from es.config.syntax import Binding
 from es.optimizers.base import batch_size
+from es.policy.policy import INLINING
 from es.runs.budget import Budget
 from es.runs.directory import holds_run
 from es.training.request import TrainingRequest
@@ -36,6 +37,10 @@ def define_flags(values: flags.FlagValues) -> None:
     limit = f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given."
     flags.DEFINE_integer("max_compiles", None, limit, lower_bound=10, flag_values=values)
     flags.DEFINE_float("max_minutes", None, "Stop after about this long.", 0, flag_values=values)
+    keeping = "Keep the policy of each step, in OUTPUT_PATH/policies."
+    flags.DEFINE_bool("keep_step_policies", False, keeping, values)
+    saving = "End a run of PPO by writing saved_policy and saved_collect_policy."
+    flags.DEFINE_bool("saved_models", True, saving, values)
     define_run_flags(values)
 
 
@@ -57,6 +62,9 @@ def requested(
     begun = replace(request, settings=earlier.settings, config_text=earlier.text)
     if holds_run(request.output_path, begun.identity(toolchain)):
         request = begun
+    request = replace(
+        request, keeps_step_policies=values.keep_step_policies, saves_models=values.saved_models
+    )
     budget = Budget(values.max_compiles, values.max_minutes and 60 * values.max_minutes)
     if budget == Budget() and request.settings.total_steps is None:
         budget = Budget(_DEFAULT_COMPILES)
@@ -77,8 +85,8 @@ def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
         )
     if start and start.decisions:
         yield "Training changes only the network: the decisions by name are not used."
-    if start and start.network:
-        asked, kept = settings.hidden_layers, tuple(start.network.layers[:-1])
+    if (network := request.first_network) and settings.problem == INLINING:
+        asked, kept = settings.hidden_layers, tuple(network.layers[:-1])
         if asked not in (kept, TrainingSettings.hidden_layers):
             yield "The starting policy's own layers are kept, so fc_layer_params has no effect."
 

@@ -1,6 +1,7 @@
 """The flags that set up training: gin files, bindings, and ml-compiler-opt's optimizer flags."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_type_hints
 
@@ -11,9 +12,12 @@ from es.cli.command import notice
 from es.compiler.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
+from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.optimizers import TrustRegion
+from es.policy.names import Decisions
+from es.policy.policy import INLINING, PROBLEMS, Policy
 from es.training.request import TrainingRequest
 
 # Each flag is another way to set one gin name.
@@ -51,6 +55,8 @@ def define_run_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output_path", None, "The folder for the result and its record.", values)
     flags.DEFINE_list("eval_corpora", [], "Corpora to validate on; by default, the same.", values)
     flags.DEFINE_string("pretrained_policy_path", None, "A first policy, or `pretrained`.", values)
+    base = "A policy that holds throughout, such as a result of es_shrink. The result contains it."
+    flags.DEFINE_string("base_policy", None, base, values)
     inputs.define_link_flag(values)
     inputs.define_size_flag(values)
     pools.define_session_flags(values)
@@ -67,6 +73,8 @@ def define_training_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "gin_bindings", [], "One setting, as in 'WarmStart.rounds = 0'. Wins over files.", values
     )
+    problem = "The compiler's questions that the network answers; by default, inlining."
+    flags.DEFINE_enum("problem", None, PROBLEMS, problem, values)
     types = get_type_hints(TrustRegion)
     for flag, (name, text) in _FLAGS.items():
         define = _DEFINERS.get(types[flag.removeprefix("tr_")], flags.DEFINE_string)
@@ -74,9 +82,10 @@ def define_training_flags(values: flags.FlagValues) -> None:
 
 
 def flag_overrides(values: flags.FlagValues) -> list[Binding]:
+    named = {flag: name for flag, (name, _) in _FLAGS.items()} | {"problem": "Training.problem"}
     return [
         Binding(name, values[flag].value, f"--{flag}")
-        for flag, (name, _) in _FLAGS.items()
+        for flag, name in named.items()
         if values[flag].value is not None
     ]
 
@@ -111,7 +120,7 @@ def training_request(
         values["num_workers"].value = min(threads, usable_cores())
     toolchain = find_toolchain(values.clang_path or configuration.clang_path)
     settings, out = configuration.settings, Path(values.output_path).expanduser()
-    start = values.pretrained_policy_path
+    start = values.pretrained_policy_path or configuration.start
     request = TrainingRequest(
         corpora=inputs.open_corpora(values.train_corpora, toolchain, settings.flag_edits),
         eval_corpora=inputs.open_corpora(values.eval_corpora, toolchain, settings.flag_edits),
@@ -119,10 +128,30 @@ def training_request(
         seed=seed,
         output_path=out,
         start=inputs.starting_policy(start, out) if start else None,
+        base=_base_policy(values.base_policy, settings.problem) if values.base_policy else None,
         link_command=values.link_command,
         size_command=values.size_command,
         config_text=configuration.text,
     )
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:
         raise InputError("--link_command links one corpus. Name that one with --eval_corpora.")
+    if request.start and settings.problem != INLINING and not request.first_network:
+        cause = f"{start} holds no network for {settings.problem}."
+        raise InputError(cause, "To train beside that policy, give it as --base_policy.")
     return request, toolchain
+
+
+def _base_policy(name: str, problem: str) -> Policy:
+    """What the policy holds beside the answers that the run is to learn."""
+    policy = load_policy(name)
+    if "lto" in policy.options:
+        cause = f"{name} turns LTO on, and training cannot."
+        raise InputError(cause, "Tune without --allow lto, or make the corpus with -flto.")
+    if problem != INLINING:
+        return replace(
+            policy, allocators={p: a for p, a in policy.allocators.items() if p != problem}
+        )
+    if not policy.has_options:
+        cause = f"{name} holds no options, and inlining is trained under options alone."
+        raise InputError(cause, "To start from its network, give it as --pretrained_policy_path.")
+    return replace(policy, network=None, decisions=Decisions(), allocators={}, problem=INLINING)

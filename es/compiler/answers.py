@@ -16,9 +16,22 @@ if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
 
 def network_answerer(network: Network) -> Answerer:
     """An answerer that follows a network, except for callees with a `MARKING_ATTRIBUTE`."""
+    return _unless_marked(lambda names: BoundNetwork(network, names).decider())
 
+
+def sampling_answerer(network: Network, seed: int) -> Answerer:
+    """The same, but it inlines with a chance that is the logistic function of the score."""
+
+    def decider(names: Sequence[str]) -> Callable[[Rows], bool]:
+        bound, rng = BoundNetwork(network, names), np.random.default_rng(seed)
+        return lambda row: bound.scores(row[None]).item() + rng.logistic() > 0
+
+    return _unless_marked(decider)
+
+
+def _unless_marked(decider: Callable[[Sequence[str]], Callable[[Rows], bool]]) -> Answerer:
     def bind(names: Sequence[str]) -> Callable[[bytes], bool]:
-        decide = BoundNetwork(network, names).decider()
+        decide = decider(names)
         cost_at = names.index("cost_estimate") if "cost_estimate" in names else 0
 
         def answer(record: bytes) -> bool:

@@ -19,9 +19,11 @@ from es.policy import options as table
 from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
 from es.policy.option import target_family
 from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
-from es.policy.policy import COMPILER, Network, Policy
+from es.policy.policy import COMPILER, EVICTION, Network, Policy
 
 BUILT_WITH_LTO = "built with LTO"
+# It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
+OVERRUNS_EVICTION = "built for AArch64, where LLVM's eviction channel overruns its memory"
 OUT_OF_SCOPE = "not part of the artifact"
 
 
@@ -197,6 +199,17 @@ def reason_to_leave_alone(
     return None
 
 
+def reason_not_to_allocate(
+    policy: Policy, problem: str, facts: ModuleFacts, all_levels: bool = False
+) -> str | None:
+    """Why the policy must not answer these questions of the register allocator in this module."""
+    if problem == EVICTION and facts.target.startswith(("aarch64", "arm64")):
+        return OVERRUNS_EVICTION
+    if Application(policy, facts).lto_to_come:
+        return BUILT_WITH_LTO  # The linker allocates the registers, and has no channel.
+    return reason_to_leave_alone(replace(policy, network=None), facts, all_levels)
+
+
 def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Application:
     """The module's share of the policy. Equal shares give equal objects.
 
@@ -217,6 +230,13 @@ def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Appli
     share = replace(policy, options=options, file_options={}, attributes=given, scope=None)
     if reason:
         share = replace(share, network=None, decisions=Decisions())
+    if policy.allocators:
+        allocators = {
+            problem: allocator
+            for problem, allocator in policy.allocators_for(facts.source).items()
+            if not reason_not_to_allocate(policy, problem, facts, all_levels)
+        }
+        share = replace(share, allocators=allocators)
     provisional = not facts.contents and (outlines or not share.is_compiler)
     return Application(COMPILER if share.is_compiler else share, facts, reason, provisional)
 

@@ -42,6 +42,10 @@ class Advisor(NamedTuple):
 
 INLINER = Advisor("-enable-ml-inliner=release", "-inliner-interactive-channel-base")
 EVICTOR = Advisor("-regalloc-enable-advisor=release", "-regalloc-evict-interactive-channel-base")
+PRIORITISER = Advisor(
+    "-regalloc-enable-priority-advisor=release", "-regalloc-priority-interactive-channel-base"
+)
+ALLOCATION_ADVISORS = {"eviction": EVICTOR, "priority": PRIORITISER}  # By their problem.
 channel_flags = INLINER.flags
 
 
@@ -110,7 +114,10 @@ class Channel(AbstractContextManager["Channel"]):
                 size = self._take_in(line, on_header)
 
     def answer(self, value: int) -> None:
-        os.write(self._answers, value.to_bytes(8, "little"))
+        self.send(value.to_bytes(8, "little"))
+
+    def send(self, answer: bytes) -> None:
+        os.write(self._answers, answer)
 
     def serve(self, answerer: Answerer) -> int:
         """Answers the inliner until the compiler is gone, and returns the number of answers."""
@@ -135,7 +142,9 @@ class Channel(AbstractContextManager["Channel"]):
             else:
                 self.context = message["context"]
         except (KeyError, TypeError, ValueError):
-            raise ChannelError(f"unexpected data on the inlining channel: {line[:80]!r}") from None
+            raise ChannelError(
+                f"unexpected data on the compiler's channel: {line[:80]!r}"
+            ) from None
         if is_header:
             on_header()
         return self.tensors[-1].end if self.tensors else 0

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compiler import remarks
-from es.compiler.answers import Recorder, network_answerer, replay_answerer
+from es.compiler.allocation import AllocationChannels
+from es.compiler.answers import Recorder, network_answerer, replay_answerer, sampling_answerer
 from es.compiler.apply import Application, is_elf_target
 from es.compiler.binaries import lto
 from es.compiler.binaries.elf import is_elf
@@ -24,6 +25,7 @@ from es.compiler.process import LimitedProcess, run_tool
 from es.compiler.symbols import with_plain_names
 from es.compiler.toolchain import Toolchain, is_script
 from es.errors import InputError
+from es.policy.policy import INLINING
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
 _REMARKS, _STACK, _ATTRIBUTES = "remarks.yaml", "stack.su", "attributes.csv"
@@ -86,19 +88,41 @@ class _JobRun:
         self._command = plain_command(replace(job, flags=self._application.cc1_flags), toolchain)
         self._before_link = bool(self._application.lto_to_come)
         self._sites = Output.CALL_SITES in job.outputs
+        self._process: LimitedProcess | None = None
         # Only ELF objects give the size of each function. For the rest, remarks count instructions.
         self._counted = Output.FUNCTION_SIZES in job.outputs and not is_elf_target(facts.target)
 
     def result(self) -> Result:
-        result = self._compile()
+        result = self._with_allocators() if self._job.policy.allocators else self._compile()
         if result.failure:
             return replace(result, failure=_readable(result.failure, self._job.source))
         return self._with_outputs(result)
+
+    def _with_allocators(self) -> Result:
+        """The job's problem says whose questions the result counts and shows."""
+        job, stop = self._job, self._stop_compiler
+        records = Output.OBSERVATIONS in job.outputs
+        with AllocationChannels(
+            job.policy.allocators, self._directory, stop, job.problem, records, job.sampling_seed
+        ) as served:
+            self._command += served.flags
+            result = self._compile()
+        if not (answerer := served.answerers.get(job.problem)):
+            return result
+        seen = Observations(answerer.columns, answerer.record) if records else None
+        return replace(result, decision_count=answerer.count, trajectory=b"", observations=seen)
+
+    def _stop_compiler(self) -> None:
+        if self._process:
+            self._process.kill()
 
     def _compile(self) -> Result:
         job, policy = self._job, self._job.policy
         if job.replay is not None:
             return self._over_channel(replay_answerer(job.replay), self._flags(by_name=False))
+        if policy.network and job.sampling_seed is not None and job.problem == INLINING:
+            sampler = sampling_answerer(policy.network, job.sampling_seed)
+            return self._over_channel(sampler, self._flags(by_name=True))
         if (plugin := self._plugin()) and (result := self._with_plugin(plugin)):
             return result
         if policy.decisions.pairs:
@@ -168,6 +192,7 @@ class _JobRun:
         if self._sites:
             command += remarks.record_flags(_REMARKS, over_channel=True)
         with Episode(command, INLINER, self._directory, self._job.cpu_seconds) as episode:
+            self._process = episode.process
             ended = episode.serve(recorder)
         result, seen = Result(None, ended.failure, ended.cpu_seconds), recorder.observations
         if self._sites and not ended.failure:
@@ -177,6 +202,7 @@ class _JobRun:
 
     def _run(self, command: list[str]) -> Result:
         with LimitedProcess(command, self._directory, self._job.cpu_seconds) as process:
+            self._process = process
             ended = process.wait()
         return Result(failure=ended.failure, cpu_seconds=ended.cpu_seconds)
 

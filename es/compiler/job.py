@@ -55,7 +55,8 @@ class Job:
     replay: bytes | None = None  # Answers to give in order, in place of the policy's.
     cpu_seconds: float = DEFAULT_CPU_SECONDS
     kind: str = "compile"
-    problem: str = INLINING
+    problem: str = INLINING  # Whose questions the result counts and shows.
+    sampling_seed: int | None = None  # If set, that problem's network draws its answers at random.
 
     @property
     def inputs(self) -> list[Blob]:
@@ -104,7 +105,7 @@ class CallSite(NamedTuple):
 
 @dataclass(frozen=True)
 class Observations:
-    """One row of little-endian int64 features for each decision."""
+    """One row of little-endian int64 features for each decision, or for each of its candidates."""
 
     feature_names: tuple[str, ...]
     data: bytes

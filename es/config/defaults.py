@@ -1,9 +1,11 @@
-"""What each optimizer starts from when a gin file names it and says no more."""
+"""The defaults that depend on what else a gin file says: its optimizer, problem and method."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from es.config.imports import Imported
 from es.optimizers import Adam, Momentum, Regression, Sampling, TrustRegion
 from es.training.settings import TrainingSettings
 
@@ -16,7 +18,47 @@ _REGRESSION_DIRECTIONS = 24
 _TYPICAL_INPUTS = 60
 
 
-def default_optimizer(algorithm: type, ascent: type | None = None) -> Any:
+# These count in steps that compile each point, so a file that sets one was written for those.
+_OF_WHOLE_MODULES = (
+    "BlackboxLearnerConfig.total_steps",
+    "BlackboxLearnerConfig.hyperparameters_update_method",
+    "SamplingBlackboxEvaluator.num_ir_repeats_within_worker",
+    "Training.validate_every",
+)
+_FOR_ALLOCATION = {
+    "ActorDistributionNetwork.fc_layer_params": (16,),
+    "Training.hidden_scale": 0.3,
+    "Training.validate_every": 6,
+    "WarmStart.rounds": 0,
+    "AdamOptimizer.learning_rate": 0.005,
+    "PPOAgent.importance_ratio_clipping": 0.2,
+    "train_eval.num_iterations": 60,
+}
+_WARM_ROUNDS = 100  # Where the optimizer's rounds can take over, they decide when it ends.
+
+
+def implied_values(
+    given: Mapping[str, Any], is_ported: bool, as_first_release: bool
+) -> dict[str, Any]:
+    """The values, by gin name, that follow from the given ones. The given ones win over them."""
+    reward, is_ppo = given.get("Training.reward", "linked"), given.get("Training.method") == "ppo"
+    is_own = isinstance(reward, Imported)
+    if given.get("Training.problem", "inlining") != "inlining":
+        return {**_FOR_ALLOCATION, "Training.parts": not is_own}
+    has_own_optimizer = isinstance(given.get("BlackboxLearnerConfig.blackbox_optimizer"), Imported)
+    is_whole = is_ported or reward != "linked" or has_own_optimizer
+    is_whole |= not is_ppo and (as_first_release or any(n in given for n in _OF_WHOLE_MODULES))
+    implied: dict[str, Any] = {"Training.parts": not is_whole}
+    if is_own or is_ppo:  # The warm start knows only bytes, and PPO is asked for in its place.
+        implied["WarmStart.rounds"] = 0
+    elif given.get("Training.parts", not is_whole):
+        implied["WarmStart.rounds"] = _WARM_ROUNDS
+    return implied
+
+
+def default_optimizer(
+    algorithm: type, ascent: type | None = None, run: TrainingSettings | None = None
+) -> Any:
     """The default run's optimizer, or another with its noise and steps of a like length."""
     usual: Any = TrainingSettings().optimizer
     sampling, sigma = usual.sampling, usual.sampling.sigma

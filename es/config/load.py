@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from es.config import names
-from es.config.defaults import default_optimizer
+from es.config.defaults import default_optimizer, implied_values
 from es.config.imports import Imported
-from es.config.ml_compiler_opt import DEFAULTS, IGNORED, MACROS
-from es.config.names import Machine, OptimizerChoice, Setting
-from es.config.syntax import Binding, Macro, Statements, read_statements
+from es.config.ml_compiler_opt import DEFAULTS, MACROS
+from es.config.names import IGNORED, Machine, OptimizerChoice, Setting
+from es.config.ppo_names import LACKING
+from es.config.syntax import Binding, Macro, Reference, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
@@ -23,7 +24,7 @@ _ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
 _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
 _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _REWARD = names.SETTINGS["Training.reward"]
-_ROUNDS = names.SETTINGS["WarmStart.rounds"]
+_KIND_OF_RUN = [names.SETTINGS[f"Training.{name}"] for name in ("problem", "parts")]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
@@ -35,6 +36,7 @@ class Configuration:
     text: str  # A gin file that gives these settings, whatever the defaults become.
     clang_path: str | None = None
     num_workers: int | None = None
+    start: str | None = None  # The starting policy that a gin file names.
     notices: tuple[str, ...] = ()  # Those that may need action.
     ignored: tuple[str, ...] = ()  # Names that are harmless. `text` gives the reason for each.
 
@@ -67,16 +69,25 @@ def configure(
     own = {s: each.value for s, each in given.items() if isinstance(each.value, Imported)}
     usual = {setting: each for setting, each in given.items() if setting not in own}
     choices = _choose(usual, statements)
-    optimizer = default_optimizer(choices.algorithm, choices.ascent)
-    implied = _implied(statements) if not as_first_release else {}
-    if _REWARD in own:  # The warm start knows only bytes.
-        implied[_ROUNDS] = _Given(0, Binding(_ROUNDS.name, 0, ""))
-    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), implied | usual)
+    implied = implied_values(
+        {setting.name: each.value for setting, each in given.items()},
+        statements.are_ported,
+        as_first_release,
+    )
+    implied = (DEFAULTS if statements.are_ported and not as_first_release else {}) | implied
+    values = {names.SETTINGS[n]: _Given(v, Binding(n, v, "")) for n, v in implied.items()} | usual
+    kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
+    optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
+    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), values)
+    if settings.method == "ppo" and settings.problem == "priority":
+        cause = "PPO chooses among candidates, and a priority is a number."
+        raise InputError(cause, "Train priority with evolution strategies, which are the default.")
     if as_first_release and statements.are_ported and settings.reward == "relative":
         settings = replace(settings, reward="object")
     _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
-    in_effect = _in_effect(settings, machine, with_optimizer=_ALGORITHM not in own) | own
+    with_optimizer = _ALGORITHM not in own and settings.method != "ppo"
+    in_effect = _in_effect(settings, machine, with_optimizer) | own
     described = own[_ALGORITHM].name if _ALGORITHM in own else _described(settings)
     if _ALGORITHM in own:
         settings = replace(settings, optimizer=_own_optimizer(given[_ALGORITHM]))
@@ -91,6 +102,7 @@ def configure(
         text=_text(in_effect, statements.ignored),
         clang_path=machine.clang_path,
         num_workers=machine.num_workers,
+        start=machine.start,
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
     )
@@ -119,16 +131,9 @@ def _own_reward(given: _Given) -> Any:
     return given.value.value
 
 
-def _implied(statements: Statements) -> dict[Setting, _Given]:
-    defaults = DEFAULTS if statements.are_ported else {}
-    return {
-        names.SETTINGS[name]: _Given(value, Binding(name, value, ""))
-        for name, value in defaults.items()
-    }
-
-
 def _given_values(statements: Statements) -> dict[Setting, _Given]:
     latest: dict[str, Binding] = {}
+    _refuse_what_is_lacking(statements.bindings)
     for binding in (*_macro_bindings(statements), *statements.bindings):
         name = names.short_name(binding.name, binding.where)
         latest[names.ALIASES.get(name, name)] = replace(binding, name=name)
@@ -138,6 +143,8 @@ def _given_values(statements: Statements) -> dict[Setting, _Given]:
         if ignored := IGNORED.get(name):
             if _read(ignored.kind, binding) in ignored.in_effect:
                 continue
+            if ignored.is_refused:
+                raise _lacking(binding, ignored.reason)
             if ignored.changes_policy:
                 statements.notices.append(f"{name} is ignored: {ignored.reason}.")
             else:
@@ -148,6 +155,20 @@ def _given_values(statements: Statements) -> dict[Setting, _Given]:
     foreign = [m for m in statements.imports if m.split(".")[0] not in ("compiler_opt", "es")]
     statements.ignored |= {f"import {module}": "gin files run no code here" for module in foreign}
     return given
+
+
+def _refuse_what_is_lacking(bindings: Sequence[Binding]) -> None:
+    """These are no misspellings, so they come before any guess at a name."""
+    for wanted in dict.fromkeys(LACKING.values()):
+        for binding in bindings:
+            referred = binding.value.name if isinstance(binding.value, Reference) else ""
+            if wanted in map(LACKING.get, (referred, binding.name.split(".")[-2])):
+                raise _lacking(binding, wanted)
+
+
+def _lacking(binding: Binding, what: str) -> InputError:
+    cause = f"{binding.where}: {binding.name} asks for what es-inliner does not have: {what}."
+    return InputError(cause, "docs/configuration.md lists what it takes from ml-compiler-opt.")
 
 
 def _macro_bindings(statements: Statements) -> list[Binding]:
@@ -261,8 +282,9 @@ def _in_effect(
     ascent = type(optimizer.ascent) if hasattr(optimizer, "ascent") else None
     records: list[Any] = [settings, machine]
     records += [OptimizerChoice(type(optimizer), ascent)] if with_optimizer else []
+    unused = [optimizer] * (not with_optimizer) + [settings.ppo] * (settings.method != "ppo")
     for record in records:
-        records += [p for p in _parts(record).values() if with_optimizer or p is not optimizer]
+        records += [p for p in _parts(record).values() if not any(p is u for u in unused)]
     values = {
         setting: getattr(record, setting.fields[type(record)])
         for setting in names.SETTINGS.values()
@@ -279,6 +301,8 @@ def _in_effect(
 
 def _described(settings: TrainingSettings) -> str:
     optimizer: Any = settings.optimizer
+    if settings.method == "ppo":
+        return "PPO"
     algorithm = _ALGORITHM.kind.write(type(optimizer)).split(".")[-1]
     if isinstance(optimizer, TrustRegion):
         return f"{algorithm} and grad_type {optimizer.grad_type}"

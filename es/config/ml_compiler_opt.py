@@ -24,16 +24,17 @@ class Ignored:
     kind: ValueKind = kinds.ANYTHING
     in_effect: tuple[object, ...] = ()  # Values that hold here anyway, and need no notice.
     changes_policy: bool = False  # Whether any other value asks for another kind of policy.
+    is_refused: bool = False  # Whether any other value is an error. `reason` names what is lacking.
 
 
-def _network(*in_effect: object) -> Ignored:
+def network_setting(*in_effect: object) -> Ignored:
     reason = "the network is always dense ReLU layers over all features"
     return Ignored(reason, in_effect=in_effect, changes_policy=True)
 
 
 _FITTED = Ignored("the features' preprocessing is fitted to the corpus")
 _IR2VEC = Ignored("policies here read no IR2Vec embeddings", in_effect=(None,), changes_policy=True)
-_PPO = Ignored("it belongs to ml-compiler-opt's PPO trainer", in_effect=(None, (), {}))
+_RUNNER = Ignored("it sets up ml-compiler-opt's own compile runner", in_effect=(None, (), {}))
 IGNORED = {
     "BlackboxLearnerConfig.evaluator": Ignored(
         "", kinds.reference_to("SamplingBlackboxEvaluator"), in_effect=(None,)
@@ -46,14 +47,13 @@ IGNORED = {
         "--num_workers, --workers or --dask_scheduler picks the pool"
     ),
     "InliningWorker.llvm_size_path": Ignored("sizes are read from the objects", in_effect=(None,)),
-    "ActorDistributionNetwork.preprocessing_combiner": _network(Reference("Concatenate")),
-    "ActorDistributionNetwork.dropout_layer_params": _network(None),
-    "ActorDistributionNetwork.activation_fn": _network(Reference("relu")),
-    "create_actor_policy.actor_network_ctor": _network(Reference("ActorDistributionNetwork")),
-    "create_actor_policy.greedy": Ignored("policies are always greedy", kinds.SWITCH, (True,)),
-    "get_configuration.implementation": Ignored(
-        "", kinds.reference_to("InliningConfig"), in_effect=(None,)
+    "ActorDistributionNetwork.preprocessing_combiner": network_setting(Reference("Concatenate")),
+    "ActorDistributionNetwork.dropout_layer_params": network_setting(None),
+    "ActorDistributionNetwork.activation_fn": network_setting(Reference("relu")),
+    "create_actor_policy.actor_network_ctor": network_setting(
+        Reference("ActorDistributionNetwork")
     ),
+    "create_actor_policy.greedy": Ignored("policies are always greedy", kinds.SWITCH, (True,)),
     "get_observation_processing_layer_creator.quantile_file_dir": _FITTED,
     "get_observation_processing_layer_creator.with_sqrt": _FITTED,
     "get_observation_processing_layer_creator.with_z_score_normalization": _FITTED,
@@ -62,17 +62,17 @@ IGNORED = {
     "get_inlining_signature_spec.ir2vec_vocab_path": _IR2VEC,
     "get_nonnormalized_features.ir2vec_vocab_path": _IR2VEC,
     "InliningRunner.ir2vec_vocab_path": _IR2VEC,
-    "InliningRunner.llvm_size_path": _PPO,
-    "InliningRunner.clang_path": _PPO,
-    "InliningRunner.launcher_path": _PPO,
-    "InliningRunner.moving_average_decay_rate": _PPO,
-    "InliningRunner.create_observer_fns": _PPO,
-    "InliningForSizeTask.llvm_size_path": _PPO,
-    "InliningForSizeTask.default_reward_key": _PPO,
-    "get_inlining_env.clang_path": _PPO,
-    "flags_to_add.add_flags": _PPO,
-    "flags_to_delete.delete_flags": _PPO,
-    "flags_to_replace.replace_flags": _PPO,
+    "InliningRunner.llvm_size_path": _RUNNER,
+    "InliningRunner.clang_path": _RUNNER,
+    "InliningRunner.launcher_path": _RUNNER,
+    "InliningRunner.moving_average_decay_rate": _RUNNER,
+    "InliningRunner.create_observer_fns": _RUNNER,
+    "InliningForSizeTask.llvm_size_path": _RUNNER,
+    "InliningForSizeTask.default_reward_key": _RUNNER,
+    "get_inlining_env.clang_path": _RUNNER,
+    "flags_to_add.add_flags": _RUNNER,
+    "flags_to_delete.delete_flags": _RUNNER,
+    "flags_to_replace.replace_flags": _RUNNER,
 }
 
 # Macros that mean something though no binding mentions them, and the name that each stands for.

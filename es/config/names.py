@@ -5,12 +5,13 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import get_type_hints
 
 from es.compiler.flags import FlagEdits
+from es.config import ml_compiler_opt
 from es.config import values as kinds
-from es.config.ml_compiler_opt import IGNORED
+from es.config.ppo_names import PPO_IGNORED
 from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
-from es.training.settings import SizeMeasure, TrainingSettings, WarmStart
+from es.training.settings import Ppo, SizeMeasure, TrainingSettings, WarmStart
 
 MAX_PERTURBATIONS = 20_000
 MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
@@ -26,10 +27,11 @@ class OptimizerChoice:
 
 @dataclass(frozen=True)
 class Machine:
-    """The settings that describe the machine. They have no effect on the weights."""
+    """The settings that describe the machine and its files. Each has a flag too."""
 
     clang_path: str | None = None
     num_workers: int | None = None
+    start: str | None = None  # Where the starting policy lies.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,14 @@ _REGRESSIONS = _enum("RegressionType", RIDGE="ridge", LASSO="lasso", LINEAR="lin
 _ASCENTS = kinds.constants(
     "es_trainer_lib", "GradientAscentOptimizerType", {"MOMENTUM": Momentum, "ADAM": Adam}
 )
+_PROBLEMS = kinds.references(
+    {
+        "InliningConfig": "inlining",
+        "RegallocEvictionConfig": "eviction",
+        "RegallocPriorityConfig": "priority",
+    }
+)
+_METHODS = kinds.references({"BlackboxLearner": "es", "PPOAgentConfig": "ppo"})
 _OPTIMIZERS = (MonteCarlo, Regression, TrustRegion)
 
 _NAMED = (
@@ -115,6 +125,21 @@ _NAMED = (
         {Regression: "alpha", TrustRegion: "grad_reg_alpha"},
     ),
     _setting("TrustRegion.grad_type", "grad_type", TrustRegion, kind=_GRADIENTS),
+    _setting("Training.problem", "problem", TrainingSettings, kind=_PROBLEMS),
+    _setting("Training.method", "method", TrainingSettings, kind=_METHODS),
+    _setting("train_eval.warmstart_policy_dir", "start", Machine),
+    _setting("train_eval.num_modules", "modules_per_step", Ppo),
+    _setting("train_eval.num_iterations", "updates", Ppo),
+    _setting("train_eval.batch_size", "batch_size", Ppo, kind=kinds.whole(1, 1 << 16)),
+    _setting("train_eval.train_sequence_length", "sequence_length", Ppo, kind=kinds.whole(1, 64)),
+    _setting("train_eval.moving_average_decay_rate", "average_decay", Ppo),
+    _setting("AdamOptimizer.learning_rate", "learning_rate", Ppo),
+    _setting("AdamOptimizer.epsilon", "epsilon", Ppo),
+    _setting("PPOAgent.importance_ratio_clipping", "clip", Ppo),
+    _setting("PPOAgent.entropy_regularization", "entropy", Ppo),
+    _setting("PPOAgent.policy_l2_reg", "l2", Ppo),
+    _setting("PPOAgent.gradient_clipping", "longest_gradient", Ppo),
+    _setting("PPOAgent.samples_per_module", "samples_per_module", Ppo, kind=kinds.whole(1, 1000)),
 )
 
 
@@ -146,8 +171,14 @@ ALIASES = {
     "BlackboxLearnerConfig.num_ir_repeats_within_worker": (
         "SamplingBlackboxEvaluator.num_ir_repeats_within_worker"
     ),
+    "get_configuration.implementation": "Training.problem",
+    "train_eval.agent_config_type": "Training.method",
+    "train_eval.num_policy_iterations": "BlackboxLearnerConfig.total_steps",
+    "RegAllocNetwork.fc_layer_params": "ActorDistributionNetwork.fc_layer_params",
+    "RegAllocRunner.clang_path": "InliningWorker.clang_path",
 }
 
+IGNORED = ml_compiler_opt.IGNORED | PPO_IGNORED
 NAMES = (*SETTINGS, *ALIASES, *IGNORED)
 
 

@@ -86,6 +86,18 @@ def constants(module: str, enum: str, meanings: Mapping[str, Any]) -> ValueKind:
     return ValueKind(read, names.__getitem__)
 
 
+def references(meanings: Mapping[str, str]) -> ValueKind:
+    """`@Name` as ml-compiler-opt has it, or its meaning here in quotes."""
+
+    def read(value: Any) -> str:
+        given = value.name if isinstance(value, Reference) else value
+        if isinstance(given, str) and (given in meanings or given in meanings.values()):
+            return meanings.get(given, given)
+        raise Expected("one of " + ", ".join(f"{m!r} (@{name})" for name, m in meanings.items()))
+
+    return ValueKind(read)
+
+
 def reference_to(name: str) -> ValueKind:
     def read(value: Any) -> None:
         given = value.name if isinstance(value, Reference) else value

@@ -28,7 +28,7 @@ from es.distributed.proto import worker_pb2 as pb
 from es.errors import InputError
 from es.policy.file import policy_from_json, policy_to_json
 from es.policy.options import OPTIONS, BuildStep
-from es.policy.policy import COMPILER, INLINING, Policy
+from es.policy.policy import COMPILER, PROBLEMS, Policy
 
 _PARTS = 16
 _DIGEST = re.compile("[0-9a-f]{64}")
@@ -66,6 +66,7 @@ class JobEncoder:
             cpu_seconds=job.cpu_seconds,
             kind=job.kind,
             problem=job.problem,
+            sampling_seed=job.sampling_seed,
         )
         orders.orders.add(id=job_id, job=message)
 
@@ -75,13 +76,16 @@ class JobEncoder:
             key = (id(network.features), network.layers, network.prior, policy.trained_on)
             message.network_part = self._part(orders, key, policy, _without_weights)
             message.weights = _little_endian(network.weights).tobytes()
-        # A worker that does not know attributes or options refuses them, since `needs` names them.
+        # A worker refuses whichever of these it does not know, since `needs` names them.
         by_name = Policy(
-            decisions=policy.decisions, attributes=policy.attributes, options=front_end
+            decisions=policy.decisions,
+            attributes=policy.attributes,
+            options=front_end,
+            allocators=policy.allocators,
         )
         if not by_name.is_compiler:
-            held = (id(part) if part else None for part in (policy.decisions, policy.attributes))
-            name = (*held, *front_end.items())
+            parts = (policy.decisions, policy.attributes, policy.allocators)
+            name = (*(id(part) if part else None for part in parts), *front_end.items())
             message.decisions_part = self._part(orders, name, by_name, lambda whole: whole)
         return message
 
@@ -139,7 +143,7 @@ class JobDecoder:
             raise InputError(f"The job asks for something new to this worker. {_UPGRADE}")
         if message.kind == _LINK and message.link.files:
             return self._link(message.link, message.cpu_seconds)
-        if message.kind != _COMPILE or message.problem != INLINING:
+        if message.kind != _COMPILE or message.problem not in PROBLEMS:
             what = f"{message.kind[:40]!r} jobs for {message.problem[:40]!r}"
             raise InputError(f"This worker does not run {what}. {_UPGRADE}")
         has_index = message.HasField("thinlto_index")
@@ -154,6 +158,7 @@ class JobDecoder:
             cpu_seconds=message.cpu_seconds,
             kind=message.kind,
             problem=message.problem,
+            sampling_seed=message.sampling_seed if message.HasField("sampling_seed") else None,
         )
 
     def blob(self, message: pb.Blob) -> Blob:

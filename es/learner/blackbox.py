@@ -161,7 +161,7 @@ class BlackboxLearner:
         before = self._state
         noise = np.random.SeedSequence(self._seed, spawn_key=(_NOISE_STREAM, before.step))
         batch = self._optimizer.ask(before.optimizer, np.random.default_rng(noise))
-        evaluation = self._objective.evaluate(_groups(batch, before.weights), self._context())
+        evaluation = self._objective.evaluate(groups_of(batch, before.weights), self._context())
         checks.instance("The result of `evaluate`", evaluation, Evaluation)
         table = reward_table(batch, evaluation.rewards)
         # An optimizer need know only one spelling of a failure.
@@ -202,7 +202,8 @@ def _checked(method: str, state: Any) -> Any:
     return state
 
 
-def _groups(batch: Any, weights: Vector) -> Sequence[Group]:
+def groups_of(batch: Any, weights: Vector) -> Sequence[Group]:
+    """What an optimizer's `ask` returned, checked and as groups of vectors."""
     if isinstance(batch, Batch):
         return batch
     try:

@@ -4,6 +4,7 @@ All values are float32. An output starts at its bias and adds `input * weight` f
 in order, rounding each product and each sum. The prior is added last. A tie does not inline.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ Rows = NDArray[np.int64]
 
 _SPAN = 4 * MAX_BOUNDARY
 _CHUNK = 2048
+_FEW_ROWS = 33
 
 
 def _chunks(rows: Rows) -> list[Rows]:
@@ -47,7 +49,7 @@ class BoundNetwork:
         self._layers = unflatten(network)
         self._prior = network.prior
         self._prior_at = position[network.prior.feature] if network.prior else 0
-        self._linear: list[tuple[int, int, np.float32, np.float32]] = []
+        self._linear: list[int] = []  # The inputs that come from no table.
 
         # Each input gets a range of the number line to itself, so one search finds all buckets.
         sources: list[int] = []
@@ -61,12 +63,19 @@ class BoundNetwork:
                 entries += table
                 sources.append(position[feature.name])
             if feature.linear:
-                mean, scale = np.array(feature.linear, np.float32)
-                self._linear.append((len(sources) - 1, sources[-1], mean, scale))
+                self._linear.append(len(sources) - 1)
+        terms = [feature.linear for feature in network.features if feature.linear]
+        self._means, self._scales = np.array(terms, np.float32).reshape(-1, 2).T
         self._sources = np.array(sources, np.intp)
         self._offsets = np.arange(len(sources)) * _SPAN
         self._edges = np.concatenate(edges)
         self._entries = np.array(entries, np.float32)
+
+    def with_weights_of(self, network: Network) -> "BoundNetwork":
+        """A quick way to bind another network that has the same features and prior."""
+        other = copy.copy(self)
+        other._layers = unflatten(network)
+        return other
 
     def inputs(self, rows: Rows) -> Floats:
         """The network's inputs, a row for each row of raw features."""
@@ -74,8 +83,9 @@ class BoundNetwork:
             return np.concatenate([self.inputs(part) for part in _chunks(rows)])
         keys = rows[:, self._sources].clip(-MAX_BOUNDARY, MAX_BOUNDARY) + self._offsets
         inputs = self._entries[self._edges.searchsorted(keys, "right")]
-        for column, source, mean, scale in self._linear:
-            inputs[:, column] = (rows[:, source].astype(np.float32) - mean) * scale
+        if self._linear:
+            raw = rows[:, self._sources[self._linear]].astype(np.float32)
+            inputs[:, self._linear] = (raw - self._means) * self._scales
         return inputs
 
     def prior(self, rows: Rows) -> Floats:
@@ -91,10 +101,12 @@ class BoundNetwork:
         values = self.inputs(rows)
         for depth, (kernel, bias) in enumerate(self._layers):
             inputs = np.maximum(values, 0) if depth else values
-            values = np.tile(bias, (len(rows), 1))
-            if len(rows) == 1:  # A running sum has the same order and rounding, in one step.
-                values = np.cumsum(np.vstack([values, inputs.T * kernel]), axis=0)[-1:]
+            if len(rows) <= _FEW_ROWS:  # A running sum has the same order and rounding.
+                terms = np.empty((len(kernel) + 1, len(rows), len(bias)), np.float32)
+                terms[0], terms[1:] = bias, inputs.T[:, :, None] * kernel[:, None]
+                values = terms.cumsum(axis=0)[-1]
                 continue
+            values = np.tile(bias, (len(rows), 1))
             for index, weights in enumerate(kernel):
                 values += inputs[:, index, None] * weights
         output = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]

@@ -5,7 +5,7 @@ import json
 import math
 from array import array
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,24 @@ from es.errors import InputError
 from es.files import read_json, write_atomically
 from es.policy.names import Decisions, FunctionKey, checked_name, checked_path
 from es.policy.options_file import options_to_json, with_options_from_json
-from es.policy.policy import INLINING, Feature, Network, Policy, Prior, TrainedOn
+from es.policy.policy import (
+    EVICTION,
+    PRIORITY,
+    PROBLEMS,
+    Allocator,
+    Feature,
+    Network,
+    Policy,
+    Prior,
+    TrainedOn,
+)
 
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
-_KNOWN_NEEDS = {"callee_names", "caller_names", "options", "file_options", "attributes", "scope"}
+_KNOWN_NEEDS = {
+    *("callee_names", "caller_names", "options", "file_options", "attributes", "scope"),
+    "allocators",
+}
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
 
@@ -39,7 +52,7 @@ def policy_text(policy: Policy) -> str:
             return f' "{key}": {{\n{rows}\n }}'
         if key == "scope":
             return f' "{key}": ' + json.dumps(value, indent=1).replace("\n", "\n ")
-        if key in ("features", "decisions", "attributes") and value:
+        if key in ("features", "decisions", "attributes", "allocators") and value:
             rows = ",\n".join(f"  {json.dumps(row)}" for row in value)
             return f' "{key}": [\n{rows}\n ]'
         return f' "{key}": {json.dumps(value)}'
@@ -53,18 +66,19 @@ def short_digest(policy: Policy) -> str:
 
 
 def policy_to_json(policy: Policy) -> dict[str, Any]:
-    network = policy.network or Network((), (), array("f"))
+    allocators = [
+        {"problem": problem, **allocator_to_json(policy.allocators[problem])}
+        for problem in sorted(policy.allocators)
+    ]
     return {
         "format_version": FORMAT_VERSION,
         "problem": policy.problem,
         "trained_on": policy.trained_on and _trained_on_to_json(policy.trained_on),
         "needs": policy.needs,
-        "features": [_feature_to_json(feature) for feature in network.features],
-        "prior": network.prior and asdict(network.prior),
-        "layers": list(network.layers),
-        "weights": _printed(network.weights),
+        **_network_to_json(policy.network or Network((), (), array("f"))),
         "decisions": _decisions_to_json(policy.decisions),
         **options_to_json(policy),
+        **({"allocators": allocators} if allocators else {}),
     }
 
 
@@ -79,11 +93,15 @@ def policy_from_json(document: Any, origin: str) -> Policy:
             f"reads version {FORMAT_VERSION}. Upgrade es-inliner."
         )
     try:
-        _require(document["problem"] == INLINING, f"its problem is {document['problem']!r}")
+        _require(document["problem"] in PROBLEMS, f"its problem is {document['problem']!r}")
         unknown = set(document.get("needs", [])) - _KNOWN_NEEDS
         _require(not unknown, f"it needs {sorted(unknown)}, which this es-inliner cannot supply")
         decisions = _decisions(document.get("decisions", []))
         policy = Policy(_network(document), decisions, _trained_on(document.get("trained_on")))
+        rows = document.get("allocators", [])
+        allocators = {row["problem"]: allocator_from_json(row) for row in rows}
+        _require(allocators.keys() <= {EVICTION, PRIORITY}, "an allocator's problem is unknown")
+        policy = replace(policy, problem=document["problem"], allocators=allocators)
         return with_options_from_json(policy, document)
     except KeyError as error:
         raise InputError(f"{origin} is damaged: {error} is missing. {_FIX}") from None
@@ -103,6 +121,28 @@ def _trained_on_to_json(trained_on: TrainedOn) -> dict[str, Any]:
     if trained_on.lto is None:
         del row["lto"]
     return row
+
+
+def _network_to_json(network: Network) -> dict[str, Any]:
+    return {
+        "features": [_feature_to_json(feature) for feature in network.features],
+        "prior": network.prior and asdict(network.prior),
+        "layers": list(network.layers),
+        "weights": _printed(network.weights),
+    }
+
+
+def allocator_to_json(allocator: Allocator) -> dict[str, Any]:
+    """Functions name their weights by a place in `variants`, since many share them."""
+    row = _network_to_json(allocator.network)
+    if allocator.choices is None:
+        return row
+    places: dict[bytes, int] = {}
+    choices = {
+        source: {name: places.setdefault(own[name].tobytes(), len(places)) for name in sorted(own)}
+        for source, own in sorted(allocator.choices.items())
+    }
+    return {**row, "variants": [_printed(array("f", each)) for each in places], "choices": choices}
 
 
 def _feature_to_json(feature: Feature) -> dict[str, Any]:
@@ -200,6 +240,23 @@ def _network(document: Any) -> Network | None:
         f"it has {len(weights)} weights where its layers need {network.weight_count}",
     )
     return network
+
+
+def allocator_from_json(row: Any) -> Allocator:
+    network = _network(row)
+    fit = network and network.layers[-1] == 1 and not network.prior
+    _require(fit, "an allocator's network must have one output and no prior")
+    assert network
+    if "choices" not in row:
+        return Allocator(network)
+    variants = dict(enumerate(_floats(each, "a variant") for each in row["variants"]))
+    fit = all(len(each) == network.weight_count for each in variants.values())
+    _require(fit, "a variant of an allocator has the wrong number of weights")
+    choices = {
+        checked_path(source): {checked_name(name): variants[place] for name, place in own.items()}
+        for source, own in row["choices"].items()
+    }
+    return Allocator(network, choices)
 
 
 def _decisions(rows: Any) -> Decisions:

@@ -11,7 +11,7 @@ from es.errors import InputError
 from es.policy.names import Decisions, FunctionKey, path_suffixes
 from es.policy.scope import Scope, longest_suffix
 
-INLINING = "inlining"
+INLINING, EVICTION, PRIORITY = PROBLEMS = ("inlining", "eviction", "priority")
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,26 @@ class Network:
 
 
 @dataclass(frozen=True)
+class Allocator:
+    """The answers to one kind of the register allocator's questions.
+
+    Without `choices`, the network answers in every module. With them it answers only in the
+    modules that they list, by the end of their path, and the rest are left to the compiler. In a
+    listed module, a function that is named there uses other weights for the same network.
+    """
+
+    network: Network
+    choices: Mapping[str, Mapping[str, array[float]]] | None = None
+
+    def for_source(self, source: str) -> Allocator | None:
+        """What one file's compile needs, or None if it is left to the compiler."""
+        if self.choices is None:
+            return self
+        suffix = longest_suffix(source, self.choices)
+        return replace(self, choices={suffix: self.choices[suffix]}) if suffix else None
+
+
+@dataclass(frozen=True)
 class TrainedOn:
     """The compiler, target and code that a policy was made for."""
 
@@ -103,7 +123,7 @@ class TrainedOn:
 
 @dataclass(frozen=True)
 class Policy:
-    """How to compile a program: what to inline, and which options to give the compiler.
+    """How to compile a program: what to inline, which options to use, and who gets a register.
 
     Decisions by name come first, then the network; with neither, the compiler decides.
     """
@@ -117,14 +137,15 @@ class Policy:
     file_options: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     attributes: Mapping[FunctionKey, frozenset[str]] = field(default_factory=dict)
     scope: Scope | None = None  # Without one, the policy applies to every compile and link.
+    allocators: Mapping[str, Allocator] = field(default_factory=dict)  # By their problem.
 
     @property
     def is_compiler(self) -> bool:
-        return not (self.network or self.decisions or self.has_options)
+        return not (self.network or self.decisions or self.has_options or self.allocators)
 
     @property
     def has_options(self) -> bool:
-        """Whether it changes anything but inlining decisions."""
+        """Whether it gives the compiler options or attributes."""
         return bool(self.options or self.file_options or self.attributes)
 
     @property
@@ -137,6 +158,7 @@ class Policy:
             "file_options": self.file_options,
             "attributes": self.attributes,
             "scope": self.scope,
+            "allocators": self.allocators,
         }
         return [need for need, content in held.items() if content]
 
@@ -145,6 +167,10 @@ class Policy:
         suffix = longest_suffix(source, self.file_options) if self.file_options else None
         merged = {**self.options, **(self.file_options[suffix] if suffix else {})}
         return {name: value for name, value in merged.items() if value is not None}
+
+    def allocators_for(self, source: str) -> dict[str, Allocator]:
+        shares = {problem: each.for_source(source) for problem, each in self.allocators.items()}
+        return {problem: share for problem, share in shares.items() if share}
 
     def attributes_for(self, source: str) -> dict[str, frozenset[str]]:
         """The attributes of each function that one file may define, by the function's name."""

@@ -58,7 +58,8 @@ class ResultCache(Pool):
 
     def submit(self, job: Job) -> Future[Result]:
         # A network's weights seldom come twice, and training would fill the cache with them.
-        if job.policy.network or job.replay is not None or _reads_files(job.module):
+        has_weights = job.policy.network or job.policy.allocators
+        if has_weights or job.replay is not None or _reads_files(job.module):
             return self._pool.submit(job)
         made_for = job.policy.trained_on and replace(job.policy.trained_on, corpora=())
         policy = policy_to_json(replace(job.policy, trained_on=made_for))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from es.compiler.corpus import Module
-from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
+from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
 from es.distributed.pool import Pool
 from es.errors import EsError, InputError
 
@@ -22,6 +22,8 @@ class JobRunner:
     cpu_seconds: float = DEFAULT_CPU_SECONDS
     on_result: Callable[[Result], None] = lambda result: None
     on_failure: Callable[[Module, Job, Result], None] = lambda module, job, result: None
+    on_success: Callable[[Module, Result], None] = lambda module, result: None
+    outputs: Output = Output.NONE  # What every job under a network returns, beside its own.
     compiles: int = 0  # Jobs asked for, cached or not.
     compile_seconds: float = 0.0
     failures: int = 0
@@ -33,7 +35,9 @@ class JobRunner:
         """For jobs that take time to make: the pool starts on the first ones meanwhile."""
 
         def limited(index: int) -> Job:
-            return replace(job_at(index), cpu_seconds=self.cpu_seconds)
+            job = job_at(index)
+            outputs = job.outputs | self.outputs if job.policy.network else job.outputs
+            return replace(job, cpu_seconds=self.cpu_seconds, outputs=outputs)
 
         results = self.pool.run_lazily([m.bitcode for m in modules], limited, self._arrived)
         with _counting:
@@ -43,6 +47,8 @@ class JobRunner:
                 if result.failure:
                     self.failures += 1
                     self.on_failure(module, job_at(index), result)
+                else:
+                    self.on_success(module, result)
         return results
 
     def _arrived(self, result: Result) -> None:

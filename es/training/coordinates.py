@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from es.optimizers import Vector
-from es.policy.arithmetic import split_layers
+from es.policy.arithmetic import Floats, split_layers
 from es.policy.policy import Network
 
 
@@ -29,6 +29,9 @@ class Coordinates:
 
     def point(self, network: Network) -> Vector:
         return np.array(network.weights) / self.units
+
+    def layers_at(self, point: Vector) -> list[tuple[Floats, Floats]]:
+        return split_layers(self.network, (point * self.units).astype(np.float32))
 
     def network_at(self, point: Vector, drift: tuple[Vector, Vector] | None = None) -> Network:
         """`drift`, a pair (scale, shift), is applied to the inputs by way of the first layer."""

@@ -1,17 +1,17 @@
-"""The second phase of a run: steps of a blackbox optimizer on the network's weights."""
+"""Steps of a blackbox optimizer on the network's weights, each point in compiles of its own."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from es.learner.blackbox import BlackboxLearner, Context
-from es.optimizers import Optimizer, Vector
+from es.optimizers import Vector
 from es.policy.policy import Policy
 from es.training.coordinates import Coordinates
 from es.training.objective import SizeObjective, SizeReward
-from es.training.scaled_noise import ScaledNoise
-from es.training.state import Metrics, RunState
+from es.training.spread import reward_spread
+from es.training.state import OPTIMIZER, Metrics, RunState
 from es.training.workload import Workload
 
 
@@ -20,6 +20,12 @@ class EvolutionPhase:
     """The optimizer's steps as steps of a run, with a validation after every few."""
 
     workload: Workload
+    name: ClassVar[str] = OPTIMIZER
+    always_validates: ClassVar[bool] = False
+    objective_type: ClassVar[type[SizeObjective]] = SizeObjective
+
+    def catch_up(self, state: RunState) -> None:
+        """It keeps nothing in memory."""
 
     def most_compiles(self, state: RunState) -> int:
         learner, objective = self.learner(state)
@@ -43,16 +49,12 @@ class EvolutionPhase:
             learner=learner.state,
             first_moments=first,
         )
-        metrics: Metrics = {"phase": "optimizer", "optimizer_step": learner.state.step}
-        metrics |= {"mean_reward": step.mean_reward, "best_reward": step.best_reward}
-        metrics |= {"skipped": step.skipped, **step.diagnostics}
+        metrics: Metrics = {"mean_reward": step.mean_reward, "best_reward": step.best_reward}
+        metrics |= {"skipped": step.skipped, **step.diagnostics, **reward_spread(objective.costs)}
         if learner.state.step % self.workload.settings.validate_every:
             return after, metrics
         validated, _ = self.workload.validate(after.network)
-        metrics["validation_bytes"] = validated.linked_bytes
-        if validated.own_reward is not None:
-            metrics["validation_reward"] = validated.own_reward
-        return after.after_validating(validated), metrics
+        return after.after_validating(validated), metrics | validated.metrics
 
     def learner(self, state: RunState) -> tuple[BlackboxLearner, SizeObjective]:
         """The learner as this state leaves it. Its first step starts from the best network."""
@@ -63,7 +65,7 @@ class EvolutionPhase:
             drift = _drift(state.first_moments, context.input_mean, context.input_std)
             return workload.policy(coordinates.network_at(point, drift))
 
-        objective = SizeObjective(
+        objective = self.objective_type(
             modules=list(workload.corpus_index),
             runner=workload.runner,
             policy_at=policy_at,
@@ -71,20 +73,14 @@ class EvolutionPhase:
             deck=state.deck,
             modules_per_group=settings.modules_per_perturbation,
             observed_inputs=state.network if settings.normalise_inputs else None,
+            job_for=workload.job,
         )
         start = coordinates.point(state.best.network if state.best else state.network)
-        optimizer, seed = self._optimizer(coordinates), workload.request.seed
+        optimizer, seed = workload.optimizer(coordinates), workload.request.seed
         return BlackboxLearner(optimizer, objective, start, seed, state=state.learner), objective
 
     def coordinates(self, state: RunState) -> Coordinates:
         return Coordinates(state.network, self.workload.settings.hidden_scale)
-
-    def _optimizer(self, coordinates: Coordinates) -> Optimizer[Any]:
-        settings, start = self.workload.settings, self.workload.request.start
-        if settings.perturbation_scale_epsilon is None or not start or not start.network:
-            return settings.optimizer
-        scales = np.abs(start.network.weights) + settings.perturbation_scale_epsilon
-        return ScaledNoise(settings.optimizer, scales / coordinates.units)
 
 
 def _drift(

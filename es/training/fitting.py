@@ -1,7 +1,8 @@
 """Fitting a network to weighted examples of good decisions, by logistic regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from es.policy.policy import Network
 
 _BATCH = 256
 
+Layers = Sequence[tuple[Floats, Floats]]  # Each kernel, with its bias.
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -22,6 +25,16 @@ class Examples:
     feature_names: Sequence[str]
     rows: Rows
     worth: NDArray[np.floating]
+
+    @staticmethod
+    def joined(parts: Sequence["Examples"]) -> "Examples":
+        rows, worth = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("rows", "worth")
+        )
+        return Examples(parts[0].feature_names, rows, worth)
+
+    def taken(self, which: slice | np.ndarray) -> "Examples":
+        return Examples(self.feature_names, self.rows[which], self.worth[which])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,24 +63,41 @@ class Fit:
                 noise = rng.standard_normal((_BATCH, inputs.shape[1]), np.float32)
                 batch = inputs[drawn] + self.input_noise * noise
                 layers = split_layers(network, state.weights.astype(np.float32))
-                state = adam.step(state, _gradient(layers, batch, priors[drawn], targets[drawn]))
+                slopes = partial(_log_likelihood_slopes, priors[drawn], targets[drawn])
+                state = adam.step(state, weight_gradient(layers, batch, slopes))
                 state.weights[:] *= 1 - self.step_size * self.weight_decay
                 if 2 * update >= self.updates - 1 and (self.updates - 1 - update) % 10 == 0:
                     kept.append(state.weights)
         return network.with_weights(np.mean(kept, axis=0))
 
 
-def _gradient(
-    layers: Sequence[tuple[Floats, Floats]], inputs: Floats, priors: Floats, targets: Floats
-) -> NDArray[np.float64]:
-    """Of the mean log-likelihood, in the order of the flat weights."""
+def _log_likelihood_slopes(priors: Floats, targets: Floats, scores: Floats) -> Floats:
+    return targets - (1 + np.tanh((scores + priors) / 2)) / 2
+
+
+def quick_scores(layers: Layers, inputs: Floats) -> Floats:
+    """The scores before the prior, summed in whatever order BLAS likes."""
+    return _forward(layers, inputs)[0]
+
+
+def _forward(layers: Layers, inputs: Floats) -> tuple[Floats, list[Floats], Floats]:
     activations = [inputs]
     for kernel, bias in layers[:-1]:
         activations.append(np.maximum(activations[-1] @ kernel + bias, 0))
     kernel, bias = layers[-1]
     signs = np.array([-1, 1] if len(bias) == 2 else [1], np.float32)
-    scores = (activations[-1] @ kernel + bias) @ signs + priors
-    errors = np.outer(targets - (1 + np.tanh(scores / 2)) / 2, signs) / len(inputs)
+    return (activations[-1] @ kernel + bias) @ signs, activations, signs
+
+
+def weight_gradient(
+    layers: Layers, inputs: Floats, slopes: Callable[[Floats], Floats]
+) -> NDArray[np.float64]:
+    """The gradient of a mean over rows, in the order of the flat weights.
+
+    `slopes` takes the rows' `quick_scores`, and gives the derivative by each.
+    """
+    scores, activations, signs = _forward(layers, inputs)
+    errors = np.outer(slopes(scores), signs) / len(inputs)
     parts: list[np.ndarray] = []
     for (kernel, _), below in zip(reversed(layers), reversed(activations), strict=True):
         parts = [(below.T @ errors).ravel(), errors.sum(axis=0), *parts]

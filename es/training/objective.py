@@ -1,7 +1,7 @@
 """The size reward that the optimizers climb."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from typing import Self
 
@@ -15,7 +15,7 @@ from es.compiler.job import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group, Moments, Vector
 from es.policy.arithmetic import BoundNetwork
-from es.policy.policy import Network, Policy
+from es.policy.policy import COMPILER, Network, Policy
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream
 from es.training.survey import Survey
@@ -23,6 +23,7 @@ from es.training.workload import Workload, own_cost_of
 
 # Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0
+JobMaker = Callable[[Module, Policy, Output], Job]
 _DELTA = 0.01  # ml-compiler-opt adds this to a baseline, which may be empty.
 
 
@@ -68,6 +69,14 @@ class SizeReward:
         cost = self.cost(module, plain)
         return UNUSABLE if cost is None else cost
 
+    def plain_costs(
+        self, runner: JobRunner, job_for: JobMaker, policy: Policy, modules: Mapping[int, Module]
+    ) -> dict[int, float]:
+        """Compiles the modules with no network, and returns the `baseline` of each."""
+        results = runner.run([(m, job_for(m, COMPILER, self.outputs)) for m in modules.values()])
+        plain = zip(modules, results, strict=True)
+        return {index: self.baseline(modules[index], result, policy) for index, result in plain}
+
 
 @dataclass(frozen=True)
 class ModuleDeck:
@@ -90,6 +99,14 @@ class ModuleDeck:
                     dealt.append(int(index))
         return dealt, replace(self, cursor=cursor)
 
+    def deal_distinct(self, most: int, seed: int) -> tuple[list[int], Self]:
+        """The same with no module twice, so there may be fewer."""
+        dealt, deck = self.deal(min(most, int((self.baselines != UNUSABLE).sum())), seed)
+        return list(dict.fromkeys(dealt)), deck
+
+    def unknown(self, dealt: Sequence[int], modules: Sequence[Module]) -> dict[int, Module]:
+        return {index: modules[index] for index in dealt if np.isnan(self.baselines[index])}
+
     def with_baselines(self, found: Mapping[int, float]) -> Self:
         baselines = self.baselines.copy()
         baselines[list(found)] = list(found.values())
@@ -110,6 +127,9 @@ class SizeObjective:
     deck: ModuleDeck
     modules_per_group: int = 1
     observed_inputs: Network | None = None  # If set, the moments of its inputs are reported.
+    job_for: JobMaker = Module.job
+    # For each compile so far, its module's plain cost and its own.
+    costs: list[tuple[float, float]] = field(default_factory=list, init=False)
 
     def most_compiles(self, points: int) -> int:
         jobs = points * self.modules_per_group
@@ -121,12 +141,7 @@ class SizeObjective:
             return [self.policy_at(point, context) for point in groups[group]]
 
         dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
-        fresh = {i: self.modules[i] for i in dealt if np.isnan(deck.baselines[i])}
-        jobs = [(module, module.job(outputs=self.reward.outputs)) for module in fresh.values()]
-        plain = zip(fresh, self.runner.run(jobs), strict=True)
-        found = {i: self.reward.baseline(fresh[i], result, policies(0)[0]) for i, result in plain}
-        deck = deck.with_baselines(found)
-
+        deck = self._with_plain_costs(deck, dealt, policies(0)[0])
         samples = [
             [index for index in dealt[start :: len(groups)] if deck.baselines[index] != UNUSABLE]
             for start in range(len(groups))
@@ -138,7 +153,7 @@ class SizeObjective:
 
         def job_at(place: int) -> Job:
             index, group, point = plan[place]
-            return self.modules[index].job(policies(group)[point], outputs)
+            return self.job_for(self.modules[index], policies(group)[point], outputs)
 
         results = self.runner.run_lazily([self.modules[index] for index, _, _ in plan], job_at)
         remaining = iter(results)
@@ -151,6 +166,12 @@ class SizeObjective:
         self.deck = deck.with_baselines(dict.fromkeys(idle, UNUSABLE))
         return Evaluation(rewards, self._moments(results))
 
+    def _with_plain_costs(self, deck: ModuleDeck, dealt: list[int], policy: Policy) -> ModuleDeck:
+        fresh = deck.unknown(dealt, self.modules)
+        return deck.with_baselines(
+            self.reward.plain_costs(self.runner, self.job_for, policy, fresh)
+        )
+
     def _saving(self, results: Sequence[tuple[int, Result]], deck: ModuleDeck) -> float | None:
         saved = 0.0
         for index, result in results:
@@ -160,6 +181,7 @@ class SizeObjective:
                 if (cost := self.reward.cost(self.modules[index], result)) is None:
                     return None
                 saved += deck.baselines[index] - cost
+                self.costs.append((deck.baselines[index], cost))
         if self.reward.is_relative:
             return float(saved / (sum(deck.baselines[index] for index, _ in results) + _DELTA))
         return float(saved) / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)

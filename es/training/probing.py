@@ -24,6 +24,7 @@ REFERENCE = TRACED | Output.OBSERVATIONS
 
 # Copying more than this much inlining cost never pays, and may make LLVM stop asking.
 _MAX_COPIED_COST = 600
+_LEAST_DOUBT = 0.02  # Other calls fill the room that the perturbations leave in a compile.
 
 
 @dataclass(eq=False)
@@ -70,10 +71,17 @@ class Probe:
     def __bool__(self) -> bool:
         return bool(self._flips and self._build.sizes)
 
-    def choose(self, tried: Counter[int], rng: np.random.Generator) -> list[Flip]:
-        """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first."""
+    def choose(
+        self, tried: Counter[int], rng: np.random.Generator, doubts: np.ndarray | None = None
+    ) -> list[Flip]:
+        """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first.
+
+        `doubts` gives, for each call, the share of some perturbations that reverse it. Without it,
+        doubt is a score near 0.
+        """
         flips = self._untried
-        sureness = np.array([np.abs(self.scores[flip.sites]).min() for flip in flips])
+        unlikely = np.abs(self.scores) if doubts is None else -2 * np.log(doubts + _LEAST_DOUBT)
+        sureness = np.array([unlikely[flip.sites].min() for flip in flips])
         widths = np.array([len(flip.touched & self._build.sizes.keys()) + 1 for flip in flips])
         repeats = np.array([tried[flip.tag] for flip in flips])
         priorities = rng.gumbel(size=len(flips)) - sureness / 2 - np.log(widths) / 2 - repeats
@@ -82,6 +90,15 @@ class Probe:
         taken = set(chosen)
         self._untried = [flip for flip in ranked if flip not in taken]
         return chosen
+
+    def sample(self, rng: np.random.Generator) -> list[Flip]:
+        """The flips that a draw from the network makes, less those that touch an earlier one.
+
+        All calls of a callee share one draw, since it leaves the image only if all are inlined.
+        """
+        flips = [self._untried[index] for index in rng.permutation(len(self._untried))]
+        drawn = [f for f in flips if rng.logistic() > np.abs(self.scores[f.sites]).min()]
+        return disjoint(drawn, lambda flip: flip.touched)
 
     def tasks(self, flips: Sequence[Flip]) -> list[Task]:
         decided: dict[Module, dict[FunctionKey, bool]] = defaultdict(dict)

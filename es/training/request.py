@@ -11,7 +11,7 @@ from es.compiler.corpus import Corpus
 from es.compiler.toolchain import Toolchain
 from es.optimizers.base import is_optimizer
 from es.policy.file import short_digest
-from es.policy.policy import Policy
+from es.policy.policy import INLINING, Network, Policy
 from es.training.settings import TrainingSettings
 
 
@@ -25,28 +25,49 @@ class TrainingRequest:
     seed: int
     output_path: Path
     start: Policy | None = None
+    base: Policy | None = None  # What holds beside the network that is trained.
     link_command: str | None = None
     size_command: str | None = None
     config_text: str = ""
+    keeps_step_policies: bool = False
+    saves_models: bool = True  # Whether a run of PPO ends by writing its two SavedModels.
+
+    @property
+    def first_network(self) -> Network | None:
+        """The starting policy's network for this run's problem."""
+        if not self.start or self.settings.problem == INLINING:
+            return self.start.network if self.start else None
+        allocator = self.start.allocators.get(self.settings.problem)
+        return allocator.network if allocator else None
 
     def identity(self, toolchain: Toolchain) -> dict[str, Any]:
         """What a resume may not change, under the names that a refusal shows."""
-        settings = _flattened("setting ", self.settings)
+        settings = settings_identity(self.settings)
         del settings["setting total_steps"]
         link = self.link_command
-        if self.size_command:  # Under a key of its own, a run stored without one would match any.
+        # Under keys of their own, these would match a run that was stored without them.
+        if self.size_command:
             link = f"--size_command {self.size_command}, after {link or 'the default link'}"
+        kind, start = "training", self.start and short_digest(self.start)
+        if (self.settings.problem, self.settings.method) != (INLINING, "es"):
+            kind = f"{self.settings.method.upper()} training for {self.settings.problem}"
+        if self.base:
+            start = f"{start} under --base_policy {short_digest(self.base)}"
         return {
-            "kind of run": "training",
+            "kind of run": kind,
             "network": settings.pop("setting hidden_layers"),
             **settings,
             "training corpus": [corpus.fingerprint[:12] for corpus in self.corpora],
             "validation corpus": [corpus.fingerprint[:12] for corpus in self.eval_corpora],
             "seed": self.seed,
-            "starting policy": self.start and short_digest(self.start),
+            "starting policy": start,
             "link command": link,
             "clang": toolchain.version,
         }
+
+
+def settings_identity(settings: TrainingSettings) -> dict[str, Any]:
+    return _flattened("setting ", settings)
 
 
 def _flattened(prefix: str, record: Any) -> dict[str, Any]:

@@ -5,14 +5,14 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Protocol, Self
+from typing import Self
 
-from es.compiler.job import Result
+from es.compiler.job import Output, Result
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
-from es.files import write_atomically
+from es.files import make_output_folder, write_atomically
 from es.policy.file import write_policy
-from es.policy.policy import Policy
+from es.policy.policy import INLINING, Allocator, Policy
 from es.project.comparison import (
     LIKELIEST_THRESHOLD,
     THRESHOLDS,
@@ -24,24 +24,19 @@ from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
-from es.training.evolution import EvolutionPhase
+from es.training.best_trajectories import BestTrajectories
+from es.training.course import Course, Phase
 from es.training.first_state import first_state
 from es.training.request import TrainingRequest
-from es.training.state import Metrics, RunState, from_checkpoint, to_checkpoint
-from es.training.warm_phase import WarmPhase
+from es.training.state import OPTIMIZER, Metrics, RunState, from_checkpoint, to_checkpoint
 from es.training.workload import Workload
 
 POLICY_FILE, LAST_POLICY_FILE = "policy.json", "last_policy.json"
+STEP_POLICIES = "policies"
+_TRAJECTORY_SECONDS = 60  # Between two writes of the best trajectories, which may be large.
 # A first budget allows at least this many compiles for each module of a sample.
 _COMPILES_PER_MODULE = 10
 _THRESHOLD_SHARE = 0.15  # Of a budget, at most.
-
-
-class Phase(Protocol):
-    """One way to improve the network. A step takes a state to the next one."""
-
-    def most_compiles(self, state: RunState) -> int: ...
-    def step(self, state: RunState) -> tuple[RunState, Metrics]: ...
 
 
 class _OutOfTimeError(Exception):
@@ -63,6 +58,13 @@ class Training:
 
         self._request, self._toolchain, self._step_deadline = request, toolchain, math.inf
         self._runner = replace(runner, on_result=on_result, compiles=0, failures=0)
+        self._trajectories = BestTrajectories(request.corpora, request.output_path)
+        if request.settings.problem == INLINING and not request.base:
+            self._runner.outputs, self._runner.on_success = (
+                Output.TRAJECTORY,
+                self._trajectories.note,
+            )
+        self._trajectories_due = 0.0
         self._directory = RunDirectory(request.output_path, request.identity(toolchain))
         self.state: RunState | None = None
         # Compiles after the last step. A longer run would not have made them there.
@@ -86,31 +88,47 @@ class Training:
 
     @property
     def baseline_bytes(self) -> int:
-        return sum(build.linked_bytes for build in self._started.survey.baseline)
+        return self._started.baseline_bytes
 
     @property
     def best_bytes(self) -> int:
-        """The size under the best network, or under plain clang if that is smaller."""
-        best = self._started.best
-        return min(self.baseline_bytes, best.linked_bytes) if best else self.baseline_bytes
+        """The size under the best network, or with none if that is smaller."""
+        return self._best_bytes(self._started)
+
+    @property
+    def has_gained(self) -> bool:
+        """Whether the best network does better than having none."""
+        state = self._started
+        if state.best and state.best.own_reward is not None:
+            return state.best.own_reward > 0
+        return self.best_bytes < (state.survey.base_bytes or state.baseline_bytes)
 
     @property
     def best_policy(self) -> Policy:
-        best = self._started.best
-        wins = best and best.linked_bytes < self.baseline_bytes
-        if best and best.own_reward is not None:
-            wins = best.own_reward > 0
-        return self._workload.policy(best.network if best and wins else None)
+        best = self._started.best if self.has_gained else None
+        if best and best.choices is not None:
+            return self._workload.with_allocator(Allocator(best.network, best.choices))
+        return self._workload.policy(best.network if best else None)
+
+    @property
+    def best_network_policy(self) -> Policy:
+        """The best network alone, even if the compiler does better."""
+        return self._workload.policy((self._started.best or self._started).network)
+
+    @property
+    def last_policy(self) -> Policy:
+        return self._workload.policy(self._started.network)
 
     @property
     def next_step_compiles(self) -> int:
-        return self._phase.most_compiles(self._started)
+        phase = self._course.next_phase(self._started) or self._course.learning
+        return phase.most_compiles(self._started)
 
     def has_outgrown_its_samples(self, budget: Budget) -> bool:
         """Whether a new run with this budget would look at many more modules at a time."""
         wanted = min(
             _module_cap(budget),
-            self._request.settings.warm_start.modules_per_round,
+            self._request.settings.modules_per_round,
             sum(len(corpus.modules) for corpus in self._request.corpora),
         )
         return wanted > 1.5 * self._started.survey.module_cap
@@ -155,16 +173,16 @@ class Training:
             count = int(min(len(THRESHOLDS), _THRESHOLD_SHARE * min(shares))) * with_thresholds
             return sorted(THRESHOLDS, key=lambda t: abs(t - LIKELIEST_THRESHOLD))[:count]
 
-        while not self._has_all_steps():
+        while phase := self._course.next_phase(self._started):
             state = self._started
-            closing = (len(thresholds()) + (not self._warm.is_due(state))) * validation_cost
-            if state.compiles + self.next_step_compiles + closing > limit:
+            closing = (len(thresholds()) + (not phase.always_validates)) * validation_cost
+            if state.compiles + phase.most_compiles(state) + closing > limit:
                 break
             self._step_deadline = deadline - seconds_for(closing)
             try:
                 if time.monotonic() > self._step_deadline:
                     break
-                metrics = self._step(state)
+                metrics = self._step(phase, state)
             except _OutOfTimeError:
                 break
             finally:
@@ -177,13 +195,14 @@ class Training:
         assert self.state, "`run` comes first"
         return self.state
 
-    @property
-    def _phase(self) -> Phase:
-        return self._warm if self._warm.is_due(self._started) else EvolutionPhase(self._workload)
+    @staticmethod
+    def _best_bytes(state: RunState) -> int:
+        plain = state.survey.base_bytes or state.baseline_bytes
+        return min(plain, state.best.linked_bytes) if state.best else plain
 
     def _choose_modules(self, module_cap: int) -> None:
         self._workload = Workload(self._request, self._toolchain, self._runner, module_cap)
-        self._warm = WarmPhase(self._workload)
+        self._course = Course(self._workload)
 
     def _survey(self, budget: Budget) -> None:
         self._choose_modules(_module_cap(budget))
@@ -193,33 +212,37 @@ class Training:
                 f"With --link_command each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."
             )
-        state, self._warm.compiled = first_state(self._workload)
+        state, self._course.references.compiled = first_state(self._workload)
         self._save(replace(state, compiles=self._runner.compiles, failures=self._runner.failures))
 
-    def _has_all_steps(self) -> bool:
-        total, learner = self._request.settings.total_steps, self._started.learner
-        if total is None or (total and self._warm.is_due(self._started)):
-            return False
-        return (learner.step if learner else 0) >= total
-
-    def _step(self, state: RunState) -> Metrics:
+    def _step(self, phase: Phase, state: RunState) -> Metrics:
         runner, began = self._runner, time.monotonic()
         # A resumed run repeats some compiles. They are not counted, so that budgets end alike.
         self._workload.prepare()
-        self._warm.catch_up(state)
+        phase.catch_up(state)
         before = replace(runner)
-        after, details = self._phase.step(state)
+        after, details = phase.step(state)
+        after = self._course.after_step(phase, state, after)
         failures = runner.failures - before.failures
         compiles = state.compiles + runner.compiles - before.compiles
         after = replace(
             after, step=state.step + 1, compiles=compiles, failures=state.failures + failures
         )
-        baseline = self.baseline_bytes
-        metrics = {"step": after.step, "compiles": compiles, "failures": failures, **details}
-        metrics["baseline_bytes"] = baseline
-        metrics["best_bytes"] = min(baseline, after.best.linked_bytes) if after.best else baseline
+        metrics: Metrics = {"step": after.step, "compiles": compiles, "failures": failures}
+        metrics["phase"] = phase.name
+        if phase.name == OPTIMIZER:
+            metrics["optimizer_step"] = after.steps_of(OPTIMIZER)
+        metrics |= {**details, "baseline_bytes": after.baseline_bytes}
+        metrics["best_bytes"] = self._best_bytes(after)
         metrics["compile_seconds"] = round(runner.compile_seconds - before.compile_seconds, 3)
         metrics["seconds"] = round(time.monotonic() - began, 3)
+        if self._request.keeps_step_policies:
+            make_output_folder(self._request.output_path / STEP_POLICIES)
+            name = f"{STEP_POLICIES}/step-{after.step:06}.json"
+            self._write(name, self._workload.policy(after.network))
+        if time.monotonic() > self._trajectories_due:
+            self._trajectories.save()
+            self._trajectories_due = time.monotonic() + _TRAJECTORY_SECONDS
         self._directory.record(metrics)
         self._save(after)
         return metrics
@@ -233,7 +256,8 @@ class Training:
                 builds = [threshold_summary(fences, threshold) for fences in workload.fences]
                 known = self._started.thresholds
                 self._save(replace(self._started, thresholds={**known, threshold: builds}))
-        unscheduled = bool(state.learner and state.learner.step % workload.settings.validate_every)
+        self._trajectories.save()
+        unscheduled = self._course.is_between_validations(state)
         self._closing_compiles = (len(thresholds) + unscheduled) * workload.validation_cost
 
     def _save(self, state: RunState) -> None:
@@ -242,11 +266,11 @@ class Training:
         if before is None or before.best is not state.best:
             self._publish()
         elif before.network is not state.network:
-            self._write(LAST_POLICY_FILE, self._workload.policy(state.network))
+            self._write(LAST_POLICY_FILE, self.last_policy)
 
     def _publish(self) -> None:
         self._write(POLICY_FILE, self.best_policy)
-        self._write(LAST_POLICY_FILE, self._workload.policy(self._started.network))
+        self._write(LAST_POLICY_FILE, self.last_policy)
         write_atomically(self._request.output_path / "config.gin", self._request.config_text)
 
     def _write(self, name: str, policy: Policy) -> None:

@@ -8,6 +8,7 @@ from es.compiler.flags import FlagEdits
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 
 SizeMeasure = Literal["linked", "object", "relative"]
+Problem = Literal["inlining", "eviction", "priority"]
 MAX_LAYERS, MAX_LAYER_WIDTH = 8, 1024  # Of the hidden layers that a user may ask for.
 
 
@@ -30,6 +31,32 @@ class WarmStart:
         checks.number("memory", self.memory, lambda x: 0 <= x <= 1, "from 0 to 1")
         checks.not_negative("inertia", self.inertia)
         checks.positive("caution", self.caution)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ppo:
+    """The settings of proximal policy optimization."""
+
+    modules_per_step: int = 200  # At most, over all corpora.
+    samples_per_module: int = 2
+    updates: int = 300  # Of Adam, in each step.
+    batch_size: int = 256
+    sequence_length: int = 1  # A batch holds this many times `batch_size` answers.
+    learning_rate: float = 0.002
+    epsilon: float = 1e-7
+    clip: float = 0.8  # How far an answer's chance may change in a step, as a share of itself.
+    entropy: float = 0.003
+    l2: float = 1e-6
+    longest_gradient: float | None = None
+    average_decay: float = 0.8  # The share of a moving average that outlasts a step.
+
+    def __post_init__(self) -> None:
+        counts = ("modules_per_step", "samples_per_module", "updates", "batch_size")
+        for name in (*counts, "sequence_length"):
+            checks.count(name, getattr(self, name), minimum=1)
+        for name in ("learning_rate", "epsilon", "clip"):
+            checks.positive(name, getattr(self, name))
+        checks.decay("average_decay", self.average_decay)
 
 
 def _default_optimizer() -> MonteCarlo:
@@ -55,6 +82,17 @@ class TrainingSettings:
     validation_modules: int = 200  # At most, over all corpora.
     total_steps: int | None = None  # The optimizer's; like a budget, it may grow on a resume.
     flag_edits: FlagEdits = field(default_factory=FlagEdits)
+    problem: Problem = "inlining"
+    method: Literal["es", "ppo"] = "es"
+    ppo: Ppo = field(default_factory=Ppo)
+    parts: bool = False  # Whether parts of a module earn their own rewards. `configure` sets it.
+    steps_per_round: int = 600  # The optimizer's, where parts of modules are rewarded for inlining.
+    choices_by_name: bool = True  # For register allocation, after the network has stopped gaining.
+
+    @property
+    def modules_per_round(self) -> int:
+        is_ppo = self.method == "ppo"
+        return self.ppo.modules_per_step if is_ppo else self.warm_start.modules_per_round
 
     @property
     def own_cost(self) -> Cost | None:
@@ -62,7 +100,8 @@ class TrainingSettings:
         return self.reward if callable(self.reward) else None
 
     def __post_init__(self) -> None:
-        for name in ("modules_per_perturbation", "validate_every", "validation_modules"):
+        counts = ("modules_per_perturbation", "validate_every", "validation_modules")
+        for name in (*counts, "steps_per_round"):
             checks.count(name, getattr(self, name), minimum=1)
         for width in self.hidden_layers:
             checks.count("A layer's width", width, minimum=1)

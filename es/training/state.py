@@ -1,6 +1,6 @@
 """Where a training run stands after a step, and its form in a checkpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,18 +9,28 @@ import numpy as np
 from es.compiler.job import Observations
 from es.learner.blackbox import LearnerState, state_from_arrays, state_to_arrays
 from es.optimizers import Vector
+from es.optimizers.ascent import AscentState
 from es.policy.arithmetic import Rows
-from es.policy.file import policy_from_json, policy_to_json
-from es.policy.policy import Network, Policy
+from es.policy.file import allocator_from_json, allocator_to_json, policy_from_json, policy_to_json
+from es.policy.policy import Allocator, Network, Policy
+from es.project.allocation import ChoiceSearch
 from es.project.build import BuildSummary
 from es.runs.directory import Checkpoint
 from es.training.fitting import Examples
 from es.training.objective import ModuleDeck
 from es.training.survey import Survey
-from es.training.warm_start import WarmStartMemory
 from es.training.workload import ValidatedNetwork
 
 Metrics = dict[str, Any]  # One line of metrics.jsonl.
+WARM_START, OPTIMIZER, PPO, CHOICES = "warm_start", "optimizer", "ppo", "choices"  # The phases.
+
+
+@dataclass(frozen=True)
+class RoundMemory:
+    """What rounds of probes measured."""
+
+    examples: Examples
+    tried: Sequence[int]  # The tag of each flip made.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +47,29 @@ class RunState:
     validated: bool = True  # Whether `network` has had its chance to become `best`.
     best: ValidatedNetwork | None = None  # The best network, even if the compiler does better.
     stale_rounds: int = 0  # Rounds of the warm start since the last new best.
-    memory: WarmStartMemory | None = None
-    learner: LearnerState | None = None  # None until the warm start is over.
+    memory: RoundMemory | None = None
+    learner: LearnerState | None = None  # Of an optimizer that compiles each of its points.
     first_moments: Vector | None = None  # The inputs' mean and deviation, as two rows.
     thresholds: Mapping[int, Sequence[BuildSummary]] = field(default_factory=dict)
+    phase_steps: Mapping[str, int] = field(default_factory=dict)
+    gains: Mapping[str, float] = field(default_factory=dict)  # Each phase's, recently, as a share.
+    ascent: AscentState | None = None  # PPO's.
+    # PPO's moving averages of cost: by module, and then by function.
+    averages: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    search: ChoiceSearch | None = None
+
+    def steps_of(self, phase: str) -> int:
+        return self.phase_steps.get(phase, 0)
+
+    @property
+    def baseline_bytes(self) -> int:
+        return sum(build.linked_bytes for build in self.survey.baseline)
+
+    def module_costs(self, validated: ValidatedNetwork) -> Iterator[tuple[int, int]]:
+        """Each validation module's object bytes under plain clang, and under the network."""
+        for plain, build in zip(self.survey.baseline, validated.builds, strict=True):
+            sizes = build.module_bytes
+            yield from ((size, sizes.get(name, size)) for name, size in plain.module_bytes.items())
 
     def after_validating(self, validated: ValidatedNetwork) -> Self:
         is_best = self.best is None or validated.is_better_than(self.best)
@@ -53,10 +82,12 @@ class RunState:
 
 
 _PLAIN = ("step", "compiles", "failures", "validated", "stale_rounds")
+_TABLES = ("phase_steps", "gains", "averages")  # The first release stored none of these.
 
 
 def to_checkpoint(state: RunState) -> Checkpoint:
-    values = {name: getattr(state, name) for name in _PLAIN} | {"cursor": state.deck.cursor}
+    values = {name: getattr(state, name) for name in (*_PLAIN, *_TABLES)}
+    values |= {"cursor": state.deck.cursor}
     values["survey"] = {**vars(state.survey), "baseline": _to_json(state.survey.baseline)}
     values["network"] = policy_to_json(Policy(state.network))
     values["thresholds"] = {t: _to_json(builds) for t, builds in state.thresholds.items()}
@@ -65,6 +96,9 @@ def to_checkpoint(state: RunState) -> Checkpoint:
         values["best"] = _to_json(state.best.builds)
         if state.best.own_reward is not None:
             values["own_reward"] = state.best.own_reward
+        if state.best.choices is not None:
+            chosen = Allocator(state.best.network, state.best.choices)
+            values["best_choices"] = allocator_to_json(chosen)
         arrays["best"] = np.array(state.best.network.weights, np.float32)
     if state.memory:
         # LLVM's features are 32-bit counts and costs.
@@ -75,6 +109,11 @@ def to_checkpoint(state: RunState) -> Checkpoint:
         arrays["first_moments"] = state.first_moments
     if state.learner:
         arrays |= {f"learner.{name}": a for name, a in state_to_arrays(state.learner).items()}
+    if state.ascent:
+        saved = state_to_arrays(LearnerState(0, state.ascent))
+        arrays |= {f"ppo.{name}": each for name, each in saved.items()}
+    if state.search:
+        values["search"] = state.search.to_json()
     return Checkpoint(values, arrays)
 
 
@@ -86,12 +125,18 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
     best, memory = None, None
     if "best" in values:
         builds, own_reward = _builds(values["best"]), values.get("own_reward")
-        best = ValidatedNetwork(network.with_weights(arrays["best"]), builds, own_reward)
+        chosen = values.get("best_choices")
+        choices = allocator_from_json(chosen).choices if chosen else None
+        best = ValidatedNetwork(network.with_weights(arrays["best"]), builds, own_reward, choices)
     if "example_rows" in arrays:
         rows = arrays["example_rows"].astype(np.int64)
         examples = Examples(survey.feature_names, rows, arrays["example_worth"])
-        memory = WarmStartMemory(examples, arrays["tried"].tolist())
-    learner = {k.removeprefix("learner."): a for k, a in arrays.items() if k.startswith("learner.")}
+        memory = RoundMemory(examples, arrays["tried"].tolist())
+    learner, ppo = (_learner(arrays, prefix) for prefix in ("learner.", "ppo."))
+    optimizer_steps = learner.step if learner else 0
+    steps = {WARM_START: values["step"] - optimizer_steps, OPTIMIZER: optimizer_steps}
+    tables: dict[str, Any] = {"phase_steps": steps}
+    tables |= {name: values[name] for name in _TABLES if name in values}
     return RunState(
         survey=survey,
         sample_rows=arrays["sample_rows"],
@@ -99,11 +144,19 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         deck=ModuleDeck(arrays["baselines"], values["cursor"]),
         best=best,
         memory=memory,
-        learner=state_from_arrays(learner) if learner else None,
+        learner=learner,
+        ascent=ppo.optimizer if ppo and isinstance(ppo.optimizer, AscentState) else None,
+        search=ChoiceSearch.from_json(values["search"]) if "search" in values else None,
+        **tables,
         first_moments=arrays.get("first_moments"),
         thresholds={int(t): _builds(builds) for t, builds in values["thresholds"].items()},
         **{name: values[name] for name in _PLAIN},
     )
+
+
+def _learner(arrays: Mapping[str, np.ndarray], prefix: str) -> LearnerState | None:
+    own = {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+    return state_from_arrays(own) if own else None
 
 
 def _to_json(builds: Sequence[BuildSummary]) -> list[dict[str, Any]]:

@@ -24,6 +24,7 @@ class Survey:
     typical_bytes: float  # The mean size of a module.
     idle_modules: int  # How many of the surveyed modules have no decision to make.
     baseline: Sequence[BuildSummary]  # One for each validation project.
+    base_bytes: int | None = None  # Their size under the base policy, if there is one.
 
 
 def observed_rows(results: Mapping[Module, Result]) -> tuple[tuple[str, ...], Rows]:

@@ -1,24 +1,32 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from es.compiler.apply import apply, is_elf_target
 from es.compiler.corpus import Module, all_modules, first_lto, usual_level
 from es.compiler.costs import Cost, cost_of_result
-from es.compiler.job import Output, Result
+from es.compiler.job import Job, Output, Result
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
-from es.policy.policy import Network, Policy, TrainedOn
+from es.optimizers import Optimizer
+from es.policy.policy import COMPILER, INLINING, Allocator, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
 from es.project.fences import Fences, find_fences
 from es.project.linker import Linker, LinkError
 from es.project.project import Project
 from es.runs.runner import JobRunner
+from es.training.coordinates import Coordinates
 from es.training.draws import random_stream, sample_evenly
 from es.training.fenced import unvalidated_fences
 from es.training.probing import REFERENCE
 from es.training.request import TrainingRequest
+from es.training.scaled_noise import ScaledNoise
 from es.training.stages import training_modules
 
 _FAILED = -1e300  # Not an infinity, since metrics are JSON.
@@ -31,6 +39,12 @@ class ValidatedNetwork:
     network: Network
     builds: Sequence[BuildSummary]
     own_reward: float | None = None  # How far the user's own measure fell, if there is one.
+    choices: Mapping[str, Mapping[str, "array[float]"]] | None = None  # An allocator's.
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        own = {} if self.own_reward is None else {"validation_reward": self.own_reward}
+        return {"validation_bytes": self.linked_bytes, **own}
 
     @property
     def linked_bytes(self) -> int:
@@ -85,27 +99,78 @@ class Workload:
         ]
         self.validation_modules = {module for modules in judged for module in modules}
         self.validation_cost = len(self.validation_modules)
+        self.base = request.base or COMPILER
+        is_elf = is_elf_target(self._trained_on.target)  # Only ELF gives each function's size.
+        self.has_parts = self.settings.parts and is_elf and not self.settings.own_cost
+
+    @property
+    def makes_choices(self) -> bool:
+        """Choices by name serve one project, and go on until the budget ends."""
+        is_one_project = len(self.request.corpora) == 1 and not self.request.eval_corpora
+        is_wanted = self.settings.choices_by_name and self.settings.total_steps is None
+        return self.has_parts and is_one_project and is_wanted
 
     def policy(self, network: Network | None) -> Policy:
-        """The network with the decisions that its projects need, to train on and to ship."""
-        policy = Policy(network, trained_on=self._trained_on)
+        """The network with the base policy, and with the decisions that its projects need."""
+        if self.settings.problem != INLINING:
+            return self.with_allocator(Allocator(network) if network else None)
+        policy = replace(self.base, network=network, trained_on=self._trained_on)
         for fences in [*self.fences, *self._unvalidated_fences]:
             policy = fences.applied(policy)
         return policy
 
+    def with_allocator(self, allocator: Allocator | None) -> Policy:
+        base, problem = self.base, self.settings.problem
+        if allocator is None:
+            return replace(base, trained_on=base.trained_on or self._trained_on)
+        allocators = {**base.allocators, problem: allocator}
+        made_for = base.trained_on if base.network else self._trained_on
+        return replace(base, allocators=allocators, problem=problem, trained_on=made_for)
+
+    def job(self, module: Module, policy: Policy, outputs: Output = Output.NONE) -> Job:
+        return self.on_base(module, module.job(policy, outputs))
+
+    def on_base(self, module: Module, job: Job) -> Job:
+        """The job for this run's problem, with the module's share of the base policy."""
+        problem, policy = self.settings.problem, job.policy
+        if problem == INLINING and self.base.is_compiler:
+            return job
+        if problem == INLINING:
+            policy = replace(self.policy(None), network=policy.network, decisions=policy.decisions)
+        elif policy.is_compiler:
+            policy = self.base
+        return replace(job, policy=apply(policy, module.facts).policy, problem=problem)
+
+    def optimizer(self, coordinates: Coordinates) -> Optimizer[Any]:
+        """The run's optimizer, with noise in proportion to a starting policy's weights if asked."""
+        start, epsilon = self.request.first_network, self.settings.perturbation_scale_epsilon
+        if epsilon is None or not start:
+            return self.settings.optimizer
+        scales = np.abs(start.weights) + epsilon
+        return ScaledNoise(self.settings.optimizer, scales / coordinates.units)
+
+    @cached_property
+    def base_builds(self) -> list[Build]:
+        """Each validation project under the base policy alone."""
+        return [project.build(self.policy(None)) for project in self.validation]
+
     @cached_property
     def fences(self) -> list[Fences]:
         """Those of each validation project."""
-        return [find_fences(project, for_network=True) for project in self.validation]
+        inlines = self.settings.problem == INLINING
+        return [find_fences(project, for_network=inlines) for project in self.validation]
 
     @cached_property
     def _unvalidated_fences(self) -> list[Fences]:
         corpora, toolchain = self.request.corpora, self._linker.toolchain
+        corpora = corpora if self.settings.problem == INLINING else []
         return list(unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain))
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
         """The training modules. Under LTO, finding them takes a build of each corpus."""
+        if self.settings.problem != INLINING:
+            return [corpus.modules for corpus in self.request.corpora]
         # The user's link belongs to the corpus that is validated on.
         linker = Linker(self._linker.toolchain) if self.request.eval_corpora else self._linker
         return [training_modules(corpus, self.runner, linker) for corpus in self.request.corpora]
@@ -120,15 +185,15 @@ class Workload:
         _ = self.modules_by_corpus, self.fences, self._unvalidated_fences
 
     def round_sample(self, step: int) -> list[Module]:
-        """The modules that a round of the warm start probes. The survey uses those of round 0."""
-        cap = min(self.settings.warm_start.modules_per_round, self.module_cap)
+        """The modules that a round probes. The survey uses those of round 0."""
+        cap = min(self.settings.modules_per_round, self.module_cap)
         rng = random_stream(self.request.seed, "round", step)
         return [m for sample in sample_evenly(self.modules_by_corpus, cap, rng) for m in sample]
 
     def references(self, network: Network, modules: Sequence[Module]) -> dict[Module, Result]:
         """Compiles the modules under the network, with all the outputs that probing needs."""
-        held = self.policy(network).decisions
-        results = self.runner.run([(m, m.job(Policy(network, held), REFERENCE)) for m in modules])
+        policy = Policy(network, self.policy(network).decisions)
+        results = self.runner.run([(m, self.job(m, policy, REFERENCE)) for m in modules])
         return dict(zip(modules, results, strict=True))
 
     def validate(

@@ -20,9 +20,15 @@ from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
-from es.training.request import TrainingRequest
+from es.training.request import TrainingRequest, settings_identity
 from es.training.run import Training
+from es.training.settings import TrainingSettings
 from es.workflows.session import Session
+
+_LATER_SETTINGS = {
+    *("perturbation_scale_epsilon", "problem", "method", "ppo"),
+    *("parts", "steps_per_round", "choices_by_name"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +47,7 @@ class SweepRequest:
         common, space = self.common, self.space
         every = [replace(common, settings=c.settings).identity(toolchain) for c in space.probes()]
         first = {k: v for k, v in every[0].items() if k not in ("kind of run", "seed")}
-        for each in every:  # The first release had no such setting, and its digests must hold.
-            if each["setting perturbation_scale_epsilon"] is None:
-                del each["setting perturbation_scale_epsilon"]
+        every = list(map(_as_the_first_release_had_it, every))
         return {
             "kind of run": "sweep",
             "--vary": [f"{name} = {options!r}" for name, options in space.varied.items()],
@@ -53,6 +57,13 @@ class SweepRequest:
             **first,
             "set of gin files": hashlib.sha256(repr(every).encode()).hexdigest()[:12],
         }
+
+
+def _as_the_first_release_had_it(identity: dict[str, Any]) -> dict[str, Any]:
+    """Without the later settings that change nothing, so that its sweeps keep their digests."""
+    usual = settings_identity(TrainingSettings())
+    later = [key for key in usual if key.removeprefix("setting ").split(".")[0] in _LATER_SETTINGS]
+    return {key: v for key, v in identity.items() if key not in later or v != usual[key]}
 
 
 def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bool]:

@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from es.deploy.mlgo.export import GREEDY_FOLDER, SAMPLING_FOLDER, save_greedy_and_sampling
+from es.errors import InputError
+from es.policy.policy import INLINING
 from es.project.comparison import gain
 from es.report.blocks import Snippet, counted
 from es.report.findings import Findings, untried_thresholds
@@ -16,8 +19,16 @@ from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
+from es.training.state import CHOICES, OPTIMIZER, PPO, WARM_START
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.session import Session
+
+_PHASES = {
+    WARM_START: "warm start",
+    OPTIMIZER: "the optimizer",
+    PPO: "PPO",
+    CHOICES: "choices by name",
+}
 
 
 def train(request: TrainingRequest, budget: Budget, session: Session) -> Verdict:
@@ -47,7 +58,7 @@ def _take_steps(
     out, reported = request.output_path, time.monotonic()
     session.progress.start(budget.max_compiles, budget.max_seconds, training.compiles)
     with EventLog(out / "tensorboard", read_metrics(out)) as events:
-        for metrics in training.run(budget, with_thresholds=True):
+        for metrics in training.run(budget, with_thresholds=request.settings.problem == INLINING):
             events.add(metrics)
             saved = gain(metrics["baseline_bytes"], metrics["best_bytes"])
             status = f"step {metrics['step']}, best so far saves {saved:.2%}"
@@ -64,7 +75,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     path = out / POLICY_FILE
     facts = {
         "steps": state.step,
-        "optimizer_steps": state.learner.step if state.learner else 0,
+        "optimizer_steps": state.steps_of(OPTIMIZER),
         "compiles": training.compiles,
         "failures": state.failures,
         "idle_modules": state.survey.idle_modules,
@@ -75,7 +86,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     notes += stale_corpus_notes([*request.corpora, *request.eval_corpora])
     if not finished:
         notes.append("The run is not finished. The same command again resumes.")
-    is_plain, own = not training.best_policy.network, {}
+    is_plain, own = not training.has_gained, {}
     if state.best and state.best.own_reward is not None:
         own = {"own_reward": max(state.best.own_reward, 0.0)}
         notes.append(
@@ -84,7 +95,20 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
             else f"The network was chosen by your own reward, and earns {own['own_reward']:g}."
         )
     if is_plain:
-        notes.append(f"So {path} leaves every decision to the compiler. Longer training may help.")
+        left = (
+            "holds the base policy alone"
+            if request.base
+            else "leaves every decision to the compiler"
+        )
+        notes.append(f"So {path} {left}. Longer training may help.")
+    if base_bytes := state.survey.base_bytes:
+        further = gain(base_bytes, training.best_bytes)
+        notes.append(
+            f"The base policy alone gives {base_bytes:,} bytes, and {further:.2%} of them go."
+        )
+    if finished and request.settings.method == "ppo" and request.saves_models:
+        notes += _save_models(training, request)
+    has_rivals = finished and request.settings.problem == INLINING
     verdict = Verdict(
         comparison=comparison,
         policy=training.best_policy,
@@ -92,22 +116,35 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         size_command=request.size_command,
         finished=finished,
         opening=list(_account(training, request, facts)),
-        findings=Findings(skipped_rivals=untried_thresholds(comparison) if finished else ()),
+        findings=Findings(skipped_rivals=untried_thresholds(comparison) if has_rivals else ()),
         notes=notes,
         json_keys={**facts, **own, "policy": str(path), "leaves_it_to_the_compiler": is_plain},
     )
     verdict = replace(verdict, more_steps=[_next_command(verdict, request)])
-    report = Report("training", verdict, read_metrics(out), [state.observations], out)
+    seen = [state.observations] if state.survey.feature_names else []
+    report = Report("training", verdict, read_metrics(out), seen, out)
     write_report(out / REPORT_FILE, report)
     return verdict
 
 
+def _save_models(training: Training, request: TrainingRequest) -> list[str]:
+    """Writes the best network, greedy and sampling. Returns a note on what became of that."""
+    out, problem = request.output_path, request.settings.problem
+    try:
+        save_greedy_and_sampling(training.best_network_policy, problem, out)
+    except InputError as error:
+        return [f"{error} The same command then writes them."]
+    return [f"The best network is also in {out / GREEDY_FOLDER} and {out / SAMPLING_FOLDER}."]
+
+
 def _account(training: Training, request: TrainingRequest, facts: dict[str, int]) -> Iterator[str]:
-    steps, optimizer_steps = facts["steps"], facts["optimizer_steps"]
-    yield (
-        f"Trained for {counted(steps, 'step')} ({steps - optimizer_steps} of warm start, "
-        f"{optimizer_steps} of the optimizer) and {training.compiles:,} compiles."
-    )
+    assert training.state
+    steps, taken = facts["steps"], training.state.steps_of
+    is_usual = request.settings.problem == INLINING and request.settings.method == "es"
+    shown = [WARM_START, OPTIMIZER] if is_usual else [phase for phase in _PHASES if taken(phase)]
+    shares = ", ".join(f"{taken(phase)} of {_PHASES[phase]}" for phase in shown)
+    detail = f" ({shares})" if shares else ""
+    yield f"Trained for {counted(steps, 'step')}{detail} and {training.compiles:,} compiles."
     if facts["finished"] and not steps:
         yield (
             "The limit left no room for one step, which takes up to "

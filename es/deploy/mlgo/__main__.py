@@ -1,9 +1,13 @@
-"""The child that `child.convert` starts: `export POLICY FOLDER`, or `import FOLDER POLICY`."""
+"""The child that `child.convert` starts: `import FOLDER POLICY`, or `KINDS POLICY FOLDER`.
+
+KINDS is `greedy`, `sampling` or both with a comma. Each model goes to FOLDER/KIND.
+"""
 
 import sys
 from pathlib import Path
 
 from es.deploy.mlgo.child import NO_TENSORFLOW, REFUSED
+from es.deploy.mlgo.layout import SAMPLING
 from es.errors import InputError
 from es.policy.file import read_policy, write_policy
 from es.policy.policy import Policy
@@ -16,8 +20,9 @@ def main(direction: str, source: str, target: str) -> int:
         print(" ".join(str(error).split())[:200])
         return NO_TENSORFLOW
     try:
-        if direction == "export":
-            writer.write_model(read_policy(Path(source)), Path(target))
+        if direction != "import":
+            for kind in direction.split(","):
+                writer.write_model(read_policy(Path(source)), Path(target, kind), kind == SAMPLING)
         else:
             network = recognise.network_of(graph.decision_node(Path(source)))
             write_policy(Policy(network), Path(target))

@@ -12,6 +12,12 @@ OUTPUT_SPEC_FILE = "output_spec.json"
 TAG = "serve"
 SIGNATURE = "action"
 DECISION = "inlining_decision"
+OUTPUTS = {
+    "inlining": DECISION,
+    "eviction": "index_to_evict",
+    "priority": "priority",
+}  # By problem.
+GREEDY, SAMPLING = KINDS = ("greedy", "sampling")
 
 MAX_FILE_BYTES = 64 << 20
 COPY_AGAIN = "Copy the whole folder again from where it was saved."

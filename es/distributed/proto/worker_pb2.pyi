@@ -126,7 +126,7 @@ class Policy(_message.Message):
     def __init__(self, network_part: _Optional[int] = ..., weights: _Optional[bytes] = ..., decisions_part: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem", "link")
+    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem", "link", "sampling_seed")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,7 @@ class Job(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_SEED_FIELD_NUMBER: _ClassVar[int]
     module: Blob
     flags: bytes
     policy: Policy
@@ -149,7 +150,8 @@ class Job(_message.Message):
     kind: str
     problem: str
     link: Link
-    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ...) -> None: ...
+    sampling_seed: int
+    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., sampling_seed: _Optional[int] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("linker", "arguments", "files", "saves_objects", "remark_passes", "series")

@@ -1,0 +1,113 @@
+"""The optimizer's rounds, in which each part of a module earns a reward of its own.
+
+A *part* is the calls of one callee, with the functions that hold them. One compile measures
+hundreds of parts, each decided as one of the perturbations decides it. Any other point that decides
+a part in the same way earns the same reward there, so that reward needs no further compile.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from es.learner.blackbox import BlackboxLearner, Context, Evaluation, groups_of
+from es.optimizers import Group, Optimizer, Vector
+from es.optimizers.blas import one_thread
+from es.policy.arithmetic import BoundNetwork, Floats
+from es.training.coordinates import Coordinates
+from es.training.draws import random_stream
+from es.training.fitting import Examples, quick_scores
+from es.training.probing import Flip, Probe
+from es.training.rounds import Round, RoundPhase
+from es.training.state import OPTIMIZER, Metrics, RunState
+
+_CALLS_PER_GROUP = 192
+_REFRESH_STEPS = 25  # The calls that noise can reach are found again after this many.
+_REACH = 2.5  # In deviations of a call's score under the noise.
+
+
+class PartsPhase(RoundPhase):
+    """Rounds that measure what the perturbations change, and then take many optimizer steps."""
+
+    name = OPTIMIZER
+
+    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+        state, rng, settings = round_.state, round_.rng, self.workload.settings
+        coordinates = Coordinates(state.network, settings.hidden_scale)
+        optimizer, start = self.workload.optimizer(coordinates), coordinates.point(state.network)
+        points = _first_points(optimizer, start, rng)
+        doubts = {probe: _doubts(probe, coordinates, points) for probe in round_.probes}
+
+        def choose(probe: Probe, tried: Any) -> list[Flip]:
+            return probe.choose(tried, rng, doubts[probe])
+
+        memory = round_.remembered(round_.measure(choose))
+        known = Examples.joined([memory.examples, *round_.estimates(), *round_.anchors()])
+        objective = PartRewards(coordinates, known)
+        learner = BlackboxLearner(optimizer, objective, start, int(rng.integers(1 << 62)))
+        count, total = settings.steps_per_round, np.zeros_like(start)
+        with one_thread():
+            for step in learner.steps(count):
+                # The mean of the later points has less of the noise than the last one.
+                total += step.weights * (step.index >= count // 2)
+        network = coordinates.network_at(total / (count - count // 2))
+        metrics = {"mean_reward": step.mean_reward, "best_reward": step.best_reward}
+        metrics |= {"skipped": step.skipped, **step.diagnostics}
+        return replace(state, network=network, memory=memory), metrics
+
+
+@dataclass
+class PartRewards:
+    """The objective that gives each group of points its own sample of the measured calls.
+
+    A call is drawn in proportion to its bytes. A point's reward is the share of its sample that it
+    decides in the way that was measured to be smaller.
+    """
+
+    coordinates: Coordinates
+    known: Examples
+
+    def __post_init__(self) -> None:
+        bound = BoundNetwork(self.coordinates.network, self.known.feature_names)
+        self._inputs, self._priors = bound.inputs(self.known.rows), bound.prior(self.known.rows)
+        self._pays = self.known.worth > 0
+
+    def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
+        rng = random_stream(context.seed, "parts", context.step)
+        if context.step % _REFRESH_STEPS == 0:
+            self._totals = np.cumsum(np.abs(self.known.worth) * self._are_within_reach(groups))
+        rewards = []
+        for group in groups:
+            drawn = self._totals.searchsorted(rng.random(_CALLS_PER_GROUP) * self._totals[-1])
+            scores = partial(self._scores, self._inputs[drawn], self._priors[drawn])
+            pays = self._pays[drawn]
+            rewards.append([np.count_nonzero((scores(p) > 0) == pays) / len(pays) for p in group])
+        return Evaluation(rewards)
+
+    def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:
+        """A call that all points decide alike tells them nothing apart."""
+        scores = [self._scores(self._inputs, self._priors, group[0]) for group in groups[:6]]
+        if len(scores) < 2:
+            return np.ones(len(self._pays), bool)
+        return np.abs(np.mean(scores, axis=0)) <= _REACH * np.std(scores, axis=0, ddof=1).mean()
+
+    def _scores(self, inputs: Floats, priors: Floats, point: Vector) -> Floats:
+        return quick_scores(self.coordinates.layers_at(point), inputs) + priors
+
+
+def _first_points(
+    optimizer: Optimizer[Any], start: Vector, rng: np.random.Generator
+) -> list[Vector]:
+    groups = groups_of(optimizer.ask(optimizer.init(start), rng), start)
+    return [point for group in groups[:16] for point in group]
+
+
+def _doubts(probe: Probe, coordinates: Coordinates, points: Sequence[Vector]) -> np.ndarray:
+    """For each call, the share of the points that decide it otherwise than the network does."""
+    bound = BoundNetwork(coordinates.network, probe.feature_names)
+    inputs, priors = bound.inputs(probe.rows), bound.prior(probe.rows)
+    with one_thread():
+        scores = [quick_scores(coordinates.layers_at(point), inputs) + priors for point in points]
+    return np.mean((np.array(scores) > 0) != (probe.scores > 0), axis=0)

@@ -1,0 +1,192 @@
+"""PPO as a phase: collecting sampled answers, and judging each against a baseline."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import ClassVar
+
+import numpy as np
+
+from es.compiler.allocation import RECORD_COLUMNS, function_number
+from es.compiler.answers import feature_rows
+from es.compiler.corpus import Module
+from es.compiler.job import Output, Result
+from es.policy.arithmetic import BoundNetwork
+from es.policy.policy import INLINING
+from es.training.draws import random_stream
+from es.training.objective import UNUSABLE, ModuleDeck, SizeReward
+from es.training.policy_gradient import SampledAnswers, improved
+from es.training.rounds import Round, RoundPhase
+from es.training.spread import reward_spread
+from es.training.state import PPO, Metrics, RunState
+from es.training.workload import Workload
+
+WHOLE_MODULE = "default"  # In place of a function, in a module's moving averages.
+Costs = Mapping[str, float]  # Of the whole module, and of each function by its number.
+
+
+class PpoRounds(RoundPhase):
+    """PPO for inlining, where each callee's draw is judged by the functions that it changes.
+
+    The baseline is the greedy policy's build, so only a draw that departs from it has an advantage.
+    """
+
+    name = PPO
+
+    @property
+    def probes_per_module(self) -> int:
+        return self.workload.settings.ppo.samples_per_module
+
+    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+        state, rng = round_.state, round_.rng
+        found = round_.measure(lambda probe, _: probe.sample(rng)).examples
+        inlined = BoundNetwork(state.network, found.feature_names).scores(found.rows) <= 0
+        advantages = np.where(inlined, found.worth, -found.worth)
+        answers = SampledAnswers.of_calls(found.feature_names, found.rows, inlined, advantages)
+        costs = {
+            module: [{WHOLE_MODULE: sizes.total} for sizes in seen]
+            for module, seen in round_.compiled.items()
+        }
+        return _learned(self.workload, _averaged(self.workload, state, costs), answers, rng)
+
+
+@dataclass(frozen=True)
+class PpoPhase:
+    """PPO on whole trajectories, which jobs draw. The baseline is a moving average of the cost.
+
+    In register allocation each function is an episode, unless the reward is the user's own.
+    """
+
+    workload: Workload
+    name: ClassVar[str] = PPO
+    always_validates: ClassVar[bool] = False
+
+    def most_compiles(self, state: RunState) -> int:
+        dealt = self._deal(state)[0]
+        plain = int(np.isnan(state.deck.baselines[dealt]).sum())
+        sampled = len(dealt) * self.workload.settings.ppo.samples_per_module
+        return plain + sampled + self._is_due(state) * self.workload.validation_cost
+
+    def catch_up(self, state: RunState) -> None:
+        """It keeps nothing in memory."""
+
+    def step(self, state: RunState) -> tuple[RunState, Metrics]:
+        workload, modules = self.workload, list(self.workload.corpus_index)
+        rng = random_stream(workload.request.seed, "ppo", state.step)
+        reward, policy = SizeReward.of(workload, state.survey), workload.policy(state.network)
+        dealt, deck = self._deal(state)
+        plain = partial(reward.plain_costs, workload.runner, workload.job, policy)
+        deck = deck.with_baselines(plain(deck.unknown(dealt, modules)))
+        sample = {modules[i]: i for i in dealt if deck.baselines[i] != UNUSABLE}
+        sampled = self._collect(state, list(sample), reward, rng)
+        idle = [sample[m] for m, seen in sampled.items() if seen and not seen[0][0].decision_count]
+        costs = {module: [each for _, each in seen] for module, seen in sampled.items()}
+        answers = [
+            _answers(workload, result, _advantages(state, module, cost, costs[module]))
+            for module, seen in sampled.items()
+            for result, cost in seen
+            if result.decision_count
+        ]
+        after = _averaged(workload, state, costs)
+        after = replace(after, deck=deck.with_baselines(dict.fromkeys(idle, UNUSABLE)))
+        metrics = reward_spread(
+            (deck.baselines[sample[module]], cost[WHOLE_MODULE])
+            for module, seen in costs.items()
+            for cost in seen
+        )
+        if answers:
+            after, figures = _learned(workload, after, SampledAnswers.joined(answers), rng)
+            metrics |= figures
+        if not self._is_due(state):
+            return replace(after, validated=False), metrics
+        validated, _ = workload.validate(after.network)
+        return after.after_validating(validated), metrics | validated.metrics
+
+    def _deal(self, state: RunState) -> tuple[list[int], ModuleDeck]:
+        wanted = min(self.workload.settings.ppo.modules_per_step, self.workload.module_cap)
+        return state.deck.deal_distinct(wanted, self.workload.request.seed)
+
+    def _is_due(self, state: RunState) -> bool:
+        return (state.steps_of(PPO) + 1) % self.workload.settings.validate_every == 0
+
+    def _collect(
+        self,
+        state: RunState,
+        modules: Sequence[Module],
+        reward: SizeReward,
+        rng: np.random.Generator,
+    ) -> dict[Module, list[tuple[Result, Costs]]]:
+        """Each module's sampled compiles that succeeded."""
+        workload, policy = self.workload, self.workload.policy(state.network)
+        by_function = workload.settings.problem != INLINING and not reward.own_cost
+        outputs = Output.OBSERVATIONS | Output.TRAJECTORY | reward.outputs
+        outputs |= Output.FUNCTION_SIZES if by_function else Output.NONE
+        tasks = [
+            (m, replace(workload.job(m, policy, outputs), sampling_seed=int(rng.integers(1 << 62))))
+            for m in modules
+            for _ in range(workload.settings.ppo.samples_per_module)
+        ]
+        sampled: dict[Module, list[tuple[Result, Costs]]] = {module: [] for module in modules}
+        for (module, _), result in zip(tasks, workload.runner.run(tasks), strict=True):
+            if result.sizes and (cost := reward.cost(module, result)) is not None:
+                sizes: Counter[str] = Counter()
+                for symbol, size in result.sizes.functions.items():
+                    sizes[str(function_number(symbol))] += size
+                sampled[module].append((result, {WHOLE_MODULE: cost, **sizes}))
+        return sampled
+
+
+def _advantages(state: RunState, module: Module, cost: Costs, step: Sequence[Costs]) -> Costs:
+    """How far each cost fell below its moving average, or at first below this step's mean."""
+    known = {**_means(step), **state.averages.get(module.label, {})}
+    return {key: known[key] - value for key, value in cost.items()}
+
+
+def _answers(workload: Workload, result: Result, advantages: Costs) -> SampledAnswers:
+    assert result.observations
+    names, rows = result.observations.feature_names, feature_rows(result.observations)
+    if workload.settings.problem == INLINING:
+        inlined = np.frombuffer(result.trajectory, np.bool_)
+        whole = np.full(len(rows), advantages[WHOLE_MODULE])
+        return SampledAnswers.of_calls(names, rows, inlined, whole)
+    column = dict(zip(RECORD_COLUMNS, rows.T, strict=False))
+    chosen, (_, counts) = column["chosen"] != 0, np.unique(column["question"], return_counts=True)
+    other = advantages[WHOLE_MODULE] if len(advantages) == 1 else 0.0
+    each = np.array([advantages.get(str(f), other) for f in column["function"][chosen]])
+    return SampledAnswers(names, rows, chosen, np.ones(len(rows), bool), counts, each)
+
+
+def _means(costs: Sequence[Costs]) -> dict[str, float]:
+    values = defaultdict(list)
+    for each in costs:
+        for key, value in each.items():
+            values[key].append(value)
+    return {key: fmean(seen) for key, seen in values.items()}
+
+
+def _averaged(
+    workload: Workload, state: RunState, costs: Mapping[Module, Sequence[Costs]]
+) -> RunState:
+    """The state with these costs in each module's moving averages."""
+    decay, averages = workload.settings.ppo.average_decay, dict(state.averages)
+    for module, seen in costs.items():
+        means, before = _means(seen), averages.get(module.label, {})
+        if means:
+            averages[module.label] = {
+                key: decay * before.get(key, mean) + (1 - decay) * mean
+                for key, mean in means.items()
+            }
+    return replace(state, averages=averages)
+
+
+def _learned(
+    workload: Workload, state: RunState, answers: SampledAnswers, rng: np.random.Generator
+) -> tuple[RunState, Metrics]:
+    ascent, metrics = improved(workload.settings.ppo, state.network, state.ascent, answers, rng)
+    metrics["sampled_answers"] = len(answers.advantages)
+    metrics["average_cost"] = fmean([a[WHOLE_MODULE] for a in state.averages.values()] or [0])
+    return replace(
+        state, network=state.network.with_weights(ascent.weights), ascent=ascent
+    ), metrics

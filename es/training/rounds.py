@@ -1,0 +1,166 @@
+"""Steps that are rounds: probe many parts of each module, change the network, and validate it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+
+from es.compiler.apply import reason_to_leave_alone
+from es.compiler.corpus import Corpus, Module
+from es.compiler.job import ObjectSizes, Result
+from es.policy.policy import OZ_RULE
+from es.runs.runner import Task
+from es.training.draws import random_stream
+from es.training.fenced import without_held_questions
+from es.training.fitting import Examples
+from es.training.probing import REFERENCE, Flip, Probe
+from es.training.spread import reward_spread
+from es.training.state import Metrics, RoundMemory, RunState
+from es.training.workload import Workload
+
+_MAX_EXAMPLES = 60_000
+# Past this many bytes a weight grows as its square root, so that one call cannot rule the fit.
+_FULL_WEIGHT = 500.0
+# Estimates speed up the start. Later they hold the network back, most of all on unseen code.
+_ESTIMATED_ROUNDS = 3
+
+# Picks the flips of one compile, given how often each was tried.
+Chooser = Callable[[Probe, Counter[int]], list[Flip]]
+
+
+@dataclass
+class References:
+    """The compiles under the current network, with which a round compares its probes.
+
+    The survey provides those of the first round, and each validation provides some for the next.
+    """
+
+    workload: Workload
+    compiled: dict[Module, Result] | None = None  # By the last survey or validation.
+
+    def reused(self, state: RunState) -> list[Module]:
+        """The round's modules that the survey or the last validation compiled."""
+        sample = self.workload.round_sample(state.step)
+        return [m for m in sample if not state.step or m in self.workload.validation_modules]
+
+    def catch_up(self, state: RunState) -> None:
+        """After a resume, repeats the compiles that an unbroken run would have in memory."""
+        if self.compiled is None:
+            self.compiled = self.workload.references(state.network, self.reused(state))
+
+    def probes(self, state: RunState) -> list[Probe]:
+        """One for each project that has anything to measure."""
+        workload, reused = self.workload, set(self.reused(state))
+        sample, policy = workload.round_sample(state.step), workload.policy(state.network)
+        fresh = workload.references(state.network, [m for m in sample if m not in reused])
+        known = (self.compiled or {}) | fresh
+        projects: dict[Corpus, dict[Module, Result]] = defaultdict(dict)
+        for module in sample:
+            result = known.get(module)
+            if result and result.sizes and not reason_to_leave_alone(policy, module.facts):
+                projects[module.corpus][module] = without_held_questions(result, policy.decisions)
+        probes = (Probe(state.network, each, policy.decisions) for each in projects.values())
+        return list(filter(None, probes))
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round's experiments on all projects."""
+
+    workload: Workload
+    state: RunState
+    probes: Sequence[Probe]
+    rng: np.random.Generator
+    probes_per_module: int
+    compiled: dict[Module, list[ObjectSizes]] = field(default_factory=dict)  # The probes so far.
+
+    def measure(self, choose: Chooser) -> RoundMemory:
+        """Compiles the probes, and returns what they showed and which flips they made."""
+        earlier = self.state.memory
+        repeats = Counter(earlier.tried if earlier else ())
+        found, tried = [], []
+        for _ in range(self.probes_per_module):
+            chosen = [(probe, choose(probe, repeats)) for probe in self.probes]
+            tasks = [task for probe, flips in chosen for task in probe.tasks(flips)]
+            results = self._run(tasks)
+            found += [self._weighted(probe.examples(flips, results)) for probe, flips in chosen]
+            tried += [flip.tag for _, flips in chosen for flip in flips]
+        return RoundMemory(Examples.joined(found), tried)
+
+    def remembered(self, new: RoundMemory) -> RoundMemory:
+        """The earlier rounds' findings, at a lower weight, and then these."""
+        examples, tried = new.examples, list(new.tried)
+        if earlier := self.state.memory:
+            worth = earlier.examples.worth * self.workload.settings.warm_start.memory
+            examples = Examples.joined([replace(earlier.examples, worth=worth), examples])
+            tried = [*earlier.tried, *tried]
+        return RoundMemory(examples.taken(slice(-_MAX_EXAMPLES, None)), tried[-_MAX_EXAMPLES:])
+
+    def estimates(self) -> list[Examples]:
+        estimating = self.probes if self.state.step < _ESTIMATED_ROUNDS else []
+        return [self._weighted(probe.estimates()) for probe in estimating]
+
+    def anchors(self) -> list[Examples]:
+        """Today's decisions at a small weight, so that those not probed do not drift."""
+        inertia = self.workload.settings.warm_start.inertia
+        return [
+            Examples(probe.feature_names, probe.rows, np.where(probe.scores > 0, inertia, -inertia))
+            for probe in self.probes
+        ]
+
+    def _run(self, tasks: Sequence[Task]) -> Mapping[Module, Result]:
+        jobs = [(module, self.workload.on_base(module, job)) for module, job in tasks]
+        results = dict(zip((m for m, _ in tasks), self.workload.runner.run(jobs), strict=True))
+        for module, result in results.items():
+            self.compiled.setdefault(module, []).extend(filter(None, [result.sizes]))
+        return results
+
+    def _weighted(self, examples: Examples) -> Examples:
+        """The examples with their worth turned from bytes into weights."""
+        sizes = np.abs(examples.worth)
+        worth = np.sign(examples.worth) * np.minimum(sizes, np.sqrt(sizes * _FULL_WEIGHT))
+        # A call that -Oz leaves alone may have copies in modules or projects that were not seen.
+        costs = examples.rows[:, examples.feature_names.index(OZ_RULE.feature)]
+        worth[(worth < 0) & (costs >= OZ_RULE.below)] *= self.workload.settings.warm_start.caution
+        return replace(examples, worth=worth)
+
+
+@dataclass(frozen=True)
+class RoundPhase(ABC):
+    """A phase whose steps are rounds. Subclasses choose the flips, and learn from them."""
+
+    workload: Workload
+    references: References
+    name: ClassVar[str]
+    always_validates: ClassVar[bool] = True
+
+    @abstractmethod
+    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+        """The round's state with a new network, which is not yet validated."""
+
+    @property
+    def probes_per_module(self) -> int:
+        return self.workload.settings.warm_start.probes_per_round
+
+    def most_compiles(self, state: RunState) -> int:
+        sample = len(self.workload.round_sample(state.step))
+        probes = self.probes_per_module * sample
+        return sample - len(self.references.reused(state)) + probes + self.workload.validation_cost
+
+    def catch_up(self, state: RunState) -> None:
+        self.references.catch_up(state)
+
+    def step(self, state: RunState) -> tuple[RunState, Metrics]:
+        purpose = self.name.replace("_", " ")
+        rng = random_stream(self.workload.request.seed, purpose, state.step)
+        metrics: Metrics = {}
+        if probes := self.references.probes(state):
+            round_ = Round(self.workload, state, probes, rng, self.probes_per_module)
+            state, metrics = self.improve(round_)
+        validated, self.references.compiled = self.workload.validate(state.network, REFERENCE)
+        metrics["examples"] = len(state.memory.examples.worth) if state.memory else 0
+        metrics |= validated.metrics | reward_spread(state.module_costs(validated))
+        return state.after_validating(validated), metrics
