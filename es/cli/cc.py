@@ -6,6 +6,8 @@ Example:
 Flags, which come before the compiler:
   --policy FILE
       A policy file, `compiler` or `pretrained`. (default: pretrained)
+  --allocation_policy FILE
+      A policy for register allocation, to apply beside --policy.
   --all_levels
       Apply the policy to files built at -O3 too.
   --record DIR
@@ -29,7 +31,7 @@ from es.deploy.launcher.launch import launch
 from es.errors import EsError, InputError
 
 _SWITCHES = ("all_levels", "within_ccache")
-_VALUED = ("policy", "source", "record")
+_VALUED = ("policy", "allocation_policy", "source", "record")
 
 
 def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
@@ -57,7 +59,7 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
     if not words:
         raise InputError("No compiler was named. Write: es_cc --policy FILE clang++ ARGS...")
     if os.environ.get("ES_SHIP") == "off":  # As while es_shrink records the plain build.
-        options.policy = "compiler"
+        options.policy, options.allocation_policy = "compiler", ""
     return options, words
 
 

@@ -1,4 +1,4 @@
-"""Fit a general policy to the compiler's own decisions, or to stored best trajectories.
+"""Fit a general policy to the compiler's own decisions, best trajectories or traces.
 
 The result is a start for es_trainer's --pretrained_policy_path.
 
@@ -8,24 +8,29 @@ Example:
 
 import json
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
 from es.compiler.corpus import Corpus, Module, first_lto, usual_level
 from es.compiler.toolchain import find_toolchain
+from es.deploy.mlgo.traces import read_traces
 from es.errors import InputError
 from es.files import make_output_folder
+from es.policy.allocation import USUAL_LAYERS
 from es.policy.file import write_policy
-from es.policy.policy import Policy, TrainedOn
+from es.policy.policy import EVICTION, INLINING, OZ_RULE, Allocator, Policy, TrainedOn
 from es.training import cloning
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path
 from es.trajectories.replay import Trajectory
 
 _SKIPS_SHOWN = 10
+_HIDDEN = ("reward", "inlining_default", "delta_size")
 
 
 def _define(values: flags.FlagValues) -> None:
@@ -37,6 +42,8 @@ def _define(values: flags.FlagValues) -> None:
         "it. Without this flag, the compiler's own decisions are cloned.",
         values,
     )
+    recorded = "In place of corpora, ml-compiler-opt's TFRecord files for inlining or eviction."
+    flags.DEFINE_list("traces", None, recorded, values)
     flags.DEFINE_string("output_path", None, "The folder for policy.json.", values)
     widths = [str(width) for width in TrainingSettings().hidden_layers]
     flags.DEFINE_list("hidden_layers", widths, "The widths of the network's layers.", values)
@@ -48,11 +55,14 @@ def _define(values: flags.FlagValues) -> None:
 
 
 def _run(values: flags.FlagValues) -> None:
-    require(values, "train_corpora", "output_path")
+    require(values, "traces" if values.traces else "train_corpora", "output_path")
     hidden_layers = _widths(values.hidden_layers)
     output = Path(values.output_path).expanduser() / "policy.json"
     if output.exists():
         raise InputError(f"{output} exists. Remove it, or give another --output_path.")
+    if values.traces:
+        _clone_traces(values, hidden_layers, output)
+        return
     toolchain = find_toolchain(values.clang_path)
     corpora = inputs.open_corpora(values.train_corpora, toolchain)
     stored = None if values.trajectories is None else _stored(values.trajectories, corpora)
@@ -74,6 +84,30 @@ def _run(values: flags.FlagValues) -> None:
     trained_on = TrainedOn(toolchain.version, modules[0].target, level, signatures, lto=lto)
     write_policy(Policy(clone.network, trained_on=trained_on), output)
     _print(clone, traces, output, values.json)
+
+
+def _clone_traces(values: flags.FlagValues, hidden_layers: Sequence[int], output: Path) -> None:
+    if values.train_corpora or values.trajectories:
+        raise InputError("--traces holds all that is cloned.", "Leave out the corpora.")
+    recorded = read_traces([Path(name).expanduser() for name in values.traces])
+    features, answers = recorded.features, recorded.answers
+    if recorded.problem == EVICTION:
+        layers = hidden_layers if values["hidden_layers"].present else USUAL_LAYERS
+        clone = cloning.clone_eviction(features, answers, layers, values.seed)
+        policy = Policy(problem=EVICTION, allocators={EVICTION: Allocator(clone.network)})
+    else:
+        # A trace also holds rewards and the compiler's own answer, which a policy is not given.
+        names = [n for n, table in features.items() if table.dtype.kind == "i" and n not in _HIDDEN]
+        if OZ_RULE.feature not in names:
+            raise InputError(
+                f"The traces lack {OZ_RULE.feature}.", "Record them with a later LLVM."
+            )
+        rows = np.column_stack([features[name][:, 0] for name in names])
+        clone = cloning.clone_inlining(names, rows, answers != 0, hidden_layers, values.seed)
+        policy = Policy(clone.network)
+    make_output_folder(output.parent)
+    write_policy(policy, output)
+    _print(clone, cloning.Traces({}, {}), output, values.json, recorded.problem)
 
 
 def _widths(texts: list[str]) -> list[int]:
@@ -98,7 +132,13 @@ def _stored(names: list[str], corpora: list[Corpus]) -> dict[Module, Trajectory]
     return stored
 
 
-def _print(clone: cloning.Clone, traces: cloning.Traces, output: Path, as_json: bool) -> None:
+def _print(
+    clone: cloning.Clone,
+    traces: cloning.Traces,
+    output: Path,
+    as_json: bool,
+    problem: str = INLINING,
+) -> None:
     if as_json:
         result = {
             "policy": str(output),
@@ -111,11 +151,15 @@ def _print(clone: cloning.Clone, traces: cloning.Traces, output: Path, as_json: 
         print(json.dumps(result, indent=1))
         return
     skipped = f" ({len(traces.skipped):,} skipped)" if traces.skipped else ""
+    where = f", in {len(traces.results):,} modules{skipped}" if traces.results else ""
+    rule, flag = "the -Oz rule", ""
+    if problem != INLINING:
+        rule, flag = "the untrained network", f"--problem {problem} "
     print(
         f"The policy repeats {clone.agreement:.2%} of the {clone.decisions:,} decisions it was "
-        f"fitted to, in {len(traces.results):,} modules{skipped}; the -Oz rule repeats "
-        f"{clone.rule_agreement:.2%}.\nIts size is not measured yet. Check it with es_eval, or "
-        f"train on with es_trainer --pretrained_policy_path {shlex.quote(str(output))}"
+        f"fitted to{where}; {rule} repeats {clone.rule_agreement:.2%}.\n"
+        "Its size is not measured yet. Check it with es_eval, or train on with "
+        f"es_trainer {flag}--pretrained_policy_path {shlex.quote(str(output))}"
     )
 
 

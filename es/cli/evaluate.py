@@ -11,7 +11,7 @@ from absl import flags
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
 from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
+from es.deploy.policies import load_policies
 from es.errors import InputError
 from es.project.comparison import THRESHOLDS
 from es.project.linker import Linker
@@ -21,6 +21,8 @@ from es.workflows.evaluate import EvaluationRequest, evaluate
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("policy", "pretrained", "A policy file, or `compiler`.", values)
+    beside = "A policy for register allocation, to apply beside --policy."
+    flags.DEFINE_string("allocation_policy", None, beside, values)
     flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
     flags.DEFINE_list(
         "thresholds",
@@ -44,7 +46,9 @@ def requested(values: flags.FlagValues) -> EvaluationRequest:
         thresholds = [int(threshold) for threshold in values.thresholds]
     except ValueError:
         raise InputError("--thresholds takes whole numbers, as in 15,25,40.") from None
-    policy = load_policy(values.policy)
+    policy = load_policies(values.policy, values.allocation_policy)
+    if policy.only_allocates and not values["thresholds"].present:
+        thresholds = []  # An inlining threshold is no rival, since both can be used.
     report_path = Path(values.report).expanduser() if values.report else None
     if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
         raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
@@ -57,6 +61,7 @@ def requested(values: flags.FlagValues) -> EvaluationRequest:
     return EvaluationRequest(
         policy=policy,
         policy_path=Path(values.policy),
+        allocation_path=values.allocation_policy and Path(values.allocation_policy),
         corpora=corpora,
         linker=linker,
         thresholds=thresholds,

@@ -22,8 +22,10 @@ from es.deploy.mlgo.export import export_mlgo
 from es.deploy.plugin_export import export_plugin
 from es.deploy.policies import load_policy
 from es.deploy.ship import export_ship
+from es.deploy.source_flags import require_no_allocators
 from es.errors import InputError
 from es.policy.names import Decisions
+from es.policy.policy import PROBLEMS
 
 _FORMATS = ["ship", "plugin", "attributes", "mlgo"]
 
@@ -39,6 +41,9 @@ def _define(values: flags.FlagValues) -> None:
         values,
     )
     flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 files too.", values)
+    which = "For mlgo, which of the policy's networks; by default, the one trained last."
+    flags.DEFINE_enum("problem", None, PROBLEMS, which, values)
+    flags.DEFINE_bool("sampling", False, "For mlgo, a model that draws its answers.", values)
     inputs.define_clang_flag(values)
 
 
@@ -48,10 +53,13 @@ def _run(values: flags.FlagValues) -> None:
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give a folder as --output_path.")
     if values.format == "mlgo":
-        for warning in export_mlgo(policy, output):
+        for warning in export_mlgo(policy, output, values.problem, values.sampling):
             notice(warning)
         print(f"Wrote a SavedModel, model.tflite and output_spec.json to {output}.")
         return
+    if values.problem or values.sampling:
+        raise InputError("--problem and --sampling go with --format mlgo.", "Leave them out.")
+    require_no_allocators(policy)
     toolchain = find_toolchain(values.clang_path)
     if values.format == "plugin" and not policy.has_options:
         print(export_plugin(policy, toolchain, output, values.all_levels))

@@ -23,7 +23,7 @@ from es.project.user_commands import UserCommand
 from es.recording.build_system import ShrinkCommand
 from es.report.verdict import Verdict
 from es.tuning.run import POLICY_FILE
-from es.tuning.settings import LEVERS
+from es.tuning.settings import INLINING, OPTIONS
 from es.workflows.shrink.run import ShrinkRequest, shrink
 
 
@@ -40,7 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     inputs.define_size_flag(values)
-    search_flags.define_search_flags(values, LEVERS)
+    search_flags.define_search_flags(values, (INLINING, OPTIONS))
     text("clang_path", help="The clang for the trials; by default, the one that the build runs.")
     inputs.define_json_flag(values)
     pools.define_pool_flags(values)

@@ -100,6 +100,7 @@ def load_configuration(
 def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] = ()) -> None:
     """Prints one line: first what may need action, then how many names are harmlessly ignored."""
     notices = [*urgent, *dict.fromkeys(line for each in configurations for line in each.notices)]
+    notices += filter(None, [configurations[0].advice])
     threads, cores = configurations[0].num_workers, usable_cores()
     if threads and threads > cores:
         notices.append(f"InliningWorker.thread_count is held to this machine's {cores} cores.")

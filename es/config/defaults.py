@@ -7,6 +7,7 @@ from typing import Any
 
 from es.config.imports import Imported
 from es.optimizers import Adam, Momentum, Regression, Sampling, TrustRegion
+from es.policy.allocation import USUAL_LAYERS
 from es.training.settings import TrainingSettings
 
 # Lengths in weight space, as multiples of the default perturbation's deviation.
@@ -16,24 +17,30 @@ _MINIMUM_RADIUS = 3.0
 _TRUST_REGION_DIRECTIONS = 12  # Each costs four compiles, not two.
 _REGRESSION_DIRECTIONS = 24
 _TYPICAL_INPUTS = 60
+_ROUND_SIGMA, _ROUND_STEP = 0.05, 0.006
 
 
 # These count in steps that compile each point, so a file that sets one was written for those.
-_OF_WHOLE_MODULES = (
+OF_WHOLE_MODULES = (
+    "BlackboxLearnerConfig.total_num_perturbations",
     "BlackboxLearnerConfig.total_steps",
     "BlackboxLearnerConfig.hyperparameters_update_method",
     "SamplingBlackboxEvaluator.num_ir_repeats_within_worker",
     "Training.validate_every",
 )
+_LENGTHS = (
+    *("BlackboxLearnerConfig.precision_parameter", "BlackboxLearnerConfig.step_size"),
+    *("TrustRegion.init_radius", "TrustRegion.minimum_radius"),
+)
 _FOR_ALLOCATION = {
-    "ActorDistributionNetwork.fc_layer_params": (16,),
+    "ActorDistributionNetwork.fc_layer_params": USUAL_LAYERS,
     "Training.hidden_scale": 0.3,
     "Training.validate_every": 6,
     "WarmStart.rounds": 0,
     "AdamOptimizer.learning_rate": 0.005,
-    "PPOAgent.importance_ratio_clipping": 0.2,
     "train_eval.num_iterations": 60,
 }
+_FOR_PPO_ROUNDS = {"AdamOptimizer.learning_rate": 0.002, "PPOAgent.upper_clipping": 3.0}
 _WARM_ROUNDS = 100  # Where the optimizer's rounds can take over, they decide when it ends.
 
 
@@ -47,12 +54,18 @@ def implied_values(
         return {**_FOR_ALLOCATION, "Training.parts": not is_own}
     has_own_optimizer = isinstance(given.get("BlackboxLearnerConfig.blackbox_optimizer"), Imported)
     is_whole = is_ported or reward != "linked" or has_own_optimizer
-    is_whole |= not is_ppo and (as_first_release or any(n in given for n in _OF_WHOLE_MODULES))
+    is_whole |= not is_ppo and (as_first_release or any(n in given for n in OF_WHOLE_MODULES))
     implied: dict[str, Any] = {"Training.parts": not is_whole}
     if is_own or is_ppo:  # The warm start knows only bytes, and PPO is asked for in its place.
         implied["WarmStart.rounds"] = 0
     elif given.get("Training.parts", not is_whole):
         implied["WarmStart.rounds"] = _WARM_ROUNDS
+    if not is_whole and any(
+        name in given for name in _LENGTHS
+    ):  # They then hold as they are written.
+        implied["Training.first_stride"] = 1.0
+    if is_ppo and given.get("Training.parts", not is_whole):
+        implied |= _FOR_PPO_ROUNDS
     return implied
 
 
@@ -61,6 +74,13 @@ def default_optimizer(
 ) -> Any:
     """The default run's optimizer, or another with its noise and steps of a like length."""
     usual: Any = TrainingSettings().optimizer
+    is_in_rounds = run and run.parts and run.problem == "inlining"
+    if is_in_rounds:  # A round has hundreds of steps, so each is short.
+        sampling = replace(usual.sampling, sigma=_ROUND_SIGMA)
+        usual = replace(
+            usual, sampling=sampling, ascent=replace(usual.ascent, step_size=_ROUND_STEP)
+        )
+    length = _ROUND_STEP / _ROUND_SIGMA / _ADAM_STEP if is_in_rounds else 1.0
     sampling, sigma = usual.sampling, usual.sampling.sigma
     if algorithm is type(usual) and ascent in (None, type(getattr(usual, "ascent", None))):
         return usual
@@ -69,20 +89,19 @@ def default_optimizer(
         return TrustRegion(
             sampling=replace(sampling, directions=_TRUST_REGION_DIRECTIONS),
             normalisation="rank",
-            init_radius=_round(_INITIAL_RADIUS * sigma),
-            minimum_radius=_round(_MINIMUM_RADIUS * sigma),
+            init_radius=_round(_INITIAL_RADIUS * sigma * length),
+            minimum_radius=_round(_MINIMUM_RADIUS * sigma * length),
         )
     if algorithm is Regression:
         sampling = replace(sampling, directions=_REGRESSION_DIRECTIONS)
-    rule = (
-        _momentum(algorithm, sampling) if ascent is Momentum else Adam(_round(_ADAM_STEP * sigma))
-    )
+    adam = Adam(_round(_ADAM_STEP * sigma * length))
+    rule = _momentum(algorithm, sampling, length) if ascent is Momentum else adam
     return algorithm(sampling=sampling, normalisation="rank", ascent=rule)
 
 
-def _momentum(algorithm: type, sampling: Sampling) -> Momentum:
+def _momentum(algorithm: type, sampling: Sampling, length: float) -> Momentum:
     # Each weight's normalised Monte Carlo gradient is about 1 / (sigma * sqrt(directions)).
-    step = _ADAM_STEP * sampling.sigma**2 * sampling.directions**0.5
+    step = length * _ADAM_STEP * sampling.sigma**2 * sampling.directions**0.5
     if algorithm is Regression:  # Its gradient is shorter, by weights / directions.
         sizes = (_TYPICAL_INPUTS, *TrainingSettings().hidden_layers, 1)
         step *= sum(a * b for a, b in pairwise(sizes)) / sampling.directions

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from es.config import names
-from es.config.defaults import default_optimizer, implied_values
+from es.config.defaults import OF_WHOLE_MODULES, default_optimizer, implied_values
 from es.config.imports import Imported
 from es.config.ml_compiler_opt import DEFAULTS, MACROS
 from es.config.names import IGNORED, Machine, OptimizerChoice, Setting
@@ -24,7 +24,8 @@ _ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
 _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
 _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _REWARD = names.SETTINGS["Training.reward"]
-_KIND_OF_RUN = [names.SETTINGS[f"Training.{name}"] for name in ("problem", "parts")]
+_PARTS = names.SETTINGS["Training.parts"]
+_KIND_OF_RUN = (names.SETTINGS["Training.problem"], _PARTS)
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
@@ -38,6 +39,7 @@ class Configuration:
     num_workers: int | None = None
     start: str | None = None  # The starting policy that a gin file names.
     notices: tuple[str, ...] = ()  # Those that may need action.
+    advice: str = ""  # A better way to train, if the settings rule it out.
     ignored: tuple[str, ...] = ()  # Names that are harmless. `text` gives the reason for each.
 
 
@@ -97,7 +99,17 @@ def configure(
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
         if setting not in in_effect and not harmless:
             notices.append(f"{each.binding.name} has no effect with {described}.")
+    advice = ""
+    is_unasked = not (
+        settings.parts or _PARTS in given or statements.are_ported or as_first_release
+    )
+    counting = [each.binding.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
+    if is_unasked and counting and settings.reward == "linked" and _ALGORITHM not in own:
+        advice = (
+            f"With {counting[0]}, whole modules are rewarded. Training.parts = True learns faster."
+        )
     return Configuration(
+        advice=advice,
         settings=settings,
         text=_text(in_effect, statements.ignored),
         clang_path=machine.clang_path,

@@ -136,6 +136,7 @@ _NAMED = (
     _setting("AdamOptimizer.learning_rate", "learning_rate", Ppo),
     _setting("AdamOptimizer.epsilon", "epsilon", Ppo),
     _setting("PPOAgent.importance_ratio_clipping", "clip", Ppo),
+    _setting("PPOAgent.upper_clipping", "upper_clip", Ppo),
     _setting("PPOAgent.entropy_regularization", "entropy", Ppo),
     _setting("PPOAgent.policy_l2_reg", "l2", Ppo),
     _setting("PPOAgent.gradient_clipping", "longest_gradient", Ppo),

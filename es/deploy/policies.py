@@ -37,3 +37,18 @@ def load_policy(name: str | Path) -> Policy:
     if path.suffix in (".pb", ".tflite") and os.path.isfile(path):
         raise InputError(f"{path} is one file of a saved model. Give the folder that holds it.")
     return read_policy(path)
+
+
+def load_policies(name: str | Path, allocation: str | None) -> Policy:
+    """The policy, with the allocators of the one that `--allocation_policy` names, if any."""
+    policy = load_policy(name)
+    if not allocation:
+        return policy
+    other = load_policy(allocation)
+    if not other.allocators:
+        raise InputError(
+            f"{allocation} holds no policy for register allocation.",
+            "Give a result of es_trainer --problem priority or --problem eviction.",
+        )
+    allocators = {**policy.allocators, **other.allocators}
+    return replace(policy, allocators=allocators, trained_on=policy.trained_on or other.trained_on)

@@ -78,7 +78,16 @@ class SideFiles(dict[str, bytes]):
         return name
 
 
+def require_no_allocators(policy: Policy) -> None:
+    if policy.allocators:
+        raise InputError(
+            "This policy answers the register allocator, which flags and the plugin cannot.",
+            "Build with es_cc, or export with --format mlgo.",
+        )
+
+
 def require_plain_flags(policy: Policy) -> None:
+    require_no_allocators(policy)
     if policy.network or policy.decisions.pairs:
         held = "a network" if policy.network else "decisions by caller"
         raise InputError(

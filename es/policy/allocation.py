@@ -14,6 +14,7 @@ from es.policy.arithmetic import Floats, Rows
 from es.policy.policy import EVICTION, Feature, Network
 
 SLOTS = 33  # 32 registers, and last the choice to evict nothing.
+USUAL_LAYERS = (16,)  # Small, since a policy may store many variants of its network.
 MASK = "mask"
 EVICTS_NOTHING = "evicts_nothing"  # Not one of LLVM's features: 1 in the last slot.
 UNIT = 1 << 20  # A real feature counts in steps of 1 / UNIT.

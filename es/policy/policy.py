@@ -149,6 +149,10 @@ class Policy:
         return bool(self.options or self.file_options or self.attributes)
 
     @property
+    def only_allocates(self) -> bool:
+        return bool(self.allocators) and replace(self, allocators={}).is_compiler
+
+    @property
     def needs(self) -> list[str]:
         """What a reader must understand beyond a network. It refuses a need that it lacks."""
         held = {

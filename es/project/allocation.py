@@ -17,6 +17,7 @@ from es.policy.allocation import varied
 from es.policy.file import allocator_from_json, allocator_to_json
 from es.policy.policy import Allocator, Network
 from es.project.build import Build
+from es.project.fences import Fences
 from es.project.project import Project
 
 TRIALS = 6  # In a round, before the two builds that end it.
@@ -47,11 +48,13 @@ class ChoiceSearch:
     idle_rounds: Mapping[str, int]
 
     @classmethod
-    def start(cls, network: Network, project: Project, plain: Build, build: Builder) -> Self:
+    def start(cls, network: Network, fences: Fences, plain: Build, build: Builder) -> Self:
         """Takes one build. `plain` is the build that the choices must beat."""
-        totals = {source: each.total for source, each in _measured(project, plain).items()}
+        project, sealed = fences.project, fences.sealed_sources
+        totals = {s: each.total for s, each in _measured(project, plain).items() if s not in sealed}
         everywhere: dict[str, Choices] = {source: {} for source in totals}
         sizes = _measured(project, build(Allocator(network, everywhere), plain))
+        sizes = {source: sizes[source] for source in totals if source in sizes}
         return cls(
             network=network,
             plain=totals,

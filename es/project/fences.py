@@ -64,6 +64,14 @@ class Fences:
         return sorted(self.confinement.unconfined.intersection(policy.options))
 
     @property
+    def sealed_sources(self) -> set[str]:
+        """The files that a policy for register allocation must leave to the compiler."""
+        catalog = self.project.catalog
+        return {
+            catalog.sources[i] for f in self.sealed for i in catalog.defining_modules.get(f, ())
+        }
+
+    @property
     def outputs(self) -> Output:
         """What a build must tell, so that checking it takes no further compile."""
         return _TRACED if self.guarded else Output.NONE

@@ -11,7 +11,7 @@ from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 from es.compiler import remarks
-from es.compiler.apply import apply, apply_to_link, reason_to_leave_alone
+from es.compiler.apply import apply, apply_to_link, reason_not_to_allocate, reason_to_leave_alone
 from es.compiler.corpus import Module, usual_level
 from es.compiler.definitions import Linkage
 from es.compiler.job import Output
@@ -143,6 +143,8 @@ class Project:
             by_name[function.name] += size
         sizes = [part.result.sizes for part in build.parts]
         left_alone = {} if build.policy.is_compiler else self.left_alone(build.policy)
+        if build.policy.only_allocates:
+            left_alone = self._left_to_allocator(build.policy)
         return BuildSummary(
             build.linked_bytes,
             {name: size.total for name, size in zip(names, sizes, strict=True) if size},
@@ -157,6 +159,14 @@ class Project:
         """The modules that the policy does not apply to, each with the reason."""
         reasons = (reason_to_leave_alone(policy, m.facts, self.all_levels) for m in self.modules)
         return {index: reason for index, reason in enumerate(reasons) if reason}
+
+    def _left_to_allocator(self, policy: Policy) -> dict[int, str]:
+        problem, found = min(policy.allocators), {}
+        for index, module in enumerate(self.modules):
+            if not apply(policy, module.facts, self.all_levels).policy.allocators:
+                reason = reason_not_to_allocate(policy, problem, module.facts, self.all_levels)
+                found[index] = reason or "the policy has no choices for it"
+        return found
 
     @cached_property
     def is_lto(self) -> bool:

@@ -20,14 +20,17 @@ def threshold_steps(comparison: Comparison) -> Iterator[Advice]:
             yield Snippet("And to its link flags", f"-Wl,--plugin-opt={option}")
 
 
-def launcher_steps(path: Path, all_levels: bool = False, lto: bool = False) -> Iterator[Advice]:
-    policy = path if path == Path("pretrained") else path.expanduser().absolute()
-    levels = ["--all_levels"] if all_levels else []
+def launcher_steps(
+    path: Path, all_levels: bool = False, lto: bool = False, allocation: Path | None = None
+) -> Iterator[Advice]:
+    policy = path if str(path) in ("pretrained", "compiler") else path.expanduser().absolute()
+    more = ["--all_levels"] if all_levels else []
+    more += [f"--allocation_policy={allocation.expanduser().absolute()}"] if allocation else []
     yield Snippet(
         "Put es_cc before the compiler, keep your flags, and rebuild from clean",
-        f"{shlex.join(['es_cc', '--policy', str(policy), *levels])} clang++ ...",
+        f"{shlex.join(['es_cc', '--policy', str(policy), *more])} clang++ ...",
     )
-    launcher = ["es_cc", f"--policy={policy}", *levels]
+    launcher = ["es_cc", f"--policy={policy}", *more]
     as_list = shlex.quote(";".join(word.replace(";", r"\;") for word in launcher))
     tools = ("COMPILER", "LINKER") if lto else ("COMPILER",)
     variables = [f"-DCMAKE_{c}_{tool}_LAUNCHER={as_list}" for tool in tools for c in ("C", "CXX")]

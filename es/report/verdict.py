@@ -23,6 +23,7 @@ class Verdict:
     comparison: Comparison
     policy: Policy = COMPILER
     policy_path: Path | None = None
+    allocation_path: Path | None = None  # A second policy, which es_cc needs too.
     all_levels: bool = False  # Measured with --all_levels, so es_cc needs it too.
     size_command: str | None = None
     counts_data: bool = False  # Sizes include initialised data.
@@ -91,8 +92,8 @@ class Verdict:
         else:
             data = "constants and initialised data" if self.counts_data else "read-only data"
             yield Text(f"Sizes are code plus {data}, after a real link.", aside=True)
-        searched_options = "options" in self.findings.levers
-        if not (searched_options or any(project.thresholds for project in projects)):
+        has_no_rival = "options" in self.findings.levers or self.policy.allocators
+        if not (has_no_rival or any(project.thresholds for project in projects)):
             yield Text("No plain -inline-threshold was tried; es_eval compares them.", aside=True)
         is_general = self.policy.network and not self.policy.decisions
         if is_general and self.comparison.gain > 0 and any(p.trained_on for p in projects):
@@ -101,6 +102,8 @@ class Verdict:
         lto_measured = any(offer.allow == "lto" for offer in self.findings.offers)
         if any(project.lto is None for project in projects) and not lto_measured:
             lto = "LTO alone can save more than better inlining, and leaves less to gain."
+            if self.policy.allocators:
+                lto = "LTO alone can save more, but a policy cannot allocate registers under it."
             yield Text(lto, aside=True)
 
     def next_steps(self) -> Iterator[Advice]:
@@ -112,7 +115,7 @@ class Verdict:
             yield from self.shipping
         elif self.policy_path:
             lto = any(project.lto for project in self.comparison.projects)
-            yield from launcher_steps(self.policy_path, self.all_levels, lto)
+            yield from launcher_steps(self.policy_path, self.all_levels, lto, self.allocation_path)
         yield from self.more_steps
 
     def to_json(self) -> dict[str, Any]:

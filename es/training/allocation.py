@@ -52,6 +52,8 @@ class FunctionRewards(SizeObjective):
 
         def job(index: int, point: int) -> Job:
             module, policy = self.modules[index], policies[0][0]
+            if not policy.allocators[problem].for_source(module.source):
+                return self.job_for(module, policy, Output.NONE)
             choices = {name: weights[group][point] for name, group in owners[index].items()}
             source = path_suffixes(module.source)[-1]
             allocator = Allocator(policy.allocators[problem].network, {source: choices})
@@ -103,7 +105,7 @@ class ChoicePhase:
         def build(allocator: Allocator | None, reuse_from: Build | None) -> Build:
             return project.build(workload.with_allocator(allocator), reuse_from)
 
-        search = state.search or ChoiceSearch.start(network, project, plain, build)
+        search = state.search or ChoiceSearch.start(network, workload.fences[0], plain, build)
         rng = random_stream(workload.request.seed, "choices", state.step)
         search, built = search.after_round(project, plain, build, rng)
         after = replace(state, search=search)

@@ -8,16 +8,20 @@ import numpy as np
 from es.compiler.corpus import Module
 from es.compiler.job import Output, Result
 from es.errors import InputError
-from es.policy.arithmetic import BoundNetwork
+from es.policy.allocation import EVICTS_NOTHING, MASK, SLOTS, first_network, in_steps
+from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.initial import initial_network
-from es.policy.policy import COMPILER, Network
+from es.policy.policy import COMPILER, EVICTION, Network
 from es.runs.runner import JobRunner, require_some_success
 from es.training.draws import random_stream, sample_evenly
 from es.training.fitting import Examples, Fit
+from es.training.policy_gradient import Likelihood, SampledAnswers, improved
+from es.training.settings import Ppo
 from es.training.survey import observed_rows
 from es.trajectories.replay import Trajectory, disagreement, record_build, replay_job
 
 _FIT = Fit(updates=3000)
+_IMITATE = Ppo(updates=2000, batch_size=128, learning_rate=0.01, entropy=0.0)
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Clone:
     network: Network
     decisions: int
     agreement: float  # The share of those decisions that the network repeats.
-    rule_agreement: float  # The same for the -Oz rule alone.
+    rule_agreement: float  # The same for the rule that the network starts from.
 
 
 def sample(projects: Sequence[Sequence[Module]], cap: int, seed: int) -> list[Module]:
@@ -67,7 +71,12 @@ def stored_traces(trajectories: Mapping[Module, Trajectory], runner: JobRunner) 
 def clone(traces: Traces, hidden_layers: Sequence[int], seed: int) -> Clone:
     names, rows = observed_rows(traces.results)
     inlined = np.frombuffer(b"".join(r.trajectory for r in traces.results.values()), np.bool_)
+    return clone_inlining(names, rows, inlined, hidden_layers, seed)
 
+
+def clone_inlining(
+    names: Sequence[str], rows: Rows, inlined: np.ndarray, hidden_layers: Sequence[int], seed: int
+) -> Clone:
     def agreement(network: Network) -> float:
         return float(np.mean((BoundNetwork(network, names).scores(rows) > 0) == inlined))
 
@@ -76,3 +85,31 @@ def clone(traces: Traces, hidden_layers: Sequence[int], seed: int) -> Clone:
     fitted = _FIT(rule, examples, random_stream(seed, "clone"))
     before, after = agreement(rule), agreement(fitted)
     return Clone(fitted if after > before else rule, len(rows), max(before, after), before)
+
+
+def clone_eviction(
+    features: Mapping[str, np.ndarray], evicted: np.ndarray, hidden_layers: Sequence[int], seed: int
+) -> Clone:
+    """`features` has a row for each question, with a value for each slot or one for all."""
+    rule = first_network(EVICTION, hidden_layers, seed)
+    columns = {**features, EVICTS_NOTHING: np.eye(SLOTS, dtype=np.int64)[-1]}
+    if missing := [name for name in (MASK, *rule.feature_names) if name not in columns]:
+        raise InputError(f"The traces lack {', '.join(missing)}.", "Record them with a later LLVM.")
+    allowed, names = features[MASK] != 0, rule.feature_names
+    chosen = (np.arange(SLOTS) == evicted[:, None])[allowed]
+    if chosen.sum() != len(evicted):
+        raise InputError("The traces evict a masked candidate.", "Record them again.")
+    values = (np.broadcast_to(columns[name], allowed.shape)[allowed] for name in names)
+    rows = np.column_stack([in_steps(v) if v.dtype.kind == "f" else v for v in values])
+    scored, ones = np.ones(len(rows), bool), np.ones(len(evicted))
+    answers = SampledAnswers(names, rows, chosen, scored, allowed.sum(axis=1), ones, 0 * ones)
+
+    def agreement(network: Network) -> float:
+        scores = np.full(allowed.shape, -np.inf)
+        scores[allowed] = BoundNetwork(network, names).scores(rows)
+        return float(np.mean(scores.argmax(axis=1) == evicted))
+
+    rng = random_stream(seed, "clone")
+    fitted = rule.with_weights(improved(_IMITATE, rule, None, answers, rng, Likelihood)[0].weights)
+    before, after = agreement(rule), agreement(fitted)
+    return Clone(fitted if after > before else rule, len(evicted), max(before, after), before)

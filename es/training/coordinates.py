@@ -19,13 +19,14 @@ class Coordinates:
 
     network: Network
     hidden_scale: float
+    stride: float = 1.0  # Lengthens all noise and steps alike.
 
     @cached_property
     def units(self) -> Vector:
         inputs, outputs = self.network.shapes[-1]
         units = np.full(self.network.weight_count, self.hidden_scale)
         units[-(inputs + 1) * outputs :] = 1.0
-        return units
+        return units * self.stride
 
     def point(self, network: Network) -> Vector:
         return np.array(network.weights) / self.units

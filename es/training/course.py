@@ -14,6 +14,7 @@ from es.training.warm_start import WarmPhase
 from es.training.workload import Workload
 
 _KEPT = 0.5  # The share of a phase's recent gain that outlasts its next validation.
+_PROMISE = 0.003  # The share of the size that a first round of the optimizer is expected to gain.
 _LEAST_GAIN = 0.002  # An allocator's network must gain this share of the size between validations.
 
 
@@ -88,11 +89,11 @@ class Course:
         return state.steps_of(WARM_START) < warm.rounds and state.stale_rounds < warm.patience
 
     def _overtakes_warm_start(self, state: RunState) -> bool:
-        """The optimizer gets a first round once the warm start stalls. Then the better one goes."""
+        """The optimizer gets a first round once the warm start slows. Then the better one goes."""
         if not isinstance(self.learning, PartsPhase):
             return False
         if (gain := state.gains.get(self.learning.name)) is None:
-            return state.stale_rounds > 0
+            return state.gains.get(WARM_START, _PROMISE) < _PROMISE
         return gain >= state.gains[WARM_START]
 
     def _are_choices_due(self, state: RunState) -> bool:

@@ -6,7 +6,7 @@ a part in the same way earns the same reward there, so that reward needs no furt
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,15 @@ from es.learner.blackbox import BlackboxLearner, Context, Evaluation, groups_of
 from es.optimizers import Group, Optimizer, Vector
 from es.optimizers.blas import one_thread
 from es.policy.arithmetic import BoundNetwork, Floats
+from es.policy.policy import Network
 from es.training.coordinates import Coordinates
 from es.training.draws import random_stream
 from es.training.fitting import Examples, quick_scores
-from es.training.probing import Flip, Probe
+from es.training.probing import Probe
 from es.training.rounds import Round, RoundPhase
 from es.training.state import OPTIMIZER, Metrics, RunState
 
+_LEAST_DOUBT = 0.1  # Other calls fill the room that the perturbations leave in a compile.
 _CALLS_PER_GROUP = 192
 _REFRESH_STEPS = 25  # The calls that noise can reach are found again after this many.
 _REACH = 2.5  # In deviations of a call's score under the noise.
@@ -34,28 +36,30 @@ class PartsPhase(RoundPhase):
     name = OPTIMIZER
 
     def improve(self, round_: Round) -> tuple[RunState, Metrics]:
-        state, rng, settings = round_.state, round_.rng, self.workload.settings
-        coordinates = Coordinates(state.network, settings.hidden_scale)
-        optimizer, start = self.workload.optimizer(coordinates), coordinates.point(state.network)
-        points = _first_points(optimizer, start, rng)
-        doubts = {probe: _doubts(probe, coordinates, points) for probe in round_.probes}
+        settings, rng = self.workload.settings, round_.rng
+        metrics: Metrics = {}
+        stride = settings.first_stride ** (1 - round_.maturity)
+        coordinates = Coordinates(round_.state.network, settings.hidden_scale, stride)
+        optimizer = self.workload.optimizer(coordinates)
+        count = -(-settings.steps_per_round // self.probes_per_module)
 
-        def choose(probe: Probe, tried: Any) -> list[Flip]:
-            return probe.choose(tried, rng, doubts[probe])
+        def firmness(network: Network, probe: Probe) -> np.ndarray:
+            points = _some_points(optimizer, coordinates.point(network), rng)
+            return -3 * np.log(2 * _doubts(probe, coordinates, points) + _LEAST_DOUBT)
 
-        memory = round_.remembered(round_.measure(choose))
-        known = Examples.joined([memory.examples, *round_.estimates(), *round_.anchors()])
-        objective = PartRewards(coordinates, known)
-        learner = BlackboxLearner(optimizer, objective, start, int(rng.integers(1 << 62)))
-        count, total = settings.steps_per_round, np.zeros_like(start)
-        with one_thread():
-            for step in learner.steps(count):
-                # The mean of the later points has less of the noise than the last one.
-                total += step.weights * (step.index >= count // 2)
-        network = coordinates.network_at(total / (count - count // 2))
-        metrics = {"mean_reward": step.mean_reward, "best_reward": step.best_reward}
-        metrics |= {"skipped": step.skipped, **step.diagnostics}
-        return replace(state, network=network, memory=memory), metrics
+        def fit(network: Network, known: Examples) -> Network:
+            start, seed = coordinates.point(network), int(rng.integers(1 << 62))
+            learner = BlackboxLearner(optimizer, PartRewards(coordinates, known), start, seed)
+            total = np.zeros_like(start)
+            with one_thread():
+                for step in learner.steps(count):
+                    # The mean of the later points has less of the noise than the last one.
+                    total += step.weights * (step.index >= count // 2)
+            metrics.update(step.diagnostics, skipped=step.skipped)
+            metrics.update(mean_reward=step.mean_reward, best_reward=step.best_reward)
+            return coordinates.network_at(total / (count - count // 2))
+
+        return round_.learn(firmness, fit), metrics
 
 
 @dataclass
@@ -97,7 +101,7 @@ class PartRewards:
         return quick_scores(self.coordinates.layers_at(point), inputs) + priors
 
 
-def _first_points(
+def _some_points(
     optimizer: Optimizer[Any], start: Vector, rng: np.random.Generator
 ) -> list[Vector]:
     groups = groups_of(optimizer.ask(optimizer.init(start), rng), start)

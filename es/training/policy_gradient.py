@@ -24,6 +24,7 @@ class SampledAnswers:
 
     `rows`, `chosen` and `scored` have an entry for each candidate, and the others for each
     question. A candidate that is not `scored` has the score 0: that is the answer "do not inline".
+    A question that was only seen has no advantage, but a `hold`: the weight of a KL penalty.
     """
 
     feature_names: Sequence[str]
@@ -32,6 +33,7 @@ class SampledAnswers:
     scored: NDArray[np.bool_]
     candidates: Indices
     advantages: NDArray[np.floating]
+    holds: NDArray[np.floating]
 
     @staticmethod
     def of_calls(
@@ -39,11 +41,13 @@ class SampledAnswers:
     ) -> "SampledAnswers":
         chosen, count = np.column_stack([~inlined, inlined]).ravel(), len(rows)
         scored, pairs = np.tile([False, True], count), np.full(count, 2)
-        return SampledAnswers(names, rows.repeat(2, axis=0), chosen, scored, pairs, advantages)
+        return SampledAnswers(
+            names, rows.repeat(2, axis=0), chosen, scored, pairs, advantages, np.zeros(count)
+        )
 
     @staticmethod
     def joined(parts: Sequence["SampledAnswers"]) -> "SampledAnswers":
-        names = ("rows", "chosen", "scored", "candidates", "advantages")
+        names = ("rows", "chosen", "scored", "candidates", "advantages", "holds")
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
         return SampledAnswers(parts[0].feature_names, *columns)
 
@@ -54,15 +58,16 @@ def improved(
     ascent: AscentState | None,
     answers: SampledAnswers,
     rng: np.random.Generator,
+    objective: "type[Surrogate] | None" = None,
 ) -> tuple[AscentState, dict[str, float]]:
     """Adam's state after the updates, which holds the new weights, and figures about them."""
     weights = np.array(network.weights, np.float64)
     state = replace(ascent, weights=weights) if ascent else AscentState.at(weights)
     if not answers.advantages.any():
         return state, {}
-    surrogate = Surrogate(settings, network, answers)
+    surrogate = (objective or Surrogate)(settings, network, answers)
     adam = Adam(settings.learning_rate, epsilon=settings.epsilon)
-    totals = np.cumsum(np.abs(answers.advantages), dtype=np.float64)
+    totals = np.cumsum(np.abs(answers.advantages) + answers.holds, dtype=np.float64)
     batch = settings.batch_size * settings.sequence_length
     with one_thread():
         for _ in range(settings.updates):
@@ -109,18 +114,32 @@ class Surrogate:
         answers, settings = self._answers, self._settings
         counts, chosen = answers.candidates[questions], answers.chosen[rows]
         logs = _log_softmax((outputs + self._priors[rows]) * answers.scored[rows], counts)
-        chances, signs = np.exp(logs), np.sign(answers.advantages[questions])
-        ratios = np.exp(logs - self._old[rows])[chosen]
-        pulls = np.where(signs * (ratios - 1) < settings.clip, signs * ratios, 0)
+        chances, ratios = np.exp(logs), np.exp((logs - self._old[rows])[chosen].clip(max=20))
+        pulls = self._pulls(ratios, np.sign(answers.advantages[questions]))
         entropies = -np.add.reduceat(chances * logs, np.cumsum(counts) - counts)
         slopes = pulls.repeat(counts) * (chosen - chances)
+        is_held = (answers.holds[questions] > 0).repeat(counts)
+        slopes += is_held * (np.exp(self._old[rows]) - chances)
         slopes -= settings.entropy * chances * (logs + entropies.repeat(counts))
         return (slopes * answers.scored[rows]).astype(np.float32)
+
+    def _pulls(self, ratios: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """The objective's derivative by the logarithm of each answer's chance."""
+        clip, upper = self._settings.clip, self._settings.upper_clip
+        limits = np.where(signs > 0, clip if upper is None else upper, clip)
+        return np.where(signs * (ratios - 1) < limits, signs * ratios, 0)
 
     def _all_log_chances(self, weights: np.ndarray) -> np.ndarray:
         layers = split_layers(self._network, weights.astype(np.float32))
         scores = (quick_scores(layers, self._inputs) + self._priors) * self._answers.scored
         return _log_softmax(scores, self._answers.candidates)
+
+
+class Likelihood(Surrogate):
+    """In the surrogate's place, the logarithm of the answers' chances. Climbing it clones them."""
+
+    def _pulls(self, ratios: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        return signs
 
 
 def _log_softmax(scores: np.ndarray, counts: Indices) -> np.ndarray:

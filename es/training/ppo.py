@@ -16,8 +16,10 @@ from es.compiler.job import Output, Result
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import INLINING
 from es.training.draws import random_stream
+from es.training.fitting import Examples
 from es.training.objective import UNUSABLE, ModuleDeck, SizeReward
 from es.training.policy_gradient import SampledAnswers, improved
+from es.training.probing import Flip, Probe
 from es.training.rounds import Round, RoundPhase
 from es.training.spread import reward_spread
 from es.training.state import PPO, Metrics, RunState
@@ -31,6 +33,8 @@ class PpoRounds(RoundPhase):
     """PPO for inlining, where each callee's draw is judged by the functions that it changes.
 
     The baseline is the greedy policy's build, so only a draw that departs from it has an advantage.
+    Draws that would meet in one function are not all compiled. A regression on the others stands in
+    for their advantage, as a critic would.
     """
 
     name = PPO
@@ -41,10 +45,25 @@ class PpoRounds(RoundPhase):
 
     def improve(self, round_: Round) -> tuple[RunState, Metrics]:
         state, rng = round_.state, round_.rng
-        found = round_.measure(lambda probe, _: probe.sample(rng)).examples
+        left_over: list[tuple[Probe, list[Flip]]] = []
+
+        def draw(probe: Probe) -> list[Flip]:
+            fitting, rest = probe.sample(rng)
+            left_over.append((probe, rest))
+            return fitting
+
+        memory = round_.remembered([round_.measure(draw) for _ in range(self.probes_per_module)])
+        estimated = [round_.weighted(probe.estimates(rest)) for probe, rest in left_over]
+        found = Examples.joined([memory.examples, *estimated])
         inlined = BoundNetwork(state.network, found.feature_names).scores(found.rows) <= 0
         advantages = np.where(inlined, found.worth, -found.worth)
-        answers = SampledAnswers.of_calls(found.feature_names, found.rows, inlined, advantages)
+        drawn = SampledAnswers.of_calls(found.feature_names, found.rows, inlined, advantages)
+        seen = Examples.joined(round_.anchors())
+        held = SampledAnswers.of_calls(
+            seen.feature_names, seen.rows, seen.worth > 0, 0 * seen.worth
+        )
+        answers = SampledAnswers.joined([drawn, replace(held, holds=np.abs(seen.worth))])
+        state = replace(state, memory=memory)
         costs = {
             module: [{WHOLE_MODULE: sizes.total} for sizes in seen]
             for module, seen in round_.compiled.items()
@@ -155,7 +174,7 @@ def _answers(workload: Workload, result: Result, advantages: Costs) -> SampledAn
     chosen, (_, counts) = column["chosen"] != 0, np.unique(column["question"], return_counts=True)
     other = advantages[WHOLE_MODULE] if len(advantages) == 1 else 0.0
     each = np.array([advantages.get(str(f), other) for f in column["function"][chosen]])
-    return SampledAnswers(names, rows, chosen, np.ones(len(rows), bool), counts, each)
+    return SampledAnswers(names, rows, chosen, np.ones(len(rows), bool), counts, each, 0 * each)
 
 
 def _means(costs: Sequence[Costs]) -> dict[str, float]:

@@ -24,7 +24,7 @@ REFERENCE = TRACED | Output.OBSERVATIONS
 
 # Copying more than this much inlining cost never pays, and may make LLVM stop asking.
 _MAX_COPIED_COST = 600
-_LEAST_DOUBT = 0.02  # Other calls fill the room that the perturbations leave in a compile.
+_CLEAR_LOSS = 40  # Bytes, beyond the error of an estimate.
 
 
 @dataclass(eq=False)
@@ -72,16 +72,16 @@ class Probe:
         return bool(self._flips and self._build.sizes)
 
     def choose(
-        self, tried: Counter[int], rng: np.random.Generator, doubts: np.ndarray | None = None
+        self, tried: Counter[int], rng: np.random.Generator, firmness: np.ndarray | None = None
     ) -> list[Flip]:
         """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first.
 
-        `doubts` gives, for each call, the share of some perturbations that reverse it. Without it,
-        doubt is a score near 0.
+        `firmness` says, for each call, how unlikely it is to be reversed, as a logit does. By
+        default it is the size of the network's score.
         """
         flips = self._untried
-        unlikely = np.abs(self.scores) if doubts is None else -2 * np.log(doubts + _LEAST_DOUBT)
-        sureness = np.array([unlikely[flip.sites].min() for flip in flips])
+        firmness = np.abs(self.scores) if firmness is None else firmness
+        sureness = np.array([firmness[flip.sites].min() for flip in flips])
         widths = np.array([len(flip.touched & self._build.sizes.keys()) + 1 for flip in flips])
         repeats = np.array([tried[flip.tag] for flip in flips])
         priorities = rng.gumbel(size=len(flips)) - sureness / 2 - np.log(widths) / 2 - repeats
@@ -91,14 +91,16 @@ class Probe:
         self._untried = [flip for flip in ranked if flip not in taken]
         return chosen
 
-    def sample(self, rng: np.random.Generator) -> list[Flip]:
-        """The flips that a draw from the network makes, less those that touch an earlier one.
+    def sample(self, rng: np.random.Generator) -> tuple[list[Flip], list[Flip]]:
+        """The flips that a draw from the network makes: those that fit one compile, and the rest.
 
         All calls of a callee share one draw, since it leaves the image only if all are inlined.
         """
-        flips = [self._untried[index] for index in rng.permutation(len(self._untried))]
+        flips = [self._flips[index] for index in rng.permutation(len(self._flips))]
         drawn = [f for f in flips if rng.logistic() > np.abs(self.scores[f.sites]).min()]
-        return disjoint(drawn, lambda flip: flip.touched)
+        fitting = disjoint((flip for flip in drawn if flip.touched), lambda flip: flip.touched)
+        taken = set(fitting)
+        return fitting, [flip for flip in drawn if flip not in taken]
 
     def tasks(self, flips: Sequence[Flip]) -> list[Task]:
         decided: dict[Module, dict[FunctionKey, bool]] = defaultdict(dict)
@@ -120,11 +122,21 @@ class Probe:
         self._measured += effects
         return self._questions.examples(effects)
 
-    def estimates(self) -> Examples:
+    def estimates(self, flips: Sequence[Flip] | None = None) -> Examples:
         """The same for the flips that were not measured, judged by those that were."""
+        return self._questions.examples(self._estimated(self._flips if flips is None else flips))
+
+    def warnings(self) -> Examples:
+        """The estimates for the callees that are not inlined, and would clearly lose by it."""
+        effects = self._estimated([flip for flip in self._flips if flip.inline])
+        return self._questions.examples(
+            e for e in effects if e.growth.sum() > 2 * e.freed + _CLEAR_LOSS
+        )
+
+    def _estimated(self, flips: Sequence[Flip]) -> list[Effect]:
         done = {effect.sites[0] for effect in self._measured}
-        rest = [flip.sites for flip in self._flips if flip.sites[0] not in done]
-        return self._questions.examples(estimated(self._questions, self._measured, rest))
+        rest = [flip.sites for flip in flips if flip.sites[0] not in done]
+        return estimated(self._questions, self._measured, rest)
 
     def _effect(self, flip: Flip, growth: Growth, after: UnlinkedBuild) -> Effect:
         came_or_went = (flip.callee in self._build.sizes) != (flip.callee in after.sizes)

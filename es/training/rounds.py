@@ -11,7 +11,7 @@ import numpy as np
 from es.compiler.apply import reason_to_leave_alone
 from es.compiler.corpus import Corpus, Module
 from es.compiler.job import ObjectSizes, Result
-from es.policy.policy import OZ_RULE
+from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
 from es.training.draws import random_stream
 from es.training.fenced import without_held_questions
@@ -26,9 +26,8 @@ _MAX_EXAMPLES = 60_000
 _FULL_WEIGHT = 500.0
 # Estimates speed up the start. Later they hold the network back, most of all on unseen code.
 _ESTIMATED_ROUNDS = 3
-
-# Picks the flips of one compile, given how often each was tried.
-Chooser = Callable[[Probe, Counter[int]], list[Flip]]
+_RIPE = 10  # The rounds after which a run is mature.
+_RIPE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
 
 
 @dataclass
@@ -77,35 +76,62 @@ class Round:
     probes_per_module: int
     compiled: dict[Module, list[ObjectSizes]] = field(default_factory=dict)  # The probes so far.
 
-    def measure(self, choose: Chooser) -> RoundMemory:
-        """Compiles the probes, and returns what they showed and which flips they made."""
-        earlier = self.state.memory
-        repeats = Counter(earlier.tried if earlier else ())
-        found, tried = [], []
-        for _ in range(self.probes_per_module):
-            chosen = [(probe, choose(probe, repeats)) for probe in self.probes]
-            tasks = [task for probe, flips in chosen for task in probe.tasks(flips)]
-            results = self._run(tasks)
-            found += [self._weighted(probe.examples(flips, results)) for probe, flips in chosen]
-            tried += [flip.tag for _, flips in chosen for flip in flips]
-        return RoundMemory(Examples.joined(found), tried)
+    @property
+    def maturity(self) -> float:
+        """From 0 in a first round to 1 in the late ones, which make smaller and surer changes."""
+        if not self.workload.has_parts:
+            return 0.0
+        return 1.0 if self.workload.request.first_network else min(self.state.step / _RIPE, 1.0)
 
-    def remembered(self, new: RoundMemory) -> RoundMemory:
+    def measure(self, choose: Callable[[Probe], list[Flip]]) -> RoundMemory:
+        """Makes one probe of each module, and returns what they showed and their flips."""
+        chosen = [(probe, choose(probe)) for probe in self.probes]
+        results = self._run([task for probe, flips in chosen for task in probe.tasks(flips)])
+        found = [self.weighted(probe.examples(flips, results)) for probe, flips in chosen]
+        return RoundMemory(Examples.joined(found), [f.tag for _, flips in chosen for f in flips])
+
+    def learn(
+        self,
+        firmness: Callable[[Network, Probe], np.ndarray],
+        fit: Callable[[Network, Examples], Network],
+    ) -> RunState:
+        """Probes and fits in turn, so that a probe can test the changes that the last fit made.
+
+        `firmness` says how far a network is from reversing each of a probe's decisions.
+        """
+        network, found = self.state.network, []
+        repeats = Counter(self.state.memory.tried if self.state.memory else ())
+
+        def choose(probe: Probe) -> list[Flip]:
+            return probe.choose(repeats, self.rng, firmness(network, probe))
+
+        for left in reversed(range(self.probes_per_module)):
+            found.append(self.measure(choose))
+            memory = self.remembered(found)
+            if self.workload.has_parts or not left:
+                guesses = [*self._estimates(), *self.anchors()]
+                network = fit(network, Examples.joined([memory.examples, *guesses]))
+        return replace(self.state, network=network, memory=memory)
+
+    def remembered(self, new: Sequence[RoundMemory]) -> RoundMemory:
         """The earlier rounds' findings, at a lower weight, and then these."""
-        examples, tried = new.examples, list(new.tried)
+        examples = Examples.joined([each.examples for each in new])
+        tried = [tag for each in new for tag in each.tried]
         if earlier := self.state.memory:
             worth = earlier.examples.worth * self.workload.settings.warm_start.memory
             examples = Examples.joined([replace(earlier.examples, worth=worth), examples])
             tried = [*earlier.tried, *tried]
         return RoundMemory(examples.taken(slice(-_MAX_EXAMPLES, None)), tried[-_MAX_EXAMPLES:])
 
-    def estimates(self) -> list[Examples]:
-        estimating = self.probes if self.state.step < _ESTIMATED_ROUNDS else []
-        return [self._weighted(probe.estimates()) for probe in estimating]
+    def _estimates(self) -> list[Examples]:
+        """After the first rounds, only those that guard the much-used callees."""
+        if self.state.step < _ESTIMATED_ROUNDS and self.maturity < 1:
+            return [self.weighted(probe.estimates()) for probe in self.probes]
+        return [self.weighted(p.warnings()) for p in self.probes if self.workload.has_parts]
 
     def anchors(self) -> list[Examples]:
         """Today's decisions at a small weight, so that those not probed do not drift."""
-        inertia = self.workload.settings.warm_start.inertia
+        inertia = self.workload.settings.warm_start.inertia * _RIPE_INERTIA**self.maturity
         return [
             Examples(probe.feature_names, probe.rows, np.where(probe.scores > 0, inertia, -inertia))
             for probe in self.probes
@@ -118,7 +144,7 @@ class Round:
             self.compiled.setdefault(module, []).extend(filter(None, [result.sizes]))
         return results
 
-    def _weighted(self, examples: Examples) -> Examples:
+    def weighted(self, examples: Examples) -> Examples:
         """The examples with their worth turned from bytes into weights."""
         sizes = np.abs(examples.worth)
         worth = np.sign(examples.worth) * np.minimum(sizes, np.sqrt(sizes * _FULL_WEIGHT))

@@ -42,9 +42,10 @@ class Ppo:
     updates: int = 300  # Of Adam, in each step.
     batch_size: int = 256
     sequence_length: int = 1  # A batch holds this many times `batch_size` answers.
-    learning_rate: float = 0.002
+    learning_rate: float = 0.0003
     epsilon: float = 1e-7
-    clip: float = 0.8  # How far an answer's chance may change in a step, as a share of itself.
+    clip: float = 0.2  # How far an answer's chance may change in a step, as a share of itself.
+    upper_clip: float | None = None  # How far it may rise, if that is to be more.
     entropy: float = 0.003
     l2: float = 1e-6
     longest_gradient: float | None = None
@@ -87,6 +88,7 @@ class TrainingSettings:
     ppo: Ppo = field(default_factory=Ppo)
     parts: bool = False  # Whether parts of a module earn their own rewards. `configure` sets it.
     steps_per_round: int = 600  # The optimizer's, where parts of modules are rewarded for inlining.
+    first_stride: float = 3.0  # How much longer its noise and steps are in the first such round.
     choices_by_name: bool = True  # For register allocation, after the network has stopped gaining.
 
     @property
@@ -105,4 +107,5 @@ class TrainingSettings:
             checks.count(name, getattr(self, name), minimum=1)
         for width in self.hidden_layers:
             checks.count("A layer's width", width, minimum=1)
-        checks.positive("hidden_scale", self.hidden_scale)
+        for name in ("hidden_scale", "first_stride"):
+            checks.positive(name, getattr(self, name))

@@ -15,7 +15,9 @@ from es.compiler.job import Job, Output, Result
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.optimizers import Optimizer
+from es.policy.names import shortest_unique_suffixes
 from es.policy.policy import COMPILER, INLINING, Allocator, Network, Policy, TrainedOn
+from es.policy.scope import longest_suffix
 from es.project.build import Build, BuildSummary
 from es.project.fences import Fences, find_fences
 from es.project.linker import Linker, LinkError
@@ -123,9 +125,26 @@ class Workload:
         base, problem = self.base, self.settings.problem
         if allocator is None:
             return replace(base, trained_on=base.trained_on or self._trained_on)
+        if allocator.choices is None and self._unsealed is not None:
+            allocator = replace(allocator, choices=self._unsealed)
         allocators = {**base.allocators, problem: allocator}
         made_for = base.trained_on if base.network else self._trained_on
         return replace(base, allocators=allocators, problem=problem, trained_on=made_for)
+
+    @cached_property
+    def _unsealed(self) -> dict[str, dict[str, Any]] | None:
+        """If any file must be left to the compiler, the others, as an allocator's choices."""
+        sealed = {
+            s for each in [*self.fences, *self._unvalidated_fences] for s in each.sealed_sources
+        }
+        if not sealed:
+            return None
+        suffixes = shortest_unique_suffixes(
+            {m.source for m in all_modules([*self.request.corpora, *self.request.eval_corpora])}
+        )
+        return {
+            end: {} for path, end in sorted(suffixes.items()) if not longest_suffix(path, sealed)
+        }
 
     def job(self, module: Module, policy: Policy, outputs: Output = Output.NONE) -> Job:
         return self.on_base(module, module.job(policy, outputs))
@@ -163,7 +182,6 @@ class Workload:
     @cached_property
     def _unvalidated_fences(self) -> list[Fences]:
         corpora, toolchain = self.request.corpora, self._linker.toolchain
-        corpora = corpora if self.settings.problem == INLINING else []
         return list(unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain))
 
     @cached_property

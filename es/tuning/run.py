@@ -203,7 +203,9 @@ class Tuning:
     @property
     def _stores_trajectories(self) -> bool:
         """They record inlining alone, in compiles that no limit on builds would count."""
-        has_other_levers = self._searches_options or self.trials.best.policy.has_options
+        has_other_levers = (
+            self.settings.levers != (INLINING,) or self.trials.best.policy.has_options
+        )
         return not (has_other_levers or self.project.is_lto or self._meter.counts_links)
 
     def _builds_after_search(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from es.policy import options as table
 from es.policy.policy import Policy
 from es.runs.directory import Checkpoint
+from es.tuning.allocation import AllocationPass
 from es.tuning.inlining.search import InliningPass
 from es.tuning.options.attributes import AttributesPass
 from es.tuning.options.files import FileOptionsPass
@@ -14,11 +15,12 @@ from es.tuning.options.sample import SampledOptionsPass, sample_of
 from es.tuning.options.space import available_attributes, available_options
 from es.tuning.passes import Pass
 from es.tuning.schedule import Schedule
-from es.tuning.settings import INLINING, LEVERS, OPTIONS, TuningSettings
+from es.tuning.settings import ALLOCATION, INLINING, LEVERS, OPTIONS, TuningSettings
 from es.tuning.trials import Trials
 
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
 _RETUNING_LEAST_GAIN = 8
+_ALLOCATION_SHARE = 0.25  # Of the builds, beside other levers.
 
 
 def passes_for(settings: TuningSettings, trials: Trials) -> list[Pass[Any]]:
@@ -45,6 +47,8 @@ def passes_for(settings: TuningSettings, trials: Trials) -> list[Pass[Any]]:
             adviser=settings.adviser,
         )
         passes.append(inlining)
+    if ALLOCATION in settings.levers:
+        passes.append(AllocationPass(seed=seed, share=_ALLOCATION_SHARE if passes else 1))
     return passes
 
 

@@ -10,7 +10,7 @@ from es.runs.budget import Budget
 from es.tuning.limits import KeptPatterns
 from es.tuning.speed import SpeedLimit
 
-INLINING, OPTIONS = LEVERS = ("inlining", "options")
+INLINING, OPTIONS, ALLOCATION = LEVERS = ("inlining", "options", "allocation")
 
 
 @dataclass(frozen=True, kw_only=True)

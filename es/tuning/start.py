@@ -44,6 +44,10 @@ def fitted(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
     if start.decisions:
         count = catalog.count_applicable(start.decisions)
         trials.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
+    if start.allocators:
+        trials.say(
+            "The policy's register allocation is left out; --levers allocation finds it anew."
+        )
     named = {*start.options, *(name for own in start.file_options.values() for name in own)}
     refused = {name for name in named if OPTIONS[name].consent not in (None, *allow)}
     if consents := sorted({OPTIONS[name].consent or "" for name in refused}):

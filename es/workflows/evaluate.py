@@ -24,6 +24,7 @@ class EvaluationRequest:
 
     policy: Policy
     policy_path: Path | None
+    allocation_path: Path | None = None  # The file of --allocation_policy.
     corpora: Sequence[Corpus]
     linker: Linker
     thresholds: Sequence[int] = THRESHOLDS
@@ -58,6 +59,7 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
         comparison=comparison,
         policy=policy,
         policy_path=request.policy_path,
+        allocation_path=request.allocation_path,
         all_levels=request.all_levels,
         size_command=measure.text if (measure := request.linker.size_command) else None,
         notes=notes,

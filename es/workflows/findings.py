@@ -3,14 +3,14 @@
 from es.policy.options import CONSENT
 from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
 from es.tuning.run import Tuning
-from es.tuning.settings import OPTIONS
+from es.tuning.settings import INLINING
 
 
 def findings_of(tuning: Tuning, finished: bool) -> Findings:
     trials, settings, policy = tuning.trials, tuning.settings, tuning.policy
     skipped = [f"--allow {name}" for name in tuning.menu.skipped]
     levers = {}
-    if OPTIONS in settings.levers:
+    if settings.levers != (INLINING,):
         saved = tuning.search.schedule.saved
         levers = {name: size for name, size in saved.items() if size or name in settings.levers}
     elif finished:

@@ -27,7 +27,7 @@ from es.workflows.session import Session
 
 _LATER_SETTINGS = {
     *("perturbation_scale_epsilon", "problem", "method", "ppo"),
-    *("parts", "steps_per_round", "choices_by_name"),
+    *("parts", "steps_per_round", "first_stride", "choices_by_name"),
 }
 
 

@@ -220,6 +220,9 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
         "option": len(policy.options),
         "per-file option": sum(map(len, policy.file_options.values())),
         "function attribute": sum(map(len, policy.attributes.values())),
+        "register choice": sum(
+            len(own) for each in policy.allocators.values() for own in (each.choices or {}).values()
+        ),
     }
     held = [counted(len(policy.decisions), "decision")]
     held += [counted(count, noun) for noun, count in counts.items() if count]

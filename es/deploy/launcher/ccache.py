@@ -54,7 +54,7 @@ def compile_through_ccache(
     command: Command, chosen: ChosenPolicy, source: str, plugin: Path | None, workspace: Workspace
 ) -> int:
     """ccache sees the user's own command and the policy's digest, and calls es_cc on a miss."""
-    again = [*es_cc_again(chosen.name, chosen.all_levels), "--within_ccache", f"--source={source}"]
+    again = [*es_cc_again(chosen.flags), "--within_ccache", f"--source={source}"]
     script, digest = workspace.path / "compile.sh", workspace.path / "digest"
     script.write_bytes(os.fsencode(f'exec {shlex.join(again)} "$@"\n'))
     digest.write_text(f"{chosen.digest_for(source)} {plugin.name if plugin else ''}")

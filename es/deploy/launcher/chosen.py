@@ -10,7 +10,7 @@ from es.compiler.apply import Application, apply
 from es.compiler.depfile import can_be_spelled
 from es.compiler.facts import ModuleFacts
 from es.deploy.launcher.flags import LauncherFlags
-from es.deploy.policies import PRETRAINED, load_policy
+from es.deploy.policies import PRETRAINED, load_policies
 from es.files import cache_directory
 from es.policy.file import policy_text
 
@@ -23,7 +23,7 @@ class ChosenPolicy:
 
     def __init__(self, options: LauncherFlags) -> None:
         self.name, self.all_levels = options.policy, options.all_levels
-        self.policy = load_policy(self.name)
+        self.flags, self.policy = options, load_policies(self.name, options.allocation_policy)
 
     def applied(self, facts: ModuleFacts) -> Application:
         return apply(self.policy, facts, self.all_levels)
@@ -34,19 +34,13 @@ class ChosenPolicy:
 
         A policy that holds only inlining and has no scope leaves those to plain clang.
         """
-        return self.policy.has_options or self.policy.scope is not None
+        return bool(self.policy.has_options or self.policy.scope or self.policy.allocators)
 
     @cached_property
     def files(self) -> list[Path]:
         """Those whose change should rebuild an object."""
-        if self.name in ("compiler", "pretrained"):
-            return [PRETRAINED] if self.name == "pretrained" else []
-        path = Path(os.path.abspath(os.path.expanduser(self.name)))
-        if not path.is_dir():
-            return [path] if path.is_file() else []
-        if (path / "policy.json").is_file():
-            return [path / "policy.json"]
-        return sorted([*path.glob("saved_model.pb"), *path.glob("variables/*")])
+        names = filter(None, [self.name, self.flags.allocation_policy])
+        return [file for name in names for file in _files_of(name)]
 
     @cached_property
     def dependencies(self) -> list[Path]:
@@ -66,7 +60,20 @@ class ChosenPolicy:
             given = sorted((name, sorted(a)) for name, a in policy.attributes_for(source).items())
             key = policy.scope and policy.scope.source_key(source)
             local += repr((policy.options_for(source), given, key))
+        if allocators := policy.allocators_for(source):
+            local += repr([(name, [*(each.choices or ())]) for name, each in allocators.items()])
         return hashlib.sha256((self.digest + local).encode()).hexdigest()
+
+
+def _files_of(name: str) -> list[Path]:
+    if name in ("compiler", "pretrained"):
+        return [PRETRAINED] if name == "pretrained" else []
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    if (path / "policy.json").is_file():
+        return [path / "policy.json"]
+    return sorted([*path.glob("saved_model.pb"), *path.glob("variables/*")])
 
 
 def _link_to(file: Path) -> Path:

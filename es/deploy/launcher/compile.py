@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from es.compiler.apply import BUILT_WITH_LTO
+from es.compiler.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
 from es.compiler.command_line import Command, Invocation
 from es.compiler.depfile import add_dependencies
 from es.compiler.facts import ModuleFacts
@@ -31,7 +31,8 @@ _NOT_FOR_LTO = (
 
 def compile_one(options: LauncherFlags, command: Command) -> int:
     chosen, given = ChosenPolicy(options), command.invocation
-    effective = _effective(command, exactly=chosen.policy.has_options)
+    exactly = bool(chosen.policy.has_options or chosen.policy.allocators)
+    effective = _effective(command, exactly)
     source = options.source or os.path.abspath(given.sources[0])
     level, lto = optimization_level(effective.flags), lto_mode(effective.flags)
     facts = ModuleFacts(source, level, effective.target or "", lto, flags=tuple(effective.words))
@@ -40,6 +41,10 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
     application = chosen.applied(facts)
     if application.left_alone == BUILT_WITH_LTO:
         warn_once(_NOT_FOR_LTO, chosen, given)
+    for problem in chosen.policy.allocators:
+        reason = reason_not_to_allocate(chosen.policy, problem, facts, chosen.all_levels)
+        if reason in (BUILT_WITH_LTO, OVERRUNS_EVICTION):
+            warn_once(f"The policy for {problem} does not apply to files {reason}.", chosen, given)
     applies = effective.makes_code and (
         application.provisional or not application.policy.is_compiler
     )

@@ -5,6 +5,7 @@ class LauncherFlags:
     """What the user wrote between es_cc and the compiler. A dataclass would slow every start."""
 
     policy = "pretrained"
+    allocation_policy = ""
     all_levels = False
     source = ""
     record = ""

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from es.deploy.launcher.flags import LauncherFlags
 from es.errors import InputError
 
 
@@ -18,9 +19,10 @@ def become(words: list[str]) -> int:
         raise cannot_run(words[0], error) from None
 
 
-def es_cc_again(policy: str, all_levels: bool) -> list[str]:
+def es_cc_again(options: LauncherFlags) -> list[str]:
     """The start of a command that runs this es_cc once more."""
-    flags = [f"--policy={policy}", f"--all_levels={all_levels}"]
+    flags = [f"--policy={options.policy}", f"--all_levels={options.all_levels}"]
+    flags += [f"--allocation_policy={name}" for name in [options.allocation_policy] if name]
     return [sys.executable, "-P", "-m", "es.cli.cc", *flags]
 
 

@@ -23,7 +23,7 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
         return become(words)
     invocation = command.invocation
     os.environ.update(command.variables)
-    if options.policy == "compiler" and not invocation.preprocesses:
+    if options.policy == "compiler" and not (invocation.preprocesses or options.allocation_policy):
         return become(words)
     is_linker = _is_linker(command.compiler)
     if invocation.is_one_compile and not is_linker:
@@ -31,7 +31,7 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
 
         return compile_one(options, command)
     has_sources = invocation.sources and invocation.makes_code and not is_linker
-    if has_sources and _may_hold_options(options.policy):
+    if has_sources and (options.allocation_policy or _may_hold_options(options.policy)):
         from es.deploy.launcher.several_sources import compile_each
 
         return compile_each(options, command)
@@ -66,7 +66,7 @@ def _may_hold_options(policy: str) -> bool:
     except OSError:
         # A folder is a SavedModel. Any other fault gets its message.
         return not os.path.isdir(path)
-    return any(key in text for key in (b'options"', b'"attributes"', b'"scope"'))
+    return any(key in text for key in (b'options"', b'"attributes"', b'"scope"', b'"allocators"'))
 
 
 def _is_for_ccache(invocation: Invocation) -> bool:

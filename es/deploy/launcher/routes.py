@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from es.compiler.apply import Application
@@ -16,7 +18,7 @@ from es.deploy.launcher.fallback import PolicyIgnoredError
 from es.errors import EsError
 from es.files import cache_directory
 from es.policy.names import ANY_LIBCXX_TAG
-from es.policy.policy import Network
+from es.policy.policy import Allocator, Network
 
 # A ccache hidden in a wrapper script would answer from its store, whatever the policy.
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
@@ -33,7 +35,7 @@ def compile_under(
 
     What a module holds shows only as it compiles. Then the policy is applied again.
     """
-    if plugin and not chosen.policy.has_options:
+    if plugin and not (chosen.policy.has_options or application.policy.allocators):
         # The plugin sees sections itself, and was shown to work with this compiler when built.
         words = command.with_flags([*colour_flags(), *_plugin_flags(plugin)])
         return workspace.start(words, hold_output=True).wait()
@@ -84,11 +86,13 @@ class _Attempts:
         plugin = plugin if application.needs_plugin else None
         side_file = self._workspace.path / "attributes.csv"
         flags = application.prepare(side_file, libcxx_tags, with_plugin=bool(plugin))
-        if application.network and not plugin:
-            status = self._over_channel(application.network, flags)
-        else:
-            words = self._words([*flags, *(_plugin_flags(plugin) if plugin else [])])
-            status = self._workspace.start(words, _NO_CACHE, hold_output=True).wait()
+        with self._allocating(application.policy.allocators) as allocation_flags:
+            flags += allocation_flags
+            if application.network and not plugin:
+                status = self._over_channel(application.network, flags)
+            else:
+                words = self._words([*flags, *(_plugin_flags(plugin) if plugin else [])])
+                status = self._workspace.start(words, _NO_CACHE, hold_output=True).wait()
         contents = self._look()
         if status == 0 and contents is None:
             raise self._ignored("did not take the -mllvm flags")
@@ -97,6 +101,22 @@ class _Attempts:
         if contents and not contents.has_decisions and contents.functions & decided:
             raise self._ignored("did not apply the function attributes")
         return status, contents
+
+    @contextlib.contextmanager
+    def _allocating(self, allocators: Mapping[str, Allocator]) -> Iterator[list[str]]:
+        """Answers the register allocator within the block, which gets the flags for that."""
+        if not allocators:
+            yield []
+            return
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from es.compiler.allocation import AllocationChannels
+
+        stop = partial(self._workspace.signal_all, signal.SIGTERM)
+        try:
+            with AllocationChannels(allocators, self._workspace.path, stop) as channels:
+                yield channels.flags
+        except ChannelError as error:
+            raise EsError(f"{self._command.compiler} sent {error}.") from None
 
     def _look(self) -> IrContents | None:
         """Reads the dump, if the compile has come that far, and asks again what applies."""

@@ -37,7 +37,7 @@ def compile_each(options: LauncherFlags, command: Command) -> int:
         for at, path in objects.items():
             words = [word for i, word in enumerate(given.words) if i == at or i not in objects]
             output = ["-c", "-o", str(path), *_by_product_flags(given, at)] if given.links else []
-            compile_one = [*es_cc_again(chosen.name, chosen.all_levels), *program, _QUIET]
+            compile_one = [*es_cc_again(chosen.flags), *program, _QUIET]
             statuses.append(workspace.start([*compile_one, *words, *output]).wait())
         status = next(filter(None, statuses), 0)
         if given.links and not status:

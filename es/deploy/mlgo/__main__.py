@@ -1,13 +1,14 @@
-"""The child that `child.convert` starts: `import FOLDER POLICY`, or `KINDS POLICY FOLDER`.
+"""The child that `child.convert` starts: its arguments are a task, a source and a target.
 
-KINDS is `greedy`, `sampling` or both with a comma. Each model goes to FOLDER/KIND.
+The task `import` reads a model, and `traces` reads TFRecord files. `greedy`, `sampling`, or both
+with a comma, write a policy's model to TARGET/greedy and TARGET/sampling.
 """
 
 import sys
 from pathlib import Path
 
 from es.deploy.mlgo.child import NO_TENSORFLOW, REFUSED
-from es.deploy.mlgo.layout import SAMPLING
+from es.deploy.mlgo.layout import SAMPLING, TRACES
 from es.errors import InputError
 from es.policy.file import read_policy, write_policy
 from es.policy.policy import Policy
@@ -15,12 +16,14 @@ from es.policy.policy import Policy
 
 def main(direction: str, source: str, target: str) -> int:
     try:
-        from es.deploy.mlgo import graph, recognise, writer
+        from es.deploy.mlgo import graph, recognise, traces, writer
     except ImportError as error:
         print(" ".join(str(error).split())[:200])
         return NO_TENSORFLOW
     try:
-        if direction != "import":
+        if direction == TRACES:
+            traces.write_table(Path(source), Path(target))
+        elif direction != "import":
             for kind in direction.split(","):
                 writer.write_model(read_policy(Path(source)), Path(target, kind), kind == SAMPLING)
         else:

@@ -81,7 +81,7 @@ def _priority(network: Network, row: Row, sampling: bool) -> tf.Tensor:
 
 
 def _drawn(scores: tf.Tensor) -> tf.Tensor:
-    """A draw from the softmax, by adding Gumbel noise, which is too small to lift a masked score."""
+    """A draw from the softmax, by Gumbel noise, which is too small to lift a masked score."""
     uniform = tf.maximum(tf.random.uniform(scores.shape), 1e-20)
     return tf.argmax((scores - tf.math.log(-tf.math.log(uniform)))[None], axis=1)
 

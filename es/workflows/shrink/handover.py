@@ -42,7 +42,7 @@ class Handover:
     @property
     def has_plain_flags(self) -> bool:
         """Whether ship/ can carry the policy."""
-        return not (self.policy.network or self.policy.decisions.pairs)
+        return not (self.policy.network or self.policy.decisions.pairs or self.policy.allocators)
 
     def deliver(self, size_command: str | None, check: UserCommand | None, threads: int) -> int:
         """Builds the artifact from source, checks it, and writes it and ship/. Returns its size."""
