@@ -84,7 +84,7 @@ def train(case: str, problem: str) -> dict:
 
 
 def export_agreement(folder: Path, problem: str) -> list[int]:
-    """Of up to 2,000 real questions: how many there are, and how many each runtime answers alike."""
+    """Counts up to 2,000 real questions, and those that each runtime answers as the policy did."""
     import tensorflow as tf
 
     shell(

@@ -3,7 +3,9 @@
 python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
 python benchmarks/learning.py --quick    # one project, one seed, 700 compiles
 python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
-python benchmarks/learning.py --only defaults pycma --rival_seeds 1
+python benchmarks/learning.py --alone    # each optimizer and PPO with no warm start, 1,500 compiles
+python benchmarks/learning.py --allocation    # register allocation; see allocation.py
+python benchmarks/learning.py --only defaults pycma --seeds 1
 
 It rewrites its table in docs/benchmarks.md and the plot beside it. Finished runs are kept under
 build/bench, and are not repeated.
@@ -17,6 +19,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+import allocation
 import projects
 from corpus_scale import cost_of
 from tables import DOCS, percent, replace_table
@@ -30,6 +33,7 @@ TRAINERS = {
     "Monte Carlo alone": [COLD, "--gin_files=monte_carlo.gin"],
     "regression alone": [COLD, "--gin_files=regression.gin"],
     "trust region alone": [COLD, "--gin_files=trust_region.gin"],
+    "PPO": ["--gin_files=ppo", "--nosaved_models"],
     RECIPE: ["--gin_files=ml_compiler_opt.gin"],
 }
 PEERS = ("pycma", "nevergrad")
@@ -39,6 +43,10 @@ MODES = {
 }
 # One step of the recipe takes 200 compiles, so the quick budget would give it only three.
 MODES["recipe"] = MODES["quick"] | {"budgets": {RECIPE: 2100}, "only": ["defaults", RECIPE]}
+
+ALONE = [name for name in TRAINERS if name not in ("defaults", RECIPE)]
+ALONE_PROJECTS = ("ninja", "lziprecover")
+MODES |= {f"alone-{p}": {"train": [p], "unseen": [], "budget": 1500} for p in ALONE_PROJECTS}
 
 
 def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
@@ -58,6 +66,19 @@ def threshold_gain(row: dict) -> float:
 
 def joined(corpora: list[Path]) -> str:
     return ",".join(map(str, corpora))
+
+
+def by_phase(metrics: list[dict]) -> dict[str, dict]:
+    """For each phase: its steps, the best gain that it reached, and what it added to the best."""
+    phases, best = {}, metrics[0]["baseline_bytes"] if metrics else 0
+    for line in metrics:
+        own = phases.setdefault(line.get("phase"), {"steps": 0, "reached": 0.0, "added": 0})
+        size = line.get("validation_bytes", line["baseline_bytes"])
+        own["steps"] += 1
+        own["reached"] = max(own["reached"], 1 - size / line["baseline_bytes"])
+        own["added"] += best - line["best_bytes"]
+        best = line["best_bytes"]
+    return phases
 
 
 def run_once(name: str, mode: str, seed: int) -> dict:
@@ -85,7 +106,8 @@ def run_once(name: str, mode: str, seed: int) -> dict:
         ]
         curve.append((cost.cpu_seconds, 1 - trained[0] / trained[1]))
         gains = [policy_gain(row) for row in rows]
-        record.write_text(json.dumps({"gains": gains, "curve": curve, **cost._asdict()}))
+        result = {"gains": gains, "curve": curve, "phases": by_phase(read_metrics(out))}
+        record.write_text(json.dumps(result | cost._asdict()))
     return json.loads(record.read_text())
 
 
@@ -120,6 +142,28 @@ def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
     return rows
 
 
+def phase_table(runs: list[dict]) -> list[list[str]]:
+    rows = [["", "Rounds", "Best gain, all three projects together", "Bytes that it added"]]
+    for seed, run in enumerate(runs):
+        for phase, own in run["phases"].items():
+            label = f"{phase.replace('_', ' ')}, seed {seed}"
+            rows.append([label, str(own["steps"]), f"{own['reached']:.2%}", f"{own['added']:,}"])
+    return rows
+
+
+def alone_table(names: list[str], chosen: list[str]) -> list[list[str]]:
+    plain = evaluate("compiler", [*map(projects.corpus, chosen)], thresholds=True)
+    rows = [["", *(cell for name in chosen for cell in (name, "CPU minutes"))]]
+    rows.append(["`-Oz`, bytes", *(c for row in plain for c in (f"{row['baseline_bytes']:,}", ""))])
+    rows.append(["best threshold", *(c for r in plain for c in (percent(threshold_gain(r)), ""))])
+    for name in names:
+        rows.append([name.removesuffix(" alone")])
+        for project in chosen:
+            run = run_once(name, f"alone-{project}", 0)
+            rows[-1] += [percent(run["gains"][0]), f"{run['cpu_seconds'] / 60:.1f}"]
+    return rows
+
+
 def plot(results: dict[str, list[dict]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
@@ -139,17 +183,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--quick", dest="mode", action="store_const", const="quick", default="full")
     parser.add_argument("--recipe", dest="mode", action="store_const", const="recipe")
+    parser.add_argument("--alone", nargs="*", choices=ALONE_PROJECTS, metavar="PROJECT")
+    parser.add_argument("--allocation", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
+    parser.add_argument("--seeds", type=int, help="fewer seeds")
     parser.add_argument("--rival_seeds", type=int, help="fewer seeds for all but the defaults")
     arguments = parser.parse_args()
+    if arguments.allocation:
+        allocation.write_table()
+        return
+    if arguments.alone is not None:
+        chosen = arguments.alone or list(ALONE_PROJECTS)
+        replace_table("learning-alone", alone_table(arguments.only or ALONE, chosen))
+        return
     mode = arguments.mode
-    seeds = range(MODES[mode]["seeds"])
+    seeds = range(MODES[mode]["seeds"])[: arguments.seeds]
     rival_seeds = seeds[: arguments.rival_seeds]
     results = {
         name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
         for name in arguments.only or MODES[mode].get("only", [*TRAINERS, *PEERS])
     }
     replace_table(f"learning-{mode}", table(mode, results))
+    if mode == "full" and "defaults" in results:
+        replace_table("learning-phases", phase_table(results["defaults"]))
     if mode != "recipe":
         plot(results, DOCS / f"learning-{mode}.svg")
 

@@ -14,7 +14,7 @@ from es.compiler.plugin.build import PluginUnavailableError, find_headers, requi
 from es.compiler.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.policy.initial import initial_network
-from tests.support import OZ_RULE, make_corpus
+from tests.support import C_SOURCES, OZ_RULE, make_corpus
 
 
 def pytest_configure():
@@ -59,6 +59,13 @@ def corpus_path(toolchain, tmp_path_factory):
 @pytest.fixture(scope="session")
 def corpus(corpus_path, toolchain):
     return Corpus(corpus_path, toolchain)
+
+
+@pytest.fixture(scope="session")
+def c_corpus(toolchain, tmp_path_factory):
+    """The demo's C program without LTO. Its functions run out of registers."""
+    folder = tmp_path_factory.mktemp("corpora") / "logger"
+    return Corpus(make_corpus(toolchain.clang, folder, C_SOURCES), toolchain)
 
 
 @pytest.fixture(scope="session")

@@ -157,7 +157,8 @@ def test_its_training_resumes_to_the_weights_that_it_would_reach(
     train(old, theirs, steps(4))
     assert train(new, ours, steps(4))["optimizer_steps"] == 4
     assert weights(ours) == weights(theirs) != weights(trained)
-    assert timeless(ours) == timeless(theirs)
+    for mine, released in zip(timeless(ours), timeless(theirs), strict=True):
+        assert mine.items() >= released.items()
 
 
 def test_its_training_resumes_in_the_warm_start(old, new, train, tmp_path):
@@ -169,6 +170,13 @@ def test_its_training_resumes_in_the_warm_start(old, new, train, tmp_path):
     assert after[:begun] == before
     assert after[begun]["examples"] >= before[-1]["examples"] > 0
     assert after[-1]["phase"] == "warm_start"
+
+
+def test_its_run_with_the_defaults_resumes_with_them(old, new, released_corpus, tmp_path):
+    flags = [f"--train_corpora={released_corpus}", f"--output_path={tmp_path}"]
+    begun = old.result("es_trainer", *flags, "--max_compiles=50")["steps"]
+    assert new.result("es_trainer", *flags, "--max_compiles=70")["steps"] > begun
+    assert "Training.parts = False" in (tmp_path / "config.gin").read_text()
 
 
 def test_its_run_of_ml_compiler_opts_recipe_keeps_its_settings(old, new, train, tmp_path):

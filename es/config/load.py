@@ -1,7 +1,7 @@
 """From gin files and bindings to a run's settings, and back to a gin file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from es.config import names
@@ -39,7 +39,7 @@ class Configuration:
     num_workers: int | None = None
     start: str | None = None  # The starting policy that a gin file names.
     notices: tuple[str, ...] = ()  # Those that may need action.
-    advice: str = ""  # A better way to train, if the settings rule it out.
+    advice: str = field(default="", compare=False)  # A better way to train, which they rule out.
     ignored: tuple[str, ...] = ()  # Names that are harmless. `text` gives the reason for each.
 
 
@@ -266,8 +266,8 @@ def _filled(record: Any, given: Mapping[Setting, _Given]) -> Any:
     for name, part in _parts(record).items():
         record = _replaced(record, name, _filled(part, given), None)
     for setting, each in given.items():
-        if field := setting.fields.get(type(record)):
-            record = _replaced(record, field, each.value, each.binding)
+        if own := setting.fields.get(type(record)):
+            record = _replaced(record, own, each.value, each.binding)
     return record
 
 

@@ -21,7 +21,7 @@ from es.training.coordinates import Coordinates
 from es.training.draws import random_stream
 from es.training.fitting import Examples, quick_scores
 from es.training.probing import Probe
-from es.training.rounds import Round, RoundPhase
+from es.training.rounds import ProbeRound, RoundPhase
 from es.training.state import OPTIMIZER, Metrics, RunState
 
 _LEAST_DOUBT = 0.1  # Other calls fill the room that the perturbations leave in a compile.
@@ -35,7 +35,7 @@ class PartsPhase(RoundPhase):
 
     name = OPTIMIZER
 
-    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+    def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
         settings, rng = self.workload.settings, round_.rng
         metrics: Metrics = {}
         stride = settings.first_stride ** (1 - round_.maturity)
@@ -93,9 +93,9 @@ class PartRewards:
     def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:
         """A call that all points decide alike tells them nothing apart."""
         scores = [self._scores(self._inputs, self._priors, group[0]) for group in groups[:6]]
-        if len(scores) < 2:
-            return np.ones(len(self._pays), bool)
-        return np.abs(np.mean(scores, axis=0)) <= _REACH * np.std(scores, axis=0, ddof=1).mean()
+        reach = _REACH * np.std(scores, axis=0, ddof=1).mean() if len(scores) > 1 else 0.0
+        within = np.abs(np.mean(scores, axis=0)) <= reach
+        return within if within.any() else ~within
 
     def _scores(self, inputs: Floats, priors: Floats, point: Vector) -> Floats:
         return quick_scores(self.coordinates.layers_at(point), inputs) + priors

@@ -20,7 +20,7 @@ from es.training.fitting import Examples
 from es.training.objective import UNUSABLE, ModuleDeck, SizeReward
 from es.training.policy_gradient import SampledAnswers, improved
 from es.training.probing import Flip, Probe
-from es.training.rounds import Round, RoundPhase
+from es.training.rounds import ProbeRound, RoundPhase
 from es.training.spread import reward_spread
 from es.training.state import PPO, Metrics, RunState
 from es.training.workload import Workload
@@ -43,7 +43,7 @@ class PpoRounds(RoundPhase):
     def probes_per_module(self) -> int:
         return self.workload.settings.ppo.samples_per_module
 
-    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+    def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
         state, rng = round_.state, round_.rng
         left_over: list[tuple[Probe, list[Flip]]] = []
 

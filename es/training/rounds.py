@@ -66,7 +66,7 @@ class References:
 
 
 @dataclass(frozen=True)
-class Round:
+class ProbeRound:
     """One round's experiments on all projects."""
 
     workload: Workload
@@ -164,7 +164,7 @@ class RoundPhase(ABC):
     always_validates: ClassVar[bool] = True
 
     @abstractmethod
-    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+    def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
         """The round's state with a new network, which is not yet validated."""
 
     @property
@@ -184,7 +184,7 @@ class RoundPhase(ABC):
         rng = random_stream(self.workload.request.seed, purpose, state.step)
         metrics: Metrics = {}
         if probes := self.references.probes(state):
-            round_ = Round(self.workload, state, probes, rng, self.probes_per_module)
+            round_ = ProbeRound(self.workload, state, probes, rng, self.probes_per_module)
             state, metrics = self.improve(round_)
         validated, self.references.compiled = self.workload.validate(state.network, REFERENCE)
         metrics["examples"] = len(state.memory.examples.worth) if state.memory else 0

@@ -8,7 +8,7 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import Network
 from es.training.fitting import Fit
 from es.training.probing import Probe
-from es.training.rounds import Round, RoundPhase
+from es.training.rounds import ProbeRound, RoundPhase
 from es.training.state import WARM_START, Metrics, RunState
 
 _RIPE_SHARE = 0.4  # Of the fit's smoothing, which a mature run needs less of.
@@ -20,7 +20,7 @@ class WarmPhase(RoundPhase):
 
     name = WARM_START
 
-    def improve(self, round_: Round) -> tuple[RunState, Metrics]:
+    def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
         usual, share = Fit(), _RIPE_SHARE**round_.maturity
         fit = Fit(input_noise=usual.input_noise * share, weight_decay=usual.weight_decay * share)
         return round_.learn(_firmness, partial(fit, rng=round_.rng)), {}

@@ -44,6 +44,13 @@ def test_it_ends_with_a_verdict_and_the_next_command(trained):
     assert f"es_cc --policy {out}/policy.json" in said
 
 
+def test_the_best_trajectories_replay(trained, corpus_path, toolchain):
+    out, _ = trained
+    flags = [f"--corpus={corpus_path}", f"--trajectories={out}", f"--clang_path={toolchain.clang}"]
+    check = json.loads(run("es_replay", *flags, "--json").stdout)
+    assert check["confirmed"] == check["trajectories"] == 4
+
+
 def test_each_step_is_recorded(trained):
     out, _ = trained
     metrics = read_metrics(out)
@@ -54,6 +61,7 @@ def test_each_step_is_recorded(trained):
         event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
         steps += [(event.step, v.simple_value) for v in event.summary.value if v.tag == "compiles"]
     assert steps == [(line["step"], line["compiles"]) for line in metrics]
+    assert all({"reward_p50", "win_rate", "regression_rate"} <= line.keys() for line in metrics)
     assert "total_steps = 1" in (out / "config.gin").read_text()
     assert "The policy saves" in (out / "report.html").read_text()
 

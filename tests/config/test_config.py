@@ -39,7 +39,8 @@ def write(path, text):
 
 def test_no_settings_give_the_defaults():
     loaded = configure()
-    assert loaded.settings == TrainingSettings()
+    assert loaded.settings.parts
+    assert configure(as_first_release=True).settings == TrainingSettings()
     assert (loaded.clang_path, loaded.num_workers, loaded.notices) == (None, None, ())
 
 

@@ -189,8 +189,8 @@ def test_a_wish_for_another_kind_of_policy_gets_a_notice(stand_in, binding):
 
 
 def test_another_problem_is_refused():
-    with pytest.raises(InputError, match="must be @InliningConfig"):
-        configure([], ["get_configuration.implementation = @configs.RegallocEvictionConfig"])
+    with pytest.raises(InputError, match="must be one of 'inlining'"):
+        configure([], ["get_configuration.implementation = @configs.SchedulingConfig"])
 
 
 @pytest.mark.slow

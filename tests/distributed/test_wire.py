@@ -16,6 +16,7 @@ from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.wire import JobDecoder, JobEncoder, decode_result, encode_result
 from es.errors import InputError
+from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import OZ_RULE, Feature, Network, Policy, TrainedOn
 from tests.support import FIXTURES
@@ -91,7 +92,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
 
 
 TESTED_APART = ("kind", "problem", "options", "file_options", "attributes", "scope")
-TESTED_APART += ("side_files", "spared_seconds")
+TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators")
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
@@ -112,6 +113,14 @@ def test_messages_of_this_version_keep_their_meaning():
     stored = FIXTURES / f"protocol_v{PROTOCOL_VERSION}"
     assert decoded(pb.Orders.FromString((stored / "orders.binpb").read_bytes())) == [JOB]
     assert decode_result(pb.Result.FromString((stored / "result.binpb").read_bytes())) == RESULT
+
+
+def test_allocators_and_sampling_come_back_equal():
+    policy = read_policy(FIXTURES / "policy_v1_allocators.json")
+    job = Job(
+        JOB.module, (), Policy(allocators=policy.allocators), problem="eviction", sampling_seed=0
+    )
+    assert decoded(encoded(job)) == [job]
 
 
 def test_options_travel_as_flags():
