@@ -180,7 +180,7 @@ def _refuse_what_is_lacking(bindings: Sequence[Binding]) -> None:
 
 def _lacking(binding: Binding, what: str) -> InputError:
     cause = f"{binding.where}: {binding.name} asks for what es-inliner does not have: {what}."
-    return InputError(cause, "docs/configuration.md lists what it takes from ml-compiler-opt.")
+    return InputError(cause, "docs/migration.md lists what it takes from ml-compiler-opt.")
 
 
 def _macro_bindings(statements: Statements) -> list[Binding]:
