@@ -19,6 +19,7 @@ from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import write_policy
 
 SETTINGS = """
+Training.parts = False
 WarmStart.modules_per_round = 300
 Training.validation_modules = 300
 """

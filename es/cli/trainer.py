@@ -18,6 +18,7 @@ from es.cli.training_flags import (
     tell_notices,
     training_request,
 )
+from es.compiler.apply import is_elf_target
 from es.compiler.toolchain import Toolchain
 from es.config.syntax import Binding
 from es.optimizers.base import batch_size
@@ -60,7 +61,9 @@ def requested(
     request, toolchain = training_request(values, configuration, values.seed)
     earlier = load_configuration(values, as_first_release=True, overrides=overrides)
     begun = replace(request, settings=earlier.settings, config_text=earlier.text)
-    if holds_run(request.output_path, begun.identity(toolchain)):
+    # Only ELF objects give rewards for parts, and whole modules need the earlier defaults.
+    lacks_parts = request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target)
+    if lacks_parts or holds_run(request.output_path, begun.identity(toolchain)):
         request = begun
     request = replace(
         request, keeps_step_policies=values.keep_step_policies, saves_models=values.saved_models

@@ -17,6 +17,13 @@ _MINIMUM_RADIUS = 3.0
 _TRUST_REGION_DIRECTIONS = 12  # Each costs four compiles, not two.
 _REGRESSION_DIRECTIONS = 24
 _TYPICAL_INPUTS = 60
+# On parts, one test of a short step is mostly noise, so it must be clear before it counts.
+_ROUND_REGION: dict[str, Any] = {
+    "init_radius": 0.3,
+    "minimum_radius": 0.25,
+    "reject_threshold": 1.0,
+    "grow_factor": 1.05,
+}
 _ROUND_SIGMA, _ROUND_STEP = 0.05, 0.006
 
 
@@ -40,7 +47,7 @@ _FOR_ALLOCATION = {
     "AdamOptimizer.learning_rate": 0.005,
     "train_eval.num_iterations": 60,
 }
-_FOR_PPO_ROUNDS = {"AdamOptimizer.learning_rate": 0.002, "PPOAgent.upper_clipping": 3.0}
+_FOR_PPO_ROUNDS = {"AdamOptimizer.learning_rate": 0.001, "PPOAgent.upper_clipping": 3.0}
 _WARM_ROUNDS = 100  # Where the optimizer's rounds can take over, they decide when it ends.
 
 
@@ -86,12 +93,13 @@ def default_optimizer(
         return usual
     # Ranks, because a few perturbations lose far more than any gains.
     if algorithm is TrustRegion:
-        return TrustRegion(
+        region = TrustRegion(
             sampling=replace(sampling, directions=_TRUST_REGION_DIRECTIONS),
             normalisation="rank",
-            init_radius=_round(_INITIAL_RADIUS * sigma * length),
-            minimum_radius=_round(_MINIMUM_RADIUS * sigma * length),
+            init_radius=_round(_INITIAL_RADIUS * sigma),
+            minimum_radius=_round(_MINIMUM_RADIUS * sigma),
         )
+        return replace(region, **_ROUND_REGION) if is_in_rounds else region
     if algorithm is Regression:
         sampling = replace(sampling, directions=_REGRESSION_DIRECTIONS)
     adam = Adam(_round(_ADAM_STEP * sigma * length))

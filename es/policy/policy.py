@@ -12,6 +12,7 @@ from es.policy.names import Decisions, FunctionKey, path_suffixes
 from es.policy.scope import Scope, longest_suffix
 
 INLINING, EVICTION, PRIORITY = PROBLEMS = ("inlining", "eviction", "priority")
+AllocationChoices = Mapping[str, Mapping[str, "array[float]"]]  # Weights, by source and function.
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Allocator:
     """
 
     network: Network
-    choices: Mapping[str, Mapping[str, array[float]]] | None = None
+    choices: AllocationChoices | None = None
 
     def for_source(self, source: str) -> Allocator | None:
         """What one file's compile needs, or None if it is left to the compiler."""

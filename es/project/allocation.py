@@ -18,6 +18,7 @@ from es.policy.file import allocator_from_json, allocator_to_json
 from es.policy.policy import Allocator, Network
 from es.project.build import Build
 from es.project.fences import Fences
+from es.project.linker import LinkError
 from es.project.project import Project
 
 TRIALS = 6  # In a round, before the two builds that end it.
@@ -27,7 +28,7 @@ _IDLE_ROUNDS = 2  # A file that no trial changes in this many rounds gets no mor
 
 Choices = Mapping[str, "array[float]"]  # By function.
 # Builds the project with an allocator, or with none. It reuses the objects of an earlier build.
-Builder = Callable[[Allocator | None, Build | None], Build]
+Builder = Callable[[Allocator | None, Build], Build]
 
 
 class SourceSizes(NamedTuple):
@@ -50,7 +51,7 @@ class ChoiceSearch:
     @classmethod
     def start(cls, network: Network, fences: Fences, plain: Build, build: Builder) -> Self:
         """Takes one build. `plain` is the build that the choices must beat."""
-        project, sealed = fences.project, fences.sealed_sources
+        project, sealed, build = fences.project, fences.sealed_sources, _surviving(build)
         totals = {s: each.total for s, each in _measured(project, plain).items() if s not in sealed}
         everywhere: dict[str, Choices] = {source: {} for source in totals}
         sizes = _measured(project, build(Allocator(network, everywhere), plain))
@@ -77,6 +78,7 @@ class ChoiceSearch:
         self, project: Project, plain: Build, build: Builder, rng: np.random.Generator
     ) -> tuple[Self, Build]:
         """The search after a round of trials, and the build of its `allocator`."""
+        build = _surviving(build)
         trials = [self._trial(rng) for _ in range(TRIALS)]
         builds = project.build_each(lambda c: build(Allocator(self.network, c), plain), trials)
         outcomes = [(c, _measured(project, each)) for c, each in zip(trials, builds, strict=True)]
@@ -136,6 +138,19 @@ class ChoiceSearch:
             sizes={row[0]: SourceSizes(*row[2:4]) for row in rows},
             idle_rounds={row[0]: row[4] for row in rows},
         )
+
+
+def _surviving(build: Builder) -> Builder:
+    """A build whose link fails, as when a region overflows, counts as a failure of every module."""
+
+    def attempt(allocator: Allocator | None, reuse_from: Build) -> Build:
+        try:
+            return build(allocator, reuse_from)
+        except LinkError as error:
+            failures = dict.fromkeys(range(len(reuse_from.parts)), error.cause)
+            return replace(reuse_from, failures=failures)
+
+    return attempt
 
 
 def _measured(project: Project, build: Build) -> dict[str, SourceSizes]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from es.project.comparison import gain
@@ -91,7 +92,8 @@ def _threshold_gain(report: Report) -> float | None:
 
 
 def _warm_start_band(metrics: Metrics) -> dict[str, Any]:
-    ends = [line["compiles"] for line in metrics if line.get("phase") == "warm_start"]
+    first_rounds = takewhile(lambda line: line.get("phase") == "warm_start", metrics)
+    ends = [line["compiles"] for line in first_rounds]
     if not ends:
         return {}
     band = {"type": "rect", "x0": 0, "x1": ends[-1], "y0": 0, "y1": 1, "yref": "paper"}

@@ -13,12 +13,13 @@ from es.policy.names import path_suffixes, stable_name
 from es.policy.policy import Allocator
 from es.project.allocation import BUILDS_PER_ROUND, ChoiceSearch
 from es.project.build import Build
+from es.training.allocation_workload import AllocationWorkload
 from es.training.draws import random_stream
 from es.training.evolution import EvolutionPhase
 from es.training.objective import UNUSABLE, SizeObjective
 from es.training.spread import reward_spread
 from es.training.state import CHOICES, Metrics, RunState
-from es.training.workload import ValidatedNetwork, Workload
+from es.training.workload import ValidatedNetwork
 
 _MOST_POINTS = 4  # In a group of a bundled optimizer.
 
@@ -70,7 +71,8 @@ class FunctionRewards(SizeObjective):
             idle += [index] * (not own[0].decision_count)
             for point, result in enumerate(own):
                 assert result.sizes
-                self.costs.append((deck.baselines[index], result.sizes.total))
+                share = self.reward.share(self.modules[index], result.sizes)
+                self.costs.append((deck.baselines[index], share))
                 for symbol, size in result.sizes.functions.items():
                     if (group := owners[index].get(stable_name(symbol))) is not None:
                         rewards[group, point] -= size
@@ -88,7 +90,7 @@ class FunctionsPhase(EvolutionPhase):
 class ChoicePhase:
     """Rounds of the search for each function's own weights, which start from the best network."""
 
-    workload: Workload
+    workload: AllocationWorkload
     name: ClassVar[str] = CHOICES
     always_validates: ClassVar[bool] = True
 
@@ -102,14 +104,16 @@ class ChoicePhase:
         workload, network = self.workload, (state.best or state).network
         (project,), (plain,) = workload.validation, workload.base_builds
 
-        def build(allocator: Allocator | None, reuse_from: Build | None) -> Build:
-            return project.build(workload.with_allocator(allocator), reuse_from)
+        def build(allocator: Allocator | None, reuse_from: Build) -> Build:
+            chosen = (allocator.network, allocator.choices) if allocator else (None, None)
+            return project.build(workload.policy(*chosen), reuse_from)
 
         search = state.search or ChoiceSearch.start(network, workload.fences[0], plain, build)
         rng = random_stream(workload.request.seed, "choices", state.step)
         search, built = search.after_round(project, plain, build, rng)
         after = replace(state, search=search)
-        if not (allocator := search.allocator) or workload.fences[0].violation(built):
+        allocator = search.allocator
+        if not allocator or built.failures or workload.fences[0].violation(built):
             return after, {}
         validated = ValidatedNetwork(
             search.network, [project.summary(built)], choices=allocator.choices

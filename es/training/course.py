@@ -5,11 +5,12 @@ from typing import Protocol
 
 from es.policy.policy import INLINING
 from es.training.allocation import ChoicePhase, FunctionsPhase
+from es.training.allocation_workload import AllocationWorkload
 from es.training.evolution import EvolutionPhase
 from es.training.parts import PartsPhase
 from es.training.ppo import PpoPhase, PpoRounds
 from es.training.rounds import References
-from es.training.state import CHOICES, WARM_START, Metrics, RunState
+from es.training.state import WARM_START, Metrics, RunState
 from es.training.warm_start import WarmPhase
 from es.training.workload import Workload
 
@@ -39,17 +40,19 @@ class Course:
         self._workload, self._settings = workload, workload.settings
         self.references = References(workload)
         self._warm = WarmPhase(workload, self.references)
-        self._choices = ChoicePhase(workload)
+        self._choices: Phase | None = None
+        if isinstance(workload, AllocationWorkload) and workload.makes_choices:
+            self._choices = ChoicePhase(workload)
         self.learning = self._learning_phase()
 
     def next_phase(self, state: RunState) -> Phase | None:
-        """None once the run has all the steps that it asks for."""
+        """None once the run has all the steps that it asks for, or nothing is left to try."""
         total, learning = self._settings.total_steps, self.learning
         can_learn = total is None or state.steps_of(learning.name) < total
-        if self._settings.problem != INLINING:
-            return (
-                self._choices if self._are_choices_due(state) else learning if can_learn else None
-            )
+        if state.search:
+            return self._choices if state.search.open_sources else None
+        if self._choices and state.gains.get(learning.name, _LEAST_GAIN) < _LEAST_GAIN:
+            return self._choices
         if total != 0 and self._is_warm_start_open(state):
             return learning if can_learn and self._overtakes_warm_start(state) else self._warm
         return learning if can_learn else None
@@ -84,7 +87,8 @@ class Course:
 
     def _is_warm_start_open(self, state: RunState) -> bool:
         warm, learning = self._settings.warm_start, self.learning
-        if state.steps_of(learning.name) and not isinstance(learning, PartsPhase):
+        has_ended = state.steps_of(learning.name) and not isinstance(learning, PartsPhase)
+        if has_ended or self._settings.problem != INLINING:
             return False
         return state.steps_of(WARM_START) < warm.rounds and state.stale_rounds < warm.patience
 
@@ -95,7 +99,3 @@ class Course:
         if (gain := state.gains.get(self.learning.name)) is None:
             return state.gains.get(WARM_START, _PROMISE) < _PROMISE
         return gain >= state.gains[WARM_START]
-
-    def _are_choices_due(self, state: RunState) -> bool:
-        has_stalled = state.gains.get(self.learning.name, _LEAST_GAIN) < _LEAST_GAIN
-        return self._workload.makes_choices and (has_stalled or CHOICES in state.phase_steps)

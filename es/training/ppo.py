@@ -21,11 +21,13 @@ from es.training.objective import UNUSABLE, ModuleDeck, SizeReward
 from es.training.policy_gradient import SampledAnswers, improved
 from es.training.probing import Flip, Probe
 from es.training.rounds import ProbeRound, RoundPhase
+from es.training.settings import Ppo
 from es.training.spread import reward_spread
 from es.training.state import PPO, Metrics, RunState
 from es.training.workload import Workload
 
 WHOLE_MODULE = "default"  # In place of a function, in a module's moving averages.
+_RIPE_RATE = 0.3  # The share of its learning rate that a mature run of rounds keeps.
 Costs = Mapping[str, float]  # Of the whole module, and of each function by its number.
 
 
@@ -68,7 +70,9 @@ class PpoRounds(RoundPhase):
             module: [{WHOLE_MODULE: sizes.total} for sizes in seen]
             for module, seen in round_.compiled.items()
         }
-        return _learned(self.workload, _averaged(self.workload, state, costs), answers, rng)
+        ppo = self.workload.settings.ppo
+        ppo = replace(ppo, learning_rate=ppo.learning_rate * _RIPE_RATE**round_.maturity)
+        return _learned(ppo, _averaged(self.workload, state, costs), answers, rng)
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,9 @@ class PpoPhase:
             for cost in seen
         )
         if answers:
-            after, figures = _learned(workload, after, SampledAnswers.joined(answers), rng)
+            after, figures = _learned(
+                workload.settings.ppo, after, SampledAnswers.joined(answers), rng
+            )
             metrics |= figures
         if not self._is_due(state):
             return replace(after, validated=False), metrics
@@ -150,11 +156,21 @@ class PpoPhase:
         sampled: dict[Module, list[tuple[Result, Costs]]] = {module: [] for module in modules}
         for (module, _), result in zip(tasks, workload.runner.run(tasks), strict=True):
             if result.sizes and (cost := reward.cost(module, result)) is not None:
-                sizes: Counter[str] = Counter()
-                for symbol, size in result.sizes.functions.items():
-                    sizes[str(function_number(symbol))] += size
+                sizes = _asking_functions(result) if by_function else {}
                 sampled[module].append((result, {WHOLE_MODULE: cost, **sizes}))
         return sampled
+
+
+def _asking_functions(result: Result) -> Costs:
+    """The bytes of each function in which the allocator asked anything."""
+    assert result.sizes
+    assert result.observations
+    asking = set(feature_rows(result.observations)[:, RECORD_COLUMNS.index("function")].tolist())
+    sizes: Counter[str] = Counter()
+    for symbol, size in result.sizes.functions.items():
+        if (number := function_number(symbol)) in asking:
+            sizes[str(number)] += size
+    return sizes
 
 
 def _advantages(state: RunState, module: Module, cost: Costs, step: Sequence[Costs]) -> Costs:
@@ -201,9 +217,9 @@ def _averaged(
 
 
 def _learned(
-    workload: Workload, state: RunState, answers: SampledAnswers, rng: np.random.Generator
+    settings: Ppo, state: RunState, answers: SampledAnswers, rng: np.random.Generator
 ) -> tuple[RunState, Metrics]:
-    ascent, metrics = improved(workload.settings.ppo, state.network, state.ascent, answers, rng)
+    ascent, metrics = improved(settings, state.network, state.ascent, answers, rng)
     metrics["sampled_answers"] = len(answers.advantages)
     metrics["average_cost"] = fmean([a[WHOLE_MODULE] for a in state.averages.values()] or [0])
     return replace(

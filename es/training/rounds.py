@@ -26,6 +26,7 @@ _MAX_EXAMPLES = 60_000
 _FULL_WEIGHT = 500.0
 # Estimates speed up the start. Later they hold the network back, most of all on unseen code.
 _ESTIMATED_ROUNDS = 3
+_SETBACK = 0.01  # A round that loses this share against the best keeps only its measurements.
 _RIPE = 10  # The rounds after which a run is mature.
 _RIPE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
 
@@ -182,11 +183,15 @@ class RoundPhase(ABC):
     def step(self, state: RunState) -> tuple[RunState, Metrics]:
         purpose = self.name.replace("_", " ")
         rng = random_stream(self.workload.request.seed, purpose, state.step)
-        metrics: Metrics = {}
+        after, metrics = state, Metrics()
         if probes := self.references.probes(state):
             round_ = ProbeRound(self.workload, state, probes, rng, self.probes_per_module)
-            state, metrics = self.improve(round_)
-        validated, self.references.compiled = self.workload.validate(state.network, REFERENCE)
-        metrics["examples"] = len(state.memory.examples.worth) if state.memory else 0
+            after, metrics = self.improve(round_)
+        validated, compiled = self.workload.validate(after.network, REFERENCE)
+        metrics["examples"] = len(after.memory.examples.worth) if after.memory else 0
         metrics |= validated.metrics | reward_spread(state.module_costs(validated))
-        return state.after_validating(validated), metrics
+        best = state.best if self.workload.has_parts else None
+        if best and state.step and validated.linked_bytes > (1 + _SETBACK) * best.linked_bytes:
+            return replace(after, network=state.network), metrics
+        self.references.compiled = compiled
+        return after.after_validating(validated), metrics

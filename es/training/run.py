@@ -12,7 +12,7 @@ from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.files import make_output_folder, write_atomically
 from es.policy.file import write_policy
-from es.policy.policy import INLINING, Allocator, Policy
+from es.policy.policy import INLINING, Policy
 from es.project.comparison import (
     LIKELIEST_THRESHOLD,
     THRESHOLDS,
@@ -24,6 +24,7 @@ from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
+from es.training.allocation_workload import AllocationWorkload
 from es.training.best_trajectories import BestTrajectories
 from es.training.course import Course, Phase
 from es.training.first_state import first_state
@@ -106,9 +107,7 @@ class Training:
     @property
     def best_policy(self) -> Policy:
         best = self._started.best if self.has_gained else None
-        if best and best.choices is not None:
-            return self._workload.with_allocator(Allocator(best.network, best.choices))
-        return self._workload.policy(best.network if best else None)
+        return self._workload.policy(*((best.network, best.choices) if best else (None, None)))
 
     @property
     def best_network_policy(self) -> Policy:
@@ -201,7 +200,8 @@ class Training:
         return min(plain, state.best.linked_bytes) if state.best else plain
 
     def _choose_modules(self, module_cap: int) -> None:
-        self._workload = Workload(self._request, self._toolchain, self._runner, module_cap)
+        kind = Workload if self._request.settings.problem == INLINING else AllocationWorkload
+        self._workload = kind(self._request, self._toolchain, self._runner, module_cap)
         self._course = Course(self._workload)
 
     def _survey(self, budget: Budget) -> None:

@@ -1,7 +1,6 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
-from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +14,7 @@ from es.compiler.job import Job, Output, Result
 from es.compiler.toolchain import Toolchain
 from es.errors import InputError
 from es.optimizers import Optimizer
-from es.policy.names import shortest_unique_suffixes
-from es.policy.policy import COMPILER, INLINING, Allocator, Network, Policy, TrainedOn
-from es.policy.scope import longest_suffix
+from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
 from es.project.fences import Fences, find_fences
 from es.project.linker import Linker, LinkError
@@ -41,7 +38,7 @@ class ValidatedNetwork:
     network: Network
     builds: Sequence[BuildSummary]
     own_reward: float | None = None  # How far the user's own measure fell, if there is one.
-    choices: Mapping[str, Mapping[str, "array[float]"]] | None = None  # An allocator's.
+    choices: AllocationChoices | None = None
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -77,7 +74,7 @@ class Workload:
         self.request, self.settings, self.runner = request, request.settings, runner
         self.module_cap = module_cap
         self._linker = linker = Linker(toolchain, request.link_command, request.size_command)
-        self._trained_on = TrainedOn(
+        self.trained_on = TrainedOn(
             toolchain.version,
             request.corpora[0].modules[0].target,
             usual_level(all_modules(request.corpora)),
@@ -102,63 +99,29 @@ class Workload:
         self.validation_modules = {module for modules in judged for module in modules}
         self.validation_cost = len(self.validation_modules)
         self.base = request.base or COMPILER
-        is_elf = is_elf_target(self._trained_on.target)  # Only ELF gives each function's size.
+        is_elf = is_elf_target(self.trained_on.target)  # Only ELF gives each function's size.
         self.has_parts = self.settings.parts and is_elf and not self.settings.own_cost
 
-    @property
-    def makes_choices(self) -> bool:
-        """Choices by name serve one project, and go on until the budget ends."""
-        is_one_project = len(self.request.corpora) == 1 and not self.request.eval_corpora
-        is_wanted = self.settings.choices_by_name and self.settings.total_steps is None
-        return self.has_parts and is_one_project and is_wanted
+    def policy(self, network: Network | None, choices: AllocationChoices | None = None) -> Policy:
+        """The network with the base policy, and with the decisions that its projects need.
 
-    def policy(self, network: Network | None) -> Policy:
-        """The network with the base policy, and with the decisions that its projects need."""
-        if self.settings.problem != INLINING:
-            return self.with_allocator(Allocator(network) if network else None)
-        policy = replace(self.base, network=network, trained_on=self._trained_on)
-        for fences in [*self.fences, *self._unvalidated_fences]:
+        Only register allocation has `choices`.
+        """
+        policy = replace(self.base, network=network, trained_on=self.trained_on)
+        for fences in self.all_fences:
             policy = fences.applied(policy)
         return policy
-
-    def with_allocator(self, allocator: Allocator | None) -> Policy:
-        base, problem = self.base, self.settings.problem
-        if allocator is None:
-            return replace(base, trained_on=base.trained_on or self._trained_on)
-        if allocator.choices is None and self._unsealed is not None:
-            allocator = replace(allocator, choices=self._unsealed)
-        allocators = {**base.allocators, problem: allocator}
-        made_for = base.trained_on if base.network else self._trained_on
-        return replace(base, allocators=allocators, problem=problem, trained_on=made_for)
-
-    @cached_property
-    def _unsealed(self) -> dict[str, dict[str, Any]] | None:
-        """If any file must be left to the compiler, the others, as an allocator's choices."""
-        sealed = {
-            s for each in [*self.fences, *self._unvalidated_fences] for s in each.sealed_sources
-        }
-        if not sealed:
-            return None
-        suffixes = shortest_unique_suffixes(
-            {m.source for m in all_modules([*self.request.corpora, *self.request.eval_corpora])}
-        )
-        return {
-            end: {} for path, end in sorted(suffixes.items()) if not longest_suffix(path, sealed)
-        }
 
     def job(self, module: Module, policy: Policy, outputs: Output = Output.NONE) -> Job:
         return self.on_base(module, module.job(policy, outputs))
 
     def on_base(self, module: Module, job: Job) -> Job:
         """The job for this run's problem, with the module's share of the base policy."""
-        problem, policy = self.settings.problem, job.policy
-        if problem == INLINING and self.base.is_compiler:
+        if self.base.is_compiler:
             return job
-        if problem == INLINING:
-            policy = replace(self.policy(None), network=policy.network, decisions=policy.decisions)
-        elif policy.is_compiler:
-            policy = self.base
-        return replace(job, policy=apply(policy, module.facts).policy, problem=problem)
+        own = job.policy
+        policy = replace(self.policy(None), network=own.network, decisions=own.decisions)
+        return replace(job, policy=apply(policy, module.facts).policy)
 
     def optimizer(self, coordinates: Coordinates) -> Optimizer[Any]:
         """The run's optimizer, with noise in proportion to a starting policy's weights if asked."""
@@ -176,19 +139,19 @@ class Workload:
     @cached_property
     def fences(self) -> list[Fences]:
         """Those of each validation project."""
-        inlines = self.settings.problem == INLINING
-        return [find_fences(project, for_network=inlines) for project in self.validation]
+        return [find_fences(project, for_network=True) for project in self.validation]
 
     @cached_property
-    def _unvalidated_fences(self) -> list[Fences]:
+    def all_fences(self) -> list[Fences]:
+        """Those too of the training corpora that no validation builds whole."""
         corpora, toolchain = self.request.corpora, self._linker.toolchain
-        return list(unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain))
+        validated = self.fences
+        others = unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain)
+        return [*validated, *others]
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
         """The training modules. Under LTO, finding them takes a build of each corpus."""
-        if self.settings.problem != INLINING:
-            return [corpus.modules for corpus in self.request.corpora]
         # The user's link belongs to the corpus that is validated on.
         linker = Linker(self._linker.toolchain) if self.request.eval_corpora else self._linker
         return [training_modules(corpus, self.runner, linker) for corpus in self.request.corpora]
@@ -200,7 +163,7 @@ class Workload:
 
     def prepare(self) -> None:
         """Makes the compiles that are needed only once, unless they were made already."""
-        _ = self.modules_by_corpus, self.fences, self._unvalidated_fences
+        _ = self.modules_by_corpus, self.all_fences
 
     def round_sample(self, step: int) -> list[Module]:
         """The modules that a round probes. The survey uses those of round 0."""

@@ -52,7 +52,7 @@ class AllocationPass:
             trials.say(f"Register allocation is left to the compiler, since {reason}.")
             return
 
-        def build(allocator: Allocator | None, reuse_from: Build | None) -> Build:
+        def build(allocator: Allocator | None, reuse_from: Build) -> Build:
             allocators = {PRIORITY: allocator} if allocator else {}
             return project.build(replace(plain.policy, allocators=allocators), reuse_from)
 

@@ -184,6 +184,27 @@ def test_a_reward_of_ones_own_chooses_the_network(train, tmp_path, method):
 
 
 @pytest.mark.slow
+def test_a_trial_whose_link_fails_does_not_end_the_run(trained, train, toolchain, tmp_path):
+    """The link refuses objects that are larger than the baseline's."""
+    size = f"$({toolchain.tool('llvm-size')} -t {{objects}} | tail -n 1 | cut -f 1)"
+    limit = trained[1]["baseline_object_bytes"]
+    link = f"{toolchain.clang} {{objects}} -o {{output}} && test {size} -le {limit}"
+    flags = ["--problem=priority", "--max_compiles=160", SOON, f"--link_command={link}"]
+    assert json.loads(train(tmp_path, *flags).stdout)["policy_object_bytes"] <= limit
+    assert read_metrics(tmp_path)[-1]["phase"] == "choices"
+
+
+@pytest.mark.slow
+def test_a_kept_function_keeps_its_whole_file(c_corpus, toolchain, tmp_path):
+    kept = min(c_corpus.module(FLASH.name).contents.functions - {"main"})
+    flags = [f"--corpus={c_corpus.path}", f"--clang_path={toolchain.clang}", "--max_builds=9"]
+    for name, more in {"free": [], "kept": [f"--keep_functions={kept}"]}.items():
+        run("es_tune", *flags, "--levers=allocation", f"--output_path={tmp_path / name}", *more)
+        choices = read_policy(tmp_path / name / "policy.json").allocators[PRIORITY].choices
+        assert (FLASH.name in choices) is (name == "free")
+
+
+@pytest.mark.slow
 def test_the_lever_saves_bytes_that_a_rebuild_confirms(toolchain, tmp_path):
     project = shutil.copytree(C_SOURCES[0].parents[1], tmp_path / "logger")
     build = ["make", "-B", "CFLAGS=-Oz -ffunction-sections", "LDFLAGS=-Wl,--gc-sections"]
