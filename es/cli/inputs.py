@@ -77,6 +77,9 @@ def starting_policy(name: str, run: Path) -> Policy:
 def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:
     groups = [corpus.modules for corpus in corpora]
     uses = [(modules[0].target, usual_level(modules), first_lto(modules)) for modules in groups]
+    if policy.allocators and any(m[0].facts.lto_to_come for m in groups):
+        notice("A policy for register allocation does not apply under LTO. Use a build without it.")
+    uses = [use for use in uses if not (policy.only_allocates and use[2])]
     for warning in dict.fromkeys(policy.mismatch(*use) for use in uses):
         if warning:
             notice(warning)

@@ -67,10 +67,8 @@ def implied_values(
         implied["WarmStart.rounds"] = 0
     elif given.get("Training.parts", not is_whole):
         implied["WarmStart.rounds"] = _WARM_ROUNDS
-    if not is_whole and any(
-        name in given for name in _LENGTHS
-    ):  # They then hold as they are written.
-        implied["Training.first_stride"] = 1.0
+    if not is_whole and any(name in given for name in _LENGTHS):
+        implied["Training.first_stride"] = 1.0  # So that the lengths hold as they are written.
     if is_ppo and given.get("Training.parts", not is_whole):
         implied |= _FOR_PPO_ROUNDS
     return implied

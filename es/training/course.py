@@ -40,9 +40,9 @@ class Course:
         self._workload, self._settings = workload, workload.settings
         self.references = References(workload)
         self._warm = WarmPhase(workload, self.references)
-        self._choices: Phase | None = None
+        self.choices: Phase | None = None
         if isinstance(workload, AllocationWorkload) and workload.makes_choices:
-            self._choices = ChoicePhase(workload)
+            self.choices = ChoicePhase(workload)
         self.learning = self._learning_phase()
 
     def next_phase(self, state: RunState) -> Phase | None:
@@ -50,9 +50,9 @@ class Course:
         total, learning = self._settings.total_steps, self.learning
         can_learn = total is None or state.steps_of(learning.name) < total
         if state.search:
-            return self._choices if state.search.open_sources else None
-        if self._choices and state.gains.get(learning.name, _LEAST_GAIN) < _LEAST_GAIN:
-            return self._choices
+            return self.choices if state.search.open_sources else None
+        if self.choices and state.gains.get(learning.name, _LEAST_GAIN) < _LEAST_GAIN:
+            return self.choices
         if total != 0 and self._is_warm_start_open(state):
             return learning if can_learn and self._overtakes_warm_start(state) else self._warm
         return learning if can_learn else None

@@ -115,6 +115,11 @@ class Training:
         return self._workload.policy((self._started.best or self._started).network)
 
     @property
+    def awaits_choices(self) -> bool:
+        """Whether a longer run would go on to choices by name."""
+        return bool(self._course.choices) and not self._started.search
+
+    @property
     def last_policy(self) -> Policy:
         return self._workload.policy(self._started.network)
 
@@ -137,16 +142,23 @@ class Training:
         return self._workload.validation
 
     def comparison(self) -> Comparison:
-        """The best network on the validation modules, whether or not it beats the compiler."""
-        state = self._started
+        """The best network on the validation modules, whether or not it beats the compiler.
+
+        One that loses to a base policy gives way to that, since the result then holds the base.
+        """
+        state, workload = self._started, self._workload
+        builds = state.best.builds if state.best else state.survey.baseline
+        if self._request.base and not self.has_gained:
+            built = zip(workload.validation, workload.base_builds, strict=True)
+            builds = [project.summary(build) for project, build in built]
         trained = {corpus.signature for corpus in self._request.corpora}
         return Comparison(
             [
                 ProjectComparison.of(
                     project,
                     state.survey.baseline[index],
-                    (state.best.builds if state.best else state.survey.baseline)[index],
-                    {threshold: builds[index] for threshold, builds in state.thresholds.items()},
+                    builds[index],
+                    {threshold: each[index] for threshold, each in state.thresholds.items()},
                     trained_on=project.modules[0].corpus.signature in trained,
                 )
                 for index, project in enumerate(self._workload.validation)

@@ -43,11 +43,12 @@ class AllocationPass:
     def reserve(self, trials: Trials) -> int:
         builds = trials.meter.affordable_builds()
         wanted = max(int(self.share * builds), _LEAST_BUILDS)
-        return wanted if wanted <= builds and not _obstacle(trials) else 0
+        most = builds if self.share == 1 else builds // 2  # Other levers gain more from a few.
+        return wanted if wanted <= most and not _obstacle(trials) else 0
 
     def finish(self, state: None, trials: Trials) -> None:
         project, meter, plain = trials.project, trials.meter, trials.best
-        lack = None if meter.allows(_LEAST_BUILDS) else f"it needs {_LEAST_BUILDS} more builds"
+        lack = None if meter.allows(_LEAST_BUILDS) else "too few builds are left. Raise the limit"
         if reason := _obstacle(trials) or lack:
             trials.say(f"Register allocation is left to the compiler, since {reason}.")
             return
@@ -75,7 +76,7 @@ class AllocationPass:
 
 def _obstacle(trials: Trials) -> str | None:
     if trials.project.is_lto:
-        return "under LTO the linker does it, and cannot be asked"
+        return "under LTO the linker does it. This lever needs a build without LTO"
     if not is_elf_target(trials.project.modules[0].target):
         return "only ELF objects give the size of each function"
     return None

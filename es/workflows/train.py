@@ -94,18 +94,9 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
             if is_plain
             else f"The network was chosen by your own reward, and earns {own['own_reward']:g}."
         )
-    if is_plain:
-        left = (
-            "holds the base policy alone"
-            if request.base
-            else "leaves every decision to the compiler"
-        )
-        notes.append(f"So {path} {left}. Longer training may help.")
-    if base_bytes := state.survey.base_bytes:
-        further = gain(base_bytes, training.best_bytes)
-        notes.append(
-            f"The base policy alone gives {base_bytes:,} bytes, and {further:.2%} of them go."
-        )
+    notes += _what_the_file_holds(training, request)
+    if finished and training.awaits_choices:
+        notes.append("Choices by name, which gain the most, have not begun. Raise the limit.")
     if finished and request.settings.method == "ppo" and request.saves_models:
         notes += _save_models(training, request)
     has_rivals = finished and request.settings.problem == INLINING
@@ -125,6 +116,18 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     report = Report("training", verdict, read_metrics(out), seen, out)
     write_report(out / REPORT_FILE, report)
     return verdict
+
+
+def _what_the_file_holds(training: Training, request: TrainingRequest) -> Iterator[str]:
+    assert training.state
+    path, base_bytes = request.output_path / POLICY_FILE, training.state.survey.base_bytes
+    if base_bytes and training.has_gained:
+        further = gain(base_bytes, training.best_bytes)
+        yield f"The base policy gives {base_bytes:,} bytes. Training saves {further:.2%} more."
+    elif base_bytes:
+        yield f"No network beat the base policy, so {path} holds that alone. Train for longer."
+    elif not training.has_gained:
+        yield f"So {path} leaves every decision to the compiler. Longer training may help."
 
 
 def _save_models(training: Training, request: TrainingRequest) -> list[str]:
@@ -163,7 +166,7 @@ def _next_command(verdict: Verdict, request: TrainingRequest) -> Snippet:
     corpus = str((request.eval_corpora or request.corpora)[0].path)
     link = ["--link_command", request.link_command] if request.link_command else []
     link += ["--size_command", request.size_command] if request.size_command else []
-    if verdict.winner == "policy":
+    if verdict.winner == "policy" or request.settings.problem != INLINING:
         words = ["es_eval", "--policy", str(verdict.policy_path), "--corpora", corpus, *link]
         return Snippet("To measure it on whole projects", shlex.join(words))
     words = ["es_tune", "--corpus", corpus, "--output_path", "tuned", *link]

@@ -33,7 +33,7 @@ from es.tuning.forecast import forecast
 from es.tuning.limits import KeptPatterns
 from es.tuning.options.offers import LTO
 from es.tuning.run import POLICY_FILE, Tuning
-from es.tuning.settings import INLINING, OPTIONS, TuningSettings
+from es.tuning.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.findings import findings_of
 from es.workflows.session import Session
@@ -174,6 +174,8 @@ def _saved(tuning: Tuning) -> str:
 def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
     project, runner = tuning.project, tuning.project.runner
     no_round = ["The run ended before its first round. Give it a larger limit."]
+    settings = tuning.settings
+    wants_rounds = settings.budget.max_builds != 0 and settings.levers != (ALLOCATION,)
     verdict = Verdict(
         comparison=tuning.comparison(),
         policy=tuning.policy,
@@ -181,7 +183,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         all_levels=project.all_levels,
         size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
-        opening=[] if tuning.search.rounds or tuning.settings.budget.max_builds == 0 else no_round,
+        opening=no_round if wants_rounds and not tuning.search.rounds else [],
         findings=findings_of(tuning, finished),
         notes=list(_notes(tuning, out)),
         json_keys={

@@ -145,6 +145,15 @@ def test_a_run_is_not_resumed_for_another_problem(trained, train, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_run_too_short_to_beat_its_base_reports_the_base(trained, train, tmp_path):
+    flags = ["--problem=eviction", f"--base_policy={trained[0]}", "--max_compiles=80"]
+    verdict = json.loads(train(tmp_path, *flags).stdout)
+    assert list(read_policy(tmp_path / "policy.json").allocators) == [PRIORITY]
+    assert verdict["policy_bytes"] == trained[1]["policy_bytes"]
+    assert "have not begun" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
 def test_a_base_policy_holds_in_training_and_in_the_result(
     trained, train, c_corpus, toolchain, tmp_path
 ):

@@ -89,7 +89,8 @@ def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tm
     held_out = make_corpus(toolchain.clang, tmp_path / "other", SOURCES[1:2])
     write_policy(INLINE_NONE, tmp_path / "bad.json")
     flags = ["--eval_corpora", held_out, "--pretrained_policy_path", tmp_path / "bad.json"]
-    said = train(tmp_path / "out", *flags, "--max_compiles", 20, gin="WarmStart.rounds = 0").stdout
+    long_rounds = "WarmStart.probes_per_round = 10"
+    said = train(tmp_path / "out", *flags, "--max_compiles", 20, gin=long_rounds).stdout
     assert "worse than the default" in said
     assert "no room for one step" in said
     assert "other/median.cpp" in said

@@ -22,7 +22,8 @@ def export_mlgo(
     policy: Policy, directory: Path, problem: str | None = None, sampling: bool = False
 ) -> list[str]:
     """Returns warnings for the user. Other files in `directory` are left as they are."""
-    problem = problem or policy.problem
+    held = [INLINING] * bool(policy.network) + sorted(policy.allocators)
+    problem = problem or (held[0] if held and policy.problem not in held else policy.problem)
     if sampling and problem == PRIORITY:
         raise InputError("A priority is a number, and is not sampled.", "Leave out --sampling.")
     _write(policy, problem, {directory: sampling}, "Writing --format mlgo")
@@ -98,7 +99,8 @@ def _check(policy: Policy, problem: str, directory: Path) -> None:
     if problem not in (INLINING, *policy.allocators) or (
         problem == INLINING and policy.allocators and not policy.network
     ):
-        raise InputError(f"This policy has no network for {problem}.", "Give another --problem.")
+        other = min(policy.allocators, default=INLINING)
+        raise InputError(f"This policy has no network for {problem}.", f"Give --problem {other}.")
     if problem == INLINING and policy.network is None:
         raise InputError(
             "This policy holds only decisions by name, and LLVM shows a model no names. "
