@@ -9,7 +9,7 @@ import pytest
 from es.compiler.binaries.sizes import text_bytes
 from es.compiler.execute import execute
 from es.policy.file import read_policy, write_policy
-from es.policy.policy import EVICTION, PRIORITY, Policy
+from es.policy.policy import EVICTION, PRIORITY, Allocator, Policy
 from es.runs.directory import read_metrics
 from tests.allocation_support import allocating, noisy_network, upside_down
 from tests.support import C_SOURCES, INLINE_ALL, SIZE_FLAGS, make_corpus, run, script
@@ -146,11 +146,14 @@ def test_a_run_is_not_resumed_for_another_problem(trained, train, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_too_short_to_beat_its_base_reports_the_base(trained, train, tmp_path):
+    start, out = tmp_path / "poor.json", tmp_path / "run"
+    poor = Allocator(upside_down(noisy_network(EVICTION)))
+    write_policy(Policy(problem=EVICTION, allocators={EVICTION: poor}), start)
     flags = ["--problem=eviction", f"--base_policy={trained[0]}", "--max_compiles=80"]
-    verdict = json.loads(train(tmp_path, *flags).stdout)
-    assert list(read_policy(tmp_path / "policy.json").allocators) == [PRIORITY]
+    verdict = json.loads(train(out, *flags, f"--pretrained_policy_path={start}").stdout)
+    assert list(read_policy(out / "policy.json").allocators) == [PRIORITY]
     assert verdict["policy_bytes"] == trained[1]["policy_bytes"]
-    assert "have not begun" in (tmp_path / "report.html").read_text()
+    assert "have not begun" in (out / "report.html").read_text()
 
 
 @pytest.mark.slow
