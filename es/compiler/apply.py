@@ -19,7 +19,7 @@ from es.policy import options as table
 from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
 from es.policy.option import target_family
 from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
-from es.policy.policy import COMPILER, EVICTION, Network, Policy
+from es.policy.policy import COMPILER, EVICTION, Network, Policy, growth_flags
 
 BUILT_WITH_LTO = "built with LTO"
 # It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
@@ -123,6 +123,7 @@ class Application:
     ) -> list[str]:
         """Writes the side file, if one is needed, and returns the compile's `-mllvm` flags."""
         flags = [*self.option_flags, *self.removal_flags(guessed_tags)]
+        flags += growth_flags(self.network.growth_limit) if self.network else []
         decides = self.policy.decisions and not with_plugin
         rows = self._front_end_rows() if from_bitcode else []
         if rows or decides or self.policy.attributes:

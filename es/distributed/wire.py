@@ -73,7 +73,8 @@ class JobEncoder:
     def _policy(self, orders: pb.Orders, policy: Policy, front_end: dict[str, str]) -> pb.Policy:
         message = pb.Policy()
         if network := policy.network:
-            key = (id(network.features), network.layers, network.prior, policy.trained_on)
+            form = (id(network.features), network.layers, network.prior, network.growth_limit)
+            key = (*form, policy.trained_on)
             message.network_part = self._part(orders, key, policy, _without_weights)
             message.weights = _little_endian(network.weights).tobytes()
         # A worker refuses whichever of these it does not know, since `needs` names them.

@@ -129,6 +129,7 @@ def _network_to_json(network: Network) -> dict[str, Any]:
         "prior": network.prior and asdict(network.prior),
         "layers": list(network.layers),
         "weights": _printed(network.weights),
+        **({"growth_limit": network.growth_limit} if network.growth_limit else {}),
     }
 
 
@@ -234,7 +235,9 @@ def _network(document: Any) -> Network | None:
     if row := document.get("prior"):
         (margin,) = _floats([row["margin"]], "the prior")
         prior = Prior(_text(row["feature"]), _integer(row["below"]), margin)
-    network = Network(tuple(map(_feature, document["features"])), layers, weights, prior)
+    limit = _integer(document["growth_limit"]) if "growth_limit" in document else None
+    _require(limit is None or limit >= 1, "its growth_limit is below 1")
+    network = Network(tuple(map(_feature, document["features"])), layers, weights, prior, limit)
     _require(
         len(weights) == network.weight_count,
         f"it has {len(weights)} weights where its layers need {network.weight_count}",

@@ -46,6 +46,8 @@ class Prior:
 
 
 OZ_RULE = Prior("cost_estimate", below=5, margin=1.0)
+# LLVM still counts the wrappers that it has inlined away, so good policies for C++ pass its own 2.
+RAISED_GROWTH_LIMIT = 4
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,15 @@ class Network:
 
     The last layer has one output, the score, or two, whose difference (second less first) is
     the score. `weights` holds each layer's kernel, one row per input, then its bias.
+
+    LLVM stops asking once a module's IR has grown by the factor `growth_limit`, or else by 2.
     """
 
     features: tuple[Feature, ...]
     layers: tuple[int, ...]
     weights: array[float]
     prior: Prior | None = None
+    growth_limit: int | None = None
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -220,6 +225,11 @@ class Policy:
 
 
 COMPILER = Policy()
+
+
+def growth_flags(limit: int | None) -> list[str]:
+    """What tells the compiler a network's `growth_limit`."""
+    return ["-mllvm", f"-ml-advisor-size-increase-threshold={limit}"] if limit else []
 
 
 def _architecture(target: str) -> str:

@@ -18,7 +18,7 @@ from es.training.fitting import Examples, Fit
 from es.training.policy_gradient import Likelihood, SampledAnswers, improved
 from es.training.settings import Ppo
 from es.training.survey import observed_rows
-from es.trajectories.replay import Trajectory, disagreement, record_build, replay_job
+from es.trajectories.replay import Trajectory, disagreement, record_build, replay_stored
 
 _FIT = Fit(updates=3000)
 _IMITATE = Ppo(updates=2000, batch_size=128, learning_rate=0.01, entropy=0.0)
@@ -55,8 +55,9 @@ def compiler_traces(modules: Sequence[Module], runner: JobRunner) -> Traces:
 
 def stored_traces(trajectories: Mapping[Module, Trajectory], runner: JobRunner) -> Traces:
     """A trajectory that no longer replays would pair its answers with the wrong questions."""
-    tasks = [(m, replay_job(m, t.answers, Output.OBSERVATIONS)) for m, t in trajectories.items()]
-    results = dict(zip(trajectories, runner.run(tasks), strict=True))
+    asked = [(module, trajectory.answers) for module, trajectory in trajectories.items()]
+    replayed = replay_stored(asked, runner, Output.OBSERVATIONS)
+    results = dict(zip(trajectories, replayed, strict=True))
     require_some_success(list(results), list(results.values()))
     stale = {m: why for m, t in trajectories.items() if (why := disagreement(t, results[m]))}
     if len(stale) == len(results):

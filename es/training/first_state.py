@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -13,7 +14,7 @@ from es.errors import InputError
 from es.policy.allocation import first_network
 from es.policy.arithmetic import Rows
 from es.policy.initial import RULE_ONLY, initial_network
-from es.policy.policy import COMPILER, INLINING, Network, Policy
+from es.policy.policy import COMPILER, INLINING, RAISED_GROWTH_LIMIT, Network, Policy
 from es.runs.runner import require_some_success
 from es.training.cold_start import with_soft_threshold
 from es.training.objective import UNKNOWN, UNUSABLE, ModuleDeck, SizeReward
@@ -68,13 +69,16 @@ _FirstLook = tuple[Network, dict[Module, Result], tuple[str, ...], Rows]
 
 def _look_at_inlining(workload: Workload, sample: list[Module]) -> _FirstLook:
     settings, start = workload.settings, workload.request.first_network
-    results = workload.references(start or RULE_ONLY, sample)
+    limit = RAISED_GROWTH_LIMIT if workload.has_parts else None
+    results = workload.references(start or replace(RULE_ONLY, growth_limit=limit), sample)
     require_some_success(sample, list(results.values()))
     names, rows = observed_rows(results)
-    network = start or initial_network(names, rows, settings.hidden_layers, workload.request.seed)
-    if not (start or settings.warm_start.rounds or workload.has_parts):
+    if start:
+        return start, results, names, rows
+    network = initial_network(names, rows, settings.hidden_layers, workload.request.seed)
+    if not (settings.warm_start.rounds or workload.has_parts):
         network = with_soft_threshold(network)
-    return network, results, names, rows
+    return replace(network, growth_limit=limit), results, names, rows
 
 
 def _look_at_allocation(workload: Workload, sample: list[Module]) -> _FirstLook:

@@ -12,7 +12,7 @@ from es.files import read_json, write_atomically
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner, require_some_success
 from es.trajectories.replay import COMPILES_PER_MODULE as COMPILES_PER_MODULE
-from es.trajectories.replay import Trajectory, disagreement, record_build, replay_job
+from es.trajectories.replay import Trajectory, disagreement, record_build, replay_stored
 
 TRAJECTORY_FILE = "best_trajectory_repo.json"
 WHOLE_MODULE = "default"  # The identifier of every inlining trajectory.
@@ -129,7 +129,7 @@ def check_files(paths: Sequence[Path], corpus: Corpus, runner: JobRunner) -> Rep
     """Replays every trajectory of every file."""
     files = {path: read_for_corpus(path, corpus) for path in paths}
     asked = dict.fromkeys((m, t.answers) for own, _ in files.values() for m, t in own.items())
-    results = runner.run([(module, replay_job(module, answers)) for module, answers in asked])
+    results = replay_stored(list(asked), runner)
     require_some_success([module for module, _ in asked], results)
     replayed = dict(zip(asked, results, strict=True))
     problems, confirmed = [], 0

@@ -12,7 +12,7 @@ from es.compiler.corpus import Module
 from es.compiler.job import CallSite, Job, Output, Result
 from es.policy.initial import RULE_ONLY
 from es.policy.names import FunctionKey, stable_name
-from es.policy.policy import OZ_RULE, Policy
+from es.policy.policy import OZ_RULE, RAISED_GROWTH_LIMIT, Policy, growth_flags
 from es.runs.runner import JobRunner, require_some_success
 
 COMPILES_PER_MODULE = 4  # At most, to record one.
@@ -43,8 +43,30 @@ class RecordedTrajectory:
         return abs(self.trajectory.size - self.build_bytes)
 
 
-def replay_job(module: Module, answers: bytes, outputs: Output = Output.NONE) -> Job:
-    return replace(module.job(outputs=outputs | Output.TRAJECTORY), replay=answers)
+def replay_job(
+    module: Module, answers: bytes, outputs: Output = Output.NONE, growth_limit: int | None = None
+) -> Job:
+    job = module.job(outputs=outputs | Output.TRAJECTORY)
+    return replace(job, flags=(*job.flags, *growth_flags(growth_limit)), replay=answers)
+
+
+def replay_stored(
+    asked: Sequence[tuple[Module, bytes]], runner: JobRunner, outputs: Output = Output.NONE
+) -> list[Result]:
+    """Replays answers from a file, which cannot say that their network had a growth limit.
+
+    Where LLVM stops asking early, the raised limit counts if it uses up exactly the answers.
+    """
+    results = list(runner.run([(m, replay_job(m, answers, outputs)) for m, answers in asked]))
+    early = {
+        index: (module, replay_job(module, answers, outputs, RAISED_GROWTH_LIMIT))
+        for index, (module, answers) in enumerate(asked)
+        if results[index].sizes and results[index].decision_count < len(answers)
+    }
+    for index, again in zip(early, runner.run(list(early.values())), strict=True):
+        if again.sizes and again.decision_count == len(asked[index][1]):
+            results[index] = again
+    return results
 
 
 def disagreement(trajectory: Trajectory, replayed: Result) -> str | None:
@@ -87,7 +109,8 @@ def _follow(
     builds: Mapping[Module, Result], policy: Policy, runner: JobRunner, outputs: Output
 ) -> dict[Module, RecordedTrajectory]:
     def replays(answers: Mapping[Module, bytes]) -> Iterator[tuple[Module, RecordedTrajectory]]:
-        jobs = {module: replay_job(module, each, outputs) for module, each in answers.items()}
+        limit = policy.network.growth_limit if policy.network else None
+        jobs = {m: replay_job(m, each, outputs, limit) for m, each in answers.items()}
         for module, result in _successes(_run(jobs, runner)).items():
             sizes = builds[module].sizes
             assert sizes

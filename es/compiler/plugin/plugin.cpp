@@ -4,6 +4,7 @@
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/MemoryBuffer.h"
 #if __has_include("llvm/Plugins/PassPlugin.h")
 #include "llvm/Plugins/PassPlugin.h"
@@ -14,6 +15,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <dlfcn.h>
+#include <mutex>
 
 // From the file that build.py writes for each policy. All are empty in the plugin for jobs.
 extern "C" const char EsSettings[], EsDigest[];
@@ -64,6 +66,16 @@ bool isLeftAlone(const Module &M, const Settings &Given) {
          (Given.SparesC && StringRef(M.getSourceFileName()).ends_with(".c"));
 }
 
+// LLVM's advisor takes this from an option alone, and a build that loads the plugin gives none.
+void setGrowthLimit(int64_t Limit) {
+  static std::once_flag Once;
+  std::call_once(Once, [Limit] {
+    StringRef Name = "ml-advisor-size-increase-threshold";
+    if (cl::Option *Option = cl::getRegisteredOptions().lookup(Name); Option && Limit)
+      Option->addOccurrence(0, Name, std::to_string(Limit));
+  });
+}
+
 InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
   using Phase = ThinOrFullLTOPhase;
@@ -84,6 +96,7 @@ InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams
   // The small inliner that runs ahead of profile instrumentation never asks a model.
   if (Given.Net.Layers.empty() || Context.Pass == InlinePass::EarlyInliner)
     return new NamesAdvisor(std::move(Started), FAM, Params, Context);
+  setGrowthLimit(Given.Net.GrowthLimit);
   return new NetworkAdvisor(std::move(Started), *Analyses, Params, Context);
 }
 

@@ -68,13 +68,14 @@ struct Network {
   explicit Network(Reader &In)
       : Features(In.records<Feature>()), Layers(In.numbers<int64_t>()),
         Weights(In.numbers<float>()), PriorFeature(In.text()), PriorBelow(In.number()),
-        PriorMargin(In.number<float>()) {}
+        PriorMargin(In.number<float>()), GrowthLimit(In.number()) {}
   std::vector<Feature> Features;
   std::vector<int64_t> Layers; // Empty where the compiler decides.
   std::vector<float> Weights;
   llvm::StringRef PriorFeature; // Empty where there is no prior.
   int64_t PriorBelow;
   float PriorMargin;
+  int64_t GrowthLimit; // 0 for LLVM's own.
 };
 
 struct Decision {

@@ -83,6 +83,7 @@ def _network(network: Network) -> bytes:
             _numbers("f", network.weights),
             _text(prior.feature),
             struct.pack("=qf", prior.below, prior.margin),
+            struct.pack("=q", network.growth_limit or 0),
         ]
     )
 

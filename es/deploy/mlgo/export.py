@@ -11,7 +11,7 @@ from es.errors import InputError
 from es.files import make_output_folder, write_atomically
 from es.policy.file import write_policy
 from es.policy.names import Decisions
-from es.policy.policy import INLINING, PRIORITY, Allocator, Policy
+from es.policy.policy import INLINING, PRIORITY, Allocator, Policy, growth_flags
 
 _OTHER_ROUTES = "es_cc and --format plugin apply them"
 _LOSES_OPTIONS = "The export loses the policy's options and attributes, which es_cc applies."
@@ -77,6 +77,11 @@ def _losses(policy: Policy, problem: str) -> list[str]:
         )
     if policy.has_options:
         losses.append(_LOSES_OPTIONS)
+    if policy.network and (flags := growth_flags(policy.network.growth_limit)):
+        losses.append(
+            f"Compile with {' '.join(flags)}, as the network was trained. Without it, LLVM stops "
+            "asking early in a few files, and leaves them larger."
+        )
     if policy.trained_on and policy.trained_on.cxx_only:
         losses.append(
             "This policy is for C++ only, and a model cannot tell C from C++. "

@@ -104,7 +104,7 @@ LLVM_OPTIONS = """
 inline-*threshold inline-*penalty inline-*cost inline-*multiplier inline-cost-full inline-deferral
 inline-enable-cost-benefit-analysis inline-max-stacksize inline-size-allowance inlinehint-threshold
 inlinecold-threshold inlinedefault-threshold hot-callsite-threshold locally-hot-callsite-threshold
-cold-callsite-rel-freq hot-callsite-rel-freq import-instr-limit
+cold-callsite-rel-freq hot-callsite-rel-freq import-instr-limit ml-advisor-size-increase-threshold
 enable-machine-outliner machine-outliner-reruns enable-linkonceodr-outlining outliner-*
 ir-outliner hot-cold-split enable-merge-functions mergefunc-use-aliases enable-global-merge*
 global-merge-* enable-ipra enable-shrink-wrap enable-tail-merge tail-merge-* tail-dup-*
