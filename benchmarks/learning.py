@@ -1,7 +1,7 @@
 """Linked gain against CPU time: es_trainer's defaults beside its optimizers and its peers.
 
-python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
-python benchmarks/learning.py --quick    # one project, one seed, 700 compiles
+python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; 80 minutes
+python benchmarks/learning.py --quick    # one project, 700 compiles, beside pycma and Nevergrad
 python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
 python benchmarks/learning.py --alone    # each optimizer and PPO with no warm start, 1,500 compiles
 python benchmarks/learning.py --allocation    # register allocation; see allocation.py
@@ -43,10 +43,12 @@ MODES = {
 }
 # One step of the recipe takes 200 compiles, so the quick budget would give it only three.
 MODES["recipe"] = MODES["quick"] | {"budgets": {RECIPE: 2100}, "only": ["defaults", RECIPE]}
+MODES["full"]["only"] = ["defaults"]
+MODES["quick"]["only"] = ["defaults", *PEERS]
 
 ALONE = [name for name in TRAINERS if name not in ("defaults", RECIPE)]
 ALONE_PROJECTS = ("ninja", "lziprecover")
-MODES |= {f"alone-{p}": {"train": [p], "unseen": [], "budget": 1500} for p in ALONE_PROJECTS}
+ALONE_COMPILES = 1500
 
 
 def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
@@ -128,6 +130,7 @@ def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
         mean = [fmean(gains[: len(train)])] if len(train) > 1 else []
         return [*map(percent, [*gains[: len(train)], *mean, *gains[len(train) :]])]
 
+    has_rivals = "defaults" in results and len(results) > 1
     columns = [*train, *["mean"] * (len(train) > 1), *(f"unseen {name}" for name in unseen)]
     sizes = [f"{row['baseline_bytes']:,}" for row in plain]
     sizes[len(train) : len(train)] = [""] * (len(train) > 1)
@@ -139,7 +142,7 @@ def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
             share = share_of_time(results["defaults"][seed], run) if rival else ""
             label = f"{name}, seed {seed}" if MODES[mode]["seeds"] > 1 else name
             rows.append([label, *cells(run["gains"]), f"{run['cpu_seconds'] / 60:.1f}", share])
-    return rows
+    return rows if has_rivals else [row[:-1] for row in rows]
 
 
 def phase_table(runs: list[dict]) -> list[list[str]]:
@@ -151,17 +154,19 @@ def phase_table(runs: list[dict]) -> list[list[str]]:
     return rows
 
 
-def alone_table(names: list[str], chosen: list[str]) -> list[list[str]]:
-    plain = evaluate("compiler", [*map(projects.corpus, chosen)], thresholds=True)
-    rows = [["", *(cell for name in chosen for cell in (name, "CPU minutes"))]]
-    rows.append(["`-Oz`, bytes", *(c for row in plain for c in (f"{row['baseline_bytes']:,}", ""))])
-    rows.append(["best threshold", *(c for r in plain for c in (percent(threshold_gain(r)), ""))])
-    for name in names:
-        rows.append([name.removesuffix(" alone")])
-        for project in chosen:
-            run = run_once(name, f"alone-{project}", 0)
-            rows[-1] += [percent(run["gains"][0]), f"{run['cpu_seconds'] / 60:.1f}"]
-    return rows
+def alone_table(names: list[str], cases: list[str]) -> list[list[str]]:
+    """A case is a project, or PROJECT:COMPILES."""
+    labels = ["", "Compiles", "`-Oz`, bytes", "best threshold"]
+    columns = [[*labels, *(name.removesuffix(" alone") for name in names)]]
+    for case in cases:
+        project, _, compiles = case.partition(":")
+        mode, budget = f"alone-{case.replace(':', '-')}", int(compiles or ALONE_COMPILES)
+        MODES[mode] = {"train": [project], "unseen": [], "budget": budget}
+        (plain,) = evaluate("compiler", [projects.corpus(project)], thresholds=True)
+        gains = [threshold_gain(plain), *(run_once(name, mode, 0)["gains"][0] for name in names)]
+        sizes = [f"{budget:,}", f"{plain['baseline_bytes']:,}"]
+        columns.append([project, *sizes, *map(percent, gains)])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def plot(results: dict[str, list[dict]], path: Path) -> None:
@@ -183,7 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--quick", dest="mode", action="store_const", const="quick", default="full")
     parser.add_argument("--recipe", dest="mode", action="store_const", const="recipe")
-    parser.add_argument("--alone", nargs="*", choices=ALONE_PROJECTS, metavar="PROJECT")
+    parser.add_argument("--alone", nargs="*", metavar="PROJECT[:COMPILES]")
     parser.add_argument("--allocation", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
     parser.add_argument("--seeds", type=int, help="fewer seeds")
@@ -201,7 +206,7 @@ def main() -> None:
     rival_seeds = seeds[: arguments.rival_seeds]
     results = {
         name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
-        for name in arguments.only or MODES[mode].get("only", [*TRAINERS, *PEERS])
+        for name in arguments.only or MODES[mode]["only"]
     }
     replace_table(f"learning-{mode}", table(mode, results))
     if mode == "full" and "defaults" in results:

@@ -1,5 +1,7 @@
 """Training's speed beside bare clang's, and its memory. Needs a quiet machine.
 
+Its runs give a number of steps, so their optimizer rewards whole modules.
+
 python benchmarks/throughput.py [PROJECT]    # compiles a second, over the plugin and the channel
 python benchmarks/throughput.py --cpu        # the channel's cost in CPU time, on any machine
 python benchmarks/throughput.py --scale      # start, step and memory, as the corpus grows
