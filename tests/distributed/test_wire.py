@@ -24,7 +24,7 @@ from tests.support import FIXTURES
 ROOT = Path(__file__).parents[2]
 F, G = FunctionKey("f", "lib/a.c"), FunctionKey("g")
 FEATURES = (Feature("cost_estimate", (0, 9), ((-1.0, 0.5, 2.0),), (1.0, 0.25)),)
-NETWORK = Network(FEATURES, (1,), array("f", [0.1, -0.2, 3e-7]), OZ_RULE)
+NETWORK = Network(FEATURES, (1,), array("f", [0.1, -0.2, 3e-7]), OZ_RULE, growth_limit=4)
 JOB = Job(
     module=Blob("a" * 64, 10, Path("a.bc")),
     flags=("-cc1", "", "-fdebug-compilation-dir=/caf\udce9"),
