@@ -32,7 +32,7 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import EVICTION, PRIORITY
 
 WORK = projects.ROOT.absolute() / "allocation"
-CASES = [f"{name}@{target}" for name in ("yaml", "regex") for target in ("cortex-m4", "x86-64")]
+CASES = ["yaml@cortex-m4", "yaml@x86-64", "gif@cortex-m0", "gif@x86-64"]
 LEVER_CASES = ["yaml@cortex-m4", "gif@cortex-m0", "json-stream@x86-64"]
 COMPILES, LEVER_BUILDS, OTHER_BUILDS = 800, 50, 100
 

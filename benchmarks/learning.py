@@ -1,14 +1,14 @@
 """Linked gain against CPU time: es_trainer's defaults beside its optimizers and its peers.
 
-python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; 80 minutes
+python benchmarks/learning.py            # three projects, three seeds, 5,000 compiles; hours
 python benchmarks/learning.py --quick    # one project, 700 compiles, beside pycma and Nevergrad
 python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
 python benchmarks/learning.py --alone    # each optimizer and PPO with no warm start, 1,500 compiles
 python benchmarks/learning.py --allocation    # register allocation; see allocation.py
 python benchmarks/learning.py --only defaults pycma --seeds 1
 
-It rewrites its table in docs/benchmarks.md and the plot beside it. Finished runs are kept under
-build/bench, and are not repeated.
+It rewrites its tables in docs/benchmarks.md, and only prints a comparison with rivals. Finished
+runs are kept under build/bench, and are not repeated.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from statistics import fmean
 import allocation
 import projects
 from corpus_scale import cost_of
-from tables import DOCS, percent, replace_table
+from tables import DOCS, markdown, percent, replace_table
 
 from es.runs.directory import read_metrics
 
@@ -208,11 +208,13 @@ def main() -> None:
         name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
         for name in arguments.only or MODES[mode]["only"]
     }
-    replace_table(f"learning-{mode}", table(mode, results))
-    if mode == "full" and "defaults" in results:
-        replace_table("learning-phases", phase_table(results["defaults"]))
-    if mode != "recipe":
-        plot(results, DOCS / f"learning-{mode}.svg")
+    rows = table(mode, results)
+    if mode != "full" or list(results) != ["defaults"]:
+        print(markdown(rows))
+        return
+    replace_table("learning-full", rows)
+    replace_table("learning-phases", phase_table(results["defaults"]))
+    plot(results, DOCS / "learning-full.svg")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,15 @@ def percent(share: float) -> str:
     return f"{share:z.1%}".replace("-", "−")
 
 
-def replace_table(name: str, rows: list[list[str]]) -> None:
-    """Prints the table, and puts it in the place of the one under `<!-- name -->`."""
+def markdown(rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     lines.insert(1, "|---|" + "--:|" * (len(rows[0]) - 1))
-    text = "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n"
+
+
+def replace_table(name: str, rows: list[list[str]]) -> None:
+    """Prints the table, and puts it in the place of the one under `<!-- name -->`."""
+    text = markdown(rows)
     print(text)
     page, marker = DOCS / "benchmarks.md", f"<!-- {name} -->\n"
     pattern = re.escape(marker) + r"(?:\|.*\n)*"
