@@ -24,7 +24,7 @@ from tests.support import FIXTURES
 ROOT = Path(__file__).parents[2]
 F, G = FunctionKey("f", "lib/a.c"), FunctionKey("g")
 FEATURES = (Feature("cost_estimate", (0, 9), ((-1.0, 0.5, 2.0),), (1.0, 0.25)),)
-NETWORK = Network(FEATURES, (1,), array("f", [0.1, -0.2, 3e-7]), OZ_RULE, growth_limit=4)
+NETWORK = Network(FEATURES, (1,), array("f", [0.1, -0.2, 3e-7]), OZ_RULE)
 JOB = Job(
     module=Blob("a" * 64, 10, Path("a.bc")),
     flags=("-cc1", "", "-fdebug-compilation-dir=/caf\udce9"),
@@ -92,7 +92,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
 
 
 TESTED_APART = ("kind", "problem", "options", "file_options", "attributes", "scope")
-TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators")
+TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators", "growth_limit")
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
@@ -121,6 +121,12 @@ def test_allocators_and_sampling_come_back_equal():
         JOB.module, (), Policy(allocators=policy.allocators), problem="eviction", sampling_seed=0
     )
     assert decoded(encoded(job)) == [job]
+
+
+def test_networks_that_differ_only_in_their_growth_limit_stay_apart():
+    networks = (NETWORK, dataclasses.replace(NETWORK, growth_limit=4))
+    jobs = [Job(JOB.module, (), Policy(network)) for network in networks]
+    assert decoded(encoded(*jobs)) == jobs
 
 
 def test_options_travel_as_flags():
