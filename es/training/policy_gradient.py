@@ -17,6 +17,9 @@ from es.training.settings import Ppo
 
 Indices = NDArray[np.intp]
 
+# A score past _SURE is drawn back. Scores would grow without end, and leave nothing to draw.
+_SURE, _RESTRAINT = 4.0, 0.02
+
 
 @dataclass(frozen=True)
 class SampledAnswers:
@@ -24,7 +27,8 @@ class SampledAnswers:
 
     `rows`, `chosen` and `scored` have an entry for each candidate, and the others for each
     question. A candidate that is not `scored` has the score 0: that is the answer "do not inline".
-    A question that was only seen has no advantage, but a `hold`: the weight of a KL penalty.
+    A question that was only seen has no advantage, but a `hold`: the weight of a KL penalty,
+    and of one on very large scores.
     """
 
     feature_names: Sequence[str]
@@ -113,13 +117,15 @@ class Surrogate:
         """The objective's derivative by each candidate's score."""
         answers, settings = self._answers, self._settings
         counts, chosen = answers.candidates[questions], answers.chosen[rows]
-        logs = _log_softmax((outputs + self._priors[rows]) * answers.scored[rows], counts)
+        scores = (outputs + self._priors[rows]) * answers.scored[rows]
+        logs = _log_softmax(scores, counts)
         chances, ratios = np.exp(logs), np.exp((logs - self._old[rows])[chosen].clip(max=20))
         pulls = self._pulls(ratios, np.sign(answers.advantages[questions]))
         entropies = -np.add.reduceat(chances * logs, np.cumsum(counts) - counts)
         slopes = pulls.repeat(counts) * (chosen - chances)
         is_held = (answers.holds[questions] > 0).repeat(counts)
         slopes += is_held * (np.exp(self._old[rows]) - chances)
+        slopes -= is_held * _RESTRAINT * (scores - scores.clip(-_SURE, _SURE))
         slopes -= settings.entropy * chances * (logs + entropies.repeat(counts))
         return (slopes * answers.scored[rows]).astype(np.float32)
 

@@ -28,6 +28,7 @@ from es.training.workload import Workload
 
 WHOLE_MODULE = "default"  # In place of a function, in a module's moving averages.
 _RIPE_RATE = 0.3  # The share of its learning rate that a mature run of rounds keeps.
+_FIRMEST = 5.0  # No score counts as firmer, so that every flip gets its turn.
 Costs = Mapping[str, float]  # Of the whole module, and of each function by its number.
 
 
@@ -36,7 +37,8 @@ class PpoRounds(RoundPhase):
 
     The baseline is the greedy policy's build, so only a draw that departs from it has an advantage.
     Draws that would meet in one function are not all compiled. A regression on the others stands in
-    for their advantage, as a critic would.
+    for their advantage, as a critic would. The room that the draws leave in a compile goes to
+    seldom tried flips, since a network that has grown sure of a mistake never draws its reversal.
     """
 
     name = PPO
@@ -48,11 +50,12 @@ class PpoRounds(RoundPhase):
     def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
         state, rng = round_.state, round_.rng
         left_over: list[tuple[Probe, list[Flip]]] = []
+        tried = Counter(state.memory.tried if state.memory else ())
 
         def draw(probe: Probe) -> list[Flip]:
             fitting, rest = probe.sample(rng)
             left_over.append((probe, rest))
-            return fitting
+            return probe.choose(tried, rng, np.abs(probe.scores).clip(max=_FIRMEST), first=fitting)
 
         memory = round_.remembered([round_.measure(draw) for _ in range(self.probes_per_module)])
         estimated = [round_.weighted(probe.estimates(rest)) for probe, rest in left_over]

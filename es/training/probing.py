@@ -72,12 +72,16 @@ class Probe:
         return bool(self._flips and self._build.sizes)
 
     def choose(
-        self, tried: Counter[int], rng: np.random.Generator, firmness: np.ndarray | None = None
+        self,
+        tried: Counter[int],
+        rng: np.random.Generator,
+        firmness: np.ndarray | None = None,
+        first: Sequence[Flip] = (),
     ) -> list[Flip]:
-        """Flips of which no two touch one function: doubtful, narrow, seldom tried ones first.
+        """Flips of which no two touch one function, starting with `first`.
 
-        `firmness` says, for each call, how unlikely it is to be reversed, as a logit does. By
-        default it is the size of the network's score.
+        Doubtful, narrow and seldom tried ones come next. `firmness` says, for each call, how
+        unlikely it is to be reversed, as a logit does. By default it is the size of its score.
         """
         flips = self._untried
         firmness = np.abs(self.scores) if firmness is None else firmness
@@ -86,7 +90,7 @@ class Probe:
         repeats = np.array([tried[flip.tag] for flip in flips])
         priorities = rng.gumbel(size=len(flips)) - sureness / 2 - np.log(widths) / 2 - repeats
         ranked = [flips[index] for index in np.argsort(-priorities, kind="stable")]
-        chosen = disjoint(ranked, lambda flip: flip.touched)
+        chosen = disjoint([*first, *ranked], lambda flip: flip.touched)
         taken = set(chosen)
         self._untried = [flip for flip in ranked if flip not in taken]
         return chosen

@@ -60,3 +60,14 @@ def test_an_update_favours_what_paid_and_clipping_bounds_it():
 
     tight = Ppo(clip=0.1, entropy=0, updates=300, batch_size=4, learning_rate=0.001)
     assert 1.1 <= ratio(tight) < 1.15 < 1.25 < ratio(replace(tight, upper_clip=5))
+
+
+def test_scores_that_leave_nothing_to_draw_are_drawn_back():
+    weights = np.array(NETWORK.weights)
+    weights[-1] = 12  # The output's bias.
+    sure = NETWORK.with_weights(weights)
+    seen = SampledAnswers.of_calls(NAMES, ROWS, np.ones(60, bool), 1e-9 * np.eye(60)[0])
+    settings, answers = Ppo(entropy=0, learning_rate=0.02), replace(seen, holds=np.ones(60))
+    state, _ = improved(settings, sure, None, answers, np.random.default_rng(0))
+    scores = BoundNetwork(sure.with_weights(state.weights), NAMES).scores(ROWS)
+    assert 3 < scores.min() <= scores.max() < 7

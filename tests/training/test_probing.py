@@ -104,3 +104,17 @@ def test_a_flips_worth_is_what_the_object_changes_by(toolchain, pool, tmp_path, 
     assert (saved > 0) == (calls == 1)
     # Unwind entries are padded, and the padding belongs to no function.
     assert probe.examples(flips, {module: after}).worth.sum() == pytest.approx(saved, abs=4)
+
+
+def test_a_drawn_flip_goes_ahead_of_a_rival_and_leaves_room_for_others(toolchain, pool, tmp_path):
+    text = "extern volatile int port;\n"
+    text += "".join(f"void {name}(int x) {{ {'port = x * port;' * 6} }}\n" for name in "abc")
+    text += "int both(int x) { a(x); b(x); return port; } int apart(int x) { c(x); return port; }"
+    (module,) = corpus_of(toolchain, tmp_path, {"calls.c": text}).modules
+    (before,) = JobRunner(pool).run([(module, module.job(OZ_RULE, REFERENCE))])
+    probe, rng = Probe(RULE_ONLY, {module: before}), np.random.default_rng(0)
+    flips = {flip.callee.name: flip for _ in range(2) for flip in probe.choose(Counter(), rng)}
+    for name in "ab":
+        often_tried = Counter({flips[name].tag: 50})
+        chosen = Probe(RULE_ONLY, {module: before}).choose(often_tried, rng, first=[flips[name]])
+        assert [flip.callee.name for flip in chosen] == [name, "c"]
