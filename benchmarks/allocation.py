@@ -34,6 +34,7 @@ from es.policy.policy import EVICTION, PRIORITY
 WORK = projects.ROOT.absolute() / "allocation"
 CASES = ["yaml@cortex-m4", "yaml@x86-64", "gif@cortex-m0", "gif@x86-64"]
 LEVER_CASES = ["yaml@cortex-m4", "gif@cortex-m0", "json-stream@x86-64"]
+PPO_CASES = ["yaml@cortex-m4"]
 COMPILES, LEVER_BUILDS, OTHER_BUILDS = 800, 50, 100
 
 
@@ -60,17 +61,26 @@ def link_command(folder: Path) -> str:
     return " ".join([*words[:place], "{objects}", *words[place + len(objects) :], "-o {output}"])
 
 
-def train(case: str, problem: str) -> dict:
+def folder_of(case: str, purpose: str) -> Path:
+    return WORK / f"{case.replace('@', '-')}-{purpose}"
+
+
+def lay_out(case: str, folder: Path) -> None:
     name, target = case.split("@")
-    folder = WORK / f"{name}-{target}-{problem}"
+    shutil.rmtree(folder, ignore_errors=True)
+    c_programs.lay_out(name, folder, target)
+
+
+def train(case: str, problem: str, by_ppo: bool) -> dict:
+    folder = folder_of(case, problem + "-ppo" * by_ppo)
     record = folder.with_suffix(".json")
     if not record.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        c_programs.lay_out(name, folder, target)
+        lay_out(case, folder)
         plain = rebuilt(folder, "es_cc --record recorded")
         shell(folder, "es_corpus", "--compile_commands=recorded", "--output_path=corpus")
         flags = [f"--problem={problem}", f"--max_compiles={COMPILES}", "--num_workers=1", "--json"]
         flags += ["--train_corpora=corpus", "--output_path=run"]
+        flags += ["--gin_files=ppo", "--nosaved_models"] * by_ppo
         verdict = json.loads(
             shell(folder, "es_trainer", *flags, "--link_command", link_command(folder))
         )
@@ -125,12 +135,10 @@ def questions(folder: Path, problem: str):
 
 
 def lever(case: str) -> dict:
-    name, target = case.split("@")
-    folder = WORK / f"{name}-{target}-lever"
+    folder = folder_of(case, "lever")
     record = folder.with_suffix(".json")
     if not record.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        c_programs.lay_out(name, folder, target)
+        lay_out(case, folder)
         plain, sizes = rebuilt(folder), []
         first = ["--output_path=first", f"--max_builds={OTHER_BUILDS}"]
         second = ["--output_path=second", f"--max_builds={LEVER_BUILDS}", "--levers=allocation"]
@@ -147,11 +155,12 @@ def write_table(cases: list[str] = CASES) -> None:
     rows = [["Program", "Problem", "Baseline", "Network alone", "With choices by name"]]
     rows[0].append("Questions; alike in TensorFlow; in TFLite")
     for case in cases:
-        for problem in (PRIORITY, EVICTION):
-            result = train(case, problem)
+        runs = [(PRIORITY, False), (EVICTION, False), *[(EVICTION, True)] * (case in PPO_CASES)]
+        for problem, by_ppo in runs:
+            result, label = train(case, problem, by_ppo), problem + ", by PPO" * by_ppo
             gains = [percent(1 - result[key] / result["plain"]) for key in ("network", "ours")]
             agreed = "; ".join(f"{count:,}" for count in result["agreed"])
-            rows.append([case.replace("@", ", "), problem, f"{result['plain']:,}", *gains, agreed])
+            rows.append([case.replace("@", ", "), label, f"{result['plain']:,}", *gains, agreed])
     replace_table("allocation", rows)
 
 

@@ -27,9 +27,11 @@ from tables import DOCS, markdown, percent, replace_table
 from es.runs.directory import read_metrics
 
 COLD = "--gin_bindings=WarmStart.rounds=0"
+WHOLE = "whole modules"
 RECIPE = "ml-compiler-opt's recipe"
 TRAINERS = {
     "defaults": [],
+    WHOLE: ["--gin_bindings=Training.parts=False"],
     "Monte Carlo alone": [COLD, "--gin_files=monte_carlo.gin"],
     "regression alone": [COLD, "--gin_files=regression.gin"],
     "trust region alone": [COLD, "--gin_files=trust_region.gin"],
@@ -46,7 +48,7 @@ MODES["recipe"] = MODES["quick"] | {"budgets": {RECIPE: 2100}, "only": ["default
 MODES["full"]["only"] = ["defaults"]
 MODES["quick"]["only"] = ["defaults", *PEERS]
 
-ALONE = [name for name in TRAINERS if name not in ("defaults", RECIPE)]
+ALONE = [name for name in TRAINERS if name not in ("defaults", WHOLE, RECIPE)]
 ALONE_PROJECTS = ("ninja", "lziprecover")
 ALONE_COMPILES = 1500
 
