@@ -6,8 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -66,13 +66,13 @@ class Version:
 @pytest.fixture(scope="module")
 def old(toolchain, tmp_path_factory):
     """The release in a virtual environment that borrows this one's dependencies."""
-    git = ["git", "-C", Path(__file__).parents[1], "archive", RELEASE]
+    git = ["git", "-C", Path(__file__).parents[1], "archive", "--format=zip", RELEASE]
     archive = shutil.which("git") and subprocess.run(git, capture_output=True).stdout
     if not archive:
         pytest.skip(f"this checkout has no git history that holds {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / "source", filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder / "source")
     venv.create(folder / "venv", symlinks=True)
     python = folder / "venv/bin/python"
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
