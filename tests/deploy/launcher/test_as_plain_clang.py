@@ -72,7 +72,10 @@ def test_decisions_by_callee_need_no_heavy_imports(clang):
     succeed(*words)  # The first use of a compiler probes it.
     imported = succeed(sys.executable, "-X", "importtime", *words).stderr
     assert "es.deploy.launcher.routes" in imported
-    assert not any(heavy in imported for heavy in ("numpy", "es.compiler.job", "tempfile"))
+    # A site's own start-up hooks may import some of these before es_cc begins.
+    at_start = succeed(sys.executable, "-X", "importtime", "-c", "pass").stderr
+    heavy = [name for name in ("numpy", "es.compiler.job", "tempfile") if name not in at_start]
+    assert not any(name in imported for name in heavy)
 
 
 def test_a_terminal_keeps_its_colours(clang):
