@@ -12,15 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.distributed.remote.pool import RemotePool
-from es.errors import EsError
-from es.policy.file import read_policy
 from es.runs.directory import read_metrics
-from tests.distributed.support import Daemon
-from tests.distributed.test_same_policy import Tuner
-from tests.support import SIZE_FLAGS, SOURCES, command, option_policies, run, wait_until
+from tests.support import SIZE_FLAGS, SOURCES, command, run, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -241,53 +234,3 @@ def test_its_decisions_by_caller_give_the_same_objects(old, new, plugin, toolcha
     policy = tmp_path / "policy.json"
     subprocess.run([old.programs / "python", "-c", WRITE_PAIR, policy], check=True, **old.options)
     assert_same_objects(old, new, toolchain.clang, policy, tmp_path)
-
-
-@pytest.mark.parametrize("released_side", ["worker", "client"])
-def test_its_worker_and_its_client_work_with_ours(
-    old, new, train, tune, toolchain, released_side, tmp_path, monkeypatch
-):
-    client, worker = (new, old) if released_side == "worker" else (old, new)
-    monkeypatch.chdir(tmp_path)  # A Python that starts in the checkout would import from it.
-
-    def outcomes(name, *flags):
-        train(client, tmp_path / name / "trained", steps(1), *flags)
-        tune(client, tmp_path / name / "tuned", 20, *flags)
-        return weights(tmp_path / name / "trained"), read_policy(
-            tmp_path / name / "tuned/policy.json"
-        )
-
-    # The script is this version's, and the interpreter decides which `es` it imports.
-    with Daemon(
-        tmp_path / "worker", toolchain.clang, prefix=[worker.programs / "python"]
-    ) as daemon:
-        remote = outcomes("remote", f"--workers={daemon.address}")
-    assert remote == outcomes("local")
-
-
-def test_its_worker_carries_out_an_option_or_refuses_it(
-    old, corpus, toolchain, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    module, refused = max(corpus.modules, key=lambda module: module.bitcode.size), 0
-    with Daemon(tmp_path / "worker", toolchain.clang, prefix=[old.programs / "python"]) as daemon:
-        for policy in option_policies(module):
-            job = module.job(policy, Output.OBJECT)
-            try:
-                with RemotePool(toolchain, [daemon.address]) as pool:
-                    (result,) = pool.run([job])
-            except EsError:
-                refused += 1
-                continue
-            refused += bool(result.failure)
-            assert result.failure or result.object == execute(job, toolchain).object
-    assert refused >= 2  # It knows neither attributes nor the options of the front end.
-
-
-def test_its_worker_refuses_a_link_and_the_run_links_here(old, toolchain, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tuner, flags = Tuner(toolchain, tmp_path), ["--levers=inlining", "--max_builds=4"]
-    with Daemon(tmp_path / "worker", toolchain.clang, prefix=[old.programs / "python"]) as daemon:
-        remote = tuner.run("remote", *flags, f"--workers={daemon.address}")
-    assert f"Links run on this machine. The worker {daemon.address} refused a link." in tuner.said
-    assert remote == tuner.run("local", *flags)

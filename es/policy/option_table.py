@@ -127,7 +127,9 @@ _ROWS = [
         "-target-feature +save-restore",
         targets=("riscv",),
         hazards=Hazard.MOVES_CODE,
-        rivals=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?",
+        # On RV32E, LLVM and libgcc disagree on the size of the saved registers.
+        rivals=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?"
+        r"|(?:-mabi=)?(?:ilp32|lp64)e|\+e|-march=rv\d+e.*",
         # LLVM may move the call to a place where t1 is live, and the routine overwrites t1.
         requires=(("enable-shrink-wrap", "0"),),
     ),
@@ -172,7 +174,8 @@ _ROWS = [
     _middle("reassociate-use-cse-local", "0"),
     _skip("licm", BuildStep.MIDDLE_END),
     _skip("indvars", BuildStep.MIDDLE_END),
-    _skip("tailcallelim", BuildStep.MIDDLE_END, **_TAIL_CALLS),
+    # A cycle of tail calls overflows the stack with this one.
+    _skip("tailcallelim", BuildStep.MIDDLE_END, consent="experimental", **_TAIL_CALLS),
     _skip("early-cse", BuildStep.MIDDLE_END),
     _skip("slp-vectorizer", BuildStep.MIDDLE_END, **_VECTORS),
     _skip("correlated-propagation", BuildStep.MIDDLE_END),
@@ -325,13 +328,15 @@ _ROWS = [
     Option(
         "lto-CGO", ("1",), BuildStep.LINK_LEVEL, "--lto-CGO{}", linkers=_LLD, rivals=r"--lto-CGO\d"
     ),
-    # One instruction makes an address, not two. The link fails if the image passes 1 MB.
+    # One instruction makes an address, not two. The link fails if the image passes 1 MB, and
+    # the stack protector takes its guard's address for the canary.
     Option(
         "code-model",
         ("tiny",),
         BuildStep.LINK_LEVEL,
         "--plugin-opt=-code-model={}",
         targets=("aarch64",),
+        consent="experimental",
         linkers=(LinkerKind.LLD, LinkerKind.GNU),
         rivals=r"-mcmodel=.*|.*-code-model=.*",
     ),

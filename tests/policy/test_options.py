@@ -172,3 +172,14 @@ def test_a_value_that_seldom_pays_is_left_out_of_the_search():
     assert option_prior.expected_saving(-1, 0.01) == pytest.approx(1)
     assert option_prior.expected_saving(0, 1) == pytest.approx(0.3989, abs=1e-4)
     assert option_prior.expected_saving(1, 0.1) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["skip-tailcallelim", "code-model"])
+def test_options_that_give_wrong_programs_need_consent(name):
+    assert name not in names(offered("aarch64-linux-gnu", "full"))
+    assert name in names(offered("aarch64-linux-gnu", "full", allow=["experimental"]))
+
+
+def test_rv32e_saves_no_registers_by_a_call():
+    assert "save-restore" in contradicted(["-target-abi", "ilp32e"])
+    assert "save-restore" not in contradicted(["-target-abi", "ilp32"])

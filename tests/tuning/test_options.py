@@ -1,6 +1,7 @@
 """The options lever, on a bundled C program with real links."""
 
 import json
+import platform
 import subprocess
 from dataclasses import replace
 
@@ -43,7 +44,11 @@ def corpora(toolchain, tmp_path_factory):
         run("es_corpus", "--compile_commands", folder, "--output_path", folder / "corpus")
         return folder / "corpus"
 
-    return {"plain": make(), "lto": make("-flto", "-fno-asynchronous-unwind-tables")}
+    return {
+        "plain": make(),
+        "lto": make("-flto", "-fno-asynchronous-unwind-tables"),
+        "hardened": make("-fstack-protector-strong"),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -248,3 +253,12 @@ def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
     assert "save-restore" in [option.name for option in available_options(trials, ())]
     trials.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
     assert "save-restore" not in [option.name for option in available_options(trials, ())]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the rule is for x86")
+def test_hardened_x86_code_is_never_outlined(trials_on):
+    def outliners(name):
+        return [o for o in available_options(trials_on(name), ()) if "outlin" in o.name]
+
+    assert outliners("plain")
+    assert not outliners("hardened")

@@ -1,5 +1,6 @@
 """The options that a search may try on one project."""
 
+import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -17,6 +18,12 @@ from es.policy.option_prior import prior
 from es.policy.options import Hazard, Option
 from es.project.project import Project
 from es.tuning.trials import Trials
+
+_HARDENING = re.compile(
+    r"-fcf-protection(?!=none)|-mfunction-return=(?!keep)|-stack-protector$|-fstack-clash"
+    r"|-fsanitize=|-fzero-call-used-regs|-mspeculative-load|-mindirect-branch|-cfguard"
+    r"|\+(?:retpoline|lvi-|harden-sls|seses)"
+)
 
 
 class OptionChange(NamedTuple):
@@ -54,6 +61,8 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     for_all = set.union if project.is_lto else set.intersection
     decided |= for_all(*each_decides) if each_decides else set()
     target = project.modules[0].target
+    if target_family(target) == "x86" and _is_hardened(project):
+        decided |= {name for name in table.OPTIONS if "outlin" in name}
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(trials))
     free = [option for option in offered if option.name not in decided]
     if not project.linker.takes_options:
@@ -69,6 +78,11 @@ def available_attributes(trials: Trials) -> list[str]:
     modules = trials.project.modules
     words = sorted({word for module in modules for word in module.facts.user_flags})
     return list(table.offered_attributes(modules[0].target, words, _avoided(trials)))
+
+
+def _is_hardened(project: Project) -> bool:
+    """The x86 outliner moves landing pads out of functions, and drops return thunks."""
+    return any(_HARDENING.match(flag) for m in project.modules for flag in m.facts.user_flags)
 
 
 def _avoided(trials: Trials) -> Hazard:
