@@ -20,16 +20,16 @@ from levers import ARTIFACT, shell
 from option_builds import file_size
 from tables import percent, replace_table
 
-from es.compiler.allocation import RECORD_COLUMNS
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Job, Output
-from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
+from es.compilers.clang.allocation import RECORD_COLUMNS
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.toolchain import find_toolchain
+from es.jobs import Job, Output
 from es.policy.allocation import MASK, SLOTS, UNIT, priority_of
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import EVICTION, PRIORITY
+from es.ship.policies import load_policy
 
 WORK = projects.ROOT.absolute() / "allocation"
 CASES = ["yaml@cortex-m4", "yaml@x86-64", "gif@cortex-m0", "gif@x86-64"]

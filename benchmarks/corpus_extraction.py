@@ -11,11 +11,11 @@ from pathlib import Path
 import projects
 from corpus_scale import cost_of
 
-from es.compiler.binaries.sizes import text_bytes
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.toolchain import find_toolchain
+from es.binaries.sizes import text_bytes
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.toolchain import find_toolchain
+from es.jobs import Output
 
 
 def measure(name: str, scratch: Path) -> str:

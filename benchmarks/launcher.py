@@ -12,13 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from es.compiler.answers import Recorder, feature_rows, network_answerer
-from es.compiler.channel import Channel, channel_flags
-from es.compiler.process import LimitedProcess
+from es.compilers.clang.answers import Recorder, feature_rows, network_answerer
+from es.compilers.clang.channel import Channel, channel_flags
 from es.policy.file import write_policy
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
+from es.processes.limited import LimitedProcess
 
 ES_CC = str(Path(sys.executable).with_name("es_cc"))
 SOURCE = Path(__file__).resolve().parents[1] / "demo/sheet/src/parser.cpp"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import projects
 
-from es.compiler.binaries.sizes import text_bytes
+from es.binaries.sizes import text_bytes
 
 MODES = {"none": (), "thin": ("-flto=thin",), "full": ("-flto",)}
 DRIVERS = {"ninja": ["clang++"], "lua": ["clang", "-lm", "-ldl"]}

@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 import projects
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.toolchain import find_toolchain
-from es.deploy.mlgo.export import export_mlgo
-from es.deploy.policies import load_policy
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.toolchain import find_toolchain
+from es.jobs import Output
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import Policy
+from es.ship.mlgo.export import export_mlgo
+from es.ship.policies import load_policy
 
 # The model calls no kernel, so these parts of XLA's runtime are all that it links with.
 RUNTIME = (

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.learner.blackbox import Context
 from es.policy.file import write_policy

@@ -18,7 +18,7 @@ import projects
 import psutil
 from workers import TOOLCHAIN, cpu_seconds, training_jobs
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from es.distributed.local import LocalPool
 
 CORES = sorted(os.sched_getaffinity(0))

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import projects
 
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.plugin.build import require_plugin
-from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.plugin.build import require_plugin
+from es.compilers.clang.toolchain import find_toolchain
+from es.jobs import Output
 from es.policy.policy import COMPILER
+from es.ship.policies import load_policy
 
 SUITE = ["leveldb", "re2", "ninja", "yaml-cpp", "lua"]
 

@@ -29,11 +29,11 @@ from tables import percent, replace_table
 from workers import TOOLCHAIN, cpu_seconds, worker
 from workers_scale import SLOTS_PER_WORKER
 
-from es.compiler.job import LinkJob
 from es.distributed.daemon import server
 from es.distributed.daemon.store import Store
 from es.distributed.local import LocalPool
 from es.distributed.transport import Address
+from es.jobs import LinkJob
 from es.runs.cache import ResultCache
 from es.runs.directory import read_metrics
 

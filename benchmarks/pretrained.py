@@ -2,7 +2,7 @@
 
 python benchmarks/pretrained.py [--train]
 
---train first makes es/deploy/pretrained.json anew, in about 20 CPU minutes.
+--train first makes es/ship/pretrained.json anew, in about 20 CPU minutes.
 """
 
 import shutil
@@ -15,8 +15,8 @@ import projects
 from learning import evaluate, joined, policy_gain, threshold_gain
 from tables import percent, replace_table
 
-from es.deploy.policies import PRETRAINED, load_policy
 from es.policy.file import write_policy
+from es.ship.policies import PRETRAINED, load_policy
 
 SETTINGS = """
 Training.parts = False

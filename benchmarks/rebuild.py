@@ -11,7 +11,7 @@ from pathlib import Path
 import projects
 from learning import evaluate, policy_gain
 
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
 from es.project.link import LinkPlan
 from es.project.linker import Linker

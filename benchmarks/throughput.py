@@ -21,12 +21,12 @@ import projects
 from corpus_scale import cost_of, large_corpus
 
 import es
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool, usable_cores
+from es.jobs import Output
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.policy import Policy
 from es.runs.directory import read_metrics

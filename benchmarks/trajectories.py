@@ -14,11 +14,11 @@ from pathlib import Path
 
 import projects
 
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.runs.runner import JobRunner
+from es.ship.policies import load_policy
 from es.trajectories.file import Key, write_repository
 from es.trajectories.replay import record_build
 

@@ -23,13 +23,13 @@ from typing import NamedTuple
 
 import projects
 
-from es.compiler.apply import llvm_linker_flags
-from es.compiler.attributes import FULL_COST
-from es.compiler.binaries.sizes import text_bytes
-from es.compiler.corpus import DESCRIPTION_FILE, Corpus
-from es.compiler.job import Output
-from es.compiler.toolchain import find_toolchain
+from es.binaries.sizes import text_bytes
+from es.compilers.clang.apply import llvm_linker_flags
+from es.compilers.clang.attributes import FULL_COST
+from es.compilers.clang.corpus import DESCRIPTION_FILE, Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
+from es.jobs import Output
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
 from es.project.catalog import Catalog

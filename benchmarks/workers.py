@@ -20,13 +20,13 @@ import numpy as np
 import projects
 import psutil
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus
-from es.compiler.job import Blob, Job, Output
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool, usable_cores
 from es.distributed.remote.pool import RemotePool
 from es.distributed.transport import Address
+from es.jobs import Blob, Job, Output
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.policy import Policy
 

@@ -24,8 +24,7 @@ import projects
 import psutil
 from workers import TOOLCHAIN, training_jobs
 
-from es.compiler.corpus import Corpus, all_modules
-from es.compiler.job import Output
+from es.compilers.clang.corpus import Corpus, all_modules
 from es.distributed.daemon import server
 from es.distributed.daemon.store import Store
 from es.distributed.local import LocalPool
@@ -33,6 +32,7 @@ from es.distributed.proto import worker_pb2
 from es.distributed.remote.pool import RemotePool
 from es.distributed.transport import Address
 from es.distributed.wire import decode_result, encode_result
+from es.jobs import Output
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy
 

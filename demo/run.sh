@@ -36,7 +36,7 @@ shrink() {
 }
 
 bytes() {
-  python -c 'import sys; from es.compiler.binaries.image_size import image_bytes
+  python -c 'import sys; from es.binaries.image_size import image_bytes
 print(image_bytes(sys.stdin.buffer.read(), with_data=True))' <"$1"
 }
 

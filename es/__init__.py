@@ -14,8 +14,8 @@ if TYPE_CHECKING:
         save_policy,
     )
     from es.api.runs import evaluate, shrink, train, tune
-    from es.compiler.corpus import Corpus, Module
-    from es.compiler.costs import ObjectFile
+    from es.compilers.clang.corpus import Corpus, Module
+    from es.compilers.costs import ObjectFile
     from es.errors import EsError, InputError
     from es.learner.blackbox import (
         BlackboxLearner,
@@ -82,8 +82,8 @@ __all__ = [
 
 # The first of these that has a name provides it. Lightest first.
 _MODULES = (
-    *("es.errors", "es.optimizers", "es.learner.blackbox", "es.compiler.costs"),
-    *("es.compiler.corpus", "es.api.inputs", "es.api.calls", "es.api.runs"),
+    *("es.errors", "es.optimizers", "es.learner.blackbox", "es.compilers.costs"),
+    *("es.compilers.clang.corpus", "es.api.inputs", "es.api.calls", "es.api.runs"),
 )
 
 

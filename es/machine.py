@@ -1,6 +1,6 @@
 """Recognising the errors of a machine that has run out of something, and saying what to do.
 
-`es.compiler.process` does the same for the tools that we run.
+`es.processes.limited` does the same for the tools that we run.
 """
 
 import contextlib

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.plugin.build import PluginUnavailableError, find_headers, require_plugin
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
+from es.compilers.clang.plugin.build import PluginUnavailableError, find_headers, require_plugin
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
+from es.jobs import Output
 from es.policy.initial import initial_network
 from tests.support import C_SOURCES, OZ_RULE, make_corpus
 

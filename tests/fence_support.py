@@ -3,7 +3,7 @@
 import subprocess
 from dataclasses import replace
 
-from es.compiler.job import Output
+from es.jobs import Output
 from es.policy.names import Decisions
 from es.project.linker import Linker
 from es.project.project import Project

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from es.compiler.job import Blob, LinkJob
-from es.compiler.toolchain import lld_identity
+from es.compilers.clang.toolchain import lld_identity
+from es.jobs import Blob, LinkJob
 
 MAIN = "int scaled(int), shifted(int); volatile int port;\n"
 MAIN += "void _start(void) { port = scaled(port) + shifted(port); }"

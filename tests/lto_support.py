@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from es.compiler.corpus import Corpus
-from es.compiler.flags import FlagEdits
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.flags import FlagEdits
 from es.project.linker import Linker
 from tests.support import SIZE_FLAGS, SOURCES, make_corpus
 

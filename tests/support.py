@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from es.compiler.binaries.elf import Elf
+from es.binaries.elf import Elf
 from es.policy.initial import RULE_ONLY
 from es.policy.names import FunctionKey
 from es.policy.policy import Policy

@@ -46,7 +46,7 @@ def test_other_names_are_not_public():
         (
             "from es import BlackboxLearner, MonteCarlo, TrustRegion\n"
             "for o in MonteCarlo(), TrustRegion(): list(BlackboxLearner(o, sum, [0]).steps(2))",
-            {"scipy", "sklearn", "gin", "grpc", "es.compiler"},
+            {"scipy", "sklearn", "gin", "grpc", "es.compilers.clang"},
         ),
     ],
 )

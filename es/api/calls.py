@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from es.api.inputs import CompilePool, corpus_for, load_policy, session_on, toolchain_for
 from es.api.keywords import StrPath
-from es.compiler.answers import feature_rows
-from es.compiler.apply import apply
-from es.compiler.corpus import Corpus, Module
-from es.compiler.job import Output, Result
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.apply import apply
+from es.compilers.clang.corpus import Corpus, Module
 from es.errors import EsError, InputError
+from es.jobs import Output, Result
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner
 from es.training.stages import CompileStage

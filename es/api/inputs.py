@@ -10,18 +10,18 @@ from absl import flags
 
 from es.api.keywords import StrPath, as_flags
 from es.cli import inputs, pools
-from es.compiler.corpus import Corpus
-from es.compiler.job import DEFAULT_CPU_SECONDS
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.corpus.datasets import PROJECTS, DatasetFolder
-from es.deploy import policies
 from es.distributed.local import LocalPool, usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.files import cache_directory
+from es.jobs import DEFAULT_CPU_SECONDS
 from es.policy.file import write_policy
 from es.policy.policy import Policy
 from es.report.progress import CompileProgress
+from es.ship import policies
 from es.workflows.session import Session
 
 

@@ -18,9 +18,9 @@ from es.cli import pools
 from es.cli import shrink as shrink_command
 from es.cli import trainer as train_command
 from es.cli import tune as tune_command
-from es.compiler.corpus import Corpus
-from es.compiler.costs import Cost
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain
+from es.compilers.costs import Cost
 from es.config.imports import Imported
 from es.config.syntax import Binding
 from es.errors import EsError, InputError

@@ -25,10 +25,10 @@ import gc
 import os
 import sys
 
-from es import deploy
-from es.deploy.launcher.flags import LauncherFlags
-from es.deploy.launcher.launch import launch
+from es import ship as deploy
 from es.errors import EsError, InputError
+from es.ship.launcher.flags import LauncherFlags
+from es.ship.launcher.launch import launch
 
 _SWITCHES = ("all_levels", "within_ccache")
 _VALUED = ("policy", "allocation_policy", "source", "record")
@@ -84,7 +84,7 @@ def main() -> None:
     except KeyboardInterrupt:
         import signal
 
-        from es.deploy.launcher.child import die_of
+        from es.ship.launcher.child import die_of
 
         die_of(signal.SIGINT)
 

@@ -16,14 +16,14 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
-from es.compiler.corpus import Corpus, Module, first_lto, usual_level
-from es.compiler.toolchain import find_toolchain
-from es.deploy.mlgo.traces import read_traces
+from es.compilers.clang.corpus import Corpus, Module, first_lto, usual_level
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.allocation import USUAL_LAYERS
 from es.policy.file import write_policy
 from es.policy.policy import EVICTION, INLINING, OZ_RULE, Allocator, Policy, TrainedOn
+from es.ship.mlgo.traces import read_traces
 from es.training import cloning
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path

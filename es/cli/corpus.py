@@ -17,23 +17,23 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import require, run_command
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.comparison import Comparison, ProjectComparison, compare
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.corpus.census import count_call_sites, take_census, trial_sample
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
 from es.corpus.store import CorpusPlan, write_corpus
 from es.corpus.words import split_words
-from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
 from es.errors import InputError
-from es.project.comparison import Comparison, ProjectComparison, compare
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.corpus import describe, trial_verdict, warnings
 from es.report.progress import CompileProgress
 from es.runs.runner import JobRunner
+from es.ship.policies import load_policy
 
 _LEVELS = ("Oz", "Os", "O1", "O2", "O3")
 _TRIAL_THRESHOLDS = (0, 25, 60)

@@ -10,12 +10,12 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
-from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policies
+from es.comparison import THRESHOLDS
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
-from es.project.comparison import THRESHOLDS
 from es.project.linker import Linker
 from es.report.verdict import Verdict
+from es.ship.policies import load_policies
 from es.workflows.evaluate import EvaluationRequest, evaluate
 
 

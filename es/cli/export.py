@@ -16,16 +16,16 @@ from absl import flags
 
 from es.cli import inputs
 from es.cli.command import notice, require, run_command
-from es.compiler.toolchain import find_toolchain
-from es.deploy.attribute_export import default_corpus_paths, export_attributes, modules_to_export
-from es.deploy.mlgo.export import export_mlgo
-from es.deploy.plugin_export import export_plugin
-from es.deploy.policies import load_policy
-from es.deploy.ship import export_ship
-from es.deploy.source_flags import require_no_allocators
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
+from es.ship.attribute_export import default_corpus_paths, export_attributes, modules_to_export
+from es.ship.mlgo.export import export_mlgo
+from es.ship.plugin_export import export_plugin
+from es.ship.policies import load_policy
+from es.ship.ship import export_ship
+from es.ship.source_flags import require_no_allocators
 
 _FORMATS = ["ship", "plugin", "attributes", "mlgo"]
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from absl import flags
 
 from es.cli.command import notice
-from es.compiler.corpus import Corpus, first_lto, usual_level
-from es.compiler.flags import FlagEdits
-from es.compiler.toolchain import Toolchain
-from es.deploy.policies import earlier_pretrained, load_policy
+from es.compilers.clang.corpus import Corpus, first_lto, usual_level
+from es.compilers.clang.flags import FlagEdits
+from es.compilers.clang.toolchain import Toolchain
 from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
 from es.runs.directory import stored_identity
+from es.ship.policies import earlier_pretrained, load_policy
 
 
 def define_clang_flag(values: flags.FlagValues) -> None:

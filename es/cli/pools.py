@@ -9,11 +9,11 @@ from absl import flags
 
 from es.cli import inputs
 from es.cli.command import notice
-from es.compiler.job import DEFAULT_CPU_SECONDS
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
+from es.jobs import DEFAULT_CPU_SECONDS
 from es.report.progress import CompileProgress
 from es.workflows.session import Session
 

@@ -14,14 +14,14 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice, require, run_command
-from es.compiler.apply import apply
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import find_toolchain
-from es.deploy.policies import load_policy
+from es.compilers.clang.apply import apply
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner
+from es.ship.policies import load_policy
 from es.trajectories import file as trajectories
 
 _PROBLEMS_SHOWN = 20

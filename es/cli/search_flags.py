@@ -7,14 +7,14 @@ from pathlib import Path
 from absl import flags
 
 from es.cli import inputs
-from es.deploy.policies import load_policy
 from es.errors import InputError
 from es.policy.options import CONSENT
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
-from es.tuning.options.offers import EXPERIMENTAL
-from es.tuning.settings import LEVERS, OPTIONS, TuningSettings
-from es.tuning.speed import SpeedLimit
+from es.search.options.offers import EXPERIMENTAL
+from es.search.settings import LEVERS, OPTIONS, TuningSettings
+from es.search.speed import SpeedLimit
+from es.ship.policies import load_policy
 from es.workflows.tune import fences_for
 
 _DEFAULT_MINUTES = 10

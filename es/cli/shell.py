@@ -14,10 +14,10 @@ from absl import flags
 
 from es.cli import inputs
 from es.cli.command import require, run_command
-from es.compiler.job import DEFAULT_CPU_SECONDS
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import cache_directory
+from es.jobs import DEFAULT_CPU_SECONDS
 
 _KINDS = ("passes", "inlining", "eviction")
 

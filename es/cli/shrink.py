@@ -16,14 +16,14 @@ from absl import flags
 
 from es.cli import inputs, pools, search_flags
 from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
 from es.errors import EsError, InputError
 from es.project.user_commands import UserCommand
 from es.recording.build_system import ShrinkCommand
 from es.report.verdict import Verdict
-from es.tuning.run import POLICY_FILE
-from es.tuning.settings import INLINING, OPTIONS
+from es.search.run import POLICY_FILE
+from es.search.settings import INLINING, OPTIONS
 from es.workflows.shrink.run import ShrinkRequest, shrink
 
 

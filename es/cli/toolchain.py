@@ -13,8 +13,8 @@ from absl import flags
 
 from es.cli import inputs
 from es.cli.command import notice, run_command
-from es.compiler.fetch import fetch_clang
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compilers.clang.fetch import fetch_clang
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.errors import InputError
 
 

@@ -18,8 +18,8 @@ from es.cli.training_flags import (
     tell_notices,
     training_request,
 )
-from es.compiler.apply import is_elf_target
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.apply import is_elf_target
+from es.compilers.clang.toolchain import Toolchain
 from es.config.syntax import Binding
 from es.optimizers.base import batch_size
 from es.policy.policy import INLINING

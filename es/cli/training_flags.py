@@ -9,15 +9,15 @@ from absl import flags
 
 from es.cli import inputs, pools
 from es.cli.command import notice
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
-from es.deploy.policies import load_policy
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.optimizers import TrustRegion
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PROBLEMS, Policy
+from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
 
 # Each flag is another way to set one gin name.

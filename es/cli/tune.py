@@ -14,10 +14,10 @@ from absl import flags
 
 from es.cli import inputs, pools, search_flags
 from es.cli.command import INTERRUPTED, notice, require, run_command
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.project.linker import Linker
-from es.tuning.settings import INLINING
+from es.search.settings import INLINING
 from es.workflows.tune import TuningRequest, tune
 
 

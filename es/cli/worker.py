@@ -15,8 +15,7 @@ from absl import flags
 
 from es.cli import pools
 from es.cli.command import run_command
-from es.compiler.process import ResourceLimits
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
 from es.distributed.daemon.server import Worker, WorkerSettings
@@ -28,6 +27,7 @@ from es.distributed.slot import Confinement
 from es.distributed.transport import Address, Keys
 from es.errors import InputError
 from es.files import cache_directory
+from es.processes.limited import ResourceLimits
 
 
 def _define(values: flags.FlagValues) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import get_type_hints
 
-from es.compiler.flags import FlagEdits
+from es.compilers.clang.flags import FlagEdits
 from es.config import ml_compiler_opt
 from es.config import values as kinds
 from es.config.ppo_names import PPO_IGNORED

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from es.compiler.binaries.bitcode import read_header
-from es.compiler.flags import bitcode_flags
-from es.compiler.process import run_tool
-from es.compiler.toolchain import Toolchain
+from es.binaries.bitcode import read_header
+from es.compilers.clang.flags import bitcode_flags
+from es.compilers.clang.toolchain import Toolchain
 from es.corpus.cc1 import first_error
 from es.corpus.store import Extracted, SkipError
 from es.errors import InputError
+from es.processes.limited import run_tool
 
 _SECTIONS = ("-ffunction-sections", "-fdata-sections")
 

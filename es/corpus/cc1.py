@@ -5,10 +5,10 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from es.compiler.flags import without
-from es.compiler.process import run_tool
-from es.compiler.toolchain import printed_jobs
+from es.compilers.clang.flags import without
+from es.compilers.clang.toolchain import printed_jobs
 from es.corpus.store import SkipError
+from es.processes.limited import run_tool
 
 _SECONDS = 900
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from es.compiler.corpus import Corpus, Module
+from es.compilers.clang.corpus import Corpus, Module
 from es.corpus.notes import Skip
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy

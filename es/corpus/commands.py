@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from es.compiler.command_line import source_kind
+from es.compilers.gnu_driver import source_kind
 from es.corpus.database import Entry, absolute, read_database
 from es.corpus.drivers import Drivers
 from es.corpus.frontend import FrontendCompile

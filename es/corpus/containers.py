@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.binaries.bitcode import MAGIC, WRAPPER_MAGIC, module_spans
-from es.compiler.binaries.elf import Elf, is_elf
+from es.binaries.bitcode import MAGIC, WRAPPER_MAGIC, module_spans
+from es.binaries.elf import Elf, is_elf
 from es.corpus.store import SkipError
 
 _ARCHIVE_MAGIC, _THIN_ARCHIVE_MAGIC = b"!<arch>\n", b"!<thin>\n"

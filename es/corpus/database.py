@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from es.compiler.command_line import expand_response_files, output_of
-from es.compiler.corpus import MAX_MODULES
+from es.compilers.clang.corpus import MAX_MODULES
+from es.compilers.gnu_driver import expand_response_files, output_of
 from es.corpus.record import LINK_SUFFIX, RECORD_SUFFIX
 from es.corpus.words import compiler_position, is_compiler_name, split_words
 from es.errors import InputError

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from es.compiler.corpus import DESCRIPTION_FILE
-from es.compiler.process import run_tool
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import DESCRIPTION_FILE
+from es.compilers.clang.toolchain import Toolchain
 from es.corpus.commands import plan_commands
 from es.corpus.selection import Selection
 from es.corpus.store import write_corpus
 from es.errors import EsError, InputError
 from es.files import locked
+from es.processes.limited import run_tool
 
 _CATALOGUE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 PROJECTS: dict[str, dict[str, Any]] = _CATALOGUE["projects"]

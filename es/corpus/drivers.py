@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from es.compiler.process import run_tool
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.corpus.database import Entry
 from es.corpus.targets import same_platform, target_flags
 from es.errors import InputError
+from es.processes.limited import run_tool
 
 _PROBE_SECONDS = 60
 _CACHES = ("ccache", "sccache", "distcc", "icecc")

@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from es.compiler.command_line import source_kind
+from es.compilers.gnu_driver import source_kind
 from es.corpus.cc1 import cc1_jobs, run_cc1
 from es.corpus.drivers import Driver, predefined_macros
 from es.corpus.notes import Note

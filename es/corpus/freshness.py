@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from es.machine import raise_if_exhausted
 
 SizeAndTime = tuple[int, int]

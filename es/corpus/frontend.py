@@ -12,10 +12,10 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from es.compiler.command_line import expand_response_files
-from es.compiler.depfile import prerequisites
-from es.compiler.flags import single_step_flags
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.flags import single_step_flags
+from es.compilers.clang.toolchain import find_toolchain
+from es.compilers.depfile import prerequisites
+from es.compilers.gnu_driver import expand_response_files
 from es.corpus.cc1 import cc1_jobs, run_cc1
 from es.corpus.database import Entry, absolute
 from es.corpus.drivers import Driver

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 
 Note = tuple[str, str]  # A kind from the table below, and a detail.
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from es.compiler.binaries.bitcode import producer_of
-from es.compiler.corpus import DESCRIPTION_FILE, require_readable
-from es.compiler.flags import COMPILER_CHECK
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.binaries.bitcode import producer_of
+from es.compilers.clang.corpus import DESCRIPTION_FILE, require_readable
+from es.compilers.clang.flags import COMPILER_CHECK
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.corpus.bare import with_default_flags
 from es.corpus.containers import FoundBitcode, bitcode_in, members, scan_order
 from es.corpus.notes import Skip

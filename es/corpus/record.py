@@ -10,8 +10,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from es.compiler.command_line import Invocation
-from es.compiler.flags import COMPILER_CHECK
+from es.compilers.clang.flags import COMPILER_CHECK
+from es.compilers.gnu_driver import Invocation
 from es.corpus.words import compiler_position
 from es.errors import EsError, InputError
 from es.files import write_atomically

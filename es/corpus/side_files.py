@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from es.compiler.flags import bitcode_flags
+from es.compilers.clang.flags import bitcode_flags
 from es.corpus.cc1 import run_cc1
 from es.corpus.database import absolute
 from es.corpus.store import SkipError

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from es.compiler.corpus import (
+from es.compilers.clang.corpus import (
     DESCRIPTION_FILE,
     INDEX_FILE,
     INDEX_VERSION,
@@ -24,12 +24,12 @@ from es.compiler.corpus import (
     read_index,
     stays_inside,
 )
-from es.compiler.job import Blob
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.corpus.freshness import SizeAndTime, describe_inputs, size_and_time
 from es.corpus.notes import Note, Skip, explain, skip_lines
 from es.errors import InputError
 from es.files import locked, write_atomically
+from es.jobs import Blob
 from es.machine import raise_if_exhausted
 
 # Only es_corpus reads this folder. Without it, the next run redoes every module.

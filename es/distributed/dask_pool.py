@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
-from es.compiler.job import Blob, Job, LinkJob, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.dask_task import OpaqueJob, close_idle_slots, compile_job
 from es.distributed.pool import RESUME, Pool, label_of
 from es.errors import EsError, InputError
+from es.jobs import Blob, Job, LinkJob, Result
 
 T = TypeVar("T")
 

@@ -14,13 +14,13 @@ from typing import Any
 
 from distributed import get_worker
 
-from es.compiler.job import Blob, Job, LinkJob, Result
-from es.compiler.process import ResourceLimits
-from es.compiler.toolchain import Toolchain, find_toolchain, require_lld
+from es.compilers.clang.toolchain import Toolchain, find_toolchain, require_lld
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
+from es.jobs import Blob, Job, LinkJob, Result
 from es.machine import raise_if_exhausted
+from es.processes.limited import ResourceLimits
 
 _MIN_MEMORY_BYTES = 512 << 20
 

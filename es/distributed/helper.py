@@ -15,13 +15,13 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from es.compiler.execute import execute
-from es.compiler.job import FailureKind, Job, LinkJob, Result
-from es.compiler.link import execute_link
-from es.compiler.process import compilers
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.execute import execute
+from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError, KilledError
+from es.jobs import FailureKind, Job, LinkJob, Result
+from es.linkers.execute import execute_link
 from es.machine import raise_if_exhausted
+from es.processes.limited import compilers
 
 
 def serve() -> None:
@@ -65,7 +65,7 @@ def _reply(job: Job | LinkJob, toolchain: Toolchain, scratch: Path) -> Result | 
 
     def run() -> Result:
         if isinstance(job, LinkJob):
-            return execute_link(job, toolchain, scratch)
+            return execute_link(job, toolchain.tool("ld.lld"), scratch)
         return execute(job, toolchain, scratch)
 
     try:

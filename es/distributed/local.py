@@ -4,10 +4,10 @@ import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from es.compiler.job import Job, LinkJob, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.pool import Pool
 from es.distributed.slot import Slot
+from es.jobs import Job, LinkJob, Result
 
 
 def usable_cores() -> int:

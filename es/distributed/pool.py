@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import cached_property
 
-from es.compiler.job import Blob, Job, LinkJob, Result
 from es.errors import InputError
+from es.jobs import Blob, Job, LinkJob, Result
 
 RESUME = "Bring workers back and run the same command again: a saved run resumes."
 

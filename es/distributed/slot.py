@@ -17,12 +17,12 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
-from es.compiler.job import Job, LinkJob, Result
-from es.compiler.process import ResourceLimits
-from es.compiler.toolchain import Toolchain
-from es.compiler.watchdog import end_session
+from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError, MachineError
+from es.jobs import Job, LinkJob, Result
 from es.machine import raise_if_exhausted
+from es.processes.limited import ResourceLimits
+from es.processes.watchdog import end_session
 
 PACKAGE = Path(__file__).parents[1]
 SANDBOX_SCRATCH = "/scratch"

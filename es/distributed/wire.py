@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler.apply import Application
-from es.compiler.facts import facts_of
-from es.compiler.job import (
+from es.compilers.clang.apply import Application
+from es.compilers.clang.facts import facts_of
+from es.distributed.proto import worker_pb2 as pb
+from es.errors import InputError
+from es.jobs import (
     Blob,
     CallSite,
     Failure,
@@ -24,8 +26,6 @@ from es.compiler.job import (
     Output,
     Result,
 )
-from es.distributed.proto import worker_pb2 as pb
-from es.errors import InputError
 from es.policy.file import policy_from_json, policy_to_json
 from es.policy.options import OPTIONS, BuildStep
 from es.policy.policy import COMPILER, PROBLEMS, Policy

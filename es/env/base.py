@@ -15,17 +15,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from es.compiler.corpus import Corpus, Module
-from es.compiler.costs import Cost
-from es.compiler.execute import bitcode_command
-from es.compiler.flags import code_flags
-from es.compiler.job import DEFAULT_CPU_SECONDS
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.clang.execute import bitcode_command
+from es.compilers.clang.flags import code_flags
+from es.compilers.clang.toolchain import find_toolchain
+from es.compilers.costs import Cost
 from es.env.instructions import OPCODES
 from es.env.rewards import BYTES, INSTRUCTIONS, Measure, Measurement, object_size
 from es.env.state import EpisodeState
 from es.env.workbench import StepError, Workbench
 from es.errors import EsError, InputError, KilledError
+from es.jobs import DEFAULT_CPU_SECONDS
 from es.optimizers import checks
 
 Action = int | np.integer[Any] | str

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from es.compiler.corpus import Module
+from es.compilers.clang.corpus import Module
 from es.env.base import IR, OBJECT, TEXT, Action, CompilerEnv, Info, ir_text
 from es.env.instructions import instruction_counts
 from es.env.rewards import INSTRUCTIONS, Measurement, object_size

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from es.compiler.channel import EVICTOR, INLINER, Advisor, ChannelError, Tensor
-from es.compiler.corpus import Module
-from es.compiler.episode import CHANNEL_BASE, Episode
-from es.compiler.facts import function_bodies
+from es.compilers.clang.channel import EVICTOR, INLINER, Advisor, ChannelError, Tensor
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.episode import CHANNEL_BASE, Episode
+from es.compilers.clang.facts import function_bodies
 from es.env.base import FEATURES, IR, LARGEST, OBJECT, TEXT, CompilerEnv, Info, ir_text
 from es.env.instructions import instruction_counts
 from es.env.rewards import BYTES, INSTRUCTIONS, Measurement, object_size

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.corpus import Module
-from es.compiler.costs import Cost, ObjectFile, cost_of
-from es.compiler.execute import file_text_bytes
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.execute import file_text_bytes
+from es.compilers.costs import Cost, ObjectFile, cost_of
 from es.config.imports import imported, is_import
 from es.env.instructions import instruction_count
 from es.env.workbench import StepError

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from es.compiler.channel import Advisor
-from es.compiler.episode import Episode
-from es.compiler.job import FailureKind
-from es.compiler.process import Exit, LimitedProcess
-from es.compiler.watchdog import watched_workplace
+from es.compilers.clang.channel import Advisor
+from es.compilers.clang.episode import Episode
 from es.errors import EsError
+from es.jobs import FailureKind
+from es.processes.limited import Exit, LimitedProcess
+from es.processes.watchdog import watched_workplace
 
 
 class StepError(EsError):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from es.compiler.binaries.bindings import Bindings, read_bindings
-from es.compiler.binaries.elf import Elf, is_elf
-from es.compiler.job import Output, Result
+from es.binaries.bindings import Bindings, read_bindings
+from es.binaries.elf import Elf, is_elf
+from es.jobs import Output, Result
 from es.policy.names import Choices, FunctionKey
 from es.policy.policy import Policy
 from es.project.link import LinkPlan

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from es.compiler.corpus import Module
-from es.compiler.definitions import Linkage, definitions_in
-from es.compiler.job import CallSite
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.definitions import Linkage, definitions_in
+from es.jobs import CallSite
 from es.policy.names import (
     EVERY_CALLER,
     Choice,

@@ -6,9 +6,9 @@ from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 
-from es.compiler.binaries.elf import EM_ARM, Elf, is_elf
-from es.compiler.binaries.sizes import object_sizes
-from es.compiler.job import CallSite
+from es.binaries.elf import EM_ARM, Elf, is_elf
+from es.binaries.sizes import object_sizes
+from es.jobs import CallSite
 from es.policy.names import FunctionKey, stable_name
 from es.project.build import Build, Calls, Site
 from es.project.catalog import Catalog

@@ -11,14 +11,14 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from es.compiler.apply import is_elf_target, through_driver
-from es.compiler.binaries import bitcode, lto
-from es.compiler.binaries.elf import is_elf
-from es.compiler.link import write_response_file
-from es.compiler.plugin.settings import PluginSettings
-from es.compiler.process import run_tool
-from es.compiler.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
+from es.binaries import bitcode, lto
+from es.binaries.elf import is_elf
+from es.compilers.clang.apply import is_elf_target, through_driver
+from es.compilers.clang.plugin.settings import PluginSettings
+from es.compilers.clang.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
 from es.errors import InputError
+from es.linkers.execute import write_response_file
+from es.processes.limited import run_tool
 
 EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
 OBJECTS_FOLDER = "objects"  # Beside the image.

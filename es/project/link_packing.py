@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from es.compiler import lld_arguments as lld
-from es.compiler.command_line import expand_response_files
-from es.compiler.job import Blob
-from es.compiler.link import ROOT
-from es.compiler.linker_words import files_read
+from es.compilers.gnu_driver import expand_response_files
+from es.jobs import Blob
+from es.linkers import lld_arguments as lld
+from es.linkers.execute import ROOT
+from es.linkers.words import files_read
 from es.project.link import LinkCommand
 
 _SCRATCH = "/es-scratch"  # Stands for the link's temporary folder, so that equal links are equal.

@@ -12,17 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.execute import file_text_bytes
-from es.compiler.job import FailureKind
-from es.compiler.link import REMARKS, record_flags
-from es.compiler.plugin.build import PluginUnavailableError, linker_flags, require_plugin
-from es.compiler.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
-from es.compiler.process import ending_signal
-from es.compiler.toolchain import Toolchain
-from es.compiler.watchdog import watched_folder
+from es.compilers.clang.execute import file_text_bytes
+from es.compilers.clang.plugin.build import PluginUnavailableError, linker_flags, require_plugin
+from es.compilers.clang.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.local import usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
+from es.jobs import FailureKind
+from es.linkers.execute import REMARKS, record_flags
+from es.processes.limited import ending_signal
+from es.processes.watchdog import watched_folder
 from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ShellLink
 from es.project.overflow import forcing_flags
 from es.project.pooled_link import PooledLink

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
-from es.compiler.job import LinkJob, Result
-from es.compiler.toolchain import Toolchain, lld_identity
-from es.compiler.watchdog import watched_folder
+from es.compilers.clang.toolchain import Toolchain, lld_identity
 from es.distributed.pool import Pool
 from es.errors import InputError
+from es.jobs import LinkJob, Result
+from es.processes.watchdog import watched_folder
 from es.project.link import Link, LinkPlan
 from es.project.link_packing import LinkPacker
 

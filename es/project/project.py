@@ -10,14 +10,19 @@ from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-from es.compiler import remarks
-from es.compiler.apply import apply, apply_to_link, reason_not_to_allocate, reason_to_leave_alone
-from es.compiler.corpus import Module, usual_level
-from es.compiler.definitions import Linkage
-from es.compiler.job import Output
-from es.compiler.linkers import linker_kind, usual_linker
-from es.compiler.plugin.build import PluginUnavailableError
-from es.compiler.plugin.settings import PluginSettings
+from es.compilers.clang import remarks
+from es.compilers.clang.apply import (
+    apply,
+    apply_to_link,
+    reason_not_to_allocate,
+    reason_to_leave_alone,
+)
+from es.compilers.clang.corpus import Module, usual_level
+from es.compilers.clang.definitions import Linkage
+from es.compilers.clang.plugin.build import PluginUnavailableError
+from es.compilers.clang.plugin.settings import PluginSettings
+from es.jobs import Output
+from es.linkers.kinds import linker_kind, usual_linker
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
 from es.policy.options import OPTIONS, LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.process import raise_machine_fault
-from es.compiler.watchdog import watched_session
 from es.errors import InputError
+from es.processes.limited import raise_machine_fault
+from es.processes.watchdog import watched_session
 
 _KEPT_BYTES = 4000
 _PIPE_BYTES = 1 << 20  # One read of this size empties any pipe.

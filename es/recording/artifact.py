@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from es.compiler.binaries import lto
-from es.compiler.toolchain import Toolchain, find_toolchain
+from es.binaries import lto
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.errors import EsError, InputError
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from es.recording.build_system import (

@@ -1,6 +1,6 @@
 """Saying where two linked files differ."""
 
-from es.compiler.binaries.elf import Elf, SectionHeader, is_elf
+from es.binaries.elf import Elf, SectionHeader, is_elf
 
 _SHOWN_SECTIONS = 4
 _BUILD_ID = ".note.gnu.build-id"

@@ -4,8 +4,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from es.compiler.binaries.image_size import image_bytes
-from es.compiler.toolchain import Toolchain
+from es.binaries.image_size import image_bytes
+from es.compilers.clang.toolchain import Toolchain
 from es.project.linker import Linker
 from es.recording.link import RecordedLink
 from es.recording.mirror import link_other_names

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from es.compiler.flags import without
-from es.compiler.process import run_tool
+from es.compilers.clang.flags import without
 from es.errors import EsError
+from es.processes.limited import run_tool
 from es.recording.artifact import shown
 from es.recording.modules import alone
 from es.recording.recording import RecordedCompile, Recording

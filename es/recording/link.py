@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.project.link import LinkCommand
 from es.recording.recording import RecordedStep, Recording
 from es.recording.replay import Replay

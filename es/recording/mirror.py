@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from es.compiler import linker_words
+from es.linkers import words as linker_words
 from es.recording.recording import IN_PLACE, RecordedStep
 
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib)")

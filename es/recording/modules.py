@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from es.compiler.command_line import Invocation
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain
+from es.compilers.gnu_driver import Invocation
 from es.corpus.database import Entry
 from es.corpus.drivers import Driver
 from es.corpus.frontend import FrontendCompile

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from es.compiler.binaries.elf import is_elf
-from es.compiler.binaries.image_size import image_bytes
-from es.compiler.job import Output
-from es.compiler.process import run_tool
-from es.compiler.toolchain import Toolchain
+from es.binaries.elf import is_elf
+from es.binaries.image_size import image_bytes
+from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError, InputError
+from es.jobs import Output
+from es.processes.limited import run_tool
 from es.project.linker import LinkError
 from es.recording.artifact import Artifact, shown
 from es.recording.difference import difference

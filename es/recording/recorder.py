@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler import linker_words
-from es.compiler.command_line import Invocation, expand_response_files
-from es.compiler.flags import COMPILER_CHECK
+from es.compilers.clang.flags import COMPILER_CHECK
+from es.compilers.gnu_driver import Invocation, expand_response_files
 from es.corpus.containers import members
 from es.corpus.store import SkipError
 from es.errors import MachineError
+from es.linkers import words as linker_words
 from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from es.recording.build_system import make_folder_of
 from es.recording.programs import Role, edits_objects, program_path, role_of

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from es.compiler.link import write_response_file
-from es.compiler.process import run_tool
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
+from es.linkers.execute import write_response_file
+from es.processes.limited import run_tool
 from es.project.link import LinkCommand
 from es.project.linker import LinkError
 from es.recording.archives import archive_of

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from es.compiler.watchdog import watched_tree
 from es.errors import EsError
+from es.processes.watchdog import watched_tree
 
 _CONTINUE, _SEIZE, _LISTEN = 7, 0x4206, 0x4208
 _FOLLOW_FORKS_THREADS_AND_EXECS = 0x1E

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from es.compiler.job import Observations
-from es.project.comparison import Comparison
+from es.comparison import Comparison
+from es.jobs import Observations
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from rich.filesize import decimal
 
+from es.comparison import ProjectComparison, gain
 from es.corpus.census import CallSites, Census
 from es.corpus.notes import skip_lines
-from es.project.comparison import ProjectComparison, gain
 from es.report.blocks import counted
 from es.report.verdict import footnotes, rows, scope
 

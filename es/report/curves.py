@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from es.project.comparison import gain
+from es.comparison import gain
 from es.report.blocks import Block, Chart, Text, Tone, counted
 from es.report.charts import COLOURS, axis, chart
 from es.report.content import Metrics, Report

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Module
-from es.compiler.job import Observations, Output
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Module
+from es.jobs import Observations, Output
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import OZ_RULE, Network, Policy
 from es.report.blocks import Block, Ranking, Row, Text, counted

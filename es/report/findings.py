@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from es.compiler.symbols import demangled, short_name
-from es.project.comparison import THRESHOLDS, Comparison
+from es.binaries.symbols import demangled, short_name
+from es.comparison import THRESHOLDS, Comparison
 from es.report.blocks import counted, listed
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from es.compiler.symbols import demangled, short_name
-from es.project.comparison import Comparison
+from es.binaries.symbols import demangled, short_name
+from es.comparison import Comparison
 from es.report.blocks import Block, Chart, Row, Text, clipped, counted, signed, tone_of
 from es.report.changes import MOST_LISTED, gains_and_losses
 from es.report.charts import COLOURS, chart, hover, label

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 
-from es.project.comparison import ModuleChange, gain
+from es.comparison import ModuleChange, gain
 from es.report.blocks import Block, Chart, Row, Text, counted, signed, smaller_by, tone_of
 from es.report.changes import MOST_LISTED, gains_and_losses
 from es.report.charts import COLOURS, axis, chart, hover

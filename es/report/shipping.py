@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from es.project.comparison import Comparison
+from es.comparison import Comparison
 from es.report.blocks import Advice, Snippet, Text
 
 

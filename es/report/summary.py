@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from es.project.comparison import Comparison, ProjectComparison, gain
+from es.comparison import Comparison, ProjectComparison, gain
 from es.report.blocks import (
     Block,
     Columns,

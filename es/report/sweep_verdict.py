@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any, Self
 
-from es.project.comparison import gain
+from es.comparison import gain
 from es.report.blocks import Advice, Headline, plain_table, smaller_by, tone_of
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 
-from es.project.comparison import ProjectComparison, gain
+from es.comparison import ProjectComparison, gain
 from es.report.blocks import Advice, Snippet, counted, plain_table
 from es.report.findings import SavingsTable
 from es.report.sweep_verdict import SweepVerdict

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from es.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.policy.policy import COMPILER, Policy
 from es.project.build import BuildSummary
-from es.project.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
 from es.report.blocks import Advice, Text, counted
 from es.report.findings import Findings
 from es.report.shipping import launcher_steps, threshold_steps

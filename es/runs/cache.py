@@ -12,16 +12,16 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from es.compiler.binaries.assembly import assembly_reads_files
-from es.compiler.job import Blob, Job, LinkJob, Result
-from es.compiler.plugin.build import SWITCH as PLUGIN_SWITCH
-from es.compiler.toolchain import Toolchain, is_script
+from es.binaries.assembly import assembly_reads_files
+from es.compilers.clang.plugin.build import SWITCH as PLUGIN_SWITCH
+from es.compilers.clang.toolchain import Toolchain, is_script
 from es.distributed.pool import Pool
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.slot import PACKAGE
 from es.distributed.wire import decode_result, encode_result
 from es.errors import InputError
 from es.files import cache_directory
+from es.jobs import Blob, Job, LinkJob, Result
 from es.policy.file import policy_to_json
 
 SIZE_VARIABLE = "ES_INLINER_CACHE_MB"

@@ -7,8 +7,8 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import fields, replace
 from functools import partial
 
-from es.compiler.job import Job, LinkJob, Result
 from es.distributed.pool import Pool
+from es.jobs import Job, LinkJob, Result
 
 _MAX_BYTES = 1 << 30
 _BYTES_PER_RECORD = 300  # A call site or a function's size, with its names.

@@ -7,11 +7,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from es.compiler.corpus import Module
-from es.compiler.execute import plain_command
-from es.compiler.job import Job, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.execute import plain_command
+from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError
+from es.jobs import Job, Result
 from es.policy.file import write_policy
 
 FAILURES_FOLDER = "failures"

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from es.compiler.corpus import Module
-from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
+from es.compilers.clang.corpus import Module
 from es.distributed.pool import Pool
 from es.errors import EsError, InputError
+from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
 
 Task = tuple[Module, Job]
 

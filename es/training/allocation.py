@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from es.compiler.job import Job, Output
+from es.jobs import Job, Output
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group
 from es.policy.names import path_suffixes, stable_name
 from es.policy.policy import Allocator
-from es.project.allocation import BUILDS_PER_ROUND, ChoiceSearch
 from es.project.build import Build
+from es.register_choices import BUILDS_PER_ROUND, ChoiceSearch
 from es.training.allocation_workload import AllocationWorkload
 from es.training.draws import random_stream
 from es.training.evolution import EvolutionPhase

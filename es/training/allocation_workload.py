@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import cached_property
 
-from es.compiler.apply import apply
-from es.compiler.corpus import Module, all_modules
-from es.compiler.job import Job
+from es.compilers.clang.apply import apply
+from es.compilers.clang.corpus import Module, all_modules
+from es.jobs import Job
 from es.policy.names import shortest_unique_suffixes
 from es.policy.policy import AllocationChoices, Allocator, Network, Policy
 from es.policy.scope import longest_suffix
-from es.project.fences import Fences, find_fences
+from es.safety.fences import Fences, find_fences
 from es.training.workload import Workload
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from es.compiler.corpus import Corpus, Module
-from es.compiler.job import Result
+from es.compilers.clang.corpus import Corpus, Module
 from es.files import make_output_folder
+from es.jobs import Result
 from es.trajectories.file import TRAJECTORY_FILE, Key, merged, read_repository, write_repository
 from es.trajectories.replay import Trajectory
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es.compiler.corpus import Module
-from es.compiler.job import Output, Result
+from es.compilers.clang.corpus import Module
 from es.errors import InputError
+from es.jobs import Output, Result
 from es.policy.allocation import EVICTS_NOTHING, MASK, SLOTS, first_network, in_steps
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.initial import initial_network

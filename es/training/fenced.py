@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Corpus, Module
-from es.compiler.job import Output, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.clang.toolchain import Toolchain
+from es.jobs import Output, Result
 from es.policy.names import Decisions, stable_name
-from es.project.fences import Fences, find_fences
-from es.project.hazards import hazardous_modules
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner
+from es.safety.fences import Fences, find_fences
+from es.safety.hazards import hazardous_modules
 
 # A larger corpus trains a policy for code in general, and reading all of it would take minutes.
 _MAX_MODULES = 500

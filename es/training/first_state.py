@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from es.compiler.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
-from es.compiler.corpus import Module, all_modules
-from es.compiler.job import Result
+from es.compilers.clang.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
+from es.compilers.clang.corpus import Module, all_modules
 from es.errors import InputError
+from es.jobs import Result
 from es.policy.allocation import first_network
 from es.policy.arithmetic import Rows
 from es.policy.initial import RULE_ONLY, initial_network

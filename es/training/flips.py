@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from es.compiler.job import Result
+from es.jobs import Result
 from es.policy.names import FunctionKey
 from es.project.build import Calls, Site
 from es.project.call_graph import CallGraph

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from es.compiler.answers import feature_rows
-from es.compiler.apply import reason_to_leave_alone
-from es.compiler.corpus import Module
-from es.compiler.costs import Cost
-from es.compiler.job import Job, ObjectSizes, Output, Result
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.apply import reason_to_leave_alone
+from es.compilers.clang.corpus import Module
+from es.compilers.costs import Cost
+from es.jobs import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group, Moments, Vector
 from es.policy.arithmetic import BoundNetwork

@@ -9,10 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from es.compiler.allocation import RECORD_COLUMNS, function_number
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Module
-from es.compiler.job import Output, Result
+from es.compilers.clang.allocation import RECORD_COLUMNS, function_number
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Module
+from es.jobs import Output, Result
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import INLINING
 from es.training.draws import random_stream

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from es.compiler.corpus import Module
-from es.compiler.job import Output, Result
+from es.compilers.clang.corpus import Module
+from es.jobs import Output, Result
 from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy

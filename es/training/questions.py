@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Module
-from es.compiler.job import Result
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Module
+from es.jobs import Result
 from es.project.build import Site
 from es.project.catalog import Catalog
 from es.training.fitting import Examples

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from es.compiler.corpus import Corpus
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain
 from es.optimizers.base import is_optimizer
 from es.policy.file import short_digest
 from es.policy.policy import INLINING, Network, Policy

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from es.compiler.apply import reason_to_leave_alone
-from es.compiler.corpus import Corpus, Module
-from es.compiler.job import ObjectSizes, Result
+from es.compilers.clang.apply import reason_to_leave_alone
+from es.compilers.clang.corpus import Corpus, Module
+from es.jobs import ObjectSizes, Result
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
 from es.training.draws import random_stream

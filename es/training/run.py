@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
-from es.compiler.job import Output, Result
-from es.compiler.toolchain import Toolchain
-from es.errors import InputError
-from es.files import make_output_folder, write_atomically
-from es.policy.file import write_policy
-from es.policy.policy import INLINING, Policy
-from es.project.comparison import (
+from es.comparison import (
     LIKELIEST_THRESHOLD,
     THRESHOLDS,
     Comparison,
     ProjectComparison,
     threshold_summary,
 )
+from es.compilers.clang.toolchain import Toolchain
+from es.errors import InputError
+from es.files import make_output_folder, write_atomically
+from es.jobs import Output, Result
+from es.policy.file import write_policy
+from es.policy.policy import INLINING, Policy
 from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory

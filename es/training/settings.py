@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from es.compiler.costs import Cost
-from es.compiler.flags import FlagEdits
+from es.compilers.clang.flags import FlagEdits
+from es.compilers.costs import Cost
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 
 SizeMeasure = Literal["linked", "object", "relative"]

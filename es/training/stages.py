@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from es.compiler.corpus import DESCRIPTION_FILE, Corpus, Module
-from es.compiler.flags import code_flags
-from es.compiler.job import Output
+from es.compilers.clang.corpus import DESCRIPTION_FILE, Corpus, Module
+from es.compilers.clang.flags import code_flags
 from es.errors import EsError
 from es.files import cache_directory
+from es.jobs import Output
 from es.project.link import OBJECTS_FOLDER, LinkPlan, object_name
 from es.project.linker import Linker
 from es.runs.runner import JobRunner, require_some_success

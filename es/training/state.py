@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from es.compiler.job import Observations
+from es.jobs import Observations
 from es.learner.blackbox import LearnerState, state_from_arrays, state_to_arrays
 from es.optimizers import Vector
 from es.optimizers.ascent import AscentState
 from es.policy.arithmetic import Rows
 from es.policy.file import allocator_from_json, allocator_to_json, policy_from_json, policy_to_json
 from es.policy.policy import Allocator, Network, Policy
-from es.project.allocation import ChoiceSearch
 from es.project.build import BuildSummary
+from es.register_choices import ChoiceSearch
 from es.runs.directory import Checkpoint
 from es.training.fitting import Examples
 from es.training.objective import ModuleDeck

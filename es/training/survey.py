@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es.compiler.answers import feature_rows
-from es.compiler.corpus import Module
-from es.compiler.job import Result
+from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.corpus import Module
 from es.errors import InputError
+from es.jobs import Result
 from es.policy.arithmetic import Rows
 from es.project.build import BuildSummary
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from es.compiler.apply import apply, is_elf_target
-from es.compiler.corpus import Module, all_modules, first_lto, usual_level
-from es.compiler.costs import Cost, cost_of_result
-from es.compiler.job import Job, Output, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.apply import apply, is_elf_target
+from es.compilers.clang.corpus import Module, all_modules, first_lto, usual_level
+from es.compilers.clang.toolchain import Toolchain
+from es.compilers.costs import Cost, cost_of_result
 from es.errors import InputError
+from es.jobs import Job, Output, Result
 from es.optimizers import Optimizer
 from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
-from es.project.fences import Fences, find_fences
 from es.project.linker import Linker, LinkError
 from es.project.project import Project
 from es.runs.runner import JobRunner
+from es.safety.fences import Fences, find_fences
 from es.training.coordinates import Coordinates
 from es.training.draws import random_stream, sample_evenly
 from es.training.fenced import unvalidated_fences

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from es.compiler.corpus import Module
-from es.compiler.job import CallSite, Job, Output, Result
+from es.compilers.clang.corpus import Module
+from es.jobs import CallSite, Job, Output, Result
 from es.policy.initial import RULE_ONLY
 from es.policy.names import FunctionKey, stable_name
 from es.policy.policy import OZ_RULE, RAISED_GROWTH_LIMIT, Policy, growth_flags

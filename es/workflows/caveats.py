@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import cache
 
-from es.compiler.corpus import Corpus, Module
-from es.compiler.facts import BitcodeContents
+from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.clang.facts import BitcodeContents
 from es.corpus.freshness import changed_source
 from es.project.project import Project
 from es.report.blocks import listed

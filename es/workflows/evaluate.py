@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from es.compiler.corpus import Corpus, all_modules
-from es.compiler.job import Output
+from es.comparison import THRESHOLDS, Comparison, compare
+from es.compilers.clang.corpus import Corpus, all_modules
+from es.jobs import Output
 from es.policy.policy import Policy
 from es.project.catalog import Catalog
-from es.project.comparison import THRESHOLDS, Comparison, compare
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.features import sample_observations

@@ -2,8 +2,8 @@
 
 from es.policy.options import CONSENT
 from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
-from es.tuning.run import Tuning
-from es.tuning.settings import INLINING
+from es.search.run import Tuning
+from es.search.settings import INLINING
 
 
 def findings_of(tuning: Tuning, finished: bool) -> Findings:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from es.compiler.corpus import Module
-from es.compiler.job import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.pool import Pool
+from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
 from es.report.progress import CompileProgress
 from es.runs.cache import with_cache
 from es.runs.reproducers import save_reproducer

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.report.blocks import Advice, Snippet, Text
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult

@@ -5,10 +5,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from es.deploy.mlgo.export import GREEDY_FOLDER, SAMPLING_FOLDER, save_greedy_and_sampling
+from es.comparison import gain
 from es.errors import InputError
 from es.policy.policy import INLINING
-from es.project.comparison import gain
 from es.report.blocks import Snippet, counted
 from es.report.findings import Findings, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
@@ -17,6 +16,7 @@ from es.report.verdict import Verdict
 from es.runs.budget import Budget
 from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
+from es.ship.mlgo.export import GREEDY_FOLDER, SAMPLING_FOLDER, save_greedy_and_sampling
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
 from es.training.state import CHOICES, OPTIMIZER, PPO, WARM_START

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from es.compiler.corpus import Corpus
-from es.compiler.symbols import demangled, short_name
+from es.binaries.symbols import demangled, short_name
+from es.comparison import gain
+from es.compilers.clang.corpus import Corpus
 from es.errors import EsError, InputError
 from es.policy.file import read_policy, short_digest
 from es.policy.names import Decisions
 from es.policy.policy import Policy
-from es.project.comparison import gain
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.blocks import counted, listed
@@ -29,11 +29,11 @@ from es.runs.directory import (
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
-from es.tuning.forecast import forecast
-from es.tuning.limits import KeptPatterns
-from es.tuning.options.offers import LTO
-from es.tuning.run import POLICY_FILE, Tuning
-from es.tuning.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
+from es.search.forecast import forecast
+from es.search.limits import KeptPatterns
+from es.search.options.offers import LTO
+from es.search.run import POLICY_FILE, Tuning
+from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.findings import findings_of
 from es.workflows.session import Session

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 import es
-from es.compiler.binaries.image_size import image_bytes
-from es.compiler.execute import execute
+from es.binaries.image_size import image_bytes
+from es.compilers.clang.execute import execute
 from es.corpus import datasets
 from es.trajectories.transitions import LoggedEpisode, Transition, TransitionLog
 from tests.distributed.support import Daemon

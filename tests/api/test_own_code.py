@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import es
-from es.compiler.execute import execute
+from es.compilers.clang.execute import execute
 from es.config.imports import imported
 from es.config.load import configure
 from es.runs.directory import read_metrics

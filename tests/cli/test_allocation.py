@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from es.compiler.binaries.sizes import text_bytes
-from es.compiler.execute import execute
+from es.binaries.sizes import text_bytes
+from es.compilers.clang.execute import execute
 from es.policy.file import read_policy, write_policy
 from es.policy.policy import EVICTION, PRIORITY, Allocator, Policy
 from es.runs.directory import read_metrics

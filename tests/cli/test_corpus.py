@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
 from tests.support import FIXTURES, OZ_RULE, command, run
 
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from es.deploy.policies import load_policy
 from es.policy.file import write_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy, TrainedOn
+from es.ship.policies import load_policy
 from tests.support import INLINE_NONE, run
 
 

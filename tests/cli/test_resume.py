@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from es.config.load import configure
-from es.deploy.policies import load_policy
 from es.errors import EsError, InputError
 from es.runs.budget import Budget
 from es.runs.directory import read_metrics
 from es.runs.runner import JobRunner
+from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
 from es.training.run import Training
 from tests.support import SOURCES, command, make_corpus, run, wait_until

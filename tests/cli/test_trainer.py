@@ -5,10 +5,10 @@ import struct
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from es.compiler.corpus import Corpus
-from es.deploy.policies import earlier_pretrained, load_policy
+from es.compilers.clang.corpus import Corpus
 from es.policy.file import write_policy
 from es.runs.directory import RunDirectory, read_metrics
+from es.ship.policies import earlier_pretrained, load_policy
 from es.training.state import from_checkpoint, to_checkpoint
 from tests.support import FIXTURES, INLINE_NONE, SIZE_FLAGS, SOURCES, make_corpus, run, script
 

@@ -7,7 +7,7 @@ import pytest
 
 from es.policy.file import read_policy
 from es.workflows.tune import _matches
-from tests.deploy.launcher.support import PROGRAMS
+from tests.ship.launcher.support import PROGRAMS
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 
 

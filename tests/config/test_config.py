@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 import pytest
 
-from es.compiler.flags import FlagEdits
+from es.compilers.clang.flags import FlagEdits
 from es.config.load import configure
 from es.config.names import NAMES
 from es.config.syntax import bundled_names

@@ -4,13 +4,13 @@ import json
 import subprocess
 from pathlib import Path
 
-from es.compiler.corpus import Corpus
-from es.compiler.execute import execute
-from es.compiler.job import Output
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.execute import execute
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
 from es.corpus.store import write_corpus
+from es.jobs import Output
 
 EMBED = ("-Xclang", "-fembed-bitcode=all")
 EVERYTHING = Selection()

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.binaries.sizes import text_bytes
+from es.binaries.sizes import text_bytes
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from tests.corpus.support import EMBED, EVERYTHING, names, notes, skips

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from es.corpus.census import count_call_sites, take_census, trial_sample
 from es.errors import InputError
 from es.report.corpus import describe, warnings

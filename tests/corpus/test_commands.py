@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from es.compiler.answers import Recorder, network_answerer
-from es.compiler.binaries.sizes import text_bytes
-from es.compiler.channel import Channel, channel_flags
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.process import LimitedProcess
+from es.binaries.sizes import text_bytes
+from es.compilers.clang.answers import Recorder, network_answerer
+from es.compilers.clang.channel import Channel, channel_flags
+from es.compilers.clang.execute import execute
 from es.corpus.selection import Selection
 from es.errors import InputError
+from es.jobs import Output
+from es.processes.limited import LimitedProcess
 from tests.corpus.support import names, notes, skips
 from tests.support import OZ_RULE, SIZE_FLAGS, SOURCES, script
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from es.compiler.binaries.sizes import text_bytes
+from es.binaries.sizes import text_bytes
 from es.errors import InputError
 from tests.corpus.support import names, notes, skips
 from tests.support import script

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from es.compiler.binaries.sizes import text_bytes
+from es.binaries.sizes import text_bytes
 from es.corpus.containers import ArchiveMember, bitcode_in
 from es.corpus.store import SkipError
 from es.errors import InputError

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from tests.corpus.support import EMBED, names, notes, skips
 
 COVERAGE = "-fsanitize-coverage=func,trace-pc"

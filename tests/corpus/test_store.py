@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from es.corpus.freshness import changed_source
 from es.corpus.store import CorpusPlan, Extracted, PlannedModule, write_corpus
 from es.errors import InputError, MachineError

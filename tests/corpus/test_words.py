@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from es.compiler.command_line import expand_response_files
+from es.compilers.gnu_driver import expand_response_files
 from es.corpus.words import compiler_position, split_words
 from es.errors import InputError
 

@@ -1,6 +1,6 @@
 import pytest
 
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.daemon.server import Worker, WorkerSettings
 from es.distributed.daemon.store import Store
 from es.distributed.transport import Address

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from es.compiler.execute import execute
-from es.compiler.job import Blob, FailureKind, Output
+from es.compilers.clang.execute import execute
 from es.distributed.local import LocalPool
 from es.distributed.remote.pool import RemotePool
 from es.errors import EsError
+from es.jobs import Blob, FailureKind, Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy
 from tests.distributed.support import Daemon, comparable, local_cluster
@@ -28,8 +28,8 @@ import sys
 from pathlib import Path
 from absl import flags
 from es.cli import pools
-from es.compiler.job import Blob, Job
-from es.compiler.toolchain import Toolchain
+from es.jobs import Blob, Job
+from es.compilers.clang.toolchain import Toolchain
 
 clang, version, identity, module, *where = sys.argv[1:]
 values = flags.FlagValues()

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.job import Blob
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.remote.pool import RemotePool
 from es.errors import InputError
+from es.jobs import Blob
 from tests.distributed.daemon.test_server import uploaded
 from tests.distributed.support import Daemon, comparable, local_cluster
 from tests.link_support import compiled, link_job, written

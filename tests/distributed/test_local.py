@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.job import Blob, Failure, FailureKind, Job, Result
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.distributed.slot import Confinement, Slot, _ResultReader
 from es.errors import EsError, MachineError
+from es.jobs import Blob, Failure, FailureKind, Job, Result
 from tests.support import script, wait_until
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.distributed.remote.pool import Patience, RemotePool
 from es.errors import EsError

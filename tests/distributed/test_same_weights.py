@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from es.compiler.execute import execute
-from es.compiler.job import Output
-from es.compiler.plugin.build import find_plugin
+from es.compilers.clang.execute import execute
+from es.compilers.clang.plugin.build import find_plugin
 from es.distributed.remote.pool import RemotePool
+from es.jobs import Output
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy

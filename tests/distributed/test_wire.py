@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2
 
-from es.compiler import job as model
-from es.compiler.job import Blob, CallSite, Failure, FailureKind, Job, Output, Result
+from es import jobs as model
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.wire import JobDecoder, JobEncoder, decode_result, encode_result
 from es.errors import InputError
+from es.jobs import Blob, CallSite, Failure, FailureKind, Job, Output, Result
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import OZ_RULE, Feature, Network, Policy, TrainedOn

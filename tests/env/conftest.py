@@ -3,7 +3,7 @@ import contextlib
 import gymnasium
 import pytest
 
-from es.compiler.corpus import Corpus
+from es.compilers.clang.corpus import Corpus
 from tests.support import make_corpus
 
 # More values are live across the loop than there are registers, so the allocator must evict.

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.execute import file_text_bytes
+from es.compilers.clang.execute import file_text_bytes
 from es.env.shell import EnvShell
 from tests.support import run
 

@@ -153,7 +153,7 @@ def test_the_prior_never_offers_the_level_that_the_build_has():
 
 
 def test_the_table_and_the_probe_are_light_enough_for_the_launcher():
-    check = "import sys, es.compiler.option_probe; assert 'numpy' not in sys.modules"
+    check = "import sys, es.compilers.clang.option_probe; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

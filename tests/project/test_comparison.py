@@ -3,9 +3,9 @@ import math
 
 import pytest
 
+from es.comparison import Comparison, ProjectComparison, compare, gain, link_mode
 from es.policy.policy import Policy, TrainedOn
 from es.project.build import BuildSummary
-from es.project.comparison import Comparison, ProjectComparison, compare, gain, link_mode
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner

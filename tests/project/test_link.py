@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from es.compiler.job import Output
-from es.compiler.plugin.build import PluginUnavailableError
-from es.compiler.plugin.settings import PluginSettings
+from es.compilers.clang.plugin.build import PluginUnavailableError
+from es.compilers.clang.plugin.settings import PluginSettings
 from es.errors import InputError
+from es.jobs import Output
 from es.policy.names import stable_name
 from es.policy.policy import COMPILER
 from es.project.link import LinkPlan

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.job import Output
 from es.distributed.pool import Pool
+from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.link import LinkPlan

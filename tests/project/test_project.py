@@ -3,16 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.execute import file_text_bytes
-from es.compiler.job import Output
+from es.comparison import threshold_summary
+from es.compilers.clang.execute import file_text_bytes
 from es.distributed.local import LocalPool
+from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.comparison import threshold_summary
-from es.project.fences import find_fences
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner
+from es.safety.fences import find_fences
 from tests.lto_support import MODES, corpus_of, driver, link_stage_corpus, program_linker, with_lto
 from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
 

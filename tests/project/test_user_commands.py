@@ -19,7 +19,7 @@ HANGS = """timeout 60 sh -c 'trap "" TERM; echo $$ > "$0.new"; mv "$0.new" "$0";
 LINKS = """
 import sys
 from es.cli.command import run_command
-from es.compiler.toolchain import find_toolchain
+from es.compilers.clang.toolchain import find_toolchain
 from es.project.link import LinkPlan
 from es.project.linker import Linker
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.binaries.image_size import image_bytes
+from es.binaries.image_size import image_bytes
 from es.policy.file import write_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy

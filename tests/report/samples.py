@@ -2,8 +2,8 @@
 
 import random
 
+from es.comparison import Comparison, ProjectComparison
 from es.project.build import BuildSummary
-from es.project.comparison import Comparison, ProjectComparison
 from es.report.content import Report
 from es.report.findings import Findings, FrameGrowth, Offer
 from es.report.sweep_verdict import SweepVerdict

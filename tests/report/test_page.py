@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.job import Failure, FailureKind, Output, Result
-from es.project.comparison import Comparison, compare
+from es.comparison import Comparison, compare
+from es.jobs import Failure, FailureKind, Output, Result
 from es.project.linker import Linker
 from es.project.project import Project
 from es.report.features import sample_observations

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from es.compiler.job import Output
 from es.distributed.pool import Pool
 from es.errors import InputError
+from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.runs.cache import ResultCache, with_cache

@@ -1,8 +1,8 @@
 from concurrent.futures import Future
 from dataclasses import replace
 
-from es.compiler.job import Failure, FailureKind, Output, Result
 from es.distributed.pool import Pool
+from es.jobs import Failure, FailureKind, Output, Result
 from es.runs.repeats import SharedResults
 from tests.support import INLINE_ALL, INLINE_NONE
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from es.compiler.job import ObjectSizes
+from es.jobs import ObjectSizes
 from es.learner.blackbox import Context
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy

@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from es.compiler.corpus import Corpus
-from es.compiler.job import CallSite, ObjectSizes, Result
+from es.compilers.clang.corpus import Corpus
+from es.jobs import CallSite, ObjectSizes, Result
 from es.policy.initial import RULE_ONLY
 from es.project.catalog import Catalog
 from es.runs.runner import JobRunner

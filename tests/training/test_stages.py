@@ -1,6 +1,6 @@
 import pytest
 
-from es.compiler.job import Output
+from es.jobs import Output
 from es.policy.policy import COMPILER
 from es.project.linker import Linker
 from es.runs.runner import JobRunner

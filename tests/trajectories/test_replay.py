@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from es.compiler.corpus import Corpus
-from es.compiler.job import Output
+from es.compilers.clang.corpus import Corpus
+from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy
 from es.runs.runner import JobRunner

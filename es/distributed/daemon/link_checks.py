@@ -9,12 +9,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from es.compiler import lld_arguments as lld
-from es.compiler.binaries.assembly import assembly_reads_files
-from es.compiler.job import Blob, LinkJob
-from es.compiler.link import IMAGE
+from es.binaries.assembly import assembly_reads_files
 from es.distributed.daemon.allow_list import AllowList
 from es.errors import InputError
+from es.jobs import Blob, LinkJob
+from es.linkers import lld_arguments as lld
+from es.linkers.execute import IMAGE
 from es.policy.options import is_table_pipeline
 
 _MAX_FILES = 100_000

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from es.compiler.plugin.build import SWITCH as PLUGIN_SWITCH
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.plugin.build import SWITCH as PLUGIN_SWITCH
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.slot import PACKAGE, SANDBOX_SCRATCH
 from es.errors import EsError
 

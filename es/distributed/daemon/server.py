@@ -10,8 +10,7 @@ from typing import NoReturn
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from es.compiler.job import Job, LinkJob
-from es.compiler.toolchain import Toolchain, find_toolchain, require_lld
+from es.compilers.clang.toolchain import Toolchain, find_toolchain, require_lld
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.fair_queue import FairQueue
@@ -24,6 +23,7 @@ from es.distributed.proto import worker_pb2_grpc
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
 from es.errors import EsError, InputError, MachineError
+from es.jobs import Job, LinkJob
 
 MAX_SESSIONS = 64
 _SPARE_THREADS = 16  # For health checks and `Describe`, however many sessions are open.

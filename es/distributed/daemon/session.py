@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import grpc
 
-from es.compiler.job import Blob, Job, LinkJob, Result
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.store import Store, StoreFullError, Upload
 from es.distributed.daemon.telemetry import WorkerMetrics, log
@@ -16,6 +15,7 @@ from es.distributed.proto import worker_pb2 as pb
 from es.distributed.transport import HEARTBEAT_SECONDS
 from es.distributed.wire import JobDecoder, blob_message, encode_result
 from es.errors import InputError
+from es.jobs import Blob, Job, LinkJob, Result
 
 _BATCH_BYTES = 1 << 20
 # With this many jobs queued no slot waits for the client, so reports may wait for company:

@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from es.compiler.job import Blob
 from es.errors import EsError, InputError
 from es.files import locked
+from es.jobs import Blob
 from es.machine import raise_if_exhausted
 
 _NAME = re.compile(r"([0-9a-f]{64})-([0-9]+)")

@@ -8,8 +8,7 @@ from typing import Any
 
 import grpc
 
-from es.compiler.job import Blob, Job, LinkJob
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto.worker_pb2_grpc import WorkerStub
@@ -17,6 +16,7 @@ from es.distributed.remote.diagnosis import ConnectionFault, diagnose
 from es.distributed.remote.scheduler import ConnectedWorker, Scheduler
 from es.distributed.transport import Address, Keys
 from es.distributed.wire import JobEncoder, blob_message, decode_result
+from es.jobs import Blob, Job, LinkJob
 
 _CHUNK_BYTES = 1 << 20
 _JOBS_PER_MESSAGE = 16

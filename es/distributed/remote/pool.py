@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from es.compiler.job import Job, LinkJob, Result
-from es.compiler.toolchain import Toolchain
+from es.compilers.clang.toolchain import Toolchain
 from es.distributed.pool import RESUME, Pool
 from es.distributed.remote.connection import WorkerConnection
 from es.distributed.remote.scheduler import Scheduler
 from es.distributed.transport import Address, Keys
 from es.errors import EsError, InputError
+from es.jobs import Job, LinkJob, Result
 
 _TICK_SECONDS = 0.1
 _LATECOMER_SECONDS = 2.0

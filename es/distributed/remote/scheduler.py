@@ -10,9 +10,9 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from es.compiler.job import Job, LinkJob, Result
 from es.distributed.pool import RESUME, Durations, label_of
 from es.errors import EsError, InputError
+from es.jobs import Job, LinkJob, Result
 
 MAX_LOSSES = 5
 _LOOKAHEAD = 32

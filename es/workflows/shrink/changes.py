@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from es.compiler.symbols import demangled, short_name
+from es.binaries.symbols import demangled, short_name
 from es.policy.policy import Policy
 from es.report.blocks import counted
 

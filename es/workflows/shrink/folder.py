@@ -16,7 +16,7 @@ from es.recording.scope import is_same_artifact
 from es.report.page import REPORT_FILE
 from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, stored_identity
 from es.runs.reproducers import FAILURES_FOLDER
-from es.tuning.run import POLICY_FILE
+from es.search.run import POLICY_FILE
 from es.workflows.tune import forget_run
 
 _SHIP = "ship"

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from es.compiler.apply import LinkApplication, apply_to_link
-from es.compiler.linkers import linker_kind
-from es.compiler.plugin.build import find_plugin
-from es.compiler.plugin.settings import PluginSettings
-from es.deploy.ship import Adoption, adoption_lines, write_ship
+from es.compilers.clang.apply import LinkApplication, apply_to_link
+from es.compilers.clang.plugin.build import find_plugin
+from es.compilers.clang.plugin.settings import PluginSettings
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
+from es.linkers.kinds import linker_kind
 from es.policy.policy import Policy
 from es.project.link import LinkPlan
 from es.project.user_commands import UserCommand
@@ -22,6 +21,7 @@ from es.recording.finishing import FinishingLinker
 from es.recording.from_source import compile_from_source
 from es.recording.mirror import link_other_names
 from es.recording.proof import ProvenBuild
+from es.ship.ship import Adoption, adoption_lines, write_ship
 from es.workflows.shrink.folder import ShrinkFolder
 
 

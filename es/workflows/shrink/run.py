@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compiler.plugin.build import will_be_built
-from es.compiler.toolchain import Toolchain
+from es.comparison import Comparison, compare
+from es.compilers.clang.plugin.build import will_be_built
+from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER, Policy
-from es.project.comparison import Comparison, compare
 from es.project.link import LinkPlan
 from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown, some
@@ -24,8 +24,8 @@ from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.page import REPORT_FILE, Report, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
-from es.tuning.limits import find_limits
-from es.tuning.settings import TuningSettings
+from es.search.limits import find_limits
+from es.search.settings import TuningSettings
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.folder import ShrinkFolder

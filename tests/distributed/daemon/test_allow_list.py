@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from es.compiler.flags import bitcode_flags
+from es.compilers.clang.flags import bitcode_flags
 from es.distributed.daemon import known_flags
 from es.distributed.daemon.allow_list import AllowList
 from es.errors import InputError

@@ -2,9 +2,9 @@ import hashlib
 
 import pytest
 
-from es.compiler.job import Blob
 from es.distributed.daemon.store import Store, StoreFullError, Upload
 from es.errors import InputError
+from es.jobs import Blob
 
 BLOCK = 4096
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from es.compiler.job import Blob, Job, Result
 from es.distributed.remote.scheduler import MAX_LOSSES, ConnectedWorker, Scheduler
 from es.errors import EsError
+from es.jobs import Blob, Job, Result
 
 RESULT = Result(cpu_seconds=0.1)
 

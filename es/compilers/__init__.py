@@ -1,0 +1,1 @@
+"""Compilers, each one folder behind the protocol in `base.py`."""

@@ -1,0 +1,330 @@
+"""How a policy applies to a module and to a link.
+
+This is the one place that decides it. Jobs, es_cc and the exports only carry it out, so what is
+measured is what ships. es_cc imports it for every source file, so it must stay light.
+"""
+
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from es.compilers.clang import attributes
+from es.compilers.clang.facts import BitcodeContents, ModuleFacts
+from es.compilers.clang.toolchain import Toolchain, gold_plugin_flags
+from es.linkers.kinds import loads_gold_plugin, usual_linker
+from es.policy import options as table
+from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
+from es.policy.option import target_family
+from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
+from es.policy.policy import COMPILER, EVICTION, Network, Policy, growth_flags
+
+BUILT_WITH_LTO = "built with LTO"
+# It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
+OVERRUNS_EVICTION = "built for AArch64, where LLVM's eviction channel overruns its memory"
+OUT_OF_SCOPE = "not part of the artifact"
+
+
+@dataclass(frozen=True)
+class Application:
+    """What one compile must do to follow a policy. `policy` is the part that applies to it."""
+
+    policy: Policy
+    facts: ModuleFacts
+    left_alone: str | None = None  # Why the compiler decides what to inline here.
+    provisional: bool = False  # It may change once the module's contents are known.
+
+    @property
+    def adds_lto(self) -> bool:
+        """Whether the policy makes this an LTO compile, which the user's flags do not."""
+        is_decided = self.facts.lto or "-fno-lto" in self.facts.driver_flags
+        return not is_decided and "lto" in self.policy.options_for(self.facts.source)
+
+    @property
+    def lto_to_come(self) -> str | None:
+        return "full" if self.adds_lto else self.facts.lto_to_come
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """The options that act in this compile, less those that the user's flags decide."""
+        options, lto = self.policy.options_for(self.facts.source), self.lto_to_come
+        decided = table.contradicted(self.facts.user_flags) if options else set()
+        decided |= {"lto"} if self.facts.lto else set()
+        return {
+            name: value
+            for name, value in options.items()
+            if name not in decided
+            and table.in_compile(OPTIONS[name], lto)
+            and _suits(OPTIONS[name].targets, self.facts.target)
+        }
+
+    @property
+    def option_flags(self) -> list[str]:
+        """LLVM's options, as both the driver and `-cc1` take them."""
+        return table.compile_flags(self.options, self.lto_to_come) if self.options else []
+
+    @property
+    def front_end_options(self) -> dict[str, str]:
+        """Those that a source takes as flags, and its bitcode as attributes on every function."""
+        return {n: v for n, v in self.options.items() if OPTIONS[n].step is BuildStep.FRONT_END}
+
+    @property
+    def driver_settings(self) -> list[list[str]]:
+        """The words of each option that a compile from source needs beyond `prepare`."""
+        front_end = [table.front_end_flags({n: v}) for n, v in self.front_end_options.items()]
+        return [["-flto"], *front_end] if self.adds_lto else front_end
+
+    @property
+    def cc1_flags(self) -> tuple[str, ...]:
+        """The module's own flags, changed as the driver would change them for -flto."""
+        if not self.adds_lto:
+            return self.facts.flags
+        kept = (flag for flag in self.facts.flags if flag != "-emit-obj")
+        return (*kept, "-emit-llvm-bc", "-flto=full", "-flto-unit")
+
+    @property
+    def network(self) -> Network | None:
+        """Without the plugin, this answers the compiler's questions over the channel."""
+        return self.policy.network
+
+    @property
+    def needs_plugin(self) -> bool:
+        """Whether only the plugin does all that the policy says. It then takes the decisions."""
+        return _needs_plugin(self.policy, self.facts.lto or self.lto_to_come)
+
+    def attribute_rows(
+        self, guessed_tags: Sequence[str] = (), with_plugin: bool = False
+    ) -> list[tuple[str, str]]:
+        """The rows of the side file: each function, and an attribute to give it.
+
+        libc++'s names carry a version tag, which must be guessed until the module has been read.
+        """
+        spelling = attributes.MARKING_ATTRIBUTE if self.network else attributes.THRESHOLD_ATTRIBUTE
+        callees = {} if with_plugin else self.policy.decisions.for_source(self.facts.source).callees
+        decided = {
+            symbol: spelling[inline]
+            for key, inline in callees.items()
+            for symbol in self._symbols(key.name, guessed_tags)
+        }
+        return [*decided.items(), *self._attributes(guessed_tags, removed=False)]
+
+    def removal_flags(self, guessed_tags: Sequence[str] = ()) -> list[str]:
+        """A side file can only add attributes, so those to take away go in flags."""
+        return attributes.removal_flags(self._attributes(guessed_tags, removed=True))
+
+    def prepare(
+        self,
+        side_file: Path,
+        guessed_tags: Sequence[str] = (),
+        with_plugin: bool = False,
+        from_bitcode: bool = False,
+    ) -> list[str]:
+        """Writes the side file, if one is needed, and returns the compile's `-mllvm` flags."""
+        flags = [*self.option_flags, *self.removal_flags(guessed_tags)]
+        flags += growth_flags(self.network.growth_limit) if self.network else []
+        decides = self.policy.decisions and not with_plugin
+        rows = self._front_end_rows() if from_bitcode else []
+        if rows or decides or self.policy.attributes:
+            rows += self.attribute_rows(guessed_tags, with_plugin)  # A later row wins.
+            side_file.write_bytes(attributes.attribute_file(rows))
+            flags += ["-mllvm", f"-forceattrs-csv-path={side_file}"]
+        return [*flags, "-mllvm", attributes.FULL_COST] if decides else flags
+
+    def _front_end_rows(self) -> list[tuple[str, str]]:
+        options, contents = self.front_end_options, self.facts.contents
+        if not (options and isinstance(contents, BitcodeContents)):
+            return []
+        return [
+            (name, text)
+            for name, held in contents.valued_attributes.items()
+            for text in table.front_end_attributes(options, self.facts.flags, held)
+        ]
+
+    def _attributes(self, guessed_tags: Sequence[str], removed: bool) -> Iterator[tuple[str, str]]:
+        for function, names in sorted(self.policy.attributes_for(self.facts.source).items()):
+            for attribute in map(FUNCTION_ATTRIBUTES.__getitem__, sorted(names)):
+                if attribute.removed == removed:
+                    yield from ((s, attribute.text) for s in self._symbols(function, guessed_tags))
+
+    def _symbols(self, name: str, guessed_tags: Sequence[str]) -> list[str]:
+        """The names that the function may have in the IR."""
+        contents = self.facts.contents
+        if ANY_LIBCXX_TAG in name:
+            tags = [contents.libcxx_tag] if contents else guessed_tags
+            return [name.replace(ANY_LIBCXX_TAG, tag) for tag in tags if tag]
+        if is_elf_target(self.facts.target or sys.platform):
+            return [name]
+        label = LITERAL_LABEL + name
+        return [name, label] if not contents or label in contents.functions else [name]
+
+
+@dataclass(frozen=True)
+class LinkApplication:
+    """What a link must do to follow a policy. Each setting is a few words for the linker itself."""
+
+    settings: tuple[tuple[str, ...], ...] = ()
+    needs_plugin: bool = False  # Where it cannot be loaded, the flags still hold.
+    # The policy adds LTO, and this linker reads bitcode only through LLVMgold.
+    needs_gold_plugin: bool = False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The words to put after the link's own."""
+        return tuple(word for setting in self.settings for word in setting)
+
+    def flags_with(self, toolchain: Toolchain) -> tuple[str, ...]:
+        """The same, after those that load this toolchain's LLVMgold if the link needs it."""
+        return (*(gold_plugin_flags(toolchain) if self.needs_gold_plugin else ()), *self.flags)
+
+
+def reason_to_leave_alone(
+    policy: Policy, facts: ModuleFacts, all_levels: bool = False
+) -> str | None:
+    """Why the policy must not decide what is inlined in this module, if it must not."""
+    contents = facts.contents
+    if policy.scope and not policy.scope.source_key(facts.source):
+        return OUT_OF_SCOPE
+    if not policy.applies_at(facts.level, all_levels):
+        return f"built at -{facts.level}"
+    if not policy.applies_to(facts.source):
+        return "written in C"
+    if policy.is_library_only and facts.lto:
+        return BUILT_WITH_LTO
+    if policy.is_library_only and contents and not is_mostly_library(contents.functions):
+        return "little code from the C++ standard library"
+    # A new call could leave code that must run from RAM.
+    if contents and contents.in_named_sections:
+        return "holds code in a named section"
+    return None
+
+
+def reason_not_to_allocate(
+    policy: Policy, problem: str, facts: ModuleFacts, all_levels: bool = False
+) -> str | None:
+    """Why the policy must not answer these questions of the register allocator in this module."""
+    if problem == EVICTION and facts.target.startswith(("aarch64", "arm64")):
+        return OVERRUNS_EVICTION
+    if Application(policy, facts).lto_to_come:
+        return BUILT_WITH_LTO  # The linker allocates the registers, and has no channel.
+    return reason_to_leave_alone(replace(policy, network=None), facts, all_levels)
+
+
+def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Application:
+    """The module's share of the policy. Equal shares give equal objects.
+
+    A module whose inlining is left alone still takes its attributes, since they are what keeps an
+    LTO link's options out of a function. One with a named section takes the options that can be
+    confined.
+    """
+    reason = reason_to_leave_alone(policy, facts, all_levels)
+    if reason == OUT_OF_SCOPE or facts.level == "O0":
+        return Application(COMPILER, facts, reason)
+    wanted = policy.options_for(facts.source) if policy.applies_at(facts.level, all_levels) else {}
+    given = _uncontradicted(policy.attributes, facts) if policy.attributes_for(facts.source) else {}
+    outlines = any(map(_is_outliner, wanted))
+    if wanted and facts.contents and (placed := facts.contents.in_named_sections):
+        wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
+        given = _with_attribute(given, placed, "no-outline") if outlines else given
+    options = Application(Policy(options=wanted), facts).options
+    share = replace(policy, options=options, file_options={}, attributes=given, scope=None)
+    if reason:
+        share = replace(share, network=None, decisions=Decisions())
+    if policy.allocators:
+        allocators = {
+            problem: allocator
+            for problem, allocator in policy.allocators_for(facts.source).items()
+            if not reason_not_to_allocate(policy, problem, facts, all_levels)
+        }
+        share = replace(share, allocators=allocators)
+    provisional = not facts.contents and (outlines or not share.is_compiler)
+    return Application(COMPILER if share.is_compiler else share, facts, reason, provisional)
+
+
+def apply_to_link(
+    policy: Policy,
+    target: str,
+    lto: str | None,
+    linker: LinkerKind | None = None,
+    command: Sequence[str] = (),
+    output: str | None = None,
+) -> LinkApplication:
+    """How the policy applies to a link. With `lto`, "full" or "thin", the linker inlines again.
+
+    `command` holds the linker's own arguments, which no option overrides. A link whose `output` is
+    given and is not the policy's artifact gets only what it needs to read the artifact's objects.
+    """
+    linker = linker or usual_linker(target)
+    adds_lto = "lto" in policy.options
+    needs_gold = adds_lto and linker is LinkerKind.GNU and not loads_gold_plugin(command)
+    if policy.scope and output is not None and not policy.scope.holds_output(output):
+        return LinkApplication(needs_gold_plugin=needs_gold)
+    lto = lto or ("full" if adds_lto else None)
+    decided = table.contradicted(command, is_linker=True) if policy.options else ()
+    options = {name: value for name, value in policy.options.items() if name not in decided}
+    words = table.linker_flags(options, lto, linker)
+    inlines = bool(lto) and not policy.is_library_only
+    needs_plugin = inlines and _needs_plugin(policy, lto)
+    if inlines and policy.decisions and not needs_plugin:
+        # The attributes themselves travel in the bitcode.
+        words += table.llvm_linker_flags([attributes.FULL_COST], linker)
+    if words and linker is LinkerKind.LLD and any("cache-dir=" in word for word in command):
+        # lld's ThinLTO cache overlooks --plugin-opt, but knows -mllvm. This one changes no code.
+        words.append(f"-mllvm=-rng-seed={zlib.crc32(' '.join(words).encode())}")
+    return LinkApplication(_settings(words), needs_plugin, needs_gold)
+
+
+def is_elf_target(target: str) -> bool:
+    return usual_linker(target) is LinkerKind.LLD and "windows" not in target
+
+
+def llvm_linker_flags(option: str, target: str) -> list[str]:
+    """How the target's linker takes what the compiler takes after `-mllvm`."""
+    return table.llvm_linker_flags([option], usual_linker(target))
+
+
+def through_driver(linker_flags: Iterable[str]) -> list[str]:
+    """The same flags for clang's driver. `-Wl,` would cut a flag at its commas."""
+    return [word for flag in linker_flags for word in ("-Xlinker", flag)]
+
+
+def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    remaining = iter(words)
+    return tuple((w, next(remaining)) if w in ("-mllvm", "-z") else (w,) for w in remaining)
+
+
+def _needs_plugin(policy: Policy, lto: str | None) -> bool:
+    """Attributes cannot name a caller, and a linker has no channel."""
+    return bool(policy.decisions.pairs or (policy.network and lto))
+
+
+def _suits(families: Sequence[str], target: str) -> bool:
+    """A cross-build may compile one of the artifact's sources for the host too."""
+    return not (families and target) or target_family(target) in families
+
+
+def _uncontradicted(
+    given: Mapping[FunctionKey, frozenset[str]], facts: ModuleFacts
+) -> Mapping[FunctionKey, frozenset[str]]:
+    allowed = frozenset(table.offered_attributes(facts.target, facts.user_flags))
+    if all(names <= allowed for names in given.values()):
+        return given  # Workers are sent the same mapping only once.
+    return {key: names & allowed for key, names in given.items() if names & allowed}
+
+
+def _is_outliner(option: str) -> bool:
+    return "outlin" in option
+
+
+def _can_be_confined(name: str) -> bool:
+    """Whether an option keeps code in its section. Any in the middle end can change inlining."""
+    moves = OPTIONS[name].hazards & (Hazard.MOVES_CODE | Hazard.MOVES_DATA)
+    return OPTIONS[name].step is BuildStep.BACK_END and (not moves or _is_outliner(name))
+
+
+def _with_attribute(
+    given: Mapping[FunctionKey, frozenset[str]], functions: frozenset[str], name: str
+) -> dict[FunctionKey, frozenset[str]]:
+    keys = map(FunctionKey, sorted(functions))
+    return {**given, **{key: given.get(key, frozenset()) | {name} for key in keys}}

@@ -1,0 +1,98 @@
+"""Reading clang's optimization record, for the names of callers and callees."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from es.compilers.clang.answers import feature_rows
+from es.jobs import CallSite, Observations
+
+_REMARK = re.compile(
+    r"^Name: +(\w+)\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
+    re.MULTILINE,
+)
+_INSTRUCTION_COUNT = re.compile(
+    r"^Name: +InstructionCount\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?"
+    r"  - NumInstructions: +'(\d+)'",
+    re.MULTILINE,
+)
+_STACK_SIZE = re.compile(
+    r"^Name: +StackSize\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?"
+    r"  - NumStackBytes: +'(\d+)",
+    re.MULTILINE,
+)
+_FUNCTION_BYTES, _INSTRUCTION_BYTES = 8, 4
+_COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
+_INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
+_FORCED = {"AlwaysInline", "NeverInline", "NotInlined"}
+_MATCHED_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
+
+
+def record_flags(file_name: str, over_channel: bool, count_instructions: bool = False) -> list[str]:
+    """The `-cc1` flags that write the inliner's remarks to a file."""
+    passes = "^inline-ml$" if over_channel else "^inline$"
+    if count_instructions:
+        passes += "|^asm-printer$"
+    return ["-opt-record-file", file_name, "-opt-record-passes", passes]
+
+
+def estimated_function_sizes(record: str) -> dict[str, int]:
+    """Sizes estimated from instruction counts, for object formats that do not give them."""
+    return {
+        _unquoted(name): _FUNCTION_BYTES + _INSTRUCTION_BYTES * int(count)
+        for name, count in _INSTRUCTION_COUNT.findall(record)
+    }
+
+
+def stack_frames(record: str) -> list[tuple[str, int]]:
+    """Each function and the bytes of its frame, from the pass that writes prologues."""
+    return [(_unquoted(name), int(size)) for name, size in _STACK_SIZE.findall(record)]
+
+
+def compiler_call_sites(record: str) -> tuple[CallSite, ...]:
+    """The call sites that the compiler's own inliner decided."""
+    return tuple(site for site, _ in _remarks(record))
+
+
+def channel_call_sites(record: str, observations: Observations) -> tuple[CallSite, ...]:
+    """The call sites of a compile over the channel. Those marked match the questions in order."""
+    remarks = list(_remarks(record))
+    rows = feature_rows(observations)
+    if len(remarks) == len(rows):
+        return tuple(site._replace(optional=True) for site, _ in remarks)
+    # A mandatory inlining leaves a remark too, with the stale features of the last question.
+    names = observations.feature_names
+    columns = [(f"- {name}: ", names.index(name)) for name in _MATCHED_FEATURES if name in names]
+    sites, asked = [], 0
+    for site, text in remarks:
+        squeezed = re.sub(" +", " ", text)
+        is_question = asked < len(rows) and all(
+            f"{label}'{rows[asked, column]}'" in squeezed for label, column in columns
+        )
+        sites.append(site._replace(optional=is_question))
+        asked += is_question
+    return tuple(sites)
+
+
+def _remarks(record: str) -> Iterator[tuple[CallSite, str]]:
+    for text in record.split("\n--- !"):
+        found = _REMARK.search(text)
+        if found and found[1] != "NoDefinition":
+            kind, caller, callee = found.groups()
+            cost = _COST.search(text, found.end())
+            site = CallSite(
+                _unquoted(caller),
+                _unquoted(callee),
+                inlined=kind in _INLINED,
+                optional=kind not in _FORCED,
+                cost=int(cost[1]) if cost else None,
+            )
+            yield site, text
+
+
+def _unquoted(scalar: str) -> str:
+    if scalar.startswith("'"):
+        return scalar[1:-1].replace("''", "'")
+    if scalar.startswith('"'):
+        return str(json.loads(scalar.replace("\\x", "\\u00"))).lstrip("\x01")
+    return scalar

@@ -1,0 +1,145 @@
+"""A job and its result. Both are plain data, so that any pool can carry them."""
+
+import enum
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from es.policy.policy import COMPILER, INLINING, Policy
+
+DEFAULT_CPU_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Blob:
+    """An input file, named by its content. `path` says where this machine keeps it."""
+
+    digest: str
+    size: int
+    path: Path = field(compare=False)
+
+    @classmethod
+    def of(cls, path: Path) -> "Blob":
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return cls(digest, file.tell(), path.absolute())
+
+
+class Output(enum.Flag):
+    """What a job returns beside the object's size."""
+
+    NONE = 0
+    FUNCTION_SIZES = enum.auto()
+    TRAJECTORY = enum.auto()
+    OBSERVATIONS = enum.auto()
+    CALL_SITES = enum.auto()
+    STACK_FRAMES = enum.auto()
+    OBJECT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Job:
+    """One compile of a module's bitcode with its `-cc1` flags, under a policy.
+
+    The whole policy applies: whoever makes the job asks `apply` what part of it the module takes.
+    """
+
+    module: Blob
+    flags: tuple[str, ...]
+    policy: Policy = COMPILER
+    outputs: Output = Output.NONE
+    source: str = ""  # The module's source path, which local functions' keys are matched to.
+    thinlto_index: Blob | None = None
+    replay: bytes | None = None  # Answers to give in order, in place of the policy's.
+    cpu_seconds: float = DEFAULT_CPU_SECONDS
+    kind: str = "compile"
+    problem: str = INLINING  # Whose questions the result counts and shows.
+    sampling_seed: int | None = None  # If set, that problem's network draws its answers at random.
+
+    @property
+    def inputs(self) -> list[Blob]:
+        return [self.module, self.thinlto_index] if self.thinlto_index else [self.module]
+
+
+@dataclass(frozen=True)
+class LinkJob:
+    """One run of ld.lld. Every path is relative to a folder that holds `files` and nothing else."""
+
+    linker: str  # The identity of the ld.lld that must run it.
+    arguments: tuple[str, ...]  # As `es.linkers.lld_arguments` spells them.
+    files: tuple[tuple[str, Blob], ...]
+    saves_objects: bool = False  # Whether the result holds the objects that LTO made.
+    remark_passes: str = ""  # A pattern for the passes whose remarks the result holds.
+    # These three change no result.
+    cpu_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
+    usual_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
+    series: str = field(default="", compare=False)  # A secret of the links that may share work.
+
+    @property
+    def inputs(self) -> list[Blob]:
+        return [blob for _, blob in self.files]
+
+
+@dataclass(frozen=True)
+class ObjectSizes:
+    """Bytes of code and read-only data, as in the text column of `llvm-size`."""
+
+    total: int
+    groups: Mapping[str, int] = field(default_factory=dict)  # Each COMDAT group's share of total.
+    named_sections: bool = False  # Some function lies in a section that the user chose.
+    functions: Mapping[str, int] = field(default_factory=dict)  # With tables and unwind entry.
+    local_functions: frozenset[str] = frozenset()
+
+
+class CallSite(NamedTuple):
+    """A call that the inliner considered, and what became of it."""
+
+    caller: str
+    callee: str
+    inlined: bool
+    optional: bool  # False where no policy has a say: always_inline, noinline and the like.
+    cost: int | None = None
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One row of little-endian int64 features for each decision, or for each of its candidates."""
+
+    feature_names: tuple[str, ...]
+    data: bytes
+
+
+class FailureKind(enum.Enum):
+    """The reason why a job gave no object."""
+
+    COMPILE_ERROR = "compile error"
+    TIMEOUT = "time-out"
+    OUT_OF_MEMORY = "out of memory"
+    UNSUPPORTED = "unsupported"  # The compiler cannot apply this policy; no other job will work.
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A compile that failed, with what the compiler said."""
+
+    kind: FailureKind
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a job gave. `sizes` is set unless it failed, and the rest as its outputs ask."""
+
+    sizes: ObjectSizes | None = None
+    failure: Failure | None = None
+    cpu_seconds: float = 0.0
+    decision_count: int = 0  # Questions that a network or a replay answered.
+    trajectory: bytes = b""  # One byte, 0 or 1, for each of them.
+    observations: Observations | None = None
+    call_sites: tuple[CallSite, ...] = ()  # In order; the optional ones match the trajectory.
+    stack_frames: Mapping[str, int] = field(default_factory=dict)
+    object: bytes = b""  # For a link, which sets no `sizes`, the image.
+    side_files: Mapping[str, bytes] = field(default_factory=dict)  # A link's objects and remarks.
+    spared_seconds: float = 0.0  # For a result from the cache, the CPU time that it once took.

@@ -1,0 +1,1 @@
+"""Running tools within limits, and cleaning up after them."""

@@ -1,0 +1,1 @@
+"""What may change in a program, and the checks that a build has changed nothing else."""

@@ -1,0 +1,271 @@
+"""Fences: what no policy may change, and a check that a build has kept them.
+
+They are found once, from the baseline. `applied` makes a policy keep to them, and `violation`
+catches whatever slips through, whichever lever caused it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from es.compilers.clang.function_bodies import RETURNS_TWICE
+from es.compilers.clang.plugin.build import find_plugin
+from es.jobs import Output
+from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey, stable_name
+from es.policy.policy import Policy
+from es.project.build import Build
+from es.project.call_graph import CallGraph
+from es.project.catalog import Catalog
+from es.project.project import Project
+from es.safety.confinement import OptionExceptions, find_confinement
+from es.safety.hazards import Hazards, callers_of_absent_functions, find_hazards
+from es.safety.inspection import revealed_image
+from es.safety.members import changed_members
+from es.safety.placement import Placement, code_sections
+from es.safety.source_calls import SourceCalls
+from es.safety.variables import Variables
+
+_TRACED = Output.FUNCTION_SIZES | Output.CALL_SITES
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fences:
+    """What a project's builds must leave as the baseline has it."""
+
+    project: Project  # Its builds have call sites, if any function is guarded.
+    hazards: Hazards
+    # Functions whose inlining the program could notice, each with the reason.
+    guarded: Mapping[FunctionKey, str] = field(default_factory=dict)
+    # Functions whose own code no pass may touch: the placed, those near a frame reader, the kept.
+    sealed: frozenset[FunctionKey] = frozenset()
+    # The callees that no pass may decide on. None where the baseline's call sites disagree.
+    held: Mapping[FunctionKey, bool | None] = field(default_factory=dict)
+    by_caller: Choices = field(default_factory=dict)  # The baseline's decisions on the latter.
+    undecided: frozenset[FunctionKey] = frozenset()  # The guarded functions among those.
+    confinement: OptionExceptions = field(default_factory=OptionExceptions)
+
+    def applied(self, policy: Policy) -> Policy:
+        """The policy with the held decisions, and with its options confined. It is idempotent."""
+        policy = self.confinement.applied(policy)
+        if policy.is_compiler or not self.held:
+            return policy
+        given = policy.decisions.choices()
+        choices = {choice: inline for choice, inline in given.items() if choice[1] not in self.held}
+        choices |= {(EVERY_CALLER, f): usual for f, usual in self.held.items() if usual is not None}
+        # Where a network takes the compiler's place, only the plugin can tell callers apart.
+        if policy.network and self.by_caller and find_plugin(self.project.linker.toolchain):
+            choices |= self.by_caller
+        return replace(policy, decisions=Decisions.of(choices))
+
+    def unconfined_options(self, policy: Policy) -> list[str]:
+        """The policy's options that act on the kept functions too."""
+        return sorted(self.confinement.unconfined.intersection(policy.options))
+
+    @property
+    def sealed_sources(self) -> set[str]:
+        """The files that a policy for register allocation must leave to the compiler."""
+        catalog = self.project.catalog
+        return {
+            catalog.sources[i] for f in self.sealed for i in catalog.defining_modules.get(f, ())
+        }
+
+    @property
+    def outputs(self) -> Output:
+        """What a build must tell, so that checking it takes no further compile."""
+        return _TRACED if self.guarded else Output.NONE
+
+    def violation(self, build: Build) -> str | None:
+        """The first way in which the build crosses a fence. It may link once more."""
+        members = changed_members(self.project.baseline, build) if self.hazards.has_archives else ()
+        return next(chain(self._changed_calls(build), self._changed_image(build), members), None)
+
+    def notices(self) -> Iterator[str]:
+        """What a run should say of its fences."""
+        if self.hazards.blind_spot:
+            yield self.hazards.blind_spot
+        by_reason = defaultdict(list)
+        for function, reason in self.guarded.items():
+            by_reason[reason].append(function.name)
+        for reason, names in by_reason.items():
+            more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+            yield f"Calls stay as they are for {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}."
+
+    def _changed_calls(self, build: Build) -> Iterator[str]:
+        if not self.guarded:
+            return
+        if _TRACED not in build.outputs or not any(part.calls for part in build.parts):
+            if self._holds_by_name(build):
+                return
+            build = self.project.build(build.policy)
+        usual, now = (_call_graph(self.project, each) for each in (self.project.baseline, build))
+        for function, reason in self.guarded.items():
+            before, after = (_inlined_into(graph, function) for graph in (usual, now))
+            if before and not usual.remaining(function):
+                # All its calls were inlined. Copies of its callers may bring further ones.
+                changes = [f"no longer inlined in {s.caller.name}" for s in now.remaining(function)]
+            else:
+                changes = [f"now inlined in {name}" for name in after if name not in before]
+                changes += [f"no longer inlined in {name}" for name in before if name not in after]
+            yield from (f"{function.name} is {reason}, and is {change}." for change in changes)
+
+    def _holds_by_name(self, build: Build) -> bool:
+        """Whether decisions by callee settle every guarded call, so that none can have changed."""
+        policy = build.policy
+        is_settled = not (self.undecided or build.caveat or policy.has_options)
+        return policy.is_compiler or (is_settled and self.applied(policy) == policy)
+
+    def _changed_image(self, build: Build) -> Iterator[str]:
+        hazards, image = self.hazards, build.elf
+        if hazards.code_sections is None:
+            return
+        routine_calls = hazards.routine_calls if build.policy.has_options else ()
+        is_enough = image and (image.symbols or not hazards.variables)
+        if hazards.placement or routine_calls or not is_enough:
+            image = revealed_image(self.project.linker, build.link)
+        if image is None:
+            yield "The link fails once it is asked for its relocations."
+            return
+        for name in sorted(code_sections(image) - hazards.code_sections):
+            yield f"Code now lies in {name}."
+        if hazards.placement:
+            defined = {function.name for function in hazards.placed}
+            yield from hazards.placement.violations(Placement.of(image), defined)
+        if hazards.variables:
+            yield from hazards.variables.violations(Variables.of(image))
+        for calls in routine_calls:
+            yield from calls.violations(image)
+
+
+def find_fences(
+    project: Project, kept: Collection[FunctionKey] = (), for_network: bool = False
+) -> Fences:
+    """The fences that the project needs, and those around the functions that the user `kept`.
+
+    If there are any and the project's builds have no call sites, its baseline is built again.
+    A search can bisect a failed link and training cannot, so `for_network` forestalls those too.
+    """
+    catalog, source = project.catalog, SourceCalls(project)
+    hazards = find_hazards(project, source)
+    # In an LTO link, a decision reaches the modules that are left alone too.
+    left_alone = project.left_alone(project.blank_policy) if project.is_lto else {}
+    fragile = callers_of_absent_functions(project, source) if for_network else set()
+    if not (hazards.bind_inlining or kept or left_alone or fragile):
+        return Fences(project=project, hazards=hazards, confinement=_confinement(catalog, hazards))
+    if _TRACED not in project.outputs:
+        project = replace(project, outputs=project.outputs | _TRACED)
+    graph = _call_graph(project, project.baseline)
+
+    looking = {f: depth for f, depth in hazards.frame_readers.items() if depth != RETURNS_TWICE}
+    seen = _near_frame_readers(graph, source, looking)
+    near_frames = _near_frame_readers(graph, source, hazards.frame_readers)
+    # A caller that ends in a tail call shows its own caller's frame.
+    nearest = _near_frame_readers(graph, source, {f: d for f, d in looking.items() if d})
+    beyond = graph.with_inlined_into(_callers(graph, nearest))
+    # Inlined, main could use the FPU or read a variable before either is ready.
+    guarded = {
+        function: f"called by the start-up code, {first.name}"
+        for first, callees in hazards.start_up.items()
+        for function in callees
+        if _is_link_unseen(graph) or any(s.caller == first for s in graph.remaining(function))
+    }
+    guarded |= dict.fromkeys(beyond, "in a frame that a return address can show")
+    guarded |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
+    guarded |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
+    guarded |= {
+        function: "defined only for inlining"
+        for function in sorted(hazards.bodiless)
+        if function in graph.holders and not graph.remaining(function)
+    }
+    sealed = frozenset({*hazards.placed, *near_frames, *beyond, *kept})
+    # The compiler goes on deciding where call sites disagree, so its costs must not change.
+    undecided = {
+        f for f in guarded if graph.sites((EVERY_CALLER, f)) and _outcome(graph, f) is None
+    }
+    whole = {*hazards.placed, *near_frames, *kept, *undecided}
+    whole |= {function for index in left_alone for function in catalog.named_in(index)}
+    whole |= graph.with_inlined_into(f for f in fragile if f in graph.holders)
+    held = {f: _outcome(graph, f) for f in sorted({*guarded, *whole, *graph.deciding(whole)})}
+    pairs = {(s.caller, f) for f in held if held[f] is None for s in graph.sites((EVERY_CALLER, f))}
+    return Fences(
+        project=project,
+        hazards=hazards,
+        guarded={function: guarded[function] for function in sorted(guarded)},
+        sealed=sealed,
+        held=held,
+        undecided=frozenset(undecided),
+        by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
+        confinement=_confinement(catalog, hazards, kept, {*seen, *beyond}),
+    )
+
+
+def _confinement(
+    catalog: Catalog,
+    hazards: Hazards,
+    kept: Collection[FunctionKey] = (),
+    with_seen_frames: Collection[FunctionKey] = (),
+) -> OptionExceptions:
+    in_routines = {function for reached in hazards.routines.values() for function in reached}
+    outlining = hazards.placement.sections_with_outlined_code if hazards.placement else ()
+    alone = {function for function, section in hazards.placed.items() if section not in outlining}
+    return find_confinement(
+        catalog,
+        kept=kept,
+        placed=hazards.placed,
+        with_seen_frames=with_seen_frames,
+        # RISC-V reaches outlined code through t1, which a handler has not saved.
+        unoutlined=hazards.interrupt_handlers | in_routines | alone,
+        without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers},
+    )
+
+
+def _is_link_unseen(graph: CallGraph) -> bool:
+    """An LTO link that keeps no record may have inlined the calls that the compile step left."""
+    return graph.build.link.is_lto and graph.build.link_calls is None
+
+
+def _call_graph(project: Project, build: Build) -> CallGraph:
+    """If an LTO link does not show which functions it kept, all of them count."""
+    every_function = dict.fromkeys(project.catalog.linkage, 0)
+    return CallGraph(build if build.sizes else replace(build, sizes=every_function))
+
+
+def _outcome(graph: CallGraph, callee: FunctionKey) -> bool | None:
+    outcome = graph.outcome((EVERY_CALLER, callee))
+    return None if _is_link_unseen(graph) and not outcome else outcome
+
+
+def _inlined_into(graph: CallGraph, callee: FunctionKey) -> list[str]:
+    return sorted({site.caller.name for site in graph.calls_to.get(callee, ()) if site.inlined})
+
+
+def _near_frame_readers(
+    graph: CallGraph, source: SourceCalls, depths: Mapping[FunctionKey, int]
+) -> dict[FunctionKey, str]:
+    """The functions whose frames are seen: the readers, and the callers within their sight."""
+    found: dict[FunctionKey, str] = {}
+    for reader, depth in sorted(depths.items()):
+        if reader not in graph.holders:
+            continue
+        frames = graph.with_inlined_into([reader])
+        for _ in range(depth):
+            callers = _callers(graph, frames) | source.naming(frames) & graph.holders.keys()
+            frames |= graph.with_inlined_into(callers)
+        found = dict.fromkeys(frames, f"in a frame that {reader.name} depends on") | found
+        found[reader] = "calling setjmp" if depth == RETURNS_TWICE else "looking at its own frame"
+    return found
+
+
+def _callers(graph: CallGraph, functions: Iterable[FunctionKey]) -> set[FunctionKey]:
+    return {site.caller for function in functions for site in graph.calls_to.get(function, ())}
+
+
+def _interposed(project: Project, graph: CallGraph, hazards: Hazards) -> dict[FunctionKey, str]:
+    """A call that the library binds by itself, as with -Bsymbolic-functions, needs no fence."""
+    at_load = {stable_name(name) for name in project.baseline.bindings.bound_at_load}
+    return {
+        function: "exported by a shared library, where another definition can take its place"
+        for function in hazards.interposable
+        if function.name in at_load or not graph.remaining(function)
+    }

@@ -1,0 +1,25 @@
+"""Linking a build once more, so that the image shows its symbols and references."""
+
+import contextlib
+
+from es.binaries.elf import Elf, is_elf
+from es.project.link import LinkPlan, ShellLink
+from es.project.linker import Linker, LinkError
+
+# Of the flags that strip, the last one counts. None of these moves or changes any code.
+_REVEALING_FLAGS = ("--emit-relocs", "--strip-debug", "--discard-none")
+
+
+def revealed_image(linker: Linker, plan: LinkPlan) -> Elf | None:
+    """None if the link fails with these flags, or strips its output whatever it is told."""
+    linkers = [linker]
+    if isinstance(linker.link, ShellLink):
+        linkers.append(Linker(linker.toolchain, linker.link.ending_with(_REVEALING_FLAGS)))
+    for each in linkers:
+        with (
+            contextlib.suppress(LinkError),
+            each.linked(plan.with_flags(*_REVEALING_FLAGS)) as image,
+        ):
+            if is_elf(data := image.path.read_bytes()) and (elf := Elf(data)).symbols:
+                return elf
+    return None

@@ -1,0 +1,88 @@
+"""Finding the functions whose calls a link sends elsewhere. Inlining one would bypass that."""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from es.binaries.elf import Elf
+from es.compilers.clang.definitions import Linkage
+from es.policy.names import FunctionKey, stable_name
+from es.project.catalog import Catalog
+
+# The flag and its value may be apart, with a driver's words or a shell's quotes in between.
+_REDIRECTING_FLAG = re.compile(r"""(?<!\w)--?(wrap|defsym)(?:[=,\s'"]|-Xlinker|-Wl)+([\w.$]+)""")
+_FIRST_DEFINITION_WINS = re.compile(r"muldefs|-allow-multiple-definition")
+_WRAPPER = re.compile(r"__(?:wrap|real)_(.+)")
+_RESPONSE_FILE = re.compile(r"""(?<!\w)@([^\s'",]+)""")
+
+
+def link_text(words: Sequence[str], directory: Path | None) -> str:
+    """A link's command as one text, with that of its response files."""
+    texts = [" ".join(words)]
+    seen: set[str] = set()
+    for text in texts:
+        for name in set(_RESPONSE_FILE.findall(text)) - seen:
+            seen.add(name)
+            with contextlib.suppress(OSError):
+                texts.append(Path(directory or ".", name).read_text(errors="replace"))
+    return "\n".join(texts)
+
+
+def redirected_functions(catalog: Catalog, link: str, image: Elf | None) -> dict[FunctionKey, str]:
+    """Each with the reason. A script may hide the link's flags, so the image is read too."""
+    named = [key.name for key in (*catalog.linkage, *catalog.declared)]
+    if image:
+        named += [image.symbol_name(symbol) for symbol in image.symbols]
+        named += [name for name, _ in image.dynamic_symbols()]
+    reasons = dict.fromkeys(
+        _reassigned(image, catalog, "-icf" in link) if image else (), "reassigned"
+    )
+    reasons |= {found[1]: "wrapped" for found in map(_WRAPPER.fullmatch, named) if found}
+    for flag, name in _REDIRECTING_FLAG.findall(link):
+        reasons[name] = "wrapped" if flag == "wrap" else "reassigned"
+    if _FIRST_DEFINITION_WINS.search(link):
+        reasons |= dict.fromkeys(_defined_twice(catalog), "defined twice")
+    keys = {FunctionKey(stable_name(name)): reason for name, reason in reasons.items()}
+    return {key: f"{reason} in the link" for key, reason in keys.items() if key in catalog.linkage}
+
+
+def redirected_by_flags(catalog: Catalog, link: str) -> list[FunctionKey]:
+    """The project's functions that --wrap or --defsym names."""
+    keys = (FunctionKey(stable_name(name)) for _, name in _REDIRECTING_FLAG.findall(link))
+    return [key for key in keys if key in catalog.linkage]
+
+
+def _reassigned(image: Elf, catalog: Catalog, folds: bool) -> Iterator[str]:
+    """A script's assignment makes a symbol absolute, takes its size, or moves it onto another."""
+    sharing: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
+    for symbol in image.symbols:
+        name = image.symbol_name(symbol)
+        if not symbol.section:
+            continue
+        if _is_external(name, catalog) and not image.section_of(symbol):
+            yield name
+        elif symbol.is_function:
+            sharing[symbol.section, symbol.value][name] = symbol.size
+    for sizes in sharing.values():
+        defined = [name for name in sizes if _is_external(name, catalog)]
+        # GNU ld leaves the old size. Functions that were folded have the same size.
+        if len(set(sizes.values()) - {0}) > 1 or (len(defined) > 1 and not folds):
+            yield from defined
+        elif len(sizes) > 1:
+            yield from (name for name in defined if not sizes[name])
+
+
+def _is_external(name: str, catalog: Catalog) -> bool:
+    return catalog.linkage.get(FunctionKey(name)) == Linkage.EXTERNAL
+
+
+def _defined_twice(catalog: Catalog) -> Iterable[str]:
+    """C++ promises that a function's definitions are equal, and C does not."""
+    modules: Mapping[FunctionKey, list[int]] = catalog.defining_modules
+    return (
+        key.name
+        for key in catalog.linkage
+        if len(modules[key]) > 1 and _is_external(key.name, catalog) and key.name[:2] != "_Z"
+    )

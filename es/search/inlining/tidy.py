@@ -1,0 +1,88 @@
+"""Leaving out the decisions that the compiler would make by itself."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
+from es.policy.policy import Policy
+from es.project.build import Build
+from es.project.call_graph import CallGraph
+from es.search.trials import Trials
+
+TIDY_BUILDS = 2
+
+
+def without_idle_decisions(build: Build, baseline: Build) -> Policy:
+    """The build's policy, less the decisions that cannot have changed it, going by their costs.
+
+    No threshold is negative, and none is taken to pass the highest cost that the baseline inlined.
+    """
+    choices, highest = build.choices, _highest_inlined_cost(baseline)
+    costs = defaultdict(list)
+    for site in build.every_site():
+        for choice in ((EVERY_CALLER, site.callee), (site.caller, site.callee)):
+            if site.decidable and choice in choices:
+                costs[choice].append(math.nan if site.cost is None else site.cost)
+
+    def is_idle(choice: Choice, inline: bool) -> bool:
+        caller, callee = choice
+        if caller != EVERY_CALLER and (EVERY_CALLER, callee) in choices:
+            return False
+        if not _costs_decide(build.policy):
+            return not costs[choice]
+        return all(cost < 0 if inline else cost > highest for cost in costs[choice])
+
+    needed = {choice: inline for choice, inline in choices.items() if not is_idle(choice, inline)}
+    return replace(build.policy, decisions=Decisions.of(needed))
+
+
+def tidied(trials: Trials, banned: Collection[FunctionKey]) -> Build:
+    """Builds without the doubtful decisions too, and puts back those that are missed.
+
+    These builds give every module the whole policy, so they also measure just what will ship.
+    """
+    project, best, limits = trials.project, trials.best, trials.limits
+    fallback = replace(best, policy=without_idle_decisions(best, project.baseline))
+    needed, by_cost = fallback.choices, _costs_decide(best.policy)
+    if not needed or not trials.meter.allows(1 if by_cost else 2, whole=True):
+        return fallback
+    undecided = replace(best.policy, decisions=Decisions())
+    usual = CallGraph(project.baseline if by_cost else project.build(undecided, best))
+    graph, highest = CallGraph(best), _highest_inlined_cost(project.baseline)
+
+    def is_doubtful(choice: Choice, inline: bool) -> bool:
+        sites = graph.sites(choice)
+        if not by_cost or any(site.cost is None for site in sites):
+            return not sites or usual.outcome(choice) == inline
+        # Between no threshold and the highest, the outcome depends on where the call stands.
+        if inline:
+            return all((site.cost or 0) <= highest for site in sites)
+        return all((site.cost or 0) >= 0 for site in sites)
+
+    dropped = {choice for choice, inline in needed.items() if is_doubtful(choice, inline)}
+    while trials.meter.allows(1, whole=True):
+        choices = {choice: inline for choice, inline in needed.items() if choice not in dropped}
+        trial = project.build(replace(best.policy, decisions=Decisions.of(choices)))
+        after = CallGraph(trial)
+        missed = {c for c in dropped if any(s.inlined != needed[c] for s in after.sites(c))}
+        is_sound = not (trial.failures or limits.oversized_frames(trial))
+        is_allowed = is_sound and not any(f in limits.frozen or f in banned for _, f in missed)
+        if is_allowed and (trial.linked_bytes <= best.linked_bytes or not dropped):
+            is_smaller = trial.linked_bytes < project.baseline.linked_bytes
+            return trial if is_smaller and not trials.check_failure(trial) else fallback
+        if not dropped:
+            break
+        dropped = dropped - missed if missed else set()
+    return fallback
+
+
+def _costs_decide(policy: Policy) -> bool:
+    """Whether calls without a decision are left to the compiler's usual thresholds."""
+    return replace(policy, decisions=Decisions()).is_compiler
+
+
+def _highest_inlined_cost(baseline: Build) -> int:
+    sites = baseline.every_site()
+    return max((site.cost or 0 for site in sites if site.inlined and site.decidable), default=0)

@@ -1,0 +1,79 @@
+"""What no lever may do: cross a fence, or pass the cap on stack frames."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from es.errors import InputError
+from es.policy.names import FunctionKey
+from es.project.build import Build
+from es.project.project import Project
+from es.safety.fences import Fences, find_fences
+
+# For each pattern of --keep_functions, a test of symbols.
+KeptPatterns = Mapping[str, Callable[[str], bool]]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The bounds of a search."""
+
+    baseline: Build
+    max_stack_growth: int | None
+    fences: Fences
+
+    @property
+    def frozen(self) -> Mapping[FunctionKey, bool | None]:
+        """The callees that no pass may decide on."""
+        return self.fences.held
+
+    @property
+    def sealed(self) -> frozenset[FunctionKey]:
+        """The functions that no pass may give attributes to."""
+        return self.fences.sealed
+
+    def oversized_frames(self, build: Build) -> set[FunctionKey]:
+        """Functions whose frames grew past the cap."""
+        if (cap := self.max_stack_growth) is None:
+            return set()
+        return {function for function, growth in self._growths(build).items() if growth > cap}
+
+    def largest_growth(self, build: Build) -> tuple[str, int]:
+        """The function whose frame grew the most, and by how many bytes. ("", 0) if none grew."""
+        grown = [(growth, f.name) for f, growth in self._growths(build).items() if growth > 0]
+        growth, name = max(grown, default=(0, ""))
+        return name, growth
+
+    def violation(self, build: Build) -> str | None:
+        """Why the build must not be kept, whichever lever made it."""
+        if not self.oversized_frames(build):
+            return self.fences.violation(build)
+        name, growth = self.largest_growth(build)
+        return f"The stack frame of {name} grows by {growth:,} bytes, past --max_stack_growth."
+
+    def _growths(self, build: Build) -> dict[FunctionKey, int]:
+        """A new function's whole frame is growth."""
+        usual = self.baseline.frames
+        return {
+            function: size - usual.get(function, 0)
+            for function, size in build.frames.items()
+            if function in build.sizes or not build.sizes
+        }
+
+
+def find_limits(project: Project, patterns: KeptPatterns, max_stack_growth: int | None) -> Limits:
+    kept = []
+    for pattern, matches in patterns.items():
+        found = [function for function in project.catalog.linkage if matches(function.name)]
+        if not found:
+            raise InputError(
+                f"--keep_functions {pattern!r} matches no function that the corpus defines.",
+                "Write it like 'Motor::*' or '*_isr'.",
+            )
+        kept += found
+    if max_stack_growth is not None and project.is_lto and not project.baseline.link_frames:
+        raise InputError(
+            "--max_stack_growth cannot be kept: frames are laid out in the LTO link, and this "
+            "linker does not report them.",
+            "Test the stack with --check_command instead.",
+        )
+    return Limits(project.baseline, max_stack_growth, find_fences(project, kept))

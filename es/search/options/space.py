@@ -1,0 +1,127 @@
+"""The options that a search may try on one project."""
+
+import re
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compilers.clang.corpus import usual_level
+from es.compilers.clang.function_bodies import assembly_uses_rbp
+from es.compilers.clang.option_probe import LinkerProgram, supported, usable
+from es.linkers.kinds import linker_kind
+from es.optimizers.thompson import Thompson
+from es.policy import options as table
+from es.policy.option import target_family
+from es.policy.option_prior import prior
+from es.policy.options import Hazard, Option
+from es.project.project import Project
+from es.search.trials import Trials
+
+_HARDENING = re.compile(
+    r"-fcf-protection(?!=none)|-mfunction-return=(?!keep)|-stack-protector$|-fstack-clash"
+    r"|-fsanitize=|-fzero-call-used-regs|-mspeculative-load|-mindirect-branch|-cfguard"
+    r"|\+(?:retpoline|lvi-|harden-sls|seses)"
+)
+
+
+class OptionChange(NamedTuple):
+    """One option set to a value, or with None given back to the compiler."""
+
+    name: str
+    value: str | None
+
+    def __str__(self) -> str:
+        return f"leaving out {self.name}" if self.value is None else f"{self.name}={self.value}"
+
+
+def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> list[OptionChange]:
+    """Options that go come first, so that bisection blames one that was added."""
+    gone = [OptionChange(name, None) for name in sorted(old.keys() - new.keys())]
+    return gone + [
+        OptionChange(n, value) for n, value in sorted(new.items()) if old.get(n) != value
+    ]
+
+
+def changed(options: Mapping[str, str], changes: Iterable[OptionChange]) -> dict[str, str]:
+    merged = {**options, **dict(changes)}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
+    """The options that the project's tools have, that have consent, and that no flag decides."""
+    project = trials.project
+    decided = table.contradicted(project.linker_words[1:], is_linker=True)
+    each_decides = [
+        table.contradicted(flags)
+        for flags in {project.modules[i].facts.user_flags for i in project.tunable_modules}
+    ]
+    # A compile leaves out what its own flags decide, but an LTO link cannot tell files apart.
+    for_all = set.union if project.is_lto else set.intersection
+    decided |= for_all(*each_decides) if each_decides else set()
+    target = project.modules[0].target
+    if target_family(target) == "x86" and _is_hardened(project):
+        decided |= {name for name in table.OPTIONS if "outlin" in name}
+    offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(trials))
+    free = [option for option in offered if option.name not in decided]
+    if not project.linker.takes_options:
+        free = [
+            option for option in free if not table.in_link(option, project.lto, project.linker_kind)
+        ]
+    if project.linker.sharing_links or not project.linker.takes_options:
+        free = [option for option in free if not table.requires_link(option, project.lto)]
+    return supported(free, project.linker.toolchain, project.lto, _linker_program(project))
+
+
+def available_attributes(trials: Trials) -> list[str]:
+    modules = trials.project.modules
+    words = sorted({word for module in modules for word in module.facts.user_flags})
+    return list(table.offered_attributes(modules[0].target, words, _avoided(trials)))
+
+
+def _is_hardened(project: Project) -> bool:
+    """The x86 outliner moves landing pads out of functions, and drops return thunks."""
+    return any(_HARDENING.match(flag) for m in project.modules for flag in m.facts.user_flags)
+
+
+def _avoided(trials: Trials) -> Hazard:
+    project, avoided = trials.project, Hazard.NONE
+    # No frame shows that calls nest deeper, so the cap on frames cannot judge such options.
+    if trials.limits.max_stack_growth is not None:
+        avoided |= Hazard.DEEPENS_STACK
+    # Clang compiles such assembly beside a frame pointer in silence, and LTO can move it anywhere.
+    if target_family(project.modules[0].target) == "x86" and any(
+        assembly_uses_rbp(module, project.linker.toolchain) for module in project.modules
+    ):
+        avoided |= Hazard.TAKES_REGISTER
+    return avoided
+
+
+def usable_options(
+    options: Mapping[str, str], project: Project
+) -> tuple[dict[str, str], list[str]]:
+    """Those of a policy's options that the project's tools have, and the names of the rest."""
+    if not options:
+        return {}, []
+    return usable(options, project.linker.toolchain, project.lto, _linker_program(project))
+
+
+def _linker_program(project: Project) -> LinkerProgram | None:
+    path = shutil.which(project.linker_words[0]) if project.linker_words else None
+    if not path or not linker_kind(path):
+        return None
+    return LinkerProgram(Path(path), project.modules[0].target, project.linker_kind)
+
+
+def search_over(options: Iterable[Option], trials: Trials, seed: int) -> Thompson:
+    """A search that starts from the target's prior, and leaves out the values that were dropped."""
+    project = trials.project
+    kept = [
+        replace(
+            o, values=tuple(v for v in o.values if f"{o.name}={v}" not in trials.dropped_options)
+        )
+        for o in options
+    ]
+    level = usual_level(project.modules)
+    return Thompson(prior(kept, project.modules[0].target, project.lto, level), seed)

@@ -1,0 +1,89 @@
+"""Where a search begins: with LTO if that is allowed, and from the policy that the user gave."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from es.policy.names import EVERY_CALLER, Decisions
+from es.policy.options import OPTIONS
+from es.policy.policy import Policy
+from es.project.linker import LinkError
+from es.project.project import Project
+from es.search.options.offers import LTO, WITH_LTO, may_add_lto
+from es.search.options.space import usable_options
+from es.search.trials import Trials
+
+Value = TypeVar("Value")
+
+
+def with_lto(trials: Trials) -> Project:
+    """The project as LTO builds it, if that is smaller and passes the plain build's checks."""
+    plain, say = trials.project, trials.say
+    if not may_add_lto(plain):
+        return plain
+    confined = trials.limits.fences.applied(Policy(options=WITH_LTO))
+    project = replace(plain, given_options=WITH_LTO, given_file_options=confined.file_options)
+    if spared := list(confined.file_options):
+        say(f"These stay without LTO, which could change what they do: {', '.join(spared)}.")
+    try:
+        built = project.baseline
+    except LinkError as error:
+        say(f"{error.cause}\nThat was with -flto, so the search goes on without it.")
+        return plain
+    before, after = plain.baseline.linked_bytes, built.linked_bytes
+    loss = f"It saves nothing ({before:,} -> {after:,})." if after >= before else None
+    if fault := loss or trials.check_failure(built):
+        say(f"The search goes on without -flto. {fault}")
+        return plain
+    return project
+
+
+def fitted(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
+    """The part of a policy, perhaps from an older checkout, that applies to this project."""
+    project, catalog = trials.project, trials.project.catalog
+    if start.decisions:
+        count = catalog.count_applicable(start.decisions)
+        trials.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
+    if start.allocators:
+        trials.say(
+            "The policy's register allocation is left out; --levers allocation finds it anew."
+        )
+    named = {*start.options, *(name for own in start.file_options.values() for name in own)}
+    refused = {name for name in named if OPTIONS[name].consent not in (None, *allow)}
+    if consents := sorted({OPTIONS[name].consent or "" for name in refused}):
+        trials.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
+
+    def consented(options: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: value for name, value in options.items() if name not in {*refused, LTO}}
+
+    options, lacking = usable_options(consented(start.options), project)
+    if lacking:
+        trials.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
+    return replace(
+        project.blank_policy,
+        network=start.network,
+        decisions=Decisions.of(catalog.resolve(start.decisions)),
+        options={**options, **project.given_options},
+        file_options={
+            file: consented(changes)
+            for file, changes in start.file_options.items()
+            if file in catalog.sources and consented(changes) and not project.is_lto
+        }
+        | dict(project.given_file_options),
+        attributes={
+            function: names
+            for stored, names in start.attributes.items()
+            for _, function in catalog.matches((EVERY_CALLER, stored))
+        },
+    )
+
+
+def adopt(policy: Policy, trials: Trials) -> str | None:
+    """Makes the policy's build the best one, or says why not."""
+    before = trials.best.linked_bytes
+    built = trials.attempt(policy, trials.best)
+    if isinstance(built, str):
+        return built
+    if built.linked_bytes >= before:
+        return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
+    return trials.accept(built)

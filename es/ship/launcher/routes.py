@@ -1,0 +1,213 @@
+"""The routes by which a policy reaches the compiler: the channel, attributes, or the plugin."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from es.compilers.clang.apply import Application
+from es.compilers.clang.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compilers.clang.facts import IrContents
+from es.compilers.gnu_driver import Command, Invocation
+from es.errors import EsError
+from es.files import cache_directory
+from es.policy.names import ANY_LIBCXX_TAG
+from es.policy.policy import Allocator, Network
+from es.ship.launcher.child import Workspace, colour_flags
+from es.ship.launcher.chosen import ChosenPolicy
+from es.ship.launcher.fallback import PolicyIgnoredError
+
+# A ccache hidden in a wrapper script would answer from its store, whatever the policy.
+_NO_CACHE = {"CCACHE_DISABLE": "1"}
+
+
+def compile_under(
+    command: Command,
+    application: Application,
+    chosen: ChosenPolicy,
+    plugin: Path | None,
+    workspace: Workspace,
+) -> int:
+    """Returns the compiler's status. The workspace holds back the last attempt's output.
+
+    What a module holds shows only as it compiles. Then the policy is applied again.
+    """
+    if plugin and not (chosen.policy.has_options or application.policy.allocators):
+        # The plugin sees sections itself, and was shown to work with this compiler when built.
+        words = command.with_flags([*colour_flags(), *_plugin_flags(plugin)])
+        return workspace.start(words, hold_output=True).wait()
+    attempts, policy = _Attempts(command, chosen, workspace), application.policy
+    names = [*policy.attributes, *(() if plugin else policy.decisions.callees)]
+    tagged = any(ANY_LIBCXX_TAG in key.name for key in names)
+    tags = _known_tags() if tagged else []
+    try:
+        status, contents = attempts.run(application, plugin, tags)
+    except _OtherShareError as found:
+        _discard_output(command.invocation)
+        if found.application.policy.is_compiler:
+            return workspace.start(command.with_flags(colour_flags()), hold_output=True).wait()
+        status, _ = attempts.run(found.application, plugin, tags)
+    else:
+        # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
+        if contents and tagged and contents.libcxx_tag not in ["", *tags]:
+            _remember_tag(contents.libcxx_tag)
+            status, _ = attempts.run(application, plugin, [contents.libcxx_tag])
+    return status
+
+
+def _plugin_flags(plugin: Path) -> list[str]:
+    from es.compilers.clang.plugin.build import compile_flags
+
+    return compile_flags(plugin)
+
+
+class _OtherShareError(Exception):
+    """The module turns out to take another part of the policy, as for a named section."""
+
+    def __init__(self, application: Application) -> None:
+        self.application = application
+
+
+class _Attempts:
+    """Compiles whose output is held back, and which also dump the module before inlining."""
+
+    def __init__(self, command: Command, chosen: ChosenPolicy, workspace: Workspace) -> None:
+        self._command, self._chosen = command, chosen
+        self._workspace, self._dumps = workspace, workspace.path / "dumps"
+
+    def run(
+        self, application: Application, plugin: Path | None, libcxx_tags: list[str]
+    ) -> tuple[int, IrContents | None]:
+        self._application = application
+        self._contents: IrContents | None = None
+        plugin = plugin if application.needs_plugin else None
+        side_file = self._workspace.path / "attributes.csv"
+        flags = application.prepare(side_file, libcxx_tags, with_plugin=bool(plugin))
+        with self._allocating(application.policy.allocators) as allocation_flags:
+            flags += allocation_flags
+            if application.network and not plugin:
+                status = self._over_channel(application.network, flags)
+            else:
+                words = self._words([*flags, *(_plugin_flags(plugin) if plugin else [])])
+                status = self._workspace.start(words, _NO_CACHE, hold_output=True).wait()
+        contents = self._look()
+        if status == 0 and contents is None:
+            raise self._ignored("did not take the -mllvm flags")
+        rows = application.attribute_rows(libcxx_tags, with_plugin=bool(plugin))
+        decided = {name for name, attribute in rows if attribute.startswith("function-inline-")}
+        if contents and not contents.has_decisions and contents.functions & decided:
+            raise self._ignored("did not apply the function attributes")
+        return status, contents
+
+    @contextlib.contextmanager
+    def _allocating(self, allocators: Mapping[str, Allocator]) -> Iterator[list[str]]:
+        """Answers the register allocator within the block, which gets the flags for that."""
+        if not allocators:
+            yield []
+            return
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from es.compilers.clang.allocation import AllocationChannels
+
+        stop = partial(self._workspace.signal_all, signal.SIGTERM)
+        try:
+            with AllocationChannels(allocators, self._workspace.path, stop) as channels:
+                yield channels.flags
+        except ChannelError as error:
+            raise EsError(f"{self._command.compiler} sent {error}.") from None
+
+    def _look(self) -> IrContents | None:
+        """Reads the dump, if the compile has come that far, and asks again what applies."""
+        for dump in sorted(self._dumps.glob("*IPSCCP*")):
+            self._contents = IrContents(dump.read_bytes())
+            dump.unlink()
+            settled = self._chosen.applied(
+                replace(self._application.facts, contents=self._contents)
+            )
+            if settled.policy != self._application.policy:
+                raise _OtherShareError(settled)
+        return self._contents
+
+    def _over_channel(self, network: Network, flags: list[str]) -> int:
+        base = self._workspace.path / "channel"
+        for earlier_pipe in base.parent.glob("channel.*"):
+            earlier_pipe.unlink()
+        words = self._words([*flags, *channel_flags(str(base))])
+        greeted = False
+
+        def greet(names: Sequence[str]) -> Callable[[bytes], bool]:
+            nonlocal greeted
+            greeted = True
+            self._look()  # So that a compile which would be thrown away ends before it inlines.
+            return answerer(names)
+
+        with (
+            Channel(base) as channel,
+            self._workspace.start(words, _NO_CACHE, True, channel.hang_up) as compiler,
+        ):
+            answerer = _load_answerer(network)
+            try:
+                channel.serve(greet)
+            except ChannelError as error:
+                raise EsError(f"{self._command.compiler} sent {error}.") from None
+            status = compiler.wait()
+        if status == 0 and not greeted:
+            raise self._ignored("never opened the inlining channel")
+        return status
+
+    def _words(self, flags: list[str]) -> list[str]:
+        # IPSCCP runs once, before any inlining and after a first clean-up has shrunk the text.
+        dump = ["-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={self._dumps}"]
+        return self._command.with_flags([*colour_flags(), *self._driver_flags(), *flags, *dump])
+
+    def _driver_flags(self) -> list[str]:
+        """They go before the user's flags, so that -fno-lto holds."""
+        given = self._command.invocation.flags
+        flags = [word for setting in self._application.driver_settings for word in setting]
+        if "-cc1" in given:
+            return [flag for flag in flags if flag not in ("-Xclang", "-flto")]
+        # With -flto, -S would write IR where the build expects assembly.
+        return [flag for flag in flags if flag != "-flto" or "-S" not in given]
+
+    def _ignored(self, how: str) -> PolicyIgnoredError:
+        _discard_output(self._command.invocation)
+        return PolicyIgnoredError(
+            f"{self._command.compiler} ignored the policy: it {how} for "
+            f"{self._command.invocation.sources[0]}. Name clang itself after es_cc, not a wrapper "
+            "that drops -mllvm flags or compiles elsewhere."
+        )
+
+
+def _discard_output(invocation: Invocation) -> None:
+    """An object left behind would look up to date to the next build."""
+    by_default = f"{Path(invocation.sources[0]).stem}.o" if "-c" in invocation.flags else ""
+    output = invocation.output or by_default
+    if os.path.isfile(output) and not os.path.islink(output):
+        os.unlink(output)
+
+
+def _load_answerer(network: Network) -> Answerer:
+    """Called once the compiler runs, so that NumPy loads while the source is parsed."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from es.compilers.clang.answers import network_answerer
+
+    return network_answerer(network)
+
+
+def _tag_folder() -> Path:
+    return cache_directory() / "libcxx-tags"
+
+
+def _known_tags() -> list[str]:
+    try:
+        return sorted(os.listdir(_tag_folder()))
+    except OSError:
+        return []
+
+
+def _remember_tag(tag: str) -> None:
+    with contextlib.suppress(OSError):
+        _tag_folder().mkdir(parents=True, exist_ok=True)
+        (_tag_folder() / tag).touch()

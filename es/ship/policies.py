@@ -1,0 +1,54 @@
+"""Finding the policy that a `--policy` value names. The launcher imports this for every source."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from es.errors import InputError
+from es.policy.file import read_policy
+from es.policy.policy import COMPILER, Policy
+
+PRETRAINED = Path(__file__).with_name("pretrained.json")
+
+
+def earlier_pretrained() -> Policy:
+    """What `pretrained` meant in the first release: the same network, for all C++ files."""
+    policy = read_policy(PRETRAINED)
+    assert policy.trained_on
+    return replace(policy, trained_on=replace(policy.trained_on, library_only=False))
+
+
+def load_policy(name: str | Path) -> Policy:
+    """`compiler`, `pretrained`, a policy file, a run's output folder, or a SavedModel.
+
+    Only strings are taken for the two words; `./compiler` is a file of that name.
+    """
+    if name == "compiler":
+        return COMPILER
+    if name == "pretrained":
+        return read_policy(PRETRAINED)
+    path = Path(os.path.expanduser(name))
+    if os.path.isfile(path / "policy.json"):
+        return read_policy(path / "policy.json")
+    if os.path.isdir(path):
+        from es.ship.mlgo.load import load_saved_model
+
+        return load_saved_model(path)
+    if path.suffix in (".pb", ".tflite") and os.path.isfile(path):
+        raise InputError(f"{path} is one file of a saved model. Give the folder that holds it.")
+    return read_policy(path)
+
+
+def load_policies(name: str | Path, allocation: str | None) -> Policy:
+    """The policy, with the allocators of the one that `--allocation_policy` names, if any."""
+    policy = load_policy(name)
+    if not allocation:
+        return policy
+    other = load_policy(allocation)
+    if not other.allocators:
+        raise InputError(
+            f"{allocation} holds no policy for register allocation.",
+            "Give a result of es_trainer --problem priority or --problem eviction.",
+        )
+    allocators = {**policy.allocators, **other.allocators}
+    return replace(policy, allocators=allocators, trained_on=policy.trained_on or other.trained_on)

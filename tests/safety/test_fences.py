@@ -1,0 +1,284 @@
+"""A policy breaks each program, the check sees it, and the fences prevent it."""
+
+import functools
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from es.comparison import threshold_policy
+from es.errors import InputError
+from es.policy.names import FunctionKey
+from es.project.linker import LinkError
+from es.safety.fences import find_fences
+from tests.fence_support import (
+    CORTEX_M4,
+    DRIVER,
+    FIRMWARE,
+    SECTIONS,
+    WRAPPED,
+    board_script,
+    deciding_all,
+    hosted_link,
+    output_of,
+    project_of,
+)
+from tests.support import script
+
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+LINKS = [
+    ("lld", None),
+    slow("bfd", None),
+    slow("lld", "full"),
+    slow("lld", "thin"),
+    slow("bfd", "full"),
+]
+OZ = ["-Oz", *SECTIONS]
+
+
+@pytest.fixture
+def make(toolchain, pool, tmp_path):
+    return functools.partial(project_of, toolchain, pool, tmp_path)
+
+
+@pytest.fixture
+def arm_linker(toolchain):
+    def find(name):
+        program = toolchain.tool("ld.lld") if name == "lld" else shutil.which("arm-none-eabi-ld")
+        return program or pytest.skip("arm-none-eabi-ld is not installed")
+
+    return find
+
+
+def assert_fenced(project, policy, expected, behaviour=None):
+    fences = find_fences(project)
+    loose, fenced = project.build(policy), project.build(fences.applied(policy))
+    assert expected in fences.violation(loose)
+    assert fences.violation(fenced) is None
+    assert fences.violation(project.baseline) is None
+    if behaviour:
+        assert behaviour(project, loose) != behaviour(project, project.baseline)
+        assert behaviour(project, fenced) == behaviour(project, project.baseline)
+
+
+@pytest.mark.parametrize(("linker", "lto"), [*LINKS[:1], *LINKS[2:4]])
+def test_a_wrapper_still_runs(toolchain, make, linker, lto):
+    link = hosted_link(toolchain, linker, "-Wl,--wrap=put")
+    project = make(WRAPPED, [*OZ, "-DWRAP"], link, lto)
+    assert_fenced(project, deciding_all(project, True), "put is wrapped", output_of)
+
+
+@pytest.mark.parametrize(("linker", "lto"), LINKS[:4])
+@pytest.mark.parametrize("in_script", [False, True])
+def test_a_reassigned_symbol_stays_reassigned(toolchain, make, tmp_path, linker, lto, in_script):
+    (tmp_path / "names.ld").write_text("put = other;")
+    flags = [tmp_path / "names.ld", "-s"] if in_script else ["-Wl,--defsym,put=other"]
+    project = make(WRAPPED, OZ, hosted_link(toolchain, linker, *flags), lto)
+    assert_fenced(project, deciding_all(project, True), "put is reassigned", output_of)
+
+
+def test_a_wrapper_is_respected_in_the_default_link(make):
+    assert FunctionKey("put") in find_fences(make(WRAPPED, [*OZ, "-DWRAP"])).guarded
+
+
+def test_folded_functions_are_not_fenced(toolchain, make):
+    twins = "int v; int a(int x) { return v += x * 77; } int b(int x) { return v += x * 77; }"
+    main = "int a(int), b(int); int main(int n, char **w) { return a(n) + b(n); }"
+    project = make({"a.c": twins, "b.c": main}, OZ, hosted_link(toolchain, "lld", "-Wl,--icf=all"))
+    assert project.baseline.folds
+    assert not find_fences(project).held
+
+
+@pytest.mark.parametrize(("linker", "lto"), LINKS)
+def test_a_shared_librarys_functions_can_still_be_replaced(toolchain, make, tmp_path, linker, lto):
+    user = 'int puts(const char *), reset(int); int put(int k) { return puts("mine"); }'
+    (tmp_path / "user.c").write_text(user + "int main(void) { reset(1); }")
+
+    def output_of_user(project, build):
+        with project.linker.linked(build.link) as image:
+            command = [toolchain.clang, tmp_path / "user.c", image.path, "-o", tmp_path / "user"]
+            subprocess.run(command, check=True)
+            return subprocess.check_output([tmp_path / "user"])
+
+    files = {"store.c": WRAPPED["store.c"]}
+    project = make(files, [*OZ, "-fPIC"], hosted_link(toolchain, linker, "-shared"), lto)
+    assert_fenced(project, deciding_all(project, True), "put is exported", output_of_user)
+
+
+def test_a_library_that_binds_its_own_calls_is_free_to_inline_them(toolchain, make):
+    link = hosted_link(toolchain, "lld", "-shared", "-Wl,-Bsymbolic-functions")
+    project = make({"store.c": WRAPPED["store.c"]}, [*OZ, "-fPIC"], link)
+    assert FunctionKey("put") not in find_fences(project).held
+
+
+FRAMES = {
+    "main.c": """
+#include <stdio.h>
+#include <stdlib.h>
+void *owner;
+void *get(size_t n) {
+  owner = __builtin_return_address(0);
+  void *p = malloc(n); if (!p) abort(); printf("%zu for ", n); return p;
+}
+void *client(int n) { char *p = get(n * 8); printf("%d ", n); printf("%d ", *p = 1); return p; }
+void *(*volatile spare)(size_t) = get;
+int main(int n, char **words) {
+  client(n); spare = spare;
+  long distance = (char *)owner - (char *)client;
+  puts(distance > 0 && distance < 40 ? "client" : "someone else");
+}"""
+}
+
+
+@pytest.mark.parametrize(("linker", "lto"), LINKS)
+def test_a_function_that_looks_at_its_frame_sees_the_same_caller(toolchain, make, linker, lto):
+    project = make(FRAMES, OZ, hosted_link(toolchain, linker), lto)
+    assert_fenced(project, deciding_all(project, True), "now inlined in", output_of)
+    assert_fenced(project, threshold_policy(500, project), "now inlined in", output_of)
+
+
+@pytest.mark.parametrize(("linker", "lto"), LINKS[:4])
+def test_code_that_a_script_puts_in_ram_gains_no_call(make, arm_linker, tmp_path, linker, lto):
+    link = f"{arm_linker(linker)} --gc-sections -T {board_script(tmp_path, '*(.text.erase)')}"
+    project = make(FIRMWARE, [*CORTEX_M4, "-Os"], link + " {objects} -o {output}", lto)
+    expected = "erase is in .ramcode, and now refers to unlock in .text."
+    assert_fenced(project, deciding_all(project, False), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("placed", ["*ram.c.o(.text*)", "*libram.a:(.text*)"])
+def test_scripts_may_place_by_object_or_archive(toolchain, make, tmp_path, placed):
+    """Under this link, a C99 `inline` function has its external definition in flash."""
+    shared = DRIVER.partition("PLACED")[0].replace("static inline", "inline")
+    files = {
+        "ram.c": shared + "void erase(unsigned a) { unlock(); PORT[4] = a; }",
+        "main.c": shared + "extern void unlock(void); void erase(unsigned);"
+        "void reset(void) { erase(1); }",
+    }
+    body = (
+        f'{toolchain.tool("llvm-ar")} rc "${{1%/*}}/libram.a" "$1"; a="${{1%/*}}/libram.a"; shift\n'
+    )
+    body += f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, placed)} "$@" "$a"'
+    link = f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
+    project = make(files, [*CORTEX_M4, "-Os"], link)
+    assert_fenced(project, deciding_all(project, False), "erase is in .ramcode, and now refers")
+
+
+def test_code_in_ram_is_not_copied_into_flash(toolchain, make, tmp_path):
+    text = DRIVER.replace("PLACED", "") + "void reset(void) { erase(1); erase(PORT[2]); }"
+    link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.erase)')}"
+    project = make({"all.c": text}, [*CORTEX_M4, "-Oz"], link + " {objects} -o {output}")
+    assert_fenced(project, deciding_all(project, True), "erase is placed in .ramcode")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "ending", ["-s", "&& llvm-strip {output}", "&& llvm-objcopy -O binary {output}"]
+)
+def test_a_link_that_strips_or_converts_hides_nothing(toolchain, make, tmp_path, ending):
+    link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.erase)')}"
+    project = make(FIRMWARE, [*CORTEX_M4, "-Os"], f"{link} {{objects}} -o {{output}} {ending}")
+    project.linker.size = lambda image: image.stat().st_size
+    assert_fenced(project, deciding_all(project, False), "erase is in .ramcode")
+
+
+def test_a_link_that_always_hides_its_placed_code_is_refused(toolchain, make, tmp_path):
+    body = f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, "*(.text.erase)")} "$@" -s'
+    link = f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
+    with pytest.raises(InputError, match=r"code in \.ramcode and \.text"):
+        find_fences(make(FIRMWARE, [*CORTEX_M4, "-Os"], link))
+
+
+def test_a_function_that_newly_lands_in_ram_is_noticed(toolchain, make, tmp_path):
+    link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.unlock)')}"
+    project = make(FIRMWARE, [*CORTEX_M4, "-Os"], link + " {objects} -o {output}")
+    build = project.build(deciding_all(project, False))
+    assert find_fences(project).violation(build) == "Code now lies in .ramcode."
+
+
+def test_a_new_table_in_flash_is_noticed_whatever_made_it(toolchain, make, tmp_path):
+    cases = "".join(f"case {n}: P[{n}] = a * {n + 3}; break;" for n in range(4))
+    text = (
+        f"volatile int P[9]; void reset(int a) {{ switch (a) {{ {cases} }} }} void idle(void) {{}}"
+    )
+    link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.reset)')}"
+    flags = ["--target=riscv32-none-elf", "-Os", *SECTIONS]
+    project = make({"a.c": text}, flags, link + " {objects} -o {output}")
+    policy = replace(project.blank_policy, options={"riscv-min-jump-table-entries": "4"})
+    expected = "reset is in .ramcode, and now refers to constants in .rodata."
+    assert find_fences(project).violation(project.build(policy)) == expected
+
+
+BODILESS = {
+    "c99.c": "inline int mix(int a) { return a * 31 ^ v; }",
+    "gnu89.c": "extern inline __attribute__((gnu_inline)) int mix(int a) { return a * 31 ^ v; }",
+    "template.cpp": "template <class T> inline T mix(T a) { return a * 31 ^ v; }"
+    "extern template int mix(int);",
+}
+
+
+@pytest.mark.parametrize("name", BODILESS)
+@pytest.mark.parametrize("is_library", [False, slow(True)])
+def test_a_function_that_nothing_emits_must_stay_inlined(toolchain, make, name, is_library):
+    files = {name: f"volatile int v; {BODILESS[name]} int f(int x) {{ return mix(x) + mix(v); }}"}
+    link = hosted_link(toolchain, "lld", "-shared") if is_library else None
+    project = make(files, ["-Os", "-fPIC"], link)
+    with pytest.raises(LinkError, match="mix"):
+        project.build(deciding_all(project, False))
+    build = project.build(find_fences(project).applied(deciding_all(project, False)))
+    assert build.linked_bytes == project.baseline.linked_bytes
+
+
+@pytest.mark.parametrize("lto", [None, slow("full")])
+def test_a_call_that_only_inlining_removes_fails_the_default_link(make, lto):
+    text = """void no_such_size(void), abort(void); volatile int v;
+    static void check(int n) { if (n == 3) FAIL(); v = n; }
+    void f(void) { check(1); check(5); }"""
+    project = make({"a.c": text}, ["-Os", "-DFAIL=no_such_size"], lto=lto)
+    policy = deciding_all(project, False)
+    with pytest.raises(LinkError, match="no_such_size"):
+        project.build(policy)
+    assert make({"a.c": text}, ["-Os", "-DFAIL=abort"], lto=lto).build(policy).linked_bytes
+
+
+HOOK = "inline int hook(int x) { return x * 77 + 5; }"
+MEMBERS = {
+    "fewer constructors": "int puts(const char *);"
+    '__attribute__((constructor)) static void first(void) { puts("first"); }',
+    "weak definition of handler": "int handler(void) { return 1; }",
+}
+
+
+@pytest.mark.parametrize("expected", MEMBERS)
+def test_an_archives_member_that_inlining_drops_is_missed(toolchain, make, tmp_path, expected):
+    (tmp_path / "member.c").write_text(f"{HOOK} extern int hook(int); {MEMBERS[expected]}")
+    subprocess.run([toolchain.clang, "-c", "member.c"], cwd=tmp_path, check=True)
+    subprocess.run([toolchain.tool("llvm-ar"), "rc", "lib.a", "member.o"], cwd=tmp_path, check=True)
+    main = """int printf(const char *, ...);
+    __attribute__((weak)) int handler(void) { return 0; }
+    inline int hook(int x) { printf("%d", x); printf("%d", x + 2); return x * 77 + 5; }
+    int main(int n, char **words) { printf("%d %d %d", hook(n), hook(n + 1), handler()); }"""
+    project = make({"main.c": main}, OZ, f"{hosted_link(toolchain, 'lld')} {tmp_path / 'lib.a'}")
+    fences = find_fences(project)
+    assert expected in fences.violation(project.build(deciding_all(project, True)))
+    assert fences.violation(project.baseline) is None
+
+
+def test_a_library_without_libc_gains_no_call_of_it(toolchain, make):
+    files = {"a.c": "struct s { char w[40]; }; void f(struct s *a, struct s *b) { *a = *b; }"}
+    flags = ["--target=aarch64-linux-gnu", "-Os", "-fPIC"]
+    project = make(files, flags, f"{toolchain.tool('ld.lld')} -shared {{objects}} -o {{output}}")
+    with pytest.raises(LinkError, match="memcpy"):
+        project.build(replace(project.blank_policy, options={"max-store-memcpy": "1"}))
+
+
+def test_a_plain_program_has_no_fences_and_costs_no_further_work(toolchain, make):
+    project = make(WRAPPED, OZ, hosted_link(toolchain, "lld"))
+    policy = deciding_all(project, True)
+    build = project.build(policy)
+    project.linker.linked = None  # Any further link fails.
+    compiles, fences = project.runner.compiles, find_fences(project)
+    assert fences.applied(policy) is policy
+    assert fences.violation(build) is None
+    assert project.runner.compiles == compiles

@@ -1,0 +1,264 @@
+"""The options lever, on a bundled C program with real links."""
+
+import json
+import platform
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from es.compilers.clang.apply import apply_to_link
+from es.compilers.clang.corpus import Corpus
+from es.policy.file import read_policy
+from es.policy.options import OPTIONS
+from es.policy.policy import Policy
+from es.project.linker import Linker
+from es.project.project import Project
+from es.project.user_commands import UserCommand
+from es.runs.budget import Budget
+from es.runs.runner import JobRunner
+from es.search.limits import find_limits
+from es.search.meter import Meter
+from es.search.options.attributes import AttributesPass
+from es.search.options.files import FileOptionsPass
+from es.search.options.program import ProgramOptionsPass
+from es.search.options.space import available_attributes, available_options
+from es.search.settings import TuningSettings
+from es.search.speed import SpeedLimit
+from es.search.trials import Trials
+from tests.support import C_SOURCES, SIZE_FLAGS, make_corpus, run, script
+
+OUTLINER = "enable-machine-outliner=always"
+
+
+@pytest.fixture(scope="module")
+def corpora(toolchain, tmp_path_factory):
+    def make(*flags):
+        folder = tmp_path_factory.mktemp("logger")
+        command = [str(toolchain.clang), *SIZE_FLAGS, *flags, "-c"]
+        entries = [
+            {"directory": str(folder), "file": str(source), "arguments": [*command, str(source)]}
+            for source in C_SOURCES
+        ]
+        (folder / "compile_commands.json").write_text(json.dumps(entries))
+        run("es_corpus", "--compile_commands", folder, "--output_path", folder / "corpus")
+        return folder / "corpus"
+
+    return {
+        "plain": make(),
+        "lto": make("-flto", "-fno-asynchronous-unwind-tables"),
+        "hardened": make("-fstack-protector-strong"),
+    }
+
+
+@pytest.fixture(scope="module")
+def link(toolchain):
+    return f"{toolchain.clang} -fuse-ld=lld -Wl,--gc-sections {{objects}} -o {{output}}"
+
+
+@pytest.fixture
+def trials_on(toolchain, pool, corpora, link):
+    def make(name, builds=20, link=link, **fields):
+        modules, budget = Corpus(corpora[name], toolchain).modules, Budget(max_builds=builds)
+        outputs = TuningSettings(budget=budget).outputs
+        project = Project(modules, JobRunner(pool), Linker(toolchain, link), outputs=outputs)
+        limits = find_limits(project, {}, fields.pop("max_stack_growth", None))
+        meter = Meter(project, budget)
+        return Trials(
+            project=project, meter=meter, limits=limits, best=project.baseline, say=print, **fields
+        )
+
+    return make
+
+
+def played(chosen, trials):
+    state = chosen.start(trials, trials.best.policy)
+    while chosen.can_go_on(state, trials):
+        state = chosen.round(state, trials)
+    trials.meter.budget = replace(trials.meter.budget, max_builds=100)
+    chosen.finish(state, trials)
+    return trials.best.policy
+
+
+def few_options():
+    """One that pays on this program, and one that cannot act on it."""
+    outliner = replace(OPTIONS["enable-machine-outliner"], values=("always",))
+    return ProgramOptionsPass(options=[outliner, OPTIONS["enable-linkonceodr-outlining"]])
+
+
+def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(trials_on):
+    trials = trials_on("lto")
+    assert played(few_options(), trials).options == {"enable-machine-outliner": "always"}
+    saved = trials.project.baseline.linked_bytes - trials.best.linked_bytes
+    assert trials.option_savings == {OUTLINER: saved}
+    assert saved > 0
+
+
+def test_an_option_that_fails_the_check_is_named_and_dropped(trials_on):
+    trials = trials_on("lto", check=UserCommand("--check_command", "! grep -q OUTLINED {output}"))
+    assert not played(few_options(), trials).options
+    assert trials.dropped_options.keys() == {OUTLINER}
+    assert "--check_command" in trials.dropped_options[OUTLINER]
+
+
+@pytest.mark.parametrize(
+    "fault", ["kill -SEGV $$", pytest.param("while :; do :; done", marks=pytest.mark.slow)]
+)
+def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
+    trials_on, toolchain, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setattr("es.project.linker.LEAST_LTO_SECONDS", 2)
+    monkeypatch.setattr("es.project.linker._SLOWEST_LTO", 0)
+    body = f'case "$*" in *{OUTLINER}*) {fault};; esac\nexec {toolchain.tool("ld.lld")} "$@"'
+    linker = script(tmp_path / "ld.lld", body)
+    link = f"{toolchain.clang} --ld-path={linker} -fuse-ld=lld {{objects}} -o {{output}}"
+    trials = trials_on("lto", link=link)
+    assert not played(few_options(), trials).options
+    assert trials.dropped_options.keys() == {OUTLINER}
+
+
+@pytest.mark.parametrize(("cap", "is_kept"), [(10, False), (60, True)])
+def test_the_cap_on_slowdown_decides(trials_on, cap, is_kept):
+    timer = UserCommand("--time_command", "grep -q OUTLINED {output} && echo 1.5s || echo 1.0s")
+    trials = trials_on("lto", speed=SpeedLimit(timer, cap))
+    trials.speed.calibrate(trials.project)
+    assert bool(played(few_options(), trials).options) == is_kept
+    assert ("50.0% slower" in trials.dropped_options.get(OUTLINER, "")) != is_kept
+
+
+def test_the_space_leaves_out_what_needs_consent_or_what_the_user_decided(trials_on, link):
+    def names(trials, allow=()):
+        return {option.name for option in available_options(trials, allow)}
+
+    usual = names(trials_on("lto"))
+    assert {"linker-O", "enable-pre", "enable-machine-outliner"} <= usual
+    assert names(trials_on("lto"), {"icf"}) - usual == {"icf"}
+    decided = trials_on("lto", link=f"{link} -Wl,-O1,--plugin-opt=-enable-pre=1")
+    assert usual - names(decided) == {"linker-O", "enable-pre"}
+    assert "enable-machine-outliner" not in names(trials_on("lto", max_stack_growth=64))
+
+
+@pytest.mark.slow
+def test_files_and_functions_get_their_own_settings_which_a_whole_build_confirms(trials_on):
+    trials = trials_on("plain", builds=9)
+    assert played(FileOptionsPass(options=available_options(trials, ())), trials).file_options
+    by_file = trials.best.linked_bytes
+    assert played(AttributesPass(attributes=available_attributes(trials)), trials).attributes
+    assert trials.best.linked_bytes < by_file < trials.project.baseline.linked_bytes
+    assert trials.project.build(trials.best.policy).image == trials.best.image
+
+
+def tuned(corpus, link, out, builds, *flags):
+    done = run(
+        "es_tune",
+        *("--corpus", corpus, "--link_command", link, "--output_path", out, "--json"),
+        *("--levers", "inlining,options", "--max_builds", builds, *flags),
+    )
+    return json.loads(done.stdout)
+
+
+@pytest.mark.slow
+def test_both_levers_share_a_budget_and_es_eval_measures_the_same(corpora, link, tmp_path):
+    verdict = tuned(corpora["lto"], link, tmp_path, 16, "--check_command", "{output}")
+    assert 12 <= verdict["builds"] <= 16
+    assert verdict["levers"]["options"] > 0
+    assert "inlining" in verdict["levers"]
+    assert sum(verdict["levers"].values()) == verdict["baseline_bytes"] - verdict["policy_bytes"]
+    assert not any(OPTIONS[name].consent for name in read_policy(tmp_path / "policy.json").options)
+    flags = ("--corpora", corpora["lto"], "--link_command", link, "--json")
+    again = json.loads(run("es_eval", *flags, "--policy", tmp_path / "policy.json").stdout)
+    assert again["policy_bytes"] == verdict["policy_bytes"]
+
+
+@pytest.mark.slow
+def test_a_run_that_is_cut_off_resumes_to_the_same_policy(tune, toolchain, corpora, link, tmp_path):
+    def policy(out, rounds=None):
+        corpus, budget = Corpus(corpora["plain"], toolchain), Budget(max_builds=22)
+        tune(corpus, budget, tmp_path / out, rounds, link, levers=("inlining", "options"))
+        return (tmp_path / out / "policy.json").read_bytes()
+
+    policy("cut", rounds=3)
+    assert policy("cut") == policy("whole")
+
+
+@pytest.mark.slow
+def test_lto_is_offered_then_taken_with_consent_and_given_up_without(corpora, link, tmp_path):
+    first = tuned(corpora["plain"], link, tmp_path, 3)
+    (offer,) = (each for each in first["offers"] if each["allow"] == "lto")
+    assert "lto" not in read_policy(tmp_path / "policy.json").options
+
+    second = tuned(corpora["plain"], link, tmp_path, 2, "--allow", "lto,unwind")
+    assert second["baseline_bytes"] == first["baseline_bytes"]
+    assert second["policy_bytes"] < first["policy_bytes"] - offer["saved_bytes"]
+    assert {"lto", "no-unwind-tables"} <= read_policy(tmp_path / "policy.json").options.keys()
+
+    tuned(corpora["plain"], link, tmp_path, 0)
+    assert not any(OPTIONS[name].consent for name in read_policy(tmp_path / "policy.json").options)
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--levers", "option"], "It takes inlining, options"),
+        (["--allow", "icf"], "Add --levers inlining,options"),
+        (["--levers", "options", "--allow", "experimental"], "needs --check_command"),
+        (["--max_slowdown", "5"], "needs --time_command"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(flags, said, tmp_path):
+    done = run("es_tune", "--corpus", tmp_path, "--output_path", tmp_path, *flags, expect=2)
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_safe"),
+    [('"nop"', True), ('"" ::: "rbp"', False), (r'"inc\t%ebp\n\tdec\t%ebp"', False)],
+)
+def test_assembly_that_uses_rbp_rules_out_frame_pointers(
+    toolchain, corpora, trials_on, tmp_path, monkeypatch, statement, is_safe
+):
+    (source := tmp_path / "a.c").write_text(f"void _start(void) {{ __asm__({statement}); }}")
+    flags = ["--target=x86_64-linux-gnu", "-Oz"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags)
+    monkeypatch.setitem(corpora, "assembly", corpus)
+    trials = trials_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert ("frame-pointer" in [option.name for option in available_options(trials, ())]) == is_safe
+    assert ("frame-pointer" in available_attributes(trials)) == is_safe
+
+
+def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):
+    def linked(options, cache):
+        words = [f"--thinlto-cache-dir={tmp_path / cache}", "-shared", "a.o", "-o", "out"]
+        flags = apply_to_link(Policy(options=options), "x86_64-linux", "thin", command=words).flags
+        subprocess.run([toolchain.tool("ld.lld"), *words, *flags], cwd=tmp_path, check=True)
+        return (tmp_path / "out").read_bytes()
+
+    (source,) = (path for path in C_SOURCES if path.name == "text.c")
+    flags = [*SIZE_FLAGS, "-fPIC", "-flto=thin", "-c", source, "-o", tmp_path / "a.o"]
+    subprocess.run([toolchain.clang, *flags], check=True)
+    options = {"disable-lsr": "1", "disable-block-placement": "1"}
+    assert linked({}, "warm") != linked(options, "warm") == linked(options, "cold")
+
+
+def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
+    toolchain, corpora, trials_on, tmp_path, monkeypatch
+):
+    (source := tmp_path / "a.c").write_text("void _start(void) {}")
+    flags = ["--target=riscv32-none-elf", "-Oz"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags)
+    for file in corpus.glob("*.cmd"):
+        file.write_bytes(file.read_bytes().replace(b"-emit-obj", b"-emit-llvm-bc\0-flto=full"))
+    monkeypatch.setitem(corpora, "riscv", corpus)
+    trials = trials_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert "save-restore" in [option.name for option in available_options(trials, ())]
+    trials.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
+    assert "save-restore" not in [option.name for option in available_options(trials, ())]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the rule is for x86")
+def test_hardened_x86_code_is_never_outlined(trials_on):
+    def outliners(name):
+        return [o for o in available_options(trials_on(name), ()) if "outlin" in o.name]
+
+    assert outliners("plain")
+    assert not outliners("hardened")
