@@ -11,7 +11,7 @@ from es.project.build import BuildSummary
 from es.project.linker import LinkError
 from es.project.project import Project
 from es.project.undefined import UndefinedSymbolError
-from es.safety.fences import Fences, find_fences
+from es.safety.protections import Protections, find_protections
 
 THRESHOLDS = (0, 15, 25, 40, 60)
 LIKELIEST_THRESHOLD = 30  # A small budget tries those nearest to it.
@@ -57,33 +57,33 @@ def threshold_policy(threshold: int, project: Project) -> Policy:
     return replace(project.blank_policy, options={"inline-threshold": str(threshold)})
 
 
-def threshold_summary(fences: Fences, threshold: int) -> BuildSummary:
-    """A rival that breaks the link or crosses a fence saves nothing."""
-    project = fences.project
+def threshold_summary(protections: Protections, threshold: int) -> BuildSummary:
+    """A rival that breaks the link or changes what is protected saves nothing."""
+    project = protections.project
     with contextlib.suppress(LinkError):
-        build = project.build(threshold_policy(threshold, project), outputs=fences.outputs)
-        if not fences.violation(build):
+        build = project.build(threshold_policy(threshold, project), outputs=protections.outputs)
+        if not protections.violation(build):
             return project.summary(build)
     return project.summary(project.baseline)
 
 
-def _policy_summary(fences: Fences, policy: Policy) -> BuildSummary:
-    project = fences.project
+def _policy_summary(protections: Protections, policy: Policy) -> BuildSummary:
+    project = protections.project
     try:
         build = project.build(policy)
     except UndefinedSymbolError as error:
         return replace(project.summary(project.baseline), violation=error.cause)
-    return replace(project.summary(build), violation=fences.violation(build))
+    return replace(project.summary(build), violation=protections.violation(build))
 
 
 def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> ProjectComparison:
     known = policy.trained_on.corpora if policy.trained_on else ()
-    fences = find_fences(project)
+    protections = find_protections(project)
     return ProjectComparison.of(
         project,
         project.summary(project.baseline),
-        _policy_summary(fences, policy),
-        {t: threshold_summary(fences, t) for t in thresholds},
+        _policy_summary(protections, policy),
+        {t: threshold_summary(protections, t) for t in thresholds},
         project.modules[0].corpus.signature in known if known else None,
     )
 

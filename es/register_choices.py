@@ -19,7 +19,7 @@ from es.policy.policy import Allocator, Network
 from es.project.build import Build
 from es.project.linker import LinkError
 from es.project.project import Project
-from es.safety.fences import Fences
+from es.safety.protections import Protections
 
 TRIALS = 6  # In a round, before the two builds that end it.
 BUILDS_PER_ROUND = TRIALS + 2
@@ -49,10 +49,18 @@ class ChoiceSearch:
     idle_rounds: Mapping[str, int]
 
     @classmethod
-    def start(cls, network: Network, fences: Fences, plain: Build, build: Builder) -> Self:
+    def start(
+        cls, network: Network, protections: Protections, plain: Build, build: Builder
+    ) -> Self:
         """Takes one build. `plain` is the build that the choices must beat."""
-        project, sealed, build = fences.project, fences.sealed_sources, _surviving(build)
-        totals = {s: each.total for s, each in _measured(project, plain).items() if s not in sealed}
+        project, protected, build = (
+            protections.project,
+            protections.protected_sources,
+            _surviving(build),
+        )
+        totals = {
+            s: each.total for s, each in _measured(project, plain).items() if s not in protected
+        }
         everywhere: dict[str, Choices] = {source: {} for source in totals}
         sizes = _measured(project, build(Allocator(network, everywhere), plain))
         sizes = {source: sizes[source] for source in totals if source in sizes}

@@ -15,7 +15,7 @@ from es.search.options.offers import EXPERIMENTAL
 from es.search.settings import LEVERS, OPTIONS, TuningSettings
 from es.search.speed import SpeedLimit
 from es.ship.policies import load_policy
-from es.workflows.tune import fences_for
+from es.workflows.tune import kept_patterns
 
 _DEFAULT_MINUTES = 10
 
@@ -81,7 +81,7 @@ def settings(values: flags.FlagValues, out: Path) -> TuningSettings:
         check=check and UserCommand("--check_command", check, values.check_deadline),
         speed=_speed(values),
         max_stack_growth=values.max_stack_growth,
-        fences=fences_for(values.keep_functions),
+        keep_functions=kept_patterns(values.keep_functions),
     )
 
 

@@ -17,23 +17,23 @@ _LTO = "lto"
 class OptionExceptions:
     """The options that each source file must do without, and the functions never to outline."""
 
-    barred: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
+    excluded: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
     unoutlined: frozenset[FunctionKey] = frozenset()
     unconfined: frozenset[str] = frozenset()  # Options that reach kept functions all the same.
     required: Mapping[str, str] = field(default_factory=dict)  # By the user's own flags.
 
     def applied(self, policy: Policy) -> Policy:
         """The policy with these exceptions to its options, and none that has become needless."""
-        if not (policy.has_options and (self.barred or self.unoutlined or self.required)):
+        if not (policy.has_options and (self.excluded or self.unoutlined or self.required)):
             return policy
         policy = replace(policy, options={**policy.options, **self.required})
         by_file = {
             source: {name: value for name, value in changes.items() if name not in self.required}
             for source, changes in policy.file_options.items()
         }
-        for source, barred in self.barred.items():
-            own = {n: value for n, value in by_file.get(source, {}).items() if n not in barred}
-            by_file[source] = own | {name: None for name in policy.options if name in barred}
+        for source, excluded in self.excluded.items():
+            own = {n: value for n, value in by_file.get(source, {}).items() if n not in excluded}
+            by_file[source] = own | {name: None for name in policy.options if name in excluded}
         by_file = {source: changes for source, changes in by_file.items() if changes}
         needed = {_NO_OUTLINE} if policy.options or by_file else set()
         given = dict(policy.attributes)
@@ -66,17 +66,17 @@ def find_confinement(
         (with_seen_frames, framing),
         ([*placed, *with_seen_frames, *without_lto], [OPTIONS[_LTO]]),
     ]
-    barred: dict[str, set[str]] = defaultdict(set)
+    excluded: dict[str, set[str]] = defaultdict(set)
     for functions, options in needs:
         for index in _defining(catalog, functions):
             lto = catalog.modules[index].lto
-            barred[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
+            excluded[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
     saves_by_call = any("+save-restore" in module.flags for module in catalog.modules)
     return OptionExceptions(
         required=dict(OPTIONS["save-restore"].requires if saves_by_call else ()),
-        barred={source: frozenset(barred[source]) for source in sorted(barred)},
+        excluded={source: frozenset(excluded[source]) for source in sorted(excluded)},
         unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
         unconfined=frozenset(
             option.name

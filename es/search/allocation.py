@@ -59,7 +59,7 @@ class AllocationPass:
 
         rng = np.random.default_rng([self.seed, int.from_bytes(self.name.encode())])
         network = first_network(PRIORITY, USUAL_LAYERS, self.seed)
-        search = ChoiceSearch.start(network, trials.limits.fences, plain, build)
+        search = ChoiceSearch.start(network, trials.limits.protections, plain, build)
         while search.open_sources and meter.allows(BUILDS_PER_ROUND):
             search, built = search.after_round(project, plain, build, rng)
             is_smaller = built.linked_bytes < trials.best.linked_bytes and not built.failures

@@ -1,4 +1,4 @@
-"""What no lever may do: cross a fence, or pass the cap on stack frames."""
+"""What no lever may do: change what is protected, or pass the cap on stack frames."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.project.build import Build
 from es.project.project import Project
-from es.safety.fences import Fences, find_fences
+from es.safety.protections import Protections, find_protections
 
 # For each pattern of --keep_functions, a test of symbols.
 KeptPatterns = Mapping[str, Callable[[str], bool]]
@@ -19,17 +19,17 @@ class Limits:
 
     baseline: Build
     max_stack_growth: int | None
-    fences: Fences
+    protections: Protections
 
     @property
-    def frozen(self) -> Mapping[FunctionKey, bool | None]:
+    def fixed_decisions(self) -> Mapping[FunctionKey, bool | None]:
         """The callees that no pass may decide on."""
-        return self.fences.held
+        return self.protections.fixed_decisions
 
     @property
-    def sealed(self) -> frozenset[FunctionKey]:
+    def protected_bodies(self) -> frozenset[FunctionKey]:
         """The functions that no pass may give attributes to."""
-        return self.fences.sealed
+        return self.protections.protected_bodies
 
     def oversized_frames(self, build: Build) -> set[FunctionKey]:
         """Functions whose frames grew past the cap."""
@@ -46,7 +46,7 @@ class Limits:
     def violation(self, build: Build) -> str | None:
         """Why the build must not be kept, whichever lever made it."""
         if not self.oversized_frames(build):
-            return self.fences.violation(build)
+            return self.protections.violation(build)
         name, growth = self.largest_growth(build)
         return f"The stack frame of {name} grows by {growth:,} bytes, past --max_stack_growth."
 
@@ -76,4 +76,4 @@ def find_limits(project: Project, patterns: KeptPatterns, max_stack_growth: int 
             "linker does not report them.",
             "Test the stack with --check_command instead.",
         )
-    return Limits(project.baseline, max_stack_growth, find_fences(project, kept))
+    return Limits(project.baseline, max_stack_growth, find_protections(project, kept))

@@ -14,7 +14,7 @@ from es.policy.options import LinkerKind
 from es.project.build import BuildSummary
 from es.project.link import LinkPlan
 from es.project.project import Project
-from es.safety.fences import Fences
+from es.safety.protections import Protections
 from es.search.meter import Meter
 
 _WORTH_TELLING = 0.01
@@ -30,13 +30,13 @@ class Rivals:
     unused_options: dict[str, int] | None = None
     tried_lto: bool = False
 
-    def try_thresholds(self, meter: Meter, fences: Fences, count: int) -> None:
+    def try_thresholds(self, meter: Meter, protections: Protections, count: int) -> None:
         """Goes on from the best so far, so that a small budget still meets a strong rival."""
         tried = self.thresholds
         while len(tried) < count and meter.allows(1, whole=True):
             best = min(tried, key=lambda t: tried[t].linked_bytes, default=LIKELIEST_THRESHOLD)
             _, threshold = min((abs(t - best), t) for t in THRESHOLDS if t not in tried)
-            tried[threshold] = threshold_summary(fences, threshold)
+            tried[threshold] = threshold_summary(protections, threshold)
 
     def try_link_flags(self, meter: Meter, may_compile: bool) -> None:
         if self.unused_options is None:

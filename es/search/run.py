@@ -107,9 +107,9 @@ class Tuning:
             store_build(
                 self._directory.path / TRAJECTORY_FILE, modules, self.policy, project.runner
             )
-        self.rivals.try_thresholds(meter, trials.limits.fences, 1)
+        self.rivals.try_thresholds(meter, trials.limits.protections, 1)
         self.rivals.try_link_flags(meter, may_compile=True)
-        self.rivals.try_thresholds(meter, trials.limits.fences, len(THRESHOLDS))
+        self.rivals.try_thresholds(meter, trials.limits.protections, len(THRESHOLDS))
 
     @property
     def saved_bytes(self) -> int:
@@ -136,7 +136,7 @@ class Tuning:
 
     def _trials_on(self, project: Project) -> Trials:
         settings, self._meter.project = self.settings, project
-        limits = find_limits(project, settings.fences, settings.max_stack_growth)
+        limits = find_limits(project, settings.keep_functions, settings.max_stack_growth)
         return Trials(
             project=project,
             meter=self._meter,
@@ -156,7 +156,7 @@ class Tuning:
         baseline = self.project.baseline
         if not baseline.fits:
             self._say("The image overflows its memory. It is linked by force until it fits.")
-        for notice in self.trials.limits.fences.notices():
+        for notice in self.trials.limits.protections.notices():
             self._say(notice)
         if not baseline.has_symbols:
             why = "it reads only ELF symbols"
@@ -192,7 +192,7 @@ class Tuning:
             decisions=Decisions.of(from_rows(values["best"])),
             **_options_from(values),
         )
-        trials.best = project.build(trials.limits.fences.applied(policy), project.baseline)
+        trials.best = project.build(trials.limits.protections.applied(policy), project.baseline)
         trials.dropped_options = dict(values.get("dropped_options", {}))
         self.search.resume(checkpoint)
         self.rivals = Rivals.decode(values)
@@ -218,7 +218,7 @@ class Tuning:
         """Comes after the first round, so that a result is on disk early."""
         builds = self._meter.affordable_builds()
         count = min(builds // 16 + (builds >= 5), len(THRESHOLDS))
-        self.rivals.try_thresholds(self._meter, self.trials.limits.fences, count)
+        self.rivals.try_thresholds(self._meter, self.trials.limits.protections, count)
         self.rivals.try_link_flags(self._meter, may_compile=count > 1)
 
     def _save(self) -> None:

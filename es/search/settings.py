@@ -27,7 +27,7 @@ class TuningSettings:
     check: UserCommand | None = None
     speed: SpeedLimit | None = None
     max_stack_growth: int | None = None
-    fences: KeptPatterns = field(default_factory=dict)
+    keep_functions: KeptPatterns = field(default_factory=dict)
     scope: Scope | None = None  # The part of the user's build that the result is for.
 
     @property

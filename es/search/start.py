@@ -21,7 +21,7 @@ def with_lto(trials: Trials) -> Project:
     plain, say = trials.project, trials.say
     if not may_add_lto(plain):
         return plain
-    confined = trials.limits.fences.applied(Policy(options=WITH_LTO))
+    confined = trials.limits.protections.applied(Policy(options=WITH_LTO))
     project = replace(plain, given_options=WITH_LTO, given_file_options=confined.file_options)
     if spared := list(confined.file_options):
         say(f"These stay without LTO, which could change what they do: {', '.join(spared)}.")

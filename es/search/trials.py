@@ -39,7 +39,7 @@ class Trials:
         self, policy: Policy, reuse_from: Build, call_sites: bool = True, to_beat: float = math.inf
     ) -> Build | str:
         """The build, or why there is none. A link that fails on `reuse_from` too ends the run."""
-        project, policy = self.project, self.limits.fences.applied(policy)
+        project, policy = self.project, self.limits.protections.applied(policy)
         outputs = project.outputs if call_sites else project.outputs & ~Output.CALL_SITES
         try:
             built = project.build(policy, reuse_from, outputs, to_beat)
@@ -93,7 +93,7 @@ class Trials:
                 self.say(f"{failure}\nThe budget ended before the change at fault was found.")
                 return None
             middle = (passing + failing) // 2
-            call_sites = checked and bool(self.limits.fences.guarded)
+            call_sites = checked and bool(self.limits.protections.protected)
             built = self.attempt(policy_with(changes[:middle]), reuse_from, call_sites)
             if isinstance(built, Build):
                 reuse_from, said = built, self.check_failure(built) if checked else None

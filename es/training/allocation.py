@@ -108,12 +108,12 @@ class ChoicePhase:
             chosen = (allocator.network, allocator.choices) if allocator else (None, None)
             return project.build(workload.policy(*chosen), reuse_from)
 
-        search = state.search or ChoiceSearch.start(network, workload.fences[0], plain, build)
+        search = state.search or ChoiceSearch.start(network, workload.protections[0], plain, build)
         rng = random_stream(workload.request.seed, "choices", state.step)
         search, built = search.after_round(project, plain, build, rng)
         after = replace(state, search=search)
         allocator = search.allocator
-        if not allocator or built.failures or workload.fences[0].violation(built):
+        if not allocator or built.failures or workload.protections[0].violation(built):
             return after, {}
         validated = ValidatedNetwork(
             search.network, [project.summary(built)], choices=allocator.choices

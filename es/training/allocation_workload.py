@@ -9,7 +9,7 @@ from es.jobs import Job
 from es.policy.names import shortest_unique_suffixes
 from es.policy.policy import AllocationChoices, Allocator, Network, Policy
 from es.policy.scope import longest_suffix
-from es.safety.fences import Fences, find_fences
+from es.safety.protections import Protections, find_protections
 from es.training.workload import Workload
 
 
@@ -27,7 +27,7 @@ class AllocationWorkload(Workload):
         base, problem = self.base, self.settings.problem
         if network is None:
             return replace(base, trained_on=base.trained_on or self.trained_on)
-        allocator = Allocator(network, self._unsealed if choices is None else choices)
+        allocator = Allocator(network, self._unprotected if choices is None else choices)
         made_for = base.trained_on if base.network else self.trained_on
         allocators = {**base.allocators, problem: allocator}
         return replace(base, allocators=allocators, problem=problem, trained_on=made_for)
@@ -37,19 +37,25 @@ class AllocationWorkload(Workload):
         return replace(job, policy=share, problem=self.settings.problem)
 
     @cached_property
-    def fences(self) -> list[Fences]:
-        return [find_fences(project) for project in self.validation]
+    def protections(self) -> list[Protections]:
+        return [find_protections(project) for project in self.validation]
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
         return [corpus.modules for corpus in self.request.corpora]
 
     @cached_property
-    def _unsealed(self) -> AllocationChoices | None:
+    def _unprotected(self) -> AllocationChoices | None:
         """If any file must be left to the compiler, the others, as an allocator's choices."""
-        sealed = {source for fences in self.all_fences for source in fences.sealed_sources}
-        if not sealed:
+        protected = {
+            source
+            for protections in self.all_protections
+            for source in protections.protected_sources
+        }
+        if not protected:
             return None
         modules = all_modules([*self.request.corpora, *self.request.eval_corpora])
         ends = shortest_unique_suffixes({module.source for module in modules})
-        return {end: {} for path, end in sorted(ends.items()) if not longest_suffix(path, sealed)}
+        return {
+            end: {} for path, end in sorted(ends.items()) if not longest_suffix(path, protected)
+        }

@@ -14,9 +14,9 @@ from es.jobs import ObjectSizes, Result
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
 from es.training.draws import random_stream
-from es.training.fenced import without_held_questions
 from es.training.fitting import Examples
 from es.training.probing import REFERENCE, Flip, Probe
+from es.training.protected import without_held_questions
 from es.training.spread import reward_spread
 from es.training.state import Metrics, RoundMemory, RunState
 from es.training.workload import Workload

@@ -265,7 +265,10 @@ class Training:
             self._save(state.after_validating(workload.validate(state.network)[0]))
         for threshold in thresholds:
             if threshold not in self._started.thresholds:
-                builds = [threshold_summary(fences, threshold) for fences in workload.fences]
+                builds = [
+                    threshold_summary(protections, threshold)
+                    for protections in workload.protections
+                ]
                 known = self._started.thresholds
                 self._save(replace(self._started, thresholds={**known, threshold: builds}))
         self._trajectories.save()

@@ -19,11 +19,11 @@ from es.project.build import Build, BuildSummary
 from es.project.linker import Linker, LinkError
 from es.project.project import Project
 from es.runs.runner import JobRunner
-from es.safety.fences import Fences, find_fences
+from es.safety.protections import Protections, find_protections
 from es.training.coordinates import Coordinates
 from es.training.draws import random_stream, sample_evenly
-from es.training.fenced import unvalidated_fences
 from es.training.probing import REFERENCE
+from es.training.protected import unvalidated_protections
 from es.training.request import TrainingRequest
 from es.training.scaled_noise import ScaledNoise
 from es.training.stages import training_modules
@@ -108,8 +108,8 @@ class Workload:
         Only register allocation has `choices`.
         """
         policy = replace(self.base, network=network, trained_on=self.trained_on)
-        for fences in self.all_fences:
-            policy = fences.applied(policy)
+        for protections in self.all_protections:
+            policy = protections.applied(policy)
         return policy
 
     def job(self, module: Module, policy: Policy, outputs: Output = Output.NONE) -> Job:
@@ -137,16 +137,16 @@ class Workload:
         return [project.build(self.policy(None)) for project in self.validation]
 
     @cached_property
-    def fences(self) -> list[Fences]:
+    def protections(self) -> list[Protections]:
         """Those of each validation project."""
-        return [find_fences(project, for_network=True) for project in self.validation]
+        return [find_protections(project, for_network=True) for project in self.validation]
 
     @cached_property
-    def all_fences(self) -> list[Fences]:
+    def all_protections(self) -> list[Protections]:
         """Those too of the training corpora that no validation builds whole."""
         corpora, toolchain = self.request.corpora, self._linker.toolchain
-        validated = self.fences
-        others = unvalidated_fences(corpora, self.validation_modules, self.runner, toolchain)
+        validated = self.protections
+        others = unvalidated_protections(corpora, self.validation_modules, self.runner, toolchain)
         return [*validated, *others]
 
     @cached_property
@@ -163,7 +163,7 @@ class Workload:
 
     def prepare(self) -> None:
         """Makes the compiles that are needed only once, unless they were made already."""
-        _ = self.modules_by_corpus, self.all_fences
+        _ = self.modules_by_corpus, self.all_protections
 
     def round_sample(self, step: int) -> list[Module]:
         """The modules that a round probes. The survey uses those of round 0."""
@@ -182,19 +182,19 @@ class Workload:
     ) -> tuple[ValidatedNetwork, dict[Module, Result]]:
         """Builds the validation projects, and also returns each compile with these outputs.
 
-        A network that breaks a link or crosses a fence in any of them saves nothing in all.
+        A network that breaks a link or a protection in any of them saves nothing in all.
         """
         policy, summaries, violation = self.policy(network), [], None
         results: dict[Module, Result] = {}
         own_reward = 0.0
-        for project, fences in zip(self.validation, self.fences, strict=True):
+        for project, protections in zip(self.validation, self.protections, strict=True):
             try:
                 build = project.build(policy, outputs=project.outputs | outputs)
             except LinkError as error:
                 with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
                     violation = error.cause
                 continue
-            violation = violation or fences.violation(build)
+            violation = violation or protections.violation(build)
             summaries.append(project.summary(build))
             own_reward += self._own_reward(project, build)
             compiled = zip(project.modules, build.parts, strict=True)

@@ -27,6 +27,6 @@ def findings_of(tuning: Tuning, finished: bool) -> Findings:
         if has_frames
         else None,
         slowdown=tuning.slowdown,
-        unconfined_options=trials.limits.fences.unconfined_options(policy),
+        unconfined_options=trials.limits.protections.unconfined_options(policy),
         skipped_rivals=skipped,
     )

@@ -102,7 +102,7 @@ def forget_run(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def fences_for(patterns: Sequence[str]) -> KeptPatterns:
+def kept_patterns(patterns: Sequence[str]) -> KeptPatterns:
     """A pattern may use * and ?, and is matched to plain and mangled names."""
     return {pattern: partial(_matches, pattern) for pattern in patterns}
 
@@ -123,7 +123,7 @@ def _identity(request: TuningRequest) -> Mapping[str, Any]:
         "--link_command": None if linker.link.keeps_every_function else linker.link.name,
         "--size_command": linker.size_command and linker.size_command.text,
         "--check_command": settings.check and settings.check.text,
-        "--keep_functions": list(settings.fences),
+        "--keep_functions": list(settings.keep_functions),
         "--max_stack_growth": settings.max_stack_growth,
         "--by_caller": settings.by_caller,
         "--all_levels": request.all_levels,

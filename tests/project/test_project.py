@@ -12,7 +12,7 @@ from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner
-from es.safety.fences import find_fences
+from es.safety.protections import find_protections
 from tests.lto_support import MODES, corpus_of, driver, link_stage_corpus, program_linker, with_lto
 from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
 
@@ -64,7 +64,7 @@ def test_a_policy_for_cxx_leaves_c_alone(corpus, toolchain, pool):
 def test_a_module_that_fails_is_left_out_and_named(toolchain, pool, tmp_path):
     corpus = corpus_of(toolchain, tmp_path, {"a.c": CALL, "b.c": "int g;"})
     corpus.modules[1].file(".cmd").write_text("-cc1\0-no-such-flag")
-    build = threshold_summary(find_fences(project_of(corpus, pool, Linker(toolchain))), 25)
+    build = threshold_summary(find_protections(project_of(corpus, pool, Linker(toolchain))), 25)
     assert list(build.module_bytes) == ["a.c"] and "-no-such-flag" in build.failures["b.c"]
 
 
@@ -97,7 +97,8 @@ def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
     )
     project = project_of(with_lto(corpus, toolchain, "full"), pool, linker)
     assert (
-        threshold_summary(find_fences(project), 1000).linked_bytes > project.baseline.linked_bytes
+        threshold_summary(find_protections(project), 1000).linked_bytes
+        > project.baseline.linked_bytes
     )
 
 

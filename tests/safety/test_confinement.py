@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from es.policy.names import FunctionKey
-from es.safety.fences import find_fences
-from tests.fence_support import CORTEX_M4, SECTIONS, board_script, deciding_all, project_of
+from es.safety.protections import find_protections
+from tests.protection_support import CORTEX_M4, SECTIONS, board_script, deciding_all, project_of
 
 RISCV = ["--target=riscv32-none-elf", "-march=rv32imc", *SECTIONS]
 MODES = [None, pytest.param("full", marks=pytest.mark.slow)]
@@ -48,23 +48,23 @@ def code_of(project, build, function):
 @pytest.mark.parametrize("lto", MODES)
 def test_the_outliner_spares_code_in_ram_and_shrinks_the_rest(firmware, lto):
     project = firmware({"a.c": ALIKE, "b.c": RESET}, [*CORTEX_M4, "-Os"], "*(.text.f0)", lto)
-    fences, policy = find_fences(project), with_options(project, OUTLINER)
-    assert "f0 is in .ramcode, and now refers to OUTLINED" in fences.violation(
+    protections, policy = find_protections(project), with_options(project, OUTLINER)
+    assert "f0 is in .ramcode, and now refers to OUTLINED" in protections.violation(
         project.build(policy)
     )
-    confined = project.build(fences.applied(policy))
-    assert fences.violation(confined) is None
+    confined = project.build(protections.applied(policy))
+    assert protections.violation(confined) is None
     assert confined.linked_bytes < project.baseline.linked_bytes
-    assert fences.applied(confined.policy) == confined.policy
-    assert not fences.applied(replace(confined.policy, options={})).has_options
+    assert protections.applied(confined.policy) == confined.policy
+    assert not protections.applied(replace(confined.policy, options={})).has_options
 
 
 def test_an_object_in_ram_keeps_its_own_outlined_code(firmware):
     project = firmware({"a.c": ALIKE, "b.c": RESET}, [*CORTEX_M4, "-Oz"], "*a.c.o(.text*)")
-    fences = find_fences(project)
-    build = project.build(fences.applied(with_options(project, {"disable-lsr": "1"})))
+    protections = find_protections(project)
+    build = project.build(protections.applied(with_options(project, {"disable-lsr": "1"})))
     assert "OUTLINED" in code_of(project, build, "f0")
-    assert fences.violation(build) is None
+    assert protections.violation(build) is None
 
 
 def test_code_in_ram_gains_no_library_call(firmware):
@@ -75,10 +75,13 @@ def test_code_in_ram_gains_no_library_call(firmware):
         "main.c": "void erase(void); void reset(void) { erase(); }",
     }
     project = firmware(files, [*RISCV, "-Os"], "*(.text.erase)")
-    fences, policy = find_fences(project), with_options(project, {"max-store-memcpy": "1"})
-    assert "now refers to memcpy" in fences.violation(project.build(policy))
-    assert fences.applied(policy).file_options == {"ram.c": {"max-store-memcpy": None}}
-    assert fences.violation(project.build(fences.applied(policy))) is None
+    protections, policy = (
+        find_protections(project),
+        with_options(project, {"max-store-memcpy": "1"}),
+    )
+    assert "now refers to memcpy" in protections.violation(project.build(policy))
+    assert protections.applied(policy).file_options == {"ram.c": {"max-store-memcpy": None}}
+    assert protections.violation(project.build(protections.applied(policy))) is None
 
 
 COPYING = """typedef struct { unsigned w[4]; } Block;
@@ -93,10 +96,10 @@ def test_a_projects_own_memcpy_never_calls_itself(firmware, lto):
     user = "void *memcpy(void *, const void *, unsigned); void *volatile p; volatile unsigned n;"
     files = {"lib.c": COPYING, "main.c": user + "void reset(void) { memcpy(p, p, n); }"}
     project = firmware(files, [*RISCV, "-Os", "-ffreestanding"], lto=lto)
-    fences = find_fences(project)
-    build = project.build(fences.applied(with_options(project, {"max-store-memcpy": "1"})))
-    assert "memcpy now calls memcpy" in fences.violation(build)
-    assert fences.violation(project.build(with_options(project, {"disable-lsr": "1"}))) is None
+    protections = find_protections(project)
+    build = project.build(protections.applied(with_options(project, {"max-store-memcpy": "1"})))
+    assert "memcpy now calls memcpy" in protections.violation(build)
+    assert protections.violation(project.build(with_options(project, {"disable-lsr": "1"}))) is None
 
 
 def test_start_up_code_calls_no_routine_that_is_not_yet_in_ram(firmware):
@@ -107,7 +110,7 @@ def test_start_up_code_calls_no_routine_that_is_not_yet_in_ram(firmware):
     }
     project = firmware(files, [*RISCV, "-Os"], "*(.text.memcpy)")
     build = project.build(with_options(project, {"max-store-memcpy": "1"}))
-    assert "reset now calls memcpy" in find_fences(project).violation(build)
+    assert "reset now calls memcpy" in find_protections(project).violation(build)
 
 
 @pytest.mark.parametrize("lto", MODES)
@@ -119,17 +122,17 @@ def test_main_is_not_inlined_into_the_code_that_turns_the_fpu_on(firmware, lto):
     use = "volatile float w; __attribute__((noinline)) void use(float x) { w = x; }"
     flags = [*CORTEX_M4, "-mfloat-abi=hard", "-Oz"]
     project = firmware({"a.c": text, "b.c": use}, flags, lto=lto)
-    fences, policy = find_fences(project), deciding_all(project, True)
-    loose, fenced = project.build(policy), project.build(fences.applied(policy))
-    assert "main is called by the start-up code" in fences.violation(loose)
+    protections, policy = find_protections(project), deciding_all(project, True)
+    loose, protected = project.build(policy), project.build(protections.applied(policy))
+    assert "main is called by the start-up code" in protections.violation(loose)
     assert "vpush" in code_of(project, loose, "reset")
-    assert "vpush" not in code_of(project, fenced, "reset")
+    assert "vpush" not in code_of(project, protected, "reset")
 
 
 @pytest.mark.parametrize(("target", "is_start_up"), [("_sbss", True), ("cells", False)])
 def test_an_entry_point_is_start_up_code_only_if_it_prepares_memory(firmware, target, is_start_up):
     text = f"int {target}; void app(void) {{}} void reset(void) {{ {target} = 0; app(); }}"
-    hazards = find_fences(firmware({"a.c": text}, [*CORTEX_M4, "-Oz"])).hazards
+    hazards = find_protections(firmware({"a.c": text}, [*CORTEX_M4, "-Oz"])).hazards
     assert bool(hazards.start_up) == is_start_up
 
 
@@ -138,10 +141,10 @@ def test_a_table_that_a_script_places_stays_in_its_section(firmware, ending):
     text = """static const int fast[] = {1, 2, 3}, slow[] = {4, 5, 6}; volatile int v;
     void reset(void) { v = fast[v] + slow[v]; }"""
     project = firmware({"a.c": text}, [*CORTEX_M4, "-Os"], "*(.rodata.fast)", ending=ending)
-    fences = find_fences(project)
+    protections = find_protections(project)
     merging = {"global-merge-on-const": "1", "global-merge-all-const": "1"}
-    assert "variable fast" in fences.violation(project.build(with_options(project, merging)))
-    assert fences.violation(project.build(with_options(project, OUTLINER))) is None
+    assert "variable fast" in protections.violation(project.build(with_options(project, merging)))
+    assert protections.violation(project.build(with_options(project, OUTLINER))) is None
 
 
 def test_an_interrupt_handler_is_never_outlined(firmware):
@@ -150,7 +153,7 @@ def test_an_interrupt_handler_is_never_outlined(firmware):
     project = firmware({"a.c": handlers, "b.c": RESET}, [*CORTEX_M4, "-Os"])
     policy = with_options(project, OUTLINER)
     assert "OUTLINED" in code_of(project, project.build(policy), "f1")
-    confined = project.build(find_fences(project).applied(policy))
+    confined = project.build(find_protections(project).applied(policy))
     assert "OUTLINED" not in code_of(project, confined, "f1")
 
 
@@ -158,13 +161,13 @@ def test_an_interrupt_handler_is_never_outlined(firmware):
 def test_options_leave_kept_functions_alone_or_are_named(firmware, lto):
     files = {"a.c": ALIKE, "b.c": RESET}
     project = firmware(files, [*CORTEX_M4, "-Os"], lto=lto)
-    fences = find_fences(project, kept=[FunctionKey("f0")])
+    protections = find_protections(project, kept=[FunctionKey("f0")])
     policy = with_options(project, {**OUTLINER, "level": "Oz", "disable-lsr": "1", "linker-O": "2"})
     code = functools.partial(code_of, project, function="f0")
     assert code(project.build(policy)) != code(project.baseline)
-    assert code(project.build(fences.applied(policy))) == code(project.baseline)
-    assert fences.unconfined_options(policy) == (["disable-lsr"] if lto else [])
-    assert not find_fences(project).unconfined_options(policy)
+    assert code(project.build(protections.applied(policy))) == code(project.baseline)
+    assert protections.unconfined_options(policy) == (["disable-lsr"] if lto else [])
+    assert not find_protections(project).unconfined_options(policy)
 
 
 def test_a_return_address_keeps_its_tail_calls(firmware):
@@ -177,7 +180,7 @@ def test_a_return_address_keeps_its_tail_calls(firmware):
     project = firmware(files, [*CORTEX_M4, "-Os"])
     policy = with_options(project, {"skip-tailcallelim": "1"})
     assert "\tbl\t" in code_of(project, project.build(policy), "f")
-    confined = project.build(find_fences(project).applied(policy))
+    confined = project.build(find_protections(project).applied(policy))
     assert "\tbl\t" not in code_of(project, confined, "f")
 
 
@@ -206,4 +209,4 @@ def test_registers_are_saved_by_a_call_only_at_a_functions_start(firmware, lto, 
     if is_users_flag:
         assert "t0" not in first_instruction(project.build(policy))
         policy = replace(policy, file_options={"a.c": {"enable-shrink-wrap": None}})
-    assert "t0" in first_instruction(project.build(find_fences(project).applied(policy)))
+    assert "t0" in first_instruction(project.build(find_protections(project).applied(policy)))

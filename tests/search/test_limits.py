@@ -19,20 +19,20 @@ from es.runs.runner import JobRunner
 from es.safety.placement import code_sections
 from es.search.limits import find_limits
 from es.search.run import Tuning, TuningSettings
-from tests.fence_support import CORTEX_M4, board_script
 from tests.lto_support import corpus_of, with_lto
+from tests.protection_support import CORTEX_M4, board_script
 from tests.support import run, script
 from tests.tuning_support import GC_LINK, choice, deciding, helper, inlined, once, source
 
 NAMES = ("first", "second", "fragile", "fourth", "fifth")
 
 
-def test_a_fence_holds_calls_of_a_function_and_inside_it(tune, project):
-    corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("fenced", "free_one")})
-    fences = {"*_isr": lambda name: name.endswith("_isr"), "fenced": "fenced".__eq__}
-    assert inlined(tune(corpus, 12, fences=fences)) == {"free_one"}
+def test_a_protection_holds_calls_of_a_function_and_inside_it(tune, project):
+    corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("protected", "free_one")})
+    protections = {"*_isr": lambda name: name.endswith("_isr"), "protected": "protected".__eq__}
+    assert inlined(tune(corpus, 12, keep_functions=protections)) == {"free_one"}
     with pytest.raises(InputError, match="'typo' matches no function"):
-        tune(corpus, 12, fences={"typo": "typo".__eq__})
+        tune(corpus, 12, keep_functions={"typo": "typo".__eq__})
 
 
 DEEP = "void use(char*); inline int deep(int x) { char b[400]; use(b); use(b + x); return b[x]; }"

@@ -85,7 +85,7 @@ class Round:
         self._state = replace(self._state, **fields)
 
     def _is_free(self, function: FunctionKey) -> bool:
-        return function not in self._limits.frozen and function not in self._state.banned
+        return function not in self._limits.fixed_decisions and function not in self._state.banned
 
     def _try_together(self, moves: Sequence[Move]) -> None:
         """Tries all at once, though they overlap. A move paid if its function is gone."""

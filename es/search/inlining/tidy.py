@@ -68,7 +68,9 @@ def tidied(trials: Trials, banned: Collection[FunctionKey]) -> Build:
         after = CallGraph(trial)
         missed = {c for c in dropped if any(s.inlined != needed[c] for s in after.sites(c))}
         is_sound = not (trial.failures or limits.oversized_frames(trial))
-        is_allowed = is_sound and not any(f in limits.frozen or f in banned for _, f in missed)
+        is_allowed = is_sound and not any(
+            f in limits.fixed_decisions or f in banned for _, f in missed
+        )
         if is_allowed and (trial.linked_bytes <= best.linked_bytes or not dropped):
             is_smaller = trial.linked_bytes < project.baseline.linked_bytes
             return trial if is_smaller and not trials.check_failure(trial) else fallback

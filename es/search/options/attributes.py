@@ -87,7 +87,7 @@ def _functions(trials: Trials) -> Sequence[FunctionKey]:
         function
         for function in best.sizes
         if project.modules_of([function])
-        and function not in trials.limits.sealed
+        and function not in trials.limits.protected_bodies
         and function not in best.folds
         and not (project.is_lto and project.catalog.is_ambiguous(function))
     ]

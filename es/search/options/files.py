@@ -203,14 +203,14 @@ class FileOptionsPass:
 
 
 def _files(trials: Trials) -> dict[str, list[int]]:
-    """The largest files that hold no sealed function, each with the modules that it compiles to."""
+    """The largest files that hold no protected function, each with its modules."""
     project = trials.project
     files: dict[str, list[int]] = {}
-    sealed = project.modules_of(trials.limits.sealed)
+    protected = project.modules_of(trials.limits.protected_bodies)
     for index in sorted(project.contributing_modules):
         files.setdefault(project.catalog.sources[index], []).append(index)
     sizes = _file_bytes(project.baseline, project.baseline, files)
-    free = [file for file in files if sealed.isdisjoint(files[file]) and sizes[file] > 1]
+    free = [file for file in files if protected.isdisjoint(files[file]) and sizes[file] > 1]
     return {file: files[file] for file in sorted(free, key=lambda file: -sizes[file])[:_MOST_FILES]}
 
 

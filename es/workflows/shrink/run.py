@@ -141,8 +141,8 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
     comparison = Comparison([compare(project, policy, thresholds=())])
     violation = next(iter(comparison.violations), None)
-    if not violation and (settings.fences or settings.max_stack_growth is not None):
-        limits = find_limits(project, settings.fences, settings.max_stack_growth)
+    if not violation and (settings.keep_functions or settings.max_stack_growth is not None):
+        limits = find_limits(project, settings.keep_functions, settings.max_stack_growth)
         violation = limits.violation(project.build(policy))
     if violation:
         raise EsError(

@@ -1,4 +1,4 @@
-"""A policy breaks each program, the check sees it, and the fences prevent it."""
+"""A policy breaks each program, the check sees it, and the protections prevent it."""
 
 import functools
 import shutil
@@ -11,8 +11,8 @@ from es.comparison import threshold_policy
 from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.project.linker import LinkError
-from es.safety.fences import find_fences
-from tests.fence_support import (
+from es.safety.protections import find_protections
+from tests.protection_support import (
     CORTEX_M4,
     DRIVER,
     FIRMWARE,
@@ -51,22 +51,22 @@ def arm_linker(toolchain):
     return find
 
 
-def assert_fenced(project, policy, expected, behaviour=None):
-    fences = find_fences(project)
-    loose, fenced = project.build(policy), project.build(fences.applied(policy))
-    assert expected in fences.violation(loose)
-    assert fences.violation(fenced) is None
-    assert fences.violation(project.baseline) is None
+def assert_protected(project, policy, expected, behaviour=None):
+    protections = find_protections(project)
+    loose, protected = project.build(policy), project.build(protections.applied(policy))
+    assert expected in protections.violation(loose)
+    assert protections.violation(protected) is None
+    assert protections.violation(project.baseline) is None
     if behaviour:
         assert behaviour(project, loose) != behaviour(project, project.baseline)
-        assert behaviour(project, fenced) == behaviour(project, project.baseline)
+        assert behaviour(project, protected) == behaviour(project, project.baseline)
 
 
 @pytest.mark.parametrize(("linker", "lto"), [*LINKS[:1], *LINKS[2:4]])
 def test_a_wrapper_still_runs(toolchain, make, linker, lto):
     link = hosted_link(toolchain, linker, "-Wl,--wrap=put")
     project = make(WRAPPED, [*OZ, "-DWRAP"], link, lto)
-    assert_fenced(project, deciding_all(project, True), "put is wrapped", output_of)
+    assert_protected(project, deciding_all(project, True), "put is wrapped", output_of)
 
 
 @pytest.mark.parametrize(("linker", "lto"), LINKS[:4])
@@ -75,19 +75,19 @@ def test_a_reassigned_symbol_stays_reassigned(toolchain, make, tmp_path, linker,
     (tmp_path / "names.ld").write_text("put = other;")
     flags = [tmp_path / "names.ld", "-s"] if in_script else ["-Wl,--defsym,put=other"]
     project = make(WRAPPED, OZ, hosted_link(toolchain, linker, *flags), lto)
-    assert_fenced(project, deciding_all(project, True), "put is reassigned", output_of)
+    assert_protected(project, deciding_all(project, True), "put is reassigned", output_of)
 
 
 def test_a_wrapper_is_respected_in_the_default_link(make):
-    assert FunctionKey("put") in find_fences(make(WRAPPED, [*OZ, "-DWRAP"])).guarded
+    assert FunctionKey("put") in find_protections(make(WRAPPED, [*OZ, "-DWRAP"])).protected
 
 
-def test_folded_functions_are_not_fenced(toolchain, make):
+def test_folded_functions_are_not_protected(toolchain, make):
     twins = "int v; int a(int x) { return v += x * 77; } int b(int x) { return v += x * 77; }"
     main = "int a(int), b(int); int main(int n, char **w) { return a(n) + b(n); }"
     project = make({"a.c": twins, "b.c": main}, OZ, hosted_link(toolchain, "lld", "-Wl,--icf=all"))
     assert project.baseline.folds
-    assert not find_fences(project).held
+    assert not find_protections(project).fixed_decisions
 
 
 @pytest.mark.parametrize(("linker", "lto"), LINKS)
@@ -103,13 +103,13 @@ def test_a_shared_librarys_functions_can_still_be_replaced(toolchain, make, tmp_
 
     files = {"store.c": WRAPPED["store.c"]}
     project = make(files, [*OZ, "-fPIC"], hosted_link(toolchain, linker, "-shared"), lto)
-    assert_fenced(project, deciding_all(project, True), "put is exported", output_of_user)
+    assert_protected(project, deciding_all(project, True), "put is exported", output_of_user)
 
 
 def test_a_library_that_binds_its_own_calls_is_free_to_inline_them(toolchain, make):
     link = hosted_link(toolchain, "lld", "-shared", "-Wl,-Bsymbolic-functions")
     project = make({"store.c": WRAPPED["store.c"]}, [*OZ, "-fPIC"], link)
-    assert FunctionKey("put") not in find_fences(project).held
+    assert FunctionKey("put") not in find_protections(project).fixed_decisions
 
 
 FRAMES = {
@@ -134,8 +134,8 @@ int main(int n, char **words) {
 @pytest.mark.parametrize(("linker", "lto"), LINKS)
 def test_a_function_that_looks_at_its_frame_sees_the_same_caller(toolchain, make, linker, lto):
     project = make(FRAMES, OZ, hosted_link(toolchain, linker), lto)
-    assert_fenced(project, deciding_all(project, True), "now inlined in", output_of)
-    assert_fenced(project, threshold_policy(500, project), "now inlined in", output_of)
+    assert_protected(project, deciding_all(project, True), "now inlined in", output_of)
+    assert_protected(project, threshold_policy(500, project), "now inlined in", output_of)
 
 
 @pytest.mark.parametrize(("linker", "lto"), LINKS[:4])
@@ -143,7 +143,7 @@ def test_code_that_a_script_puts_in_ram_gains_no_call(make, arm_linker, tmp_path
     link = f"{arm_linker(linker)} --gc-sections -T {board_script(tmp_path, '*(.text.erase)')}"
     project = make(FIRMWARE, [*CORTEX_M4, "-Os"], link + " {objects} -o {output}", lto)
     expected = "erase is in .ramcode, and now refers to unlock in .text."
-    assert_fenced(project, deciding_all(project, False), expected)
+    assert_protected(project, deciding_all(project, False), expected)
 
 
 @pytest.mark.slow
@@ -162,14 +162,14 @@ def test_scripts_may_place_by_object_or_archive(toolchain, make, tmp_path, place
     body += f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, placed)} "$@" "$a"'
     link = f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
     project = make(files, [*CORTEX_M4, "-Os"], link)
-    assert_fenced(project, deciding_all(project, False), "erase is in .ramcode, and now refers")
+    assert_protected(project, deciding_all(project, False), "erase is in .ramcode, and now refers")
 
 
 def test_code_in_ram_is_not_copied_into_flash(toolchain, make, tmp_path):
     text = DRIVER.replace("PLACED", "") + "void reset(void) { erase(1); erase(PORT[2]); }"
     link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.erase)')}"
     project = make({"all.c": text}, [*CORTEX_M4, "-Oz"], link + " {objects} -o {output}")
-    assert_fenced(project, deciding_all(project, True), "erase is placed in .ramcode")
+    assert_protected(project, deciding_all(project, True), "erase is placed in .ramcode")
 
 
 @pytest.mark.slow
@@ -180,21 +180,21 @@ def test_a_link_that_strips_or_converts_hides_nothing(toolchain, make, tmp_path,
     link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.erase)')}"
     project = make(FIRMWARE, [*CORTEX_M4, "-Os"], f"{link} {{objects}} -o {{output}} {ending}")
     project.linker.size = lambda image: image.stat().st_size
-    assert_fenced(project, deciding_all(project, False), "erase is in .ramcode")
+    assert_protected(project, deciding_all(project, False), "erase is in .ramcode")
 
 
 def test_a_link_that_always_hides_its_placed_code_is_refused(toolchain, make, tmp_path):
     body = f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, "*(.text.erase)")} "$@" -s'
     link = f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
     with pytest.raises(InputError, match=r"code in \.ramcode and \.text"):
-        find_fences(make(FIRMWARE, [*CORTEX_M4, "-Os"], link))
+        find_protections(make(FIRMWARE, [*CORTEX_M4, "-Os"], link))
 
 
 def test_a_function_that_newly_lands_in_ram_is_noticed(toolchain, make, tmp_path):
     link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.unlock)')}"
     project = make(FIRMWARE, [*CORTEX_M4, "-Os"], link + " {objects} -o {output}")
     build = project.build(deciding_all(project, False))
-    assert find_fences(project).violation(build) == "Code now lies in .ramcode."
+    assert find_protections(project).violation(build) == "Code now lies in .ramcode."
 
 
 def test_a_new_table_in_flash_is_noticed_whatever_made_it(toolchain, make, tmp_path):
@@ -207,7 +207,7 @@ def test_a_new_table_in_flash_is_noticed_whatever_made_it(toolchain, make, tmp_p
     project = make({"a.c": text}, flags, link + " {objects} -o {output}")
     policy = replace(project.blank_policy, options={"riscv-min-jump-table-entries": "4"})
     expected = "reset is in .ramcode, and now refers to constants in .rodata."
-    assert find_fences(project).violation(project.build(policy)) == expected
+    assert find_protections(project).violation(project.build(policy)) == expected
 
 
 BODILESS = {
@@ -226,7 +226,7 @@ def test_a_function_that_nothing_emits_must_stay_inlined(toolchain, make, name, 
     project = make(files, ["-Os", "-fPIC"], link)
     with pytest.raises(LinkError, match="mix"):
         project.build(deciding_all(project, False))
-    build = project.build(find_fences(project).applied(deciding_all(project, False)))
+    build = project.build(find_protections(project).applied(deciding_all(project, False)))
     assert build.linked_bytes == project.baseline.linked_bytes
 
 
@@ -260,9 +260,9 @@ def test_an_archives_member_that_inlining_drops_is_missed(toolchain, make, tmp_p
     inline int hook(int x) { printf("%d", x); printf("%d", x + 2); return x * 77 + 5; }
     int main(int n, char **words) { printf("%d %d %d", hook(n), hook(n + 1), handler()); }"""
     project = make({"main.c": main}, OZ, f"{hosted_link(toolchain, 'lld')} {tmp_path / 'lib.a'}")
-    fences = find_fences(project)
-    assert expected in fences.violation(project.build(deciding_all(project, True)))
-    assert fences.violation(project.baseline) is None
+    protections = find_protections(project)
+    assert expected in protections.violation(project.build(deciding_all(project, True)))
+    assert protections.violation(project.baseline) is None
 
 
 def test_a_library_without_libc_gains_no_call_of_it(toolchain, make):
@@ -273,12 +273,12 @@ def test_a_library_without_libc_gains_no_call_of_it(toolchain, make):
         project.build(replace(project.blank_policy, options={"max-store-memcpy": "1"}))
 
 
-def test_a_plain_program_has_no_fences_and_costs_no_further_work(toolchain, make):
+def test_a_plain_program_has_no_protections_and_costs_no_further_work(toolchain, make):
     project = make(WRAPPED, OZ, hosted_link(toolchain, "lld"))
     policy = deciding_all(project, True)
     build = project.build(policy)
     project.linker.linked = None  # Any further link fails.
-    compiles, fences = project.runner.compiles, find_fences(project)
-    assert fences.applied(policy) is policy
-    assert fences.violation(build) is None
+    compiles, protections = project.runner.compiles, find_protections(project)
+    assert protections.applied(policy) is policy
+    assert protections.violation(build) is None
     assert project.runner.compiles == compiles

@@ -5,7 +5,7 @@ import pytest
 from es.policy.file import read_policy, write_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
-from tests.fence_support import SECTIONS, WRAPPED, hosted_link, output_of, project_of
+from tests.protection_support import SECTIONS, WRAPPED, hosted_link, output_of, project_of
 from tests.support import run
 
 pytestmark = pytest.mark.slow

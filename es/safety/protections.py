@@ -1,4 +1,4 @@
-"""Fences: what no policy may change, and a check that a build has kept them.
+"""Protections: what no policy may change, and a check that a build has kept them.
 
 They are found once, from the baseline. `applied` makes a policy keep to them, and `violation`
 catches whatever slips through, whichever lever caused it.
@@ -31,29 +31,37 @@ _NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fences:
+class Protections:
     """What a project's builds must leave as the baseline has it."""
 
-    project: Project  # Its builds have call sites, if any function is guarded.
+    project: Project  # Its builds have call sites, if any function is protected.
     hazards: Hazards
     # Functions whose inlining the program could notice, each with the reason.
-    guarded: Mapping[FunctionKey, str] = field(default_factory=dict)
+    protected: Mapping[FunctionKey, str] = field(default_factory=dict)
     # Functions whose own code no pass may touch: the placed, those near a frame reader, the kept.
-    sealed: frozenset[FunctionKey] = frozenset()
+    protected_bodies: frozenset[FunctionKey] = frozenset()
     # The callees that no pass may decide on. None where the baseline's call sites disagree.
-    held: Mapping[FunctionKey, bool | None] = field(default_factory=dict)
+    fixed_decisions: Mapping[FunctionKey, bool | None] = field(default_factory=dict)
     by_caller: Choices = field(default_factory=dict)  # The baseline's decisions on the latter.
-    undecided: frozenset[FunctionKey] = frozenset()  # The guarded functions among those.
+    undecided: frozenset[FunctionKey] = frozenset()  # The protected functions among those.
     confinement: OptionExceptions = field(default_factory=OptionExceptions)
 
     def applied(self, policy: Policy) -> Policy:
-        """The policy with the held decisions, and with its options confined. It is idempotent."""
+        """The policy with the fixed decisions, and with its options confined. It is idempotent."""
         policy = self.confinement.applied(policy)
-        if policy.is_compiler or not self.held:
+        if policy.is_compiler or not self.fixed_decisions:
             return policy
         given = policy.decisions.choices()
-        choices = {choice: inline for choice, inline in given.items() if choice[1] not in self.held}
-        choices |= {(EVERY_CALLER, f): usual for f, usual in self.held.items() if usual is not None}
+        choices = {
+            choice: inline
+            for choice, inline in given.items()
+            if choice[1] not in self.fixed_decisions
+        }
+        choices |= {
+            (EVERY_CALLER, f): usual
+            for f, usual in self.fixed_decisions.items()
+            if usual is not None
+        }
         # Where a network takes the compiler's place, only the plugin can tell callers apart.
         if policy.network and self.by_caller and find_plugin(self.project.linker.toolchain):
             choices |= self.by_caller
@@ -64,43 +72,45 @@ class Fences:
         return sorted(self.confinement.unconfined.intersection(policy.options))
 
     @property
-    def sealed_sources(self) -> set[str]:
+    def protected_sources(self) -> set[str]:
         """The files that a policy for register allocation must leave to the compiler."""
         catalog = self.project.catalog
         return {
-            catalog.sources[i] for f in self.sealed for i in catalog.defining_modules.get(f, ())
+            catalog.sources[i]
+            for f in self.protected_bodies
+            for i in catalog.defining_modules.get(f, ())
         }
 
     @property
     def outputs(self) -> Output:
         """What a build must tell, so that checking it takes no further compile."""
-        return _TRACED if self.guarded else Output.NONE
+        return _TRACED if self.protected else Output.NONE
 
     def violation(self, build: Build) -> str | None:
-        """The first way in which the build crosses a fence. It may link once more."""
+        """The first way in which the build changes what is protected. It may link once more."""
         members = changed_members(self.project.baseline, build) if self.hazards.has_archives else ()
         return next(chain(self._changed_calls(build), self._changed_image(build), members), None)
 
     def notices(self) -> Iterator[str]:
-        """What a run should say of its fences."""
+        """What a run should say of its protections."""
         if self.hazards.blind_spot:
             yield self.hazards.blind_spot
         by_reason = defaultdict(list)
-        for function, reason in self.guarded.items():
+        for function, reason in self.protected.items():
             by_reason[reason].append(function.name)
         for reason, names in by_reason.items():
             more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
             yield f"Calls stay as they are for {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}."
 
     def _changed_calls(self, build: Build) -> Iterator[str]:
-        if not self.guarded:
+        if not self.protected:
             return
         if _TRACED not in build.outputs or not any(part.calls for part in build.parts):
             if self._holds_by_name(build):
                 return
             build = self.project.build(build.policy)
         usual, now = (_call_graph(self.project, each) for each in (self.project.baseline, build))
-        for function, reason in self.guarded.items():
+        for function, reason in self.protected.items():
             before, after = (_inlined_into(graph, function) for graph in (usual, now))
             if before and not usual.remaining(function):
                 # All its calls were inlined. Copies of its callers may bring further ones.
@@ -111,7 +121,7 @@ class Fences:
             yield from (f"{function.name} is {reason}, and is {change}." for change in changes)
 
     def _holds_by_name(self, build: Build) -> bool:
-        """Whether decisions by callee settle every guarded call, so that none can have changed."""
+        """Whether decisions by callee settle every protected call, so that none can change."""
         policy = build.policy
         is_settled = not (self.undecided or build.caveat or policy.has_options)
         return policy.is_compiler or (is_settled and self.applied(policy) == policy)
@@ -138,10 +148,10 @@ class Fences:
             yield from calls.violations(image)
 
 
-def find_fences(
+def find_protections(
     project: Project, kept: Collection[FunctionKey] = (), for_network: bool = False
-) -> Fences:
-    """The fences that the project needs, and those around the functions that the user `kept`.
+) -> Protections:
+    """The protections that the project needs, and those around the functions that the user `kept`.
 
     If there are any and the project's builds have no call sites, its baseline is built again.
     A search can bisect a failed link and training cannot, so `for_network` forestalls those too.
@@ -152,7 +162,9 @@ def find_fences(
     left_alone = project.left_alone(project.blank_policy) if project.is_lto else {}
     fragile = callers_of_absent_functions(project, source) if for_network else set()
     if not (hazards.bind_inlining or kept or left_alone or fragile):
-        return Fences(project=project, hazards=hazards, confinement=_confinement(catalog, hazards))
+        return Protections(
+            project=project, hazards=hazards, confinement=_confinement(catalog, hazards)
+        )
     if _TRACED not in project.outputs:
         project = replace(project, outputs=project.outputs | _TRACED)
     graph = _call_graph(project, project.baseline)
@@ -164,36 +176,43 @@ def find_fences(
     nearest = _near_frame_readers(graph, source, {f: d for f, d in looking.items() if d})
     beyond = graph.with_inlined_into(_callers(graph, nearest))
     # Inlined, main could use the FPU or read a variable before either is ready.
-    guarded = {
+    protected = {
         function: f"called by the start-up code, {first.name}"
         for first, callees in hazards.start_up.items()
         for function in callees
         if _is_link_unseen(graph) or any(s.caller == first for s in graph.remaining(function))
     }
-    guarded |= dict.fromkeys(beyond, "in a frame that a return address can show")
-    guarded |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
-    guarded |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
-    guarded |= {
+    protected |= dict.fromkeys(beyond, "in a frame that a return address can show")
+    protected |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
+    protected |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
+    protected |= {
         function: "defined only for inlining"
         for function in sorted(hazards.bodiless)
         if function in graph.holders and not graph.remaining(function)
     }
-    sealed = frozenset({*hazards.placed, *near_frames, *beyond, *kept})
+    protected_bodies = frozenset({*hazards.placed, *near_frames, *beyond, *kept})
     # The compiler goes on deciding where call sites disagree, so its costs must not change.
     undecided = {
-        f for f in guarded if graph.sites((EVERY_CALLER, f)) and _outcome(graph, f) is None
+        f for f in protected if graph.sites((EVERY_CALLER, f)) and _outcome(graph, f) is None
     }
     whole = {*hazards.placed, *near_frames, *kept, *undecided}
     whole |= {function for index in left_alone for function in catalog.named_in(index)}
     whole |= graph.with_inlined_into(f for f in fragile if f in graph.holders)
-    held = {f: _outcome(graph, f) for f in sorted({*guarded, *whole, *graph.deciding(whole)})}
-    pairs = {(s.caller, f) for f in held if held[f] is None for s in graph.sites((EVERY_CALLER, f))}
-    return Fences(
+    fixed_decisions = {
+        f: _outcome(graph, f) for f in sorted({*protected, *whole, *graph.deciding(whole)})
+    }
+    pairs = {
+        (s.caller, f)
+        for f in fixed_decisions
+        if fixed_decisions[f] is None
+        for s in graph.sites((EVERY_CALLER, f))
+    }
+    return Protections(
         project=project,
         hazards=hazards,
-        guarded={function: guarded[function] for function in sorted(guarded)},
-        sealed=sealed,
-        held=held,
+        protected={function: protected[function] for function in sorted(protected)},
+        protected_bodies=protected_bodies,
+        fixed_decisions=fixed_decisions,
         undecided=frozenset(undecided),
         by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
         confinement=_confinement(catalog, hazards, kept, {*seen, *beyond}),
@@ -262,7 +281,7 @@ def _callers(graph: CallGraph, functions: Iterable[FunctionKey]) -> set[Function
 
 
 def _interposed(project: Project, graph: CallGraph, hazards: Hazards) -> dict[FunctionKey, str]:
-    """A call that the library binds by itself, as with -Bsymbolic-functions, needs no fence."""
+    """A call that the library binds by itself, as with -Bsymbolic-functions, is safe."""
     at_load = {stable_name(name) for name in project.baseline.bindings.bound_at_load}
     return {
         function: "exported by a shared library, where another definition can take its place"

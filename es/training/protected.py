@@ -1,4 +1,4 @@
-"""The fences of a training run. They shape its rewards, and ship in its policy."""
+"""The protections of a training run. They shape its rewards, and ship in its policy."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -11,30 +11,30 @@ from es.policy.names import Decisions, stable_name
 from es.project.linker import Linker
 from es.project.project import Project
 from es.runs.runner import JobRunner
-from es.safety.fences import Fences, find_fences
 from es.safety.hazards import hazardous_modules
+from es.safety.protections import Protections, find_protections
 
 # A larger corpus trains a policy for code in general, and reading all of it would take minutes.
 _MAX_MODULES = 500
 
 
-def unvalidated_fences(
+def unvalidated_protections(
     corpora: Sequence[Corpus],
     validated: Collection[Module],
     runner: JobRunner,
     toolchain: Toolchain,
-) -> Iterator[Fences]:
-    """The fences of corpora that no validation builds whole, as far as their bitcode shows them."""
+) -> Iterator[Protections]:
+    """The protections of corpora that no validation builds whole, as their bitcode shows them."""
     for corpus in corpora:
         if len(corpus.modules) > _MAX_MODULES or all(m in validated for m in corpus.modules):
             continue
         if modules := hazardous_modules(corpus.modules, toolchain):
             outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
-            yield find_fences(Project(modules, runner, Linker(toolchain), outputs=outputs))
+            yield find_protections(Project(modules, runner, Linker(toolchain), outputs=outputs))
 
 
 def without_held_questions(result: Result, held: Decisions) -> Result:
-    """The result as if the network had not been asked about the calls that fences decide."""
+    """The result as if the network had not been asked about the calls that protections decide."""
     names = {callee.name for _, callee in held.choices()}
     asked = [site for site in result.call_sites if site.optional]
     if not names or not result.observations or len(asked) != result.decision_count:
