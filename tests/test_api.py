@@ -10,12 +10,13 @@ import pytest
 
 import es
 
-PAGE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/research.md").read_text(encoding="utf-8")
 
 
 def test_the_examples_print_what_the_page_says(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    _, reference = PAGE.split("\n## The Python API\n")
+    examples = re.findall(r"```python\n(.*?)```", reference, re.DOTALL)
     assert examples
     names = {}
     for example in examples:

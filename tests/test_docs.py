@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and every page can be reached from the README."""
+"""The manual is short, its links lead somewhere, and the README lists every page."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ def links(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
@@ -34,6 +34,23 @@ def test_links_resolve(page):
         if not file.exists() or (anchor and anchor not in anchors(file))
     ]
     assert not broken
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_two_headings_of_a_page_share_an_anchor(page):
+    found = anchors(page)
+    assert not {anchor for anchor in found if found.count(anchor) > 1}
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "es").rglob("*.py"))
+    named = {name for text in sources for name in re.findall(r"\bdocs/(\w+\.md)", text)}
+    assert named
+    assert named <= {page.name for page in PAGES}
+
+
+def test_the_manual_has_at_most_16_pages():
+    assert len(PAGES) <= 16
 
 
 def test_the_readme_lists_every_page():

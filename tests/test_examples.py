@@ -13,7 +13,10 @@ import es.env
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/research.md").read_text(encoding="utf-8")
-EXAMPLES = dict(re.findall(r"## ([^\n]*)\n(?:(?!## ).)*?```python\n(.*?)```", PAGE, re.DOTALL))
+WALK_THROUGH, REFERENCE = PAGE.split("\n## The Python API\n")
+EXAMPLES = dict(
+    re.findall(r"## ([^\n]*)\n(?:(?!## ).)*?```python\n(.*?)```", WALK_THROUGH, re.DOTALL)
+)
 # What must hold after each example, among its own names.
 OUTCOMES = {
     "Evaluate a policy": lambda verdict, calls, **_: verdict.policy_bytes > 0 and calls,
@@ -43,8 +46,7 @@ def test_the_examples_are_short_and_use_only_public_names():
 
 
 def test_the_reference_names_all_that_the_environments_export():
-    page = (ROOT / "docs/environments.md").read_text(encoding="utf-8")
-    assert [name for name in es.env.__all__ if not re.search(rf"`{name}\b", page)] == []
+    assert [name for name in es.env.__all__ if not re.search(rf"`{name}\b", REFERENCE)] == []
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from es.recording.modules import RecordedCorpus, write_modules
 from es.recording.recording import RecordedCompile, Recording, digest_of
 from es.runs.runner import JobRunner
 
-_BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/tuning.md."
+_BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/shrink.md."
 _LIST_INPUTS = ("-t", "-t")  # GNU ld names an archive's members only when it is asked twice.
 
 

@@ -29,7 +29,7 @@ _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _GRACE_SECONDS = 3
 # Holds the command back until it is traced.
 _GATE = ("/bin/sh", "-c", 'read -r go && exec "$@"', "sh")
-_WITHOUT_TRACING = "es_corpus and es_tune do without it; see docs/tuning.md."
+_WITHOUT_TRACING = "es_corpus and es_tune do without it; see docs/shrink.md."
 
 
 @dataclass(frozen=True, eq=False)

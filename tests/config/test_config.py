@@ -110,7 +110,7 @@ def test_a_bundled_file_loads_by_any_of_its_names(name, monkeypatch, tmp_path):
 
 
 def test_the_manuals_example_loads():
-    page = (FIXTURES.parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
+    page = (FIXTURES.parents[1] / "docs/training.md").read_text(encoding="utf-8")
     got = settings(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     assert (got.hidden_layers, got.optimizer.method) == ((32, 32), "linear")
 
