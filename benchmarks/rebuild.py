@@ -14,7 +14,7 @@ from learning import evaluate, policy_gain
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
 from es.project.link import LinkPlan
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 
 
 def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:
@@ -30,7 +30,7 @@ def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:
 
     with ThreadPoolExecutor(usable_cores()) as threads:
         objects = dict(threads.map(build, projects.commands(name)))
-    return Linker(find_toolchain(clang)).linked_bytes(LinkPlan(objects))
+    return LinkRunner(find_toolchain(clang)).linked_bytes(LinkPlan(objects))
 
 
 def main() -> None:

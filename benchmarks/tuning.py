@@ -34,7 +34,7 @@ from es.policy.file import read_policy
 from es.policy.policy import COMPILER
 from es.project.catalog import Catalog
 from es.project.link import LinkPlan
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.runs.directory import read_metrics
 
 HERE = Path(__file__).absolute().parent
@@ -161,7 +161,7 @@ def image(name: str, is_tuned: bool) -> Path:
     objects = from_source(case, RUNS / name / "policy.json") if is_tuned else from_corpus(name)
     is_lto = any(flag.startswith("-flto") for flag in case.flags)
     flags = llvm_linker_flags(FULL_COST, "") if is_tuned and is_lto else []
-    with Linker(toolchain, case.link).linked(LinkPlan(objects, tuple(flags))) as (linked, *_):
+    with LinkRunner(toolchain, case.link).linked(LinkPlan(objects, tuple(flags))) as (linked, *_):
         kept.parent.mkdir(exist_ok=True)
         shutil.copy(linked, kept)
     return kept

@@ -5,7 +5,7 @@ import subprocess
 
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.flags import FlagEdits
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from tests.support import SIZE_FLAGS, SOURCES, make_corpus
 
 MODES = ["thin", "full"]
@@ -33,7 +33,7 @@ def driver(toolchain):
 
 
 def program_linker(toolchain):
-    return Linker(toolchain, " ".join([*driver(toolchain), "{objects} -o {output}"]))
+    return LinkRunner(toolchain, " ".join([*driver(toolchain), "{objects} -o {output}"]))
 
 
 def link_stage_corpus(toolchain, folder):

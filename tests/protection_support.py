@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from es.jobs import Output
 from es.policy.names import Decisions
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from tests.lto_support import corpus_of, with_lto
@@ -67,7 +67,7 @@ SECTIONS {{
 def project_of(toolchain, pool, folder, files, flags, link=None, lto=None, outputs=TRACED):
     corpus = corpus_of(toolchain, folder, files, flags)
     modules = (with_lto(corpus, toolchain, lto) if lto else corpus).modules
-    return Project(modules, JobRunner(pool), Linker(toolchain, link), outputs=outputs)
+    return Project(modules, JobRunner(pool), LinkRunner(toolchain, link), outputs=outputs)
 
 
 def hosted_link(toolchain, linker, *flags):

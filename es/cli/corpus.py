@@ -28,7 +28,7 @@ from es.corpus.store import CorpusPlan, write_corpus
 from es.corpus.words import split_words
 from es.distributed.local import usable_cores
 from es.errors import InputError
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.corpus import describe, trial_verdict, warnings
 from es.report.progress import CompileProgress
@@ -97,7 +97,7 @@ def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
     return plan_commands(database, selection, values.clang_path, level, values.target)
 
 
-def _trial(corpus: Corpus, linker: Linker, runner: JobRunner) -> ProjectComparison:
+def _trial(corpus: Corpus, linker: LinkRunner, runner: JobRunner) -> ProjectComparison:
     # The user's own link needs every object.
     modules = trial_sample(corpus) if linker.link.keeps_every_function else corpus.modules
     return compare(Project(modules, runner, linker), load_policy("pretrained"), _TRIAL_THRESHOLDS)
@@ -132,7 +132,7 @@ def _run(values: flags.FlagValues) -> None:
     facts |= asdict(census) | {"skipped": [skip._asdict() for skip in census.skipped]}
     facts["warnings"] = warnings(census)
     if values.describe or values.trial:
-        linker = Linker(toolchain, values.link_command)
+        linker = LinkRunner(toolchain, values.link_command)
         with pools.open_session(values, toolchain) as session:
             runner = session.runner
             call_sites = count_call_sites(corpus, census.bitcode_bytes, runner)

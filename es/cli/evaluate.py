@@ -13,7 +13,7 @@ from es.cli.command import notice, require, run_command
 from es.comparison import THRESHOLDS
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.report.verdict import Verdict
 from es.ship.policies import load_policies
 from es.workflows.evaluate import EvaluationRequest, evaluate
@@ -53,7 +53,7 @@ def requested(values: flags.FlagValues) -> EvaluationRequest:
     if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
         raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
     toolchain = find_toolchain(values.clang_path)
-    linker = Linker(toolchain, values.link_command, values.size_command)
+    linker = LinkRunner(toolchain, values.link_command, values.size_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)
     inputs.warn_of_mismatch(policy, corpora)
     if not values["policy"].present:

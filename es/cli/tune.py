@@ -16,7 +16,7 @@ from es.cli import inputs, pools, search_flags
 from es.cli.command import INTERRUPTED, notice, require, run_command
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.search.settings import INLINING
 from es.workflows.tune import TuningRequest, tune
 
@@ -38,7 +38,7 @@ def requested(values: flags.FlagValues) -> TuningRequest:
         raise InputError("--link_command is empty.", "Give it a value, or leave it out.")
     settings = search_flags.settings(values, out)
     toolchain = find_toolchain(values.clang_path)
-    linker = Linker(toolchain, values.link_command, values.size_command)
+    linker = LinkRunner(toolchain, values.link_command, values.size_command)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
     inputs.warn_of_mismatch(settings.start, [corpus])
     return TuningRequest(

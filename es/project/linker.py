@@ -54,7 +54,7 @@ class Image(NamedTuple):
         return [file.read_text(errors="replace") for file in files]
 
 
-class Linker:
+class LinkRunner:
     """A project's link, with the way to count its bytes. A `link` in text is a --link_command."""
 
     # The commands that link other programs from some of the same sources, where they are known.

@@ -30,7 +30,7 @@ from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
 from es.project.image import link_calls, link_frames, with_functions
 from es.project.link import LinkPlan
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from es.project.undefined import require_no_new_undefined
 from es.runs.runner import JobRunner, require_some_success
 
@@ -50,7 +50,7 @@ class Project:
 
     modules: Sequence[Module]
     runner: JobRunner
-    linker: Linker
+    linker: LinkRunner
     all_levels: bool = False
     outputs: Output = Output.NONE
     given_options: Mapping[str, str] = field(default_factory=dict)  # In the baseline too.

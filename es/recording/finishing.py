@@ -6,7 +6,7 @@ from pathlib import Path
 
 from es.binaries.image_size import image_bytes
 from es.compilers.clang.toolchain import Toolchain
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.recording.link import RecordedLink
 from es.recording.mirror import link_other_names
 from es.recording.recording import Recording
@@ -45,7 +45,7 @@ def shipped_bytes(linked: bytes, finished: bytes) -> int | None:
     return image_bytes(linked, with_data=True) if size is None else size
 
 
-class FinishingLinker(Linker):
+class FinishingLinker(LinkRunner):
     """A recorded link whose images are measured and tested as the build would ship them."""
 
     def __init__(self, link: RecordedLink, finishing: Finishing, size_command: str | None) -> None:

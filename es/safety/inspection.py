@@ -4,17 +4,17 @@ import contextlib
 
 from es.binaries.elf import Elf, is_elf
 from es.project.link import LinkPlan, ShellLink
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 
 # Of the flags that strip, the last one counts. None of these moves or changes any code.
 _REVEALING_FLAGS = ("--emit-relocs", "--strip-debug", "--discard-none")
 
 
-def revealed_image(linker: Linker, plan: LinkPlan) -> Elf | None:
+def revealed_image(linker: LinkRunner, plan: LinkPlan) -> Elf | None:
     """None if the link fails with these flags, or strips its output whatever it is told."""
     linkers = [linker]
     if isinstance(linker.link, ShellLink):
-        linkers.append(Linker(linker.toolchain, linker.link.ending_with(_REVEALING_FLAGS)))
+        linkers.append(LinkRunner(linker.toolchain, linker.link.ending_with(_REVEALING_FLAGS)))
     for each in linkers:
         with (
             contextlib.suppress(LinkError),

@@ -8,7 +8,7 @@ from es.compilers.clang.corpus import Corpus, Module
 from es.compilers.clang.toolchain import Toolchain
 from es.jobs import Output, Result
 from es.policy.names import Decisions, stable_name
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.safety.hazards import hazardous_modules
@@ -30,7 +30,7 @@ def unvalidated_protections(
             continue
         if modules := hazardous_modules(corpus.modules, toolchain):
             outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
-            yield find_protections(Project(modules, runner, Linker(toolchain), outputs=outputs))
+            yield find_protections(Project(modules, runner, LinkRunner(toolchain), outputs=outputs))
 
 
 def without_held_questions(result: Result, held: Decisions) -> Result:

@@ -15,7 +15,7 @@ from es.errors import EsError
 from es.files import cache_directory
 from es.jobs import Output
 from es.project.link import OBJECTS_FOLDER, LinkPlan, object_name
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.runs.runner import JobRunner, require_some_success
 
 MAX_LINKED_MODULES = 200
@@ -34,7 +34,7 @@ class CompileStage(Module):
         return code_flags(super().flags)
 
 
-def training_modules(corpus: Corpus, runner: JobRunner, linker: Linker) -> list[Module]:
+def training_modules(corpus: Corpus, runner: JobRunner, linker: LinkRunner) -> list[Module]:
     """Modules whose jobs give sizes of code, and that hold the link's decisions too.
 
     The link's modules come from one link of the baseline, or of a sample if the corpus is large.
@@ -46,7 +46,7 @@ def training_modules(corpus: Corpus, runner: JobRunner, linker: Linker) -> list[
     if len(linked) > MAX_LINKED_MODULES:
         chosen = random.Random(0).sample(range(len(linked)), MAX_LINKED_MODULES)
         linked = [linked[index] for index in sorted(chosen)]
-        linker = Linker(linker.toolchain)  # The user's link needs every module.
+        linker = LinkRunner(linker.toolchain)  # The user's link needs every module.
     results = runner.run([(module, module.job(outputs=Output.OBJECT)) for module in linked])
     require_some_success(linked, results)
     objects = {m: result.object for m, result in zip(linked, results, strict=True) if result.sizes}
@@ -54,7 +54,9 @@ def training_modules(corpus: Corpus, runner: JobRunner, linker: Linker) -> list[
     return [*compile_stage, *_link_stage(corpus, objects, linker)]
 
 
-def _link_stage(corpus: Corpus, objects: Mapping[Module, bytes], linker: Linker) -> list[Module]:
+def _link_stage(
+    corpus: Corpus, objects: Mapping[Module, bytes], linker: LinkRunner
+) -> list[Module]:
     contents = [(m.name, m.flags, hashlib.sha256(data).hexdigest()) for m, data in objects.items()]
     key = json.dumps([linker.toolchain.identity, linker.link.name, contents])
     folder = cache_directory() / "link-stages" / hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -68,7 +70,7 @@ def _link_stage(corpus: Corpus, objects: Mapping[Module, bytes], linker: Linker)
     return derived.modules
 
 
-def _saved_by_linker(objects: Mapping[Module, bytes], linker: Linker) -> dict[Module, bytes]:
+def _saved_by_linker(objects: Mapping[Module, bytes], linker: LinkRunner) -> dict[Module, bytes]:
     """Each module as the link's inliner meets it. The first full-LTO one stands for them all."""
     named = {module.name: data for module, data in objects.items()}
     with linker.linked(LinkPlan(named, ("--plugin-opt=save-temps",))) as (image, *_):

@@ -16,7 +16,7 @@ from es.jobs import Job, Output, Result
 from es.optimizers import Optimizer
 from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.safety.protections import Protections, find_protections
@@ -73,7 +73,7 @@ class Workload:
     ) -> None:
         self.request, self.settings, self.runner = request, request.settings, runner
         self.module_cap = module_cap
-        self._linker = linker = Linker(toolchain, request.link_command, request.size_command)
+        self._linker = linker = LinkRunner(toolchain, request.link_command, request.size_command)
         self.trained_on = TrainedOn(
             toolchain.version,
             request.corpora[0].modules[0].target,
@@ -153,7 +153,7 @@ class Workload:
     def modules_by_corpus(self) -> list[list[Module]]:
         """The training modules. Under LTO, finding them takes a build of each corpus."""
         # The user's link belongs to the corpus that is validated on.
-        linker = Linker(self._linker.toolchain) if self.request.eval_corpora else self._linker
+        linker = LinkRunner(self._linker.toolchain) if self.request.eval_corpora else self._linker
         return [training_modules(corpus, self.runner, linker) for corpus in self.request.corpora]
 
     @cached_property

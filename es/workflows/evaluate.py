@@ -9,7 +9,7 @@ from es.compilers.clang.corpus import Corpus, all_modules
 from es.jobs import Output
 from es.policy.policy import Policy
 from es.project.catalog import Catalog
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.page import Report, write_report
@@ -26,7 +26,7 @@ class EvaluationRequest:
     policy_path: Path | None
     allocation_path: Path | None = None  # The file of --allocation_policy.
     corpora: Sequence[Corpus]
-    linker: Linker
+    linker: LinkRunner
     thresholds: Sequence[int] = THRESHOLDS
     all_levels: bool = False
     report_path: Path | None = None

@@ -16,7 +16,7 @@ from es.errors import EsError, InputError
 from es.policy.file import read_policy, short_digest
 from es.policy.names import Decisions
 from es.policy.policy import Policy
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.blocks import counted, listed
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
@@ -44,7 +44,7 @@ class TuningRequest:
     """A corpus to tune, the link that judges it, and the folder for the result."""
 
     corpus: Corpus
-    linker: Linker
+    linker: LinkRunner
     output_path: Path
     settings: TuningSettings
     all_levels: bool = False

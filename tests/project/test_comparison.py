@@ -6,7 +6,7 @@ import pytest
 from es.comparison import Comparison, ProjectComparison, compare, gain, link_mode
 from es.policy.policy import Policy, TrainedOn
 from es.project.build import BuildSummary
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from tests.lto_support import with_lto
@@ -41,7 +41,7 @@ def test_each_project_gets_its_own_best_threshold():
 
 def test_a_real_comparison_says_what_it_stands_on(corpus, toolchain, pool):
     policy = Policy(INLINE_NONE.network, trained_on=TrainedOn("22", "", "Oz", (corpus.signature,)))
-    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain))
+    project = Project(corpus.modules, JobRunner(pool), LinkRunner(toolchain))
     document = json.loads(json.dumps(Comparison([compare(project, policy, [5])]).to_json()))
     (only,) = document["corpora"]
     assert (only["level"], only["lto"], only["trained_on"]) == ("Oz", None, True)

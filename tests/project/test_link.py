@@ -10,7 +10,7 @@ from es.jobs import Output
 from es.policy.names import stable_name
 from es.policy.policy import COMPILER
 from es.project.link import LinkPlan
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from tests.lto_support import MODES, corpus_of, driver, program_linker, with_lto
 from tests.support import INLINE_ALL, script
 
@@ -25,7 +25,7 @@ def objects_of(corpus, pool, policy=COMPILER, outputs=Output.OBJECT):
 def test_a_shared_inline_function_is_linked_once(toolchain, pool, tmp_path):
     texts = {f"{name}.cpp": f"{SHARED}int {name}() {{ return shared(); }}" for name in "ab"}
     objects = objects_of(corpus_of(toolchain, tmp_path, texts), pool)
-    linker = Linker(toolchain)
+    linker = LinkRunner(toolchain)
     alone = [linker.linked_bytes(LinkPlan({name: data})) for name, data in objects.items()]
     assert max(alone) < linker.linked_bytes(LinkPlan(objects)) < sum(alone)
 
@@ -37,7 +37,7 @@ def test_the_default_lto_link_keeps_all_but_inline_functions(toolchain, pool, tm
         "b.c": '__attribute__((visibility("hidden"))) int hidden_one(void) { return 1; }',
     }
     corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
-    with Linker(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
+    with LinkRunner(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
         data = image.read_bytes()
     assert b"never_called" in data and b"hidden_one" in data and b"small" not in data
 
@@ -56,7 +56,7 @@ def test_the_users_link_gets_odd_names_as_they_are(corpus, toolchain, pool):
 @pytest.mark.parametrize("through_driver", [True, False])
 def test_flags_reach_the_linker(corpus, toolchain, pool, tmp_path, through_driver):
     bare = f"true && {shlex.quote(str(toolchain.tool('ld.lld')))} -r {{objects}} -o {{output}}"
-    linker = program_linker(toolchain) if through_driver else Linker(toolchain, bare)
+    linker = program_linker(toolchain) if through_driver else LinkRunner(toolchain, bare)
     linker.linked_bytes(LinkPlan(objects_of(corpus, pool), (f"-Map={tmp_path}/a, b.map",)))
     assert "median" in (tmp_path / "a, b.map").read_text()
 
@@ -70,12 +70,12 @@ def test_flags_reach_the_linker(corpus, toolchain, pool, tmp_path, through_drive
 )
 def test_a_failed_link_shows_its_own_output(toolchain, command, said):
     with pytest.raises(LinkError, match=said):
-        Linker(toolchain, command).linked_bytes(LinkPlan({"a": b""}))
+        LinkRunner(toolchain, command).linked_bytes(LinkPlan({"a": b""}))
 
 
 def test_a_command_needs_both_places(toolchain):
     with pytest.raises(InputError, match="output"):
-        Linker(toolchain, "clang {objects}")
+        LinkRunner(toolchain, "clang {objects}")
 
 
 @pytest.mark.slow
@@ -112,7 +112,7 @@ def test_a_linker_that_refuses_the_plugin_is_told_apart(
     toolchain, plugin, tmp_path, refusal, error
 ):
     link = script(tmp_path / "link", f"echo {refusal}; exit 1")
-    linker = Linker(toolchain, f"{link} {{objects}} {{output}}")
+    linker = LinkRunner(toolchain, f"{link} {{objects}} {{output}}")
     with (
         pytest.raises(error, match=refusal),
         linker.linked(LinkPlan({"a": b""}, plugin=PluginSettings(INLINE_ALL))),
@@ -122,7 +122,9 @@ def test_a_linker_that_refuses_the_plugin_is_told_apart(
 
 @pytest.mark.slow
 def test_a_linker_that_never_asks_is_an_error(corpus, toolchain, pool, plugin):
-    linker = Linker(toolchain, " ".join([*driver(toolchain), "-Wl,--lto-O0 {objects} -o {output}"]))
+    linker = LinkRunner(
+        toolchain, " ".join([*driver(toolchain), "-Wl,--lto-O0 {objects} -o {output}"])
+    )
     objects = objects_of(with_lto(corpus, toolchain, "full"), pool)
     with (
         pytest.raises(PluginUnavailableError, match="never asked"),

@@ -10,7 +10,7 @@ from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.link import LinkPlan
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from tests.link_support import TEXTS, link_job
@@ -31,7 +31,7 @@ def link_twice(toolchain, pool, plan):
     def run(command, pool_type=Counting):
         command = command and command.replace("LLD", str(toolchain.tool("ld.lld")))
         command = command and command.replace("CLANG", str(toolchain.clang))
-        linker, counting, said = Linker(toolchain, command), pool_type(pool), []
+        linker, counting, said = LinkRunner(toolchain, command), pool_type(pool), []
         pooled = linker.using(counting, said.append)
         with pooled, linker.linked(plan) as first, linker.linked(plan) as second:
             assert first.path.read_bytes() == second.path.read_bytes()
@@ -100,7 +100,7 @@ def test_a_job_that_gives_another_image_is_not_trusted(link_twice):
 
 
 def test_a_failed_job_is_reported_in_the_words_of_a_link_here(toolchain, pool, plan):
-    linker = Linker(toolchain, f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    linker = LinkRunner(toolchain, f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
     with linker.using(pool, pytest.fail):
         assert linker.linked_bytes(plan)
         with pytest.raises(LinkError, match="undefined symbol: scaled"):
@@ -115,7 +115,7 @@ def test_a_build_tells_the_same_from_a_job_as_from_a_link_here(
     texts = {f"{name}.c": text for name, text in TEXTS.items()}
     corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
     words = [*driver(toolchain), "-nostdlib", flags.replace("CACHE", str(tmp_path / "cache"))]
-    linker = Linker(toolchain, " ".join([*words, "{objects} -o {output}"]))
+    linker = LinkRunner(toolchain, " ".join([*words, "{objects} -o {output}"]))
     outputs = Output.FUNCTION_SIZES | Output.CALL_SITES | Output.STACK_FRAMES
     project = Project(corpus.modules, JobRunner(pool), linker, outputs=outputs)
     policy = Policy(decisions=Decisions({FunctionKey("step", "shift.c"): False}))

@@ -9,7 +9,7 @@ from es.distributed.local import LocalPool
 from es.jobs import Output
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.safety.protections import find_protections
@@ -33,7 +33,7 @@ def summary(project, policy=COMPILER):
 
 
 def test_the_compiler_as_a_policy_costs_no_more_compiles(corpus, toolchain, pool):
-    project = project_of(corpus, pool, Linker(toolchain), outputs=Output.FUNCTION_SIZES)
+    project = project_of(corpus, pool, LinkRunner(toolchain), outputs=Output.FUNCTION_SIZES)
     assert summary(project, COMPILER) == project.summary(project.baseline)
     assert project.runner.compiles == len(corpus.modules)
     assert 0 < sum(summary(project).function_bytes.values()) < summary(project).object_bytes
@@ -49,7 +49,7 @@ def test_the_compiler_as_a_policy_costs_no_more_compiles(corpus, toolchain, pool
 )
 def test_what_is_left_alone(toolchain, pool, tmp_path, text, level, all_levels, reason):
     corpus = corpus_of(toolchain, tmp_path, {"a.c": text}, [level])
-    project = project_of(corpus, pool, Linker(toolchain), all_levels=all_levels)
+    project = project_of(corpus, pool, LinkRunner(toolchain), all_levels=all_levels)
     build = summary(project, INLINE_NONE)
     assert (build.linked_bytes == project.baseline.linked_bytes) == bool(reason)
     assert reason in build.left_alone["a.c"] if reason else not build.left_alone
@@ -57,14 +57,14 @@ def test_what_is_left_alone(toolchain, pool, tmp_path, text, level, all_levels, 
 
 def test_a_policy_for_cxx_leaves_c_alone(corpus, toolchain, pool):
     policy = replace(INLINE_NONE, trained_on=TrainedOn("22", "", "Oz", cxx_only=True))
-    build = summary(project_of(corpus, pool, Linker(toolchain)), policy)
+    build = summary(project_of(corpus, pool, LinkRunner(toolchain)), policy)
     assert build.left_alone == {"scramble.c": "written in C"}
 
 
 def test_a_module_that_fails_is_left_out_and_named(toolchain, pool, tmp_path):
     corpus = corpus_of(toolchain, tmp_path, {"a.c": CALL, "b.c": "int g;"})
     corpus.modules[1].file(".cmd").write_text("-cc1\0-no-such-flag")
-    build = threshold_summary(find_protections(project_of(corpus, pool, Linker(toolchain))), 25)
+    build = threshold_summary(find_protections(project_of(corpus, pool, LinkRunner(toolchain))), 25)
     assert list(build.module_bytes) == ["a.c"] and "-no-such-flag" in build.failures["b.c"]
 
 
@@ -92,7 +92,7 @@ def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
         source = tmp_path / module.name
         subprocess.run([toolchain.clang, *flags, source, "-o", module.file(".bc")], check=True)
         module.file(".cmd").write_text("-cc1\0-triple\0wasm32\0-Oz")
-    linker = Linker(
+    linker = LinkRunner(
         toolchain, f"{wasm_ld} --no-entry --export=__main_argc_argv {{objects}} -o {{output}}"
     )
     project = project_of(with_lto(corpus, toolchain, "full"), pool, linker)
@@ -105,7 +105,7 @@ def test_a_threshold_reaches_a_webassembly_link(toolchain, pool, tmp_path):
 def test_without_a_plugin_the_link_is_said_to_have_no_policy(corpus, toolchain, monkeypatch):
     monkeypatch.setenv("ES_INLINER_PLUGIN", "0")
     with LocalPool(toolchain, 1) as pool:
-        project = project_of(with_lto(corpus, toolchain, "thin"), pool, Linker(toolchain))
+        project = project_of(with_lto(corpus, toolchain, "thin"), pool, LinkRunner(toolchain))
         build = summary(project, INLINE_NONE)
     assert "compile step only" in build.caveat and build.linked_bytes
 
@@ -121,7 +121,7 @@ def test_a_has_thinlto_corpus_measures_as_its_own_link(toolchain, pool, tmp_path
 def test_the_users_thinlto_cache_hides_no_policy(toolchain, pool, plugin, tmp_path):
     corpus = with_lto(corpus_of(toolchain, tmp_path, APART), toolchain, "thin")
     command = f"{program_linker(toolchain).link.name} -Wl,--thinlto-cache-dir={tmp_path}/cache"
-    project = project_of(corpus, pool, Linker(toolchain, command))
+    project = project_of(corpus, pool, LinkRunner(toolchain, command))
     kept, inlined = summary(project, INLINE_NONE), summary(project, INLINE_ALL)
     assert kept.linked_bytes < inlined.linked_bytes and inlined.caveat is None
 

@@ -10,7 +10,7 @@ import pytest
 
 from es.errors import MachineError
 from es.project.link import LinkPlan
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from es.project.user_commands import UserCommand, run_to_end
 from tests.support import wait_until
 
@@ -21,9 +21,9 @@ import sys
 from es.cli.command import run_command
 from es.compilers.clang.toolchain import find_toolchain
 from es.project.link import LinkPlan
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 
-linker = Linker(find_toolchain(sys.argv.pop()), sys.argv.pop())
+linker = LinkRunner(find_toolchain(sys.argv.pop()), sys.argv.pop())
 run_command("", lambda _: None, lambda _: linker.linked_bytes(LinkPlan({"a": b""})))
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full or timeout")
@@ -78,7 +78,7 @@ def test_the_end_of_a_long_output_is_kept():
 def test_a_full_disk_is_no_failed_link_or_check_and_no_size(toolchain, tmp_path):
     fills = "seq 9 > /dev/full"
     with pytest.raises(MachineError, match="No space left"):
-        Linker(toolchain, f": {{objects}} {{output}}; {fills}").linked_bytes(LinkPlan({}))
+        LinkRunner(toolchain, f": {{objects}} {{output}}; {fills}").linked_bytes(LinkPlan({}))
     with pytest.raises(MachineError, match="No space left"):
         UserCommand("--check_command", f": {{output}}; {fills}").failure(tmp_path / "a")
     with pytest.raises(MachineError, match="No space left"):
@@ -88,7 +88,7 @@ def test_a_full_disk_is_no_failed_link_or_check_and_no_size(toolchain, tmp_path)
 def test_a_killed_link_is_a_fault_and_a_failed_one_is_a_result(toolchain):
     for ending, error in (("kill -KILL $$", MachineError), ("exit 1", LinkError)):
         with pytest.raises(error):
-            Linker(toolchain, f": {{objects}} {{output}}; {ending}").linked_bytes(LinkPlan({}))
+            LinkRunner(toolchain, f": {{objects}} {{output}}; {ending}").linked_bytes(LinkPlan({}))
 
 
 @pytest.mark.parametrize("script", ["kill -SEGV $$", "kill -XCPU $$", "exit 137"])

@@ -10,7 +10,7 @@ import pytest
 
 from es.comparison import Comparison, compare
 from es.jobs import Failure, FailureKind, Output, Result
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.features import sample_observations
 from es.report.findings import FrameGrowth
@@ -47,7 +47,7 @@ def traces(section):
 
 def test_a_real_comparison(render, corpus, pool, toolchain, network):
     project = Project(
-        corpus.modules, JobRunner(pool), Linker(toolchain), outputs=Output.FUNCTION_SIZES
+        corpus.modules, JobRunner(pool), LinkRunner(toolchain), outputs=Output.FUNCTION_SIZES
     )
     result = Comparison([compare(project, INLINE_NONE, [])])
     policy = randomised(network)

@@ -2,7 +2,7 @@ import pytest
 
 from es.compilers.clang.corpus import Corpus
 from es.jobs import Output
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
@@ -21,7 +21,7 @@ def tune(toolchain, pool, tmp_path_factory):
         check = check and UserCommand("--check_command", check)
         budget = compiles if isinstance(compiles, Budget) else Budget(compiles)
         chosen = TuningSettings(budget=budget, check=check, **settings)
-        linker = Linker(toolchain, link, size)
+        linker = LinkRunner(toolchain, link, size)
         project = Project(corpus.modules, JobRunner(pool), linker, outputs=chosen.outputs)
         with RunDirectory(out, {}) as directory:
             tuning = Tuning(project, chosen, directory, said.append)
@@ -55,6 +55,8 @@ def project(toolchain, tmp_path):
 def engine_for(toolchain, pool):
     def make(corpus, link=None):
         outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
-        return Project(corpus.modules, JobRunner(pool), Linker(toolchain, link), outputs=outputs)
+        return Project(
+            corpus.modules, JobRunner(pool), LinkRunner(toolchain, link), outputs=outputs
+        )
 
     return make

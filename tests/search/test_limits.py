@@ -10,7 +10,7 @@ from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.errors import InputError
 from es.policy.file import read_policy
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
@@ -146,7 +146,7 @@ def test_the_size_command_is_the_judge(tune, project):
     "command", ["echo 12 34", "echo lots", "echo 12; false", "echo -5", "true"]
 )
 def test_a_size_that_is_not_one_number_is_refused(toolchain, tmp_path, command):
-    linker = Linker(toolchain, size_command=f": {{output}}; {command}")
+    linker = LinkRunner(toolchain, size_command=f": {{output}}; {command}")
     with pytest.raises(InputError, match="print one number"):
         linker.size(tmp_path / "image")
 
@@ -232,7 +232,7 @@ def test_a_compiler_that_ignores_the_attributes_is_an_error(project, toolchain, 
     deaf = find_toolchain(script(tmp_path / "clang", body))
     modules, settings = project({"a.cpp": once("one")}).modules, TuningSettings(budget=Budget(12))
     with LocalPool(deaf, 1) as pool, RunDirectory(tmp_path / "out", {}) as directory:
-        engine = Project(modules, JobRunner(pool), Linker(toolchain), outputs=settings.outputs)
+        engine = Project(modules, JobRunner(pool), LinkRunner(toolchain), outputs=settings.outputs)
         tuning = Tuning(engine, settings, directory, print)
         tuning.begin()
         with pytest.raises(InputError, match="ignores"):

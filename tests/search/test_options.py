@@ -12,7 +12,7 @@ from es.compilers.clang.corpus import Corpus
 from es.policy.file import read_policy
 from es.policy.options import OPTIONS
 from es.policy.policy import Policy
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
@@ -61,7 +61,7 @@ def trials_on(toolchain, pool, corpora, link):
     def make(name, builds=20, link=link, **fields):
         modules, budget = Corpus(corpora[name], toolchain).modules, Budget(max_builds=builds)
         outputs = TuningSettings(budget=budget).outputs
-        project = Project(modules, JobRunner(pool), Linker(toolchain, link), outputs=outputs)
+        project = Project(modules, JobRunner(pool), LinkRunner(toolchain, link), outputs=outputs)
         limits = find_limits(project, {}, fields.pop("max_stack_growth", None))
         meter = Meter(project, budget)
         return Trials(

@@ -12,7 +12,7 @@ from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.catalog import Catalog
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.directory import Checkpoint, RunDirectory, read_metrics
 from es.runs.runner import JobRunner
@@ -30,7 +30,7 @@ def tuned(tune, corpus):
 @pytest.fixture
 def measure(toolchain, pool):
     def linked_bytes(corpus, policy, link=None):
-        built = Project(corpus.modules, JobRunner(pool), Linker(toolchain, link))
+        built = Project(corpus.modules, JobRunner(pool), LinkRunner(toolchain, link))
         return built.build(policy).linked_bytes
 
     return linked_bytes

@@ -2,7 +2,7 @@ import pytest
 
 from es.jobs import Output
 from es.policy.policy import COMPILER
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.runs.runner import JobRunner
 from es.training import stages
 from es.training.stages import training_modules
@@ -16,7 +16,7 @@ def own_cache(monkeypatch, tmp_path):
 
 def test_without_lto_nothing_is_compiled(corpus, toolchain, pool):
     runner = JobRunner(pool)
-    assert training_modules(corpus, runner, Linker(toolchain)) == corpus.modules
+    assert training_modules(corpus, runner, LinkRunner(toolchain)) == corpus.modules
     assert runner.compiles == 0
 
 
@@ -49,4 +49,4 @@ def test_a_large_corpus_links_a_sample(corpus, toolchain, pool, monkeypatch):
 def test_a_merged_program_that_is_too_large_is_left_out(corpus, toolchain, pool, monkeypatch):
     monkeypatch.setattr(stages, "MAX_MERGED_BYTES", 100)
     lto = with_lto(corpus, toolchain, "full")
-    assert len(training_modules(lto, JobRunner(pool), Linker(toolchain))) == 5
+    assert len(training_modules(lto, JobRunner(pool), LinkRunner(toolchain))) == 5

@@ -8,7 +8,7 @@ from functools import partial
 
 from es.errors import InputError
 from es.optimizers.thompson import Thompson, ThompsonState
-from es.project.linker import Linker, LinkError
+from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.directory import Checkpoint
 from es.search.options.program import ProgramOptionsPass, ProgramOptionsState
@@ -92,7 +92,7 @@ def sample_of(project: Project, seed: int) -> Project | None:
         if module.bitcode.size <= min(room, largest):
             chosen.append(module)
             room -= module.bitcode.size
-    runner, linker = project.runner, Linker(project.linker.toolchain)
+    runner, linker = project.runner, LinkRunner(project.linker.toolchain)
     sample = Project(
         chosen, runner, linker, project.all_levels, given_options=project.given_options
     )

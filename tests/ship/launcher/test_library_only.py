@@ -8,7 +8,7 @@ import pytest
 
 from es.compilers.clang.plugin.build import compile_flags
 from es.policy.policy import TrainedOn
-from es.project.linker import Linker
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from tests.lto_support import MODES, corpus_of, driver, with_lto
@@ -59,7 +59,7 @@ def test_the_plugin(clang, plugin):
 
 def test_the_evaluation(toolchain, pool, tmp_path):
     corpus = corpus_of(toolchain, tmp_path, TEXTS)
-    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain))
+    project = Project(corpus.modules, JobRunner(pool), LinkRunner(toolchain))
     build = project.summary(project.build(SCOPED))
     assert build.left_alone == {"half.cpp": "little code from the C++ standard library"}
 
@@ -91,7 +91,7 @@ def test_the_plugin_leaves_lto_alone(toolchain, plugin, mode):
 
 def test_the_evaluation_leaves_lto_alone(toolchain, pool, tmp_path):
     corpus = with_lto(corpus_of(toolchain, tmp_path, {"most.cpp": LIBRARY}), toolchain, "thin")
-    project = Project(corpus.modules, JobRunner(pool), Linker(toolchain))
+    project = Project(corpus.modules, JobRunner(pool), LinkRunner(toolchain))
     build = project.summary(project.build(SCOPED))
     assert build.left_alone == {"most.cpp": "built with LTO"}
     assert build.linked_bytes == project.baseline.linked_bytes

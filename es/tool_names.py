@@ -1,0 +1,59 @@
+"""The one table of the programs that a build runs, by the names that they go by.
+
+Every command that goes through es_cc comes here, so this imports neither `re` nor `enum`.
+"""
+
+# ruff: noqa: SIM905
+import os
+
+CLANG = frozenset("clang clang++ clang-cl".split())
+COMPILERS = CLANG | frozenset("gcc g++ cc c++".split())
+GCC_FRONT_ENDS = frozenset("cc1 cc1plus".split())
+# Each linker's name, with that of the linker whose options it shares.
+LINKERS = {
+    **dict.fromkeys("ld ld.bfd ld.gold ld.mold mold ld.eld ld.wild".split(), "ld"),
+    **dict.fromkeys("ld.lld lld".split(), "ld.lld"),
+    **dict.fromkeys("ld64 ld64.lld ld64.mold".split(), "ld64.lld"),
+    "wasm-ld": "wasm-ld",
+    "lld-link": "lld-link",
+}
+OBJECT_EDITORS = frozenset("objcopy strip".split())
+# They name objects and programs, but change the code of none.
+BYSTANDERS = frozenset("ar ranlib nm size objdump readelf collect2 ninja".split())
+MAKES = frozenset("make gmake".split())
+# Caches and distributors may give an object with no compile here. Each has a setting to stop that.
+CACHES = {
+    "ccache": "CCACHE_DISABLE=1",
+    "sccache": "SCCACHE_RECACHE=1",
+    "buildcache": "BUILDCACHE_DISABLE=1",
+    "distcc": "DISTCC_HOSTS=localhost",
+    "icecc": "ICECC=no",
+}
+# They stand before a compiler in its command.
+WRAPPERS = frozenset([*CACHES, *"cmake env es_cc gomacc icerun libtool nice rewrapper".split()])
+
+_TAKE_A_PREFIX = COMPILERS | OBJECT_EDITORS | BYSTANDERS | MAKES | frozenset(LINKERS)
+_KNOWN = _TAKE_A_PREFIX | GCC_FRONT_ENDS | WRAPPERS
+_VERSION = ".0123456789"
+
+
+def tool_name(program: str) -> str:
+    """A program's name in this table, such as "gcc" for /bin/arm-none-eabi-gcc-13, or else ""."""
+    return split_tool_name(program)[1]
+
+
+def split_tool_name(program: str) -> tuple[str, str]:
+    """What stands before a program's name, which is usually a target, and its `tool_name`."""
+    if program.startswith("-"):
+        return "", ""
+    parts = os.path.basename(program).removesuffix(".exe").removesuffix(".real").split("-")
+    while len(parts) > 1 and (parts[-1] in ("posix", "win32") or not parts[-1].strip(_VERSION)):
+        parts.pop()
+    for at in range(len(parts)):
+        name = "-".join(parts[at:])
+        # Some systems join the version to the name, as in gcc13.
+        if (bare := name.rstrip(f"_{_VERSION}")) in (*COMPILERS, *CACHES) and name not in _KNOWN:
+            name = bare
+        if name in (_TAKE_A_PREFIX if at else _KNOWN):
+            return "-".join(parts[:at]), name
+    return "", ""
