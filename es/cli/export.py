@@ -2,13 +2,13 @@
 
   ship        options and decisions by callee, for any build with one added line
   plugin      plugin.so for -fpass-plugin=, with the policy inside
-  attributes  the same, as flags that you add to a recipe; it needs no shell script
   mlgo        a SavedModel and a TFLite model, for an MLGO build of LLVM
 
 Example:
   es_export --policy run/policy.json --format plugin --output_path build/inliner
 """
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,28 +16,28 @@ from absl import flags
 
 from es.cli import inputs
 from es.cli.command import notice, require, run_command
+from es.compilers.clang.corpus import all_modules
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
-from es.ship.attribute_export import default_corpus_paths, export_attributes, modules_to_export
 from es.ship.mlgo.export import export_mlgo
 from es.ship.plugin_export import export_plugin
 from es.ship.policies import load_policy
 from es.ship.ship import export_ship
 from es.ship.source_flags import require_no_allocators
 
-_FORMATS = ["ship", "plugin", "attributes", "mlgo"]
+_FORMATS = ("ship", "plugin", "mlgo")
 
 
 def _define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("policy", "pretrained", "A policy file, or a run's folder.", values)
-    flags.DEFINE_enum("format", None, _FORMATS, "What to write.", values)
+    flags.DEFINE_string("format", None, f"What to write: {', '.join(_FORMATS)}.", values)
     flags.DEFINE_string("output_path", None, "The folder to write into.", values)
     flags.DEFINE_list(
         "corpus",
         [],
-        "The corpus of the project, for ship and attributes. By default, that of the es_tune run.",
+        "The corpus of the project, for ship. By default, that of the es_tune run.",
         values,
     )
     flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 files too.", values)
@@ -47,8 +47,26 @@ def _define(values: flags.FlagValues) -> None:
     inputs.define_clang_flag(values)
 
 
+def _corpus_paths(values: flags.FlagValues) -> list[str]:
+    """Returns --corpus, or else the corpus of the es_tune run whose folder holds the policy."""
+    path = Path(values.policy).expanduser()
+    note = (path if path.is_dir() else path.parent) / "corpus_path.txt"
+    noted = note.read_bytes().splitlines() if note.is_file() else []
+    if paths := values.corpus or [os.fsdecode(line) for line in noted if os.path.isdir(line)]:
+        return paths
+    raise InputError(
+        "An export of flags needs to know which functions each source holds.",
+        "Give --corpus the folder that es_tune was given.",
+    )
+
+
 def _run(values: flags.FlagValues) -> None:
     require(values, "format", "output_path")
+    if values.format not in _FORMATS:
+        raise InputError(
+            f"There is no --format {values.format}.",
+            "Give --format ship for flags and attributes, or --format plugin or mlgo.",
+        )
     policy, output = load_policy(values.policy), Path(values.output_path).expanduser()
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give a folder as --output_path.")
@@ -64,11 +82,7 @@ def _run(values: flags.FlagValues) -> None:
     if values.format == "plugin" and not policy.has_options:
         print(export_plugin(policy, toolchain, output, values.all_levels))
         return
-    corpora = inputs.open_corpora(values.corpus or default_corpus_paths(values.policy), toolchain)
-    if values.format == "attributes":
-        print(export_attributes(policy, corpora, toolchain, output, values.all_levels))
-        return
-    modules = modules_to_export(corpora)
+    modules = all_modules(inputs.open_corpora(_corpus_paths(values), toolchain))
     if values.format == "plugin":
         print(export_plugin(policy, toolchain, output, values.all_levels))
         print("A plugin cannot set options, so use this folder as well.")

@@ -21,7 +21,7 @@ def threshold_steps(comparison: Comparison) -> Iterator[Advice]:
 
 
 def launcher_steps(
-    path: Path, all_levels: bool = False, lto: bool = False, allocation: Path | None = None
+    path: Path, all_levels: bool = False, in_link: bool = False, allocation: Path | None = None
 ) -> Iterator[Advice]:
     policy = path if str(path) in ("pretrained", "compiler") else path.expanduser().absolute()
     more = ["--all_levels"] if all_levels else []
@@ -32,13 +32,13 @@ def launcher_steps(
     )
     launcher = ["es_cc", f"--policy={policy}", *more]
     as_list = shlex.quote(";".join(word.replace(";", r"\;") for word in launcher))
-    tools = ("COMPILER", "LINKER") if lto else ("COMPILER",)
+    tools = ("COMPILER", "LINKER") if in_link else ("COMPILER",)
     variables = [f"-DCMAKE_{c}_{tool}_LAUNCHER={as_list}" for tool in tools for c in ("C", "CXX")]
     yield Snippet("With CMake", " \\\n  ".join(["cmake -B build", *variables]))
     for_make = shlex.join(launcher).replace("$", "$$")
     compilers = {"CC": "clang", "CXX": "clang++"}
     variables = [f"{name}={shlex.quote(f'{for_make} {cc}')}" for name, cc in compilers.items()]
     yield Snippet("With Make", " \\\n  ".join(["make", *variables]))
-    if lto:
-        yield Text("LTO inlines in the link too, so link through es_cc, with -flto.")
+    if in_link:
+        yield Text("The policy acts in the link too, so link through es_cc, with any -flto flag.")
     yield Text("Smaller code can be slower. Run your tests and benchmarks on it.", aside=True)

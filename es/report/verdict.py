@@ -115,7 +115,10 @@ class Verdict:
             yield from self.shipping
         elif self.policy_path:
             lto = any(project.lto for project in self.comparison.projects)
-            yield from launcher_steps(self.policy_path, self.all_levels, lto, self.allocation_path)
+            in_link = lto or self.policy.has_options
+            yield from launcher_steps(
+                self.policy_path, self.all_levels, in_link, self.allocation_path
+            )
         yield from self.more_steps
 
     def to_json(self) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def test_a_channel_that_crashes_gets_one_message(train, toolchain, tmp_path):
     assert said.count("eviction channel crashes for") == 1
 
 
-@pytest.mark.parametrize("kind", ["ship", "plugin", "attributes"])
+@pytest.mark.parametrize("kind", ["ship", "plugin"])
 def test_exports_that_would_lose_it_refuse(trained, tmp_path, kind):
     flags = [f"--policy={trained[0]}", f"--format={kind}", f"--output_path={tmp_path}"]
     assert "Build with es_cc" in run("es_export", *flags, expect=2).stderr

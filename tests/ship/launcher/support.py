@@ -66,12 +66,7 @@ def need(*tools):
 
 def recipe(containing):
     """The one example of docs/shipping.md that holds this text."""
-    path = (
-        "tests/fixtures/attributes_v1/recipes.md"
-        if "attributes" in containing
-        else "docs/shipping.md"
-    )
-    page = (Path(__file__).parents[3] / path).read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/shipping.md").read_text(encoding="utf-8")
     (block,) = [b for b in re.findall(r"```\w*\n(.*?)```", page, re.DOTALL) if containing in b]
     return block
 

@@ -22,7 +22,6 @@ from tests.ship.launcher.support import (
     copy_sources,
     es_cc,
     need,
-    recipe,
     saved,
     succeed,
 )
@@ -89,7 +88,7 @@ def test_a_shrunk_program_has_the_reported_size(version):
     assert Path("project/app").read_bytes() == Path("small/app").read_bytes()
 
 
-def test_a_tuned_program_ships_by_launcher_and_by_attributes(version, monkeypatch):
+def test_a_tuned_program_ships_by_launcher_and_by_ship_folder(version, monkeypatch):
     need("make")
     monkeypatch.chdir(copy_sources("project"))
     cc, cxx = str(version.clang), f"{version.clang} --driver-mode=g++"
@@ -110,8 +109,6 @@ def test_a_tuned_program_ships_by_launcher_and_by_attributes(version, monkeypatc
     assert result["policy_bytes"] < result["baseline_bytes"] == plain
     assert built("es_cc --policy=tuned") == result["policy_bytes"]
 
-    export = ["--policy=tuned", "--format=attributes", "--output_path=inlining"]
+    export = ["--policy=tuned", "--format=ship", "--output_path=ship"]
     run("es_export", *export, f"--clang_path={cc}")
-    with Path("Makefile").open("a") as rules:
-        rules.write(recipe("include inlining/attributes.mk"))
-    assert built("env") == result["policy_bytes"]
+    assert built("ship/cc") == result["policy_bytes"]

@@ -5,13 +5,11 @@ from pathlib import Path
 import pytest
 
 from es.binaries.elf import Elf
-from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.plugin.build import find_plugin
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
-from es.ship.attribute_export import export_attributes
-from tests.ship.launcher.support import by_callee, compiled, es_cc, recipe, saved, succeed
-from tests.support import INLINE_ALL, make_corpus, run
+from tests.ship.launcher.support import by_callee, compiled, es_cc, saved, succeed
+from tests.support import INLINE_ALL, run
 
 SOURCES = {
     "main.c": "int mix(int);\nint main(int n, char** v) { return mix(n) + mix(n + 1) == 7; }\n",
@@ -60,20 +58,6 @@ def test_the_policy_holds_in_the_link(clang, toolchain, policy, lto):
 @pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
 def test_decisions_by_callee_hold_in_the_other_clangs_link(second_toolchain, lto):
     build(es_cc(saved(by_callee(("mix", True)), "policy.json"), second_toolchain.clang), lto)
-    assert not keeps_mix()
-
-
-def test_exported_attributes_hold_in_the_link(clang, toolchain):
-    folder = make_corpus(clang, Path("corpus"), list(map(Path, SOURCES)), ["-Oz"])
-    for arguments in folder.glob("*.cmd"):
-        arguments.write_bytes(arguments.read_bytes() + b"-flto=full\0")
-    policy = by_callee(("mix", True))
-    export_attributes(policy, [Corpus(folder, toolchain)], toolchain, Path("inlining"))
-    rules = (
-        "CFLAGS = -Oz -flto\napp: main.o mix.o\n\t$(CC) -flto -fuse-ld=lld $(LDFLAGS) $^ -o $@\n"
-    )
-    Path("Makefile").write_text(rules + recipe("include inlining/attributes.mk"))
-    succeed("make", f"CC={clang}")
     assert not keeps_mix()
 
 

@@ -12,7 +12,7 @@ from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.jobs import Output
 from es.policy.file import read_policy
-from tests.ship.launcher.support import by_callee, compiled, es_cc, need, saved, succeed
+from tests.ship.launcher.support import by_callee, compiled, es_cc, saved, succeed
 from tests.support import command, run
 
 # -Oz keeps `pair`, though inlining it saves bytes.
@@ -33,7 +33,6 @@ def built(*compiler):
 
 @pytest.mark.slow
 def test_sources_with_odd_names(clang, plugin, monkeypatch):
-    need("make")
     Path(NAMES[-1]).mkdir()
     monkeypatch.chdir(NAMES[-1])
     for number, name in enumerate(NAMES):
@@ -54,20 +53,6 @@ def test_sources_with_odd_names(clang, plugin, monkeypatch):
     assert built(clang, f"-fpass-plugin={plugin.with_policy(policy)}") == shipped
     run("es_export", "--policy=tuned", "--format=ship", "--output_path=ship", errors="replace")
     assert built("ship/cc", clang) == shipped
-    run(
-        "es_export",
-        "--policy=tuned",
-        "--format=attributes",
-        "--output_path=inlining",
-        errors="replace",
-    )
-    Path("Makefile").write_text(
-        "include inlining/attributes.mk\n"
-        'a.o: ; $(CC) -Oz $(call es_inliner_flags,$(value SOURCE)) -c "$$SOURCE" -o $@\n'
-    )
-    for name, expected in zip(NAMES, shipped, strict=True):
-        succeed("make", "-sB", f"CC={clang}", env={**os.environ, "SOURCE": name})
-        assert Path("a.o").read_bytes() == expected, name
 
 
 @pytest.mark.parametrize("target", ["arm64-apple-macos", "i686-windows-msvc", "x86_64-linux-gnu"])

@@ -9,7 +9,7 @@ import pytest
 from es.errors import InputError
 from es.policy.policy import Policy
 from es.ship.ship import adoption_lines, write_ship
-from tests.ship.launcher.support import compiled, need, recipe, succeed
+from tests.ship.launcher.support import compiled, need, succeed
 from tests.ship.launcher.two_programs import APP, POLICY, Measured
 from tests.support import INLINE_ALL, run
 
@@ -189,12 +189,18 @@ def test_a_network_is_refused(measured):
 
 
 @slow
-@pytest.mark.parametrize("form", ["ship", "attributes"])
-def test_es_export(measured, form):
+def test_es_export(measured):
     shutil.rmtree("ship")
-    flags = ["--policy=policy.json", "--corpus=measured/corpus", f"--format={form}"]
-    run("es_export", *flags, f"--output_path={'ship' if form == 'ship' else 'inlining'}")
-    lines = "include ship/ship.mk" if form == "ship" else recipe("inlining/attributes.mk")
-    Path("Makefile").write_text(f"{MAKEFILE}{lines}\n")
+    export = ["es_export", "--policy=policy.json", "--format=ship", "--output_path=ship"]
+    assert "Give --corpus" in run(*export, expect=2).stderr
+    run(*export, "--corpus=measured/corpus")
+    Path("Makefile").write_text(f"{MAKEFILE}include ship/ship.mk\n")
     shell("make app")
     assert Path("app").read_bytes() == measured.image
+
+
+def test_asking_for_attributes_names_ship():
+    done = run("es_export", "--format=attributes", "--output_path=inlining", expect=2)
+    (line,) = done.stderr.splitlines()
+    assert "--format ship" in line
+    assert not Path("inlining").exists()

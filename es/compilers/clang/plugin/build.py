@@ -33,7 +33,7 @@ COMPILE_FLAGS = (
 # LLVM's symbols come from whichever program loads the plugin. Bound lazily, they let the plugin
 # start under another LLVM and say so.
 _LINK_FLAGS = ("-Wl,-undefined,dynamic_lookup",) if sys.platform == "darwin" else ("-Wl,-z,lazy",)
-_WITHOUT = "es_cc and `es_export --format attributes` need no plugin."
+_WITHOUT = "es_cc and `es_export --format ship` need no plugin."
 _RETRY_SECONDS = 600
 _STEP_SECONDS = 300
 _PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
