@@ -8,7 +8,6 @@ if TYPE_CHECKING:
         CompilePool,
         dataset,
         dataset_names,
-        load_policy,
         open_corpus,
         open_pool,
         save_policy,
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     )
     from es.policy.policy import Policy
     from es.report.verdict import Verdict
+    from es.ship.policies import load_policy
 
 __all__ = [
     "Adam",
@@ -83,7 +83,13 @@ __all__ = [
 # The first of these that has a name provides it. Lightest first.
 _MODULES = (
     *("es.errors", "es.optimizers", "es.learner.blackbox", "es.compilers.costs"),
-    *("es.compilers.clang.corpus", "es.api.inputs", "es.api.calls", "es.api.runs"),
+    *(
+        "es.compilers.clang.corpus",
+        "es.ship.policies",
+        "es.api.inputs",
+        "es.api.calls",
+        "es.api.runs",
+    ),
 )
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from es.api.inputs import CompilePool, corpus_for, load_policy, session_on, toolchain_for
-from es.api.keywords import StrPath
+from es.api.inputs import CompilePool, corpus_for, session_on, toolchain_for
 from es.compilers.clang.answers import feature_rows
 from es.compilers.clang.apply import apply
 from es.compilers.clang.corpus import Corpus, Module
 from es.errors import EsError, InputError
 from es.jobs import Output, Result
 from es.policy.policy import Policy
+from es.requests.keywords import StrPath
 from es.runs.runner import JobRunner
+from es.ship.policies import load_policy
 from es.training.stages import CompileStage
 from es.trajectories.replay import record_build
 from es.trajectories.transitions import LoggedEpisode, Transition, TransitionLog

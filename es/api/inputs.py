@@ -8,8 +8,6 @@ from typing import Any, Self
 
 from absl import flags
 
-from es.api.keywords import StrPath, as_flags
-from es.cli import inputs, pools
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.corpus.datasets import PROJECTS, DatasetFolder
@@ -21,7 +19,8 @@ from es.jobs import DEFAULT_CPU_SECONDS
 from es.policy.file import write_policy
 from es.policy.policy import Policy
 from es.report.progress import CompileProgress
-from es.ship import policies
+from es.requests import inputs, pools
+from es.requests.keywords import StrPath, as_flags
 from es.workflows.session import Session
 
 
@@ -72,13 +71,6 @@ def dataset(name: str, target: str = "host", clang_path: StrPath | None = None) 
     toolchain = find_toolchain(Path(clang_path) if clang_path else None)
     folder = DatasetFolder(cache_directory().absolute() / "datasets")
     return Corpus(folder.corpus(name, target, toolchain, usable_cores()), toolchain)
-
-
-def load_policy(name: Policy | StrPath) -> Policy:
-    """`compiler`, `pretrained`, a policy file, a run's folder, or a SavedModel."""
-    if isinstance(name, Policy):
-        return name
-    return policies.load_policy(name if isinstance(name, str) else Path(name))
 
 
 def save_policy(policy: Policy, path: StrPath) -> None:

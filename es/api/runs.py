@@ -1,23 +1,15 @@
 """es_eval, es_tune, es_shrink and es_trainer as functions."""
 
-import contextlib
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from absl import flags
 
-from es.api.inputs import CompilePool, save_policy, session_on, toolchain_for
-from es.api.keywords import StrPath, as_flags, flag_words
-from es.cli import evaluate as evaluate_command
-from es.cli import pools
-from es.cli import shrink as shrink_command
+from es.api.inputs import CompilePool, session_on, toolchain_for
 from es.cli import trainer as train_command
-from es.cli import tune as tune_command
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import Toolchain
 from es.compilers.costs import Cost
@@ -28,11 +20,15 @@ from es.optimizers import Optimizer
 from es.policy.policy import Policy
 from es.recording.build_system import ShrinkCommand
 from es.report.verdict import Verdict
+from es.requests import evaluate as evaluation
+from es.requests import pools
+from es.requests import shrink as search
+from es.requests.keywords import StrPath, as_flags, flag_words
 from es.workflows import evaluate as evaluating
 from es.workflows import train as training
-from es.workflows import tune as tuning
 from es.workflows.session import Session
 from es.workflows.shrink import run as shrinking
+from es.workflows.shrink.request import ShrinkRequest
 
 Corpora = Corpus | StrPath | Sequence[Corpus | StrPath]
 
@@ -42,13 +38,11 @@ def evaluate(
 ) -> Verdict:
     """Measures a policy as es_eval does. `options` are that command's other flags."""
     keywords = {"policy": policy, "corpora": _listed(corpora), **options}
-    with _flags(evaluate_command.define_flags, "evaluate", keywords, pool) as values:
-        request = evaluate_command.requested(values)
-    if isinstance(policy, Policy):
-        request = replace(request, policy_path=None)
+    values = _flags(evaluation.define_flags, "evaluate", keywords, pool)
+    request = evaluation.requested(values)
     with _session(values, pool, request.linker.toolchain) as session:
         verdict = evaluating.evaluate(request, session)
-    if shortfall := evaluate_command.shortfall(verdict, values):
+    if shortfall := evaluation.shortfall(verdict, values):
         raise EsError(shortfall)
     return verdict
 
@@ -62,10 +56,8 @@ def tune(
 ) -> Verdict:
     """Searches one corpus as es_tune does. `options` are that command's other flags."""
     keywords = {"corpus": corpus, "output_path": output_path, **options}
-    with _flags(tune_command.define_flags, "tune", keywords, pool) as values:
-        request = tune_command.requested(values)
-    with _session(values, pool, request.corpus.toolchain) as session:
-        return _unless_interrupted(tuning.tune(request, session))
+    values = _flags(search.define_tune_flags, "tune", keywords, pool)
+    return _shrunk(search.tune_request(values), values, pool)
 
 
 def shrink(
@@ -78,11 +70,14 @@ def shrink(
     """Runs a build and shrinks its artifact as es_shrink does. A string runs in a shell."""
     words = ["sh", "-c", build] if isinstance(build, str) else [os.fspath(w) for w in build]
     keywords = {"output_path": output_path, **options}
-    with _flags(shrink_command.define_flags, "shrink", keywords, pool) as values:
-        command = ShrinkCommand(flag_words(keywords, values), words)
-        request = shrink_command.requested(command, values)
-    verdict = shrinking.shrink(request, lambda toolchain: _session(values, pool, toolchain))
-    shrink_command.require_within_limit(_unless_interrupted(verdict), values)
+    values = _flags(search.define_shrink_flags, "shrink", keywords, pool)
+    command = ShrinkCommand(flag_words(keywords, values), words)
+    return _shrunk(search.shrink_request(command, values), values, pool)
+
+
+def _shrunk(request: ShrinkRequest, values: flags.FlagValues, pool: CompilePool | None) -> Verdict:
+    verdict = _unless_interrupted(shrinking.shrink(request, partial(_session, values, pool)))
+    search.require_within_limit(verdict, values)
     return verdict
 
 
@@ -105,8 +100,8 @@ def train(
     keywords = {"train_corpora": _listed(corpora), "output_path": output_path, **options}
     if options.get("eval_corpora") is not None:
         keywords["eval_corpora"] = _listed(options["eval_corpora"])
-    with _flags(train_command.define_flags, "train", keywords, pool) as values:
-        request, budget, toolchain = train_command.requested(values, overrides)
+    values = _flags(train_command.define_flags, "train", keywords, pool)
+    request, budget, toolchain = train_command.requested(values, overrides)
     with _session(values, pool, toolchain) as session:
         return _unless_interrupted(training.train(request, budget, session))
 
@@ -115,32 +110,27 @@ def _listed(corpora: Corpora) -> list[Any]:
     return list(corpora) if isinstance(corpora, list | tuple) else [corpora]
 
 
-@contextlib.contextmanager
 def _flags(
     define: Callable[[flags.FlagValues], None],
     function: str,
     keywords: Mapping[str, Any],
     pool: CompilePool | None,
-) -> Iterator[flags.FlagValues]:
-    """The keywords as flags. Within the block, a file stands for each policy that is in memory."""
+) -> flags.FlagValues:
+    """The keywords as flags. An open corpus or pool also says which compiler is meant."""
     if pool and (clash := [name for name in _pool_flags() if keywords.get(name) is not None]):
         raise InputError(f"{function} is given both pool and {clash[0]}.", "Give it to open_pool.")
     corpora: list[Corpus] = []
-    with tempfile.TemporaryDirectory(prefix="es-api-") as folder:
 
-        def named(value: Any) -> Any:
-            if isinstance(value, Corpus):
-                corpora.append(value)
-                return value.path
-            if isinstance(value, Policy):
-                save_policy(value, path := Path(tempfile.mkdtemp(dir=folder), "policy.json"))
-                return path
-            return list(map(named, value)) if isinstance(value, list | tuple) else value
+    def named(value: Any) -> Any:
+        if isinstance(value, Corpus):
+            corpora.append(value)
+            return value.path
+        return list(map(named, value)) if isinstance(value, list | tuple) else value
 
-        spelt = {name: named(value) for name, value in keywords.items()}
-        if (pool or corpora) and spelt.get("clang_path") is None:
-            spelt["clang_path"] = toolchain_for(pool, *corpora).clang
-        yield as_flags(define, function, spelt)
+    spelt = {name: named(value) for name, value in keywords.items()}
+    if (pool or corpora) and spelt.get("clang_path") is None:
+        spelt["clang_path"] = toolchain_for(pool, *corpora).clang
+    return as_flags(define, function, spelt)
 
 
 def _pool_flags() -> list[str]:

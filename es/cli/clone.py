@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from es.cli import inputs, pools
-from es.cli.command import notice, require, run_command
+from es.cli.command import run_command
 from es.compilers.clang.corpus import Corpus, Module, first_lto, usual_level
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
@@ -23,6 +22,8 @@ from es.files import make_output_folder
 from es.policy.allocation import USUAL_LAYERS
 from es.policy.file import write_policy
 from es.policy.policy import EVICTION, INLINING, OZ_RULE, Allocator, Policy, TrainedOn
+from es.requests import inputs, pools
+from es.requests.keywords import notice, require
 from es.ship.mlgo.traces import read_traces
 from es.training import cloning
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings

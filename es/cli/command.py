@@ -18,6 +18,7 @@ from es.cli.flag_files import with_flag_files
 from es.errors import EsError, InputError
 from es.files import cache_directory
 from es.machine import reporting_exhaustion
+from es.requests.keywords import notice
 
 INTERRUPTED = 130
 _READER_LEFT = 128 + signal.SIGPIPE
@@ -55,15 +56,6 @@ def run_command(
             signal.signal(number, lambda *_: os._exit(status))
     _drop_unwritable_output()
     sys.exit(status)
-
-
-def notice(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def require(values: flags.FlagValues, *names: str) -> None:
-    if missing := [f"--{name}" for name in names if not values[name].value]:
-        raise InputError(f"{' and '.join(missing)} must be given. --help shows an example.")
 
 
 def _define_and_run(

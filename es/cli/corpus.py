@@ -15,8 +15,7 @@ from typing import Any
 
 from absl import flags
 
-from es.cli import inputs, pools
-from es.cli.command import require, run_command
+from es.cli.command import run_command
 from es.comparison import Comparison, ProjectComparison, compare
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
@@ -32,6 +31,8 @@ from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.corpus import describe, trial_verdict, warnings
 from es.report.progress import CompileProgress
+from es.requests import inputs, pools
+from es.requests.keywords import require
 from es.runs.runner import JobRunner
 from es.ship.policies import load_policy
 

@@ -14,13 +14,14 @@ from pathlib import Path
 
 from absl import flags
 
-from es.cli import inputs
-from es.cli.command import notice, require, run_command
+from es.cli.command import run_command
 from es.compilers.clang.corpus import all_modules
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
+from es.requests import inputs
+from es.requests.keywords import notice, require
 from es.ship.mlgo.export import export_mlgo
 from es.ship.plugin_export import export_plugin
 from es.ship.policies import load_policy

@@ -12,14 +12,15 @@ from pathlib import Path
 
 from absl import flags
 
-from es.cli import inputs, pools
-from es.cli.command import notice, require, run_command
+from es.cli.command import run_command
 from es.compilers.clang.apply import apply
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.policy import Policy
+from es.requests import inputs, pools
+from es.requests.keywords import notice, require
 from es.runs.runner import JobRunner
 from es.ship.policies import load_policy
 from es.trajectories import file as trajectories

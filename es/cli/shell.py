@@ -12,12 +12,13 @@ import sys
 
 from absl import flags
 
-from es.cli import inputs
-from es.cli.command import require, run_command
+from es.cli.command import run_command
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import cache_directory
 from es.jobs import DEFAULT_CPU_SECONDS
+from es.requests import inputs
+from es.requests.keywords import require
 
 _KINDS = ("passes", "inlining", "eviction")
 

@@ -14,11 +14,12 @@ from functools import partial
 
 from absl import flags
 
-from es.cli import pools
-from es.cli.command import INTERRUPTED, require, run_command
+from es.cli.command import INTERRUPTED, run_command
 from es.cli.training_flags import define_run_flags, flag_overrides, tell_notices, training_request
 from es.errors import InputError
 from es.report.text import sweep_text
+from es.requests import pools
+from es.requests.keywords import require
 from es.runs.directory import holds_run
 from es.sweep.run import SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch, TrialSearch

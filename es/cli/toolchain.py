@@ -11,11 +11,12 @@ import json
 
 from absl import flags
 
-from es.cli import inputs
-from es.cli.command import notice, run_command
+from es.cli.command import run_command
 from es.compilers.clang.fetch import fetch_clang
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.errors import InputError
+from es.requests import inputs
+from es.requests.keywords import notice
 
 
 def _define(values: flags.FlagValues) -> None:

@@ -10,8 +10,7 @@ from dataclasses import replace
 import numpy as np
 from absl import flags
 
-from es.cli import inputs, pools
-from es.cli.command import INTERRUPTED, require, run_command
+from es.cli.command import INTERRUPTED, run_command
 from es.cli.training_flags import (
     define_run_flags,
     load_configuration,
@@ -23,6 +22,8 @@ from es.compilers.clang.toolchain import Toolchain
 from es.config.syntax import Binding
 from es.optimizers.base import batch_size
 from es.policy.policy import INLINING
+from es.requests import inputs, pools
+from es.requests.keywords import require
 from es.runs.budget import Budget
 from es.runs.directory import holds_run
 from es.training.request import TrainingRequest

@@ -7,8 +7,6 @@ from typing import get_type_hints
 
 from absl import flags
 
-from es.cli import inputs, pools
-from es.cli.command import notice
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
@@ -17,6 +15,8 @@ from es.errors import InputError
 from es.optimizers import TrustRegion
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PROBLEMS, Policy
+from es.requests import inputs, pools
+from es.requests.keywords import notice
 from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
 

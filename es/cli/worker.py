@@ -13,7 +13,6 @@ from typing import Any
 
 from absl import flags
 
-from es.cli import pools
 from es.cli.command import run_command
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.distributed.daemon.allow_list import AllowList
@@ -28,6 +27,7 @@ from es.distributed.transport import Address, Keys
 from es.errors import InputError
 from es.files import cache_directory
 from es.processes.limited import ResourceLimits
+from es.requests import pools
 
 
 def _define(values: flags.FlagValues) -> None:

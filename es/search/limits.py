@@ -1,16 +1,15 @@
 """What no lever may do: change what is protected, or pass the cap on stack frames."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
+from es.binaries.symbols import demangled, short_name
 from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.project.build import Build
 from es.project.project import Project
 from es.safety.protections import Protections, find_protections
-
-# For each pattern of --keep_functions, a test of symbols.
-KeptPatterns = Mapping[str, Callable[[str], bool]]
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,12 @@ class Limits:
         }
 
 
-def find_limits(project: Project, patterns: KeptPatterns, max_stack_growth: int | None) -> Limits:
+def find_limits(project: Project, patterns: Sequence[str], max_stack_growth: int | None) -> Limits:
     kept = []
-    for pattern, matches in patterns.items():
-        found = [function for function in project.catalog.linkage if matches(function.name)]
+    for pattern in patterns:
+        found = [
+            function for function in project.catalog.linkage if matches(pattern, function.name)
+        ]
         if not found:
             raise InputError(
                 f"--keep_functions {pattern!r} matches no function that the corpus defines.",
@@ -77,3 +78,9 @@ def find_limits(project: Project, patterns: KeptPatterns, max_stack_growth: int 
             "Test the stack with --check_command instead.",
         )
     return Limits(project.baseline, max_stack_growth, find_protections(project, kept))
+
+
+def matches(pattern: str, symbol: str) -> bool:
+    """A pattern may use * and ?, and is matched to plain and mangled names."""
+    names = (symbol, name := demangled(symbol), short_name(name))
+    return any(each == pattern or fnmatchcase(each, pattern) for each in names)

@@ -21,11 +21,9 @@ from es.search.options.offers import LTO, ConsentMenu, measure_menu, menu_builds
 from es.search.rivals import Rivals
 from es.search.search import Search, passes_for
 from es.search.settings import INLINING, OPTIONS, TuningSettings
-from es.search.start import adopt, fitted, with_lto
+from es.search.start import adopt, applicable_policy, with_lto
 from es.search.trials import Trials
 from es.trajectories.file import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
-
-__all__ = ["POLICY_FILE", "Tuning", "TuningSettings"]
 
 POLICY_FILE = "policy.json"
 CORPUS_PATH_FILE = "corpus_path.txt"
@@ -166,7 +164,7 @@ class Tuning:
 
     def _start(self) -> None:
         project, trials, search = self.project, self.trials, self.search
-        start = fitted(self.settings.start, trials, self.settings.allow)
+        start = applicable_policy(self.settings.start, trials, self.settings.allow)
         search.credit(LTO, self.plain.baseline.linked_bytes - project.baseline.linked_bytes)
         if start != project.blank_policy and (fault := adopt(start, trials)):
             self._say(

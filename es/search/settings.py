@@ -1,13 +1,12 @@
 """What a search starts from, what it may spend, and what it must respect."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from es.jobs import Output
 from es.policy.policy import COMPILER, Policy
 from es.policy.scope import Scope
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
-from es.search.limits import KeptPatterns
 from es.search.speed import SpeedLimit
 
 INLINING, OPTIONS, ALLOCATION = LEVERS = ("inlining", "options", "allocation")
@@ -27,7 +26,7 @@ class TuningSettings:
     check: UserCommand | None = None
     speed: SpeedLimit | None = None
     max_stack_growth: int | None = None
-    keep_functions: KeptPatterns = field(default_factory=dict)
+    keep_functions: tuple[str, ...] = ()  # Patterns of names.
     scope: Scope | None = None  # The part of the user's build that the result is for.
 
     @property

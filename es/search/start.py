@@ -38,7 +38,7 @@ def with_lto(trials: Trials) -> Project:
     return project
 
 
-def fitted(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
+def applicable_policy(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
     """The part of a policy, perhaps from an older checkout, that applies to this project."""
     project, catalog = trials.project, trials.project.catalog
     if start.decisions:

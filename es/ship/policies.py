@@ -18,11 +18,13 @@ def earlier_pretrained() -> Policy:
     return replace(policy, trained_on=replace(policy.trained_on, library_only=False))
 
 
-def load_policy(name: str | Path) -> Policy:
+def load_policy(name: Policy | str | os.PathLike[str]) -> Policy:
     """`compiler`, `pretrained`, a policy file, a run's output folder, or a SavedModel.
 
     Only strings are taken for the two words; `./compiler` is a file of that name.
     """
+    if isinstance(name, Policy):
+        return name
     if name == "compiler":
         return COMPILER
     if name == "pretrained":
@@ -39,7 +41,7 @@ def load_policy(name: str | Path) -> Policy:
     return read_policy(path)
 
 
-def load_policies(name: str | Path, allocation: str | None) -> Policy:
+def load_policies(name: Policy | str | Path, allocation: Policy | str | None) -> Policy:
     """The policy, with the allocators of the one that `--allocation_policy` names, if any."""
     policy = load_policy(name)
     if not allocation:
@@ -47,7 +49,7 @@ def load_policies(name: str | Path, allocation: str | None) -> Policy:
     other = load_policy(allocation)
     if not other.allocators:
         raise InputError(
-            f"{allocation} holds no policy for register allocation.",
+            "--allocation_policy names no policy for register allocation.",
             "Give a result of es_trainer --problem priority or --problem eviction.",
         )
     allocators = {**policy.allocators, **other.allocators}

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from es.policy.file import read_policy
-from es.workflows.tune import _matches
+from es.search.limits import matches
 from tests.ship.launcher.support import PROGRAMS
 from tests.support import SOURCES, command, make_corpus, run, wait_until
 
@@ -93,5 +93,5 @@ def test_bad_flags_get_one_message_and_write_no_policy(options, tmp_path, flags,
 
 @pytest.mark.parametrize("pattern", ["List::grow", "List<int>::*", "*grow*", "_ZN4ListIiE4growEv"])
 def test_patterns_match_plain_and_mangled_names(pattern):
-    assert _matches(pattern, "_ZN4ListIiE4growEv")
-    assert not _matches(pattern, "_Z6medianii")
+    assert matches(pattern, "_ZN4ListIiE4growEv")
+    assert not matches(pattern, "_Z6medianii")

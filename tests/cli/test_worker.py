@@ -8,11 +8,11 @@ import sys
 import pytest
 from absl import flags
 
-from es.cli import pools
 from es.distributed.remote.pool import RemotePool
 from es.distributed.transport import Address
 from es.errors import InputError
 from es.jobs import Blob, FailureKind, Job, Output
+from es.requests import pools
 from tests.distributed.support import Daemon
 from tests.support import run, script
 

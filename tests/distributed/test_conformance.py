@@ -27,7 +27,7 @@ CLIENT = """
 import sys
 from pathlib import Path
 from absl import flags
-from es.cli import pools
+from es.requests import pools
 from es.jobs import Blob, Job
 from es.compilers.clang.toolchain import Toolchain
 

@@ -8,7 +8,8 @@ from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
 from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
-from es.search.run import Tuning, TuningSettings
+from es.search.run import Tuning
+from es.search.settings import TuningSettings
 from tests.support import SIZE_FLAGS, make_corpus
 
 

@@ -18,7 +18,8 @@ from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
 from es.safety.placement import code_sections
 from es.search.limits import find_limits
-from es.search.run import Tuning, TuningSettings
+from es.search.run import Tuning
+from es.search.settings import TuningSettings
 from tests.lto_support import corpus_of, with_lto
 from tests.protection_support import CORTEX_M4, board_script
 from tests.support import run, script
@@ -29,10 +30,10 @@ NAMES = ("first", "second", "fragile", "fourth", "fifth")
 
 def test_a_protection_holds_calls_of_a_function_and_inside_it(tune, project):
     corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("protected", "free_one")})
-    protections = {"*_isr": lambda name: name.endswith("_isr"), "protected": "protected".__eq__}
+    protections = ("*_isr", "protected")
     assert inlined(tune(corpus, 12, keep_functions=protections)) == {"free_one"}
     with pytest.raises(InputError, match="'typo' matches no function"):
-        tune(corpus, 12, keep_functions={"typo": "typo".__eq__})
+        tune(corpus, 12, keep_functions=("typo",))
 
 
 DEEP = "void use(char*); inline int deep(int x) { char b[400]; use(b); use(b + x); return b[x]; }"

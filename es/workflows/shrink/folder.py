@@ -17,7 +17,6 @@ from es.report.page import REPORT_FILE
 from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, stored_identity
 from es.runs.reproducers import FAILURES_FOLDER
 from es.search.run import POLICY_FILE
-from es.workflows.tune import forget_run
 
 _SHIP = "ship"
 _OWN_NAMES = {_SHIP, POLICY_FILE, REPORT_FILE, CHECKPOINT_FILE, METRICS_FILE, FAILURES_FOLDER}
@@ -104,7 +103,8 @@ class ShrinkFolder:
         self.artifact(proof.finishing.name).unlink(missing_ok=True)
         if self.policy.exists():
             self.policy.replace(self._set_aside)
-        forget_run(self.path)
+        for name in (CHECKPOINT_FILE, METRICS_FILE):
+            (self.path / name).unlink(missing_ok=True)
         write_atomically(self.recording / "search.json", json.dumps(state))
         return chosen
 

@@ -1,9 +1,8 @@
-"""The stages of es_shrink, in order."""
+"""The stages of es_shrink, in order. es_tune starts from a corpus, and takes only the search."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 from es.comparison import Comparison, compare
@@ -11,11 +10,10 @@ from es.compilers.clang.plugin.build import will_be_built
 from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError
 from es.policy.file import read_policy
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import COMPILER
 from es.project.link import LinkPlan
 from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown, some
-from es.recording.build_system import ShrinkCommand
 from es.recording.finishing import FinishingLinker
 from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
@@ -25,34 +23,15 @@ from es.report.page import REPORT_FILE, Report, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.search.limits import find_limits
-from es.search.settings import TuningSettings
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
-from es.workflows.tune import TuningRequest, tune
+from es.workflows.shrink.request import CorpusSource, ShrinkRequest
+from es.workflows.shrink.search import search
 
 _SIZE_LEVELS = ("Oz", "Os")
 _REASONS_SHOWN = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class ShrinkRequest:
-    """A build to run, the file of it to shrink, and the folder for the result."""
-
-    command: ShrinkCommand
-    artifact: Path | None
-    output_path: Path
-    settings: TuningSettings
-    policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
-    toolchain: Toolchain | None = None  # By default, the build's own.
-    size_command: str | None = None
-    all_levels: bool = False
-    threads: int = 1  # For the compiles from source, which always run on this machine.
-
-    @property
-    def only_measures(self) -> bool:
-        return self.settings.budget.max_builds == 0
 
 
 class _Proven(NamedTuple):
@@ -65,12 +44,16 @@ def shrink(
     request: ShrinkRequest, open_session: Callable[[Toolchain], AbstractContextManager[Session]]
 ) -> Verdict:
     """The session opens after the build, since only that shows which clang is meant."""
-    request.command.require_runnable()
+    source = request.source
+    if isinstance(source, CorpusSource):
+        with open_session(source.corpus.toolchain) as session:
+            return search(source, request, session)
+    source.command.require_runnable()
     folder = ShrinkFolder(request.output_path)
     with folder.held():
-        build = RecordedBuild(*record(request.command.build, folder.recording), request.command)
-        artifact = build.artifact(request.artifact)
-        toolchain = request.toolchain or build.toolchain(artifact)
+        build = RecordedBuild(*record(source.command.build, folder.recording), source.command)
+        artifact = build.artifact(source.artifact)
+        toolchain = source.toolchain or build.toolchain(artifact)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
             if will_be_built(toolchain):
@@ -116,14 +99,8 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     settings = replace(
         request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
     )
-    tuning = TuningRequest(
-        corpus=proof.modules.corpus,
-        linker=_search_linker(request, build, proof),
-        output_path=folder.path,
-        settings=settings,
-        all_levels=request.all_levels,
-    )
-    verdict = tune(tuning, session)
+    source = CorpusSource(proof.modules.corpus, _search_linker(request, build, proof))
+    verdict = search(source, replace(request, settings=settings), session)
     if earlier and is_refresh:
         return replace(
             verdict, opening=[*verdict.opening, *changes_between(earlier, verdict.policy)]

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from es.cli import inputs
-from es.cli.command import notice
 from es.compilers.clang.toolchain import Toolchain
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.report.progress import CompileProgress
+from es.requests import inputs
+from es.requests.keywords import notice
 from es.workflows.session import Session
 
 # gRPC and Dask are slow to import, so only the pool in use is loaded.

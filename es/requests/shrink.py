@@ -1,26 +1,63 @@
-"""The flags of a search, which es_tune and es_shrink share."""
+"""The flags of es_tune and es_shrink, and the request that they make."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from absl import flags
 
-from es.cli import inputs
-from es.errors import InputError
+from es.compilers.clang.toolchain import find_toolchain
+from es.distributed.local import usable_cores
+from es.errors import EsError, InputError
 from es.policy.options import CONSENT
+from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
+from es.recording.build_system import ShrinkCommand
+from es.report.verdict import Verdict
+from es.requests import inputs, pools
+from es.requests.keywords import require
 from es.runs.budget import Budget
 from es.search.options.offers import EXPERIMENTAL
-from es.search.settings import LEVERS, OPTIONS, TuningSettings
+from es.search.run import POLICY_FILE
+from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.search.speed import SpeedLimit
 from es.ship.policies import load_policy
-from es.workflows.tune import kept_patterns
+from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
 
 _DEFAULT_MINUTES = 10
 
 
-def define_search_flags(values: flags.FlagValues, default_levers: Sequence[str]) -> None:
+def define_tune_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("corpus", None, "The project's corpus folder.", values)
+    meaning = "The folder for policy.json and the record of the run."
+    flags.DEFINE_string("output_path", None, meaning, values)
+    inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
+    _define_search_flags(values, [INLINING])
+    pools.define_session_flags(values)
+
+
+def define_shrink_flags(values: flags.FlagValues) -> None:
+    text = partial(flags.DEFINE_string, default=None, flag_values=values)
+    text("artifact", help="The file to shrink, as the build writes it. Needed if it links several.")
+    text("output_path", help="The folder for the result.")
+    flags.DEFINE_integer(
+        "max_bytes",
+        None,
+        "Exit with 1 if the result is larger. With --max_builds 0, which only measures, this "
+        "checks a --policy against a budget.",
+        lower_bound=0,
+        flag_values=values,
+    )
+    inputs.define_size_flag(values)
+    _define_search_flags(values, (INLINING, OPTIONS))
+    text("clang_path", help="The clang for the trials; by default, the one that the build runs.")
+    inputs.define_json_flag(values)
+    pools.define_pool_flags(values)
+
+
+def _define_search_flags(values: flags.FlagValues, default_levers: Sequence[str]) -> None:
     text = partial(flags.DEFINE_string, default=None, flag_values=values)
     switch = partial(flags.DEFINE_bool, default=False, flag_values=values)
     whole = partial(flags.DEFINE_integer, default=None, lower_bound=0, flag_values=values)
@@ -57,11 +94,56 @@ def define_search_flags(values: flags.FlagValues, default_levers: Sequence[str])
     switch("all_levels", help="Tune -O3 modules too.")
 
 
-def settings(values: flags.FlagValues, out: Path) -> TuningSettings:
-    for name in ("check_command", "time_command", "policy"):
-        if values[name].value == "":  # An unset shell variable must not quietly turn off a check.
+def tune_request(values: flags.FlagValues) -> ShrinkRequest:
+    require(values, "corpus", "output_path")
+    settings, toolchain = _settings(values), find_toolchain(values.clang_path)
+    linker = LinkRunner(toolchain, values.link_command, values.size_command)
+    (corpus,) = inputs.open_corpora([values.corpus], toolchain)
+    inputs.warn_of_mismatch(settings.start, [corpus])
+    return _request(CorpusSource(corpus, linker), settings, values)
+
+
+def shrink_request(command: ShrinkCommand, values: flags.FlagValues) -> ShrinkRequest:
+    require(values, "output_path")
+    if values.size_command:
+        UserCommand("--size_command", values.size_command)  # A fault in it shows before the build.
+    settings, artifact = _settings(values), values.artifact and Path(values.artifact).expanduser()
+    toolchain = values.clang_path and find_toolchain(values.clang_path)
+    return _request(BuildSource(command, artifact, toolchain), settings, values)
+
+
+def _request(
+    source: CorpusSource | BuildSource, settings: TuningSettings, values: flags.FlagValues
+) -> ShrinkRequest:
+    out = Path(values.output_path).expanduser()
+    return ShrinkRequest(
+        source=source,
+        output_path=out,
+        settings=settings,
+        policy=settings.start if values.policy and not _is_own(values.policy, out) else None,
+        size_command=values.size_command,
+        all_levels=values.all_levels,
+        threads=values.num_workers or usable_cores(),
+    )
+
+
+def require_within_limit(verdict: Verdict, values: flags.FlagValues) -> None:
+    size, most = verdict.policy_bytes, getattr(values, "max_bytes", None)
+    if most is not None and size > most:
+        raise EsError(f"The result has {size:,} bytes, {size - most:,} more than --max_bytes.")
+
+
+def _is_own(policy: object, out: Path) -> bool:
+    own = map(os.path.realpath, (out, out / POLICY_FILE))
+    return isinstance(policy, str) and os.path.realpath(os.path.expanduser(policy)) in own
+
+
+def _settings(values: flags.FlagValues) -> TuningSettings:
+    # An unset shell variable must not quietly turn off a check.
+    for name in ("artifact", "link_command", "check_command", "time_command", "policy"):
+        if name in values and values[name].value == "":
             raise InputError(f"--{name} is empty.", "Give it a value, or leave it out.")
-    check = values.check_command
+    check, out = values.check_command, Path(values.output_path).expanduser()
     levers, allow = _names(values, "levers", LEVERS), _names(values, "allow", list(CONSENT))
     if not levers:
         raise InputError("--levers is empty.", f"Give one or more of {','.join(LEVERS)}.")
@@ -81,7 +163,7 @@ def settings(values: flags.FlagValues, out: Path) -> TuningSettings:
         check=check and UserCommand("--check_command", check, values.check_deadline),
         speed=_speed(values),
         max_stack_growth=values.max_stack_growth,
-        keep_functions=kept_patterns(values.keep_functions),
+        keep_functions=tuple(values.keep_functions),
     )
 
 

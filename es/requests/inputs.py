@@ -6,7 +6,6 @@ from pathlib import Path
 
 from absl import flags
 
-from es.cli.command import notice
 from es.compilers.clang.corpus import Corpus, first_lto, usual_level
 from es.compilers.clang.flags import FlagEdits
 from es.compilers.clang.toolchain import Toolchain
@@ -14,6 +13,7 @@ from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
+from es.requests.keywords import notice
 from es.runs.directory import stored_identity
 from es.ship.policies import earlier_pretrained, load_policy
 

@@ -1,6 +1,7 @@
-"""Reading keyword arguments as a command's flags, so that both have one meaning and one check."""
+"""Keywords read as a command's flags, so that both have one meaning and the same checks."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,14 +9,27 @@ from absl import flags
 
 from es.config.values import nearest
 from es.errors import InputError
+from es.policy.policy import Policy
 
 StrPath = str | os.PathLike[str]
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    if missing := [f"--{name}" for name in names if not values[name].value]:
+        raise InputError(f"{' and '.join(missing)} must be given. --help shows an example.")
 
 
 def as_flags(
     define: Callable[[flags.FlagValues], None], function: str, keywords: Mapping[str, Any]
 ) -> flags.FlagValues:
-    """A keyword that is None is left out. A list stands for a list, or for a repeated flag."""
+    """A keyword that is None is left out. A list stands for a list, or for a repeated flag.
+
+    A flag that names a policy also takes the policy itself.
+    """
     values = flags.FlagValues()
     define(values)
     values.mark_as_parsed()
@@ -23,7 +37,9 @@ def as_flags(
         if name not in values or name == "json":
             guess = nearest(name, set(values) - {"json"})
             raise InputError(f"{function} takes no argument {name}.", f"Did you mean {guess}?")
-        if given is not None:
+        if isinstance(given, Policy) and "policy" in name:
+            values[name].value, values[name].present = given, 1
+        elif given is not None:
             try:
                 values[name].parse(_spelt(given))
                 values.validate_all_flags()
@@ -34,7 +50,7 @@ def as_flags(
 
 def flag_words(keywords: Mapping[str, Any], values: flags.FlagValues) -> list[str]:
     """The same keywords as the words of a command line."""
-    given = (values[name] for name, value in keywords.items() if value is not None)
+    given = (values[n] for n, value in keywords.items() if not isinstance(value, Policy | None))
     return [word for flag in given for word in flag.serialize().split("\n") if word]
 
 

@@ -1,58 +1,41 @@
-"""Tuning one project within a budget, with its progress, its report and its verdict."""
+"""Searching one project within a budget, with its progress, its report and its verdict."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from es.binaries.symbols import demangled, short_name
 from es.comparison import gain
-from es.compilers.clang.corpus import Corpus
 from es.errors import EsError, InputError
 from es.policy.file import read_policy, short_digest
 from es.policy.names import Decisions
+from es.policy.options import CONSENT
 from es.policy.policy import Policy
-from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.blocks import counted, listed
+from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import (
-    CHECKPOINT_FILE,
-    METRICS_FILE,
     RunDirectory,
     read_metrics,
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
 from es.search.forecast import forecast
-from es.search.limits import KeptPatterns
 from es.search.options.offers import LTO
 from es.search.run import POLICY_FILE, Tuning
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
-from es.workflows.findings import findings_of
 from es.workflows.session import Session
+from es.workflows.shrink.request import CorpusSource, ShrinkRequest
 
 
-@dataclass(frozen=True, kw_only=True)
-class TuningRequest:
-    """A corpus to tune, the link that judges it, and the folder for the result."""
-
-    corpus: Corpus
-    linker: LinkRunner
-    output_path: Path
-    settings: TuningSettings
-    all_levels: bool = False
-
-
-def tune(request: TuningRequest, session: Session) -> Verdict:
+def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Verdict:
     """Starts or resumes the run. After Ctrl-C the verdict says that it is not finished."""
-    out, corpus, settings = request.output_path, request.corpus, request.settings
+    out, corpus, settings = request.output_path, source.corpus, request.settings
     if stored_identity(out).get("corpus", corpus.fingerprint) != corpus.fingerprint:
         raise InputError(
             f"{out} holds a run with another corpus.",
@@ -62,10 +45,11 @@ def tune(request: TuningRequest, session: Session) -> Verdict:
     session = replace(session.with_cache(), folder=out)
     session.progress.start(settings.budget.max_compiles, settings.budget.max_seconds)
     project = Project(
-        corpus.modules, session.runner, request.linker, request.all_levels, settings.outputs
+        corpus.modules, session.runner, source.linker, request.all_levels, settings.outputs
     )
-    with RunDirectory(out, _identity(request)) as directory, _links(project, settings, session):
-        if _has_other_levers(stored_identity(out), _identity(request)):
+    identity = _identity(source, request)
+    with RunDirectory(out, identity) as directory, _links(project, settings, session):
+        if _has_other_levers(stored_identity(out), identity):
             session.say("--levers or --allow has changed, so a new search starts from the result.")
             settings = replace(
                 settings, start=_within_levers(read_policy(out / POLICY_FILE), settings)
@@ -96,27 +80,11 @@ def _links(
     return nullcontext()
 
 
-def forget_run(folder: Path) -> None:
-    """Lets a new run begin in the folder, as after the sources have changed."""
-    for name in (POLICY_FILE, CHECKPOINT_FILE, METRICS_FILE):
-        (folder / name).unlink(missing_ok=True)
-
-
-def kept_patterns(patterns: Sequence[str]) -> KeptPatterns:
-    """A pattern may use * and ?, and is matched to plain and mangled names."""
-    return {pattern: partial(_matches, pattern) for pattern in patterns}
-
-
-def _matches(pattern: str, symbol: str) -> bool:
-    names = (symbol, name := demangled(symbol), short_name(name))
-    return any(each == pattern or fnmatchcase(each, pattern) for each in names)
-
-
-def _identity(request: TuningRequest) -> Mapping[str, Any]:
-    settings, linker = request.settings, request.linker
+def _identity(source: CorpusSource, request: ShrinkRequest) -> Mapping[str, Any]:
+    settings, linker = request.settings, source.linker
     return {
         "command": "es_tune",
-        "corpus": request.corpus.fingerprint,
+        "corpus": source.corpus.fingerprint,
         "compiler": linker.toolchain.version,
         "--policy": short_digest(settings.start),
         "--seed": settings.seed,
@@ -184,7 +152,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
         opening=no_round if wants_rounds and not tuning.search.rounds else [],
-        findings=findings_of(tuning, finished),
+        findings=_findings(tuning, finished),
         notes=list(_notes(tuning, out)),
         json_keys={
             "policy": str(out / POLICY_FILE),
@@ -229,3 +197,29 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     held = [counted(len(policy.decisions), "decision")]
     held += [counted(count, noun) for noun, count in counts.items() if count]
     yield f"{out / POLICY_FILE} holds {listed(held)}."
+
+
+def _findings(tuning: Tuning, finished: bool) -> Findings:
+    trials, settings, policy = tuning.trials, tuning.settings, tuning.policy
+    skipped = [f"--allow {name}" for name in tuning.menu.skipped]
+    levers = {}
+    if settings.levers != (INLINING,):
+        saved = tuning.search.schedule.saved
+        levers = {name: size for name, size in saved.items() if size or name in settings.levers}
+    elif finished:
+        skipped += untried_thresholds(tuning.comparison())
+        skipped += tuning.rivals.skipped_flags(tuning.project)
+    has_frames = bool(trials.project.baseline.frames) and not policy.is_compiler
+    return Findings(
+        levers=levers,
+        options=trials.option_savings,
+        estimated_options=trials.option_estimates,
+        dropped_options=trials.dropped_options,
+        offers=[Offer(name, size, CONSENT[name]) for name, size in tuning.menu.savings.items()],
+        frame_growth=FrameGrowth(*trials.limits.largest_growth(tuning.written))
+        if has_frames
+        else None,
+        slowdown=tuning.slowdown,
+        unconfined_options=trials.limits.protections.unconfined_options(policy),
+        skipped_rivals=skipped,
+    )

@@ -1,0 +1,80 @@
+"""The flags of es_eval, and the request that they make."""
+
+from pathlib import Path
+
+from absl import flags
+
+from es.comparison import THRESHOLDS
+from es.compilers.clang.toolchain import find_toolchain
+from es.errors import InputError
+from es.project.linker import LinkRunner
+from es.report.verdict import Verdict
+from es.requests import inputs, pools
+from es.requests.keywords import notice, require
+from es.ship.policies import load_policies
+from es.workflows.evaluate import EvaluationRequest
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("policy", "pretrained", "A policy file, or `compiler`.", values)
+    beside = "A policy for register allocation, to apply beside --policy."
+    flags.DEFINE_string("allocation_policy", None, beside, values)
+    flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
+    flags.DEFINE_list(
+        "thresholds",
+        [str(threshold) for threshold in THRESHOLDS],
+        "Values of -inline-threshold to try as rivals; empty for none.",
+        values,
+    )
+    flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 modules too.", values)
+    flags.DEFINE_float(
+        "min_gain", None, "Exit with 1 if the linked gain, in percent, is less.", flag_values=values
+    )
+    flags.DEFINE_string("report", None, "Also write an HTML report to this file.", values)
+    inputs.define_link_flag(values)
+    inputs.define_size_flag(values)
+    pools.define_session_flags(values)
+
+
+def requested(values: flags.FlagValues) -> EvaluationRequest:
+    require(values, "policy", "corpora")
+    try:
+        thresholds = [int(threshold) for threshold in values.thresholds]
+    except ValueError:
+        raise InputError("--thresholds takes whole numbers, as in 15,25,40.") from None
+    policy = load_policies(values.policy, values.allocation_policy)
+    if policy.only_allocates and not values["thresholds"].present:
+        thresholds = []  # An inlining threshold is no rival, since both can be used.
+    report_path = Path(values.report).expanduser() if values.report else None
+    if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
+        raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
+    toolchain = find_toolchain(values.clang_path)
+    linker = LinkRunner(toolchain, values.link_command, values.size_command)
+    corpora = inputs.open_corpora(values.corpora, toolchain)
+    inputs.warn_of_mismatch(policy, corpora)
+    if not values["policy"].present:
+        notice("No --policy was given, so this measures the pretrained one.")
+    return EvaluationRequest(
+        policy=policy,
+        policy_path=_path(values.policy),
+        allocation_path=_path(values.allocation_policy),
+        corpora=corpora,
+        linker=linker,
+        thresholds=thresholds,
+        all_levels=values.all_levels,
+        report_path=report_path,
+    )
+
+
+def _path(given: object) -> Path | None:
+    """A policy that the API was given in memory has no path."""
+    return Path(given) if given and isinstance(given, str) else None
+
+
+def shortfall(verdict: Verdict, values: flags.FlagValues) -> str | None:
+    """Why the verdict does not meet --min_gain, if it does not."""
+    if values.min_gain is not None and verdict.comparison.violations:
+        return "A policy that changes the program does not meet --min_gain."
+    if values.min_gain is not None and 100 * (saved := verdict.comparison.gain) < values.min_gain:
+        return f"The gain, {saved:.2%}, is below --min_gain {values.min_gain:g}%."
+    return None

@@ -1,0 +1,45 @@
+"""What es_shrink and es_tune ask for. They differ only in the source of the project."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.toolchain import Toolchain
+from es.policy.policy import Policy
+from es.project.linker import LinkRunner
+from es.recording.build_system import ShrinkCommand
+from es.search.settings import TuningSettings
+
+
+class CorpusSource(NamedTuple):
+    """A project given as a corpus, with the link that judges it."""
+
+    corpus: Corpus
+    linker: LinkRunner
+
+
+class BuildSource(NamedTuple):
+    """A project given as a build to record, with the file of it to shrink."""
+
+    command: ShrinkCommand
+    artifact: Path | None
+    toolchain: Toolchain | None = None  # By default, the build's own.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShrinkRequest:
+    """A project to shrink, the settings of the search, and the folder for the result."""
+
+    source: CorpusSource | BuildSource
+    output_path: Path
+    settings: TuningSettings
+    policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
+    toolchain: Toolchain | None = None  # By default, the build's own.
+    size_command: str | None = None
+    all_levels: bool = False
+    threads: int = 1  # For the compiles from source, which always run on this machine.
+
+    @property
+    def only_measures(self) -> bool:
+        return self.settings.budget.max_builds == 0
