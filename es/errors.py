@@ -33,3 +33,9 @@ class MachineError(EsError):
 
 class KilledError(MachineError):
     """A tool that was killed from outside, by a person or for lack of memory."""
+
+
+def abbreviated_list(names: list[str], most: int = 12) -> str:
+    """The first few names for a message, and a count of the others."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -7,6 +7,7 @@ Every command that goes through es_cc comes here, so this imports next to nothin
 import os
 
 from es.errors import InputError
+from es.tool_names import CACHES, CLANG, tool_name
 
 MAX_RESPONSE_DEPTH, MAX_RESPONSE_FILES, MAX_RESPONSE_BYTES = 16, 1_000, 16 << 20
 MAX_WORDS = 200_000
@@ -19,6 +20,7 @@ SUFFIXES = {
     "header": ".h .H .hh .hpp .hxx .h++",
     "gpu": ".cu .hip .cl",
 }
+OBJECT_SUFFIXES = (".o", ".obj")
 _SOURCE_KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
 _SOURCE_LANGUAGES = frozenset(
     "c c++ cpp-output c++-cpp-output c++-module objective-c objective-c++ objective-c-cpp-output"
@@ -41,8 +43,6 @@ WITH_VALUE = frozenset(
     " -working-directory -serialize-diagnostics --serialize-diagnostics -split-dwarf-file"
     " -split-dwarf-output -stack-usage-file -dwarf-debug-flags -record-command-line".split()
 )
-# These would run the compiler where it cannot reach the policy, so a policy's compile skips them.
-_REMOTE_WRAPPERS = ("sccache", "distcc", "icecc", "icerun", "buildcache")
 
 
 class Invocation:
@@ -151,8 +151,8 @@ class Command:
             name = os.path.basename(words[at])
             variable, assigned, value = words[at].partition("=")
             # A script such as ccache-clang is a compiler, and is followed by flags or sources.
-            renamed = name.startswith("ccache") and _is_clang_name(words[at + 1])
-            if name in _REMOTE_WRAPPERS or is_ccache_name(name) or renamed:
+            renamed = name.startswith("ccache") and tool_name(words[at + 1]) in CLANG
+            if tool_name(name) in (*CACHES, "icerun") or renamed:
                 self.wrappers.append(words[at])
             elif name == "cmake" and words[at + 1 : at + 3] == ["-E", "env"]:
                 at += 1
@@ -174,15 +174,6 @@ class Command:
         end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
         at = len(self.words) - len(self.arguments) + end
         return Command([*self.words[:at], *flags, *self.words[at:]])
-
-
-def is_ccache_name(program: str) -> bool:
-    """Whether this is ccache by its name, which may have a version after it, as in ccache-4.14."""
-    return os.path.basename(program).rstrip("-_.0123456789") == "ccache"
-
-
-def _is_clang_name(word: str) -> bool:
-    return os.path.basename(word).rstrip("-.0123456789") in ("clang", "clang++", "clang-cl")
 
 
 def source_kind(path: str) -> str | None:

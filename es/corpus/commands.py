@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from es.compilers.gnu_driver import source_kind
+from es.compilers.gnu_driver import OBJECT_SUFFIXES, source_kind
 from es.corpus.database import Entry, absolute, read_database
 from es.corpus.drivers import Drivers
 from es.corpus.frontend import FrontendCompile
 from es.corpus.notes import Note, Skip
-from es.corpus.record import OBJECT_SUFFIXES
 from es.corpus.selection import Selection, common_folder, within
 from es.corpus.store import CorpusPlan, PlannedModule, digest
-from es.corpus.words import is_compiler_name
 from es.errors import InputError
+from es.tool_names import COMPILERS, tool_name
 
 _PLUGINS = ("-fpass-plugin=", "-fplugin=")
 _READ_BY_CLANG = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SDKROOT")
@@ -55,9 +54,9 @@ def plan_commands(
             else:
                 by_object[_real(entry.file), _real(_object_of(entry))].append(entry)
     wanted = list(map(_the_one_that_counts, by_object.values()))
-    for entry, rivals in zip(wanted, by_object.values(), strict=True):
+    for entry, same_object in zip(wanted, by_object.values(), strict=True):
         reason = f"another entry also compiles it to {within(objects, _object_of(entry))}"
-        skipped += [Skip(within(root, entry.file), reason)] * (len(rivals) - 1)
+        skipped += [Skip(within(root, entry.file), reason)] * (len(same_object) - 1)
     for file, reason in _missing_compiles(steps, entries):
         if selection.takes(within(root, file)):
             skipped.append(Skip(within(root, file), reason))
@@ -100,7 +99,7 @@ def _missing_compiles(steps: Sequence[Entry], entries: Sequence[Entry]) -> Itera
         if "-cc1" in step.arguments:
             files = [step.file] if step.file not in compiled else []
             reason = "it is listed only with a -cc1 command, which is not read"
-        elif step.arguments and "-c" not in step.arguments and is_compiler_name(step.arguments[0]):
+        elif "-c" not in step.arguments and _runs_compiler(step):
             named = (w for w in step.arguments if w.endswith(OBJECT_SUFFIXES) and w[0] != "-")
             paths = (absolute(step.directory, word) for word in named)
             files = [path for path in paths if _real(path) not in made and os.path.isfile(path)]
@@ -121,6 +120,10 @@ def _real(path: str) -> str:
     return os.path.join(_real_folder(folder), name)
 
 
+def _runs_compiler(entry: Entry) -> bool:
+    return bool(entry.arguments) and tool_name(entry.arguments[0]) in COMPILERS
+
+
 def _is_compile(entry: Entry) -> bool:
     if entry.problem or not entry.arguments:
         return bool(entry.problem and source_kind(entry.file))
@@ -128,9 +131,9 @@ def _is_compile(entry: Entry) -> bool:
         return False  # Bear also sees the steps inside a compile.
     compiles = "-c" in entry.arguments or "/c" in entry.arguments
     if source_kind(entry.file) in ("code", "assembly", "header"):
-        return compiles or is_compiler_name(entry.arguments[0])
+        return compiles or _runs_compiler(entry)
     names_language = any(word.startswith("-x") for word in entry.arguments)
-    return (compiles or names_language) and is_compiler_name(entry.arguments[0])
+    return (compiles or names_language) and _runs_compiler(entry)
 
 
 def _makes_header(entry: Entry) -> bool:

@@ -1,4 +1,4 @@
-"""Reading compilation databases, and the folders that `es_cc --record` fills."""
+"""Reading compilation databases."""
 
 import os
 import re
@@ -9,10 +9,10 @@ from typing import Any
 
 from es.compilers.clang.corpus import MAX_MODULES
 from es.compilers.gnu_driver import expand_response_files, output_of
-from es.corpus.record import LINK_SUFFIX, RECORD_SUFFIX
-from es.corpus.words import compiler_position, is_compiler_name, split_words
+from es.corpus.words import compiler_position, split_words
 from es.errors import InputError
 from es.files import native, parse_json, read_text
+from es.tool_names import COMPILERS, tool_name
 
 MAX_DATABASE_BYTES = 2 << 30
 
@@ -22,7 +22,6 @@ _FIX = (
 )
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SHELL_OPERATORS = frozenset({"&&", "||", ";", "|"})
-_PASTED_SPACE = re.compile("[\xa0\u2007\u202f\u3000]-")
 _REDIRECTION = re.compile(r"[12&]?>|<")
 
 
@@ -38,25 +37,26 @@ class Entry:
 
 
 def read_database(path: Path) -> list[Entry]:
-    """Reads a database, a build folder that holds one, or a folder of `es_cc --record`."""
-    if path.is_dir():
-        if recorded := sorted(path.glob(f"*{RECORD_SUFFIX}")):
-            recorded += path.glob(f"*{LINK_SUFFIX}")
-            entries = [entry for file in recorded for entry in _read_file(file)]
-            return sorted(entries, key=lambda entry: (entry.file, entry.output))
-        path /= "compile_commands.json"
-    return _read_file(path)
+    """Reads a database, a build folder that holds one, or a folder of several databases."""
+    usual = path / "compile_commands.json"
+    if not path.is_dir():
+        return _read_file(path)
+    if usual.exists() or not (files := sorted(path.glob("*.json"))):
+        return _read_file(usual)
+    fix = f"The folder has no {usual.name}, so each JSON file was read as one. {_FIX}"
+    entries = (entry for file in files for entry in _read_file(file, fix))
+    return sorted(entries, key=lambda entry: (entry.file, entry.output))
 
 
-def _read_file(path: Path) -> list[Entry]:
-    items = parse_json(_as_list(read_text(path, _FIX, MAX_DATABASE_BYTES)), path, _FIX)
+def _read_file(path: Path, fix: str = _FIX) -> list[Entry]:
+    items = parse_json(_as_list(read_text(path, fix, MAX_DATABASE_BYTES)), path, fix)
     if not isinstance(items, list) or not items:
-        raise InputError(f"{path} is not a list of compile commands, or lists none. {_FIX}")
+        raise InputError(f"{path} is not a list of compile commands, or lists none. {fix}")
     if len(items) > MAX_MODULES:
         raise InputError(f"{path} has over {MAX_MODULES:,} entries. Split it into several.")
     for number, item in enumerate(items, 1):
         if problem := _entry_problem(item):
-            raise InputError(f"Entry {number} of {path} {problem}. {_FIX}")
+            raise InputError(f"Entry {number} of {path} {problem}. {fix}")
     folder = os.path.dirname(os.path.abspath(path))
     items.reverse()  # Each item is freed once it is read: commands can fill a gigabyte.
     return [_entry(items.pop(), folder) for _ in range(len(items))]
@@ -103,9 +103,6 @@ def _entry(item: dict[str, Any], folder: str) -> Entry:
         words = expand_response_files(words[compiler_position(words) :], directory, strict=True)
     except InputError as error:
         return Entry(directory, file, problem=str(error))
-    if "-c" not in words and any(_PASTED_SPACE.search(word) for word in words):
-        problem = "its command has a no-break or wide space before a flag; type a plain space"
-        return Entry(directory, file, problem=problem)
     output = output_of(words)
     arguments = tuple(map(sys.intern, words))
     return Entry(directory, file, arguments, output and absolute(directory, output))
@@ -146,5 +143,5 @@ def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, lis
 
 def _compiles(step: list[str]) -> bool:
     """Whether a step compiles, perhaps in order to link. One that lists headers does not."""
-    is_compiler = bool(step) and is_compiler_name(step[compiler_position(step)])
+    is_compiler = bool(step) and tool_name(step[compiler_position(step)]) in COMPILERS
     return "-c" in step or (is_compiler and {"-E", "-M", "-MM"}.isdisjoint(step))

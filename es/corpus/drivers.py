@@ -15,13 +15,9 @@ from es.corpus.database import Entry
 from es.corpus.targets import same_platform, target_flags
 from es.errors import InputError
 from es.processes.limited import run_tool
+from es.tool_names import CACHES, COMPILERS, split_tool_name, tool_name
 
 _PROBE_SECONDS = 60
-_CACHES = ("ccache", "sccache", "distcc", "icecc")
-# A gcc or clang, with the target that stands before its name, if any.
-_COMPILER_NAME = re.compile(
-    r"(?:(.+?)-)??(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+|-cl)?)(?:-?[\d.]+|-posix|-win32)*(?:\.exe)?"
-)
 # These choose among a cross gcc's header folders.
 _CHOOSES_HEADERS = re.compile(r"-m(?!llvm).*|--?specs=.*|--sysroot=.*|-nostdinc.*")
 
@@ -72,7 +68,8 @@ class Drivers:
     ) -> None:
         self._named, self._target = bool(clang_path), target
         uses = Counter(_compiler_path(entry.arguments[0], entry.directory) for entry in entries)
-        own = None if clang_path else next(filter(None, map(_as_toolchain, _by_use(uses))), None)
+        toolchains = (_as_toolchain(program) for program, _ in uses.most_common())
+        own = None if clang_path else next(filter(None, toolchains), None)
         self.toolchain = own or find_toolchain(clang_path)
         self._drivers = {program: self._driver(program) for program in uses}
 
@@ -90,10 +87,11 @@ class Drivers:
         mode = "cl" if "clang-cl" in name else "g++" if "++" in name else "gcc"
         command = [str(ours.clang), f"--driver-mode={mode}"]
         reported = re.match(r"\w+(?:-[\w.]+)*$", _output_of(program, "-dumpmachine"), re.MULTILINE)
-        named = _COMPILER_NAME.fullmatch(name)
-        target = reported[0] if reported else self._target or (named[1] if named else None)
+        prefix, tool = split_tool_name(name)
+        is_known = tool in COMPILERS
+        target = reported[0] if reported else self._target or (is_known and prefix) or None
         # A plain `gcc` or `clang` is taken to be native. Another name may be any chip's compiler.
-        is_assumed = bool(named) and not target
+        is_assumed = is_known and not target
         target = ours.target if is_assumed else target
         is_cross = target is not None and not same_platform(target, ours.target)
         if target and is_cross:
@@ -111,10 +109,6 @@ def predefined_macros(command: Sequence[str]) -> dict[str, str]:
     return dict(re.findall(r"^#define (\w+) (.*)", said, re.MULTILINE))
 
 
-def _by_use(uses: Counter[str]) -> list[str]:
-    return [program for program, _ in uses.most_common()]
-
-
 @cache
 def _compiler_path(word: str, directory: str) -> str:
     """The compiler's path, past any link to a build cache; the bare word if there is none."""
@@ -128,7 +122,7 @@ def _compiler_path(word: str, directory: str) -> str:
 
 
 def _is_cache(path: str) -> bool:
-    return os.path.basename(os.path.realpath(path)) in _CACHES
+    return tool_name(os.path.realpath(path)) in CACHES
 
 
 @cache

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from es.compilers.clang.flags import single_step_flags
 from es.compilers.clang.toolchain import find_toolchain
-from es.compilers.depfile import prerequisites
 from es.compilers.gnu_driver import expand_response_files
 from es.corpus.cc1 import cc1_jobs, run_cc1
 from es.corpus.database import Entry, absolute
@@ -23,7 +22,9 @@ from es.corpus.foreign_flags import adapt_flags
 from es.corpus.notes import Note
 from es.corpus.side_files import require_assembly_to_stand_alone, with_absolute_paths
 from es.corpus.store import Extracted, SkipError
+from es.depfile import prerequisites
 from es.policy.options import deciding_flags
+from es.tool_names import tool_name
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class FrontendCompile:
 
     @property
     def _in_cl_mode(self) -> bool:
-        return "clang-cl" in os.path.basename(self.entry.arguments[0])
+        return tool_name(self.entry.arguments[0]) == "clang-cl"
 
     @property
     def _suffix(self) -> str:

@@ -1,10 +1,11 @@
 """What an extraction has to tell the user. Each thing is said once, however many modules met it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from es.compilers.clang.toolchain import Toolchain
+from es.errors import abbreviated_list
 
 Note = tuple[str, str]  # A kind from the table below, and a detail.
 
@@ -48,7 +49,9 @@ def explain(notes: Iterable[Note], toolchain: Toolchain) -> list[str]:
         details[kind].add(detail)
     clang = f"clang {toolchain.version}"
     return [
-        sentence.format(details=_some(_folded(details[kind]), _SHOWN_DETAILS), clang=clang)
+        sentence.format(
+            details=abbreviated_list(_folded(details[kind]), _SHOWN_DETAILS), clang=clang
+        )
         for kind, sentence in _SENTENCES.items()
         if kind in details
     ]
@@ -60,7 +63,7 @@ def skip_lines(skipped: Iterable[Skip]) -> list[str]:
     for skip in skipped:
         files[skip.reason].append(skip.file)
     reasons = sorted(files, key=lambda reason: -len(files[reason]))
-    lines = [f"  {_some(files[r], _SHOWN_FILES)}: {r}" for r in reasons[:_SHOWN_REASONS]]
+    lines = [f"  {abbreviated_list(files[r], _SHOWN_FILES)}: {r}" for r in reasons[:_SHOWN_REASONS]]
     if rest := sum(len(files[reason]) for reason in reasons[_SHOWN_REASONS:]):
         lines.append(f"  and {rest:,} more, for other reasons")
     return lines
@@ -72,8 +75,3 @@ def _folded(details: Collection[str]) -> list[str]:
     many = {name for name, count in uses.items() if count > _SHOWN_FILES}
     single = (detail for detail in details if detail.partition("=")[0] not in many)
     return sorted([*single, *(f"{name}=..." for name in many)])
-
-
-def _some(items: Sequence[str], shown: int) -> str:
-    more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
-    return ", ".join(items[:shown]) + more

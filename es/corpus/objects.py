@@ -5,17 +5,20 @@ import hashlib
 import os
 import re
 import shutil
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from es.binaries.bitcode import producer_of
+from es.binaries.archives import ArchiveError, ArchiveMember, is_archive, members
+from es.binaries.bitcode import MAGIC, WRAPPER_MAGIC, module_spans, producer_of
+from es.binaries.elf import Elf, is_elf
 from es.compilers.clang.corpus import DESCRIPTION_FILE, require_readable
-from es.compilers.clang.flags import COMPILER_CHECK
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.driver_flags import COMPILER_CHECK
 from es.corpus.bare import with_default_flags
-from es.corpus.containers import FoundBitcode, bitcode_in, members, scan_order
 from es.corpus.notes import Skip
 from es.corpus.selection import Selection
 from es.corpus.side_files import with_absolute_paths
@@ -24,6 +27,16 @@ from es.errors import InputError
 from es.machine import raise_if_exhausted
 
 _COMPILATION_FOLDER = re.compile("-f(?:debug|coverage)-compilation-dir=")
+_OTHER_OBJECTS = (".o", ".obj", ".bc", ".a", ".lib")
+_EMBED = "build with -Xclang -fembed-bitcode=all, or use --compile_commands"
+
+
+class FoundBitcode(NamedTuple):
+    """One module's bitcode, with the command line that was embedded beside it."""
+
+    bitcode: bytes
+    offset: int  # In the member's file.
+    command: bytes  # NUL-separated -cc1 arguments; empty if none came with it.
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,7 @@ class _Scan:
         for file in files:
             name = file.relative_to(root).as_posix()
             with self._skipping(name):
-                if self._selection.takes(name) and (found := scan_order(file)) is not None:
+                if self._selection.takes(name) and (found := _scan_order(file)) is not None:
                     yield found, file
 
     def read(self, file: Path, name: str) -> None:
@@ -120,7 +133,7 @@ class _Scan:
     def _skipping(self, name: str) -> Iterator[None]:
         try:
             yield
-        except SkipError as skip:
+        except (SkipError, ArchiveError) as skip:
             self.skipped.append(Skip(name, str(skip)))
         except OSError as error:
             raise_if_exhausted(error)
@@ -156,3 +169,53 @@ def _extract(place: _Location, toolchain: Toolchain, bare_flags: Sequence[str]) 
     folder = os.path.join(place.file.parent.absolute(), *folders[:1])
     arguments, side_files = with_absolute_paths(arguments, folder)
     return Extracted(bitcode, arguments, notes=notes, side_files=side_files)
+
+
+def _scan_order(path: Path) -> int | None:
+    """When to read a file: objects (0), archives (1), linked files (2), or never (None)."""
+    with path.open("rb") as file:
+        head = file.read(18)
+    if is_archive(head):
+        return 1
+    if is_elf(head):
+        return 0 if head[16:] in (b"\1\0", b"\0\1") else 2
+    return 0 if head.startswith((MAGIC, WRAPPER_MAGIC)) or path.suffix in _OTHER_OBJECTS else None
+
+
+def bitcode_in(member: ArchiveMember) -> list[FoundBitcode]:
+    """The modules that a member holds. Raises SkipError if it holds none."""
+    data = member.data
+    try:
+        if data[:4] in (MAGIC, WRAPPER_MAGIC):
+            return _found(data[:], member.offset, [])
+        if not is_elf(data[:4]):
+            raise SkipError("it is neither ELF nor bitcode; use --compile_commands")
+        return _embedded(Elf(data), member.offset)
+    except ValueError as error:
+        raise SkipError(str(error)) from None
+    except (struct.error, LookupError, OverflowError):
+        raise SkipError("it is damaged or cut short") from None
+
+
+def _embedded(elf: Elf, offset: int) -> list[FoundBitcode]:
+    sections = {elf.section_name(section): section for section in elf.sections}
+    # -ffat-lto-objects fills .llvm.lto. -fembed-bitcode=marker leaves a section of zeros.
+    section = sections.get(".llvmbc") or sections.get(".llvm.lto")
+    if not section or not (joined := elf.content(section)).strip(b"\0"):
+        raise SkipError(f"no embedded bitcode; {_EMBED}")
+    lines = elf.content(sections[".llvmcmd"]) if ".llvmcmd" in sections else b""
+    commands = re.split(rb"(?<![^\0])(?=-cc1\0)", lines)[1:]
+    return _found(joined, offset + section.offset, commands)
+
+
+def _found(joined: bytes, offset: int, commands: list[bytes]) -> list[FoundBitcode]:
+    spans = module_spans(joined)
+    if commands and len(commands) != len(spans):
+        raise SkipError(
+            f"it holds {len(spans)} modules and {len(commands)} command lines, which cannot be "
+            "paired; give the objects that it was linked from"
+        )
+    return [
+        FoundBitcode(joined[span], offset + span.start, command)
+        for span, command in zip(spans, commands or [b""] * len(spans), strict=True)
+    ]

@@ -1,6 +1,6 @@
 """Noting a build's compiles as they run, for builds that write no compilation database.
 
-Each compile gets a small database of its own, so that parallel jobs need no lock.
+Each command gets an ordinary compilation database of its own, so parallel jobs need no lock.
 """
 
 import hashlib
@@ -10,14 +10,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from es.compilers.clang.flags import COMPILER_CHECK
-from es.compilers.gnu_driver import Invocation
+from es.compilers.driver_flags import COMPILER_CHECK
+from es.compilers.gnu_driver import OBJECT_SUFFIXES, Invocation
 from es.corpus.words import compiler_position
 from es.errors import EsError, InputError
 from es.files import write_atomically
-
-RECORD_SUFFIX, LINK_SUFFIX = ".compile.json", ".link.json"
-OBJECT_SUFFIXES = (".o", ".obj")
 
 _NO_OBJECT = frozenset({"-E", "-M", "-MM", "-###", "-fsyntax-only"})
 
@@ -38,20 +35,17 @@ def record_compile(directory: str, command: Sequence[str]) -> None:
     invocation = Invocation(arguments)
     sources, output = [*invocation.sources, *invocation.other_sources], invocation.output
     objects = [word for word in invocation.words if word.endswith(OBJECT_SUFFIXES)]
-    suffix = RECORD_SUFFIX
-    if not sources and invocation.links:
-        sources, suffix = objects[:1], LINK_SUFFIX
-    if not sources or not _NO_OBJECT.isdisjoint(invocation.flags) or output == os.devnull:
+    files = sources or (objects[:1] if invocation.links else [])
+    if not files or not _NO_OBJECT.isdisjoint(invocation.flags) or output == os.devnull:
         return
-    if any(COMPILER_CHECK.search(os.path.join(here, path)) for path in (*sources, output)):
+    if any(COMPILER_CHECK.search(os.path.join(here, path)) for path in (*files, output)):
         return
     # Builds delete their response files afterwards, so the record holds their words.
     words = [shutil.which(compiler) or compiler, *invocation.words]
-    entries = [{"directory": here, "file": source, "arguments": words} for source in sources]
-    key = [here, sources if suffix == RECORD_SUFFIX else [], output]
-    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
+    entries = [{"directory": here, "file": file, "arguments": words} for file in files]
+    name = hashlib.sha256(json.dumps([here, sources, output]).encode()).hexdigest()[:24]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise EsError(f"Cannot make {folder}: {error.strerror}. Record elsewhere.") from None
-    write_atomically(folder / f"{name}{suffix}", json.dumps(entries))
+    write_atomically(folder / f"{name}.compile.json", json.dumps(entries))

@@ -1,23 +1,16 @@
 """Finding the compiler's command in a line that a build gave to a shell. No shell sees it again."""
 
-import os
 import re
 from collections.abc import Sequence
 
 from es.errors import InputError
+from es.tool_names import COMPILERS, WRAPPERS, tool_name
 
 # shlex would take minutes over the half gigabyte of a browser's commands.
 _QUOTED = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\""""
 _WORD = re.compile(rf"""(?:[^\s'"\\]++|{_QUOTED})++|\S""", re.ASCII | re.DOTALL)
 _QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
-
-_COMPILER = re.compile(
-    r"(?:.*-)?(?:clang(?:\+\+|-cl)?|gcc|g\+\+|cc|c\+\+)(?:-?[\d.]+)?(?:-posix|-win32)?(?:\.exe)?"
-)
-_WRAPPER = re.compile(
-    r"(?:build|s?c)cache|cmake|(?:dist|es_|goma|ice)cc|env|libtool|nice|rewrapper"
-)
 
 
 def split_words(text: str) -> list[str]:
@@ -39,19 +32,15 @@ def _unquote(part: re.Match[str]) -> str:
     return text[1:-1] if text[0] == "'" else _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])
 
 
-def is_compiler_name(word: str) -> bool:
-    return not word.startswith("-") and bool(_COMPILER.fullmatch(os.path.basename(word)))
-
-
 def compiler_position(words: Sequence[str]) -> int:
     """Where the compiler stands, after any of ccache, `env X=1` and the like."""
     first_plain, wrapped = None, False
     for position, word in enumerate(words):
         if re.match(r"\w+=", word):
             continue
-        if is_compiler_name(word):
+        if tool_name(word) in COMPILERS:
             return position
-        if _WRAPPER.fullmatch(os.path.basename(word)):
+        if tool_name(word) in WRAPPERS:
             wrapped = True
         elif word.startswith("-"):
             if not wrapped or word in ("-c", "-x", "-o", "-I", "-isystem"):

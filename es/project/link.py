@@ -5,20 +5,22 @@ import re
 import secrets
 import shlex
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from es.binaries import bitcode, lto
 from es.binaries.elf import is_elf
-from es.compilers.clang.apply import is_elf_target, through_driver
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.compilers.clang.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
 from es.errors import InputError
 from es.linkers.execute import write_response_file
+from es.linkers.linker import is_elf_target, through_driver
 from es.processes.limited import run_tool
+from es.tool_names import CLANG, LINKERS, tool_name
 
 EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
 OBJECTS_FOLDER = "objects"  # Beside the image.
@@ -29,10 +31,7 @@ _JOIN = (
     "--entry=0",
     "--threads=1",
 )
-_LINKER_PROGRAM = re.compile(r"(?!-)(?:[^=]*[/-])?(?:ld(?:64)?(?:\.\w+)?|lld|wasm-ld)(?:-\d+)?")
-_ONE_CALL = re.compile(
-    r"""\s*["']?[^\s=]*(?:clang(?:\+\+)?|ld(?:\.\w+)?)(?:-[\d.]+)?["']? [^;&|<>`\n]*\s*"""
-)
+_ONE_CALL = re.compile(r"[^;&|<>`\n]*")
 
 
 class LinkPlan(NamedTuple):
@@ -65,37 +64,48 @@ class LinkCommand(NamedTuple):
     directory: Path | None = None
 
 
-class Link(Protocol):
+class Link(ABC):
     """A way to turn a project's objects into one image."""
 
-    @property
-    def name(self) -> str:
-        """What messages call it."""
+    name: str  # What messages call it.
+    keeps_every_function = False  # If so, it also works on a sample of the modules.
 
-    @property
-    def keeps_every_function(self) -> bool:
-        """Whether it drops nothing, and so also works on a sample of the modules."""
-
+    @abstractmethod
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
         """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
 
+    @abstractmethod
+    def linker_words(self) -> Sequence[str]:
+        """The linker's program and its own arguments, or nothing if they cannot be seen."""
+
     def linker_command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
         """As `command`, but the one run of the linker itself. Raises InputError if it does more."""
+        return self.command(objects, flags, scratch, output)
 
-    def linker_words(self) -> Sequence[str]:
-        """The linker's program and its own arguments, or nothing if they cannot be seen."""
+    @property
+    def takes_options(self) -> bool:
+        """Whether what ships can pass flags to this link."""
+        return True
+
+    def shipped(self, image: Path) -> Path:
+        """The file that the user would ship, after any step that strips or converts the image."""
+        return image
+
+    def shipped_bytes(self, image: Path) -> int | None:
+        """The size of that file, or None for a link that is judged by its code alone."""
+        return None
 
 
 @dataclass(frozen=True)
-class JoinedLink:
+class JoinedLink(Link):
     """The default link, in which lld joins objects that need not make a whole program."""
 
     toolchain: Toolchain
-    name = "ld.lld"
+    name: str = "ld.lld"
     keeps_every_function = True
 
     def command(
@@ -111,18 +121,15 @@ class JoinedLink:
         listing = write_response_file(scratch / "objects.txt", [*kept, *_written(objects, scratch)])
         return LinkCommand([str(lld), *_JOIN, *flags, listing, "-o", str(output)])
 
-    linker_command = command
-
     def linker_words(self) -> Sequence[str]:
         return [str(self.toolchain.tool("ld.lld")), *_JOIN]
 
 
 @dataclass(frozen=True)
-class ShellLink:
+class ShellLink(Link):
     """The user's --link_command. `name` is its text, with `{objects}` and `{output}`."""
 
     name: str
-    keeps_every_function = False
 
     def __post_init__(self) -> None:
         if "{objects}" not in self.name or "{output}" not in self.name:
@@ -139,7 +146,8 @@ class ShellLink:
     def linker_command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
-        if not _ONE_CALL.fullmatch(self.name.replace("\\\n", " ")):
+        text = self.name.replace("\\\n", " ").strip()
+        if not _ONE_CALL.fullmatch(text) or _tool(text.split()[0]) not in (*CLANG, *LINKERS):
             raise InputError("--link_command is more than one call of clang or of a linker.")
         given = (objects, flags, scratch, output)
         if self._runs_linker_itself():
@@ -153,7 +161,7 @@ class ShellLink:
     def linker_words(self) -> Sequence[str]:
         if self._runs_linker_itself():
             words = [word.strip("'\"") for word in self.name.split()]
-            return list(dropwhile(lambda word: not _LINKER_PROGRAM.fullmatch(word), words))
+            return list(dropwhile(lambda word: _tool(word) not in LINKERS, words))
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             probe = self.command({"probe": b""}, (), Path(scratch), Path(scratch, "image"))
             printed = run_tool([*probe.words, "-###"]).stderr
@@ -181,12 +189,17 @@ class ShellLink:
 
     def _runs_linker_itself(self) -> bool:
         words = re.split(r"[;&|\n]", self.name.partition("{objects}")[0])[-1].split()
-        return any(_LINKER_PROGRAM.fullmatch(word.strip("'\"")) for word in words)
+        return any(_tool(word) in LINKERS for word in words)
 
 
 def object_name(module_name: str) -> str:
     """The module's name is kept, since linker scripts may choose by file name."""
     return module_name if module_name.endswith(".o") else f"{module_name}.o"
+
+
+def _tool(word: str) -> str:
+    """The tool that a word of a shell command names, unless the word sets a variable."""
+    return "" if "=" in word else tool_name(word.strip("'\""))
 
 
 def _is_elf_bitcode(data: bytes) -> bool:

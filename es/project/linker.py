@@ -21,10 +21,10 @@ from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import FailureKind
 from es.linkers.execute import REMARKS, record_flags
+from es.linkers.overflow import forcing_flags
 from es.processes.limited import ending_signal
 from es.processes.watchdog import watched_folder
 from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ShellLink
-from es.project.overflow import forcing_flags
 from es.project.pooled_link import PooledLink
 from es.project.user_commands import CommandOutcome, UserCommand, run_to_end
 
@@ -59,7 +59,6 @@ class LinkRunner:
 
     # The commands that link other programs from some of the same sources, where they are known.
     sharing_links: Sequence[Sequence[str]] = ()
-    takes_options = True  # False if what ships could not pass any flag to this link.
 
     def __init__(
         self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None
@@ -67,6 +66,7 @@ class LinkRunner:
         self.toolchain, self._lto_cpu_seconds = toolchain, 0
         link = link or JoinedLink(toolchain)
         self.link: Link = ShellLink(link) if isinstance(link, str) else link
+        self.shipped, self.takes_options = self.link.shipped, self.link.takes_options
         self.size_command = UserCommand("--size_command", size_command) if size_command else None
         self.usual_seconds = 0.0  # What the first link took.
         self._pooled: PooledLink | None = None
@@ -87,15 +87,12 @@ class LinkRunner:
     def _most_links(self, cores: int) -> int:
         return 1 if isinstance(self.link, ShellLink) else cores
 
-    def shipped(self, image: Path) -> Path:
-        """The file that a user's command is given. A recorded build may strip or convert it."""
-        return image
-
     def size(self, image: Path) -> int:
         if self.size_command:
             with self._measuring:
                 return self.size_command.printed_size(self.shipped(image))
-        return file_text_bytes(image, self.toolchain)
+        size = self.link.shipped_bytes(image)
+        return file_text_bytes(image, self.toolchain) if size is None else size
 
     def linked_bytes(self, plan: LinkPlan) -> int:
         with self.linked(plan) as image:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.binaries import lto
+from es.binaries.archives import is_archive
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.errors import EsError, InputError
-from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from es.compilers.gnu_driver import OBJECT_SUFFIXES
+from es.errors import EsError, InputError, abbreviated_list
 from es.recording.build_system import (
     BuildSystem,
     ShrinkCommand,
@@ -20,16 +21,7 @@ from es.recording.build_system import (
 )
 from es.recording.recorder import BuildRun
 from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
-
-_CACHE_SWITCHES = {
-    "ccache": "CCACHE_DISABLE=1",
-    "sccache": "SCCACHE_RECACHE=1",
-    "buildcache": "BUILDCACHE_DISABLE=1",
-    "distcc": "DISTCC_HOSTS=localhost",
-    "icecc": "ICECC=no",
-}
-_OBJECT_SUFFIXES = (".o", ".obj", ".a")
-_SHOWN_FILES = 12
+from es.tool_names import CACHES
 
 
 @dataclass(frozen=True)
@@ -40,11 +32,6 @@ class Artifact:
     digest: str
     link: RecordedStep
     compiles: Sequence[RecordedCompile]  # Of the objects that the link was given.
-
-    @property
-    def linked_digest(self) -> str:
-        """Of the file as the linker wrote it, before any step that strips or converts it."""
-        return self.link.outputs[self.link.linked]
 
 
 @dataclass(frozen=True)
@@ -126,11 +113,15 @@ class RecordedBuild:
             if digest in recording.archives:
                 for member, key in recording.archives[digest]:
                     if key not in known and _is_from_clang(recording.file(key)):
-                        unseen[f"{shown(path)}({member})"] = key
-            elif digest not in known and path.suffix in _OBJECT_SUFFIXES and self._is_old(path):
+                        unseen[f"{shown_path(path)}({member})"] = key
+            elif (
+                digest not in known
+                and path.suffix in (*OBJECT_SUFFIXES, ".a")
+                and self._is_old(path)
+            ):
                 is_ours = digest != IN_PLACE or any(map(path.is_relative_to, roots))
                 if is_ours and _is_from_clang(path):
-                    unseen[shown(path)] = digest or file_digest(path) or ""
+                    unseen[shown_path(path)] = digest or file_digest(path) or ""
         return unseen
 
     def rebuild_advice(self, link: RecordedStep | None = None) -> str:
@@ -150,9 +141,11 @@ class RecordedBuild:
         raise InputError(f"The build linked {len(paths)} files.", self._choice_among(paths))
 
     def _choice_among(self, paths: Sequence[str]) -> str:
-        largest_first = [shown(path) for path in sorted(paths, key=os.path.getsize, reverse=True)]
+        largest_first = [
+            shown_path(path) for path in sorted(paths, key=os.path.getsize, reverse=True)
+        ]
         return (
-            f"Name {'one of ' * (len(paths) > 1)}{some(largest_first)}, as in:\n"
+            f"Name {'one of ' * (len(paths) > 1)}{abbreviated_list(largest_first)}, as in:\n"
             f"  {self.command.with_artifact(largest_first[0])}"
         )
 
@@ -172,7 +165,7 @@ class RecordedBuild:
         choice = self._choice_among(others) if others else ""
         if path and not path.is_file():
             return InputError(f"The build left no file {path}.", choice or "Check --artifact.")
-        if path and _is_archive(path):
+        if path and is_archive(_head(path)):
             fix = choice or "Build a program that uses it, and name that with --artifact."
             return InputError(f"{path} is a static library, which has no link to judge by.", fix)
         if self._is_old(path) if path else not (self.run.compiles or self.run.links):
@@ -189,7 +182,7 @@ class RecordedBuild:
         )
 
     def _require_every_compile(self, artifact: Artifact) -> None:
-        link, name = artifact.link, shown(artifact.path)
+        link, name = artifact.link, shown_path(artifact.path)
         system = self.system(link)
         rebuilding = self.command.rebuilding(system) or self.command
         parts = self.recording.behind(link.inputs.values())
@@ -198,7 +191,7 @@ class RecordedBuild:
                 rebuilding = self.command.with_clang(system)
             raise InputError(
                 f"{cache} served objects of {name}, so their compiles were not seen.",
-                f"Run:\n  {rebuilding.with_variables(_CACHE_SWITCHES[cache])}",
+                f"Run:\n  {rebuilding.with_variables(CACHES[cache])}",
             )
         if not artifact.compiles and self.run.used_gcc:
             raise InputError(
@@ -210,7 +203,8 @@ class RecordedBuild:
         # In a clean tree, or in a build that compiles all it can, such files are prebuilt.
         is_incremental = link.overwrote and rebuilding != self.command
         if older and (is_incremental or not artifact.compiles):
-            cause = f"The build did not compile {some(older)} again, so {name} is not all known."
+            files = abbreviated_list(older)
+            cause = f"The build did not compile {files} again, so {name} is not all known."
             raise InputError(cause, self.rebuild_advice(link))
         if not artifact.compiles:
             raise InputError(
@@ -220,7 +214,7 @@ class RecordedBuild:
         folders = sorted({each.command.directory for each in artifact.compiles})
         if not any(map(os.path.isdir, folders)):
             raise InputError(
-                f"The build deleted {shown(folders[0])}, where it compiled {name}.",
+                f"The build deleted {shown_path(folders[0])}, where it compiled {name}.",
                 f"Have it keep that folder, and then run:\n  {self.command}",
             )
         if older:
@@ -228,15 +222,10 @@ class RecordedBuild:
             self.recording.save()
 
 
-def shown(path: str | Path) -> str:
+def shown_path(path: str | Path) -> str:
     """A path as the user would type it here."""
     inside = Path(path).absolute().is_relative_to(Path.cwd())
     return os.path.relpath(path) if inside else str(path)
-
-
-def some(names: Sequence[str]) -> str:
-    more = len(names) - _SHOWN_FILES
-    return ", ".join(names[:_SHOWN_FILES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _nearest(compiles: Sequence[RecordedCompile], path: str) -> RecordedCompile:
@@ -256,10 +245,6 @@ def _behind_libtool_wrapper(path: Path) -> Path:
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(512)
-
-
-def _is_archive(path: Path) -> bool:
-    return _head(path).startswith((ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC))
 
 
 def _is_from_clang(path: Path) -> bool:

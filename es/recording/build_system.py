@@ -11,6 +11,7 @@ from pathlib import Path
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.recording.trace import Process
+from es.tool_names import MAKES, tool_name
 
 _FORCES = re.compile(r"-[a-z]*B[a-z]*|--always-make|--clean-first|-*(?:dist)?clean|rm")
 # The file that marks a folder that each has configured. CMake's may hold a Makefile too.
@@ -43,7 +44,7 @@ def make_folder_of(process: Process | None) -> str:
     """The folder of the outermost make that led to a program. It is empty if there is none."""
     folder = ""
     while process:
-        if os.path.basename(process.executable) in ("make", "gmake"):
+        if tool_name(process.executable) in MAKES:
             folder = folder_in(process.words, process.directory)
         process = process.parent
     return folder
@@ -105,12 +106,12 @@ class ShrinkCommand:
     def rebuilding(self, system: BuildSystem) -> "ShrinkCommand | None":
         """The command that compiles everything again. None if only the user can know it."""
         build, folder = list(self.build), os.path.relpath(system.folder)
-        tool = os.path.basename(build[0])
+        tool = tool_name(build[0])
         if self.forces_rebuild:
             return self
         if tool == "cmake" and build[1:2] == ["--build"]:
             return replace(self, build=[*build[:3], "--clean-first", *build[3:]])
-        if tool in ("make", "gmake") and system.name in ("make", "other"):
+        if tool in MAKES and system.name in ("make", "other"):
             return replace(self, build=[build[0], "-B", *build[1:]])
         cleaners = {
             "cmake": ["cmake", "--build", folder, "--target", "clean"],
@@ -130,7 +131,7 @@ class ShrinkCommand:
             return self._after(["cmake", *choice, folder])
         if system.name == "meson":
             return self._after(["env", *variables, "meson", "setup", "--wipe", folder])
-        if os.path.basename(self.build[0]) not in ("make", "gmake"):
+        if tool_name(self.build[0]) not in MAKES:
             return (self.rebuilding(system) or self).with_variables(*variables)
         words = [word for word in self.build if not word.startswith(("CC=", "CXX="))]
         with_clang = replace(self, build=[*words, *variables])

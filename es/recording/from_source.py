@@ -1,26 +1,18 @@
 """Compiling an artifact's sources under a policy, with the build's own commands and es_cc."""
 
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from es.compilers.clang.flags import without
+from es.compilers.driver_flags import without_outputs
 from es.errors import EsError
 from es.processes.limited import run_tool
-from es.recording.artifact import shown
-from es.recording.modules import alone
+from es.recording.artifact import shown_path
+from es.recording.modules import single_source_command
 from es.recording.recording import RecordedCompile, Recording
-
-# These write files in the user's tree. Any other by-product lands beside the object.
-_OUTPUT_PAIRS = re.compile(r"-o|--output|-M[FTQJ]|-gen-cdb-fragment-path|--?serialize-diagnostics")
-_OUTPUT_WORDS = re.compile(
-    r"-o(?!bj|pt-).+|--output=.*|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-(?:temps|stats).*"
-    r"|-f(?:time-trace|proc-stat-report|optimization-record-file|module-output|thin-link-bitcode)=.*"
-)
 
 
 def compile_from_source(
@@ -33,8 +25,8 @@ def compile_from_source(
     launcher = [sys.executable, "-P", "-m", "es.cli.cc", *launcher_flags]
 
     def compiled(each: RecordedCompile) -> bytes:
-        command, _ = alone(recording, each)
-        arguments = without(command.words[1:], _OUTPUT_PAIRS, _OUTPUT_WORDS)
+        command, _ = single_source_command(recording, each)
+        arguments = without_outputs(command.words[1:])
         with tempfile.TemporaryDirectory(prefix="es-source-") as scratch:
             output = Path(scratch, os.path.basename(each.output))
             # A command that also linked now has flags that go unused.
@@ -47,7 +39,9 @@ def compile_from_source(
             )
             if done.returncode:
                 said = os.fsdecode(done.stderr).strip()[-4000:]
-                raise EsError(f"{shown(each.source_path)} fails to compile through es_cc:\n{said}")
+                raise EsError(
+                    f"{shown_path(each.source_path)} fails to compile through es_cc:\n{said}"
+                )
             return output.read_bytes()
 
     executor = ThreadPoolExecutor(threads)

@@ -1,43 +1,39 @@
-"""The build's own link, as a way to link any variant of its objects."""
+"""The build's own link and the steps after it, as a way to link any variant of its objects."""
 
-import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.toolchain import Toolchain
-from es.project.link import LinkCommand
+from es.project.link import Link, LinkCommand
 from es.recording.recording import RecordedStep, Recording
-from es.recording.replay import Replay
+from es.recording.replay import Replay, link_other_names
 
 _STRIPS_SYMBOLS = frozenset({"-s", "--strip-all", "-x", "--discard-all"})
 
 
 @dataclass(frozen=True)
-class RecordedLink:
+class RecordedLink(Link):
     """Runs the linker as the build did, with its folder, order, names, archives and scripts.
 
     A module that is not among the objects goes in as the build made it.
     """
 
+    name: str
     recording: Recording
     step: RecordedStep
     toolchain: Toolchain
+    finished_path: Path  # The file that the build ships, after steps such as strip and objcopy.
+    finished_digest: str
+    finishing_changes_size: bool = False  # Whether those steps change bytes that count.
     modules: Mapping[str, str] = field(default_factory=dict)  # The build's object's digest.
     keeps_symbols: bool = False  # The search reads them, and they add nothing to an ELF's size.
-    keeps_every_function = False
 
     @property
-    def name(self) -> str:
-        return f"the build's link of {self.step.linked}"
-
-    @property
-    def linker_path(self) -> str:
-        return self.step.command.words[0]
-
-    @property
-    def arguments(self) -> Sequence[str]:
-        return self.step.command.words[1:]
+    def takes_options(self) -> bool:
+        return not self.step.is_run_by_gcc
 
     def linker_words(self) -> Sequence[str]:
         return self.step.command.words
@@ -45,16 +41,34 @@ class RecordedLink:
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
-        """`output` becomes a symbolic link, since the file's own name can affect its bytes."""
         replaced = {self.modules[name]: content for name, content in objects.items()}
         replay = Replay(self.recording, self.toolchain, replaced, scratch)
-        mirror, linked = replay.prepare(self.step), self.step.linked
-        arguments = mirror.arguments()
-        if self.keeps_symbols:
-            arguments = [word for word in arguments if word not in _STRIPS_SYMBOLS]
-        if "-dylib" in arguments and "-install_name" not in arguments and os.path.isabs(linked):
-            arguments += ["-install_name", linked]
-        output.symlink_to(mirror.path(linked))
-        return replay.command(self.step, mirror, [*arguments, *flags])
+        dropped = _STRIPS_SYMBOLS if self.keeps_symbols else ()
+        return replay.link_command(self.step, flags, dropped, output)
 
-    linker_command = command
+    def finished(self, linked: bytes) -> bytes:
+        """Repeats the steps after the link, such as strip, on a trial's file."""
+        with tempfile.TemporaryDirectory(prefix="es-finish-") as scratch:
+            replaced = {self.step.linked_digest: linked}
+            replay = Replay(self.recording, self.toolchain, replaced, Path(scratch))
+            return replay.content(self.finished_digest)
+
+    def shipped(self, image: Path) -> Path:
+        linked = image.resolve()
+        # It lies beside the linked file, since a program may look for libraries from there.
+        path = linked.with_name(self.finished_path.name)
+        if path == linked and self.finished_digest != self.step.linked_digest:
+            path = Path(f"{linked.parent}.finished", path.name)
+        if path != linked:
+            path.parent.mkdir(exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.write_bytes(self.finished(linked.read_bytes()))
+            path.chmod(0o755)
+        link_other_names(self.finished_path, path)
+        return path
+
+    def shipped_bytes(self, image: Path) -> int:
+        finished = self.shipped(image) if self.finishing_changes_size else image
+        # A raw or hex image is measured in the file that it came from.
+        size = image_bytes(finished.read_bytes(), with_data=True)
+        return (image_bytes(image.read_bytes(), with_data=True) or 0) if size is None else size

@@ -46,7 +46,7 @@ def write_modules(
     """Modules whose sources have not changed since the last run are kept as they are."""
     root, planned = common_folder(each.source_path for each in compiles), []
     for each in compiles:
-        command, source = alone(recording, each)
+        command, source = single_source_command(recording, each)
         entry = Entry(command.directory, command.path(source), tuple(command.words))
         frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
         recipe = digest(entry.directory, frontend.command())
@@ -64,7 +64,9 @@ def write_modules(
     )
 
 
-def alone(recording: Recording, compiled: RecordedCompile) -> tuple[RecordedCommand, str]:
+def single_source_command(
+    recording: Recording, compiled: RecordedCompile
+) -> tuple[RecordedCommand, str]:
     """The command without its other sources and objects, and how it now spells its source."""
     command, source = compiled.command, compiled.source
     words = without_inputs(command, but=source)

@@ -13,9 +13,8 @@ from es.errors import EsError, InputError
 from es.jobs import Output
 from es.processes.limited import run_tool
 from es.project.linker import LinkError
-from es.recording.artifact import Artifact, shown
+from es.recording.artifact import Artifact, shown_path
 from es.recording.difference import difference
-from es.recording.finishing import Finishing, shipped_bytes
 from es.recording.link import RecordedLink
 from es.recording.modules import RecordedCorpus, write_modules
 from es.recording.recording import RecordedCompile, Recording, digest_of
@@ -32,7 +31,6 @@ class ProvenBuild:
     artifact: Artifact
     modules: RecordedCorpus
     link: RecordedLink
-    finishing: Finishing
     linked: bytes  # The plain build, as the linker writes it.
     left_alone: Mapping[str, str]  # Why a compiled source stays as the build made it.
     caveats: Sequence[str]
@@ -64,7 +62,7 @@ def prove(
     """
     proof = _Proof(recording, artifact, toolchain)
     linked, inputs = proof.link_again({})
-    finishing = proof.finish(linked)
+    link = proof.finished_link(linked)
     compiles = _loaded(recording, artifact, inputs)
     if not compiles:
         raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
@@ -81,15 +79,16 @@ def prove(
         raise EsError(f"No module of {proof.name} can be repeated. For {name}: {reason}.")
     if len(fit) < len(modules.compiles):
         modules = write_modules(recording, fit, toolchain, threads)
-    link = replace(proof.link, modules=modules.digests)
-    return ProvenBuild(artifact, modules, link, finishing, linked, left_alone, proof.caveats)
+    link = replace(link, modules=modules.digests)
+    return ProvenBuild(artifact, modules, link, linked, left_alone, proof.caveats)
 
 
 class _Proof:
     def __init__(self, recording: Recording, artifact: Artifact, toolchain: Toolchain) -> None:
         self._recording, self._artifact = recording, artifact
-        self.link = RecordedLink(recording, artifact.link, toolchain)
-        self.name = shown(artifact.path)
+        name, path = f"the build's link of {artifact.link.linked}", artifact.path.absolute()
+        self.link = RecordedLink(name, recording, artifact.link, toolchain, path, artifact.digest)
+        self.name = shown_path(artifact.path)
         self.caveats: list[str] = []
 
     def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, list[str]]:
@@ -104,36 +103,31 @@ class _Proof:
                 raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)
             return output.read_bytes(), os.fsdecode(done.stdout).splitlines()
 
-    def finish(self, linked: bytes) -> Finishing:
-        """The steps after the link, as far as they can be repeated."""
+    def finished_link(self, linked: bytes) -> RecordedLink:
+        """The link with the steps that follow it, as far as they can be repeated."""
         artifact, theirs = self._artifact, self._artifact.path.read_bytes()
         if image_bytes(linked) is None:
             raise InputError(f"{self.name} is not ELF, Mach-O or WebAssembly.", _BY_HAND)
-        finishing = Finishing(
-            self._recording,
-            self.link.toolchain,
-            artifact.linked_digest,
-            artifact.digest,
-            artifact.path.absolute(),
-        )
         try:
-            if artifact.linked_digest not in self._recording.behind([artifact.digest]):
+            if artifact.link.linked_digest not in self._recording.behind([artifact.digest]):
                 raise LinkError("The step that did so was not seen.")
-            ours = finishing.applied_to(linked)
+            ours = self.link.finished(linked)
         except LinkError as error:
             path = Path(artifact.link.command.path(artifact.link.linked))
             self.caveats.append(
                 f"The build changes {self.name} after the link, in a way that es_shrink cannot "
                 f"repeat, so it measures and leaves {path.name} as the linker writes it. {error}"
             )
-            return replace(finishing, finished_digest=artifact.linked_digest, path=path)
+            return replace(
+                self.link, finished_path=path, finished_digest=artifact.link.linked_digest
+            )
         if where := difference(theirs, ours):
             cause = f"Linked again from the build's own objects, {self.name} differs {where}."
             if image_bytes(theirs, with_data=True) != image_bytes(ours, with_data=True):
                 raise EsError(cause, f"So no figure would describe your file. {_BY_HAND}")
             self.caveats.append(f"{cause} Its size is the same.")
-        changes_size = shipped_bytes(linked, ours) != image_bytes(linked, with_data=True)
-        return replace(finishing, changes_size=changes_size)
+        sizes = {image_bytes(file, with_data=True) for file in (linked, ours)} - {None}
+        return replace(self.link, finishing_changes_size=len(sizes) > 1)
 
     def unequal_modules(
         self, modules: RecordedCorpus, runner: JobRunner, outputs: Output, linked: bytes

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import stat
 import time
 from collections.abc import Iterable, Sequence
@@ -10,15 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compilers.clang.flags import COMPILER_CHECK
+from es import tool_names as tools
+from es.binaries.archives import THIN_ARCHIVE_MAGIC, ArchiveError, is_archive, members
+from es.compilers.driver_flags import COMPILER_CHECK
 from es.compilers.gnu_driver import Invocation, expand_response_files
-from es.corpus.containers import members
-from es.corpus.store import SkipError
 from es.errors import MachineError
 from es.linkers import words as linker_words
-from es.recording.archives import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from es.recording.build_system import make_folder_of
-from es.recording.programs import Role, edits_objects, program_path, role_of
 from es.recording.recording import (
     IN_PLACE,
     RecordedCommand,
@@ -36,6 +35,8 @@ _VARIABLES = re.compile(
     r"|CLANG_NO_DEFAULT_CONFIG|\w+_DEPLOYMENT_TARGET|LD_(?:RUN|LIBRARY)_PATH|LIBRARY_PATH"
     r"|LDEMULATION|GNUTARGET|ZERO_AR_DATE|COLLECT_GCC(?:_OPTIONS)?"
 )
+# No step of these needs repeating. What they start is seen by itself.
+_IGNORED = tools.BYSTANDERS | tools.MAKES | (tools.COMPILERS - tools.CLANG)
 _FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanoseconds.
 
 
@@ -107,31 +108,31 @@ class _Recorder:
         self._outputs: set[str] = set()  # The objects and linked files that this run wrote.
 
     def started(self, process: Process) -> None:
-        role = role_of(process)
+        tool = _tool(process)
         if (name := os.path.basename(process.executable)) not in self._names:
             self._names.add(name)
             self.run.programs.append(process)
-        if role is Role.IGNORED or _checks_compiler(process):
+        if tool in _IGNORED or _checks_compiler(process):
             return
-        self.run.used_gcc |= role is Role.GCC and "-E" not in process.words
+        self.run.used_gcc |= tool in tools.GCC_FRONT_ENDS and "-E" not in process.words
         # A file that cannot be read is for the program itself to report.
-        with contextlib.suppress(FileNotFoundError, PermissionError, SkipError):
-            if role is Role.LINKER:
+        with contextlib.suppress(FileNotFoundError, PermissionError, ArchiveError):
+            if tool in tools.LINKERS:
                 self._link_started(process)
-            elif role is Role.OTHER:
-                self._tool_started(process)
-            else:
+            elif tool in tools.CLANG or tool in tools.CACHES:
                 self._started[process] = _Started(_command(process), {}, {})
+            elif tool not in tools.GCC_FRONT_ENDS:
+                self._tool_started(process)
 
     def ended(self, process: Process, succeeded: bool) -> None:
-        started, role = self._started.pop(process, None), role_of(process)
+        started, tool = self._started.pop(process, None), _tool(process)
         if not (started and succeeded):
             return
-        if role is Role.CLANG:
+        if tool in tools.CLANG:
             self._clang_ended(process, started.command)
-        elif role is Role.CACHE:
+        elif tool in tools.CACHES:
             self._cache_ended(process, started.command)
-        elif role is not Role.GCC:
+        else:
             self._step_ended(process, started)
 
     def finish(self) -> None:
@@ -178,7 +179,7 @@ class _Recorder:
         found = _source_and_object(command)
         digest = found and file_digest(os.path.join(command.directory, found[1]))
         if digest and digest not in self._known:
-            self.run.served[digest] = os.path.basename(process.executable)
+            self.run.served[digest] = _tool(process)
 
     def _link_started(self, process: Process) -> None:
         command = _command(process)
@@ -195,7 +196,9 @@ class _Recorder:
     def _tool_started(self, process: Process) -> None:
         """Notes a program whose words name something that the build made."""
         stamps = _stamps(linker_words.named_paths(process.words), process.directory)
-        edits = edits_objects(process.executable) or edits_objects(process.words[0])
+        edits = not tools.OBJECT_EDITORS.isdisjoint(
+            [_tool(process), tools.tool_name(process.words[0])]
+        )
         inputs = {}
         for name, stamp in stamps.items():
             if stamp:
@@ -204,7 +207,7 @@ class _Recorder:
                 is_ours = is_new and (edits or file_digest(path) in self._recording.producers)
                 inputs[name] = self._keep(path) if is_ours else IN_PLACE
         if any(inputs.values()):
-            words = [program_path(process), *process.words[1:]]
+            words = [_program_path(process), *process.words[1:]]
             command = RecordedCommand(words, process.directory, _variables(process))
             self._started[process] = _Started(command, inputs, stamps)
 
@@ -218,7 +221,7 @@ class _Recorder:
         fresh = {n: key for n, key in inputs.items() if n not in outputs or key in self._made}
         step = RecordedStep(command, fresh if any(fresh.values()) else inputs, outputs)
         products = list(outputs)
-        if role_of(process) is Role.LINKER:
+        if _tool(process) in tools.LINKERS:
             linked = linker_words.output_of_link(command.words)
             if linked not in outputs:
                 return
@@ -246,15 +249,15 @@ class _Recorder:
     def _driver_of(self, linker: Process) -> RecordedCommand | None:
         """The command of clang that runs a linker, perhaps through gcc and its collect2."""
         parent = linker.parent
-        while parent and "COLLECT_GCC" in linker.environment and role_of(parent) is Role.IGNORED:
+        while parent and "COLLECT_GCC" in linker.environment and _tool(parent) in _IGNORED:
             parent = parent.parent
-        started = self._started.get(parent) if parent and role_of(parent) is Role.CLANG else None
+        started = self._started.get(parent) if parent and _tool(parent) in tools.CLANG else None
         return started.command if started else None
 
     def _keep(self, path: str) -> str:
         """Stores a step's input. An archive with objects of the build is stored as its members."""
         content = Path(path).read_bytes()
-        if not content.startswith((ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC)):
+        if not is_archive(content):
             return self._recording.keep(content)
         inside = [(member.name, member.data[:]) for member in members(Path(path))]
         listing = [(name, digest_of(data)) for name, data in inside]
@@ -273,9 +276,30 @@ def _checks_compiler(process: Process) -> bool:
     """Whether a configure step runs it, to try the compiler out."""
     return any(map(COMPILER_CHECK.search, (f"{process.directory}/", *process.words[1:]))) or (
         process.parent is not None
-        and role_of(process.parent) is Role.CLANG
+        and _tool(process.parent) in tools.CLANG
         and _checks_compiler(process.parent)
     )
+
+
+def _tool(process: Process) -> str:
+    """The program's name in the table of tools, if it is there."""
+    # Some toolchains are one program, which looks at the name that it was called by.
+    is_multi_call = os.path.basename(process.executable) == "llvm"
+    return tools.tool_name(process.words[0] if is_multi_call else process.executable)
+
+
+def _program_path(process: Process) -> str:
+    """An absolute path with the name that the build used, since clang++ and ld.lld go by it."""
+    name = process.words[0]
+    if "/" in name:
+        found: str | None = os.path.join(process.directory, name)
+    else:
+        found = shutil.which(name, path=process.environment.get("PATH"))
+    beside = os.path.join(os.path.dirname(process.executable), os.path.basename(name))
+    for path in filter(None, (found, beside)):
+        if os.path.realpath(path) == process.executable:
+            return os.path.abspath(path)
+    return process.executable
 
 
 def _variables(process: Process) -> dict[str, str]:
@@ -285,7 +309,7 @@ def _variables(process: Process) -> dict[str, str]:
 def _command(process: Process) -> RecordedCommand:
     # Builds delete their response files afterwards.
     arguments = expand_response_files(list(process.words[1:]), process.directory)
-    words = [program_path(process), *arguments]
+    words = [_program_path(process), *arguments]
     return RecordedCommand(words, process.directory, _variables(process), process.words[0])
 
 

@@ -77,6 +77,11 @@ class RecordedStep:
     overwrote: bool = False  # Whether an earlier build had left that program in its place.
 
     @property
+    def linked_digest(self) -> str:
+        """The digest of the file as the linker wrote it, before any step changes it."""
+        return self.outputs[self.linked]
+
+    @property
     def is_run_by_gcc(self) -> bool:
         """Neither es_cc nor ship/ stands before gcc, so no flag of theirs reaches such a link."""
         return self.driver is None and "COLLECT_GCC" in self.command.variables
@@ -94,9 +99,7 @@ class Recording:
     folder: Path
     since: int = 0  # When the first recorded build began, in nanoseconds of file time.
     compiles: list[RecordedCompile] = field(default_factory=list)
-    producers: dict[str, RecordedStep] = field(
-        default_factory=dict
-    )  # By the digest of each output.
+    producers: dict[str, RecordedStep] = field(default_factory=dict)  # By each output's digest.
     # The name and digest of each member, for archives that are kept as their members.
     archives: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)  # Outputs' digests, by absolute path.

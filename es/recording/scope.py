@@ -3,7 +3,7 @@
 import os
 
 from es.policy.scope import Scope, scope_of
-from es.recording.artifact import RecordedBuild, shown
+from es.recording.artifact import RecordedBuild, shown_path
 from es.recording.proof import ProvenBuild
 from es.recording.recording import RecordedStep
 
@@ -29,7 +29,7 @@ def links_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> dict[str,
 
 
 def programs_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> list[str]:
-    return [shown(path) for path in links_sharing_sources(build, proof)]
+    return [shown_path(path) for path in links_sharing_sources(build, proof)]
 
 
 def is_same_artifact(scope: Scope, proof: ProvenBuild) -> bool:

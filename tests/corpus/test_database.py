@@ -32,9 +32,14 @@ def test_joined_fragments_of_clang_mj_are_read(tmp_path, form):
     assert read(tmp_path, form.format(*[json.dumps(ENTRY)] * 2)) == read(tmp_path, [ENTRY] * 2)
 
 
-def test_a_command_pasted_with_no_break_spaces_is_not_passed_over(tmp_path):
-    (entry,) = read(tmp_path, [{**ENTRY, "command": "cc\xa0-c\xa0a.c"}])
-    assert "no-break" in entry.problem
+def test_a_folder_of_databases_is_read_as_one(tmp_path):
+    # The release ec4ab7b gave the second of these endings to the links that it recorded.
+    for name, file in (("1.compile.json", "b.c"), ("2.link.json", "a.o"), ("c.o.json", "c.c")):
+        (tmp_path / name).write_text(json.dumps([{**ENTRY, "file": f"/{file}"}]))
+    assert [entry.file for entry in read_database(tmp_path)] == ["/a.o", "/b.c", "/c.c"]
+    (tmp_path / "package.json").write_text("{}")
+    with pytest.raises(InputError, match=r"package\.json .* has no compile_commands\.json"):
+        read_database(tmp_path)
 
 
 def test_one_unreadable_command_spoils_no_other(tmp_path):

@@ -2,8 +2,9 @@ import random
 
 import pytest
 
+from es.binaries.archives import ArchiveMember
 from es.binaries.sizes import text_bytes
-from es.corpus.containers import ArchiveMember, bitcode_in
+from es.corpus.objects import bitcode_in
 from es.corpus.store import SkipError
 from es.errors import InputError
 from tests.corpus.support import EMBED, names, notes, skips

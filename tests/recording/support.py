@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 
 from es.project.link import LinkPlan
+from es.project.linker import LinkRunner
 from es.recording.artifact import RecordedBuild
 from es.recording.build_system import ShrinkCommand
-from es.recording.finishing import FinishingLinker
 from es.recording.from_source import compile_from_source
 from es.recording.proof import prove
 from es.recording.recorder import record
@@ -67,7 +67,7 @@ def sources_of(proof):
 
 def relinked(proof, objects, output):
     """Writes the artifact that these objects make, by module name."""
-    linker = FinishingLinker(proof.link, proof.finishing, None)
+    linker = LinkRunner(proof.link.toolchain, proof.link, None)
     with linker.linked(LinkPlan(objects)) as image:
         output.write_bytes(linker.shipped(image.path).read_bytes())
     output.chmod(0o755)

@@ -206,7 +206,7 @@ def test_a_script_of_the_build_finishes_the_artifact(project, pool, tmp_path):
 def test_a_change_that_cannot_be_repeated_is_said(project, pool):
     proof = proven(pool, "make; echo signature >>app", "app")
     assert "The build changes app after the link" in proof.caveats[0]
-    assert not proof.finishing.has_steps
+    assert proof.link.finished_digest == proof.link.step.linked_digest
 
 
 FREESTANDING = "int answer(void);\nint start(void) { return answer(); }"

@@ -127,7 +127,7 @@ class Module:
             with path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size > _MAX_COMMAND_BYTES:
                     raise InputError(f"{path} is over {_MAX_COMMAND_BYTES >> 20} MiB. {expected}")
-                stored = native(file.read().decode("utf-8-sig", "surrogateescape"))
+                stored = os.fsdecode(file.read())
         except OSError as error:
             raise_if_exhausted(error)
             raise InputError(f"Cannot read {path}: {error.strerror}. {expected}") from None

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-# The paths of programs that autoconf, CMake and Meson compile to try the compiler out.
-COMPILER_CHECK = re.compile(
-    r"(?:^|/)conftest(?:\.\w+)?$|/CMakeFiles/(?:CMakeTmp|CMakeScratch|\d+\.\d[^/]*)/|/meson-private/"
-)
+from es.compilers.driver_flags import without, without_outputs
+
 # Preprocessing is over, outputs are ours to name, and a corpus must not run code.
 # These three are compiled on first use, since es_cc never needs them.
 _DROPPED_WITH_VALUE = (
@@ -34,18 +32,13 @@ _DROPPED_LLVM = (
     r"|print-on-crash-path|enable-ml-inliner|inliner-interactive-.*|training-log"
     r"|forceattrs-csv-path)(?:=.*)?"
 )
-# Driver flags that name outputs, or split a compile into several steps.
-_DRIVER_PAIRS = re.compile(r"-o|-M[FTQJ]|-gen-cdb-fragment-path|--serialize-diagnostics|-dumpdir")
-_DRIVER_WORDS = re.compile(
-    r"-o.+\.(?:o|obj)|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*|--?save-temps.*|-fembed-bitcode.*"
-    r"|-emit-llvm|-f?no-integrated-(?:as|cpp)|-fproc-stat-report.*|-f(?:pass-)?plugin.*|-Werror.*"
+# Driver flags that split a compile into several steps, load code, or make errors of warnings.
+_EXTRA_STEPS = re.compile(
+    r"-fembed-bitcode.*|-emit-llvm|-f?no-integrated-(?:as|cpp)|-f(?:pass-)?plugin.*|-Werror.*"
 )
 _LTO_OR_OUTPUT = (
     r"-flto(?:=.*|-unit)?|-f(?:split-lto-unit|unified-lto|whole-program-vtables)"
     r"|-fvirtual-function-elimination|-ffat-lto-objects|-emit-(?:llvm-bc|obj)"
-)
-_PASS_THROUGH = frozenset(
-    {"-target-feature", "-mllvm", "-Xclang", "-Xpreprocessor", "-Xassembler", "-Xlinker"}
 )
 
 
@@ -73,26 +66,12 @@ def single_step_flags(driver_flags: Iterable[str]) -> list[str]:
 
     With the rest, `clang -###` prints one job and deletes no file.
     """
-    return without(driver_flags, _DRIVER_PAIRS, _DRIVER_WORDS)
+    return without(without_outputs(driver_flags), re.compile("-dumpdir"), _EXTRA_STEPS)
 
 
 def code_flags(flags: Iterable[str], output: str = "-emit-obj") -> tuple[str, ...]:
     """The same `-cc1` flags without LTO, so that they compile all the way to `output`."""
     return (*without(flags, re.compile("(?!)"), re.compile(_LTO_OR_OUTPUT)), output)
-
-
-def without(arguments: Iterable[str], pairs: re.Pattern[str], words: re.Pattern[str]) -> list[str]:
-    """Drops flags that match `pairs`, with the value after each, and those that match `words`."""
-    kept: list[str] = []
-    remaining = iter(arguments)
-    for word in remaining:
-        if word in _PASS_THROUGH:
-            kept += [word, *islice(remaining, 1)]
-        elif pairs.fullmatch(word):
-            next(remaining, None)
-        elif not words.fullmatch(word):
-            kept.append(word)
-    return kept
 
 
 def optimization_level(flags: Sequence[str]) -> str:

@@ -8,12 +8,13 @@ import sys
 from pathlib import Path
 
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.compilers.gnu_driver import Command, is_ccache_name
+from es.compilers.gnu_driver import Command
 from es.errors import InputError
 from es.ship.launcher.child import Workspace, exit_code, show
 from es.ship.launcher.chosen import ChosenPolicy
 from es.ship.launcher.flags import LauncherFlags
 from es.ship.launcher.handover import cannot_run, es_cc_again
+from es.tool_names import tool_name
 
 
 def is_behind_ccache(command: Command) -> bool:
@@ -43,7 +44,7 @@ def _ccache_wrappers(command: Command) -> list[str]:
 
 
 def _is_ccache(program: str) -> bool:
-    return is_ccache_name(program) or is_ccache_name(_real_path(program))
+    return "ccache" in (tool_name(program), tool_name(_real_path(program)))
 
 
 def _real_path(program: str) -> str:

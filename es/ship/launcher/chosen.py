@@ -8,7 +8,7 @@ from pathlib import Path
 
 from es.compilers.clang.apply import Application, apply
 from es.compilers.clang.facts import ModuleFacts
-from es.compilers.depfile import can_be_spelled
+from es.depfile import can_be_spelled
 from es.files import cache_directory
 from es.policy.file import policy_text
 from es.ship.launcher.flags import LauncherFlags

@@ -9,8 +9,8 @@ from pathlib import Path
 from es.compilers.clang.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
 from es.compilers.clang.facts import ModuleFacts
 from es.compilers.clang.flags import lto_mode, optimization_level
-from es.compilers.depfile import add_dependencies
 from es.compilers.gnu_driver import Command, Invocation
+from es.depfile import add_dependencies
 from es.policy.options import deciding_flags
 from es.ship.launcher import ccache
 from es.ship.launcher.child import Workspace, driver_jobs, exit_code

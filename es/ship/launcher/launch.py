@@ -8,6 +8,7 @@ import os
 from es.compilers.gnu_driver import Command, Invocation
 from es.ship.launcher.flags import LauncherFlags
 from es.ship.launcher.handover import become
+from es.tool_names import LINKERS, tool_name
 
 
 def launch(options: LauncherFlags, words: list[str]) -> int:
@@ -25,7 +26,7 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
     os.environ.update(command.variables)
     if options.policy == "compiler" and not (invocation.preprocesses or options.allocation_policy):
         return become(words)
-    is_linker = _is_linker(command.compiler)
+    is_linker = tool_name(command.compiler) in LINKERS
     if invocation.is_one_compile and not is_linker:
         from es.ship.launcher.compile import compile_one
 
@@ -45,14 +46,6 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
 
         return preprocess_for_ccache(options, command)
     return become(words)
-
-
-def _is_linker(program: str) -> bool:
-    if "ld" not in os.path.basename(program):
-        return False
-    from es.linkers.kinds import linker_kind
-
-    return linker_kind(program) is not None
 
 
 def _may_hold_options(policy: str) -> bool:

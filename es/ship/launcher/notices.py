@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from es.compilers.clang.flags import COMPILER_CHECK
+from es.compilers.driver_flags import COMPILER_CHECK
 from es.compilers.gnu_driver import Invocation
 from es.files import cache_directory
 from es.ship.launcher.chosen import ChosenPolicy

@@ -61,7 +61,7 @@ class ShrinkFolder:
 
     def earlier_result(self, proof: ProvenBuild, is_replaced: bool = False) -> Policy | None:
         """Also refuses a folder in which something else would be overwritten."""
-        copy = self.artifact(proof.finishing.name)
+        copy = self.artifact(proof.link.finished_path.name)
         if copy.is_dir():
             raise InputError(f"{copy} is a folder, and the artifact would go there.", _ELSEWHERE)
         if any(os.path.realpath(copy) == place for place in proof.link.recording.places) or (
@@ -100,7 +100,7 @@ class ShrinkFolder:
             write_policy(chosen, start)
         else:
             start.unlink(missing_ok=True)
-        self.artifact(proof.finishing.name).unlink(missing_ok=True)
+        self.artifact(proof.link.finished_path.name).unlink(missing_ok=True)
         if self.policy.exists():
             self.policy.replace(self._set_aside)
         for name in (CHECKPOINT_FILE, METRICS_FILE):

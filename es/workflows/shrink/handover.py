@@ -15,12 +15,12 @@ from es.files import make_output_folder, write_atomically
 from es.linkers.kinds import linker_kind
 from es.policy.policy import Policy
 from es.project.link import LinkPlan
+from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.artifact import RecordedBuild
-from es.recording.finishing import FinishingLinker
 from es.recording.from_source import compile_from_source
-from es.recording.mirror import link_other_names
 from es.recording.proof import ProvenBuild
+from es.recording.replay import link_other_names
 from es.ship.ship import Adoption, adoption_lines, write_ship
 from es.workflows.shrink.folder import ShrinkFolder
 
@@ -37,7 +37,7 @@ class Handover:
 
     @property
     def artifact(self) -> Path:
-        return self.folder.artifact(self.proof.finishing.name)
+        return self.folder.artifact(self.proof.link.finished_path.name)
 
     @property
     def has_plain_flags(self) -> bool:
@@ -58,7 +58,7 @@ class Handover:
         plan = LinkPlan(objects, in_link.flags_with(proof.link.toolchain))
         if in_link.needs_plugin and find_plugin(proof.link.toolchain):
             plan = plan._replace(plugin=PluginSettings(self.policy, all_levels=self.all_levels))
-        linker = FinishingLinker(proof.link, proof.finishing, size_command)
+        linker = LinkRunner(proof.link.toolchain, proof.link, size_command)
         self.artifact.unlink(missing_ok=True)
         with linker.linked(plan) as image:
             shipped = linker.shipped(image.path)
@@ -69,7 +69,7 @@ class Handover:
             make_output_folder(self.artifact.parent)
             write_atomically(self.artifact, shipped.read_bytes())
         self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
-        link_other_names(proof.finishing.path, self.artifact)
+        link_other_names(proof.link.finished_path, self.artifact)
         if self.has_plain_flags:
             linkers = [proof.link.step.command.spelling] if self._calls_linker else []
             programs = [*self._compilers(), *linkers]
@@ -118,5 +118,7 @@ class Handover:
         if link.step.is_run_by_gcc:
             return LinkApplication()
         target = self.proof.modules.corpus.modules[0].target
-        kind = linker_kind(link.linker_path)
-        return apply_to_link(self.policy, target, LinkPlan(objects).lto, kind, link.arguments)
+        kind = linker_kind(link.linker_words()[0])
+        return apply_to_link(
+            self.policy, target, LinkPlan(objects).lto, kind, link.linker_words()[1:]
+        )

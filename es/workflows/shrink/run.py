@@ -8,13 +8,13 @@ from typing import NamedTuple
 from es.comparison import Comparison, compare
 from es.compilers.clang.plugin.build import will_be_built
 from es.compilers.clang.toolchain import Toolchain
-from es.errors import EsError
+from es.errors import EsError, abbreviated_list
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
 from es.project.link import LinkPlan
+from es.project.linker import LinkRunner
 from es.project.project import Project
-from es.recording.artifact import RecordedBuild, shown, some
-from es.recording.finishing import FinishingLinker
+from es.recording.artifact import RecordedBuild, shown_path
 from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
 from es.recording.scope import artifact_scope, links_sharing_sources, programs_sharing_sources
@@ -62,7 +62,7 @@ def shrink(
                 build.recording, artifact, toolchain, session.runner, request.threads, outputs
             )
             modules = counted(len(proof.modules.compiles), "module")
-            session.say(f"Recorded {shown(artifact.path)}, of {modules}, and linked it again.")
+            session.say(f"Recorded {shown_path(artifact.path)}, of {modules}, and linked it again.")
             for advice in _level_advice(proof, request.all_levels):
                 session.say(advice)
             proven = _Proven(build, proof, folder)
@@ -77,13 +77,11 @@ def shrink(
         return verdict
 
 
-def _search_linker(
-    request: ShrinkRequest, build: RecordedBuild, proof: ProvenBuild
-) -> FinishingLinker:
+def _search_linker(request: ShrinkRequest, build: RecordedBuild, proof: ProvenBuild) -> LinkRunner:
     # A size command, or a later step of the build, could count symbols.
-    keeps_symbols = proof.is_elf and not (request.size_command or proof.finishing.changes_size)
+    keeps_symbols = proof.is_elf and not (request.size_command or proof.link.finishing_changes_size)
     link = replace(proof.link, keeps_symbols=keeps_symbols)
-    linker = FinishingLinker(link, proof.finishing, request.size_command)
+    linker = LinkRunner(link.toolchain, link, request.size_command)
     others = links_sharing_sources(build, proof).values()
     linker.sharing_links = [step.command.words for step in others]
     return linker
@@ -163,11 +161,11 @@ def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Ver
     else:
         notes.append(f"{folder.ship} is not written, since this policy needs es_cc.")
     if proof.caveats:  # The modules may then not give the size of the build's own file.
-        linker = FinishingLinker(proof.link, proof.finishing, request.size_command)
+        linker = LinkRunner(proof.link.toolchain, proof.link, request.size_command)
         plain = replace(project.baseline, linked_bytes=linker.linked_bytes(LinkPlan({})))
         project = replace(project, baseline=plain)
     policy = replace(project.policy, linked_bytes=size)
-    project = replace(project, name=shown(proof.artifact.path), policy=policy, trained_on=None)
+    project = replace(project, name=shown_path(proof.artifact.path), policy=policy, trained_on=None)
     shared = programs_sharing_sources(build, proof) if not handover.policy.is_compiler else []
     return replace(
         verdict,
@@ -189,11 +187,12 @@ def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
     if proof.artifact.link.is_run_by_gcc:
         yield "LTO and the linker's options were not tried, since they need clang to run the link."
     if prebuilt := build.unseen_inputs(proof.artifact.link):
-        yield f"The build did not compile these, so they stay as they are: {some([*prebuilt])}."
+        files = abbreviated_list([*prebuilt])
+        yield f"The build did not compile these, so they stay as they are: {files}."
     for name, reason in list(proof.left_alone.items())[:_REASONS_SHOWN]:
         yield f"{name} stays as the build made it: {reason.rstrip('.')}."
     if others := list(proof.left_alone)[_REASONS_SHOWN:]:
-        yield f"So do {some(others)}."
+        yield f"So do {abbreviated_list(others)}."
 
 
 def _level_advice(proof: ProvenBuild, all_levels: bool) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from es.compilers.depfile import prerequisites
+from es.depfile import prerequisites
 
 _GNU_OVERFLOW = re.compile(r"region `.*' overflowed by|will not fit in region `")
 _LLD_OVERFLOW = re.compile(r"will not fit in region '.*': overflowed by")
