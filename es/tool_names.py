@@ -57,3 +57,21 @@ def split_tool_name(program: str) -> tuple[str, str]:
         if name in (_TAKE_A_PREFIX if at else _KNOWN):
             return "-".join(parts[:at]), name
     return "", ""
+
+
+def compiler_position(words: list[str]) -> int:
+    """Where the compiler stands, after any of ccache, `env X=1` and the like."""
+    first_plain, wrapped = None, False
+    for position, word in enumerate(words):
+        if "=" in word and word.partition("=")[0].isidentifier():
+            continue
+        if tool_name(word) in COMPILERS:
+            return position
+        if tool_name(word) in WRAPPERS:
+            wrapped = True
+        elif word.startswith("-"):
+            if not wrapped or word in ("-c", "-x", "-o", "-I", "-isystem"):
+                break
+        elif first_plain is None:
+            first_plain = position
+    return first_plain or 0

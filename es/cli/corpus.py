@@ -5,39 +5,25 @@ Example:
   es_corpus --describe corpus --trial
 """
 
-import contextlib
 import json
-import shlex
-import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 from es.cli.command import run_command
-from es.comparison import Comparison, ProjectComparison, compare
-from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.corpus.census import count_call_sites, take_census, trial_sample
+from es.compilers.clang.toolchain import find_toolchain
 from es.corpus.commands import plan_commands
+from es.corpus.database import split_words
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
-from es.corpus.store import CorpusPlan, write_corpus
-from es.corpus.words import split_words
-from es.distributed.local import usable_cores
+from es.corpus.store import CorpusPlan
 from es.errors import InputError
 from es.project.linker import LinkRunner
-from es.project.project import Project
-from es.report.corpus import describe, trial_verdict, warnings
-from es.report.progress import CompileProgress
 from es.requests import inputs, pools
 from es.requests.keywords import require
-from es.runs.runner import JobRunner
-from es.ship.policies import load_policy
+from es.workflows.corpus import CorpusSummary, make_corpus
 
 _LEVELS = ("Oz", "Os", "O1", "O2", "O3")
-_TRIAL_THRESHOLDS = (0, 25, 60)
 _MODES = ("compile_commands", "objects", "describe")
 # The flags that only some modes take.
 _TAKEN_BY = {
@@ -98,55 +84,21 @@ def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
     return plan_commands(database, selection, values.clang_path, level, values.target)
 
 
-def _trial(corpus: Corpus, linker: LinkRunner, runner: JobRunner) -> ProjectComparison:
-    # The user's own link needs every object.
-    modules = trial_sample(corpus) if linker.link.keeps_every_function else corpus.modules
-    return compare(Project(modules, runner, linker), load_policy("pretrained"), _TRIAL_THRESHOLDS)
-
-
-def _next_step(path: Path, toolchain: Toolchain) -> str:
-    command = ["es_corpus", "--describe", str(path), "--trial", f"--clang_path={toolchain.clang}"]
-    with contextlib.suppress(InputError):
-        if find_toolchain().identity == toolchain.identity:
-            command.pop()
-    return f"To see what there may be to gain: {shlex.join(command)}"
-
-
 def _run(values: flags.FlagValues) -> None:
     _check_flags(values)
     path = Path(values.describe or values.output_path).expanduser()
-    facts: dict[str, Any] = {}
-    endings = []
-    if values.describe:
-        toolchain = find_toolchain(values.clang_path)
-    else:
-        plan = _plan(values, path)
-        toolchain, threads = plan.toolchain, values.num_workers or usable_cores()
-        with CompileProgress(len(plan.modules)) as progress:
-            written = write_corpus(path, plan, threads, progress.advance)
-        facts |= written._asdict()
-        endings.append("Modules made: {:,}; unchanged: {:,}; removed: {:,}.".format(*written))
-        endings += [] if values.trial else [_next_step(path, toolchain)]
-
+    plan = None if values.describe else _plan(values, path)
+    written = make_corpus(path, plan, values.num_workers) if plan else None
+    toolchain = plan.toolchain if plan else find_toolchain(values.clang_path)
     (corpus,) = inputs.open_corpora([str(path)], toolchain)
-    census, call_sites = take_census(corpus), None
-    facts |= asdict(census) | {"skipped": [skip._asdict() for skip in census.skipped]}
-    facts["warnings"] = warnings(census)
+    summary = CorpusSummary.of(corpus, written)
     if values.describe or values.trial:
         linker = LinkRunner(toolchain, values.link_command)
         with pools.open_session(values, toolchain) as session:
-            runner = session.runner
-            call_sites = count_call_sites(corpus, census.bitcode_bytes, runner)
-            facts["call_sites"] = asdict(call_sites)
+            summary = summary.with_call_sites(session.runner)
             if values.trial:
-                trial = _trial(corpus, linker, runner)
-                facts["trial"] = Comparison([trial]).to_json()
-                endings.append(trial_verdict(trial))
-
-    text = "\n\n".join([describe(str(path), census, call_sites), *facts["warnings"], *endings])
-    # A file's name need not be text.
-    text = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
-    print(json.dumps(facts, indent=1) if values.json else text)
+                summary = summary.with_trial(session.runner, linker)
+    print(json.dumps(summary.to_json(), indent=1) if values.json else summary)
 
 
 def main() -> None:

@@ -9,10 +9,9 @@ from typing import Any
 
 from es.compilers.clang.corpus import MAX_MODULES
 from es.compilers.gnu_driver import expand_response_files, output_of
-from es.corpus.words import compiler_position, split_words
 from es.errors import InputError
 from es.files import native, parse_json, read_text
-from es.tool_names import COMPILERS, tool_name
+from es.tool_names import COMPILERS, compiler_position, tool_name
 
 MAX_DATABASE_BYTES = 2 << 30
 
@@ -23,6 +22,11 @@ _FIX = (
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SHELL_OPERATORS = frozenset({"&&", "||", ";", "|"})
 _REDIRECTION = re.compile(r"[12&]?>|<")
+# shlex would take minutes over the half gigabyte of a browser's commands.
+_QUOTED = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\""""
+_WORD = re.compile(rf"""(?:[^\s'"\\]++|{_QUOTED})++|\S""", re.ASCII | re.DOTALL)
+_QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
+_ESCAPE_IN_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,3 +149,22 @@ def _compiles(step: list[str]) -> bool:
     """Whether a step compiles, perhaps in order to link. One that lists headers does not."""
     is_compiler = bool(step) and tool_name(step[compiler_position(step)]) in COMPILERS
     return "-c" in step or (is_compiler and {"-E", "-M", "-MM"}.isdisjoint(step))
+
+
+def split_words(text: str) -> list[str]:
+    """Splits as a POSIX shell does, and expands nothing."""
+    words = _WORD.findall(text)
+    if not {"'", '"'}.isdisjoint(words):
+        raise InputError("a quotation mark in its command is never closed")
+    return [
+        _QUOTED_PART.sub(_unquote, word) if "\\" in word or '"' in word or "'" in word else word
+        for word in words
+        if word != "\\\n"
+    ]
+
+
+def _unquote(part: re.Match[str]) -> str:
+    text = part[0]
+    if text[0] == "\\":
+        return text[1].strip("\n")
+    return text[1:-1] if text[0] == "'" else _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])

@@ -7,19 +7,18 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from es.compilers.driver_flags import COMPILER_CHECK
 from es.compilers.gnu_driver import OBJECT_SUFFIXES, Invocation
-from es.corpus.words import compiler_position
 from es.errors import EsError, InputError
 from es.files import write_atomically
+from es.tool_names import compiler_position
 
 _NO_OBJECT = frozenset({"-E", "-M", "-MM", "-###", "-fsyntax-only"})
 
 
-def record_compile(directory: str, command: Sequence[str]) -> None:
+def record_compile(directory: str, command: list[str]) -> None:
     """Records `command`, which is about to run in this folder, if it compiles or links.
 
     A later command for the same output replaces the record. Links are kept only so that es_corpus

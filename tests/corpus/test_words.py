@@ -4,8 +4,9 @@ import shlex
 import pytest
 
 from es.compilers.gnu_driver import expand_response_files
-from es.corpus.words import compiler_position, split_words
+from es.corpus.database import split_words
 from es.errors import InputError
+from es.tool_names import compiler_position
 
 
 def test_splitting_undoes_shell_quoting():
