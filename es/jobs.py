@@ -54,7 +54,7 @@ class Job:
     thinlto_index: Blob | None = None
     replay: bytes | None = None  # Answers to give in order, in place of the policy's.
     cpu_seconds: float = DEFAULT_CPU_SECONDS
-    kind: str = "compile"
+    compiler: str = "clang"  # The kind of compiler that the module is for.
     problem: str = INLINING  # Whose questions the result counts and shows.
     sampling_seed: int | None = None  # If set, that problem's network draws its answers at random.
 
@@ -88,9 +88,7 @@ class ObjectSizes:
 
     total: int
     groups: Mapping[str, int] = field(default_factory=dict)  # Each COMDAT group's share of total.
-    named_sections: bool = False  # Some function lies in a section that the user chose.
     functions: Mapping[str, int] = field(default_factory=dict)  # With tables and unwind entry.
-    local_functions: frozenset[str] = frozenset()
 
 
 class CallSite(NamedTuple):

@@ -47,9 +47,7 @@ def object_sizes(data: bytes, by_function: bool = False) -> ObjectSizes:
     groups = _group_sizes(elf, unwind)
     if not by_function:
         return ObjectSizes(total, groups)
-    local = frozenset(elf.symbol_name(f) for f in functions if f.is_local)
-    by_name = _function_sizes(elf, functions, unwind)
-    return ObjectSizes(total, groups, functions=by_name, local_functions=local)
+    return ObjectSizes(total, groups, _function_sizes(elf, functions, unwind))
 
 
 def _group_sizes(elf: Elf, unwind: list[_UnwindEntry]) -> dict[str, int]:

@@ -10,8 +10,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from es.compilers.clang.apply import Application
-from es.compilers.clang.facts import facts_of
 from es.distributed.proto import worker_pb2 as pb
 from es.errors import InputError
 from es.jobs import (
@@ -27,12 +25,11 @@ from es.jobs import (
     Result,
 )
 from es.policy.file import policy_from_json, policy_to_json
-from es.policy.options import OPTIONS, BuildStep
+from es.policy.options import validated
 from es.policy.policy import COMPILER, PROBLEMS, Policy
 
 _PARTS = 16
 _DIGEST = re.compile("[0-9a-f]{64}")
-_COMPILE, _LINK = "compile", "link"
 _SIDE_FILE = re.compile(r"\w[\w.-]*")
 _UPGRADE = "Install the same es-inliner on both machines."
 
@@ -48,45 +45,35 @@ class JobEncoder:
         if isinstance(job, LinkJob):
             orders.orders.add(id=job_id, job=_link_message(job))
             return
-        # LLVM's options travel as flags, which every worker either allows or refuses.
-        flags, front_end = job.flags, {}
-        if job.policy.has_options:
-            application = Application(job.policy, facts_of(job))
-            flags = (*application.cc1_flags, *application.option_flags)
-            front_end = application.front_end_options
-        policy = self._policy(orders, job.policy, front_end)
         message = pb.Job(
             module=blob_message(job.module),
-            flags=_joined(flags),
-            policy=policy,
+            flags=_joined(job.flags),
+            policy=self._policy(orders, job.policy, job.source),
             outputs=job.outputs.value,
             source=_bytes(job.source),
             thinlto_index=blob_message(job.thinlto_index) if job.thinlto_index else None,
             replay=job.replay,
             cpu_seconds=job.cpu_seconds,
-            kind=job.kind,
+            compiler=job.compiler,
             problem=job.problem,
             sampling_seed=job.sampling_seed,
         )
         orders.orders.add(id=job_id, job=message)
 
-    def _policy(self, orders: pb.Orders, policy: Policy, front_end: dict[str, str]) -> pb.Policy:
-        message = pb.Policy()
+    def _policy(self, orders: pb.Orders, policy: Policy, source: str) -> pb.Policy:
+        options = policy.options_for(source).items()
+        message = pb.Policy(options=[pb.Option(name=name, value=value) for name, value in options])
         if network := policy.network:
             form = (id(network.features), network.layers, network.prior, network.growth_limit)
             key = (*form, policy.trained_on)
             message.network_part = self._part(orders, key, policy, _without_weights)
             message.weights = _little_endian(network.weights).tobytes()
-        # A worker refuses whichever of these it does not know, since `needs` names them.
         by_name = Policy(
-            decisions=policy.decisions,
-            attributes=policy.attributes,
-            options=front_end,
-            allocators=policy.allocators,
+            decisions=policy.decisions, attributes=policy.attributes, allocators=policy.allocators
         )
         if not by_name.is_compiler:
             parts = (policy.decisions, policy.attributes, policy.allocators)
-            name = (*(id(part) if part else None for part in parts), *front_end.items())
+            name = tuple(id(part) if part else None for part in parts)
             message.decisions_part = self._part(orders, name, by_name, lambda whole: whole)
         return message
 
@@ -112,7 +99,7 @@ def _link_message(job: LinkJob) -> pb.Job:
         remark_passes=job.remark_passes,
         series=job.series,
     )
-    return pb.Job(kind=_LINK, link=link, cpu_seconds=job.cpu_seconds)
+    return pb.Job(link=link, cpu_seconds=job.cpu_seconds)
 
 
 def _without_weights(policy: Policy) -> Policy:
@@ -138,15 +125,13 @@ class JobDecoder:
             self._parts[part.index] = f"The policy cannot be read: {error}"
 
     def job(self, message: pb.Job) -> Job | LinkJob:
-        size = message.ByteSize()
-        message.DiscardUnknownFields()
-        if message.ByteSize() != size or message.outputs >> len(Output):
-            raise InputError(f"The job asks for something new to this worker. {_UPGRADE}")
-        if message.kind == _LINK and message.link.files:
+        if message.HasField("link"):
             return self._link(message.link, message.cpu_seconds)
-        if message.kind != _COMPILE or message.problem not in PROBLEMS:
-            what = f"{message.kind[:40]!r} jobs for {message.problem[:40]!r}"
+        if message.compiler != Job.compiler or message.problem not in PROBLEMS:
+            what = f"{message.compiler[:40]!r} jobs for {message.problem[:40]!r}"
             raise InputError(f"This worker does not run {what}. {_UPGRADE}")
+        if message.outputs >> len(Output):
+            raise InputError(f"The job asks for an output that this worker lacks. {_UPGRADE}")
         has_index = message.HasField("thinlto_index")
         return Job(
             module=self.blob(message.module),
@@ -157,7 +142,7 @@ class JobDecoder:
             thinlto_index=self.blob(message.thinlto_index) if has_index else None,
             replay=message.replay if message.HasField("replay") else None,
             cpu_seconds=message.cpu_seconds,
-            kind=message.kind,
+            compiler=message.compiler,
             problem=message.problem,
             sampling_seed=message.sampling_seed if message.HasField("sampling_seed") else None,
         )
@@ -168,6 +153,8 @@ class JobDecoder:
         return Blob(message.digest, message.size, self._locate(message.digest, message.size))
 
     def _link(self, message: pb.Link, cpu_seconds: float) -> LinkJob:
+        if not message.files:
+            raise InputError("The link has no input files.")
         return LinkJob(
             linker=message.linker,
             arguments=tuple(_split(message.arguments)),
@@ -184,12 +171,14 @@ class JobDecoder:
             if len(data := message.weights) != 4 * network.weight_count:
                 raise InputError(f"The policy's layers need {network.weight_count} weights.")
             network = replace(network, weights=_weights(data))
+        try:
+            options = validated({option.name: option.value for option in message.options})
+        except ValueError as error:
+            raise InputError(f"The job's options cannot be used: {error}. {_UPGRADE}") from None
         by_name = self._part(message.decisions_part)
-        # LLVM's own options come only as flags, where the allow-list sees them.
-        steps = {OPTIONS[name].step for name in by_name.options} - {BuildStep.FRONT_END}
-        if steps or by_name.file_options or by_name.scope or policy.has_options:
-            raise InputError(f"The job's policy holds more than one compile takes. {_UPGRADE}")
-        return replace(by_name, network=network, trained_on=policy.trained_on)
+        if by_name.options or by_name.file_options or by_name.scope or policy.has_options:
+            raise InputError("A part of the job's policy holds more than one compile takes.")
+        return replace(by_name, network=network, options=options, trained_on=policy.trained_on)
 
     def _part(self, index: int) -> Policy:
         part = self._parts.get(index, "The job names a policy that was not sent.")
@@ -268,19 +257,13 @@ def _sizes_message(sizes: ObjectSizes) -> pb.ObjectSizes:
     return pb.ObjectSizes(
         total=sizes.total,
         groups=_named_sizes(sizes.groups),
-        named_sections=sizes.named_sections,
         functions=_named_sizes(sizes.functions),
-        local_functions=_joined(sizes.local_functions),
     )
 
 
 def _sizes(message: pb.ObjectSizes) -> ObjectSizes:
     return ObjectSizes(
-        total=message.total,
-        groups=_mapping(message.groups),
-        named_sections=message.named_sections,
-        functions=_mapping(message.functions),
-        local_functions=frozenset(_split(message.local_functions)),
+        total=message.total, groups=_mapping(message.groups), functions=_mapping(message.functions)
     )
 
 

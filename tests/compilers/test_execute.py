@@ -93,7 +93,8 @@ def test_before_an_lto_link_there_is_no_code_but_sections_show(toolchain, tmp_pa
     }
     corpus = with_lto(corpus_of(toolchain, tmp_path, texts), toolchain, mode)
     sizes = [execute(module.job(OZ_RULE), toolchain).sizes for module in corpus.modules]
-    assert [(each.total, each.named_sections) for each in sizes] == [(0, True), (0, False)]
+    assert [each.total for each in sizes] == [0, 0]
+    assert [bool(each.contents.in_named_sections) for each in corpus.modules] == [True, False]
 
 
 def test_a_failure_names_the_source_and_quotes_no_bitcode(toolchain, tmp_path):

@@ -33,7 +33,6 @@ def test_functions_carry_their_unwind_entries_and_exception_tables(compiled, tar
     data = compiled(THROWING, target, sections, "-mno-outline")
     sizes = object_sizes(data, by_function=True)
     assert sizes.functions.keys() >= {"shared", "_ZL6hiddenv", "entry"}
-    assert sizes.local_functions == {"_ZL6hiddenv"}
     assert sizes.groups["shared"] == sizes.functions["shared"]
     # What is left is the unwind table's two headers, and padding.
     assert 0 <= sizes.total - sum(sizes.functions.values()) <= 72

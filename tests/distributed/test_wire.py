@@ -36,7 +36,7 @@ JOB = Job(
     cpu_seconds=1.5,
 )
 RESULT = Result(
-    sizes=model.ObjectSizes(9, {"z": 1, "": 2}, True, {"\udcff": 3}, frozenset({"f"})),
+    sizes=model.ObjectSizes(9, {"z": 1, "": 2}, {"\udcff": 3}),
     failure=Failure(FailureKind.OUT_OF_MEMORY, "é"),
     cpu_seconds=0.25,
     decision_count=2,
@@ -91,7 +91,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
         decode_result(encode_result(Result(side_files={"../image": b""})))
 
 
-TESTED_APART = ("kind", "problem", "options", "file_options", "attributes", "scope")
+TESTED_APART = ("compiler", "problem", "options", "file_options", "attributes", "scope")
 TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators", "growth_limit")
 
 
@@ -129,18 +129,24 @@ def test_networks_that_differ_only_in_their_growth_limit_stay_apart():
     assert decoded(encoded(*jobs)) == jobs
 
 
-def test_options_travel_as_flags():
-    policy = dataclasses.replace(JOB.policy, options={"inline-threshold": "30"})
-    flags = (*JOB.flags, "-mllvm", "-inline-threshold=30")
-    sent = encoded(dataclasses.replace(JOB, policy=policy))
-    assert decoded(sent) == [dataclasses.replace(JOB, flags=flags)]
-    assert b"options" not in sent.SerializeToString()
+def test_a_job_carries_the_options_of_its_own_file_and_the_attributes():
+    options = {"inline-threshold": "30", "level": "Os"}
+    policy = dataclasses.replace(
+        JOB.policy, options=options, attributes={F: frozenset({"no-minsize"})}
+    )
+    by_file = dataclasses.replace(
+        policy,
+        options={"inline-threshold": "30", "lto": "full"},
+        file_options={JOB.source: {"level": "Os", "lto": None}, "other.c": {"level": None}},
+    )
+    jobs = [dataclasses.replace(JOB, policy=each) for each in (policy, by_file)]
+    assert decoded(encoded(*jobs)) == [jobs[0]] * 2
 
 
 @pytest.mark.parametrize(
     "more", [{"options": {"level": "Os"}}, {"file_options": {"a.c": {"level": "Os"}}}]
 )
-def test_llvms_options_cannot_come_in_a_policy(more):
+def test_options_cannot_come_in_a_shared_part(more):
     orders = encoded(dataclasses.replace(JOB, policy=Policy(decisions=JOB.policy.decisions)))
     part = orders.orders[0].part
     part.policy_file = json.dumps({**json.loads(part.policy_file), **more}).encode()
@@ -169,10 +175,12 @@ def test_parts_that_were_dropped_are_sent_again():
     [
         (lambda job: setattr(job.module, "digest", "../" + "a" * 61), "not a SHA-256 digest"),
         (lambda job: setattr(job.thinlto_index, "digest", "a" * 64 + "\n"), "not a SHA-256"),
-        (lambda job: setattr(job, "kind", "link"), "does not run 'link' jobs"),
+        (lambda job: setattr(job, "compiler", "other"), "does not run 'other' jobs"),
+        (lambda job: job.link.SetInParent(), "no input files"),
         (lambda job: setattr(job, "problem", "regalloc"), "regalloc"),
-        (lambda job: setattr(job, "outputs", 1 << 20), "something new"),
-        (lambda job: job.MergeFromString(b"\xf8\x07\x01"), "something new"),
+        (lambda job: setattr(job, "outputs", 1 << 20), "an output that this worker lacks"),
+        (lambda job: job.policy.options.add(name="other", value="1"), "options cannot be used"),
+        (lambda job: job.policy.options.add(name="level", value="x"), "options cannot be used"),
         (lambda job: setattr(job.policy, "weights", b"123"), "need 3 weights"),
         (
             lambda job: setattr(job.policy, "weights", array("f", [math.nan] * 3).tobytes()),

@@ -22,7 +22,7 @@ from es.compilers.clang.answers import (
 from es.compilers.clang.apply import Application, is_elf_target
 from es.compilers.clang.channel import INLINER, Answerer, ChannelError
 from es.compilers.clang.episode import Episode
-from es.compilers.clang.facts import BitcodeContents, facts_of
+from es.compilers.clang.facts import facts_of
 from es.compilers.clang.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.compilers.clang.plugin.trace import EMPTY_TRACE, read_trace
@@ -230,11 +230,10 @@ class _JobRun:
         else:
             functions = remarks.estimated_function_sizes(self._side_file(_REMARKS))
             sizes = ObjectSizes(file_text_bytes(output, self._toolchain), functions=functions)
-        named = bool(BitcodeContents(job.module.path).in_named_sections)
         frames = re.findall(r"([^:\n]+)\t(\d+)\t", self._side_file(_STACK))
         return replace(
             result,
-            sizes=replace(sizes, named_sections=named),
+            sizes=sizes,
             stack_frames={name: int(size) for name, size in frames},
             object=data if Output.OBJECT in job.outputs else b"",
         )

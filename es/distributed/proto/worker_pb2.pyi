@@ -116,17 +116,27 @@ class Part(_message.Message):
     def __init__(self, index: _Optional[int] = ..., policy_file: _Optional[bytes] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("network_part", "weights", "decisions_part")
+    __slots__ = ("network_part", "weights", "decisions_part", "options")
     NETWORK_PART_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_PART_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     network_part: int
     weights: bytes
     decisions_part: int
-    def __init__(self, network_part: _Optional[int] = ..., weights: _Optional[bytes] = ..., decisions_part: _Optional[int] = ...) -> None: ...
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    def __init__(self, network_part: _Optional[int] = ..., weights: _Optional[bytes] = ..., decisions_part: _Optional[int] = ..., options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
+
+class Option(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "kind", "problem", "link", "sampling_seed")
+    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "problem", "link", "sampling_seed", "compiler")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -135,10 +145,10 @@ class Job(_message.Message):
     THINLTO_INDEX_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    KIND_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_SEED_FIELD_NUMBER: _ClassVar[int]
+    COMPILER_FIELD_NUMBER: _ClassVar[int]
     module: Blob
     flags: bytes
     policy: Policy
@@ -147,11 +157,11 @@ class Job(_message.Message):
     thinlto_index: Blob
     replay: bytes
     cpu_seconds: float
-    kind: str
     problem: str
     link: Link
     sampling_seed: int
-    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., kind: _Optional[str] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., sampling_seed: _Optional[int] = ...) -> None: ...
+    compiler: str
+    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., sampling_seed: _Optional[int] = ..., compiler: _Optional[str] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("linker", "arguments", "files", "saves_objects", "remark_passes", "series")
@@ -244,18 +254,14 @@ class NamedSizes(_message.Message):
     def __init__(self, names: _Optional[bytes] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ObjectSizes(_message.Message):
-    __slots__ = ("total", "groups", "named_sections", "functions", "local_functions")
+    __slots__ = ("total", "groups", "functions")
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
-    NAMED_SECTIONS_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
-    LOCAL_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     total: int
     groups: NamedSizes
-    named_sections: bool
     functions: NamedSizes
-    local_functions: bytes
-    def __init__(self, total: _Optional[int] = ..., groups: _Optional[_Union[NamedSizes, _Mapping]] = ..., named_sections: bool = ..., functions: _Optional[_Union[NamedSizes, _Mapping]] = ..., local_functions: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, total: _Optional[int] = ..., groups: _Optional[_Union[NamedSizes, _Mapping]] = ..., functions: _Optional[_Union[NamedSizes, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "message")
