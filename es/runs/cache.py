@@ -7,8 +7,8 @@ import os
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from dataclasses import replace
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import fields, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
@@ -30,7 +30,7 @@ _BLOCK_BYTES = 4096
 _SLACK = 0.1  # The share of the limit that is written between two looks at the folder.
 
 
-def with_cache(pool: Pool, toolchain: Toolchain) -> Pool:
+def with_cache(pool: Pool, toolchain: Toolchain, for_sweep: bool = False) -> Pool:
     """The pool behind the user's cache, unless that is off. A script may hide any compiler."""
     megabytes = os.environ.get(SIZE_VARIABLE) or str(_DEFAULT_MB)
     if not megabytes.isdecimal():
@@ -38,14 +38,29 @@ def with_cache(pool: Pool, toolchain: Toolchain) -> Pool:
         raise InputError(cause, "Give a number of megabytes, or 0 for no cache.")
     if not int(megabytes) or is_script(toolchain.clang) or isinstance(pool, ResultCache):
         return pool
-    return ResultCache(pool, toolchain, cache_directory() / "results", int(megabytes) << 20)
+    folder = cache_directory() / "results"
+    return ResultCache(pool, toolchain, folder, int(megabytes) << 20, for_sweep)
 
 
 class ResultCache(Pool):
-    """A pool in front of another. It keeps successes only, and drops the least recently used."""
+    """A pool in front of another. It keeps successes only, and drops the least recently used.
 
-    def __init__(self, pool: Pool, toolchain: Toolchain, directory: Path, max_bytes: int) -> None:
+    A sweep's trials begin alike, and may run at once. So `for_sweep` also keeps compiles under a
+    network, and lets a job wait for an equal one that is running. Cancelling then stops nothing.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        toolchain: Toolchain,
+        directory: Path,
+        max_bytes: int,
+        for_sweep: bool = False,
+    ) -> None:
         self._pool, self._directory, self._max_bytes = pool, directory, max_bytes
+        self._for_sweep = for_sweep
+        self._running: dict[Path, Future[Result]] = {}
+        self._starting = threading.Lock()
         self._tools = [toolchain.identity, _own_code(), os.environ.get(PLUGIN_SWITCH)]
         self._lock, self._room = threading.Lock(), 0.0
 
@@ -58,14 +73,10 @@ class ResultCache(Pool):
 
     def submit(self, job: Job) -> Future[Result]:
         # A network's weights seldom come twice, and training would fill the cache with them.
-        has_weights = job.policy.network or job.policy.allocators
-        if has_weights or job.replay is not None or _reads_files(job.module):
+        is_training = job.policy.network or job.policy.allocators or job.replay is not None
+        if (is_training and not self._for_sweep) or _reads_files(job.module):
             return self._pool.submit(job)
-        made_for = job.policy.trained_on and replace(job.policy.trained_on, corpora=())
-        policy = policy_to_json(replace(job.policy, trained_on=made_for))
-        inputs = [[blob.digest for blob in job.inputs], list(_files_named_by(job))]
-        key = [inputs, job.flags, policy, job.outputs.value, job.source, job.kind, job.problem]
-        return self._answer(key, partial(self._pool.submit, job))
+        return self._answer(_compile_key(job), partial(self._pool.submit, job))
 
     def submit_link(self, job: LinkJob) -> Future[Result]:
         if any(map(_reads_files, job.inputs)):
@@ -76,13 +87,29 @@ class ResultCache(Pool):
 
     def _answer(self, key: object, submit: Callable[[], Future[Result]]) -> Future[Result]:
         path = self._directory / hashlib.sha256(json.dumps([self._tools, key]).encode()).hexdigest()
-        # zlib's checksum turns a half-written entry into a miss.
-        with contextlib.suppress(OSError, zlib.error):
+        if not self._for_sweep:
+            return self._stored(path) or self._started(path, submit)
+        with self._starting:
+            running = self._running.get(path)
+            shared = running or self._stored(path) or self._started(path, submit)
+            if not running:
+                self._running[path] = shared
+                shared.add_done_callback(lambda _: self._running.pop(path))
+        own: Future[Result] = Future()
+        shared.add_done_callback(partial(_pass_on, own, bool(running)))
+        return own
+
+    def _stored(self, path: Path) -> Future[Result] | None:
+        try:
             result = decode_result(pb.Result.FromString(zlib.decompress(path.read_bytes())))
             os.utime(path)
-            known: Future[Result] = Future()
-            known.set_result(replace(result, cpu_seconds=0.0, spared_seconds=result.cpu_seconds))
-            return known
+        except (OSError, zlib.error):  # zlib's checksum turns a half-written entry into a miss.
+            return None
+        known: Future[Result] = Future()
+        known.set_result(_as_cached(result))
+        return known
+
+    def _started(self, path: Path, submit: Callable[[], Future[Result]]) -> Future[Result]:
         future = submit()
         future.add_done_callback(partial(self._store, path))
         return future
@@ -114,15 +141,40 @@ class ResultCache(Pool):
                 path.unlink(missing_ok=True)
 
 
+def _compile_key(job: Job) -> object:
+    made_for = job.policy.trained_on and replace(job.policy.trained_on, corpora=())
+    policy = policy_to_json(replace(job.policy, network=None, trained_on=made_for))
+    if network := job.policy.network:
+        # Printing the weights would take longer than all the rest.
+        form = [getattr(network, each.name) for each in fields(network) if each.name != "weights"]
+        policy["network"] = [ascii(form), hashlib.sha256(network.weights).hexdigest()]
+    inputs = [[blob.digest for blob in job.inputs], list(_files_named_by(job))]
+    questions = [job.problem, repr(job.replay), job.sampling_seed]
+    return [job.compiler, inputs, job.flags, policy, job.outputs.value, job.source, questions]
+
+
+def _as_cached(result: Result) -> Result:
+    return replace(result, cpu_seconds=0.0, spared_seconds=result.cpu_seconds)
+
+
+def _pass_on(own: Future[Result], is_repeat: bool, done: Future[Result]) -> None:
+    with contextlib.suppress(InvalidStateError):  # The caller has cancelled.
+        if done.cancelled():
+            own.cancel()
+        elif error := done.exception():
+            own.set_exception(error)
+        else:
+            own.set_result(_as_cached(done.result()) if is_repeat else done.result())
+
+
 def _footprint(size: int) -> int:
     return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
 @cache
 def _own_code() -> str:
-    """A digest of the code that turns a job into a result."""
-    folders = (PACKAGE / name for name in ("compiler", "policy"))
-    sources = (path for folder in folders for path in folder.rglob("*") if path.suffix != ".pyc")
+    """A digest of the package's code, any of which may help to turn a job into a result."""
+    sources = (path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".cpp", ".h", ".toml"))
     contents = (path.read_bytes() for path in sorted(sources) if path.is_file())
     return hashlib.sha256(b"".join(contents)).hexdigest()
 

@@ -14,8 +14,8 @@ from es.report.blocks import Advice, Snippet, Text
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
+from es.runs.cache import with_cache
 from es.runs.directory import RunDirectory, read_metrics
-from es.runs.repeats import SharedResults
 from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
@@ -72,8 +72,8 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     session.progress.start(None, request.max_seconds)
     with RunDirectory(out, request.identity(session.toolchain)) as directory:
-        session = session.with_cache()
-        train = partial(_train, request, replace(session, pool=SharedResults(session.pool)))
+        pool = with_cache(session.pool, session.toolchain, for_sweep=True)
+        train = partial(_train, request, replace(session, pool=pool))
         sweep = Sweep(request.space, request.search, request.plan, directory, train)
         if sweep.trials:
             session.say(f"Resuming {out}.")

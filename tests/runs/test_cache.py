@@ -1,15 +1,16 @@
+from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
 
 from es.distributed.pool import Pool
 from es.errors import InputError
-from es.jobs import Output
+from es.jobs import Failure, FailureKind, Output, Result
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.runs.cache import ResultCache, with_cache
 from tests.link_support import link_job
-from tests.support import OZ_RULE
+from tests.support import INLINE_ALL, INLINE_NONE, OZ_RULE
 
 
 class Counting(Pool):
@@ -127,3 +128,33 @@ def test_the_variable_turns_it_on_and_off(pool, toolchain, monkeypatch):
     monkeypatch.setenv("ES_INLINER_CACHE_MB", "2G")
     with pytest.raises(InputError, match="number of megabytes"):
         with_cache(pool, toolchain)
+
+
+def test_a_sweep_compiles_each_network_once(counting, corpus, toolchain, tmp_path):
+    cache, module = ResultCache(counting, toolchain, tmp_path, 1 << 30, True), corpus.modules[1]
+    jobs = [module.job(policy, Output.OBJECT) for policy in (INLINE_ALL, INLINE_NONE)]
+    jobs += [replace(jobs[0], sampling_seed=seed) for seed in (0, 1)]
+    first, again = cache.run(jobs), cache.run(jobs)
+    assert again == list(map(as_cached, first)) and counting.jobs == 4
+    assert first[0].object != first[1].object
+
+
+class Manual(Counting):
+    """Its futures end when the test says so."""
+
+    def __init__(self):
+        self.futures = []
+
+    def submit(self, job):
+        self.futures.append(Future())
+        return self.futures[-1]
+
+
+def test_a_sweeps_running_job_is_shared_and_a_failed_one_runs_again(job, toolchain, tmp_path):
+    cache = ResultCache(inner := Manual(), toolchain, tmp_path, 1 << 30, for_sweep=True)
+    leaving, staying = cache.submit(job), cache.submit(job)
+    leaving.cancel()
+    (only,) = inner.futures
+    only.set_result(failed := Result(failure=Failure(FailureKind.TIMEOUT, "")))
+    assert staying.result(0) == failed
+    assert not cache.submit(job).done() and len(inner.futures) == 2
