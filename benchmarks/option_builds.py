@@ -13,7 +13,8 @@ from pathlib import Path
 import c_programs
 import projects
 
-from es.policy.options import LinkerKind, compile_flags, front_end_attributes, linker_flags
+from es.compilers.clang.options import compile_flags, front_end_attributes, linker_flags
+from es.policy.options import LinkerKind
 
 FOLDER = projects.ROOT / "options"
 LOG = FOLDER / "builds.jsonl"

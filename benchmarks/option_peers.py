@@ -20,9 +20,9 @@ import numpy as np
 import option_builds
 import tables
 
+from es.compilers.clang.options import TABLE
 from es.optimizers.thompson import Thompson
 from es.policy.option_prior import prior
-from es.policy.options import offered
 
 UNSET = "default"
 
@@ -33,7 +33,7 @@ class Subject:
     def __init__(self, name: str) -> None:
         self._fragment = option_builds.Fragment(name, c_programs.PROGRAMS[name]["target"])
         self.folder, triple = self._fragment.folder, self._fragment.triple
-        self.prior = prior(offered(triple, "full"), triple, "full")
+        self.prior = prior(TABLE, TABLE.offered(triple, "full"), triple, "full")
         self._log = self.folder / "sizes.jsonl"
         lines = self._log.read_text().splitlines() if self._log.exists() else []
         self._known = dict(map(json.loads, lines))

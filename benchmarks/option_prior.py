@@ -16,10 +16,11 @@ import numpy as np
 import option_builds
 from scipy.linalg import solve_triangular
 
+from es.compilers.clang.option_table import OPTIONS
+from es.compilers.clang.options import TABLE
 from es.files import write_atomically
 from es.policy import option_prior
-from es.policy.option import target_family
-from es.policy.options import OPTIONS
+from es.policy.options import target_family
 
 FAMILIES = ["x86", "aarch64", "arm", "thumb1", "riscv", "wasm", "other"]
 SHARES = np.array([0.7, 0.4, 1.0]) ** 2  # Each part's squared scale, against the value's.
@@ -138,7 +139,7 @@ def write(fitted: dict[str, dict[str, list[float]]]) -> None:
         f'"{family}": {{\n' + ",\n".join(f'  "{c}": {json.dumps(e)}' for c, e in effects.items())
         for family, effects in fitted.items()
     ]
-    write_atomically(option_prior.PATH, "{\n" + "\n},\n".join(blocks) + "\n}\n}\n")
+    write_atomically(TABLE.prior_file, "{\n" + "\n},\n".join(blocks) + "\n}\n}\n")
     option_prior._stored.cache_clear()
 
 

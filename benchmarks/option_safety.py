@@ -24,8 +24,8 @@ from pathlib import Path
 import c_programs
 import levers
 
+from es.compilers.clang.options import TABLE, compile_flags, front_end_flags, linker_flags
 from es.policy.option_prior import measured
-from es.policy.options import compile_flags, front_end_flags, linker_flags, offered
 
 TARGETS = ["x86-64", "cortex-m4", "rv32imc", "aarch64", "cortex-m0"]
 PROGRAMS_A_BATCH = 10
@@ -62,7 +62,7 @@ def behaviour(folder: Path, options: dict[str, str], lto: str | None, seconds: f
 def random_options(target: str, lto: str | None, rng: random.Random) -> dict[str, str]:
     """Half of the sets start from the prior's best guess, since real results look like it."""
     triple = c_programs.target_flags(target)[0].removeprefix("--target=")
-    beliefs = measured(offered(triple, lto), triple)
+    beliefs = measured(TABLE, TABLE.offered(triple, lto), triple)
     best = {name: min(values, key=values.get) for name, values in beliefs.items()}
     start = {n: v for n, v in best.items() if beliefs[n][v][0] < 0} if rng.random() < 0.5 else {}
     return start | {n: rng.choice(list(beliefs[n])) for n in beliefs if rng.random() < 0.3}

@@ -15,8 +15,11 @@ import c_programs
 import option_builds
 from option_builds import Fragment
 
+from es.compilers.clang.option_table import OPTIONS
+from es.compilers.clang.options import TABLE, llvm_name
+from es.linkers.linker import linker_of_kind
 from es.policy.option_prior import expected_saving, measured
-from es.policy.options import OPTIONS, in_compile, llvm_linker_flags, llvm_name, offered
+from es.policy.options import in_compile
 
 LINKS_A_VISIT = 12
 COMPILES_A_VISIT = 7
@@ -94,7 +97,7 @@ def _active(fragment: Fragment, words: list[str], plain: int, built: object = ()
 def _built(fragment: Fragment, words: list[str]) -> int | None:
     """The link runs the compile's pipeline too, so that one process tests both steps."""
     pipeline = [] if fragment.target == "wasm32" else ["--lto-newpm-passes=default<Oz>"]
-    linking = [*llvm_linker_flags(words, fragment.linker), *pipeline]
+    linking = [*linker_of_kind(fragment.linker).llvm_flags(words), *pipeline]
     return fragment.build(["-Xclang", "-disable-llvm-passes"], linking, "full")
 
 
@@ -107,7 +110,9 @@ def measure_table(visits: int) -> None:
         if not c_programs.PROGRAMS[program]["sources"][0].endswith(".c"):
             target = "x86-64"  # Only the host has C++ headers.
         fragment = Fragment(program, target)
-        beliefs = measured(offered(fragment.triple, "full", fragment.linker), fragment.triple)
+        beliefs = measured(
+            TABLE, TABLE.offered(fragment.triple, "full", fragment.linker), fragment.triple
+        )
         beliefs.get("level", {}).pop("Oz", None)
         best = {name: min(values, key=values.get) for name, values in beliefs.items() if values}
         centre = fragment.log({n: v for n, v in best.items() if beliefs[n][v][0] < -0.05})

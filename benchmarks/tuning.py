@@ -24,12 +24,12 @@ from typing import NamedTuple
 import projects
 
 from es.binaries.sizes import text_bytes
-from es.compilers.clang.apply import llvm_linker_flags
 from es.compilers.clang.attributes import FULL_COST
 from es.compilers.clang.corpus import DESCRIPTION_FILE, Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.jobs import Output
+from es.linkers.linker import LLD
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
 from es.project.catalog import Catalog
@@ -160,7 +160,7 @@ def image(name: str, is_tuned: bool) -> Path:
         return kept
     objects = from_source(case, RUNS / name / "policy.json") if is_tuned else from_corpus(name)
     is_lto = any(flag.startswith("-flto") for flag in case.flags)
-    flags = llvm_linker_flags(FULL_COST, "") if is_tuned and is_lto else []
+    flags = LLD.llvm_flags([FULL_COST]) if is_tuned and is_lto else []
     with LinkRunner(toolchain, case.link).linked(LinkPlan(objects, tuple(flags))) as (linked, *_):
         kept.parent.mkdir(exist_ok=True)
         shutil.copy(linked, kept)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from es.compilers.clang.corpus import Module, usual_level
+from es.compilers.base import first_lto, usual_level
 from es.policy.policy import Policy
 from es.project.build import BuildSummary
 from es.project.linker import LinkError
@@ -45,7 +45,7 @@ class ProjectComparison:
         trained_on: bool | None,
     ) -> "ProjectComparison":
         modules, corpus = project.modules, project.modules[0].corpus
-        how = usual_level(modules), link_mode(modules)
+        how = usual_level(modules), "thin" if corpus.has_thinlto else first_lto(modules)
         return cls(corpus.name, baseline, policy, thresholds, *how, trained_on, len(corpus.modules))
 
     @property
@@ -86,13 +86,6 @@ def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> Proj
         {t: threshold_summary(protections, t) for t in thresholds},
         project.modules[0].corpus.signature in known if known else None,
     )
-
-
-def link_mode(modules: Sequence[Module]) -> str | None:
-    """A few files built without LTO do not make a project one without."""
-    if modules[0].corpus.has_thinlto:
-        return "thin"
-    return next((module.lto for module in modules if module.lto), None)
 
 
 @dataclass(frozen=True)

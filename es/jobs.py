@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from es.policy.policy import COMPILER, INLINING, Policy
+from es.policy.policy import CLANG, COMPILER, INLINING, Policy
 
 DEFAULT_CPU_SECONDS = 30.0
 
@@ -41,7 +41,7 @@ class Output(enum.Flag):
 
 @dataclass(frozen=True)
 class Job:
-    """One compile of a module's bitcode with its `-cc1` flags, under a policy.
+    """One compile of a module's code with its flags, under a policy.
 
     The whole policy applies: whoever makes the job asks `apply` what part of it the module takes.
     """
@@ -54,9 +54,9 @@ class Job:
     thinlto_index: Blob | None = None
     replay: bytes | None = None  # Answers to give in order, in place of the policy's.
     cpu_seconds: float = DEFAULT_CPU_SECONDS
-    compiler: str = "clang"  # The kind of compiler that the module is for.
     problem: str = INLINING  # Whose questions the result counts and shows.
     sampling_seed: int | None = None  # If set, that problem's network draws its answers at random.
+    compiler: str = CLANG  # The name of the compiler that can read `module` and `flags`.
 
     @property
     def inputs(self) -> list[Blob]:

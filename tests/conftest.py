@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from es.compilers.base import PluginUnavailableError
 from es.compilers.clang.answers import feature_rows
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
-from es.compilers.clang.plugin.build import PluginUnavailableError, find_headers, require_plugin
+from es.compilers.clang.plugin.build import find_headers, require_plugin
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import LocalPool
 from es.jobs import Output

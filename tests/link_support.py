@@ -2,8 +2,8 @@
 
 import subprocess
 
-from es.compilers.clang.toolchain import lld_identity
 from es.jobs import Blob, LinkJob
+from es.linkers.identity import lld_identity
 
 MAIN = "int scaled(int), shifted(int); volatile int port;\n"
 MAIN += "void _start(void) { port = scaled(port) + shifted(port); }"
@@ -31,4 +31,4 @@ def written(folder, name, content):
 def link_job(toolchain, folder, mode="full", **fields):
     files = tuple(compiled(toolchain, folder, *each, f"-flto={mode}") for each in TEXTS.items())
     arguments = ("--gc-sections", *(name for name, _ in files))
-    return LinkJob(lld_identity(toolchain), arguments, files, **fields)
+    return LinkJob(lld_identity(toolchain.tool("ld.lld")), arguments, files, **fields)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from es.compilers.clang.fetch import install_afresh
-from es.compilers.clang.toolchain import FETCHED_MARK
+from es.compilers.clang.installation import FETCHED_MARK
 
 FOLDER = Path(__file__).parents[1] / "build" / "tools"
 PACKAGES = {"clang-23": "clangxx 23.*", "ccache-4.14": "ccache 4.14.*"}

@@ -97,7 +97,7 @@ def _compiled(modules: Sequence[Module], policy: Policy, runner: JobRunner) -> l
             others[-1][1].append(module)
     for share, group in others:
         recorded = record_build(group, share, runner, _SEEN, may_all_fail=True)
-        results |= {module: each.replayed for module, each in recorded.items()}
+        results |= {module: recorded[module].replayed for module in group if module in recorded}
     failed = [module for module in modules if module not in results]
     results |= zip(failed, runner.run([(m, m.job(shares[m])) for m in failed]), strict=True)
     return [results[module] for module in modules]

@@ -40,7 +40,7 @@ def evaluate(
     keywords = {"policy": policy, "corpora": _listed(corpora), **options}
     values = _flags(evaluation.define_flags, "evaluate", keywords, pool)
     request = evaluation.requested(values)
-    with _session(values, pool, request.linker.toolchain) as session:
+    with _session(values, pool, request.corpora[0].toolchain) as session:
         verdict = evaluating.evaluate(request, session)
     if shortfall := evaluation.shortfall(verdict, values):
         raise EsError(shortfall)

@@ -15,7 +15,8 @@ import numpy as np
 from absl import flags
 
 from es.cli.command import run_command
-from es.compilers.clang.corpus import Corpus, Module, first_lto, usual_level
+from es.compilers.base import Module, first_lto, usual_level
+from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder

@@ -15,7 +15,7 @@ from es.workflows.evaluate import evaluate
 
 def _run(values: flags.FlagValues) -> int:
     request = requested(values)
-    with pools.open_session(values, request.linker.toolchain) as session:
+    with pools.open_session(values, request.corpora[0].toolchain) as session:
         verdict = evaluate(request, session)
     inputs.print_verdict(verdict, values.json)
     if reason := shortfall(verdict, values):

@@ -17,9 +17,9 @@ from es.cli.training_flags import (
     tell_notices,
     training_request,
 )
-from es.compilers.clang.apply import is_elf_target
 from es.compilers.clang.toolchain import Toolchain
 from es.config.syntax import Binding
+from es.linkers.linker import is_elf_target
 from es.optimizers.base import batch_size
 from es.policy.policy import INLINING
 from es.requests import inputs, pools

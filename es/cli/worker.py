@@ -15,7 +15,6 @@ from absl import flags
 
 from es.cli.command import run_command
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
 from es.distributed.daemon.server import Worker, WorkerSettings
 from es.distributed.daemon.store import Store
@@ -76,8 +75,8 @@ def _serve(values: flags.FlagValues, keys: Keys) -> None:
             f"{address} is not a loopback address. Give --tls_cert and --tls_key with --tls_ca "
             "or --token_file, or else --insecure to let anyone who reaches it compile here."
         )
-    allow_list = AllowList(values.allow_flag)
     toolchain = find_toolchain(values.clang_path)
+    allow_list = toolchain.allow_list(values.allow_flag)
     root = Path(values.store_path).expanduser() if values.store_path else cache_directory()
     store = Store(root, values.store_mb << 20)
     confinement, unconfined_because = _confinement(values, toolchain, store)
@@ -121,7 +120,7 @@ def _confinement(
     values: flags.FlagValues, toolchain: Toolchain, store: Store
 ) -> tuple[Confinement, str | None]:
     """Also returns why there is no sandbox, if there is none."""
-    environment = job_environment(store.cache)
+    environment = job_environment(toolchain, store.cache)
     readable = [Path(path).expanduser() for path in values.sandbox_path]
     if missing := [path for path in readable if not path.exists()]:
         raise InputError(f"--sandbox_path {missing[0]} does not exist.")

@@ -5,6 +5,7 @@ Every command that goes through es_cc comes here, so this imports next to nothin
 
 # ruff: noqa: SIM905
 import os
+import re
 
 from es.errors import InputError
 from es.tool_names import CACHES, CLANG, tool_name
@@ -269,3 +270,12 @@ def _response_file(path: str, limited: bool) -> list[str]:
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = data.decode("utf-16", errors="replace").encode()
     return split_words(os.fsdecode(data.removeprefix(b"\xef\xbb\xbf")))
+
+
+def printed_jobs(text: str) -> list[list[str]]:
+    """The commands that `clang -###` prints."""
+    word = r'"((?:[^"\\]|\\.)*+)"'
+    return [
+        [re.sub(r"\\(.)", r"\1", quoted) for quoted in re.findall(word, line[0])]
+        for line in re.finditer(rf"^(?: {word})+$", text, re.MULTILINE)
+    ]

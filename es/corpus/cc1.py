@@ -5,8 +5,8 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from es.compilers.clang.toolchain import printed_jobs
 from es.compilers.driver_flags import without
+from es.compilers.gnu_driver import printed_jobs
 from es.corpus.store import SkipError
 from es.processes.limited import run_tool
 

@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from es.compilers.clang.corpus import Corpus
+from es.compilers.base import Corpus
+from es.compilers.clang.corpus import read_index
 from es.machine import raise_if_exhausted
 
 SizeAndTime = tuple[int, int]
@@ -19,7 +20,8 @@ def changed_source(corpus: Corpus) -> str | None:
     A file counts as changed only if its content has. The answer is None if nothing has changed,
     if the sources are not on this machine, or if the corpus does not record them.
     """
-    sources, headers = (_recorded(corpus.index, kind) for kind in ("sources", "headers"))
+    index = read_index(corpus.path)
+    sources, headers = (_recorded(index, kind) for kind in ("sources", "headers"))
     if not any(map(os.path.exists, sources)):
         return None
     for path, (size, time, digest) in (sources | headers).items():

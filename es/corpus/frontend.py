@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from es.compilers.clang.flags import single_step_flags
+from es.compilers.clang.options import TABLE
 from es.compilers.clang.toolchain import find_toolchain
 from es.compilers.gnu_driver import expand_response_files
 from es.corpus.cc1 import cc1_jobs, run_cc1
@@ -23,7 +24,6 @@ from es.corpus.notes import Note
 from es.corpus.side_files import require_assembly_to_stand_alone, with_absolute_paths
 from es.corpus.store import Extracted, SkipError
 from es.depfile import prerequisites
-from es.policy.options import deciding_flags
 from es.tool_names import tool_name
 
 
@@ -68,7 +68,7 @@ class FrontendCompile:
             bitcode, inputs = self._emit(textual)
         arguments, side_files = with_absolute_paths(arguments, self.entry.directory)
         require_assembly_to_stand_alone(clang, bitcode, arguments, inputs)
-        deciding = deciding_flags(expand_response_files(self.command(), self.entry.directory))
+        deciding = TABLE.deciding_flags(expand_response_files(self.command(), self.entry.directory))
         return Extracted(bitcode, arguments, [*inputs, *side_files], notes, side_files, deciding)
 
     @property

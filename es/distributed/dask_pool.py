@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.dask_task import OpaqueJob, close_idle_slots, compile_job
 from es.distributed.pool import RESUME, Pool, label_of
@@ -39,7 +39,7 @@ class DaskPool(Pool):
 
     def __init__(
         self,
-        toolchain: Toolchain,
+        toolchain: Compiler,
         address: str,
         wait_seconds: float = DEFAULT_WAIT_SECONDS,
         notice: Callable[[str], None] = lambda message: None,

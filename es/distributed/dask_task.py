@@ -14,21 +14,22 @@ from typing import Any
 
 from distributed import get_worker
 
-from es.compilers.clang.toolchain import Toolchain, find_toolchain, require_lld
+from es.compilers.base import Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
 from es.jobs import Blob, Job, LinkJob, Result
+from es.linkers.identity import require_lld
 from es.machine import raise_if_exhausted
 from es.processes.limited import ResourceLimits
 
 _MIN_MEMORY_BYTES = 512 << 20
 
-_idle_slots: dict[tuple[str, Toolchain], queue.LifoQueue[Slot]] = {}
+_idle_slots: dict[tuple[str, Compiler], queue.LifoQueue[Slot]] = {}
 
 
 def compile_job(
-    version: int, wanted: Toolchain, sealed: "OpaqueJob", *contents: bytes
+    version: int, wanted: Compiler, sealed: "OpaqueJob", *contents: bytes
 ) -> Result | EsError:
     """`contents` are the job's inputs, in order. An error is returned, or Dask would log it."""
     worker = get_worker()
@@ -40,7 +41,7 @@ def compile_job(
             )
         toolchain = _matching_toolchain(wanted)
         if isinstance(sealed.job, LinkJob):
-            require_lld(toolchain, sealed.job.linker)
+            require_lld(toolchain.tool("ld.lld"), sealed.job.linker)
         return _run(worker, toolchain, sealed.job, contents)
     except EsError as error:
         return type(error)(f"Cannot use the Dask worker {worker.address}: {error}")
@@ -61,12 +62,13 @@ def close_idle_slots() -> None:
 
 
 @functools.cache
-def _matching_toolchain(wanted: Toolchain) -> Toolchain:
-    """The client's compiler: at the client's path, else under its name or `clang` on PATH."""
-    found = "no usable clang"
-    for name in (wanted.clang, wanted.clang.name, f"clang-{wanted.major}", None):
+def _matching_toolchain(wanted: Compiler) -> Compiler:
+    """The client's compiler: at the client's path, else under one of its names on PATH."""
+    found = f"no usable {wanted.name}"
+    versioned = f"{wanted.name}-{wanted.version.partition('.')[0]}"
+    for name in (wanted.path, wanted.path.name, versioned, None):
         with contextlib.suppress(InputError):
-            toolchain = find_toolchain(name)
+            toolchain = find_compiler(wanted.name, name)
             if toolchain.identity == wanted.identity:
                 return toolchain
             found = toolchain.identity
@@ -76,9 +78,7 @@ def _matching_toolchain(wanted: Toolchain) -> Toolchain:
     )
 
 
-def _run(
-    worker: Any, toolchain: Toolchain, job: Job | LinkJob, contents: Sequence[bytes]
-) -> Result:
+def _run(worker: Any, toolchain: Compiler, job: Job | LinkJob, contents: Sequence[bytes]) -> Result:
     idle = _idle_slots.setdefault((worker.id, toolchain), queue.LifoQueue())
     try:
         slot = idle.get_nowait()

@@ -15,8 +15,7 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from es.compilers.clang.execute import execute
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.errors import EsError, KilledError
 from es.jobs import FailureKind, Job, LinkJob, Result
 from es.linkers.execute import execute_link
@@ -60,13 +59,13 @@ def _lower_priority(niceness: int) -> None:
             Path("/proc/self/autogroup").write_text(str(niceness))
 
 
-def _reply(job: Job | LinkJob, toolchain: Toolchain, scratch: Path) -> Result | str:
+def _reply(job: Job | LinkJob, toolchain: Compiler, scratch: Path) -> Result | str:
     """The result, or what is wrong with this machine."""
 
     def run() -> Result:
         if isinstance(job, LinkJob):
             return execute_link(job, toolchain.tool("ld.lld"), scratch)
-        return execute(job, toolchain, scratch)
+        return toolchain.execute(job, scratch)
 
     try:
         try:

@@ -4,7 +4,7 @@ import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed.pool import Pool
 from es.distributed.slot import Slot
 from es.jobs import Job, LinkJob, Result
@@ -19,7 +19,7 @@ def usable_cores() -> int:
 class LocalPool(Pool):
     """A pool that runs jobs on this machine's cores."""
 
-    def __init__(self, toolchain: Toolchain, slots: int | None = None) -> None:
+    def __init__(self, toolchain: Compiler, slots: int | None = None) -> None:
         self._slots = [Slot(toolchain) for _ in range(slots or usable_cores())]
         self._threads = ThreadPoolExecutor(len(self._slots), "es-slot")
         self._closed = False

@@ -17,7 +17,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.errors import EsError, MachineError
 from es.jobs import Job, LinkJob, Result
 from es.machine import raise_if_exhausted
@@ -51,7 +51,7 @@ class Confinement:
 class Slot:
     """A helper process that runs one job at a time, for use by one thread at a time."""
 
-    def __init__(self, toolchain: Toolchain, confinement: Confinement | None = None) -> None:
+    def __init__(self, toolchain: Compiler, confinement: Confinement | None = None) -> None:
         self._toolchain, self._confinement = toolchain, confinement or Confinement()
         self._helper: _Helper | None = None
 

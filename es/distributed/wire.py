@@ -25,7 +25,7 @@ from es.jobs import (
     Result,
 )
 from es.policy.file import policy_from_json, policy_to_json
-from es.policy.options import validated
+from es.policy.options import COMPILERS, option_table
 from es.policy.policy import COMPILER, PROBLEMS, Policy
 
 _PARTS = 16
@@ -127,7 +127,7 @@ class JobDecoder:
     def job(self, message: pb.Job) -> Job | LinkJob:
         if message.HasField("link"):
             return self._link(message.link, message.cpu_seconds)
-        if message.compiler != Job.compiler or message.problem not in PROBLEMS:
+        if message.compiler not in COMPILERS or message.problem not in PROBLEMS:
             what = f"{message.compiler[:40]!r} jobs for {message.problem[:40]!r}"
             raise InputError(f"This worker does not run {what}. {_UPGRADE}")
         if message.outputs >> len(Output):
@@ -136,7 +136,7 @@ class JobDecoder:
         return Job(
             module=self.blob(message.module),
             flags=tuple(_split(message.flags)),
-            policy=self._policy(message.policy),
+            policy=self._policy(message.policy, message.compiler),
             outputs=Output(message.outputs),
             source=_text(message.source),
             thinlto_index=self.blob(message.thinlto_index) if has_index else None,
@@ -165,14 +165,14 @@ class JobDecoder:
             series=message.series,
         )
 
-    def _policy(self, message: pb.Policy) -> Policy:
+    def _policy(self, message: pb.Policy, compiler: str) -> Policy:
         policy = self._part(message.network_part)
         if network := policy.network:
             if len(data := message.weights) != 4 * network.weight_count:
                 raise InputError(f"The policy's layers need {network.weight_count} weights.")
             network = replace(network, weights=_weights(data))
         try:
-            options = validated({option.name: option.value for option in message.options})
+            options = option_table(compiler).validated({o.name: o.value for o in message.options})
         except ValueError as error:
             raise InputError(f"The job's options cannot be used: {error}. {_UPGRADE}") from None
         by_name = self._part(message.decisions_part)

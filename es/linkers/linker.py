@@ -6,9 +6,10 @@ import shutil
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
-from es.policy.option import LinkerKind
+from es.policy.options import LinkerKind
 from es.tool_names import LINKERS, tool_name
 
 
@@ -54,6 +55,11 @@ WASM = Linker(LinkerKind.WASM, ("-mllvm={}",), needs_archive_index=False)
 MACHO = Linker(LinkerKind.MACHO, ("-mllvm", "{}"), loads_pass_plugins=True)
 COFF = Linker(LinkerKind.COFF, ("/mllvm:{}",))
 _BY_KIND = {linker.kind.value: linker for linker in (LLD, GNU, WASM, MACHO, COFF)}
+_PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
+
+
+def linker_of_kind(kind: LinkerKind) -> Linker:
+    return _BY_KIND[kind.value]
 
 
 def linker_named(program: str) -> Linker | None:
@@ -89,3 +95,9 @@ def is_elf_target(target: str) -> bool:
 def through_driver(flags: Iterable[str]) -> list[str]:
     """A linker's flags as a compiler's driver takes them. `-Wl,` would cut one at its commas."""
     return [word for flag in flags for word in ("-Xlinker", flag)]
+
+
+def passed_to_llvm(command: Sequence[str]) -> list[str]:
+    """LLVM's own options in a command, in any linker's spelling."""
+    passed = [word for before, word in pairwise(command) if before in ("-mllvm", "--mllvm")]
+    return passed + [found[1] for found in map(_PASSED_TO_LLVM.fullmatch, command) if found]

@@ -1,64 +1,235 @@
-"""Checking a policy's options against the table, and spelling them for each step of a build.
+"""What an option is, and what can be asked of any compiler's table of them.
 
-Options are a mapping from name to value. `lto` is "full", "thin" or None, as `lto_mode` gives it.
-Words come in the table's order, so that equal mappings always make equal commands.
+A policy's options are a mapping from name to value. `lto` is "full", "thin" or None.
 """
 
 from __future__ import annotations
 
+import enum
+import importlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
 
-from es.policy.option import BuildStep, Hazard, LinkerKind, Option, target_family
-from es.policy.option_table import (
-    CONSENT,
-    FUNCTION_ATTRIBUTES,
-    OPTIONS,
-    USUAL_PIPELINE,
-    FunctionAttribute,
-)
-
-__all__ = [
-    "CONSENT",
-    "FUNCTION_ATTRIBUTES",
-    "OPTIONS",
-    "BuildStep",
-    "Hazard",
-    "LinkerKind",
-    "Option",
-]
-
-_LLVM_PREFIX = {
-    LinkerKind.LLD: "--plugin-opt=",
-    LinkerKind.GNU: "--plugin-opt=",
-    LinkerKind.WASM: "-mllvm=",
-    LinkerKind.COFF: "/mllvm:",
+# Each compiler's folder, by the name that policies, modules and jobs use. It is imported on use.
+COMPILERS = {"clang": "es.compilers.clang"}
+# What the user gives up with each name that --allow takes.
+CONSENT = {
+    "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
+    "icf": "Two functions can share an address.",
+    "unwind": "Debuggers and profilers lose backtraces. C++ exceptions keep their tables.",
+    "frames": "Profilers that follow frame pointers lose backtraces.",
+    "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
+    "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
+    "experimental": "These options are known to give wrong code or to crash.",
 }
-_PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
-_LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
-LLVM_STEPS = (BuildStep.LEVEL, BuildStep.MIDDLE_END, BuildStep.LINK_MIDDLE_END, BuildStep.BACK_END)
+
+Belief = tuple[float, float]  # The mean and spread of the percent that a value adds to the size.
+UNMEASURED: Belief = (0.0, 0.5)
+
+
+class BuildStep(enum.Enum):
+    """Where in a build an option acts."""
+
+    FRONT_END = "front end"  # A flag that only puts an attribute on every function.
+    LTO = "LTO"  # The compile leaves code generation to the link. `apply` spells this one.
+    LEVEL = "level"  # Attributes that the compile puts on every function.
+    MIDDLE_END = "middle end"  # The compile, and an LTO link too.
+    LINK_MIDDLE_END = "link's middle end"  # An LTO link alone.
+    BACK_END = "back end"  # The compile, or with LTO the link.
+    PIPELINE = "link pipeline"  # The passes of a full LTO link.
+    LINK_LEVEL = "link's level"  # The linker's own settings for LTO.
+    LINKER = "linker"  # Any link.
+
+
 _COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL)
-_WITH_FRAME_POINTER = "stack-protector-buffer-size"
-_NEEDS_SUMMARY = re.compile(
-    r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
-    r"|--lto-whole-program-visibility|--lto=thin"
-)
 
 
-def validated(options: object) -> dict[str, str]:
-    """The options in the table's order. Raises ValueError for anything outside the table."""
-    if not isinstance(options, Mapping):
-        raise ValueError("options must map names to values")
-    for name, value in options.items():
-        if name not in OPTIONS:
-            raise ValueError(f"{name!r:.80} is not an option that this version knows")
-        option = OPTIONS[name]
-        if not option.takes(value):
-            expected = "a whole number" if option.any_integer else " or ".join(option.values)
-            raise ValueError(f"the option {name} is {value!r:.80}, not {expected} in quotes")
-    return {name: options[name] for name in OPTIONS if name in options}
+class Hazard(enum.Flag):
+    """Why an option may not suit a build."""
+
+    NONE = 0
+    MOVES_CODE = enum.auto()  # Work can move to another function's section, or to a library.
+    MOVES_DATA = enum.auto()  # Variables can change section, or code can gain a table of constants.
+    DEEPENS_STACK = enum.auto()  # Calls can nest deeper, which the size of no frame shows.
+    DROPS_SUMMARY = enum.auto()  # Not for ThinLTO, CFI or whole-program devirtualisation.
+    TAKES_REGISTER = enum.auto()  # Inline assembly that uses x86's rbp would break the frame.
+    NOT_ON_WINDOWS = enum.auto()  # It is reported to break unwinding there.
+
+
+class LinkerKind(enum.Enum):
+    """A family of linkers that spell options alike."""
+
+    LLD = "ld.lld"
+    GNU = "ld"  # GNU ld, gold and mold, which do LTO through LLVMgold.
+    WASM = "wasm-ld"
+    MACHO = "ld64.lld"
+    COFF = "lld-link"
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting of the compiler or linker that a policy can name, and the values it can take.
+
+    `spelling` gives the words of a value, either as a template or value by value. They are passes
+    for a pipeline, the linker's arguments for its two steps, and otherwise the compiler's options.
+    """
+
+    name: str
+    values: tuple[str, ...]
+    step: BuildStep
+    spelling: str | Mapping[str, str]
+    targets: tuple[str, ...] = ()  # Families from `target_family`. Empty means all.
+    consent: str | None = None  # The name that --allow must give.
+    hazards: Hazard = Hazard.NONE
+    linkers: tuple[LinkerKind, ...] = tuple(LinkerKind)
+    conflicting_flags: str = (
+        ""  # A pattern for the user's flags that already decide the same thing.
+    )
+    any_integer: bool = False  # `values` are then only those that a search tries.
+    requires: tuple[tuple[str, str], ...] = ()  # Options and values that always go with it.
+
+    @property
+    def is_outliner(self) -> bool:
+        return "outlin" in self.name
+
+    def takes(self, value: object) -> bool:
+        if self.any_integer and isinstance(value, str):
+            return re.fullmatch(r"0|-?[1-9][0-9]{0,9}", value) is not None and (
+                -(2**31) <= int(value) < 2**31
+            )
+        return value in self.values
+
+    def words(self, value: str) -> list[str]:
+        if isinstance(self.spelling, str):
+            return self.spelling.format(value).split()
+        return self.spelling[value].split()
+
+
+class FunctionAttribute(NamedTuple):
+    """An attribute that can be forced on one function, or taken from it, by the function's name."""
+
+    text: str  # As the compiler spells it.
+    removed: bool = False
+    hazards: Hazard = Hazard.NONE
+    targets: tuple[str, ...] = ()  # As an option's.
+    conflicting_flags: str = ""
+
+
+class OptionTable:
+    """One compiler's options and function attributes, and the file that holds their prior.
+
+    A compiler overrides the last four methods where its rows alone do not say enough.
+    """
+
+    def __init__(
+        self, rows: Mapping[str, Option], attributes: Mapping[str, FunctionAttribute], prior: Path
+    ) -> None:
+        self.rows, self.attributes, self.prior_file = rows, attributes, prior
+        # A search asks about each module again in every build.
+        self._decided_by = lru_cache(maxsize=4096)(self.decided_by)
+
+    def validated(self, options: object) -> dict[str, str]:
+        """The options in the table's order. Raises ValueError for anything outside the table."""
+        if not isinstance(options, Mapping):
+            raise ValueError("options must map names to values")
+        for name, value in options.items():
+            if name not in self.rows:
+                raise ValueError(f"{name!r:.80} is not an option that this version knows")
+            option = self.rows[name]
+            if not option.takes(value):
+                expected = "a whole number" if option.any_integer else " or ".join(option.values)
+                raise ValueError(f"the option {name} is {value!r:.80}, not {expected} in quotes")
+        return {name: options[name] for name in self.rows if name in options}
+
+    def spelt(self, options: Mapping[str, str]) -> Iterator[tuple[Option, list[str]]]:
+        """Each option with its words, in the table's order so that equal options spell alike."""
+        names = self.validated(options)
+        required = dict(pair for name in names for pair in self.rows[name].requires)
+        for name, value in self.validated({**options, **required}).items():
+            yield self.rows[name], self.rows[name].words(value)
+
+    def requires_link(self, option: Option, lto: str | None) -> bool:
+        """Whether its objects are sound only in a link that takes a further option."""
+        return any(in_link(self.rows[name], lto) for name, _ in option.requires)
+
+    def offered(
+        self,
+        triple: str,
+        lto: str | None,
+        linker: LinkerKind = LinkerKind.LLD,
+        allow: Collection[str] = (),
+        avoid: Hazard = Hazard.NONE,
+    ) -> list[Option]:
+        """The options that can act on such a build, and that have the user's consent."""
+        family = target_family(triple)
+        if re.search("windows|mingw|cygwin|uefi", triple):
+            avoid |= Hazard.NOT_ON_WINDOWS
+        return [
+            option
+            for option in self.rows.values()
+            if (not option.targets or family in option.targets)
+            and (option.consent is None or option.consent in allow)
+            and not option.hazards & avoid
+            and option.step is not BuildStep.LTO  # It changes where every other option acts.
+            and (in_compile(option, lto) or in_link(option, lto, linker))
+        ]
+
+    def offered_attributes(
+        self, triple: str, command: Iterable[str] = (), avoid: Hazard = Hazard.NONE
+    ) -> list[str]:
+        """The attributes that a search may try on the functions that this compile defines."""
+        words = list(_unwrapped(command, is_linker=False))
+        return [
+            name
+            for name, each in self.attributes.items()
+            if (not each.targets or target_family(triple) in each.targets)
+            and not each.hazards & avoid
+            and not _conflicts(each, words)
+        ]
+
+    def contradicted(self, command: Iterable[str], is_linker: bool = False) -> set[str]:
+        """The options that would override a flag in this command of a compiler or a linker."""
+        return set(self._decided_by(tuple(_unwrapped(command, is_linker))))
+
+    def deciding_flags(self, driver_command: Iterable[str]) -> list[str]:
+        """The driver's flags that rule out an option or an attribute."""
+        conflicts = self._any_conflict.fullmatch
+        return [word for word in driver_command if word[:2] in ("-f", "-m") and conflicts(word)]
+
+    @cached_property
+    def _any_conflict(self) -> re.Pattern[str]:
+        rows: list[Option | FunctionAttribute] = [*self.rows.values(), *self.attributes.values()]
+        return re.compile("|".join(sorted({row.conflicting_flags for row in rows} - {""})))
+
+    def decided_by(self, words: tuple[str, ...]) -> frozenset[str]:
+        """The options that these flags already decide."""
+        return frozenset(name for name, option in self.rows.items() if _conflicts(option, words))
+
+    def unsafe_with(self, triple: str, flags: Collection[str]) -> set[str]:
+        """The options that no part of a build may take if any of its compiles has these flags."""
+        return set()
+
+    def required_by(self, flags: Collection[str]) -> dict[str, str]:
+        """The options that a build with these flags needs as soon as it takes any other."""
+        return {}
+
+    def belief(
+        self, option: Option, value: str, measured: Belief, lto: str | None, level: str
+    ) -> Belief | None:
+        """What to expect of a value in such a build, or None if it would change nothing."""
+        return measured
+
+
+def option_table(compiler: str) -> OptionTable:
+    """The table of the compiler with this name. Raises ValueError if there is no such compiler."""
+    if compiler not in COMPILERS:
+        raise ValueError(f"{compiler!r:.80} is not a compiler that this version knows")
+    return importlib.import_module(f"{COMPILERS[compiler]}.options").TABLE
 
 
 def in_compile(option: Option, lto: str | None) -> bool:
@@ -76,170 +247,22 @@ def in_link(option: Option, lto: str | None, linker: LinkerKind = LinkerKind.LLD
     return option.step is BuildStep.LINKER or bool(lto)
 
 
-def requires_link(option: Option, lto: str | None) -> bool:
-    """Whether its objects are sound only in a link that takes a further option."""
-    return any(in_link(OPTIONS[name], lto) for name, _ in option.requires)
+def target_family(triple: str) -> str:
+    """The group of targets that share options and a prior."""
+    families = {
+        "thumb1": r"(?:thumb|arm)v(?:6s?-?m|8-?m\.base)",
+        "aarch64": r"aarch64|arm64",
+        "arm": r"arm|thumb",
+        "x86": r"x86|amd64|i[3-6]86",
+        "riscv": r"riscv",
+        "wasm": r"wasm",
+    }
+    return next((name for name, start in families.items() if re.match(start, triple)), "other")
 
 
-def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
-    """LLVM's options for a compile. The driver and `-cc1` take the same ones."""
-    chosen = [w for o, w in _spelt(options) if o.step in LLVM_STEPS and in_compile(o, lto)]
-    return [flag for words in chosen for word in words for flag in ("-mllvm", word)]
-
-
-def front_end_flags(options: Mapping[str, str]) -> list[str]:
-    """Flags for clang's driver when it compiles source. A module needs `front_end_attributes`."""
-    chosen = [words for option, words in _spelt(options) if option.step is BuildStep.FRONT_END]
-    return [flag for words in chosen for word in words for flag in ("-Xclang", word)]
-
-
-def front_end_attributes(
-    options: Mapping[str, str], cc1_flags: Sequence[str], held: Mapping[str, str] | None = None
-) -> list[str]:
-    """What `front_end_flags` would have put on a function of a module made with these flags.
-
-    `held` is what the function has already, if it may not be an ordinary one.
-    """
-    attributes = []
-    for word in front_end_flags(options)[1::2]:
-        # Clang sets these two together, and neither on some helpers such as an ifunc's resolver.
-        if word.startswith("-mframe-pointer=") and (held is None or _WITH_FRAME_POINTER in held):
-            attributes.append(word.removeprefix("-m"))
-        elif word.startswith("+"):
-            own = [flag for before, flag in pairwise(cc1_flags) if before == "-target-feature"]
-            own = [held["target-features"]] if held and "target-features" in held else own
-            attributes.append(f"target-features={','.join([*own, word])}")
-    return attributes
-
-
-def linker_flags(
-    options: Mapping[str, str], lto: str | None, linker: LinkerKind = LinkerKind.LLD
-) -> list[str]:
-    """Arguments for the linker itself, to go after the user's."""
-    flags: list[str] = []
-    passes: list[str] = []
-    for option, words in _spelt(options):
-        if not in_link(option, lto, linker):
-            continue
-        if option.step is BuildStep.PIPELINE:
-            passes += words
-        elif option.step in LLVM_STEPS:
-            flags += llvm_linker_flags(words, linker)
-        else:
-            flags += words
-    if passes:
-        start = [] if "link-pipeline" in options else [USUAL_PIPELINE]
-        flags.append(f"--lto-newpm-passes={','.join([*start, *passes])}")
-    return flags
-
-
-def driver_link_flags(
-    options: Mapping[str, str], lto: str | None, linker: LinkerKind = LinkerKind.LLD
-) -> list[str]:
-    """`linker_flags` for a link through clang. `-Wl,` would split a pipeline at its commas."""
-    return [
-        word
-        for flag in linker_flags(options, lto, linker)
-        for word in (("-Xlinker", flag) if "," in flag else (f"-Wl,{flag}",))
-    ]
-
-
-def llvm_linker_flags(words: Iterable[str], linker: LinkerKind) -> list[str]:
-    """Passes LLVM's own options through a linker."""
-    if linker is LinkerKind.MACHO:
-        return [flag for word in words for flag in ("-mllvm", word)]
-    return [_LLVM_PREFIX[linker] + word for word in words]
-
-
-def contradicted(command: Iterable[str], is_linker: bool = False) -> set[str]:
-    """The options that would override a flag in this command of the driver, `-cc1` or a linker."""
-    return set(_contradicted(tuple(_unwrapped(command, is_linker))))
-
-
-@lru_cache(maxsize=4096)  # A search asks about each module again in every build.
-def _contradicted(words: tuple[str, ...]) -> frozenset[str]:
-    passed = [word for before, word in pairwise(words) if before in ("-mllvm", "--mllvm")]
-    passed += [found[1] for found in map(_PASSED_TO_LLVM.fullmatch, words) if found]
-    decided = {llvm_name(word) for word in passed} - _LISTS
-    needs_summary = any(map(_NEEDS_SUMMARY.fullmatch, words))
-    return frozenset(
-        option.name
-        for option in OPTIONS.values()
-        if (needs_summary and Hazard.DROPS_SUMMARY in option.hazards)
-        or (option.rivals and any(re.fullmatch(option.rivals, word) for word in words))
-        or (decided and not decided.isdisjoint(map(llvm_name, _llvm_words(option))))
-    )
-
-
-def deciding_flags(driver_command: Iterable[str]) -> list[str]:
-    """The flags that rule out an option or an attribute. Many leave no trace in `-cc1`'s."""
-    rivals = _all_rivals()
-    return [word for word in driver_command if word[:2] in ("-f", "-m") and rivals.fullmatch(word)]
-
-
-def offered(
-    triple: str,
-    lto: str | None,
-    linker: LinkerKind = LinkerKind.LLD,
-    allow: Collection[str] = (),
-    avoid: Hazard = Hazard.NONE,
-) -> list[Option]:
-    """The options that can act on such a build, and that have the user's consent."""
-    family = target_family(triple)
-    if re.search("windows|mingw|cygwin|uefi", triple):
-        avoid |= Hazard.NOT_ON_WINDOWS
-    return [
-        option
-        for option in OPTIONS.values()
-        if (not option.targets or family in option.targets)
-        and (option.consent is None or option.consent in allow)
-        and not option.hazards & avoid
-        and option.step is not BuildStep.LTO  # It changes where every other option acts.
-        and (in_compile(option, lto) or in_link(option, lto, linker))
-    ]
-
-
-def offered_attributes(
-    triple: str, command: Iterable[str] = (), avoid: Hazard = Hazard.NONE
-) -> list[str]:
-    """The attributes that a search may try on the functions that this compile defines."""
-    words = list(_unwrapped(command, is_linker=False))
-    return [
-        name
-        for name, each in FUNCTION_ATTRIBUTES.items()
-        if (not each.targets or target_family(triple) in each.targets)
-        and not each.hazards & avoid
-        and not (each.rivals and any(re.fullmatch(each.rivals, word) for word in words))
-    ]
-
-
-def is_table_word(word: str) -> bool:
-    """Whether the table can put this word after `-mllvm`. Workers accept these."""
-    name, _, value = word.removeprefix("-").partition("=")
-    option = OPTIONS.get(name)
-    if option and option.any_integer and option.takes(value):
-        return word in option.words(value)
-    return word in _table_words()
-
-
-def is_table_pipeline(pipeline: str) -> bool:
-    """Whether the table can make this list of passes. Workers accept these."""
-    rows = (option for option in OPTIONS.values() if option.step is BuildStep.PIPELINE)
-    pieces = {USUAL_PIPELINE, *(word for o in rows for v in o.values for word in o.words(v))}
-    for piece in sorted(pieces, key=len, reverse=True):
-        pipeline = pipeline.replace(piece, "\0")
-    return set(pipeline.split(",")) == {"\0"}
-
-
-def llvm_name(word: str) -> str:
-    """The name of the LLVM option that a word such as `-enable-pre=0` sets."""
-    return word.lstrip("-").partition("=")[0]
-
-
-def _spelt(options: Mapping[str, str]) -> Iterator[tuple[Option, list[str]]]:
-    required = dict(pair for name in validated(options) for pair in OPTIONS[name].requires)
-    for name, value in validated({**options, **required}).items():
-        yield OPTIONS[name], OPTIONS[name].words(value)
+def _conflicts(row: Option | FunctionAttribute, words: Iterable[str]) -> bool:
+    pattern = row.conflicting_flags
+    return bool(pattern) and any(re.fullmatch(pattern, word) for word in words)
 
 
 def _unwrapped(command: Iterable[str], is_linker: bool) -> Iterator[str]:
@@ -251,23 +274,3 @@ def _unwrapped(command: Iterable[str], is_linker: bool) -> Iterator[str]:
             is_linker or before == "-Xlinker" or not word.startswith("-O")
         ):
             yield word
-
-
-def _llvm_words(option: Option) -> list[str]:
-    if option.step not in LLVM_STEPS:
-        return []
-    return [word for value in option.values for word in option.words(value)]
-
-
-@cache
-def _all_rivals() -> re.Pattern[str]:
-    rows: tuple[Option | FunctionAttribute, ...] = (
-        *OPTIONS.values(),
-        *FUNCTION_ATTRIBUTES.values(),
-    )
-    return re.compile("|".join(sorted({row.rivals for row in rows} - {""})))
-
-
-@cache
-def _table_words() -> frozenset[str]:
-    return frozenset(word for option in OPTIONS.values() for word in _llvm_words(option))

@@ -1,4 +1,4 @@
-"""The keys of a policy file that hold options, attributes and the scope.
+"""The keys of a policy file that hold the compiler, its options and attributes, and the scope.
 
 A file can name only what the table has, so one from a stranger runs no code and writes no file.
 """
@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from es.policy.names import FunctionKey, checked_name, checked_path
-from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, validated
-from es.policy.policy import Policy
+from es.policy.options import OptionTable, option_table
+from es.policy.policy import CLANG, Policy
 from es.policy.scope import Scope
 
 
@@ -16,6 +16,7 @@ def options_to_json(policy: Policy) -> dict[str, Any]:
     """Runs know their starting policy by its text, so a key is left out when it is empty."""
     by_file = sorted(policy.file_options.items())
     keys = {
+        "compiler": policy.compiler != CLANG and policy.compiler,
         "options": dict(sorted(policy.options.items())),
         "file_options": {source: dict(sorted(changes.items())) for source, changes in by_file},
         "attributes": [
@@ -36,11 +37,16 @@ def with_options_from_json(policy: Policy, document: Any) -> Policy:
     by_file = document.get("file_options", {})
     if not isinstance(by_file, dict) or not all(isinstance(row, dict) for row in by_file.values()):
         raise ValueError("file_options must map each source to its options")
+    compiler = document.get("compiler", CLANG)
+    table = option_table(compiler)
     return replace(
         policy,
-        options=validated(document.get("options", {})),
-        file_options={_name(source): _changes(changes) for source, changes in by_file.items()},
-        attributes=_attributes(document.get("attributes", [])),
+        compiler=compiler,
+        options=table.validated(document.get("options", {})),
+        file_options={
+            _name(source): _changes(changes, table) for source, changes in by_file.items()
+        },
+        attributes=_attributes(document.get("attributes", []), table),
         scope=_scope(document["scope"]) if "scope" in document else None,
     )
 
@@ -56,19 +62,19 @@ def _scope(row: Any) -> Scope:
     return Scope(sources, _name(row["artifact"]), other_sources, other_outputs)
 
 
-def _changes(row: dict[str, Any]) -> dict[str, str | None]:
-    validated(
-        {name: value for name, value in row.items() if value is not None or name not in OPTIONS}
+def _changes(row: dict[str, Any], table: OptionTable) -> dict[str, str | None]:
+    table.validated(
+        {name: value for name, value in row.items() if value is not None or name not in table.rows}
     )
     return row
 
 
-def _attributes(rows: Any) -> dict[FunctionKey, frozenset[str]]:
+def _attributes(rows: Any, table: OptionTable) -> dict[FunctionKey, frozenset[str]]:
     found: dict[FunctionKey, frozenset[str]] = {}
     for row in rows:
         key = FunctionKey(checked_name(row["function"]), checked_path(row.get("source", "")))
         found[key] = found.get(key, frozenset()) | _names(row["attributes"])
-        if unknown := found[key] - FUNCTION_ATTRIBUTES.keys():
+        if unknown := found[key] - table.attributes.keys():
             raise ValueError(f"{min(unknown)!r:.80} is not an attribute that this version knows")
     return found
 

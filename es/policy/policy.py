@@ -12,6 +12,7 @@ from es.policy.names import Decisions, FunctionKey, path_suffixes
 from es.policy.scope import Scope, longest_suffix
 
 INLINING, EVICTION, PRIORITY = PROBLEMS = ("inlining", "eviction", "priority")
+CLANG = "clang"  # The compiler of a policy or a job that names none.
 AllocationChoices = Mapping[str, Mapping[str, "array[float]"]]  # Weights, by source and function.
 
 
@@ -144,6 +145,7 @@ class Policy:
     attributes: Mapping[FunctionKey, frozenset[str]] = field(default_factory=dict)
     scope: Scope | None = None  # Without one, the policy applies to every compile and link.
     allocators: Mapping[str, Allocator] = field(default_factory=dict)  # By their problem.
+    compiler: str = CLANG  # Whose table the options and attributes come from.
 
     @property
     def is_compiler(self) -> bool:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from es.compilers.clang.corpus import Module
-from es.compilers.clang.definitions import Linkage, definitions_in
+from es.compilers.base import Module
+from es.compilers.facts import Linkage
 from es.jobs import CallSite
 from es.policy.names import (
     EVERY_CALLER,
@@ -31,7 +31,7 @@ class Catalog:
         self._keys: list[dict[str, FunctionKey]] = [{} for _ in modules]
         shared: dict[str, FunctionKey] = {}
         for index, module in enumerate(modules):
-            for symbol, linkage in definitions_in(module):
+            for symbol, linkage in module.functions.definitions():
                 if linkage is Linkage.LOCAL:
                     key = FunctionKey(stable_name(symbol), self.sources[index])
                 elif symbol in shared:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from es.binaries import bitcode, lto
 from es.binaries.elf import is_elf
-from es.compilers.clang.plugin.settings import PluginSettings
-from es.compilers.clang.toolchain import HOW_TO_GET_CLANG, Toolchain, printed_jobs
+from es.compilers.base import Compiler, LinkPlugin
+from es.compilers.gnu_driver import printed_jobs
 from es.errors import InputError
 from es.linkers.execute import write_response_file
 from es.linkers.linker import is_elf_target, through_driver
@@ -39,7 +39,7 @@ class LinkPlan(NamedTuple):
 
     objects: Mapping[str, bytes]  # By module name.
     flags: tuple[str, ...] = ()  # The linker's own words.
-    plugin: PluginSettings | None = None  # For a policy that only the plugin can apply under LTO.
+    plugin: LinkPlugin | None = None  # For a policy that only the plugin can apply under LTO.
     saves_objects: bool = False  # Whether LTO leaves its objects in the image's folder.
     remark_passes: str = ""  # A pattern for the passes of LTO whose remarks are wanted.
 
@@ -104,7 +104,7 @@ class Link(ABC):
 class JoinedLink(Link):
     """The default link, in which lld joins objects that need not make a whole program."""
 
-    toolchain: Toolchain
+    toolchain: Compiler
     name: str = "ld.lld"
     keeps_every_function = True
 
@@ -114,7 +114,10 @@ class JoinedLink(Link):
         if not all(is_elf(data) or _is_elf_bitcode(data) for data in objects.values()):
             raise InputError("Only ELF objects are joined by default.", f"Give yours: {EXAMPLE}.")
         if (lld := self.toolchain.tool("ld.lld")) is None:
-            raise InputError("Linked sizes need ld.lld, or a --link_command.", HOW_TO_GET_CLANG)
+            raise InputError(
+                "Linked sizes need ld.lld, or a --link_command.",
+                "Install lld, or run `es_toolchain` to fetch clang and lld without root.",
+            )
         # LTO would drop all that no entry point reaches.
         modules = filter(lto.is_bitcode, objects.values())
         kept = [f"--undefined={name}" for data in modules for name in lto.offered_symbols(data)]

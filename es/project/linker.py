@@ -3,23 +3,18 @@
 import contextlib
 import math
 import os
-import re
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compilers.clang.execute import file_text_bytes
-from es.compilers.clang.plugin.build import PluginUnavailableError, linker_flags, require_plugin
-from es.compilers.clang.plugin.trace import EMPTY_TRACE, PluginTrace, read_trace
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed.local import usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
-from es.jobs import FailureKind
+from es.jobs import CallSite, FailureKind
 from es.linkers.execute import REMARKS, record_flags
 from es.linkers.overflow import forcing_flags
 from es.processes.limited import ending_signal
@@ -32,7 +27,6 @@ LEAST_LTO_SECONDS = 60
 _SLOWEST_LTO = 5  # Times the first link.
 _TOO_SLOW = "It ran past {:,} CPU seconds."
 _LTO_EXAMPLE = EXAMPLE.replace("clang++", "clang++ -fuse-ld=lld")
-_PLUGIN_REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
 
 
 class LinkError(InputError):
@@ -46,7 +40,7 @@ class Image(NamedTuple):
 
     path: Path
     fits: bool = True  # False if it overflows a memory region, and was linked by force.
-    trace: PluginTrace = EMPTY_TRACE  # What the plugin decided in the link.
+    call_sites: tuple[CallSite, ...] = ()  # What a plugin decided in the link.
 
     def remarks(self) -> list[str]:
         """The records of the passes that the plan named, one for each part that LTO compiled."""
@@ -61,7 +55,7 @@ class LinkRunner:
     sharing_links: Sequence[Sequence[str]] = ()
 
     def __init__(
-        self, toolchain: Toolchain, link: Link | str | None = None, size_command: str | None = None
+        self, toolchain: Compiler, link: Link | str | None = None, size_command: str | None = None
     ) -> None:
         self.toolchain, self._lto_cpu_seconds = toolchain, 0
         link = link or JoinedLink(toolchain)
@@ -92,7 +86,7 @@ class LinkRunner:
             with self._measuring:
                 return self.size_command.printed_size(self.shipped(image))
         size = self.link.shipped_bytes(image)
-        return file_text_bytes(image, self.toolchain) if size is None else size
+        return self.toolchain.code_bytes(image) if size is None else size
 
     def linked_bytes(self, plan: LinkPlan) -> int:
         with self.linked(plan) as image:
@@ -153,27 +147,18 @@ class LinkRunner:
             return link_with(*flags)._replace(fits=False)
 
     def _run(self, plan: LinkPlan, scratch: Path) -> Image:
-        output, record = scratch / "image", scratch / "trace"
+        output = scratch / "image"
         plan = plan.with_flags(*record_flags(plan.saves_objects, plan.remark_passes, scratch))
         if plan.plugin:
-            plugin = require_plugin(self.toolchain)
-            plugin.require_features(plan.plugin.policy)
-            plan = plan.with_flags(*linker_flags(plugin.path))
+            plan = plan.with_flags(*plan.plugin.flags())
         words, directory = self.link.command(plan.objects, plan.flags, scratch, output)
         if plan.plugin:
-            words = replace(plan.plugin, trace=str(record)).handed_to(words, scratch / "settings")
+            words = plan.plugin.wrapped(words, scratch)
         done = self._run_bounded(words, directory) if plan.is_lto else run_to_end(words, directory)
         done.raise_machine_fault("the link", scratch)
         if done.exit_code or not output.exists():
             raise self._failure(plan, done.printed)
-        if not plan.plugin:
-            return Image(output)
-        if (trace := read_trace(record)) is None:
-            cause = (
-                "The linker never asked the pass plugin: it ignores plugins, or optimizes nothing."
-            )
-            raise PluginUnavailableError(cause, self._use_lld)
-        return Image(output, trace=trace)
+        return Image(output, call_sites=plan.plugin.call_sites(scratch) if plan.plugin else ())
 
     def _run_bounded(self, words: Sequence[str], directory: Path | None) -> CommandOutcome:
         """An option can make LTO loop for ever. The bound is in CPU time, so load is no matter."""
@@ -191,16 +176,11 @@ class LinkRunner:
         return done
 
     def _failure(self, plan: LinkPlan, printed: str) -> InputError:
-        if plan.plugin and (refusal := _PLUGIN_REFUSAL.search(printed)):
-            cause = f"The linker cannot load the pass plugin: {refusal[0]}"
-            return PluginUnavailableError(cause, f"\n{self._use_lld}")
+        if plan.plugin:
+            plan.plugin.raise_if_refused(printed)
         error = LinkError(
             f"The link failed ({self.link.name}):\n{printed or 'It wrote no {output}.'}",
             f"\nGive a link that works, as in {_LTO_EXAMPLE if plan.is_lto else EXAMPLE}.",
         )
         error.output = printed
         return error
-
-    @property
-    def _use_lld(self) -> str:
-        return f"Link with lld {self.toolchain.major}, as in {_LTO_EXAMPLE}."

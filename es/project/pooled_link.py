@@ -13,13 +13,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
-from es.compilers.clang.toolchain import Toolchain, lld_identity
+from es.compilers.base import Compiler
 from es.compilers.gnu_driver import expand_response_files
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import Blob, LinkJob, Result
 from es.linkers import lld_arguments as lld
 from es.linkers.execute import ROOT
+from es.linkers.identity import lld_identity
 from es.linkers.words import files_read
 from es.processes.watchdog import watched_folder
 from es.project.link import Link, LinkCommand, LinkPlan
@@ -35,7 +36,7 @@ class PooledLink(contextlib.ExitStack):
     """A link and the pool that runs it. Once a job is refused, links stay on this machine."""
 
     def __init__(
-        self, link: Link, toolchain: Toolchain, pool: Pool, say: Callable[[str], None]
+        self, link: Link, toolchain: Compiler, pool: Pool, say: Callable[[str], None]
     ) -> None:
         super().__init__()
         self._link, self._toolchain, self._pool, self._say = link, toolchain, pool, say
@@ -91,7 +92,7 @@ class PooledLink(contextlib.ExitStack):
         is_own = (
             program and own and os.path.samefile(program, own) and tool_name(program) == "ld.lld"
         )
-        if not is_own or not (identity := lld_identity(self._toolchain)):
+        if not is_own or not (identity := lld_identity(own)):
             raise InputError(f"Only clang's own ld.lld runs as a job, not {command.words[0]}.")
         with self._packer.packed(command, scratch) as (arguments, files):
             job = LinkJob(

@@ -10,21 +10,12 @@ from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-from es.compilers.clang import remarks
-from es.compilers.clang.apply import (
-    apply,
-    apply_to_link,
-    reason_not_to_allocate,
-    reason_to_leave_alone,
-)
-from es.compilers.clang.corpus import Module, usual_level
-from es.compilers.clang.definitions import Linkage
-from es.compilers.clang.plugin.build import PluginUnavailableError
-from es.compilers.clang.plugin.settings import PluginSettings
+from es.compilers.base import Compiler, Module, PluginUnavailableError, first_lto, usual_level
+from es.compilers.facts import Linkage, reason_to_leave_alone
 from es.jobs import Output
-from es.linkers.kinds import linker_kind, usual_linker
+from es.linkers.linker import linker_of
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
-from es.policy.options import OPTIONS, LinkerKind, in_link
+from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, Part
 from es.project.catalog import Catalog
@@ -42,7 +33,7 @@ _counting = threading.Lock()  # The builds of a batch run in threads.
 
 @dataclass
 class Project:
-    """Modules of one corpus that are linked together. Those that plain clang fails are left out.
+    """Modules of one corpus that are linked together, less those whose plain compile fails.
 
     `outputs` says what builds should tell beyond their size: the bytes of each function, call
     sites or stack frames.
@@ -58,6 +49,11 @@ class Project:
     builds: int = field(default=0, init=False)  # How many it has linked.
     _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
 
+    @property
+    def compiler(self) -> Compiler:
+        """The compiler whose options the project's policies set, and whose LTO the link runs."""
+        return self.linker.toolchain
+
     @cached_property
     def catalog(self) -> Catalog:
         return Catalog(self.modules)
@@ -65,18 +61,21 @@ class Project:
     @cached_property
     def blank_policy(self) -> Policy:
         """The compiler's own decisions, marked as made for this project."""
-        first, version = self.modules[0], self.linker.toolchain.version
+        first, version = self.modules[0], self.compiler.version
         level, corpora = usual_level(self.modules), (first.corpus.signature,)
         made_for = TrainedOn(version, first.target, level, corpora, lto=self._own_lto or "none")
         return Policy(
-            trained_on=made_for, options=self.given_options, file_options=self.given_file_options
+            trained_on=made_for,
+            options=self.given_options,
+            file_options=self.given_file_options,
+            compiler=self.compiler.name,
         )
 
     @cached_property
     def baseline(self) -> Build:
         """The build with the corpus's own flags."""
         given = self.blank_policy if self.given_options else COMPILER
-        shares = {i: apply(given, module.facts).policy for i, module in enumerate(self.modules)}
+        shares = {i: m.compiler.share(given, m.facts) for i, m in enumerate(self.modules)}
         parts = self._compiled(shares, self.outputs)
         require_some_success(self.modules, [part.result for part in parts.values()])
         failures = {
@@ -109,7 +108,7 @@ class Project:
         parts, failures = list((reuse_from or self.baseline).parts), {}
         everywhere = dict.fromkeys(range(len(parts)), policy)
         wanted = {
-            index: apply(share, self.modules[index].facts, self.all_levels).policy
+            index: self._share(share, self.modules[index])
             for index, share in (self._shares(policy) if reuse_from else everywhere).items()
             if index not in self.baseline.failures
         }
@@ -168,8 +167,10 @@ class Project:
     def _left_to_allocator(self, policy: Policy) -> dict[int, str]:
         problem, found = min(policy.allocators), {}
         for index, module in enumerate(self.modules):
-            if not apply(policy, module.facts, self.all_levels).policy.allocators:
-                reason = reason_not_to_allocate(policy, problem, module.facts, self.all_levels)
+            if not self._share(policy, module).allocators:
+                reason = module.compiler.reason_not_to_allocate(
+                    policy, problem, module.facts, self.all_levels
+                )
                 found[index] = reason or "the policy has no choices for it"
         return found
 
@@ -184,7 +185,7 @@ class Project:
 
     @cached_property
     def _own_lto(self) -> str | None:
-        return next(filter(None, (module.facts.lto_to_come for module in self.modules)), None)
+        return None if self.modules[0].corpus.has_thinlto else first_lto(self.modules)
 
     @cached_property
     def linker_words(self) -> Sequence[str]:
@@ -192,10 +193,7 @@ class Project:
 
     @cached_property
     def linker_kind(self) -> LinkerKind:
-        """gcc's driver hides its linker behind collect2, and a script hides all."""
-        known = linker_kind(self.linker_words[0]) if self.linker_words else None
-        usual = usual_linker(self.modules[0].target)
-        return known or (LinkerKind.GNU if usual is LinkerKind.LLD else usual)
+        return linker_of(self.linker_words, self.modules[0].target).kind
 
     @cached_property
     def tunable_modules(self) -> list[int]:
@@ -234,6 +232,9 @@ class Project:
     @cached_property
     def _collects_garbage(self) -> bool:
         return any(part.sizes.keys() - self.baseline.sizes.keys() for part in self.baseline.parts)
+
+    def _share(self, policy: Policy, module: Module) -> Policy:
+        return module.compiler.share(policy, module.facts, self.all_levels)
 
     def _shares(self, policy: Policy) -> dict[int, Policy]:
         """The policy as each module needs it. Options reach modules that no decision can."""
@@ -293,20 +294,18 @@ class Project:
         linker: LinkerKind | None = None
         words: Sequence[str] = ()
         # Asking what the linker is runs the user's command once more, so only options do.
-        if any(name == "lto" or in_link(OPTIONS[name], plan.lto) for name in policy.options):
+        rows = self.compiler.options.rows
+        if any(name == "lto" or in_link(rows[name], plan.lto) for name in policy.options):
             linker, words = self.linker_kind, self.linker_words[1:]
-        applied = apply_to_link(policy, self.modules[0].target, plan.lto, linker, words)
-        plan = plan.with_flags(*applied.flags_with(self.linker.toolchain))
-        if applied.needs_plugin:
-            traced = Output.CALL_SITES in outputs & self.outputs
-            plan = plan._replace(
-                plugin=PluginSettings(policy, all_levels=self.all_levels, trace_sites=traced)
-            )
+        target, recorded = self.modules[0].target, outputs & self.outputs
+        share = self.compiler.link_share(
+            policy, target, plan.lto, linker, words, self.all_levels, recorded
+        )
         return Build(
             policy=policy,
             outputs=outputs,
             parts=parts,
-            link=plan,
+            link=plan._replace(flags=share.flags, plugin=share.plugin),
             linked_bytes=0,
             failures=failures,
         )
@@ -324,13 +323,12 @@ class Project:
     def _measured(self, build: Build, to_beat: float = math.inf) -> Build:
         plan, outputs = build.link, build.outputs & self.outputs
         recorded = outputs & self._linker_records if plan.is_lto else Output.NONE
-        passes = ["^prolog-?epilog$"] if Output.STACK_FRAMES in recorded else []
-        if Output.CALL_SITES in recorded and not plan.plugin:  # Or the plugin keeps the record.
-            passes.append("^inline$")
-        # The build keeps this plan, so that linking it again for a check is a job that is known.
-        plan = plan._replace(
-            saves_objects=Output.FUNCTION_SIZES in recorded, remark_passes="|".join(passes)
+        # A plugin keeps its own record of call sites.
+        passes = self.compiler.remark_passes(
+            recorded & ~Output.CALL_SITES if plan.plugin else recorded
         )
+        # The build keeps this plan, so that linking it again for a check is a job that is known.
+        plan = plan._replace(saves_objects=Output.FUNCTION_SIZES in recorded, remark_passes=passes)
         with self.linker.linked(plan) as image:
             build = replace(build, link=plan, image=image.path.read_bytes(), fits=image.fits)
             build = replace(build, linked_bytes=self.linker.size(image.path))
@@ -338,11 +336,11 @@ class Project:
                 return build
             if Output.FUNCTION_SIZES in outputs:
                 build = with_functions(build, image.path, self.catalog)
-            texts = image.remarks()
+            remarks = [self.compiler.read_remarks(text) for text in image.remarks()]
         if Output.STACK_FRAMES in recorded:
-            frames = (frame for text in texts for frame in remarks.stack_frames(text))
+            frames = (frame for each in remarks for frame in each.stack_frames.items())
             build = replace(build, link_frames=link_frames(frames, self.catalog))
         if Output.CALL_SITES in recorded:
-            records = [image.trace.sites, *map(remarks.compiler_call_sites, texts)]
+            records = [image.call_sites, *(each.call_sites for each in remarks)]
             build = replace(build, link_calls=link_calls(records, self.catalog))
         return build

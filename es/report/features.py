@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from es.compilers.base import Module
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.corpus import Module
 from es.jobs import Observations, Output
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.policy import OZ_RULE, Network, Policy

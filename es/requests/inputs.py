@@ -6,7 +6,8 @@ from pathlib import Path
 
 from absl import flags
 
-from es.compilers.clang.corpus import Corpus, first_lto, usual_level
+from es.compilers.base import first_lto, usual_level
+from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.flags import FlagEdits
 from es.compilers.clang.toolchain import Toolchain
 from es.policy.file import short_digest

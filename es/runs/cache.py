@@ -13,8 +13,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from es.binaries.assembly import assembly_reads_files
-from es.compilers.clang.plugin.build import SWITCH as PLUGIN_SWITCH
-from es.compilers.clang.toolchain import Toolchain, is_script
+from es.compilers.base import Compiler
 from es.distributed.pool import Pool
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.slot import PACKAGE
@@ -23,6 +22,7 @@ from es.errors import InputError
 from es.files import cache_directory
 from es.jobs import Blob, Job, LinkJob, Result
 from es.policy.file import policy_to_json
+from es.processes.programs import is_script
 
 SIZE_VARIABLE = "ES_INLINER_CACHE_MB"
 _DEFAULT_MB = 2048
@@ -30,13 +30,13 @@ _BLOCK_BYTES = 4096
 _SLACK = 0.1  # The share of the limit that is written between two looks at the folder.
 
 
-def with_cache(pool: Pool, toolchain: Toolchain, for_sweep: bool = False) -> Pool:
+def with_cache(pool: Pool, toolchain: Compiler, for_sweep: bool = False) -> Pool:
     """The pool behind the user's cache, unless that is off. A script may hide any compiler."""
     megabytes = os.environ.get(SIZE_VARIABLE) or str(_DEFAULT_MB)
     if not megabytes.isdecimal():
         cause = f"{SIZE_VARIABLE} is {megabytes!r}."
         raise InputError(cause, "Give a number of megabytes, or 0 for no cache.")
-    if not int(megabytes) or is_script(toolchain.clang) or isinstance(pool, ResultCache):
+    if not int(megabytes) or is_script(toolchain.path) or isinstance(pool, ResultCache):
         return pool
     folder = cache_directory() / "results"
     return ResultCache(pool, toolchain, folder, int(megabytes) << 20, for_sweep)
@@ -52,7 +52,7 @@ class ResultCache(Pool):
     def __init__(
         self,
         pool: Pool,
-        toolchain: Toolchain,
+        toolchain: Compiler,
         directory: Path,
         max_bytes: int,
         for_sweep: bool = False,
@@ -61,7 +61,7 @@ class ResultCache(Pool):
         self._for_sweep = for_sweep
         self._running: dict[Path, Future[Result]] = {}
         self._starting = threading.Lock()
-        self._tools = [toolchain.identity, _own_code(), os.environ.get(PLUGIN_SWITCH)]
+        self._tools = [toolchain.identity, _own_code(), *map(os.environ.get, toolchain.variables)]
         self._lock, self._room = threading.Lock(), 0.0
 
     @property

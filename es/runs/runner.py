@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.distributed.pool import Pool
 from es.errors import EsError, InputError
 from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
@@ -39,7 +39,7 @@ class JobRunner:
             outputs = job.outputs | self.outputs if job.policy.network else job.outputs
             return replace(job, cpu_seconds=self.cpu_seconds, outputs=outputs)
 
-        results = self.pool.run_lazily([m.bitcode for m in modules], limited, self._arrived)
+        results = self.pool.run_lazily([m.code for m in modules], limited, self._arrived)
         with _counting:
             self.compiles += len(modules)
             for index, (module, result) in enumerate(zip(modules, results, strict=True)):

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from es.policy.names import FunctionKey
-from es.policy.options import OPTIONS, BuildStep, Hazard, Option, in_compile, in_link
+from es.policy.options import BuildStep, Hazard, Option, in_compile, in_link
 from es.policy.policy import Policy
 from es.project.catalog import Catalog
 
 _NO_OUTLINE = "no-outline"
-_LTO = "lto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +52,8 @@ def find_confinement(
     without_lto: Collection[FunctionKey],
 ) -> OptionExceptions:
     """An option acts on a whole file, so a function's needs hold for the files that define it."""
-    every = list(OPTIONS.values())
+    table = catalog.modules[0].compiler.options
+    every = list(table.rows.values())
     # An attribute keeps the machine outliner out of one function, so the rest of its file gains.
     by_file = [option for option in every if not _is_machine_outliner(option)]
     moving = [o for o in by_file if o.hazards & (Hazard.MOVES_CODE | Hazard.MOVES_DATA)]
@@ -64,7 +64,7 @@ def find_confinement(
         (kept, every),
         (placed, moving),
         (with_seen_frames, framing),
-        ([*placed, *with_seen_frames, *without_lto], [OPTIONS[_LTO]]),
+        ([*placed, *with_seen_frames, *without_lto], [o for o in every if o.step is BuildStep.LTO]),
     ]
     excluded: dict[str, set[str]] = defaultdict(set)
     for functions, options in needs:
@@ -73,9 +73,8 @@ def find_confinement(
             excluded[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
-    saves_by_call = any("+save-restore" in module.flags for module in catalog.modules)
     return OptionExceptions(
-        required=dict(OPTIONS["save-restore"].requires if saves_by_call else ()),
+        required=table.required_by({flag for m in catalog.modules for flag in m.facts.flags}),
         excluded={source: frozenset(excluded[source]) for source in sorted(excluded)},
         unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
         unconfined=frozenset(
@@ -92,4 +91,4 @@ def _defining(catalog: Catalog, functions: Iterable[FunctionKey]) -> set[int]:
 
 
 def _is_machine_outliner(option: Option) -> bool:
-    return option.step is BuildStep.BACK_END and "outlin" in option.name
+    return option.step is BuildStep.BACK_END and option.is_outliner

@@ -7,15 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.binaries.elf import Elf
-from es.compilers.clang.apply import is_elf_target
-from es.compilers.clang.corpus import Module
-from es.compilers.clang.definitions import Linkage
-from es.compilers.clang.function_bodies import (
-    frame_readers,
-    interrupt_handlers,
-)
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Module
+from es.compilers.facts import Linkage
 from es.errors import InputError
+from es.linkers.linker import is_elf_target
 from es.policy.names import FunctionKey, is_library_name, stable_name
 from es.project.catalog import Catalog
 from es.project.project import Project
@@ -38,7 +33,7 @@ _START_UP = re.compile(r"_start|reset_?handler", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class Hazards:
-    """What the baseline's bitcode, link and image show, before any call site is looked at."""
+    """What the baseline's modules, link and image show, before any call site is looked at."""
 
     placement: Placement | None  # None where all code lies in one section.
     code_sections: frozenset[str] | None  # None where the image cannot be read.
@@ -63,7 +58,7 @@ class Hazards:
 
 def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     """Compiles nothing. It links once more if it needs symbols or relocations that are absent."""
-    catalog, baseline, toolchain = project.catalog, project.baseline, project.linker.toolchain
+    catalog, baseline = project.catalog, project.baseline
     modules = {i: m for i, m in enumerate(project.modules) if i not in baseline.failures}
     routines = {f: source.reached_from(f) for f in catalog.linkage if is_routine(f.name)}
     revealed, blind_spot = _revealed_baseline(project, bool(routines))
@@ -87,13 +82,13 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
         frame_readers={
             catalog.key(index, symbol): depth
             for index, module in modules.items()
-            for symbol, depth in frame_readers(module, toolchain).items()
+            for symbol, depth in module.functions.frame_readers().items()
         },
         bodiless=_bodiless(catalog),
         interrupt_handlers=frozenset(
             catalog.key(index, symbol)
             for index, module in modules.items()
-            for symbol in interrupt_handlers(module, toolchain)
+            for symbol in module.functions.interrupt_handlers()
         ),
         start_up=start_up,
         routines=routines,
@@ -104,15 +99,15 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     )
 
 
-def hazardous_modules(modules: Sequence[Module], toolchain: Toolchain) -> list[Module]:
-    """The modules whose bitcode alone shows a hazard. It takes no compile and no link."""
+def hazardous_modules(modules: Sequence[Module]) -> list[Module]:
+    """The modules whose code alone shows a hazard. It takes no compile and no link."""
     catalog = Catalog(modules)
     functions = {*_bodiless(catalog), *redirected_functions(catalog, "", None)}
     functions |= {key for key in catalog.linkage if key.name.startswith("__wrap_")}
     return [
         module
         for index, module in enumerate(modules)
-        if not functions.isdisjoint(catalog.named_in(index)) or frame_readers(module, toolchain)
+        if not functions.isdisjoint(catalog.named_in(index)) or module.functions.frame_readers()
     ]
 
 

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from es.compilers.clang.function_bodies import RETURNS_TWICE
-from es.compilers.clang.plugin.build import find_plugin
+from es.compilers.facts import RETURNS_TWICE
 from es.jobs import Output
 from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey, stable_name
 from es.policy.policy import Policy
@@ -63,7 +62,7 @@ class Protections:
             if usual is not None
         }
         # Where a network takes the compiler's place, only the plugin can tell callers apart.
-        if policy.network and self.by_caller and find_plugin(self.project.linker.toolchain):
+        if policy.network and self.by_caller and self.project.compiler.decides_by_caller():
             choices |= self.by_caller
         return replace(policy, decisions=Decisions.of(choices))
 

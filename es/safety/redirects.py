@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from es.binaries.elf import Elf
-from es.compilers.clang.definitions import Linkage
+from es.compilers.facts import Linkage
 from es.policy.names import FunctionKey, stable_name
 from es.project.catalog import Catalog
 

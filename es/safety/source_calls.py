@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from functools import cache
 
-from es.compilers.clang.function_bodies import named_by_functions
 from es.policy.names import FunctionKey
 from es.project.project import Project
 
@@ -49,5 +48,5 @@ class SourceCalls:
         project, key = self._project, self._catalog.key
         if index in project.baseline.failures:
             return {}
-        named = named_by_functions(project.modules[index], project.linker.toolchain)
+        named = project.modules[index].functions.named_by_functions()
         return {key(index, f): {key(index, name) for name in names} for f, names in named.items()}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from es.compilers.clang.apply import is_elf_target
+from es.linkers.linker import is_elf_target
 from es.policy.allocation import USUAL_LAYERS, first_network
 from es.policy.policy import PRIORITY, Allocator, Policy
 from es.project.build import Build

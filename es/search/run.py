@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from es.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
-from es.compilers.clang.apply import is_elf_target
 from es.errors import InputError
 from es.files import write_atomically
+from es.linkers.linker import is_elf_target
 from es.policy.file import write_policy
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from es.policy import options as table
+from es.policy.options import in_compile
 from es.policy.policy import Policy
 from es.runs.directory import Checkpoint
 from es.search.allocation import AllocationPass
@@ -33,8 +33,8 @@ def passes_for(settings: TuningSettings, trials: Trials) -> list[Pass[Any]]:
             AttributesPass(attributes=available_attributes(trials), least_gain=least_gain)
         )
         if not trials.project.is_lto:
-            in_compile = [option for option in options if table.in_compile(option, None)]
-            passes.append(FileOptionsPass(options=in_compile, seed=seed, least_gain=least_gain))
+            by_file = [option for option in options if in_compile(option, None)]
+            passes.append(FileOptionsPass(options=by_file, seed=seed, least_gain=least_gain))
         whole = ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain)
         sample = sample_of(trials.project, seed)
         passes.append(SampledOptionsPass(**vars(whole), sample=sample) if sample else whole)

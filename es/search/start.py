@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from es.compilers.clang.option_table import OPTIONS
 from es.policy.names import EVERY_CALLER, Decisions
-from es.policy.options import OPTIONS
 from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project

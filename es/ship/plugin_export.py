@@ -5,10 +5,10 @@ import re
 import shlex
 from pathlib import Path
 
-from es.compilers.clang.apply import through_driver
 from es.compilers.clang.plugin.build import compile_flags, linker_flags, require_plugin
 from es.compilers.clang.toolchain import Toolchain
 from es.files import make_output_folder, write_if_changed
+from es.linkers.linker import through_driver
 from es.policy.policy import Policy
 
 PLUGIN_FILE, DIGEST_FILE = "plugin.so", "plugin.digest"

@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from es.compilers.base import first_lto
 from es.compilers.clang import attributes
 from es.compilers.clang.apply import Application, LinkApplication, apply, apply_to_link
-from es.compilers.clang.corpus import Module, first_lto
+from es.compilers.clang.corpus import Module
+from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
-from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS
 from es.policy.policy import Policy
 from es.policy.scope import portable_suffixes
 
@@ -159,14 +160,18 @@ def _spelt(applied: Sequence[tuple[Module, Application]]) -> SourceFlags:
 
 def _rivals(application: Application) -> str:
     given = application.policy.attributes_for(application.facts.source).values()
-    patterns = {FUNCTION_ATTRIBUTES[name].rivals for names in given for name in names}
-    patterns |= {OPTIONS[name].rivals for name in application.options if name != "lto"}
+    patterns = {FUNCTION_ATTRIBUTES[name].conflicting_flags for names in given for name in names}
+    patterns |= {OPTIONS[name].conflicting_flags for name in application.options if name != "lto"}
     return "|".join(sorted(patterns - {""}))
 
 
 def _without_rivalled(application: Application) -> Application:
     policy = application.policy
-    options = {n: v for n, v in policy.options.items() if n == "lto" or not OPTIONS[n].rivals}
-    free = {name for name, attribute in FUNCTION_ATTRIBUTES.items() if not attribute.rivals}
+    options = {
+        n: v for n, v in policy.options.items() if n == "lto" or not OPTIONS[n].conflicting_flags
+    }
+    free = {
+        name for name, attribute in FUNCTION_ATTRIBUTES.items() if not attribute.conflicting_flags
+    }
     given = {key: names & free for key, names in policy.attributes.items()}
     return replace(application, policy=replace(policy, options=options, attributes=given))

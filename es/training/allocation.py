@@ -46,7 +46,8 @@ class FunctionRewards(SizeObjective):
         rng, points = random_stream(context.seed, "functions", context.step), len(groups[0])
         owners = {}
         for index in dealt:
-            names = sorted(set(map(stable_name, self.modules[index].contents.functions)))
+            contents = self.modules[index].facts.contents
+            names = sorted(set(map(stable_name, contents.functions if contents else ())))
             owners[index] = dict(
                 zip(names, rng.integers(len(groups), size=len(names)), strict=True)
             )

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import cached_property
 
+from es.compilers.base import Module
 from es.compilers.clang.apply import apply
-from es.compilers.clang.corpus import Module, all_modules
+from es.compilers.clang.corpus import all_modules
 from es.jobs import Job
 from es.policy.names import shortest_unique_suffixes
 from es.policy.policy import AllocationChoices, Allocator, Network, Policy
@@ -42,7 +43,7 @@ class AllocationWorkload(Workload):
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
-        return [corpus.modules for corpus in self.request.corpora]
+        return [list(corpus.modules) for corpus in self.request.corpora]
 
     @cached_property
     def _unprotected(self) -> AllocationChoices | None:

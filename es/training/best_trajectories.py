@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.base import Corpus, Module
+from es.compilers.clang import corpus as clang
 from es.files import make_output_folder
 from es.jobs import Result
 from es.trajectories.file import TRAJECTORY_FILE, Key, merged, read_repository, write_repository
@@ -27,7 +28,7 @@ class BestTrajectories:
 
     def note(self, module: Module, result: Result) -> None:
         """A replay has only the module's own flags, and under LTO it has no size."""
-        is_replayable = module.corpus in self._paths and type(module) is Module
+        is_replayable = module.corpus in self._paths and type(module) is clang.Module
         if not (is_replayable and result.trajectory and result.sizes):
             return
         best, size = self._best.get(module), result.sizes.total

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.errors import InputError
 from es.jobs import Output, Result
 from es.policy.allocation import EVICTS_NOTHING, MASK, SLOTS, first_network, in_steps

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 
 
 def random_stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:

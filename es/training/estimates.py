@@ -11,7 +11,7 @@ from statistics import fmean
 
 import numpy as np
 
-from es.compilers.clang.definitions import Linkage
+from es.compilers.facts import Linkage
 from es.policy.policy import OZ_RULE
 from es.training.questions import Effect, Questions
 

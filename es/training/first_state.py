@@ -7,8 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from es.compilers.clang.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
-from es.compilers.clang.corpus import Module, all_modules
+from es.compilers.base import Module
+from es.compilers.clang.apply import OVERRUNS_EVICTION, reason_not_to_allocate
+from es.compilers.clang.corpus import all_modules
+from es.compilers.facts import BUILT_WITH_LTO
 from es.errors import InputError
 from es.jobs import Result
 from es.policy.allocation import first_network

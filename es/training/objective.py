@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from es.compilers.base import Module
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.apply import reason_to_leave_alone
-from es.compilers.clang.corpus import Module
 from es.compilers.costs import Cost
+from es.compilers.facts import reason_to_leave_alone
 from es.jobs import Job, ObjectSizes, Output, Result
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group, Moments, Vector

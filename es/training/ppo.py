@@ -9,9 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from es.compilers.base import Module
 from es.compilers.clang.allocation import RECORD_COLUMNS, function_number
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.corpus import Module
 from es.jobs import Output, Result
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import INLINING

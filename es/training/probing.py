@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.jobs import Output, Result
 from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, FunctionKey

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from es.compilers.base import Compiler, Module
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.corpus import Corpus, Module
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.clang.corpus import Corpus
 from es.jobs import Output, Result
 from es.policy.names import Decisions, stable_name
 from es.project.linker import LinkRunner
@@ -22,13 +22,13 @@ def unvalidated_protections(
     corpora: Sequence[Corpus],
     validated: Collection[Module],
     runner: JobRunner,
-    toolchain: Toolchain,
+    toolchain: Compiler,
 ) -> Iterator[Protections]:
     """The protections of corpora that no validation builds whole, as their bitcode shows them."""
     for corpus in corpora:
         if len(corpus.modules) > _MAX_MODULES or all(m in validated for m in corpus.modules):
             continue
-        if modules := hazardous_modules(corpus.modules, toolchain):
+        if modules := hazardous_modules(corpus.modules):
             outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
             yield find_protections(Project(modules, runner, LinkRunner(toolchain), outputs=outputs))
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from es.compilers.base import Module
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.corpus import Module
 from es.jobs import Result
 from es.project.build import Site
 from es.project.catalog import Catalog

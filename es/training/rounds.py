@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from es.compilers.clang.apply import reason_to_leave_alone
-from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.base import Corpus, Module
+from es.compilers.facts import reason_to_leave_alone
 from es.jobs import ObjectSizes, Result
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task

@@ -65,7 +65,7 @@ def _link_stage(
         if not saved:
             return []
         _store(saved, folder)
-    derived = Corpus(folder, linker.toolchain)
+    derived = Corpus(folder, corpus.toolchain)
     derived.name = f"{corpus.name} (link)"
     return derived.modules
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from es.compilers.base import Module
 from es.compilers.clang.answers import feature_rows
-from es.compilers.clang.corpus import Module
 from es.errors import InputError
 from es.jobs import Result
 from es.policy.arithmetic import Rows

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from es.compilers.clang.apply import apply, is_elf_target
-from es.compilers.clang.corpus import Module, all_modules, first_lto, usual_level
+from es.compilers.base import Module, first_lto, usual_level
+from es.compilers.clang.apply import apply
+from es.compilers.clang.corpus import all_modules
 from es.compilers.clang.toolchain import Toolchain
 from es.compilers.costs import Cost, cost_of_result
 from es.errors import InputError
 from es.jobs import Job, Output, Result
+from es.linkers.linker import is_elf_target
 from es.optimizers import Optimizer
 from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
@@ -89,7 +91,7 @@ class Workload:
                 "Use a corpus built without LTO, or measure the link with --size_command.",
             )
         self._plain_costs: dict[Module, float | None] = {}
-        judged = [corpus.modules for corpus in request.eval_corpora or request.corpora]
+        judged: list[list[Module]] = [[*c.modules] for c in request.eval_corpora or request.corpora]
         if not request.link_command:  # The user's link needs every module.
             cap = min(self.settings.validation_modules, module_cap)
             judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
@@ -154,7 +156,7 @@ class Workload:
         """The training modules. Under LTO, finding them takes a build of each corpus."""
         # The user's link belongs to the corpus that is validated on.
         linker = LinkRunner(self._linker.toolchain) if self.request.eval_corpora else self._linker
-        return [training_modules(corpus, self.runner, linker) for corpus in self.request.corpora]
+        return [[*training_modules(each, self.runner, linker)] for each in self.request.corpora]
 
     @cached_property
     def corpus_index(self) -> dict[Module, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from es.compilers.clang.corpus import Corpus, Module
+from es.compilers.base import Corpus, Module
 from es.errors import InputError
 from es.files import read_json, write_atomically
 from es.policy.policy import Policy

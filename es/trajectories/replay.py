@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.jobs import CallSite, Job, Output, Result
 from es.policy.initial import RULE_ONLY
 from es.policy.names import FunctionKey, stable_name

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from es.compilers.clang.corpus import Corpus, Module
-from es.compilers.clang.facts import BitcodeContents
+from es.compilers.base import Corpus, Module
 from es.corpus.freshness import changed_source
 from es.project.project import Project
 from es.report.blocks import listed
@@ -35,4 +34,4 @@ def stale_corpus_notes(corpora: Iterable[Corpus]) -> list[str]:
 
 @cache
 def _defines_main(module: Module) -> bool:
-    return "main" in BitcodeContents(module.bitcode.path).functions
+    return (contents := module.facts.contents) is not None and "main" in contents.functions

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.compilers.clang.toolchain import Toolchain
 from es.distributed.pool import Pool
 from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
@@ -42,6 +42,6 @@ class Session:
 
     def _on_failure(self, module: Module, job: Job, result: Result) -> None:
         if self.folder:
-            save_reproducer(self.folder, self.toolchain, module, job, result)
+            save_reproducer(self.folder, module, job, result)
             if result.failure and result.failure.kind is FailureKind.TIMEOUT:
                 self.say(f"{module.label}: {result.failure.message}")

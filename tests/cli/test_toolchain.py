@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from es.compilers.clang.toolchain import FETCHED_MARK, fetched_prefix
+from es.compilers.clang.installation import FETCHED_MARK, fetched_prefix
 from tests.support import run, script
 
 

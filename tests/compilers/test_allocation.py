@@ -6,7 +6,7 @@ from es.compilers.clang.allocation import RECORD_COLUMNS
 from es.compilers.clang.answers import feature_rows
 from es.compilers.clang.apply import apply
 from es.compilers.clang.execute import execute
-from es.compilers.clang.facts import ModuleFacts
+from es.compilers.facts import ModuleFacts
 from es.jobs import FailureKind, Output
 from es.policy.allocation import MASK
 from es.policy.policy import EVICTION, PRIORITY, Allocator, Policy

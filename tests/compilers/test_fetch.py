@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from es.compilers.clang import fetch
-from es.compilers.clang.toolchain import fetched_clang, fetched_prefix
+from es.compilers.clang.installation import fetched_clang, fetched_prefix
 from es.errors import EsError
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.function_bodies import RETURNS_TWICE, frame_readers
+from es.compilers.facts import RETURNS_TWICE
 from tests.support import make_corpus
 
 BUILTINS = r"""
@@ -35,4 +35,4 @@ def test_each_reader_is_found_with_the_callers_that_it_sees(toolchain, tmp_path,
     (source := tmp_path / "a.c").write_text(text)
     flags = ["--target=thumbv7em-none-eabi", "-Oz", "-w"]
     corpus = Corpus(make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags), toolchain)
-    assert frame_readers(corpus.modules[0], toolchain) == depths
+    assert corpus.modules[0].functions.frame_readers() == depths

@@ -3,20 +3,18 @@ from dataclasses import replace
 
 import pytest
 
+from es.compilers.base import LinkerProgram, supported, usable
 from es.compilers.clang import option_probe
-from es.compilers.clang.option_probe import LinkerProgram, supported, usable
-from es.errors import MachineError
-from es.policy.options import (
-    CONSENT,
-    FUNCTION_ATTRIBUTES,
-    OPTIONS,
-    LinkerKind,
+from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
+from es.compilers.clang.options import (
+    TABLE,
     compile_flags,
     driver_link_flags,
     front_end_attributes,
     front_end_flags,
-    offered,
 )
+from es.errors import MachineError
+from es.policy.options import CONSENT, LinkerKind
 from tests.support import script
 
 M4 = "thumbv7em-unknown-none-eabi"
@@ -55,7 +53,7 @@ def clang(toolchain, folder, *flags):
 def test_clang_22_has_the_whole_table(toolchain, lld):
     if toolchain.major != 22:
         pytest.skip("the table was drawn from clang 22")
-    options = offered(M4, "full", allow=CONSENT)
+    options = TABLE.offered(M4, "full", allow=CONSENT)
     assert supported(options, toolchain, "full", lld) == options
 
 
@@ -76,16 +74,16 @@ def test_unknown_options_values_passes_and_flags_are_found(toolchain, lld, monke
 
 
 def test_a_later_process_runs_no_tool(toolchain, lld, monkeypatch):
-    first = supported(offered(M4, "full"), toolchain, "full", lld)
+    first = supported(TABLE.offered(M4, "full"), toolchain, "full", lld)
     forget()
     monkeypatch.setattr(subprocess, "run", None)
-    assert supported(offered(M4, "full"), toolchain, "full", lld) == first
+    assert supported(TABLE.offered(M4, "full"), toolchain, "full", lld) == first
 
 
 @pytest.mark.slow
 def test_what_another_clang_is_said_to_have_works_there(second_toolchain, tmp_path):
     lld = LinkerProgram(second_toolchain.tool("ld.lld"), M4)
-    options = {o.name: o.values[-1] for o in offered(M4, "full")}
+    options = {o.name: o.values[-1] for o in TABLE.offered(M4, "full")}
     kept, missing = usable(options, second_toolchain, "full", lld)
     assert ("skip-licm" in missing) == (second_toolchain.major < 22)
     flags = [*compile_flags(kept, "full"), *driver_link_flags(kept, "full")]
@@ -119,7 +117,7 @@ def test_an_option_reaches_each_kind_of_linker(toolchain, tmp_path, kind, triple
 
 @pytest.mark.parametrize("lto", [None, "full"])
 def test_source_and_corpus_bitcode_give_the_same_code_under_every_option(toolchain, tmp_path, lto):
-    available = supported(offered(M4, lto, allow=["unwind"]), toolchain, lto)
+    available = supported(TABLE.offered(M4, lto, allow=["unwind"]), toolchain, lto)
     chosen = {option.name: option.values[0] for option in available}
     flags = [f"--target={M4}", "-funwind-tables", *(["-flto"] if lto else [])]
     unoptimised = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]
@@ -169,5 +167,5 @@ def test_a_full_disk_is_not_remembered_as_a_missing_option(toolchain, tmp_path):
     body = f'case "$*" in *-fsyntax-only*-mllvm*) {full};; esac; exec {toolchain.clang} "$@"'
     faulty = replace(toolchain, clang=script(tmp_path / "clang", body))
     with pytest.raises(MachineError, match="No space left"):
-        supported(offered(M4, None), faulty, None)
+        supported(TABLE.offered(M4, None), faulty, None)
     assert not list(tmp_path.rglob("options-*.json"))

@@ -3,8 +3,8 @@ import pytest
 from es.binaries.bitcode import function_records
 from es.compilers.clang import remarks
 from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.definitions import Linkage, definitions_in
 from es.compilers.clang.execute import execute
+from es.compilers.facts import Linkage
 from es.jobs import Output
 from tests.support import SIZE_FLAGS, make_corpus
 
@@ -42,7 +42,7 @@ def test_the_compilers_decisions_come_with_names_and_costs(module, toolchain):
 
 def test_bitcode_tells_the_linkage_of_functions_that_are_inlined_away(module):
     data = module.bitcode.path.read_bytes()
-    found = dict(definitions_in(module))
+    found = dict(module.functions.definitions())
     assert [found[name] for name in ("sink", "always", "cheap", "it's caf\u00e9")] == [
         Linkage.DECLARED,
         Linkage.AVAILABLE_EXTERNALLY,

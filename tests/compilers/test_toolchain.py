@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from es.compilers.clang import toolchain as toolchain_module
-from es.compilers.clang.toolchain import Toolchain, find_toolchain, printed_jobs
+from es.compilers.clang import installation
+from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.gnu_driver import printed_jobs
 from es.errors import InputError
 from tests.support import script
 
@@ -47,7 +48,7 @@ def test_an_old_clang_on_path_gives_way_to_a_newer_one(tmp_path, toolchain, monk
 def test_a_compiler_is_probed_once(toolchain, monkeypatch):
     if toolchain.clang.read_bytes()[:2] == b"#!":
         pytest.skip("this clang is a script, which is probed each time")
-    monkeypatch.setattr(toolchain_module, "_banner", None)
+    monkeypatch.setattr(installation, "_banner", None)
     assert find_toolchain(toolchain.clang) == toolchain
 
 
@@ -67,7 +68,7 @@ def test_a_shim_is_the_compiler_that_it_runs_now(
     for target in (toolchain, second_toolchain):
         monkeypatch.setenv("SHIM_TARGET", str(target.clang))
         assert find_toolchain(shim) == replace(target, clang=shim)
-    monkeypatch.setattr(toolchain_module, "_banner", None)  # An unchanged target is not probed.
+    monkeypatch.setattr(installation, "_banner", None)  # An unchanged target is not probed.
     assert find_toolchain(shim).version == second_toolchain.version
 
 

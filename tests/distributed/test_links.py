@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from es.distributed.daemon.allow_list import AllowList
+from es.compilers.clang.allow_list import AllowList
 from es.distributed.remote.pool import RemotePool
 from es.errors import InputError
 from es.jobs import Blob

@@ -4,22 +4,16 @@ import sys
 
 import pytest
 
-from es.policy import option_prior
-from es.policy.option import target_family
-from es.policy.options import (
-    CONSENT,
-    OPTIONS,
-    Hazard,
-    LinkerKind,
+from es.compilers.clang.option_table import OPTIONS
+from es.compilers.clang.options import (
+    TABLE,
     compile_flags,
-    contradicted,
     driver_link_flags,
     is_table_word,
     linker_flags,
-    offered,
-    offered_attributes,
-    validated,
 )
+from es.policy import option_prior
+from es.policy.options import CONSENT, Hazard, LinkerKind, target_family
 
 EVERY_STEP = {
     "linker-O": "2",
@@ -53,7 +47,11 @@ def names(options):
     ],
 )
 def test_nothing_outside_the_table_is_accepted_or_spelt(options):
-    for use in (validated, lambda o: compile_flags(o, None), lambda o: linker_flags(o, "full")):
+    for use in (
+        TABLE.validated,
+        lambda o: compile_flags(o, None),
+        lambda o: linker_flags(o, "full"),
+    ):
         with pytest.raises(ValueError, match="option") as refusal:
             use(options)
         assert len(str(refusal.value)) < 200
@@ -97,22 +95,27 @@ def test_passes_that_follow_a_pipeline_keep_the_usual_one():
     ],
 )
 def test_a_flag_of_the_users_rules_out_the_option_that_would_override_it(command, name):
-    assert name in contradicted(["clang", "-Oz", *command.split()])
+    assert name in TABLE.contradicted(["clang", "-Oz", *command.split()])
 
 
 def test_ordinary_flags_rule_out_nothing():
     ordinary = "-O2 -flto -Wl,--gc-sections -vectorize-slp -mllvm -opt-disable=sroa a.c"
-    assert contradicted(ordinary.split()) == set()
-    assert contradicted(["-plugin-opt=O2", "-O1"], is_linker=True) == {"linker-O"}
+    assert TABLE.contradicted(ordinary.split()) == set()
+    assert TABLE.contradicted(["-plugin-opt=O2", "-O1"], is_linker=True) == {"linker-O"}
 
 
 def test_only_what_suits_the_build_and_has_consent_is_offered():
-    usual = offered(M4, "full")
+    usual = TABLE.offered(M4, "full")
     assert not any(option.consent or option.name.startswith("x86") for option in usual)
-    assert names(offered(M4, "full", allow=["icf"])) - names(usual) == {"icf"}
-    assert {"link-pipeline", "link-inline-threshold"} <= names(usual) - names(offered(M4, None))
-    assert "link-pipeline" not in names(offered(M4, "thin"))
-    for fewer in (offered(M4, "full", avoid=Hazard.MOVES_CODE), offered("x86_64-windows", "full")):
+    assert names(TABLE.offered(M4, "full", allow=["icf"])) - names(usual) == {"icf"}
+    assert {"link-pipeline", "link-inline-threshold"} <= names(usual) - names(
+        TABLE.offered(M4, None)
+    )
+    assert "link-pipeline" not in names(TABLE.offered(M4, "thin"))
+    for fewer in (
+        TABLE.offered(M4, "full", avoid=Hazard.MOVES_CODE),
+        TABLE.offered("x86_64-windows", "full"),
+    ):
         assert "enable-machine-outliner" in names(usual) - names(fewer)
     assert "machine-outliner-reruns" not in names(usual)  # It miscompiles libyaml.
     assert {option.consent for option in OPTIONS.values()} == {None, *CONSENT}
@@ -141,15 +144,15 @@ def test_workers_accept_the_tables_words_and_no_others():
 )
 def test_every_target_has_a_prior_for_its_default_options(triple, family):
     assert target_family(triple) == family
-    stored = json.loads(option_prior.PATH.read_text())[family]
-    wanted = {f"{o.name}={value}" for o in offered(triple, "full") for value in o.values}
+    stored = json.loads(TABLE.prior_file.read_text())[family]
+    wanted = {f"{o.name}={value}" for o in TABLE.offered(triple, "full") for value in o.values}
     assert wanted - stored.keys() <= {"level=Oz"}
 
 
 def test_the_prior_never_offers_the_level_that_the_build_has():
     level = [OPTIONS["level"]]
-    assert "Oz" not in option_prior.prior(level, M4, "full", "Oz").get("level", {})
-    assert option_prior.prior(level, M4, None, "O2")["level"]["Oz"][0] < 0
+    assert "Oz" not in option_prior.prior(TABLE, level, M4, "full", "Oz").get("level", {})
+    assert option_prior.prior(TABLE, level, M4, None, "O2")["level"]["Oz"][0] < 0
 
 
 def test_the_table_and_the_probe_are_light_enough_for_the_launcher():
@@ -159,15 +162,18 @@ def test_the_table_and_the_probe_are_light_enough_for_the_launcher():
 
 def test_attributes_suit_the_target_and_leave_the_users_frame_pointers_alone():
     both = {"frame-pointer", "no-frame-pointer"}
-    assert both <= set(offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=none"]))
-    assert both.isdisjoint(offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=all"]))
-    assert both.isdisjoint(offered_attributes(M4))
-    assert "no-tail-calls" not in offered_attributes(M4, avoid=Hazard.DEEPENS_STACK)
+    assert both <= set(TABLE.offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=none"]))
+    assert both.isdisjoint(TABLE.offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=all"]))
+    assert both.isdisjoint(TABLE.offered_attributes(M4))
+    assert "no-tail-calls" not in TABLE.offered_attributes(M4, avoid=Hazard.DEEPENS_STACK)
 
 
 def test_a_value_that_seldom_pays_is_left_out_of_the_search():
-    options = offered(M4, "full")
-    every, searched = option_prior.measured(options, M4), option_prior.prior(options, M4, "full")
+    options = TABLE.offered(M4, "full")
+    every, searched = (
+        option_prior.measured(TABLE, options, M4),
+        option_prior.prior(TABLE, options, M4, "full"),
+    )
     assert 20 < sum(map(len, searched.values())) < sum(map(len, every.values()))
     assert option_prior.expected_saving(-1, 0.01) == pytest.approx(1)
     assert option_prior.expected_saving(0, 1) == pytest.approx(0.3989, abs=1e-4)
@@ -176,10 +182,10 @@ def test_a_value_that_seldom_pays_is_left_out_of_the_search():
 
 @pytest.mark.parametrize("name", ["skip-tailcallelim", "code-model"])
 def test_options_that_give_wrong_programs_need_consent(name):
-    assert name not in names(offered("aarch64-linux-gnu", "full"))
-    assert name in names(offered("aarch64-linux-gnu", "full", allow=["experimental"]))
+    assert name not in names(TABLE.offered("aarch64-linux-gnu", "full"))
+    assert name in names(TABLE.offered("aarch64-linux-gnu", "full", allow=["experimental"]))
 
 
 def test_rv32e_saves_no_registers_by_a_call():
-    assert "save-restore" in contradicted(["-target-abi", "ilp32e"])
-    assert "save-restore" not in contradicted(["-target-abi", "ilp32"])
+    assert "save-restore" in TABLE.contradicted(["-target-abi", "ilp32e"])
+    assert "save-restore" not in TABLE.contradicted(["-target-abi", "ilp32"])

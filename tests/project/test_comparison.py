@@ -3,7 +3,8 @@ import math
 
 import pytest
 
-from es.comparison import Comparison, ProjectComparison, compare, gain, link_mode
+from es.comparison import Comparison, ProjectComparison, compare, gain
+from es.compilers.base import first_lto
 from es.policy.policy import Policy, TrainedOn
 from es.project.build import BuildSummary
 from es.project.linker import LinkRunner
@@ -49,4 +50,4 @@ def test_a_real_comparison_says_what_it_stands_on(corpus, toolchain, pool):
 
 
 def test_one_file_without_lto_does_not_hide_the_mode(corpus, toolchain):
-    assert link_mode([corpus.modules[0], *with_lto(corpus, toolchain, "full").modules]) == "full"
+    assert first_lto([corpus.modules[0], *with_lto(corpus, toolchain, "full").modules]) == "full"

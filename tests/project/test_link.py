@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from es.compilers.clang.plugin.build import PluginUnavailableError
+from es.compilers.base import PluginUnavailableError
+from es.compilers.clang.plugin.link import PluginInLink
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.errors import InputError
 from es.jobs import Output
@@ -80,14 +81,18 @@ def test_a_command_needs_both_places(toolchain):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
-def test_a_link_reports_its_call_sites_and_local_functions(corpus, toolchain, pool, plugin, mode):
+def test_a_link_reports_its_call_sites(corpus, toolchain, pool, plugin, mode):
     outputs = Output.OBJECT | Output.CALL_SITES
     objects = objects_of(with_lto(corpus, toolchain, mode), pool, COMPILER, outputs)
     linker = program_linker(toolchain)
-    with linker.linked(LinkPlan(objects, plugin=PluginSettings(COMPILER, trace_sites=True))) as (
+    with linker.linked(
+        LinkPlan(
+            objects, plugin=PluginInLink(toolchain, PluginSettings(COMPILER, trace_sites=True))
+        )
+    ) as (
         image,
         _,
-        trace,
+        sites,
     ):
         said = subprocess.check_output([image])
         assert {
@@ -95,9 +100,7 @@ def test_a_link_reports_its_call_sites_and_local_functions(corpus, toolchain, po
         } == {f"{name}.o" for name in objects}
     with program_linker(toolchain).linked(LinkPlan(objects_of(corpus, pool))) as (image, *_):
         assert said == subprocess.check_output([image]) != b""
-    pairs = zip(trace.sites, trace.sources, strict=True)
-    callees = {(stable_name(site.callee), source) for site, (_, source) in pairs}
-    assert {("_ZL4picki", "median.cpp"), ("_ZL4picki", "spans.cpp"), ("scramble", "")} <= callees
+    assert {"_ZL4picki", "scramble"} <= {stable_name(site.callee) for site in sites}
 
 
 @pytest.mark.slow
@@ -115,7 +118,9 @@ def test_a_linker_that_refuses_the_plugin_is_told_apart(
     linker = LinkRunner(toolchain, f"{link} {{objects}} {{output}}")
     with (
         pytest.raises(error, match=refusal),
-        linker.linked(LinkPlan({"a": b""}, plugin=PluginSettings(INLINE_ALL))),
+        linker.linked(
+            LinkPlan({"a": b""}, plugin=PluginInLink(toolchain, PluginSettings(INLINE_ALL)))
+        ),
     ):
         pass
 
@@ -128,6 +133,8 @@ def test_a_linker_that_never_asks_is_an_error(corpus, toolchain, pool, plugin):
     objects = objects_of(with_lto(corpus, toolchain, "full"), pool)
     with (
         pytest.raises(PluginUnavailableError, match="never asked"),
-        linker.linked(LinkPlan(objects, plugin=PluginSettings(INLINE_ALL))),
+        linker.linked(
+            LinkPlan(objects, plugin=PluginInLink(toolchain, PluginSettings(INLINE_ALL)))
+        ),
     ):
         pass

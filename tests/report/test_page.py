@@ -208,7 +208,7 @@ def test_the_command_repeats_what_was_measured(render):
 def test_failures_come_once_each_with_their_reproducers(render, tmp_path, corpus, toolchain):
     module = corpus.modules[0]
     failed = Result(failure=Failure(FailureKind.TIMEOUT, "over 30 s: <stopped>"))
-    save_reproducer(tmp_path, toolchain, module, module.job(INLINE_NONE), failed)
+    save_reproducer(tmp_path, module, module.job(INLINE_NONE), failed)
     (tmp_path / "failures" / "twice").mkdir()
     (tmp_path / "failures" / "twice" / "message.txt").write_text("app/a.cc: time-out\nslow\n")
     result = comparison(failures={"a.cc": "slow", "b.cc": "crashed"})

@@ -9,8 +9,8 @@ import pytest
 
 from es.compilers.clang.apply import apply_to_link
 from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.option_table import OPTIONS
 from es.policy.file import read_policy
-from es.policy.options import OPTIONS
 from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.project.project import Project

@@ -1,1 +1,1 @@
-"""Toolchain, corpus and object sizes: one job in, one result out."""
+"""Installation, corpus and object sizes: one job in, one result out."""

@@ -5,26 +5,30 @@ measured is what ships. es_cc imports it for every source file, so it must stay 
 """
 
 import sys
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from es.compilers.clang import attributes
-from es.compilers.clang.facts import BitcodeContents, ModuleFacts
-from es.compilers.clang.toolchain import Toolchain, gold_plugin_flags
-from es.linkers.kinds import loads_gold_plugin, usual_linker
-from es.policy import options as table
-from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, is_mostly_library
-from es.policy.option import target_family
-from es.policy.options import FUNCTION_ATTRIBUTES, OPTIONS, BuildStep, Hazard, LinkerKind
+from es.compilers.clang.facts import BitcodeContents
+from es.compilers.clang.installation import Installation, gold_plugin_flags
+from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
+from es.compilers.clang.options import (
+    TABLE,
+    compile_flags,
+    front_end_attributes,
+    front_end_flags,
+    linker_flags,
+)
+from es.compilers.facts import BUILT_WITH_LTO, OUT_OF_SCOPE, ModuleFacts, reason_to_leave_alone
+from es.linkers.linker import is_elf_target, linker_of_kind, lld_for
+from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey
+from es.policy.options import BuildStep, Hazard, LinkerKind, in_compile, target_family
 from es.policy.policy import COMPILER, EVICTION, Network, Policy, growth_flags
 
-BUILT_WITH_LTO = "built with LTO"
 # It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
 OVERRUNS_EVICTION = "built for AArch64, where LLVM's eviction channel overruns its memory"
-OUT_OF_SCOPE = "not part of the artifact"
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,20 @@ class Application:
     def options(self) -> dict[str, str]:
         """The options that act in this compile, less those that the user's flags decide."""
         options, lto = self.policy.options_for(self.facts.source), self.lto_to_come
-        decided = table.contradicted(self.facts.user_flags) if options else set()
+        decided = TABLE.contradicted(self.facts.user_flags) if options else set()
         decided |= {"lto"} if self.facts.lto else set()
         return {
             name: value
             for name, value in options.items()
             if name not in decided
-            and table.in_compile(OPTIONS[name], lto)
+            and in_compile(OPTIONS[name], lto)
             and _suits(OPTIONS[name].targets, self.facts.target)
         }
 
     @property
     def option_flags(self) -> list[str]:
         """LLVM's options, as both the driver and `-cc1` take them."""
-        return table.compile_flags(self.options, self.lto_to_come) if self.options else []
+        return compile_flags(self.options, self.lto_to_come) if self.options else []
 
     @property
     def front_end_options(self) -> dict[str, str]:
@@ -73,7 +77,7 @@ class Application:
     @property
     def driver_settings(self) -> list[list[str]]:
         """The words of each option that a compile from source needs beyond `prepare`."""
-        front_end = [table.front_end_flags({n: v}) for n, v in self.front_end_options.items()]
+        front_end = [front_end_flags({n: v}) for n, v in self.front_end_options.items()]
         return [["-flto"], *front_end] if self.adds_lto else front_end
 
     @property
@@ -139,7 +143,7 @@ class Application:
         return [
             (name, text)
             for name, held in contents.valued_attributes.items()
-            for text in table.front_end_attributes(options, self.facts.flags, held)
+            for text in front_end_attributes(options, self.facts.flags, held)
         ]
 
     def _attributes(self, guessed_tags: Sequence[str], removed: bool) -> Iterator[tuple[str, str]]:
@@ -174,30 +178,9 @@ class LinkApplication:
         """The words to put after the link's own."""
         return tuple(word for setting in self.settings for word in setting)
 
-    def flags_with(self, toolchain: Toolchain) -> tuple[str, ...]:
+    def flags_with(self, toolchain: Installation) -> tuple[str, ...]:
         """The same, after those that load this toolchain's LLVMgold if the link needs it."""
         return (*(gold_plugin_flags(toolchain) if self.needs_gold_plugin else ()), *self.flags)
-
-
-def reason_to_leave_alone(
-    policy: Policy, facts: ModuleFacts, all_levels: bool = False
-) -> str | None:
-    """Why the policy must not decide what is inlined in this module, if it must not."""
-    contents = facts.contents
-    if policy.scope and not policy.scope.source_key(facts.source):
-        return OUT_OF_SCOPE
-    if not policy.applies_at(facts.level, all_levels):
-        return f"built at -{facts.level}"
-    if not policy.applies_to(facts.source):
-        return "written in C"
-    if policy.is_library_only and facts.lto:
-        return BUILT_WITH_LTO
-    if policy.is_library_only and contents and not is_mostly_library(contents.functions):
-        return "little code from the C++ standard library"
-    # A new call could leave code that must run from RAM.
-    if contents and contents.in_named_sections:
-        return "holds code in a named section"
-    return None
 
 
 def reason_not_to_allocate(
@@ -223,7 +206,7 @@ def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Appli
         return Application(COMPILER, facts, reason)
     wanted = policy.options_for(facts.source) if policy.applies_at(facts.level, all_levels) else {}
     given = _uncontradicted(policy.attributes, facts) if policy.attributes_for(facts.source) else {}
-    outlines = any(map(_is_outliner, wanted))
+    outlines = any(OPTIONS[name].is_outliner for name in wanted)
     if wanted and facts.contents and (placed := facts.contents.in_named_sections):
         wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
         given = _with_attribute(given, placed, "no-outline") if outlines else given
@@ -255,38 +238,22 @@ def apply_to_link(
     `command` holds the linker's own arguments, which no option overrides. A link whose `output` is
     given and is not the policy's artifact gets only what it needs to read the artifact's objects.
     """
-    linker = linker or usual_linker(target)
+    program = linker_of_kind(linker) if linker else lld_for(target)
     adds_lto = "lto" in policy.options
-    needs_gold = adds_lto and linker is LinkerKind.GNU and not loads_gold_plugin(command)
+    needs_gold = adds_lto and program.lacks_lto(command)
     if policy.scope and output is not None and not policy.scope.holds_output(output):
         return LinkApplication(needs_gold_plugin=needs_gold)
     lto = lto or ("full" if adds_lto else None)
-    decided = table.contradicted(command, is_linker=True) if policy.options else ()
+    decided = TABLE.contradicted(command, is_linker=True) if policy.options else ()
     options = {name: value for name, value in policy.options.items() if name not in decided}
-    words = table.linker_flags(options, lto, linker)
+    words = linker_flags(options, lto, program.kind)
     inlines = bool(lto) and not policy.is_library_only
     needs_plugin = inlines and _needs_plugin(policy, lto)
     if inlines and policy.decisions and not needs_plugin:
         # The attributes themselves travel in the bitcode.
-        words += table.llvm_linker_flags([attributes.FULL_COST], linker)
-    if words and linker is LinkerKind.LLD and any("cache-dir=" in word for word in command):
-        # lld's ThinLTO cache overlooks --plugin-opt, but knows -mllvm. This one changes no code.
-        words.append(f"-mllvm=-rng-seed={zlib.crc32(' '.join(words).encode())}")
+        words += program.llvm_flags([attributes.FULL_COST])
+    words += program.cache_key_flags(words, command)
     return LinkApplication(_settings(words), needs_plugin, needs_gold)
-
-
-def is_elf_target(target: str) -> bool:
-    return usual_linker(target) is LinkerKind.LLD and "windows" not in target
-
-
-def llvm_linker_flags(option: str, target: str) -> list[str]:
-    """How the target's linker takes what the compiler takes after `-mllvm`."""
-    return table.llvm_linker_flags([option], usual_linker(target))
-
-
-def through_driver(linker_flags: Iterable[str]) -> list[str]:
-    """The same flags for clang's driver. `-Wl,` would cut a flag at its commas."""
-    return [word for flag in linker_flags for word in ("-Xlinker", flag)]
 
 
 def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
@@ -307,20 +274,16 @@ def _suits(families: Sequence[str], target: str) -> bool:
 def _uncontradicted(
     given: Mapping[FunctionKey, frozenset[str]], facts: ModuleFacts
 ) -> Mapping[FunctionKey, frozenset[str]]:
-    allowed = frozenset(table.offered_attributes(facts.target, facts.user_flags))
+    allowed = frozenset(TABLE.offered_attributes(facts.target, facts.user_flags))
     if all(names <= allowed for names in given.values()):
         return given  # Workers are sent the same mapping only once.
     return {key: names & allowed for key, names in given.items() if names & allowed}
 
 
-def _is_outliner(option: str) -> bool:
-    return "outlin" in option
-
-
 def _can_be_confined(name: str) -> bool:
     """Whether an option keeps code in its section. Any in the middle end can change inlining."""
     moves = OPTIONS[name].hazards & (Hazard.MOVES_CODE | Hazard.MOVES_DATA)
-    return OPTIONS[name].step is BuildStep.BACK_END and (not moves or _is_outliner(name))
+    return OPTIONS[name].step is BuildStep.BACK_END and (not moves or OPTIONS[name].is_outliner)
 
 
 def _with_attribute(

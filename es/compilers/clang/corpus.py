@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from es.binaries import bitcode
-from es.compilers.clang.facts import BitcodeContents, ModuleFacts, facts_of
+from es.compilers.clang.facts import BitcodeContents, facts_of
 from es.compilers.clang.flags import (
     FlagEdits,
     bitcode_flags,
@@ -21,7 +20,9 @@ from es.compilers.clang.flags import (
     optimization_level,
     target_triple,
 )
+from es.compilers.clang.function_bodies import BitcodeFunctions
 from es.compilers.clang.toolchain import Toolchain
+from es.compilers.facts import ModuleFacts
 from es.errors import InputError
 from es.files import native, read_json, read_text
 from es.jobs import Blob, Job, Output
@@ -48,6 +49,10 @@ class Module:
     name: str
 
     @property
+    def compiler(self) -> Toolchain:
+        return self.corpus.toolchain
+
+    @property
     def label(self) -> str:
         return f"{self.corpus.name}/{self.name}"
 
@@ -62,6 +67,10 @@ class Module:
     @cached_property
     def bitcode(self) -> Blob:
         return self._blob(".bc")
+
+    @property
+    def code(self) -> Blob:
+        return self.bitcode
 
     @cached_property
     def thinlto_index(self) -> Blob | None:
@@ -104,6 +113,11 @@ class Module:
         indexed = self.corpus.index.get("modules", {}).get(self.name, {})
         driver_flags = tuple(str(indexed.get("driver_flags", "")).split())
         return replace(facts_of(self.job()), contents=self.contents, driver_flags=driver_flags)
+
+    @property
+    def functions(self) -> BitcodeFunctions:
+        target = self.target or self.compiler.target
+        return BitcodeFunctions(self.bitcode.path, self.compiler.clang, target)
 
     def job(self, policy: Policy = COMPILER, outputs: Output = Output.NONE) -> Job:
         """The job that compiles this module under a policy."""
@@ -214,17 +228,6 @@ def require_readable(path: Path, written_by: str | None, toolchain: Toolchain) -
 
 def all_modules(corpora: Sequence[Corpus]) -> list[Module]:
     return [module for corpus in corpora for module in corpus.modules]
-
-
-def usual_level(modules: Sequence[Module]) -> str:
-    """The most common optimization level, such as "Oz", in a sample of the modules."""
-    sample = modules[:: len(modules) // 200 + 1]
-    return Counter(module.level for module in sample).most_common(1)[0][0]
-
-
-def first_lto(modules: Sequence[Module]) -> str | None:
-    """The kind of LTO, "thin" or "full", of the first module that has any."""
-    return next(filter(None, (module.lto for module in modules)), None)
 
 
 def read_index(path: Path) -> dict[str, Any]:

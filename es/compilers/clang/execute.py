@@ -1,6 +1,7 @@
 """One job in, one result out."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,18 +20,21 @@ from es.compilers.clang.answers import (
     replay_answerer,
     sampling_answerer,
 )
-from es.compilers.clang.apply import Application, is_elf_target
+from es.compilers.clang.apply import Application
 from es.compilers.clang.channel import INLINER, Answerer, ChannelError
 from es.compilers.clang.episode import Episode
 from es.compilers.clang.facts import facts_of
+from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import Plugin, compile_flags, find_plugin, require_plugin
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.compilers.clang.plugin.trace import EMPTY_TRACE, read_trace
-from es.compilers.clang.toolchain import Toolchain, is_script
 from es.errors import InputError
 from es.jobs import Failure, FailureKind, Job, ObjectSizes, Observations, Output, Result
+from es.linkers.linker import is_elf_target
+from es.policy.file import write_policy
 from es.policy.policy import INLINING
 from es.processes.limited import LimitedProcess, run_tool
+from es.processes.programs import is_script
 
 _MODULE, _INDEX, _OBJECT = "module.bc", "module.thinlto.bc", "module.o"
 _REMARKS, _STACK, _ATTRIBUTES = "remarks.yaml", "stack.su", "attributes.csv"
@@ -41,7 +45,7 @@ _SETTINGS, _TRACE = "plugin.settings", "plugin.trace"
 _ignore_plugin_with_index: set[str] = set()
 
 
-def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Result:
+def execute(job: Job, toolchain: Installation, scratch: Path | None = None) -> Result:
     """Runs the job in a private folder under `scratch`. A failed compile is a result."""
     with tempfile.TemporaryDirectory(prefix="es-job-", dir=scratch) as name:
         directory = Path(name)
@@ -57,7 +61,11 @@ def execute(job: Job, toolchain: Toolchain, scratch: Path | None = None) -> Resu
 
 
 def bitcode_command(
-    toolchain: Toolchain, flags: Sequence[str], module: str, output: str, index: str | None = None
+    toolchain: Installation,
+    flags: Sequence[str],
+    module: str,
+    output: str,
+    index: str | None = None,
 ) -> list[str]:
     """The command that compiles a file of IR with `-cc1` flags, and any ThinLTO index."""
     command = [str(toolchain.clang), *flags, "-x", "ir", module, "-o", output]
@@ -67,7 +75,18 @@ def bitcode_command(
     return command
 
 
-def plain_command(job: Job, toolchain: Toolchain) -> list[str]:
+def reproducer(job: Job, toolchain: Installation, folder: Path) -> list[str]:
+    """Writes the job's inputs and policy to `folder`, and returns the command that repeats it."""
+    for blob, name in zip(job.inputs, (_MODULE, _INDEX), strict=False):
+        shutil.copyfile(blob.path, folder / name)
+    command = plain_command(job, toolchain)
+    if job.policy.is_compiler:
+        return command
+    write_policy(job.policy, folder / "policy.json")
+    return ["es_cc", "--policy", "policy.json", "--source", job.source, *command]
+
+
+def plain_command(job: Job, toolchain: Installation) -> list[str]:
     """The job's command without its policy, for a folder that holds its inputs."""
     index = _INDEX if job.thinlto_index else None
     command = bitcode_command(toolchain, job.flags, _MODULE, _OBJECT, index)
@@ -86,7 +105,7 @@ def _readable(failure: Failure, source: str) -> Failure:
 class _JobRun:
     """One job's compile, by the plugin, the channel or the compiler's own inliner."""
 
-    def __init__(self, job: Job, toolchain: Toolchain, directory: Path) -> None:
+    def __init__(self, job: Job, toolchain: Installation, directory: Path) -> None:
         self._job, self._toolchain, self._directory = job, toolchain, directory
         self._facts = facts = facts_of(job)
         self._application = Application(job.policy, facts)
@@ -243,7 +262,7 @@ class _JobRun:
         return path.read_text("utf-8", errors="replace") if path.exists() else ""
 
 
-def file_text_bytes(path: Path, toolchain: Toolchain) -> int:
+def file_text_bytes(path: Path, toolchain: Installation) -> int:
     """The size of the code, as `image_bytes` counts it. Only COFF needs `llvm-size`."""
     if (size := image_bytes(path.read_bytes())) is not None:
         return size

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from es.binaries import bitcode
 from es.compilers.clang.flags import lto_mode, optimization_level, target_triple
+from es.compilers.facts import ModuleFacts
 from es.policy.names import LIBCXX_TAG
 
 if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
@@ -86,30 +86,6 @@ class BitcodeContents:
             return list(reader(self._path.read_bytes()))
         except (LookupError, ValueError):
             return []  # The compiler will report the damage, as this module's failure.
-
-
-@dataclass(frozen=True)
-class ModuleFacts:
-    """How a module is compiled, and what it holds. es_cc learns `contents` only as it compiles."""
-
-    source: str
-    level: str
-    target: str
-    lto: str | None  # "thin" or "full".
-    contents: BitcodeContents | IrContents | None = None
-    flags: tuple[str, ...] = ()  # As `-cc1` takes them.
-    has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
-    driver_flags: tuple[str, ...] = ()  # Those of the user's that `deciding_flags` picks.
-
-    @property
-    def user_flags(self) -> tuple[str, ...]:
-        """All that no option may contradict."""
-        return (*self.driver_flags, *self.flags)
-
-    @property
-    def lto_to_come(self) -> str | None:
-        """The kind of LTO that follows this compile, if the compile leaves code to the link."""
-        return None if self.has_thinlto_index else self.lto
 
 
 def facts_of(job: "Job") -> ModuleFacts:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from es.compilers.clang.toolchain import (
+from es.compilers.clang.installation import (
     FETCHED_MARK,
     FETCHED_VERSION,
     fetched_clang,

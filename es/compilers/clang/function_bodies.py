@@ -1,20 +1,27 @@
-"""Finding functions by what they do: look at a frame, serve an interrupt, or name a symbol."""
+"""Reading a module's functions: their linkage, and whether they look at frames or serve interrupts.
+
+Neither an object nor a remark tells the linkage of a function that was inlined away.
+"""
 
 import re
 import tempfile
 from pathlib import Path
 
+from es.binaries.bitcode import function_records
 from es.binaries.bitstream import spells_out
-from es.compilers.clang.corpus import Module
 from es.compilers.clang.facts import function_bodies, function_headers, names_in
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.facts import RETURNS_TWICE, Definition, Linkage
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.processes.limited import LimitedProcess
 
-# Not a depth. After longjmp, a local that inlining moved to a register has an older value.
-RETURNS_TWICE = -1
-
+_LINKAGES = {
+    3: Linkage.LOCAL,
+    9: Linkage.LOCAL,
+    12: Linkage.AVAILABLE_EXTERNALLY,
+    18: Linkage.INLINE,
+    19: Linkage.INLINE,
+}
 _SEES_CALLER = rb"llvm\.(?:addressof)?returnaddress"
 _SEES_ITSELF = (
     rb"llvm\.(?:frameaddress|stackaddress|sponentry|(?:read_(?:volatile_)?|write_)register"
@@ -33,40 +40,78 @@ _X86_FRAME_REGISTER = re.compile(rb"(?:\b|\\0[9A])[er]?bpl?\b", re.IGNORECASE)
 _INTERRUPT_GROUP = re.compile(rb'\nattributes (#\d+) = [^\n]* "interrupt"')
 
 
-def frame_readers(module: Module, toolchain: Toolchain) -> dict[str, int]:
-    """Each function that looks at its own frame, with the number of callers that it sees."""
-    data = module.bitcode.path.read_bytes()
-    # Clang marks inline assembly with metadata of the kind "srcloc".
-    if not _MENTION.search(data) and not spells_out(data, "srcloc"):
-        return {}
-    depths = {name: _depths(body) for name, body in function_bodies(module_text(module, toolchain))}
-    return {name.lstrip("\x01"): max(found) for name, found in depths.items() if found}
+class BitcodeFunctions:
+    """The functions of one bitcode file. It is printed as text only where that is needed."""
 
+    def __init__(self, path: Path, clang: Path, target: str) -> None:
+        self._path, self._clang, self._target = path, clang, target
 
-def assembly_uses_rbp(module: Module, toolchain: Toolchain) -> bool:
-    """Whether inline assembly names x86's frame register, in its text or in its constraints."""
-    if not spells_out(module.bitcode.path.read_bytes(), "srcloc"):
-        return False
-    statements = _ASSEMBLY.findall(module_text(module, toolchain))
-    return any(_X86_FRAME_REGISTER.search(b" ".join(parts)) for parts in statements)
+    def definitions(self) -> list[Definition]:
+        try:
+            records = function_records(self._path.read_bytes())
+        except (LookupError, ValueError):
+            raise InputError(
+                f"{self._path} is damaged. Rebuild the corpus with es_corpus."
+            ) from None
+        return [
+            Definition(
+                name.lstrip("\x01"),
+                Linkage.DECLARED if declared else _LINKAGES.get(linkage, Linkage.EXTERNAL),
+            )
+            for name, declared, linkage, _ in records
+        ]
 
+    def frame_readers(self) -> dict[str, int]:
+        data = self._path.read_bytes()
+        # Clang marks inline assembly with metadata of the kind "srcloc".
+        if not _MENTION.search(data) and not spells_out(data, "srcloc"):
+            return {}
+        depths = {name: _depths(body) for name, body in function_bodies(self.text())}
+        return {name.lstrip("\x01"): max(found) for name, found in depths.items() if found}
 
-def interrupt_handlers(module: Module, toolchain: Toolchain) -> list[str]:
-    """The functions that have the `interrupt` attribute."""
-    if not spells_out(module.bitcode.path.read_bytes(), "interrupt"):
-        return []
-    ir = module_text(module, toolchain)
-    groups = set(_INTERRUPT_GROUP.findall(ir))
-    headers = function_headers(ir)
-    return [name.lstrip("\x01") for name, header in headers if groups.intersection(header.split())]
+    def assembly_uses_frame_register(self) -> bool:
+        if not spells_out(self._path.read_bytes(), "srcloc"):
+            return False
+        statements = _ASSEMBLY.findall(self.text())
+        return any(_X86_FRAME_REGISTER.search(b" ".join(parts)) for parts in statements)
 
+    def interrupt_handlers(self) -> list[str]:
+        if not spells_out(self._path.read_bytes(), "interrupt"):
+            return []
+        ir = self.text()
+        groups = set(_INTERRUPT_GROUP.findall(ir))
+        headers = function_headers(ir)
+        return [
+            name.lstrip("\x01") for name, header in headers if groups.intersection(header.split())
+        ]
 
-def named_by_functions(module: Module, toolchain: Toolchain) -> dict[str, set[str]]:
-    """The symbols that each function names in the source, before anything is inlined."""
-    bodies = function_bodies(module_text(module, toolchain))
-    return {
-        name.lstrip("\x01"): {n.lstrip("\x01") for n in names_in(body)} for name, body in bodies
-    }
+    def named_by_functions(self) -> dict[str, set[str]]:
+        bodies = function_bodies(self.text())
+        return {
+            name.lstrip("\x01"): {n.lstrip("\x01") for n in names_in(body)} for name, body in bodies
+        }
+
+    def text(self) -> bytes:
+        """The module as textual IR."""
+        command = [str(self._clang), "-cc1", "-triple", self._target]
+        command += [
+            "-disable-llvm-passes",
+            "-emit-llvm",
+            "-x",
+            "ir",
+            str(self._path),
+            "-o",
+            "module.ll",
+        ]
+        with tempfile.TemporaryDirectory(prefix="es-ir-") as folder:
+            with LimitedProcess(command, Path(folder), 10 * DEFAULT_CPU_SECONDS) as process:
+                failure = process.wait().failure
+            if failure:
+                raise InputError(
+                    f"{self._clang} cannot read {self._path}: {failure.message}",
+                    "\nRebuild the corpus with es_corpus.",
+                )
+            return Path(folder, "module.ll").read_bytes()
 
 
 def _depths(body: bytes) -> list[int]:
@@ -79,26 +124,3 @@ def _depths(body: bytes) -> list[int]:
         elif _STACK_REGISTER.search(words):
             depths.append(0)
     return depths
-
-
-def module_text(module: Module, toolchain: Toolchain) -> bytes:
-    """The module as textual IR."""
-    command = [str(toolchain.clang), "-cc1", "-triple", module.target or toolchain.target]
-    command += [
-        "-disable-llvm-passes",
-        "-emit-llvm",
-        "-x",
-        "ir",
-        str(module.bitcode.path),
-        "-o",
-        "module.ll",
-    ]
-    with tempfile.TemporaryDirectory(prefix="es-ir-") as folder:
-        with LimitedProcess(command, Path(folder), 10 * DEFAULT_CPU_SECONDS) as process:
-            failure = process.wait().failure
-        if failure:
-            raise InputError(
-                f"{toolchain.clang} cannot read {module.bitcode.path}: {failure.message}",
-                "\nRebuild the corpus with es_corpus.",
-            )
-        return Path(folder, "module.ll").read_bytes()

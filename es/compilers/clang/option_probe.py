@@ -10,27 +10,18 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import LinkerProgram
+from es.compilers.clang.installation import Installation
+from es.compilers.clang.option_table import OPTIONS
+from es.compilers.clang.options import LLVM_STEPS, TABLE, llvm_name
 from es.errors import EsError
 from es.files import cache_directory, write_atomically
-from es.policy.options import (
-    CONSENT,
-    LLVM_STEPS,
-    OPTIONS,
-    BuildStep,
-    LinkerKind,
-    Option,
-    in_compile,
-    in_link,
-    llvm_linker_flags,
-    llvm_name,
-    offered,
-)
+from es.linkers.linker import linker_of_kind
+from es.policy.options import CONSENT, BuildStep, LinkerKind, Option, in_compile, in_link
 from es.processes.limited import run_tool
 
 _SOURCE = "void _start(void) {}\nvoid mainCRTStartup(void) {}\nint main(void) { return 0; }\n"
@@ -40,46 +31,14 @@ _SECONDS = 120
 _Attempt = Callable[[Sequence[str]], str | None]
 
 
-@dataclass(frozen=True)
-class LinkerProgram:
-    """The linker that a build runs, and the target that it links for."""
-
-    path: Path
-    triple: str
-    kind: LinkerKind = LinkerKind.LLD
-
-
-def supported(
-    options: Iterable[Option],
-    toolchain: Toolchain,
+def has_option(
+    option: Option,
+    value: str,
+    toolchain: Installation,
     lto: str | None,
-    linker: LinkerProgram | None = None,
-) -> list[Option]:
-    """The options, each with only the values that these tools have, if it has any."""
-    narrowed = []
-    for option in options:
-        values = tuple(v for v in option.values if _has(option, v, toolchain, lto, linker))
-        narrowed += [replace(option, values=values)] if values else []
-    return narrowed
-
-
-def usable(
-    options: Mapping[str, str],
-    toolchain: Toolchain,
-    lto: str | None,
-    linker: LinkerProgram | None = None,
-) -> tuple[dict[str, str], list[str]]:
-    """A policy's options that these tools have, and the names of those that they lack.
-
-    With no `linker`, it is taken to have the same LLVM as clang, and its own flags are kept.
-    """
-    kept = {n: v for n, v in options.items() if _has(OPTIONS[n], v, toolchain, lto, linker)}
-    return kept, [name for name in options if name not in kept]
-
-
-def _has(
-    option: Option, value: str, toolchain: Toolchain, lto: str | None, linker: LinkerProgram | None
+    linker: LinkerProgram | None,
 ) -> bool:
+    """Whether these tools take the value. With no `linker`, it is taken to have clang's LLVM."""
     value = option.values[0] if option.any_integer else value
     if option.step is BuildStep.FRONT_END:
         return " ".join(option.words(value)) not in _compiler_lacks(toolchain)
@@ -94,12 +53,12 @@ def _has(
 
 
 @cache
-def _compiler_lacks(toolchain: Toolchain) -> frozenset[str]:
+def _compiler_lacks(toolchain: Installation) -> frozenset[str]:
     return _remembered([toolchain.identity], lambda folder: _probe_compiler(toolchain, folder))
 
 
 @cache
-def _linker_lacks(toolchain: Toolchain, linker: LinkerProgram) -> frozenset[str]:
+def _linker_lacks(toolchain: Installation, linker: LinkerProgram) -> frozenset[str]:
     status = linker.path.stat()
     key = [toolchain.identity, repr(linker), status.st_size, status.st_mtime_ns]
     return _remembered(key, lambda folder: _probe_linker(toolchain, linker, folder))
@@ -120,7 +79,7 @@ def _remembered(key: list[object], probe: Callable[[Path], list[str]]) -> frozen
     return frozenset(lacks)
 
 
-def _probe_compiler(toolchain: Toolchain, folder: Path) -> list[str]:
+def _probe_compiler(toolchain: Installation, folder: Path) -> list[str]:
     def attempt(words: Sequence[str], prefix: str = "-mllvm") -> str | None:
         flags = [flag for word in words for flag in (prefix, word)]
         status, said = _run([toolchain.clang, "-fsyntax-only", "probe.c", *flags], folder)
@@ -142,7 +101,7 @@ def _probe_compiler(toolchain: Toolchain, folder: Path) -> list[str]:
     return lacks + [word for word in skips if word.partition("=")[2] not in passes]
 
 
-def _probe_linker(toolchain: Toolchain, linker: LinkerProgram, folder: Path) -> list[str]:
+def _probe_linker(toolchain: Installation, linker: LinkerProgram, folder: Path) -> list[str]:
     def link(module: str, flags: Iterable[str]) -> str | None:
         lto = ["-flto"] if module == "bitcode.o" else []
         choice = "-fuse-ld=lld" if linker.kind is LinkerKind.COFF else f"-fuse-ld={linker.path}"
@@ -157,8 +116,9 @@ def _probe_linker(toolchain: Toolchain, linker: LinkerProgram, folder: Path) -> 
         return lambda flags: link(module, " ".join(flags).split())
 
     clang = [str(toolchain.clang), f"--target={linker.triple}", "-O2"]
+    spelling = linker_of_kind(linker.kind)
     stripped = ["--strip-debug"] if linker.kind is LinkerKind.WASM else []
-    options = offered(linker.triple, "full", linker.kind, allow=CONSENT)
+    options = TABLE.offered(linker.triple, "full", linker.kind, allow=CONSENT)
     options = [option for option in options if in_link(option, "full", linker.kind)]
     _run([*clang, "-c", "probe.c", "-o", "native.o"], folder)
     _run([*clang, "-c", "probe.c", "-flto", "-o", "bitcode.o"], folder)
@@ -169,10 +129,10 @@ def _probe_linker(toolchain: Toolchain, linker: LinkerProgram, folder: Path) -> 
     lacks += _refused(spelt(BuildStep.LINK_LEVEL), own("bitcode.o"))
     lacks += _refused(
         spelt(BuildStep.PIPELINE),
-        lambda passes: link("bitcode.o", [f"--lto-newpm-passes={','.join(passes)}"]),
+        lambda passes: link("bitcode.o", [spelling.pipeline_flag(passes)]),
     )
     return lacks + _refused(
-        _llvm_words(options), lambda words: link("bitcode.o", llvm_linker_flags(words, linker.kind))
+        _llvm_words(options), lambda words: link("bitcode.o", spelling.llvm_flags(words))
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from es.compilers.clang.answers import feature_rows
-from es.jobs import CallSite, Observations
+from es.jobs import CallSite, Observations, Output, Result
 
 _REMARK = re.compile(
     r"^Name: +(\w+)\n(?:DebugLoc: .*\n(?: .*\n)*)?Function: +(.+)\n(?:.*\n)+?  - Callee: +(.+)\n",
@@ -42,6 +42,18 @@ def estimated_function_sizes(record: str) -> dict[str, int]:
         _unquoted(name): _FUNCTION_BYTES + _INSTRUCTION_BYTES * int(count)
         for name, count in _INSTRUCTION_COUNT.findall(record)
     }
+
+
+def link_passes(outputs: Output) -> str:
+    """A pattern for the passes of an LTO link whose remarks tell these outputs."""
+    passes = {Output.STACK_FRAMES: "^prolog-?epilog$", Output.CALL_SITES: "^inline$"}
+    return "|".join(pattern for output, pattern in passes.items() if output in outputs)
+
+
+def link_result(record: str) -> Result:
+    """The frames and call sites of one part of an LTO link. Namesakes count as the largest."""
+    frames = dict(sorted(stack_frames(record)))
+    return Result(stack_frames=frames, call_sites=compiler_call_sites(record))
 
 
 def stack_frames(record: str) -> list[tuple[str, int]]:

@@ -1,260 +1,105 @@
-"""Finding a clang, and proving that it can ask a policy."""
+"""Clang as a `Compiler`.
 
-import contextlib
-import functools
-import hashlib
-import json
-import os
-import re
-import shutil
+es_cc finds a toolchain for every source file and runs no job, so methods import what they need.
+"""
+
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from subprocess import CompletedProcess
+from typing import TYPE_CHECKING
 
-from es.compilers.clang.channel import Channel, ChannelError, channel_flags
-from es.compilers.clang.flags import single_step_flags
-from es.errors import EsError, InputError
-from es.files import cache_directory, write_atomically
+from es.compilers.clang.apply import apply, apply_to_link, reason_not_to_allocate
+from es.compilers.clang.installation import PLUGIN_SWITCH, Installation, find_installation
+from es.compilers.clang.options import TABLE
+from es.policy.policy import CLANG, Policy
 
-HOW_TO_GET_CLANG = (
-    "Install clang 19 or later with lld (on Debian: apt-get install clang-19 lld-19) or run "
-    "`es_toolchain` to fetch one without root. Name it with --clang_path, or as es_cc's compiler."
-)
-FETCHED_VERSION = "22.1.0"
-FETCHED_MARK = "installed-packages.txt"
-
-_PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
-_PROBE_SECONDS = 5
+if TYPE_CHECKING:
+    from es.compilers.base import AllowList, LinkerProgram, LinkShare
+    from es.compilers.facts import ModuleFacts
+    from es.jobs import Job, Output, Result
+    from es.policy.options import LinkerKind, Option
 
 
-@dataclass(frozen=True)
-class Toolchain:
-    """A clang that is known to have the interactive inlining channel."""
+class Toolchain(Installation):
+    """An installed clang, with all that `es.compilers.base.Compiler` asks of it."""
 
-    clang: Path
-    version: str
-    identity: str  # Equal on two machines only if their compilers are the same build.
-    target: str
+    name = CLANG
+    variables = (PLUGIN_SWITCH,)
+    options = TABLE
+    reason_not_to_allocate = staticmethod(reason_not_to_allocate)
 
     @property
-    def major(self) -> int:
-        return int(self.version.split(".")[0])
+    def path(self) -> Path:
+        return self.clang
 
-    def tool(self, name: str) -> Path | None:
-        """A companion such as `ld.lld`: the one installed with this clang, else any on PATH."""
-        beside = os.pathsep.join([str(self.clang.resolve().parent), str(self.clang.parent)])
-        found = (
-            shutil.which(f"{name}-{self.major}", path=beside)
-            or shutil.which(name, path=beside)
-            or shutil.which(f"{name}-{self.major}")
-            or shutil.which(name)
-        )
-        return Path(found) if found else None
+    def has_option(
+        self, option: Option, value: str, lto: str | None, linker: LinkerProgram | None
+    ) -> bool:
+        from es.compilers.clang.option_probe import has_option
 
-    def cc1_arguments(self, driver_flags: Sequence[str]) -> list[str]:
-        """What the driver would pass to `-cc1` to compile bitcode with these flags."""
-        flags = single_step_flags(driver_flags)
-        command = [str(self.clang), "-###", *flags, "-c", "-x", "ir", os.devnull]
-        done = _run_tool(command)
-        said = os.fsdecode(done.stderr)
-        jobs = [job for job in printed_jobs(said) if job[1:2] == ["-cc1"]]
-        if done.returncode or not jobs:
-            errors = [line for line in said.splitlines() if "error: " in line]
-            raise ValueError("; ".join(errors) or "they compile nothing")
-        return [word for word in jobs[0][1:] if word != os.devnull]
+        return has_option(option, value, self, lto, linker)
 
+    def decides_by_caller(self) -> bool:
+        from es.compilers.clang.plugin.build import find_plugin
 
-def printed_jobs(text: str) -> list[list[str]]:
-    """The commands that `clang -###` prints."""
-    word = r'"((?:[^"\\]|\\.)*+)"'
-    return [
-        [re.sub(r"\\(.)", r"\1", quoted) for quoted in re.findall(word, line[0])]
-        for line in re.finditer(rf"^(?: {word})+$", text, re.MULTILINE)
-    ]
+        return find_plugin(self) is not None
 
+    def share(self, policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Policy:
+        return apply(policy, facts, all_levels).policy
 
-def fetched_prefix() -> Path:
-    """The folder into which es_toolchain fetches clang."""
-    return cache_directory() / f"clang-{FETCHED_VERSION}"
+    def link_share(
+        self,
+        policy: Policy,
+        target: str,
+        lto: str | None,
+        linker: LinkerKind | None,
+        command: Sequence[str],
+        all_levels: bool,
+        outputs: Output,
+    ) -> LinkShare:
+        from es.compilers.base import LinkShare
+        from es.compilers.clang.plugin.link import PluginInLink
+        from es.compilers.clang.plugin.settings import PluginSettings
+        from es.jobs import Output
 
+        applied = apply_to_link(policy, target, lto, linker, command)
+        traced = Output.CALL_SITES in outputs
+        settings = PluginSettings(policy, all_levels=all_levels, trace_sites=traced)
+        plugin = PluginInLink(self, settings) if applied.needs_plugin else None
+        return LinkShare(applied.flags_with(self), plugin)
 
-def fetched_clang() -> Path | None:
-    """The clang that es_toolchain fetched, or None until a fetch has run to its end."""
-    clang = fetched_prefix() / "bin/clang"
-    return clang if (fetched_prefix() / FETCHED_MARK).exists() and clang.exists() else None
+    def remark_passes(self, outputs: Output) -> str:
+        from es.compilers.clang.remarks import link_passes
+
+        return link_passes(outputs)
+
+    def read_remarks(self, text: str) -> Result:
+        from es.compilers.clang.remarks import link_result
+
+        return link_result(text)
+
+    def execute(self, job: Job, scratch: Path | None = None) -> Result:
+        from es.compilers.clang.execute import execute
+
+        return execute(job, self, scratch)
+
+    def reproducer(self, job: Job, folder: Path) -> list[str]:
+        from es.compilers.clang.execute import reproducer
+
+        return reproducer(job, self, folder)
+
+    def allow_list(self, extra: Iterable[str] = ()) -> AllowList:
+        from es.compilers.clang.allow_list import AllowList
+
+        return AllowList(extra)
+
+    def code_bytes(self, file: Path) -> int:
+        from es.compilers.clang.execute import file_text_bytes
+
+        return file_text_bytes(file, self)
 
 
 def find_toolchain(clang_path: str | Path | None = None, needs_lld: bool = False) -> Toolchain:
     """The named clang; by default `clang` on PATH, else the newest `clang-N` or a fetched one."""
-    if clang_path:
-        named = shutil.which(os.path.expanduser(clang_path))
-        if named is None:
-            raise InputError(f"{clang_path} is not a program that can be run.", HOW_TO_GET_CLANG)
-        candidates: Iterable[str | Path | None] = [named]
-    else:
-        names = ["clang", *(f"clang-{major}" for major in range(40, 16, -1))]
-        candidates = chain(map(shutil.which, names), [fetched_clang()])
-    refusals = []
-    for found in filter(None, candidates):
-        try:
-            toolchain = _probed(Path(found).absolute())
-            if needs_lld and toolchain.tool("ld.lld") is None:
-                raise InputError(f"{found} has no ld.lld.", HOW_TO_GET_CLANG)
-            return toolchain
-        except InputError as refusal:
-            refusals.append(refusal)
-    raise refusals[0] if refusals else InputError("No clang is on PATH.", HOW_TO_GET_CLANG)
-
-
-def _probed(clang: Path) -> Toolchain:
-    """Probes once per build of the compiler: the launcher comes here for every source file."""
-    key = hashlib.sha256(os.fsencode(clang)).hexdigest()[:32]
-    record = cache_directory() / "probes-2" / f"{key}.json"
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        known = json.loads(record.read_bytes())
-        unchanged = known["stamps"] == _stamps([str(clang), *known["files"]])
-        if unchanged and (not known["is_shim"] or str(_real_compiler(clang)) == known["files"][0]):
-            return Toolchain(clang, known["version"], known["identity"], known["target"])
-
-    banner = _banner(clang)
-    version = re.search(r"clang version (\d+(?:\.\d+)*)", banner)
-    if version is None:
-        said = banner.strip().partition("\n")[0] or "nothing"
-        raise InputError(f"{clang} is not clang: --version says {said!r}.", HOW_TO_GET_CLANG)
-    if problem := _channel_problem(clang):
-        raise InputError(
-            f"{clang} (clang {version[1]}) lacks the interactive inlining channel: {problem}.",
-            HOW_TO_GET_CLANG,
-        )
-    real = clang if is_script(clang) else _real_compiler(clang)
-    files = [str(real), *_llvm_libraries(real)]
-    target = re.search(r"Target: (\S+)", banner)
-    facts = {
-        "version": version[1],
-        "identity": _identity(banner.partition("\n")[0], files),
-        "target": target[1] if target else "",
-    }
-    # A script may run another compiler tomorrow. And a cache that cannot be written is no fault.
-    with contextlib.suppress(OSError, EsError):
-        if not is_script(clang):
-            record.parent.mkdir(parents=True, exist_ok=True)
-            seen = {"files": files, "stamps": _stamps([str(clang), *files])}
-            write_atomically(record, json.dumps({**facts, **seen, "is_shim": real != clang}))
-    return Toolchain(clang, **facts)
-
-
-def lld_identity(toolchain: Toolchain) -> str | None:
-    """Equal on two machines only if their ld.lld is the same build. A script has none."""
-    if (lld := toolchain.tool("ld.lld")) is None or is_script(lld):
-        return None
-    return _lld_identity(lld, *_stamps([str(lld)])[0])
-
-
-@functools.cache
-def _lld_identity(lld: Path, *stamps: int) -> str:
-    banner = os.fsdecode(_run_tool([lld, "--version"]).stdout).partition(" (")[0]
-    return _identity(banner, [str(lld), *_llvm_libraries(lld)])
-
-
-def require_lld(toolchain: Toolchain, identity: str) -> None:
-    """For a worker, whose linker must be the client's as its compiler is."""
-    if (own := lld_identity(toolchain)) != identity:
-        raise InputError(
-            f"Its linker is {own or 'missing'}, and the client's is {identity[:200]}.",
-            "Install the same lld beside both compilers.",
-        )
-
-
-def gold_plugin_flags(toolchain: Toolchain) -> list[str]:
-    """What lets GNU ld and gold read bitcode. The file is where clang's driver looks for it."""
-    root = os.path.dirname(os.path.dirname(os.path.realpath(toolchain.clang)))
-    places = [os.path.join(root, folder, "LLVMgold.so") for folder in ("lib", "lib64")]
-    return ["-plugin", next(filter(os.path.exists, places), places[0])]
-
-
-def is_script(program: Path) -> bool:
-    with program.open("rb") as file:
-        return file.read(2) == b"#!"
-
-
-def _real_compiler(clang: Path) -> Path:
-    """The program that does the compiling. It is another file if `clang` is only a shim.
-
-    A shim, such as Xcode's /usr/bin/clang or a link to ccache, can change its target at any time.
-    """
-    command = [str(clang), "-###", "-fsyntax-only", "-x", "c", os.devnull]
-    said = _run_tool(command)
-    programs = [Path(job[0]) for job in printed_jobs(os.fsdecode(said.stderr)) if "-cc1" in job]
-    return next((path for path in programs if path.is_file() and not path.samefile(clang)), clang)
-
-
-def _stamps(files: Sequence[str]) -> list[list[int]]:
-    """Some package managers give every file the same time, so the inode counts too."""
-    return [[status.st_ino, status.st_size, status.st_mtime_ns] for status in map(os.stat, files)]
-
-
-def _run_tool(command: Sequence[str | Path]) -> CompletedProcess[bytes]:
-    """es_cc mostly finds a compiler's record, so what runs a compiler is imported only for use."""
-    from es.processes.limited import run_tool
-
-    return run_tool(command)
-
-
-def _banner(clang: Path) -> str:
-    import tempfile
-
-    from es.processes.limited import LimitedProcess
-
-    with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
-        try:
-            with LimitedProcess(
-                [str(clang), "--version"], Path(scratch), _PROBE_SECONDS
-            ) as process:
-                ended = process.wait()
-        except OSError as error:
-            raise InputError(f"Cannot run {clang}: {error.strerror}.", HOW_TO_GET_CLANG) from None
-        if failure := ended.failure:
-            raise InputError(f"{clang} does not run: {failure.message}.", HOW_TO_GET_CLANG)
-        return ended.output
-
-
-def _channel_problem(clang: Path) -> str | None:
-    import tempfile
-
-    from es.processes.limited import LimitedProcess
-
-    command = [str(clang), "-Oz", "-c", "probe.c", *channel_flags("channel")]
-    with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
-        directory = Path(scratch)
-        # A new source each time, or a build cache in front of clang would answer in its place.
-        (directory / "probe.c").write_text(f"{_PROBE_SOURCE}int v{os.urandom(8).hex()};\n")
-        with (
-            Channel(directory / "channel") as channel,
-            LimitedProcess(command, directory, _PROBE_SECONDS, channel.hang_up) as process,
-        ):
-            try:
-                questions = channel.serve(lambda names: lambda record: True)
-            except ChannelError as error:
-                return str(error)
-            failure = process.wait().failure
-    if failure:
-        return failure.message.partition("\n")[0]
-    return None if questions else "it asked no question"
-
-
-def _llvm_libraries(clang: Path) -> list[str]:
-    """The shared LLVM libraries that hold most of a distribution's clang."""
-    if shutil.which("ldd") is None:
-        return []
-    listing = os.fsdecode(_run_tool(["ldd", clang.resolve()]).stdout)
-    return sorted(re.findall(r"lib(?:LLVM|clang)\S* => (/.*) \(0x", listing))
-
-
-def _identity(banner: str, files: Sequence[str]) -> str:
-    digests = []
-    for name in files:
-        with open(name, "rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").digest())
-    return f"{banner.strip()} [{hashlib.sha256(b''.join(sorted(digests))).hexdigest()[:12]}]"
+    return Toolchain(**vars(find_installation(clang_path, needs_lld)))

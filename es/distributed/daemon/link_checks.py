@@ -10,12 +10,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from es.binaries.assembly import assembly_reads_files
-from es.distributed.daemon.allow_list import AllowList
+from es.compilers.base import AllowList
 from es.errors import InputError
 from es.jobs import Blob, LinkJob
 from es.linkers import lld_arguments as lld
 from es.linkers.execute import IMAGE
-from es.policy.options import is_table_pipeline
 
 _MAX_FILES = 100_000
 _MAX_NAME_LENGTH = 1024
@@ -77,11 +76,11 @@ def _check_argument(word: str, allow_list: AllowList) -> None:
         return
     elif name == lld.LIBRARY or lld.LldArgument(name).is_path:
         _require_inside(value.removeprefix(":") if name == lld.LIBRARY else value)
-    elif name == lld.PIPELINE and not is_table_pipeline(value):
+    elif name == lld.PIPELINE and not allow_list.allows_lto_pipeline(value):
         raise _refusal(word)
     elif name in lld.FOR_LLVM:
         is_own = name == "plugin-opt" and _PLUGIN_OPTION.fullmatch(value)
-        if not (is_own or _FROM_DRIVER.fullmatch(value) or allow_list.allows_llvm(value)):
+        if not (is_own or _FROM_DRIVER.fullmatch(value) or allow_list.allows_lto_option(value)):
             raise _refusal(word)
 
 

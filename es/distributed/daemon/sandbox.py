@@ -11,15 +11,14 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from es.compilers.clang.plugin.build import SWITCH as PLUGIN_SWITCH
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed.slot import PACKAGE, SANDBOX_SCRATCH
 from es.errors import EsError
 
 _SYSTEM = ["/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives"]
 # Only these parts of a prefix are shown, since a prefix may be someone's home.
 _PREFIX_PARTS = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-conda-*"]
-_PASSED_ON = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", PLUGIN_SWITCH]
+_PASSED_ON = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"]
 _PROBE = (
     "import importlib.util, os, sys; "
     "importlib.util.find_spec('numpy') or sys.exit('NumPy is out of sight'); "
@@ -32,15 +31,16 @@ class SandboxError(EsError):
     """A failure of bubblewrap to confine jobs on this machine."""
 
 
-def job_environment(cache: Path) -> dict[str, str]:
+def job_environment(toolchain: Compiler, cache: Path) -> dict[str, str]:
     """Enough to start Python and the compiler, and none of the operator's secrets."""
-    passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    names = [*_PASSED_ON, *toolchain.variables]
+    passed = {name: os.environ[name] for name in names if name in os.environ}
     own = {"ES_INLINER_CACHE": str(cache), "PYTHONUSERBASE": site.getuserbase(), "LC_ALL": "C"}
     return {**passed, **own, "PYTHONUTF8": "1"}
 
 
 def bubblewrap(
-    toolchain: Toolchain, readable: Sequence[Path], cache: Path, environment: Mapping[str, str]
+    toolchain: Compiler, readable: Sequence[Path], cache: Path, environment: Mapping[str, str]
 ) -> tuple[str, ...]:
     """A command prefix under which Python and the compiler were seen to start."""
     program = shutil.which("bwrap")
@@ -53,7 +53,7 @@ def bubblewrap(
         command += ["--ro-bind", str(path), str(path)]
     command += ["--bind", str(cache), str(cache), "--remount-ro", "/", "--remount-ro", "/dev"]
     command += ["--chdir", SANDBOX_SCRATCH, "--setenv", "TMPDIR", SANDBOX_SCRATCH, "--"]
-    probe = [*command, sys.executable, "-P", "-c", _PROBE, str(toolchain.clang)]
+    probe = [*command, sys.executable, "-P", "-c", _PROBE, str(toolchain.path)]
     try:
         done = subprocess.run(probe, env=environment, capture_output=True, timeout=_PROBE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -64,11 +64,11 @@ def bubblewrap(
     return tuple(command)
 
 
-def _programs(toolchain: Toolchain) -> Iterator[Path]:
+def _programs(toolchain: Compiler) -> Iterator[Path]:
     yield from map(Path, _SYSTEM)
-    yield from (PACKAGE, toolchain.clang, Path(sys.executable))
+    yield from (PACKAGE, toolchain.path, Path(sys.executable))
     yield from filter(None, [toolchain.tool("ld.lld")])
-    for prefix in (sys.prefix, sys.base_prefix, toolchain.clang.resolve().parent.parent):
+    for prefix in (sys.prefix, sys.base_prefix, toolchain.path.resolve().parent.parent):
         for part in _PREFIX_PARTS:
             yield from Path(prefix).glob(part)
     yield from (Path(entry) for entry in sys.path if entry.endswith("-packages"))

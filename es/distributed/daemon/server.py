@@ -10,9 +10,8 @@ from typing import NoReturn
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from es.compilers.clang.toolchain import Toolchain, find_toolchain, require_lld
+from es.compilers.base import AllowList, Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
-from es.distributed.daemon.allow_list import AllowList
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.link_checks import check_link, check_link_inputs
 from es.distributed.daemon.session import DRAINING, AcceptedJob, ClientSession, WorkerResources
@@ -24,6 +23,7 @@ from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
 from es.errors import EsError, InputError, MachineError
 from es.jobs import Job, LinkJob
+from es.linkers.identity import require_lld
 
 MAX_SESSIONS = 64
 _SPARE_THREADS = 16  # For health checks and `Describe`, however many sessions are open.
@@ -34,11 +34,11 @@ _HELLO_SECONDS = 30
 class WorkerSettings:
     """What the operator chose for a worker: its compiler, its limits and its keys."""
 
-    toolchain: Toolchain
+    toolchain: Compiler
     slots: int
     max_cpu_seconds: float = 3600
     confinement: Confinement = field(default_factory=Confinement)
-    allow_list: AllowList = field(default_factory=AllowList)
+    allow_list: AllowList | None = None  # By default, the compiler's own.
     keys: Keys = field(default_factory=Keys)
 
 
@@ -49,9 +49,10 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         self,
         settings: WorkerSettings,
         store: Store,
-        make_slot: Callable[[Toolchain, Confinement], Slot] = Slot,
+        make_slot: Callable[[Compiler, Confinement], Slot] = Slot,
     ) -> None:
         self._settings, self._store = settings, store
+        self._allow_list = settings.allow_list or settings.toolchain.allow_list()
         self._queue: FairQueue[AcceptedJob] = FairQueue()
         self.metrics = WorkerMetrics()
         self._shared = WorkerResources(
@@ -180,7 +181,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 f"{hello.toolchain[:200]}. Give both the same build with --clang_path."
             )
         try:
-            unchanged = find_toolchain(toolchain.clang).identity == toolchain.identity
+            unchanged = find_compiler(toolchain.name, toolchain.path).identity == toolchain.identity
         except InputError:
             unchanged = False
         return None if unchanged else "its compiler has changed since it started. Restart it."
@@ -216,10 +217,10 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 f"{limit:g}. Lower --request_deadline, or raise the worker's --max_cpu_seconds."
             )
         if isinstance(job, LinkJob):
-            check_link(job, self._settings.allow_list)
-            require_lld(self._settings.toolchain, job.linker)
+            check_link(job, self._allow_list)
+            require_lld(self._settings.toolchain.tool("ld.lld"), job.linker)
         else:
-            self._settings.allow_list.check(job.flags)
+            self._allow_list.check(job.flags)
 
     def _run_jobs(self, slot: Slot) -> None:
         while task := self._queue.take():

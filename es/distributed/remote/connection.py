@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto.worker_pb2_grpc import WorkerStub
@@ -85,7 +85,7 @@ class WorkerConnection:
         self,
         address: Address,
         keys: Keys,
-        toolchain: Toolchain,
+        toolchain: Compiler,
         scheduler: Scheduler,
         on_change: Callable[["WorkerConnection"], None],
     ) -> None:

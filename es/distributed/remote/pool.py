@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed.pool import RESUME, Pool
 from es.distributed.remote.connection import WorkerConnection
 from es.distributed.remote.scheduler import Scheduler
@@ -33,7 +33,7 @@ class RemotePool(Pool):
 
     def __init__(
         self,
-        toolchain: Toolchain,
+        toolchain: Compiler,
         addresses: Sequence[Address],
         keys: Keys | None = None,
         patience: Patience | None = None,

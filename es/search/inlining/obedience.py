@@ -31,7 +31,7 @@ class Obedience:
         self.is_shown = any(outcomes)
         if outcomes and not self.is_shown:
             raise InputError(
-                f"{project.linker.toolchain.clang} ignores decisions by name: none of "
+                f"{project.compiler.path} ignores decisions by name: none of "
                 f"{len(outcomes)} calls went as asked.",
                 "Name a stock clang with --clang_path.",
             )

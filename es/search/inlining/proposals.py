@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from es.compilers.clang.definitions import Linkage
+from es.compilers.facts import Linkage
 from es.policy.names import EVERY_CALLER, FunctionKey
 from es.project.build import Site
 from es.project.call_graph import CallGraph

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from es.policy.option_prior import prior
-from es.policy.options import CONSENT, OPTIONS
+from es.policy.options import CONSENT
 from es.project.build import Build
 from es.project.project import Project
 from es.search.options.space import available_options
@@ -77,10 +77,11 @@ def _bundles(trials: Trials) -> dict[str, Mapping[str, str]]:
     """For each name, the options of its class that are not in use and are expected to save."""
     project = trials.project
     options = [option for option in available_options(trials, CONSENT) if option.consent]
-    beliefs = prior(options, project.modules[0].target, project.lto)
+    table = project.compiler.options
+    beliefs = prior(table, options, project.modules[0].target, project.lto)
     bundles: dict[str, dict[str, str]] = defaultdict(dict)
     for name, values in beliefs.items():  # It lacks the values that seldom pay.
         value = min(values, key=values.__getitem__)
         if name not in trials.best.policy.options and values[value][0] <= 0:
-            bundles[OPTIONS[name].consent or ""][name] = value
+            bundles[table.rows[name].consent or ""][name] = value
     return dict(bundles)

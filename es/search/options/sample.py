@@ -86,12 +86,12 @@ def sample_of(project: Project, seed: int) -> Project | None:
     modules = [project.modules[index] for index in sorted(project.contributing_modules)]
     if len(modules) < LEAST_MODULES or project.baseline.linked_bytes < LEAST_BYTES:
         return None
-    room = math.ceil(sum(module.bitcode.size for module in modules) / _PARTS)
+    room = math.ceil(sum(module.code.size for module in modules) / _PARTS)
     largest, chosen = room // 4, []
     for module in random.Random(seed).sample(modules, len(modules)):
-        if module.bitcode.size <= min(room, largest):
+        if module.code.size <= min(room, largest):
             chosen.append(module)
-            room -= module.bitcode.size
+            room -= module.code.size
     runner, linker = project.runner, LinkRunner(project.linker.toolchain)
     sample = Project(
         chosen, runner, linker, project.all_levels, given_options=project.given_options

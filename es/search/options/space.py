@@ -1,29 +1,18 @@
 """The options that a search may try on one project."""
 
-import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compilers.clang.corpus import usual_level
-from es.compilers.clang.function_bodies import assembly_uses_rbp
-from es.compilers.clang.option_probe import LinkerProgram, supported, usable
+from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.kinds import linker_kind
 from es.optimizers.thompson import Thompson
-from es.policy import options as table
-from es.policy.option import target_family
 from es.policy.option_prior import prior
-from es.policy.options import Hazard, Option
+from es.policy.options import Hazard, Option, in_link, target_family
 from es.project.project import Project
 from es.search.trials import Trials
-
-_HARDENING = re.compile(
-    r"-fcf-protection(?!=none)|-mfunction-return=(?!keep)|-stack-protector$|-fstack-clash"
-    r"|-fsanitize=|-fzero-call-used-regs|-mspeculative-load|-mindirect-branch|-cfguard"
-    r"|\+(?:retpoline|lvi-|harden-sls|seses)"
-)
 
 
 class OptionChange(NamedTuple):
@@ -52,6 +41,7 @@ def changed(options: Mapping[str, str], changes: Iterable[OptionChange]) -> dict
 def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     """The options that the project's tools have, that have consent, and that no flag decides."""
     project = trials.project
+    table = project.compiler.options
     decided = table.contradicted(project.linker_words[1:], is_linker=True)
     each_decides = [
         table.contradicted(flags)
@@ -61,28 +51,24 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     for_all = set.union if project.is_lto else set.intersection
     decided |= for_all(*each_decides) if each_decides else set()
     target = project.modules[0].target
-    if target_family(target) == "x86" and _is_hardened(project):
-        decided |= {name for name in table.OPTIONS if "outlin" in name}
+    decided |= table.unsafe_with(target, _user_flags(project))
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(trials))
     free = [option for option in offered if option.name not in decided]
     if not project.linker.takes_options:
-        free = [
-            option for option in free if not table.in_link(option, project.lto, project.linker_kind)
-        ]
+        free = [option for option in free if not in_link(option, project.lto, project.linker_kind)]
     if project.linker.sharing_links or not project.linker.takes_options:
         free = [option for option in free if not table.requires_link(option, project.lto)]
-    return supported(free, project.linker.toolchain, project.lto, _linker_program(project))
+    return supported(free, project.compiler, project.lto, _linker_program(project))
 
 
 def available_attributes(trials: Trials) -> list[str]:
-    modules = trials.project.modules
-    words = sorted({word for module in modules for word in module.facts.user_flags})
-    return list(table.offered_attributes(modules[0].target, words, _avoided(trials)))
+    project = trials.project
+    target, flags = project.modules[0].target, _user_flags(project)
+    return project.compiler.options.offered_attributes(target, flags, _avoided(trials))
 
 
-def _is_hardened(project: Project) -> bool:
-    """The x86 outliner moves landing pads out of functions, and drops return thunks."""
-    return any(_HARDENING.match(flag) for m in project.modules for flag in m.facts.user_flags)
+def _user_flags(project: Project) -> list[str]:
+    return sorted({word for module in project.modules for word in module.facts.user_flags})
 
 
 def _avoided(trials: Trials) -> Hazard:
@@ -92,7 +78,7 @@ def _avoided(trials: Trials) -> Hazard:
         avoided |= Hazard.DEEPENS_STACK
     # Clang compiles such assembly beside a frame pointer in silence, and LTO can move it anywhere.
     if target_family(project.modules[0].target) == "x86" and any(
-        assembly_uses_rbp(module, project.linker.toolchain) for module in project.modules
+        module.functions.assembly_uses_frame_register() for module in project.modules
     ):
         avoided |= Hazard.TAKES_REGISTER
     return avoided
@@ -104,7 +90,7 @@ def usable_options(
     """Those of a policy's options that the project's tools have, and the names of the rest."""
     if not options:
         return {}, []
-    return usable(options, project.linker.toolchain, project.lto, _linker_program(project))
+    return usable(options, project.compiler, project.lto, _linker_program(project))
 
 
 def _linker_program(project: Project) -> LinkerProgram | None:
@@ -124,4 +110,6 @@ def search_over(options: Iterable[Option], trials: Trials, seed: int) -> Thompso
         for o in options
     ]
     level = usual_level(project.modules)
-    return Thompson(prior(kept, project.modules[0].target, project.lto, level), seed)
+    return Thompson(
+        prior(project.compiler.options, kept, project.modules[0].target, project.lto, level), seed
+    )

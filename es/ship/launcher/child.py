@@ -14,8 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import NoReturn, Self, TextIO
 
-from es.compilers.clang.toolchain import printed_jobs
-from es.compilers.gnu_driver import Command
+from es.compilers.gnu_driver import Command, printed_jobs
 from es.ship.launcher.handover import cannot_run
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from es.compilers.clang.apply import Application, apply
-from es.compilers.clang.facts import ModuleFacts
+from es.compilers.facts import ModuleFacts
 from es.depfile import can_be_spelled
 from es.files import cache_directory
 from es.policy.file import policy_text

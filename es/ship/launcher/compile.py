@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from es.compilers.clang.apply import BUILT_WITH_LTO, OVERRUNS_EVICTION, reason_not_to_allocate
-from es.compilers.clang.facts import ModuleFacts
+from es.compilers.clang.apply import OVERRUNS_EVICTION, reason_not_to_allocate
 from es.compilers.clang.flags import lto_mode, optimization_level
+from es.compilers.clang.options import TABLE
+from es.compilers.facts import BUILT_WITH_LTO, ModuleFacts
 from es.compilers.gnu_driver import Command, Invocation
 from es.depfile import add_dependencies
-from es.policy.options import deciding_flags
 from es.ship.launcher import ccache
 from es.ship.launcher.child import Workspace, driver_jobs, exit_code
 from es.ship.launcher.chosen import ChosenPolicy
@@ -37,7 +37,7 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
     level, lto = optimization_level(effective.flags), lto_mode(effective.flags)
     facts = ModuleFacts(source, level, effective.target or "", lto, flags=tuple(effective.words))
     if chosen.policy.has_options:
-        facts = replace(facts, driver_flags=tuple(deciding_flags(given.words)))
+        facts = replace(facts, driver_flags=tuple(TABLE.deciding_flags(given.words)))
     application = chosen.applied(facts)
     if application.left_alone == BUILT_WITH_LTO:
         warn_once(_NOT_FOR_LTO, chosen, given)

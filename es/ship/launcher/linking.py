@@ -9,12 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.binaries import bitcode
-from es.compilers.clang.apply import LinkApplication, apply_to_link, through_driver
+from es.compilers.clang.apply import LinkApplication, apply_to_link
 from es.compilers.clang.flags import lto_mode
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.compilers.gnu_driver import Command, expand_response_files, output_of
 from es.errors import InputError
 from es.linkers.kinds import linker_kind
+from es.linkers.linker import through_driver
 from es.policy.options import LinkerKind
 from es.ship.launcher.ccache import toolchain_behind
 from es.ship.launcher.child import Workspace, driver_jobs, exit_code
@@ -135,7 +136,8 @@ def _toolchain_of_linker(chosen: ChosenPolicy, program: str) -> Toolchain | None
 def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> Path | None:
     """The plugin with the policy inside. Without one, a network still has the channel."""
     policy = chosen.policy
-    from es.compilers.clang.plugin.build import PluginUnavailableError, require_plugin
+    from es.compilers.base import PluginUnavailableError
+    from es.compilers.clang.plugin.build import require_plugin
 
     try:
         return require_plugin(toolchain).with_policy(policy, chosen.all_levels)

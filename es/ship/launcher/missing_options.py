@@ -22,7 +22,7 @@ def drop_missing_options(
     made_with = policy.trained_on.clang if policy.trained_on else None
     if not (policy.options or policy.file_options) or made_with == toolchain.version:
         return
-    from es.compilers.clang.option_probe import LinkerProgram, usable
+    from es.compilers.base import LinkerProgram, usable
 
     target = invocation.target or (policy.trained_on or toolchain).target
     program = linker and LinkerProgram(Path(linker[0]), target, linker[1])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from es.compilers.clang.apply import LinkApplication, apply_to_link
 from es.compilers.clang.plugin.build import find_plugin
+from es.compilers.clang.plugin.link import PluginInLink
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
@@ -57,7 +58,8 @@ class Handover:
         in_link = self._link_application(objects)
         plan = LinkPlan(objects, in_link.flags_with(proof.link.toolchain))
         if in_link.needs_plugin and find_plugin(proof.link.toolchain):
-            plan = plan._replace(plugin=PluginSettings(self.policy, all_levels=self.all_levels))
+            settings = PluginSettings(self.policy, all_levels=self.all_levels)
+            plan = plan._replace(plugin=PluginInLink(proof.link.toolchain, settings))
         linker = LinkRunner(proof.link.toolchain, proof.link, size_command)
         self.artifact.unlink(missing_ok=True)
         with linker.linked(plan) as image:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from es.compilers.base import PluginUnavailableError
 from es.compilers.clang.plugin import build
-from es.compilers.clang.plugin.build import PluginUnavailableError, find_plugin, require_plugin
+from es.compilers.clang.plugin.build import find_plugin, require_plugin
 from tests.support import INLINE_ALL, OZ_RULE, script
 
 

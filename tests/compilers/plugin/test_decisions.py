@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from es.compilers.base import PluginUnavailableError
 from es.compilers.clang.answers import feature_rows
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
-from es.compilers.clang.plugin.build import PluginUnavailableError, find_headers
+from es.compilers.clang.plugin.build import find_headers
 from es.jobs import Output
 from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, FunctionKey, stable_name

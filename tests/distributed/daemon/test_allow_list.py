@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
+from es.compilers.clang import known_flags
+from es.compilers.clang.allow_list import AllowList
 from es.compilers.clang.flags import bitcode_flags
-from es.distributed.daemon import known_flags
-from es.distributed.daemon.allow_list import AllowList
 from es.errors import InputError
 
 TARGETS = [

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from es.compilers.clang.toolchain import printed_jobs
-from es.compilers.gnu_driver import Command, Invocation, expand_response_files
+from es.compilers.gnu_driver import Command, Invocation, expand_response_files, printed_jobs
 from es.corpus.database import read_database
 from es.corpus.record import record_compile
 from es.depfile import add_dependencies, prerequisites

@@ -8,7 +8,7 @@ from pathlib import Path
 from es.compilers.clang.apply import apply, apply_to_link
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
-from es.compilers.clang.toolchain import printed_jobs
+from es.compilers.gnu_driver import printed_jobs
 from es.corpus.database import Entry
 from es.corpus.drivers import Driver
 from es.corpus.frontend import FrontendCompile

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from es.compilers.base import PluginUnavailableError
+from es.compilers.clang.installation import PLUGIN_SWITCH, Installation
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.compilers.clang.plugin.trace import read_trace
-from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError, InputError, MachineError
 from es.files import cache_directory, locked, write_atomically
 from es.jobs import FailureKind
@@ -24,7 +25,6 @@ from es.machine import raise_if_exhausted
 from es.policy.policy import Network, Policy
 from es.processes.limited import LimitedProcess
 
-SWITCH = "ES_INLINER_PLUGIN"
 SOURCES = Path(__file__).parent
 COMPILE_FLAGS = (
     *("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fno-rtti", "-fno-exceptions"),
@@ -39,10 +39,6 @@ _STEP_SECONDS = 300
 _PROBE_SOURCE = "int g(int);\nint f(int x) { return g(x) + 1; }\nint h(int x) { return f(x); }\n"
 
 
-class PluginUnavailableError(InputError):
-    """This compiler cannot build or load the plugin; the message says why."""
-
-
 class _RefusedError(PluginUnavailableError):
     """A failure that would come again, unlike that of a compiler which was killed."""
 
@@ -51,7 +47,7 @@ class _RefusedError(PluginUnavailableError):
 class Plugin:
     """The pass plugin, as built for one compiler."""
 
-    toolchain: Toolchain
+    toolchain: Installation
     directory: Path
     feature_names: tuple[str, ...]
 
@@ -86,7 +82,7 @@ def linker_flags(plugin: Path) -> list[str]:
     return [f"--load-pass-plugin={plugin}"]
 
 
-def find_plugin(toolchain: Toolchain) -> Plugin | None:
+def find_plugin(toolchain: Installation) -> Plugin | None:
     """The plugin, if this compiler can have one and ES_INLINER_PLUGIN=0 does not forbid it."""
     try:
         return require_plugin(toolchain)
@@ -94,10 +90,10 @@ def find_plugin(toolchain: Toolchain) -> Plugin | None:
         return None
 
 
-def require_plugin(toolchain: Toolchain, retry: bool = False) -> Plugin:
+def require_plugin(toolchain: Installation, retry: bool = False) -> Plugin:
     """The first call builds it. A failure is remembered for some minutes, unless `retry`."""
-    if os.environ.get(SWITCH) == "0":
-        raise PluginUnavailableError(f"{SWITCH}=0 turns the pass plugin off. Unset it.")
+    if os.environ.get(PLUGIN_SWITCH) == "0":
+        raise PluginUnavailableError(f"{PLUGIN_SWITCH}=0 turns the pass plugin off. Unset it.")
     directory = _directory(toolchain)
     if plugin := _built(toolchain, directory):
         return plugin
@@ -106,15 +102,15 @@ def require_plugin(toolchain: Toolchain, retry: bool = False) -> Plugin:
         return _built(toolchain, directory) or _build(toolchain, directory, headers, retry)
 
 
-def will_be_built(toolchain: Toolchain) -> bool:
+def will_be_built(toolchain: Installation) -> bool:
     """Whether the next job on this machine that wants the plugin must wait for its build."""
     with contextlib.suppress(PluginUnavailableError):
-        is_possible = os.environ.get(SWITCH) != "0" and find_headers(toolchain)
+        is_possible = os.environ.get(PLUGIN_SWITCH) != "0" and find_headers(toolchain)
         return bool(is_possible) and not _directory(toolchain).exists()
     return False
 
 
-def find_headers(toolchain: Toolchain) -> Path:
+def find_headers(toolchain: Installation) -> Path:
     """The include folder of this compiler's own LLVM."""
     prefixes = [toolchain.clang.resolve().parents[1], Path(f"/usr/lib/llvm-{toolchain.major}")]
     if llvm_config := toolchain.tool("llvm-config"):
@@ -132,7 +128,7 @@ def find_headers(toolchain: Toolchain) -> Path:
     )
 
 
-def _directory(toolchain: Toolchain) -> Path:
+def _directory(toolchain: Installation) -> Path:
     key = hashlib.sha256(toolchain.identity.encode() + _sources_digest()).hexdigest()[:16]
     return (cache_directory() / "plugins" / f"{toolchain.version}-{key}").absolute()
 
@@ -159,7 +155,7 @@ def _locked(directory: Path) -> Iterator[None]:
         ) from None
 
 
-def _built(toolchain: Toolchain, directory: Path) -> Plugin | None:
+def _built(toolchain: Installation, directory: Path) -> Plugin | None:
     with contextlib.suppress(OSError, ValueError):
         names = json.loads((directory / "features.json").read_bytes())
         if all(_is_whole(directory / name) for name in ("plugin.so", "plugin.o", "features.json")):
@@ -183,7 +179,7 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) -> Plugin:
+def _build(toolchain: Installation, directory: Path, headers: Path, retry: bool) -> Plugin:
     # Without this note, every source file of a build would wait for the same failure.
     failure = directory / "failure.txt"
     if not retry and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
@@ -203,11 +199,11 @@ def _build(toolchain: Toolchain, directory: Path, headers: Path, retry: bool) ->
     return Plugin(toolchain, directory, names)
 
 
-def _cxx(toolchain: Toolchain) -> list[str]:
+def _cxx(toolchain: Installation) -> list[str]:
     return [str(toolchain.clang), "--driver-mode=g++"]
 
 
-def _link(toolchain: Toolchain, path: Path, settings: bytes, digest: str) -> None:
+def _link(toolchain: Installation, path: Path, settings: bytes, digest: str) -> None:
     escaped = "".join(f"\\{byte:o}" for byte in settings)
     source = (
         f'extern "C" {{ extern const char EsSettings[] = "{escaped}", EsDigest[] = "{digest}";\n'
@@ -223,7 +219,7 @@ def _link(toolchain: Toolchain, path: Path, settings: bytes, digest: str) -> Non
     _mark_whole(path)
 
 
-def _probe(toolchain: Toolchain, plugin: Path) -> tuple[str, ...]:
+def _probe(toolchain: Installation, plugin: Path) -> tuple[str, ...]:
     """Proves that the compiler asks the plugin, and gives the features that it supplies."""
     settings = PluginSettings(Policy(Network((), (1,), array("f", [1]))), trace="trace")
     command = [str(toolchain.clang), "-Oz", "-c", "probe.c", *compile_flags(plugin)]

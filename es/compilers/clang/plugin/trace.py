@@ -14,11 +14,9 @@ class PluginTrace:
     answers: bytes
     observations: Observations
     sites: tuple[CallSite, ...]
-    # For each site, the caller's and the callee's source file; empty for a global function.
-    sources: tuple[tuple[str, str], ...]
 
 
-EMPTY_TRACE = PluginTrace(b"", Observations((), b""), (), ())
+EMPTY_TRACE = PluginTrace(b"", Observations((), b""), ())
 
 
 def read_trace(path: Path) -> PluginTrace | None:
@@ -33,5 +31,4 @@ def read_trace(path: Path) -> PluginTrace | None:
         b"".join(bytes.fromhex(run["answers"]) for run in runs),
         Observations(tuple(names), b"".join(bytes.fromhex(run["rows"]) for run in runs)),
         tuple(CallSite(*row[:5]) for row in rows),
-        tuple((row[5], row[6]) for row in rows),
     )

@@ -1,47 +1,43 @@
-"""The table of options. docs/options.md says what earns a row.
+"""The rows of clang's table of options. docs/options.md says what earns a row.
 
 Every option acts after the front end, so a corpus module and its source give the same bytes.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from es.policy.option import BuildStep, Hazard, LinkerKind, Option
+from es.policy.options import BuildStep, FunctionAttribute, Hazard, LinkerKind, Option
 
-# What the user gives up with each name that --allow takes.
-CONSENT = {
-    "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
-    "icf": "Two functions can share an address.",
-    "unwind": "Debuggers and profilers lose backtraces. C++ exceptions keep their tables.",
-    "frames": "Profilers that follow frame pointers lose backtraces.",
-    "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
-    "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
-    "experimental": "These options are known to give wrong code or to crash.",
-}
 USUAL_PIPELINE = "lto<O2>"
 
 _INLINER: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE,
-    "rivals": r"-fno-inline(?:-functions)?|-finline-hint-functions",
+    "conflicting_flags": r"-fno-inline(?:-functions)?|-finline-hint-functions",
 }
 _OUTLINER: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE | Hazard.DEEPENS_STACK | Hazard.NOT_ON_WINDOWS,
-    "rivals": r"-mno-outline|.*-enable-machine-outliner=never",
+    "conflicting_flags": r"-mno-outline|.*-enable-machine-outliner=never",
 }
-_TABLES: dict[str, Any] = {"hazards": Hazard.MOVES_DATA, "rivals": r"-f(?:no-)?jump-tables"}
-_MERGING: dict[str, Any] = {"hazards": Hazard.MOVES_DATA, "rivals": r"-m(?:no-)?global-merge"}
+_TABLES: dict[str, Any] = {
+    "hazards": Hazard.MOVES_DATA,
+    "conflicting_flags": r"-f(?:no-)?jump-tables",
+}
+_MERGING: dict[str, Any] = {
+    "hazards": Hazard.MOVES_DATA,
+    "conflicting_flags": r"-m(?:no-)?global-merge",
+}
 _LIBRARY_CALLS: dict[str, Any] = {"hazards": Hazard.MOVES_CODE}
-_VECTORS: dict[str, Any] = {"rivals": r"-f(?:no-)?(?:tree-)?(?:slp-)?vectorize"}
-_UNROLLING: dict[str, Any] = {"rivals": r"-funroll-loops"}
+_VECTORS: dict[str, Any] = {"conflicting_flags": r"-f(?:no-)?(?:tree-)?(?:slp-)?vectorize"}
+_UNROLLING: dict[str, Any] = {"conflicting_flags": r"-funroll-loops"}
 _TAIL_CALLS: dict[str, Any] = {
     "hazards": Hazard.DEEPENS_STACK,
-    "rivals": r"-foptimize-sibling-calls",
+    "conflicting_flags": r"-foptimize-sibling-calls",
 }
 _PIPELINE: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DROPS_SUMMARY,
     "linkers": (LinkerKind.LLD, LinkerKind.MACHO),
-    "rivals": r"--lto-newpm-passes.*|--lto-O\d|--?plugin-opt=O[01]",
+    "conflicting_flags": r"--lto-newpm-passes.*|--lto-O\d|--?plugin-opt=O[01]",
 }
 _FRAME_POINTER = r"-f(?:no-)?omit-frame-pointer|-mframe-pointer=(?!none).*"
 _JUMP_WEIGHTS = [f"{w}-weight-{c}" for w in ("forward", "backward") for c in ("cond", "uncond")]
@@ -100,7 +96,7 @@ _ROWS = [
         BuildStep.LEVEL,
         "-force-attribute=noredzone",
         targets=("x86",),
-        rivals="-mred-zone",
+        conflicting_flags="-mred-zone",
     ),
     Option(
         "no-implicit-float",
@@ -108,7 +104,7 @@ _ROWS = [
         BuildStep.LEVEL,
         "-force-attribute=noimplicitfloat",
         targets=("x86", "aarch64"),
-        rivals="-mimplicit-float",
+        conflicting_flags="-mimplicit-float",
     ),
     # A function with a frame pointer needs a much shorter entry in the unwind table.
     Option(
@@ -118,7 +114,7 @@ _ROWS = [
         "-mframe-pointer={}",
         targets=("x86",),
         hazards=Hazard.TAKES_REGISTER,
-        rivals=_FRAME_POINTER,
+        conflicting_flags=_FRAME_POINTER,
     ),
     Option(
         "save-restore",
@@ -128,7 +124,7 @@ _ROWS = [
         targets=("riscv",),
         hazards=Hazard.MOVES_CODE,
         # On RV32E, LLVM and libgcc disagree on the size of the saved registers.
-        rivals=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?"
+        conflicting_flags=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?"
         r"|(?:-mabi=)?(?:ilp32|lp64)e|\+e|-march=rv\d+e.*",
         # LLVM may move the call to a place where t1 is live, and the routine overwrites t1.
         requires=(("enable-shrink-wrap", "0"),),
@@ -324,9 +320,21 @@ _ROWS = [
     ),
     _then("sink", "function(sink)"),
     _then("mergereturn", "function(mergereturn)"),
-    Option("lto-O", ("3",), BuildStep.LINK_LEVEL, "--lto-O{}", linkers=_LLD, rivals=r"--lto-O\d"),
     Option(
-        "lto-CGO", ("1",), BuildStep.LINK_LEVEL, "--lto-CGO{}", linkers=_LLD, rivals=r"--lto-CGO\d"
+        "lto-O",
+        ("3",),
+        BuildStep.LINK_LEVEL,
+        "--lto-O{}",
+        linkers=_LLD,
+        conflicting_flags=r"--lto-O\d",
+    ),
+    Option(
+        "lto-CGO",
+        ("1",),
+        BuildStep.LINK_LEVEL,
+        "--lto-CGO{}",
+        linkers=_LLD,
+        conflicting_flags=r"--lto-CGO\d",
     ),
     # One instruction makes an address, not two. The link fails if the image passes 1 MB, and
     # the stack protector takes its guard's address for the canary.
@@ -338,20 +346,22 @@ _ROWS = [
         targets=("aarch64",),
         consent="experimental",
         linkers=(LinkerKind.LLD, LinkerKind.GNU),
-        rivals=r"-mcmodel=.*|.*-code-model=.*",
+        conflicting_flags=r"-mcmodel=.*|.*-code-model=.*",
     ),
     # Strings that end alike share their bytes.
-    Option("linker-O", ("2",), BuildStep.LINKER, "-O{}", linkers=_ELF_LLD, rivals=r"-O\d"),
+    Option(
+        "linker-O", ("2",), BuildStep.LINKER, "-O{}", linkers=_ELF_LLD, conflicting_flags=r"-O\d"
+    ),
     Option(
         "compress-relocations",
         ("1",),
         BuildStep.LINKER,
         "--compress-relocations",
         linkers=(LinkerKind.WASM,),
-        rivals="--(?:no-)?compress-relocations|--emit-relocs",
+        conflicting_flags="--(?:no-)?compress-relocations|--emit-relocs",
     ),
     # The rest need consent.
-    Option("lto", ("full",), BuildStep.LTO, "", consent="lto", rivals="-fno-lto"),
+    Option("lto", ("full",), BuildStep.LTO, "", consent="lto", conflicting_flags="-fno-lto"),
     Option(
         "icf",
         ("all",),
@@ -360,7 +370,7 @@ _ROWS = [
         consent="icf",
         hazards=Hazard.MOVES_CODE,
         linkers=(LinkerKind.LLD, LinkerKind.MACHO),
-        rivals="--icf=(?:all|none)",
+        conflicting_flags="--icf=(?:all|none)",
     ),
     Option(
         "no-unwind-tables",
@@ -369,7 +379,7 @@ _ROWS = [
         "-force-remove-attribute=uwtable",
         consent="unwind",
         hazards=Hazard.NOT_ON_WINDOWS,
-        rivals=r"-f(?:asynchronous-)?unwind-tables",
+        conflicting_flags=r"-f(?:asynchronous-)?unwind-tables",
     ),
     Option(
         "omit-frame-pointer",
@@ -379,7 +389,7 @@ _ROWS = [
         targets=("aarch64",),
         consent="frames",
         hazards=Hazard.NOT_ON_WINDOWS,
-        rivals=r"-f(?:no-)?omit-frame-pointer|-mframe-pointer=(?:none|all)|arm64\w*-apple-.*",
+        conflicting_flags=r"-f(?:no-)?omit-frame-pointer|-mframe-pointer=(?:none|all)|arm64\w*-apple-.*",
     ),
     Option(
         "pack-dyn-relocs",
@@ -388,7 +398,7 @@ _ROWS = [
         "-z pack-relative-relocs",
         consent="relr",
         linkers=_ELF_LLD,
-        rivals=r"--pack-dyn-relocs.*|(?:-z)?(?:no)?pack-relative-relocs",
+        conflicting_flags=r"--pack-dyn-relocs.*|(?:-z)?(?:no)?pack-relative-relocs",
     ),
     Option(
         "relax-gp",
@@ -398,7 +408,7 @@ _ROWS = [
         targets=("riscv",),
         consent="relax-gp",
         linkers=_ELF_LLD,
-        rivals=r"--no-relax(?:-gp)?|--relax-gp",
+        conflicting_flags=r"--no-relax(?:-gp)?|--relax-gp",
     ),
     _middle("enable-merge-functions", "1", consent="experimental", hazards=Hazard.MOVES_CODE),
     _middle("enable-gvn-sink", "1", consent="experimental"),
@@ -418,30 +428,21 @@ _ROWS = [
 OPTIONS = {option.name: option for option in _ROWS}
 
 
-class FunctionAttribute(NamedTuple):
-    """An attribute that can be forced on one function, or taken from it, by the function's name."""
-
-    text: str  # What follows `NAME,` in -forceattrs-csv-path, or `NAME:` if it is removed.
-    removed: bool = False  # It then goes in -force-remove-attribute.
-    hazards: Hazard = Hazard.NONE
-    targets: tuple[str, ...] = ()  # As an option's.
-    rivals: str = ""
-
-
+# Each text follows `NAME,` in -forceattrs-csv-path, or `NAME:` in -force-remove-attribute.
 FUNCTION_ATTRIBUTES = {
     "no-minsize": FunctionAttribute("minsize", removed=True, hazards=Hazard.MOVES_DATA),
-    "no-jump-tables": FunctionAttribute("no-jump-tables=true", rivals="-fjump-tables"),
+    "no-jump-tables": FunctionAttribute("no-jump-tables=true", conflicting_flags="-fjump-tables"),
     "no-tail-calls": FunctionAttribute("disable-tail-calls=true", **_TAIL_CALLS),
     "no-outline": FunctionAttribute("nooutline=true"),
     "frame-pointer": FunctionAttribute(
         "frame-pointer=non-leaf",
         hazards=Hazard.TAKES_REGISTER,
         targets=("x86",),
-        rivals=_FRAME_POINTER,
+        conflicting_flags=_FRAME_POINTER,
     ),
-    # Its rivals leave this one only the frame pointers that the option put there.
+    # Its conflicting flags leave this one only the frame pointers that the option put there.
     "no-frame-pointer": FunctionAttribute(
-        "frame-pointer=none", targets=("x86",), rivals=_FRAME_POINTER
+        "frame-pointer=none", targets=("x86",), conflicting_flags=_FRAME_POINTER
     ),
     "no-implicit-float": FunctionAttribute("noimplicitfloat", targets=("x86", "aarch64")),
 }

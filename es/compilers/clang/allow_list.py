@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from fnmatch import translate
 from functools import lru_cache
 
-from es.distributed.daemon import known_flags
+from es.compilers.clang import known_flags
+from es.compilers.clang.options import is_table_pipeline, is_table_word
 from es.errors import InputError
-from es.policy.options import is_table_word
 
 _MAX_FLAGS_LENGTH = 128 << 10
 # No slash, so whatever a flag makes of such a value, it names no file outside the job's folder.
@@ -55,15 +55,21 @@ class AllowList:
         self._operators = re.compile("|".join(["(?!)", *alone[1:]]), re.ASCII)
         self._with_value = [[re.compile(part, re.ASCII) for part in pair] for pair in with_value]
         # Most modules of a project share their flags.
-        self.check = lru_cache(maxsize=64)(self._check)
+        self._check_once = lru_cache(maxsize=64)(self._check)
+
+    def check(self, flags: tuple[str, ...]) -> None:
+        self._check_once(flags)
 
     def operator_allows(self, flag: str) -> bool:
         return bool(self._operators.fullmatch(flag))
 
-    def allows_llvm(self, option: str) -> bool:
+    def allows_lto_option(self, option: str) -> bool:
         """Whether the word may follow `-mllvm`, in a compile or in a link."""
         values = (value for flag, value in self._with_value if flag.fullmatch("-mllvm"))
         return is_table_word(option) or any(value.fullmatch(option) for value in values)
+
+    def allows_lto_pipeline(self, passes: str) -> bool:
+        return is_table_pipeline(passes)
 
     def _check(self, flags: tuple[str, ...]) -> None:
         if not flags or flags[0] != "-cc1":

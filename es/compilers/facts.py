@@ -1,0 +1,89 @@
+"""What is known of a module, whichever compiler it belongs to. es_cc imports this for each file."""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from es.policy.names import is_mostly_library
+from es.policy.policy import Policy
+
+BUILT_WITH_LTO = "built with LTO"
+OUT_OF_SCOPE = "not part of the artifact"
+# Not a depth of frames. After longjmp, a local that inlining moved to a register has an old value.
+RETURNS_TWICE = -1
+
+
+class Linkage(enum.IntEnum):
+    """The kinds of linkage that matter to inlining."""
+
+    DECLARED = 0
+    AVAILABLE_EXTERNALLY = 1  # The body is there only to be inlined, as with `extern template`.
+    LOCAL = 2
+    INLINE = 3  # Emitted where it is still called; the linker keeps one copy.
+    EXTERNAL = 4
+
+
+class Definition(NamedTuple):
+    """A function of a module, with or without a body."""
+
+    name: str
+    linkage: Linkage
+
+
+class Contents(Protocol):
+    """The functions that a module defines."""
+
+    @property
+    def functions(self) -> frozenset[str]: ...
+    @property
+    def in_named_sections(self) -> frozenset[str]:
+        """Those that lie in a section which the user chose."""
+
+    @property
+    def libcxx_tag(self) -> str:
+        """The version tag in libc++'s names, or nothing without that library."""
+
+
+@dataclass(frozen=True)
+class ModuleFacts:
+    """How a module is compiled, and what it holds. es_cc learns `contents` only as it compiles."""
+
+    source: str
+    level: str
+    target: str
+    lto: str | None  # "thin" or "full".
+    contents: Contents | None = None
+    flags: tuple[str, ...] = ()  # As a job holds them.
+    has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
+    driver_flags: tuple[str, ...] = ()  # Those of the user's that `deciding_flags` picks.
+
+    @property
+    def user_flags(self) -> tuple[str, ...]:
+        """All that no option may contradict."""
+        return (*self.driver_flags, *self.flags)
+
+    @property
+    def lto_to_come(self) -> str | None:
+        """The kind of LTO that follows this compile, if the compile leaves code to the link."""
+        return None if self.has_thinlto_index else self.lto
+
+
+def reason_to_leave_alone(
+    policy: Policy, facts: ModuleFacts, all_levels: bool = False
+) -> str | None:
+    """Why the policy must not decide what is inlined in this module, if it must not."""
+    contents = facts.contents
+    if policy.scope and not policy.scope.source_key(facts.source):
+        return OUT_OF_SCOPE
+    if not policy.applies_at(facts.level, all_levels):
+        return f"built at -{facts.level}"
+    if not policy.applies_to(facts.source):
+        return "written in C"
+    if policy.is_library_only and facts.lto:
+        return BUILT_WITH_LTO
+    if policy.is_library_only and contents and not is_mostly_library(contents.functions):
+        return "little code from the C++ standard library"
+    # A new call could leave code that must run from RAM.
+    if contents and contents.in_named_sections:
+        return "holds code in a named section"
+    return None
