@@ -22,8 +22,8 @@ def test_a_database_becomes_a_corpus_with_skips_and_warnings(tmp_path, toolchain
     ]
     (tmp_path / "compile_commands.json").write_text(json.dumps(entries))
     arguments = ["es_corpus", "--compile_commands", tmp_path, "--output_path", tmp_path / "corpus"]
-    said = run(*arguments).stdout
-    assert "gone?.c: it does not exist" in said
+    said = run(*arguments, errors="surrogateescape").stdout
+    assert re.search(r"gone(\udcff|\\udcff)\.c: it does not exist", said)
     assert "at -O0 (1 of 2 modules)" in said
     assert "--level Oz" in said
     assert "The build uses ThinLTO" in said
