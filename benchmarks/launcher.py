@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from es.compilers.clang.answers import Recorder, feature_rows, network_answerer
-from es.compilers.clang.channel import Channel, channel_flags
+from es.compilers.clang.channel import INLINER, Channel
 from es.policy.file import write_policy
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.names import Decisions, FunctionKey
@@ -36,7 +36,7 @@ def cpu_seconds(command: list[str], folder: Path) -> float:
 def write_policies(clang: str, folder: Path) -> None:
     """Both decide as -Oz does, so that the compiler has the same work to do."""
     recorder = Recorder(network_answerer(RULE_ONLY))
-    command = [clang, "-std=c++17", "-Oz", "-c", str(SOURCE), *channel_flags("channel")]
+    command = [clang, "-std=c++17", "-Oz", "-c", str(SOURCE), *INLINER.flags("channel")]
     with (
         Channel(folder / "channel") as channel,
         LimitedProcess(command, folder, 60, channel.hang_up),

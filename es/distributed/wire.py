@@ -178,7 +178,8 @@ class JobDecoder:
         by_name = self._part(message.decisions_part)
         if by_name.options or by_name.file_options or by_name.scope or policy.has_options:
             raise InputError("A part of the job's policy holds more than one compile takes.")
-        return replace(by_name, network=network, options=options, trained_on=policy.trained_on)
+        whole = replace(by_name, network=network, options=options, compiler=compiler)
+        return replace(whole, trained_on=policy.trained_on)
 
     def _part(self, index: int) -> Policy:
         part = self._parts.get(index, "The job names a policy that was not sent.")

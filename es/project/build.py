@@ -33,7 +33,7 @@ Calls = Mapping[FunctionKey, Sequence[Site]]  # By caller.
 
 
 @dataclass(frozen=True)
-class Part:
+class CompiledModule:
     """One module's compile. The tables by function are filled as `outputs` asked."""
 
     policy: Policy
@@ -50,7 +50,7 @@ class Build:
 
     policy: Policy
     outputs: Output
-    parts: Sequence[Part]
+    parts: Sequence[CompiledModule]
     link: LinkPlan
     linked_bytes: int
     image: bytes = field(default=b"", repr=False)  # The linked file.

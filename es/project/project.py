@@ -17,7 +17,7 @@ from es.linkers.linker import linker_of
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
 from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.build import Build, BuildSummary, Part
+from es.project.build import Build, BuildSummary, CompiledModule
 from es.project.catalog import Catalog
 from es.project.image import link_calls, link_frames, with_functions
 from es.project.link import LinkPlan
@@ -254,17 +254,19 @@ class Project:
             if index not in needless or "lto" in policy.options
         }
 
-    def _compiled(self, policies: Mapping[int, Policy], outputs: Output) -> dict[int, Part]:
+    def _compiled(
+        self, policies: Mapping[int, Policy], outputs: Output
+    ) -> dict[int, CompiledModule]:
         modules, asked = self.modules, outputs | Output.OBJECT
         results = self.runner.run(
             [(modules[i], modules[i].job(p, asked)) for i, p in policies.items()]
         )
         return {
-            index: self._keyed(index, Part(policy, outputs, result))
+            index: self._keyed(index, CompiledModule(policy, outputs, result))
             for (index, policy), result in zip(policies.items(), results, strict=True)
         }
 
-    def _keyed(self, module: int, part: Part) -> Part:
+    def _keyed(self, module: int, part: CompiledModule) -> CompiledModule:
         """The part with its tables by function, which take the place of those by symbol."""
 
         def key(symbol: str) -> FunctionKey:
@@ -286,7 +288,11 @@ class Project:
         return replace(part, result=result, sizes=dict(sizes), frames=frames, calls=dict(calls))
 
     def _unlinked(
-        self, policy: Policy, outputs: Output, parts: Sequence[Part], failures: Mapping[int, str]
+        self,
+        policy: Policy,
+        outputs: Output,
+        parts: Sequence[CompiledModule],
+        failures: Mapping[int, str],
     ) -> Build:
         """Under LTO the linker inlines too, so the policy goes into the plan of the link."""
         pairs = zip(self.modules, parts, strict=True)

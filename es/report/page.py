@@ -21,8 +21,6 @@ from es.report.modules import module_changes
 from es.report.summary import next_steps, savings, summary
 from es.report.sweep import trial_ranking
 
-__all__ = ["REPORT_FILE", "REPORT_INTERVAL_SECONDS", "Report", "write_report"]
-
 REPORT_FILE = "report.html"
 REPORT_INTERVAL_SECONDS = 30  # Between the reports of a run that is still going.
 

@@ -23,7 +23,8 @@ from es.search.search import Search, passes_for
 from es.search.settings import INLINING, OPTIONS, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
 from es.search.trials import Trials
-from es.trajectories.file import COMPILES_PER_MODULE, TRAJECTORY_FILE, store_build
+from es.trajectories.file import TRAJECTORY_FILE, store_build
+from es.trajectories.replay import COMPILES_PER_MODULE
 
 POLICY_FILE = "policy.json"
 CORPUS_PATH_FILE = "corpus_path.txt"

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from es.compilers.clang.option_table import OPTIONS
 from es.policy.names import EVERY_CALLER, Decisions
 from es.policy.policy import Policy
 from es.project.linker import LinkError
@@ -49,8 +48,9 @@ def applicable_policy(start: Policy, trials: Trials, allow: Collection[str]) -> 
             "The policy's register allocation is left out; --levers allocation finds it anew."
         )
     named = {*start.options, *(name for own in start.file_options.values() for name in own)}
-    refused = {name for name in named if OPTIONS[name].consent not in (None, *allow)}
-    if consents := sorted({OPTIONS[name].consent or "" for name in refused}):
+    rows = trials.project.compiler.options.rows
+    refused = {name for name in named if rows[name].consent not in (None, *allow)}
+    if consents := sorted({rows[name].consent or "" for name in refused}):
         trials.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
 
     def consented(options: Mapping[str, Value]) -> dict[str, Value]:

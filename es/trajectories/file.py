@@ -11,7 +11,6 @@ from es.errors import InputError
 from es.files import read_json, write_atomically
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner, require_some_success
-from es.trajectories.replay import COMPILES_PER_MODULE as COMPILES_PER_MODULE
 from es.trajectories.replay import Trajectory, disagreement, record_build, replay_stored
 
 TRAJECTORY_FILE = "best_trajectory_repo.json"

@@ -11,8 +11,9 @@ from es.policy.policy import Policy
 from es.project.catalog import Catalog
 from es.project.linker import LinkRunner
 from es.project.project import Project
+from es.report.content import Report
 from es.report.features import sample_observations
-from es.report.page import Report, write_report
+from es.report.page import write_report
 from es.report.verdict import Verdict
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
 from es.workflows.session import Session

@@ -11,7 +11,8 @@ from typing import Any
 
 from es.compilers.clang.toolchain import Toolchain
 from es.report.blocks import Advice, Snippet, Text
-from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
+from es.report.content import Report
+from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache

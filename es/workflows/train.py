@@ -9,8 +9,9 @@ from es.comparison import gain
 from es.errors import InputError
 from es.policy.policy import INLINING
 from es.report.blocks import Snippet, counted
+from es.report.content import Report
 from es.report.findings import Findings, untried_thresholds
-from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
+from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.tensorboard import EventLog
 from es.report.verdict import Verdict
 from es.runs.budget import Budget

@@ -9,11 +9,12 @@ from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
 from es.compilers.clang.options import (
     TABLE,
     compile_flags,
-    driver_link_flags,
     front_end_attributes,
     front_end_flags,
+    linker_flags,
 )
 from es.errors import MachineError
+from es.linkers.linker import through_driver
 from es.policy.options import CONSENT, LinkerKind
 from tests.support import script
 
@@ -86,7 +87,7 @@ def test_what_another_clang_is_said_to_have_works_there(second_toolchain, tmp_pa
     options = {o.name: o.values[-1] for o in TABLE.offered(M4, "full")}
     kept, missing = usable(options, second_toolchain, "full", lld)
     assert ("skip-licm" in missing) == (second_toolchain.major < 22)
-    flags = [*compile_flags(kept, "full"), *driver_link_flags(kept, "full")]
+    flags = [*compile_flags(kept, "full"), *through_driver(linker_flags(kept, "full"))]
     linking = ["-flto", "-nostdlib", "-Wl,-e,f", f"--ld-path={lld.path}"]
     assert clang(second_toolchain, tmp_path, f"--target={M4}", "a.c", *linking, *flags)
 
@@ -109,7 +110,7 @@ def test_an_option_reaches_each_kind_of_linker(toolchain, tmp_path, kind, triple
     command = [f"--target={triple}", "-flto", "-nostdlib", "-fno-stack-protector", "a.c"]
     linked = []
     for threshold in ("-1000", "1000"):
-        linking = driver_link_flags({"link-inline-threshold": threshold}, "full", kind)
+        linking = through_driver(linker_flags({"link-inline-threshold": threshold}, "full", kind))
         compiling = compile_flags({"inline-threshold": "-1000"}, "full")
         linked.append(clang(toolchain, tmp_path, *command, *flags.split(), *compiling, *linking))
     assert linked[0] != linked[1]
@@ -123,7 +124,7 @@ def test_source_and_corpus_bitcode_give_the_same_code_under_every_option(toolcha
     unoptimised = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]
     (tmp_path / "a.bc").write_bytes(clang(toolchain, tmp_path, *flags, *unoptimised, "a.c"))
     flags += ["-nostdlib", "-fuse-ld=lld", "-Wl,-s,-e,f,--unresolved-symbols=ignore-all"]
-    options = [*compile_flags(chosen, lto), *driver_link_flags(chosen, lto)]
+    options = [*compile_flags(chosen, lto), *through_driver(linker_flags(chosen, lto))]
     from_source = clang(toolchain, tmp_path, *flags, *options, "a.c")
     assert clang(toolchain, tmp_path, *flags, *options, "a.bc") == from_source
     assert clang(toolchain, tmp_path, *flags, "a.c") != from_source

@@ -7,7 +7,7 @@ import pytest
 
 from es.binaries.sizes import text_bytes
 from es.compilers.clang.answers import Recorder, network_answerer
-from es.compilers.clang.channel import Channel, channel_flags
+from es.compilers.clang.channel import INLINER, Channel
 from es.compilers.clang.execute import execute
 from es.corpus.selection import Selection
 from es.errors import InputError
@@ -57,7 +57,7 @@ def test_replay_gives_the_original_object_of_another_target(tree, flags):
 def test_replay_asks_the_questions_of_the_source_compile(tree, flags):
     (module,) = tree.extract([tree.entry(SPANS, *flags)]).modules
     recorder = Recorder(network_answerer(OZ_RULE.network))
-    command = [tree.clang, "-Oz", *flags, "-c", SPANS, *channel_flags("channel")]
+    command = [tree.clang, "-Oz", *flags, "-c", SPANS, *INLINER.flags("channel")]
     with (
         Channel(tree.path / "channel") as channel,
         LimitedProcess(command, tree.path, 60, channel.hang_up),

@@ -8,7 +8,6 @@ from es.compilers.clang.option_table import OPTIONS
 from es.compilers.clang.options import (
     TABLE,
     compile_flags,
-    driver_link_flags,
     is_table_word,
     linker_flags,
 )
@@ -68,7 +67,6 @@ def test_each_option_goes_to_the_step_that_it_acts_in():
     pipeline = "--lto-newpm-passes=lto<O2>,default<Oz>"
     assert linker_flags(EVERY_STEP, "full") == [*passed, "-O2", pipeline]
     assert linker_flags(EVERY_STEP, "full", LinkerKind.GNU) == passed
-    assert driver_link_flags(EVERY_STEP, "full")[-2:] == ["-Xlinker", pipeline]
 
 
 def test_passes_that_follow_a_pipeline_keep_the_usual_one():

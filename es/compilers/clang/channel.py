@@ -46,7 +46,6 @@ PRIORITISER = Advisor(
     "-regalloc-enable-priority-advisor=release", "-regalloc-priority-interactive-channel-base"
 )
 ALLOCATION_ADVISORS = {"eviction": EVICTOR, "priority": PRIORITISER}  # By their problem.
-channel_flags = INLINER.flags
 
 
 class Tensor(NamedTuple):

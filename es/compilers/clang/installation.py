@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from es.compilers.clang.channel import Channel, ChannelError, channel_flags
+from es.compilers.clang.channel import INLINER, Channel, ChannelError
 from es.compilers.clang.flags import single_step_flags
 from es.compilers.gnu_driver import printed_jobs
 from es.errors import EsError, InputError
@@ -188,7 +188,7 @@ def _channel_problem(clang: Path) -> str | None:
 
     from es.processes.limited import LimitedProcess
 
-    command = [str(clang), "-Oz", "-c", "probe.c", *channel_flags("channel")]
+    command = [str(clang), "-Oz", "-c", "probe.c", *INLINER.flags("channel")]
     with tempfile.TemporaryDirectory(prefix="es-probe-") as scratch:
         directory = Path(scratch)
         # A new source each time, or a build cache in front of clang would answer in its place.

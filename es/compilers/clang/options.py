@@ -131,17 +131,6 @@ def linker_flags(
     return flags
 
 
-def driver_link_flags(
-    options: Mapping[str, str], lto: str | None, linker: LinkerKind = LinkerKind.LLD
-) -> list[str]:
-    """`linker_flags` for a link through clang. `-Wl,` would split a pipeline at its commas."""
-    return [
-        word
-        for flag in linker_flags(options, lto, linker)
-        for word in (("-Xlinker", flag) if "," in flag else (f"-Wl,{flag}",))
-    ]
-
-
 def is_table_word(word: str) -> bool:
     """Whether the table can put this word after `-mllvm`. Workers accept these."""
     name, _, value = word.removeprefix("-").partition("=")

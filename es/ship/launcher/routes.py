@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from es.compilers.clang.apply import Application
-from es.compilers.clang.channel import Answerer, Channel, ChannelError, channel_flags
+from es.compilers.clang.channel import INLINER, Answerer, Channel, ChannelError
 from es.compilers.clang.facts import IrContents
 from es.compilers.gnu_driver import Command, Invocation
 from es.errors import EsError
@@ -134,7 +134,7 @@ class _Attempts:
         base = self._workspace.path / "channel"
         for earlier_pipe in base.parent.glob("channel.*"):
             earlier_pipe.unlink()
-        words = self._words([*flags, *channel_flags(str(base))])
+        words = self._words([*flags, *INLINER.flags(str(base))])
         greeted = False
 
         def greet(names: Sequence[str]) -> Callable[[bytes], bool]:

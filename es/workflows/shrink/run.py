@@ -19,7 +19,8 @@ from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
 from es.recording.scope import artifact_scope, links_sharing_sources, programs_sharing_sources
 from es.report.blocks import Advice, Snippet, Text, counted, listed
-from es.report.page import REPORT_FILE, Report, write_report
+from es.report.content import Report
+from es.report.page import REPORT_FILE, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.search.limits import find_limits

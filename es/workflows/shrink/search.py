@@ -15,8 +15,9 @@ from es.policy.options import CONSENT
 from es.policy.policy import Policy
 from es.project.project import Project
 from es.report.blocks import counted, listed
+from es.report.content import Report
 from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
-from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, Report, write_report
+from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import (
     RunDirectory,

@@ -31,8 +31,7 @@ struct Run {
   Site &note(CallBase &Call, bool Optional, std::optional<int64_t> Cost) {
     Function &Caller = *Call.getCaller(), &Callee = *Call.getCalledFunction();
     return Record.Sites.emplace_back(
-        Site{Calls.place(Caller).Symbol.str(), Calls.place(Callee).Symbol.str(),
-             Calls.localSource(Caller).str(), Calls.localSource(Callee).str(), Optional, Cost});
+        Site{Calls.place(Caller).Symbol.str(), Calls.place(Callee).Symbol.str(), Optional, Cost});
   }
 
   Module &M;

@@ -77,11 +77,6 @@ public:
     return {Symbol, F.hasAvailableExternallyLinkage() ? "" : llvm::StringRef(Source)};
   }
 
-  // The source of a function that was local when it was compiled, and otherwise nothing.
-  llvm::StringRef localSource(const llvm::Function &F) const {
-    return (AtLink ? F.hasFnAttribute(Mark) : F.hasLocalLinkage()) ? place(F).Source : "";
-  }
-
 private:
   // A link holds many files, so it leaves alone only what the named sections call.
   void fenceNamedSections() {

@@ -12,7 +12,7 @@
 namespace es {
 
 struct Site {
-  std::string Caller, Callee, CallerSource, CalleeSource;
+  std::string Caller, Callee;
   bool Optional;
   std::optional<int64_t> Cost;
   bool Inlined = false;
@@ -30,8 +30,8 @@ struct Trace {
     };
     llvm::json::Array SiteList;
     for (const Site &S : Sites)
-      SiteList.push_back(llvm::json::Array{Text(S.Caller), Text(S.Callee), S.Inlined, S.Optional,
-                                           S.Cost, Text(S.CallerSource), Text(S.CalleeSource)});
+      SiteList.push_back(
+          llvm::json::Array{Text(S.Caller), Text(S.Callee), S.Inlined, S.Optional, S.Cost});
     llvm::json::Value Record = llvm::json::Object{{"module", Text(Module)},
                                                   {"features", FeatureNames},
                                                   {"answers", llvm::toHex(Answers)},

@@ -26,9 +26,8 @@ def read_trace(path: Path) -> PluginTrace | None:
     # ThinLTO's threads finish in any order.
     runs = sorted(map(json.loads, path.read_bytes().splitlines()), key=lambda run: run["module"])
     names: list[str] = next((run["features"] for run in runs if run["features"]), [])
-    rows = [site for run in runs for site in run["sites"]]
     return PluginTrace(
         b"".join(bytes.fromhex(run["answers"]) for run in runs),
         Observations(tuple(names), b"".join(bytes.fromhex(run["rows"]) for run in runs)),
-        tuple(CallSite(*row[:5]) for row in rows),
+        tuple(CallSite(*row) for run in runs for row in run["sites"]),
     )
