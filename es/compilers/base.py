@@ -84,6 +84,9 @@ class Compiler(Hashable, Protocol):
     def execute(self, job: Job, scratch: Path | None = None) -> Result:
         """Runs the job in a private folder under `scratch`. A failed compile is a result."""
 
+    def reads_files(self, code: bytes) -> bool:
+        """Whether a job's input has assembly such as `.incbin`, so that no cache may answer it."""
+
     def reproducer(self, job: Job, folder: Path) -> list[str]:
         """Writes the job's inputs to `folder`, and returns a command that repeats it there."""
 

@@ -12,7 +12,6 @@ from dataclasses import fields, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from es.binaries.assembly import assembly_reads_files
 from es.compilers.base import Compiler
 from es.distributed.pool import Pool
 from es.distributed.proto import worker_pb2 as pb
@@ -58,7 +57,7 @@ class ResultCache(Pool):
         for_sweep: bool = False,
     ) -> None:
         self._pool, self._directory, self._max_bytes = pool, directory, max_bytes
-        self._for_sweep = for_sweep
+        self._toolchain, self._for_sweep = toolchain, for_sweep
         self._running: dict[Path, Future[Result]] = {}
         self._starting = threading.Lock()
         self._tools = [toolchain.identity, _own_code(), *map(os.environ.get, toolchain.variables)]
@@ -74,12 +73,12 @@ class ResultCache(Pool):
     def submit(self, job: Job) -> Future[Result]:
         # A network's weights seldom come twice, and training would fill the cache with them.
         is_training = job.policy.network or job.policy.allocators or job.replay is not None
-        if (is_training and not self._for_sweep) or _reads_files(job.module):
+        if (is_training and not self._for_sweep) or _reads_files(self._toolchain, job.module):
             return self._pool.submit(job)
         return self._answer(_compile_key(job), partial(self._pool.submit, job))
 
     def submit_link(self, job: LinkJob) -> Future[Result]:
-        if any(map(_reads_files, job.inputs)):
+        if any(_reads_files(self._toolchain, blob) for blob in job.inputs):
             return self._pool.submit_link(job)
         files = [(name, blob.digest) for name, blob in job.files]
         key = [job.linker, job.arguments, files, job.saves_objects, job.remark_passes]
@@ -180,9 +179,9 @@ def _own_code() -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def _reads_files(blob: Blob) -> bool:
+def _reads_files(toolchain: Compiler, blob: Blob) -> bool:
     try:
-        return assembly_reads_files(blob.path.read_bytes())
+        return toolchain.reads_files(blob.path.read_bytes())
     except OSError:
         return True  # The pool says what is wrong.
 

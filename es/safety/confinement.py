@@ -73,10 +73,11 @@ def find_confinement(
             excluded[catalog.sources[index]].update(o.name for o in options if in_compile(o, lto))
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
+    outlines = _NO_OUTLINE in table.attributes
     return OptionExceptions(
         required=table.required_by({flag for m in catalog.modules for flag in m.facts.flags}),
         excluded={source: frozenset(excluded[source]) for source in sorted(excluded)},
-        unoutlined=frozenset({*in_lto, *with_seen_frames, *unoutlined}),
+        unoutlined=frozenset([*in_lto, *with_seen_frames, *unoutlined] if outlines else ()),
         unconfined=frozenset(
             option.name
             for lto in set().union(*modes.values())

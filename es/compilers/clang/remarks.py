@@ -52,13 +52,8 @@ def link_passes(outputs: Output) -> str:
 
 def link_result(record: str) -> Result:
     """The frames and call sites of one part of an LTO link. Namesakes count as the largest."""
-    frames = dict(sorted(stack_frames(record)))
+    frames = dict(sorted((_unquoted(name), int(n)) for name, n in _STACK_SIZE.findall(record)))
     return Result(stack_frames=frames, call_sites=compiler_call_sites(record))
-
-
-def stack_frames(record: str) -> list[tuple[str, int]]:
-    """Each function and the bytes of its frame, from the pass that writes prologues."""
-    return [(_unquoted(name), int(size)) for name, size in _STACK_SIZE.findall(record)]
 
 
 def compiler_call_sites(record: str) -> tuple[CallSite, ...]:

@@ -84,6 +84,11 @@ class Toolchain(Installation):
 
         return execute(job, self, scratch)
 
+    def reads_files(self, code: bytes) -> bool:
+        from es.binaries.assembly import assembly_reads_files
+
+        return assembly_reads_files(code)
+
     def reproducer(self, job: Job, folder: Path) -> list[str]:
         from es.compilers.clang.execute import reproducer
 
