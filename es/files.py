@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -116,3 +117,13 @@ def cache_directory() -> Path:
     if chosen := os.environ.get("ES_INLINER_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "es-inliner"
+
+
+def common_folder(files: Iterable[str]) -> str:
+    """The deepest folder that holds all of these absolute paths."""
+    return os.path.commonpath({os.path.dirname(file) for file in files} or {"/"})
+
+
+def within(folder: str, path: str) -> str:
+    """The path relative to the folder, or the whole path if it lies outside."""
+    return path.removeprefix(folder.rstrip("/") + "/")

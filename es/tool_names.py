@@ -8,6 +8,8 @@ import os
 
 CLANG = frozenset("clang clang++ clang-cl".split())
 COMPILERS = CLANG | frozenset("gcc g++ cc c++".split())
+# The programs whose compiles a recording takes, each with the name of its compiler's folder.
+RECORDED_COMPILERS = dict.fromkeys(CLANG, "clang")
 GCC_FRONT_ENDS = frozenset("cc1 cc1plus".split())
 # Each linker's name, with that of the linker whose options it shares.
 LINKERS = {
@@ -57,6 +59,14 @@ def split_tool_name(program: str) -> tuple[str, str]:
         if name in (_TAKE_A_PREFIX if at else _KNOWN):
             return "-".join(parts[:at]), name
     return "", ""
+
+
+def c_driver(program: str) -> str:
+    """The path of clang for that of clang++ or clang-cl, if they are one program."""
+    folder, name = os.path.split(program)
+    plain = os.path.join(folder, name.replace("clang++", "clang").replace("clang-cl", "clang"))
+    is_same = os.path.exists(plain) and os.path.exists(program) and os.path.samefile(plain, program)
+    return plain if is_same else program
 
 
 def compiler_position(words: list[str]) -> int:

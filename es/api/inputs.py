@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from absl import flags
 
-from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.base import Compiler
+from es.compilers.clang.corpus import Clang, Corpus
+from es.compilers.clang.toolchain import find_toolchain
 from es.corpus.datasets import PROJECTS, DatasetFolder
 from es.distributed.local import LocalPool, usable_cores
 from es.distributed.pool import Pool
@@ -29,7 +30,7 @@ class CompilePool:
     """A compiler and the place where it runs. Close it, or use it in a `with` block."""
 
     pool: Pool
-    toolchain: Toolchain
+    toolchain: Clang
     cpu_seconds: float = DEFAULT_CPU_SECONDS
 
     def close(self) -> None:
@@ -77,7 +78,7 @@ def save_policy(policy: Policy, path: StrPath) -> None:
     write_policy(policy, Path(path).expanduser())
 
 
-def corpus_for(corpus: Corpus | StrPath, toolchain: Toolchain) -> Corpus:
+def corpus_for(corpus: Corpus | StrPath, toolchain: Clang) -> Corpus:
     if isinstance(corpus, Corpus):
         require_same_compiler(corpus.toolchain, toolchain)
         return corpus
@@ -86,7 +87,7 @@ def corpus_for(corpus: Corpus | StrPath, toolchain: Toolchain) -> Corpus:
     return inputs.open_corpora([str(Path(corpus).expanduser().absolute())], toolchain)[0]
 
 
-def toolchain_for(pool: CompilePool | None, *corpora: Corpus | StrPath) -> Toolchain:
+def toolchain_for(pool: CompilePool | None, *corpora: Corpus | StrPath) -> Clang:
     """The compiler of the pool and of any open corpora, which must agree, or else the usual one."""
     known = [each.toolchain for each in (pool, *corpora) if isinstance(each, CompilePool | Corpus)]
     for other in known[1:]:
@@ -94,16 +95,16 @@ def toolchain_for(pool: CompilePool | None, *corpora: Corpus | StrPath) -> Toolc
     return known[0] if known else find_toolchain()
 
 
-def require_same_compiler(one: Toolchain, other: Toolchain) -> None:
+def require_same_compiler(one: Compiler, other: Compiler) -> None:
     if one.identity != other.identity:
         raise InputError(
-            f"This call is given two compilers, {one.clang} and {other.clang}.",
+            f"This call is given two compilers, {one.path} and {other.path}.",
             "Use the same clang_path for the pool and for the code.",
         )
 
 
 @contextlib.contextmanager
-def session_on(pool: CompilePool | None, toolchain: Toolchain) -> Iterator[Session]:
+def session_on(pool: CompilePool | None, toolchain: Clang) -> Iterator[Session]:
     """A session on the caller's pool, which stays open, or else on this machine's cores."""
     with contextlib.ExitStack() as stack:
         pool = pool or stack.enter_context(CompilePool(LocalPool(toolchain), toolchain))

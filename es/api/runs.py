@@ -10,8 +10,7 @@ from absl import flags
 
 from es.api.inputs import CompilePool, session_on, toolchain_for
 from es.cli import trainer as train_command
-from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.costs import Cost
 from es.config.imports import Imported
 from es.config.syntax import Binding
@@ -138,7 +137,7 @@ def _pool_flags() -> list[str]:
 
 
 def _session(
-    values: flags.FlagValues, pool: CompilePool | None, toolchain: Toolchain
+    values: flags.FlagValues, pool: CompilePool | None, toolchain: Clang
 ) -> AbstractContextManager[Session]:
     return session_on(pool, toolchain) if pool else pools.open_session(values, toolchain)
 

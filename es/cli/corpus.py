@@ -11,12 +11,12 @@ from pathlib import Path
 from absl import flags
 
 from es.cli.command import run_command
+from es.compilers.clang.extraction.store import CorpusPlan
 from es.compilers.clang.toolchain import find_toolchain
 from es.corpus.commands import plan_commands
 from es.corpus.database import split_words
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
-from es.corpus.store import CorpusPlan
 from es.errors import InputError
 from es.project.linker import LinkRunner
 from es.requests import inputs, pools
@@ -89,7 +89,7 @@ def _run(values: flags.FlagValues) -> None:
     path = Path(values.describe or values.output_path).expanduser()
     plan = None if values.describe else _plan(values, path)
     written = make_corpus(path, plan, values.num_workers) if plan else None
-    toolchain = plan.toolchain if plan else find_toolchain(values.clang_path)
+    toolchain = find_toolchain(plan.toolchain.clang if plan else values.clang_path)
     (corpus,) = inputs.open_corpora([str(path)], toolchain)
     summary = CorpusSummary.of(corpus, written)
     if values.describe or values.trial:

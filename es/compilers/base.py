@@ -1,7 +1,7 @@
 """What the engine, the search, the recorder and the pools know of a compiler.
 
 A compiler is a folder that `COMPILERS` names. Its `options` module has a `TABLE`, and its
-`toolchain` module has a `find_toolchain` that returns a `Compiler`.
+`toolchain` module has a `Toolchain`, which is a `Compiler`, and a `find_toolchain`.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
 
 if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
+    from es.compilers.recorded import RecordedCommand, SeenCompile, SingleCompile
     from es.jobs import Blob, CallSite, Job, Output, Result
 
 
@@ -46,6 +47,16 @@ class Compiler(Hashable, Protocol):
 
     def tool(self, name: str) -> Path | None:
         """A companion such as a linker: the one installed with this compiler, else any on PATH."""
+
+    @staticmethod
+    def recognise(command: RecordedCommand, parent: RecordedCommand | None) -> SeenCompile | None:
+        """The source that a finished program of this compiler made into an object, if any.
+
+        `parent` is the command that started it. No compiler is chosen yet while a build runs.
+        """
+
+    def freeze(self, compiles: Sequence[SingleCompile], folder: Path, threads: int) -> FrozenCorpus:
+        """Stores a module for each compile in `folder`, and keeps those that are up to date."""
 
     def has_option(
         self, option: Option, value: str, lto: str | None, linker: LinkerProgram | None
@@ -149,6 +160,10 @@ class Corpus(Protocol):
         """A digest of the sources' names, which recognises a project however it is built."""
 
     @property
+    def fingerprint(self) -> str:
+        """A digest of the modules' content, but not of their folder."""
+
+    @property
     def has_thinlto(self) -> bool:
         """Whether its compiles are ThinLTO's own back end, so that the link optimizes nothing."""
 
@@ -206,6 +221,14 @@ class LinkPlugin(Protocol):
         """Looks for the plugin as the cause in what a failed link printed."""
 
 
+class FrozenCorpus(NamedTuple):
+    """The modules that a build's compiles gave."""
+
+    corpus: Corpus
+    names: Sequence[str]  # Of each compile's module, in order. The corpus lacks a skipped one.
+    skipped: Mapping[str, str]  # Why a source gave no module.
+
+
 class LinkShare(NamedTuple):
     """The part of a policy that applies to a link."""
 
@@ -224,6 +247,10 @@ class LinkerProgram(NamedTuple):
 def find_compiler(name: str, path: str | Path | None = None) -> Compiler:
     """The compiler of this kind at `path`, or else the usual one. Raises InputError if unfit."""
     return importlib.import_module(f"{COMPILERS[name]}.toolchain").find_toolchain(path)
+
+
+def compiler_class(name: str) -> type[Compiler]:
+    return importlib.import_module(f"{COMPILERS[name]}.toolchain").Toolchain
 
 
 def supported(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from es.compilers.clang.corpus import Corpus, Module
-from es.corpus.notes import Skip
+from es.compilers.clang.extraction.notes import Skip
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy
 from es.runs.runner import JobRunner, require_some_success

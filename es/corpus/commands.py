@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from es.compilers.clang.extraction.drivers import Drivers
+from es.compilers.clang.extraction.frontend import FrontendCompile
+from es.compilers.clang.extraction.notes import Note, Skip
+from es.compilers.clang.extraction.store import CorpusPlan, PlannedModule, digest
+from es.compilers.clang.toolchain import find_toolchain
 from es.compilers.gnu_driver import OBJECT_SUFFIXES, source_kind
-from es.corpus.database import Entry, absolute, read_database
-from es.corpus.drivers import Drivers
-from es.corpus.frontend import FrontendCompile
-from es.corpus.notes import Note, Skip
-from es.corpus.selection import Selection, common_folder, within
-from es.corpus.store import CorpusPlan, PlannedModule, digest
+from es.compilers.recorded import Entry, absolute
+from es.corpus.database import read_database
+from es.corpus.selection import Selection
 from es.errors import InputError
+from es.files import common_folder, within
 from es.tool_names import COMPILERS, tool_name
 
 _PLUGINS = ("-fpass-plugin=", "-fplugin=")
@@ -62,7 +65,7 @@ def plan_commands(
             skipped.append(Skip(within(root, file), reason))
 
     drivers = Drivers(wanted, clang_path, target)
-    plan = CorpusPlan(drivers.toolchain, skipped=skipped)
+    plan = CorpusPlan(find_toolchain(drivers.toolchain.clang), skipped=skipped)
     environment = [os.environ.get(name) for name in _READ_BY_CLANG]
     compiles: dict[str, FrontendCompile] = {}
     for entry in wanted:

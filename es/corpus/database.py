@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from es.compilers.clang.corpus import MAX_MODULES
 from es.compilers.gnu_driver import expand_response_files, output_of
+from es.compilers.recorded import Entry, absolute
 from es.errors import InputError
 from es.files import native, parse_json, read_text
 from es.tool_names import COMPILERS, compiler_position, tool_name
@@ -27,17 +27,6 @@ _QUOTED = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+\""""
 _WORD = re.compile(rf"""(?:[^\s'"\\]++|{_QUOTED})++|\S""", re.ASCII | re.DOTALL)
 _QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One step of the build. Its paths are absolute, and `arguments` start with the compiler."""
-
-    directory: str
-    file: str
-    arguments: tuple[str, ...] = ()
-    output: str = ""
-    problem: str = ""  # Why its command cannot be read.
 
 
 def read_database(path: Path) -> list[Entry]:
@@ -110,15 +99,6 @@ def _entry(item: dict[str, Any], folder: str) -> Entry:
     output = output_of(words)
     arguments = tuple(map(sys.intern, words))
     return Entry(directory, file, arguments, output and absolute(directory, output))
-
-
-def absolute(directory: str, path: str) -> str:
-    """The absolute form of a path that is relative to `directory`."""
-    joined = os.path.join(directory, path)
-    # After a symbolic link, `..` does not undo the name before it.
-    if "/../" in joined:
-        return os.path.join(os.path.realpath(os.path.dirname(joined)), os.path.basename(joined))
-    return os.path.normpath(joined)
 
 
 def _compile_step(directory: str, words: list[str], name: str) -> tuple[str, list[str]]:

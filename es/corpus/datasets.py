@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from es.compilers.clang.corpus import DESCRIPTION_FILE
+from es.compilers.clang.extraction.store import write_corpus
 from es.compilers.clang.toolchain import Toolchain
 from es.corpus.commands import plan_commands
 from es.corpus.selection import Selection
-from es.corpus.store import write_corpus
 from es.errors import EsError, InputError
 from es.files import locked
 from es.processes.limited import run_tool

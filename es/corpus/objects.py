@@ -16,13 +16,20 @@ from es.binaries.archives import ArchiveError, ArchiveMember, is_archive, member
 from es.binaries.bitcode import MAGIC, WRAPPER_MAGIC, module_spans, producer_of
 from es.binaries.elf import Elf, is_elf
 from es.compilers.clang.corpus import DESCRIPTION_FILE, require_readable
+from es.compilers.clang.extraction.bare import with_default_flags
+from es.compilers.clang.extraction.notes import Skip
+from es.compilers.clang.extraction.side_files import with_absolute_paths
+from es.compilers.clang.extraction.store import (
+    STAMPS,
+    CorpusPlan,
+    Extracted,
+    PlannedModule,
+    SkipError,
+    digest,
+)
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.compilers.driver_flags import COMPILER_CHECK
-from es.corpus.bare import with_default_flags
-from es.corpus.notes import Skip
 from es.corpus.selection import Selection
-from es.corpus.side_files import with_absolute_paths
-from es.corpus.store import STAMPS, CorpusPlan, Extracted, PlannedModule, SkipError, digest
 from es.errors import InputError
 from es.machine import raise_if_exhausted
 

@@ -1,8 +1,6 @@
-"""Choosing the part of a build that goes into a corpus, and naming its sources."""
+"""Choosing the part of a build that goes into a corpus."""
 
-import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from es.errors import InputError
@@ -29,13 +27,3 @@ class Selection:
         if self.exclude and any(re.search(self.exclude, path) for path in paths):
             return False
         return not self.include or any(re.search(self.include, path) for path in paths)
-
-
-def common_folder(files: Iterable[str]) -> str:
-    """The deepest folder that holds all of these absolute paths."""
-    return os.path.commonpath({os.path.dirname(file) for file in files} or {"/"})
-
-
-def within(folder: str, path: str) -> str:
-    """The path relative to the folder, or the whole path if it lies outside."""
-    return path.removeprefix(folder.rstrip("/") + "/")

@@ -345,8 +345,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         module, index = self.module, self.module.thinlto_index
         flags = code_flags(module.flags, "-emit-obj" if output == OBJECT else "-emit-llvm")
         source = source or str(module.bitcode.path)
-        toolchain = self.corpus.toolchain
-        return bitcode_command(toolchain, flags, source, output, str(index.path) if index else None)
+        clang = self.corpus.toolchain.clang
+        return bitcode_command(clang, flags, source, output, str(index.path) if index else None)
 
     def _made(self, command: Sequence[str], output: str) -> Path:
         path = self._bench.folder / output

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from es.compilers.clang.corpus import Module
-from es.compilers.clang.execute import file_text_bytes
 from es.compilers.costs import Cost, ObjectFile, cost_of
 from es.config.imports import imported, is_import
 from es.env.instructions import instruction_count
@@ -48,7 +47,7 @@ class Measure:
 def object_size(module: Module, path: Path) -> int:
     if not (path.exists() and path.stat().st_size):
         raise StepError("The compiler wrote no object.")
-    return file_text_bytes(path, module.corpus.toolchain)
+    return module.compiler.code_bytes(path)
 
 
 def _function(reward: str | Cost) -> Cost:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from es.binaries import lto
 from es.binaries.archives import is_archive
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.base import Compiler, find_compiler
 from es.compilers.gnu_driver import OBJECT_SUFFIXES
 from es.errors import EsError, InputError, abbreviated_list
 from es.recording.build_system import (
@@ -21,7 +21,7 @@ from es.recording.build_system import (
 )
 from es.recording.recorder import BuildRun
 from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
-from es.tool_names import CACHES
+from es.tool_names import CACHES, c_driver
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,12 @@ class RecordedBuild:
         self._require_every_compile(artifact)
         return artifact
 
-    def toolchain(self, artifact: Artifact) -> Toolchain:
-        """The clang that made most of the artifact's objects."""
-        ((program, _),) = Counter(each.command.words[0] for each in artifact.compiles).most_common(
-            1
-        )
-        path = Path(program)
-        plain = path.with_name(path.name.replace("clang++", "clang"))
+    def toolchain(self, artifact: Artifact) -> Compiler:
+        """The compiler that made most of the artifact's objects."""
+        uses = Counter((each.compiler, each.command.words[0]) for each in artifact.compiles)
+        name, program = uses.most_common(1)[0][0]
         try:
-            return find_toolchain(plain if plain.exists() and plain.samefile(path) else path)
+            return find_compiler(name, c_driver(program))
         except InputError as error:
             command = self.command.with_clang(self.system(artifact.link))
             fix = (

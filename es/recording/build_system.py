@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from es.compilers.clang.toolchain import find_toolchain
+from es.compilers.base import find_compiler
 from es.errors import InputError
+from es.policy.policy import CLANG
 from es.recording.trace import Process
 from es.tool_names import MAKES, tool_name
 
@@ -144,7 +145,7 @@ class ShrinkCommand:
 def _usable_clang() -> tuple[str, str]:
     """The C and C++ drivers of a clang that is new enough, which `clang` itself need not be."""
     try:
-        clang = find_toolchain().clang
+        clang = find_compiler(CLANG).path
     except InputError:
         return "clang", "clang++"
     drivers = (clang, clang.with_name(clang.name.replace("clang", "clang++")))

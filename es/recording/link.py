@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from es.binaries.image_size import image_bytes
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.project.link import Link, LinkCommand
 from es.recording.recording import RecordedStep, Recording
 from es.recording.replay import Replay, link_other_names
@@ -24,7 +24,7 @@ class RecordedLink(Link):
     name: str
     recording: Recording
     step: RecordedStep
-    toolchain: Toolchain
+    toolchain: Compiler
     finished_path: Path  # The file that the build ships, after steps such as strip and objcopy.
     finished_digest: str
     finishing_changes_size: bool = False  # Whether those steps change bytes that count.

@@ -2,21 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler, Corpus
 from es.compilers.gnu_driver import Invocation
-from es.corpus.database import Entry
-from es.corpus.drivers import Driver
-from es.corpus.frontend import FrontendCompile
-from es.corpus.selection import common_folder, within
-from es.corpus.store import CorpusPlan, PlannedModule, digest, module_names, write_corpus
-from es.files import cache_directory
-from es.recording.recording import RecordedCommand, RecordedCompile, Recording, file_digest
+from es.compilers.recorded import RecordedCommand, SingleCompile
+from es.files import cache_directory, common_folder, within
+from es.recording.recording import RecordedCompile, Recording, file_digest
 
 # The driver refuses a command that names a file which the build has since deleted.
 _LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
@@ -29,7 +24,7 @@ class RecordedCorpus:
 
     corpus: Corpus
     compiles: dict[str, RecordedCompile]  # By module name.
-    skipped: dict[str, str]  # Why a source gave no module.
+    skipped: Mapping[str, str]  # Why a source gave no module.
 
     @property
     def digests(self) -> dict[str, str]:
@@ -40,34 +35,28 @@ class RecordedCorpus:
 def write_modules(
     recording: Recording,
     compiles: Sequence[RecordedCompile],
-    toolchain: Toolchain,
+    toolchain: Compiler,
     threads: int,
 ) -> RecordedCorpus:
     """Modules whose sources have not changed since the last run are kept as they are."""
-    root, planned = common_folder(each.source_path for each in compiles), []
-    for each in compiles:
-        command, source = single_source_command(recording, each)
-        entry = Entry(command.directory, command.path(source), tuple(command.words))
-        frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
-        recipe = digest(entry.directory, frontend.command())
-        planned.append(
-            PlannedModule(within(root, each.source_path), each.digest, recipe, frontend.run)
+    root = common_folder(each.source_path for each in compiles)
+    singles = [
+        SingleCompile(
+            *single_source_command(recording, each), within(root, each.source_path), each.digest
         )
-    path = recording.folder / "corpus"
-    write_corpus(path, CorpusPlan(toolchain, planned), threads)
-    corpus = Corpus(path, toolchain)
-    by_name = dict(zip(module_names(planned), compiles, strict=True))
+        for each in compiles
+    ]
+    corpus, names, skipped = toolchain.freeze(singles, recording.folder / "corpus", threads)
+    by_name = dict(zip(names, compiles, strict=True))
     return RecordedCorpus(
-        corpus,
-        {module.name: by_name[module.name] for module in corpus.modules},
-        {skip["file"]: skip["reason"] for skip in corpus.index["skipped"]},
+        corpus, {each.name: by_name[each.name] for each in corpus.modules}, skipped
     )
 
 
 def single_source_command(
     recording: Recording, compiled: RecordedCompile
 ) -> tuple[RecordedCommand, str]:
-    """The command without its other sources and objects, and how it now spells its source."""
+    """The command without its other sources and objects, and how it then spells its source."""
     command, source = compiled.command, compiled.source
     words = without_inputs(command, but=source)
     # ship/ adds these even while it is turned off, and adopting it must not look like a change.

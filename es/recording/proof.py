@@ -8,7 +8,7 @@ from pathlib import Path
 
 from es.binaries.elf import is_elf
 from es.binaries.image_size import image_bytes
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.errors import EsError, InputError
 from es.jobs import Output
 from es.processes.limited import run_tool
@@ -51,7 +51,7 @@ class ProvenBuild:
 def prove(
     recording: Recording,
     artifact: Artifact,
-    toolchain: Toolchain,
+    toolchain: Compiler,
     runner: JobRunner,
     threads: int,
     outputs: Output = Output.NONE,
@@ -84,7 +84,7 @@ def prove(
 
 
 class _Proof:
-    def __init__(self, recording: Recording, artifact: Artifact, toolchain: Toolchain) -> None:
+    def __init__(self, recording: Recording, artifact: Artifact, toolchain: Compiler) -> None:
         self._recording, self._artifact = recording, artifact
         name, path = f"the build's link of {artifact.link.linked}", artifact.path.absolute()
         self.link = RecordedLink(name, recording, artifact.link, toolchain, path, artifact.digest)

@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from es import tool_names as tools
 from es.binaries.archives import THIN_ARCHIVE_MAGIC, ArchiveError, is_archive, members
+from es.compilers.base import compiler_class
 from es.compilers.driver_flags import COMPILER_CHECK
-from es.compilers.gnu_driver import Invocation, expand_response_files
+from es.compilers.gnu_driver import expand_response_files
+from es.compilers.recorded import RecordedCommand, plain_compile
 from es.errors import MachineError
 from es.linkers import words as linker_words
 from es.recording.build_system import make_folder_of
 from es.recording.recording import (
     IN_PLACE,
-    RecordedCommand,
     RecordedCompile,
     RecordedStep,
     Recording,
@@ -36,7 +37,7 @@ _VARIABLES = re.compile(
     r"|LDEMULATION|GNUTARGET|ZERO_AR_DATE|COLLECT_GCC(?:_OPTIONS)?"
 )
 # No step of these needs repeating. What they start is seen by itself.
-_IGNORED = tools.BYSTANDERS | tools.MAKES | (tools.COMPILERS - tools.CLANG)
+_IGNORED = tools.BYSTANDERS | tools.MAKES | tools.COMPILERS.difference(tools.RECORDED_COMPILERS)
 _FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanoseconds.
 
 
@@ -119,7 +120,7 @@ class _Recorder:
         with contextlib.suppress(FileNotFoundError, PermissionError, ArchiveError):
             if tool in tools.LINKERS:
                 self._link_started(process)
-            elif tool in tools.CLANG or tool in tools.CACHES:
+            elif tool in tools.RECORDED_COMPILERS or tool in tools.CACHES:
                 self._started[process] = _Started(_command(process), {}, {})
             elif tool not in tools.GCC_FRONT_ENDS:
                 self._tool_started(process)
@@ -128,8 +129,8 @@ class _Recorder:
         started, tool = self._started.pop(process, None), _tool(process)
         if not (started and succeeded):
             return
-        if tool in tools.CLANG:
-            self._clang_ended(process, started.command)
+        if compiler := tools.RECORDED_COMPILERS.get(tool):
+            self._compiler_ended(process, started.command, compiler)
         elif tool in tools.CACHES:
             self._cache_ended(process, started.command)
         else:
@@ -152,32 +153,26 @@ class _Recorder:
             with contextlib.suppress(OSError):
                 os.utime(path, (1, 1))
 
-    def _clang_ended(self, process: Process, command: RecordedCommand) -> None:
-        words = command.words
-        if words[1:2] == ["-cc1"]:
-            # A driver that has several jobs runs each as a program, into a file soon deleted.
-            driver = self._started.get(process.parent) if process.parent else None
-            makes_object = "-emit-obj" in words or "-emit-llvm-bc" in words
-            if driver and makes_object and "-o" in words and words[-1] in driver.command.words:
-                self._add_compile(driver.command, words[-1], words[words.index("-o") + 1])
-        elif found := _source_and_object(command):
-            self._add_compile(command, *found)
-
-    def _add_compile(self, command: RecordedCommand, source: str, output: str) -> None:
+    def _compiler_ended(self, process: Process, command: RecordedCommand, compiler: str) -> None:
+        parent = self._started.get(process.parent) if process.parent else None
+        seen = compiler_class(compiler).recognise(command, parent.command if parent else None)
+        if not seen:
+            return
+        command, source, output = seen
         if not (digest := file_digest(os.path.join(command.directory, output))):
             return
         self._outputs.add(command.path(output))
         path, generated = os.path.join(command.directory, source), ""
         if (stamp := _stamp(path)) and stamp.changed >= self._recording.since:
             generated = self._recording.keep(Path(path).read_bytes())
-        made = RecordedCompile(command, source, command.path(output), digest, generated)
+        made = RecordedCompile(command, source, command.path(output), digest, generated, compiler)
         self._compiles[made.output, digest] = made
         self._made.add(digest)
         self._known.add(digest)
 
     def _cache_ended(self, process: Process, command: RecordedCommand) -> None:
-        found = _source_and_object(command)
-        digest = found and file_digest(os.path.join(command.directory, found[1]))
+        found = plain_compile(command)
+        digest = found and file_digest(os.path.join(command.directory, found.output))
         if digest and digest not in self._known:
             self.run.served[digest] = _tool(process)
 
@@ -247,11 +242,15 @@ class _Recorder:
                 self._made.add(digest)
 
     def _driver_of(self, linker: Process) -> RecordedCommand | None:
-        """The command of clang that runs a linker, perhaps through gcc and its collect2."""
+        """The compiler's command that runs a linker, perhaps through gcc and its collect2."""
         parent = linker.parent
         while parent and "COLLECT_GCC" in linker.environment and _tool(parent) in _IGNORED:
             parent = parent.parent
-        started = self._started.get(parent) if parent and _tool(parent) in tools.CLANG else None
+        started = (
+            self._started.get(parent)
+            if parent and _tool(parent) in tools.RECORDED_COMPILERS
+            else None
+        )
         return started.command if started else None
 
     def _keep(self, path: str) -> str:
@@ -276,7 +275,7 @@ def _checks_compiler(process: Process) -> bool:
     """Whether a configure step runs it, to try the compiler out."""
     return any(map(COMPILER_CHECK.search, (f"{process.directory}/", *process.words[1:]))) or (
         process.parent is not None
-        and _tool(process.parent) in tools.CLANG
+        and _tool(process.parent) in tools.RECORDED_COMPILERS
         and _checks_compiler(process.parent)
     )
 
@@ -311,15 +310,6 @@ def _command(process: Process) -> RecordedCommand:
     arguments = expand_response_files(list(process.words[1:]), process.directory)
     words = [_program_path(process), *arguments]
     return RecordedCommand(words, process.directory, _variables(process), process.words[0])
-
-
-def _source_and_object(command: RecordedCommand) -> tuple[str, str] | None:
-    """For a command that only makes one source into one object."""
-    asked = Invocation(list(command.words[1:]), command.directory)
-    if "-c" not in asked.flags or "-S" in asked.flags or not asked.is_one_compile:
-        return None
-    source = asked.sources[0]
-    return source, asked.output or f"{Path(source).stem}.o"
 
 
 def _stamps(names: Iterable[str], directory: str) -> dict[str, _Stamp | None]:

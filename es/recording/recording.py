@@ -7,12 +7,14 @@ to what is known of the other files.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from es.compilers.recorded import RecordedCommand
 from es.files import write_atomically
+from es.policy.policy import CLANG
 
 _FORMAT_VERSION = 1
 _INDEX, _FILES = "recording.json", "files"
@@ -31,33 +33,15 @@ def file_digest(path: str | Path) -> str | None:
 
 
 @dataclass(frozen=True)
-class RecordedCommand:
-    """A program with its arguments, its folder, and the variables that affect it."""
-
-    words: Sequence[str]  # Response files are expanded, and the program's path is absolute.
-    directory: str
-    variables: Mapping[str, str]
-    spelling: str = ""  # How the build named the program.
-
-    @property
-    def program(self) -> list[str]:
-        """The words that start the program with its variables."""
-        settings = [f"{name}={value}" for name, value in self.variables.items()]
-        return [*(["env", *settings] if settings else []), self.words[0]]
-
-    def path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.directory, name))
-
-
-@dataclass(frozen=True)
 class RecordedCompile:
-    """One source that clang's driver made into one object."""
+    """One source that a compiler's driver made into one object."""
 
     command: RecordedCommand  # It may compile other sources too, and link them.
     source: str  # As the command spells it.
     output: str  # An absolute path.
     digest: str  # Of the object.
     generated: str = ""  # The digest of the source, if the build wrote it and so may delete it.
+    compiler: str = CLANG  # Its key in `COMPILERS`.
 
     @property
     def source_path(self) -> str:

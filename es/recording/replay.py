@@ -11,7 +11,7 @@ from itertools import count, pairwise
 from pathlib import Path
 
 from es.binaries.archives import archive_of
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.linkers import words as linker_words
 from es.linkers.execute import write_response_file
 from es.linkers.linker import linker_named
@@ -35,7 +35,7 @@ class Replay:
     def __init__(
         self,
         recording: Recording,
-        toolchain: Toolchain,
+        toolchain: Compiler,
         replaced: Mapping[str, bytes],
         scratch: Path,
     ) -> None:

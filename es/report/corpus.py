@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from rich.filesize import decimal
 
 from es.comparison import ProjectComparison, gain
+from es.compilers.clang.extraction.notes import skip_lines
 from es.corpus.census import CallSites, Census
-from es.corpus.notes import skip_lines
 from es.report.blocks import counted
 from es.report.verdict import footnotes, rows, scope
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from absl import flags
 
 from es.compilers.base import first_lto, usual_level
-from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
-from es.compilers.clang.toolchain import Toolchain
 from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.report.text import verdict_text
@@ -49,7 +48,7 @@ def define_size_flag(values: flags.FlagValues) -> None:
 
 
 def open_corpora(
-    paths: Sequence[str], toolchain: Toolchain, edits: FlagEdits | None = None
+    paths: Sequence[str], toolchain: Clang, edits: FlagEdits | None = None
 ) -> list[Corpus]:
     unique = {Path(path).expanduser().resolve(): Path(path).expanduser() for path in paths if path}
     corpora = [Corpus(path, toolchain, edits or FlagEdits()) for path in unique.values()]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
@@ -91,14 +91,14 @@ def addresses_from(values: flags.FlagValues, name: str) -> "list[Address]":
 
 @contextmanager
 def open_session(
-    values: flags.FlagValues, toolchain: Toolchain, folder: Path | None = None
+    values: flags.FlagValues, toolchain: Compiler, folder: Path | None = None
 ) -> Iterator[Session]:
     with open_pool(values, toolchain) as pool, CompileProgress() as progress:
         has_workers = not isinstance(pool, LocalPool)
         yield Session(toolchain, pool, folder, values.request_deadline, progress, has_workers)
 
 
-def open_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+def open_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
     chosen = [f"--{name}" for name in _PLACES if values[name].value is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each say where to compile. Give one of them.")
@@ -111,7 +111,7 @@ def open_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
     return LocalPool(toolchain, values.num_workers)
 
 
-def _remote_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+def _remote_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
     from es.distributed.remote.pool import Patience, RemotePool
 
     wait = values.worker_wait
@@ -120,7 +120,7 @@ def _remote_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
     return RemotePool(toolchain, addresses, keys_from(values), patience, notice)
 
 
-def _dask_pool(values: flags.FlagValues, toolchain: Toolchain) -> Pool:
+def _dask_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
     if not values.dask_scheduler.strip():
         raise InputError("--dask_scheduler is empty. Give an address like tcp://host:8786.")
     try:

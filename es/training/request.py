@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from es.compilers.base import Compiler
 from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain
 from es.optimizers.base import is_optimizer
 from es.policy.file import short_digest
 from es.policy.policy import INLINING, Network, Policy
@@ -40,7 +40,7 @@ class TrainingRequest:
         allocator = self.start.allocators.get(self.settings.problem)
         return allocator.network if allocator else None
 
-    def identity(self, toolchain: Toolchain) -> dict[str, Any]:
+    def identity(self, toolchain: Compiler) -> dict[str, Any]:
         """What a resume may not change, under the names that a refusal shows."""
         settings = settings_identity(self.settings)
         del settings["setting total_steps"]

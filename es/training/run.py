@@ -14,7 +14,7 @@ from es.comparison import (
     ProjectComparison,
     threshold_summary,
 )
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.errors import InputError
 from es.files import make_output_folder, write_atomically
 from es.jobs import Output, Result
@@ -51,7 +51,7 @@ def _module_cap(budget: Budget) -> int:
 class Training:
     """A training run in its folder. Entering it locks the folder and loads any saved state."""
 
-    def __init__(self, request: TrainingRequest, toolchain: Toolchain, runner: JobRunner) -> None:
+    def __init__(self, request: TrainingRequest, toolchain: Compiler, runner: JobRunner) -> None:
         def on_result(result: Result) -> None:
             runner.on_result(result)
             if time.monotonic() > self._step_deadline:

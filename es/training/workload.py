@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from es.compilers.base import Module, first_lto, usual_level
+from es.compilers.base import Compiler, Module, first_lto, usual_level
 from es.compilers.clang.apply import apply
 from es.compilers.clang.corpus import all_modules
-from es.compilers.clang.toolchain import Toolchain
 from es.compilers.costs import Cost, cost_of_result
 from es.errors import InputError
 from es.jobs import Job, Output, Result
@@ -71,7 +70,7 @@ class Workload:
     """A run's training modules and validation projects. No sample exceeds `module_cap`."""
 
     def __init__(
-        self, request: TrainingRequest, toolchain: Toolchain, runner: JobRunner, module_cap: int
+        self, request: TrainingRequest, toolchain: Compiler, runner: JobRunner, module_cap: int
     ) -> None:
         self.request, self.settings, self.runner = request, request.settings, runner
         self.module_cap = module_cap

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from es.compilers.base import Corpus, Module
-from es.corpus.freshness import changed_source
+from es.compilers.clang.extraction.freshness import changed_source
 from es.project.project import Project
 from es.report.blocks import listed
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from es.comparison import Comparison, ProjectComparison, compare
 from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.extraction.store import CorpusPlan, UpdateCounts, write_corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.corpus.census import CallSites, Census, count_call_sites, take_census, trial_sample
-from es.corpus.store import CorpusPlan, UpdateCounts, write_corpus
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.project.linker import LinkRunner

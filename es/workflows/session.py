@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from es.compilers.base import Module
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler, Module
 from es.distributed.pool import Pool
 from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Result
 from es.report.progress import CompileProgress
@@ -22,7 +21,7 @@ class Session:
     its own, which counts its compiles from zero.
     """
 
-    toolchain: Toolchain
+    toolchain: Compiler
     pool: Pool
     folder: Path | None = None  # Reproducers of failed compiles go here.
     cpu_seconds: float = DEFAULT_CPU_SECONDS  # For one compile.

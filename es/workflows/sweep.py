@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler
 from es.report.blocks import Advice, Snippet, Text
 from es.report.content import Report
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
@@ -43,7 +43,7 @@ class SweepRequest:
     max_seconds: float | None = None
     trainer_flags: Sequence[str] = ()  # What es_trainer needs beside the winner's gin file.
 
-    def identity(self, toolchain: Toolchain) -> dict[str, Any]:
+    def identity(self, toolchain: Compiler) -> dict[str, Any]:
         """What a resume may not change."""
         common, space = self.common, self.space
         every = [replace(common, settings=c.settings).identity(toolchain) for c in space.probes()]

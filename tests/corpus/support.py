@@ -6,10 +6,10 @@ from pathlib import Path
 
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
+from es.compilers.clang.extraction.store import write_corpus
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
-from es.corpus.store import write_corpus
 from es.jobs import Output
 
 EMBED = ("-Xclang", "-fembed-bitcode=all")

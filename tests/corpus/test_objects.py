@@ -4,8 +4,8 @@ import pytest
 
 from es.binaries.archives import ArchiveMember
 from es.binaries.sizes import text_bytes
+from es.compilers.clang.extraction.store import SkipError
 from es.corpus.objects import bitcode_in
-from es.corpus.store import SkipError
 from es.errors import InputError
 from tests.corpus.support import EMBED, names, notes, skips
 

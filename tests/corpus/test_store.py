@@ -7,8 +7,8 @@ import time
 import pytest
 
 from es.compilers.clang.corpus import Corpus
-from es.corpus.freshness import changed_source
-from es.corpus.store import CorpusPlan, Extracted, PlannedModule, write_corpus
+from es.compilers.clang.extraction.freshness import changed_source
+from es.compilers.clang.extraction.store import CorpusPlan, Extracted, PlannedModule, write_corpus
 from es.errors import InputError, MachineError
 from tests.corpus.support import names
 from tests.support import FIXTURES

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
 from es.binaries import bitcode
+from es.compilers.base import Compiler
 from es.compilers.clang.facts import BitcodeContents, facts_of
 from es.compilers.clang.flags import (
     FlagEdits,
@@ -21,7 +22,6 @@ from es.compilers.clang.flags import (
     target_triple,
 )
 from es.compilers.clang.function_bodies import BitcodeFunctions
-from es.compilers.clang.toolchain import Toolchain
 from es.compilers.facts import ModuleFacts
 from es.errors import InputError
 from es.files import native, read_json, read_text
@@ -41,6 +41,18 @@ _REBUILD = "Rebuild the corpus with es_corpus."
 _NO_EDITS = FlagEdits()
 
 
+class Clang(Compiler, Protocol):
+    """What a corpus needs of a `Toolchain`, which in turn makes corpora."""
+
+    @property
+    def clang(self) -> Path: ...
+    @property
+    def major(self) -> int: ...
+    @property
+    def target(self) -> str: ...
+    def cc1_arguments(self, driver_flags: Sequence[str]) -> list[str]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Module:
     """One source file of a corpus, as bitcode with its `-cc1` flags."""
@@ -49,7 +61,7 @@ class Module:
     name: str
 
     @property
-    def compiler(self) -> Toolchain:
+    def compiler(self) -> Clang:
         return self.corpus.toolchain
 
     @property
@@ -156,7 +168,7 @@ class Module:
 class Corpus:
     """A folder of modules, listed in its corpus_description.json."""
 
-    def __init__(self, path: Path, toolchain: Toolchain, edits: FlagEdits = _NO_EDITS) -> None:
+    def __init__(self, path: Path, toolchain: Clang, edits: FlagEdits = _NO_EDITS) -> None:
         self.path, self.toolchain, self.edits = path, toolchain, edits
         self.name = path.resolve().name
         description = _read_description(path)
@@ -216,7 +228,7 @@ class Corpus:
         return sizes
 
 
-def require_readable(path: Path, written_by: str | None, toolchain: Toolchain) -> None:
+def require_readable(path: Path, written_by: str | None, toolchain: Clang) -> None:
     """Refuses bitcode that a newer LLVM than the toolchain's has written."""
     if written_by and int(written_by.split(".")[0]) > toolchain.major:
         raise InputError(
@@ -294,7 +306,7 @@ def stays_inside(name: str) -> bool:
     return ".." not in name or ".." not in PurePosixPath(name).parts
 
 
-def _override(path: Path, description: dict[str, Any], toolchain: Toolchain) -> list[str]:
+def _override(path: Path, description: dict[str, Any], toolchain: Clang) -> list[str]:
     flags = description.get("global_command_override")
     if not flags:
         return []

@@ -61,14 +61,14 @@ def execute(job: Job, toolchain: Installation, scratch: Path | None = None) -> R
 
 
 def bitcode_command(
-    toolchain: Installation,
+    clang: Path,
     flags: Sequence[str],
     module: str,
     output: str,
     index: str | None = None,
 ) -> list[str]:
     """The command that compiles a file of IR with `-cc1` flags, and any ThinLTO index."""
-    command = [str(toolchain.clang), *flags, "-x", "ir", module, "-o", output]
+    command = [str(clang), *flags, "-x", "ir", module, "-o", output]
     command.append("-fno-caret-diagnostics")  # Or clang quotes the bitcode as if it were source.
     if index:
         command += [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"]
@@ -89,7 +89,7 @@ def reproducer(job: Job, toolchain: Installation, folder: Path) -> list[str]:
 def plain_command(job: Job, toolchain: Installation) -> list[str]:
     """The job's command without its policy, for a folder that holds its inputs."""
     index = _INDEX if job.thinlto_index else None
-    command = bitcode_command(toolchain, job.flags, _MODULE, _OBJECT, index)
+    command = bitcode_command(toolchain.clang, job.flags, _MODULE, _OBJECT, index)
     if Output.STACK_FRAMES in job.outputs:
         command += ["-stack-usage-file", _STACK]
     return command

@@ -15,8 +15,9 @@ from es.compilers.clang.options import TABLE
 from es.policy.policy import CLANG, Policy
 
 if TYPE_CHECKING:
-    from es.compilers.base import AllowList, LinkerProgram, LinkShare
+    from es.compilers.base import AllowList, FrozenCorpus, LinkerProgram, LinkShare
     from es.compilers.facts import ModuleFacts
+    from es.compilers.recorded import RecordedCommand, SeenCompile, SingleCompile
     from es.jobs import Job, Output, Result
     from es.policy.options import LinkerKind, Option
 
@@ -32,6 +33,17 @@ class Toolchain(Installation):
     @property
     def path(self) -> Path:
         return self.clang
+
+    @staticmethod
+    def recognise(command: RecordedCommand, parent: RecordedCommand | None) -> SeenCompile | None:
+        from es.compilers.clang.recorded import recognise
+
+        return recognise(command, parent)
+
+    def freeze(self, compiles: Sequence[SingleCompile], folder: Path, threads: int) -> FrozenCorpus:
+        from es.compilers.clang.recorded import freeze
+
+        return freeze(compiles, folder, self, threads)
 
     def has_option(
         self, option: Option, value: str, lto: str | None, linker: LinkerProgram | None

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.compilers.clang.apply import LinkApplication, apply_to_link
+from es.compilers.clang.corpus import Module
 from es.compilers.clang.plugin.build import find_plugin
 from es.compilers.clang.plugin.link import PluginInLink
 from es.compilers.clang.plugin.settings import PluginSettings
+from es.compilers.clang.toolchain import find_toolchain
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
 from es.linkers.kinds import linker_kind
@@ -56,10 +58,11 @@ class Handover:
                 proof.link.recording, proof.modules.compiles, flags, threads
             )
         in_link = self._link_application(objects)
-        plan = LinkPlan(objects, in_link.flags_with(proof.link.toolchain))
-        if in_link.needs_plugin and find_plugin(proof.link.toolchain):
+        clang = find_toolchain(proof.link.toolchain.path)
+        plan = LinkPlan(objects, in_link.flags_with(clang))
+        if in_link.needs_plugin and find_plugin(clang):
             settings = PluginSettings(self.policy, all_levels=self.all_levels)
-            plan = plan._replace(plugin=PluginInLink(proof.link.toolchain, settings))
+            plan = plan._replace(plugin=PluginInLink(clang, settings))
         linker = LinkRunner(proof.link.toolchain, proof.link, size_command)
         self.artifact.unlink(missing_ok=True)
         with linker.linked(plan) as image:
@@ -76,7 +79,14 @@ class Handover:
             linkers = [proof.link.step.command.spelling] if self._calls_linker else []
             programs = [*self._compilers(), *linkers]
             modules = proof.modules.corpus.modules
-            write_ship(self.policy, modules, self.folder.ship, in_link, programs, self.all_levels)
+            write_ship(
+                self.policy,
+                [each for each in modules if isinstance(each, Module)],
+                self.folder.ship,
+                in_link,
+                programs,
+                self.all_levels,
+            )
         return size
 
     def adoption(self) -> Adoption | None:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from es.compilers.clang.corpus import Corpus
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.base import Compiler, Corpus
 from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.recording.build_system import ShrinkCommand
@@ -24,7 +23,7 @@ class BuildSource(NamedTuple):
 
     command: ShrinkCommand
     artifact: Path | None
-    toolchain: Toolchain | None = None  # By default, the build's own.
+    toolchain: Compiler | None = None  # By default, the build's own.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,7 @@ class ShrinkRequest:
     output_path: Path
     settings: TuningSettings
     policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
-    toolchain: Toolchain | None = None  # By default, the build's own.
+    toolchain: Compiler | None = None  # By default, the build's own.
     size_command: str | None = None
     all_levels: bool = False
     threads: int = 1  # For the compiles from source, which always run on this machine.

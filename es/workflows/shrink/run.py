@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from es.comparison import Comparison, compare
+from es.compilers.base import Compiler
+from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
-from es.compilers.clang.toolchain import Toolchain
 from es.errors import EsError, abbreviated_list
 from es.policy.file import read_policy
 from es.policy.policy import COMPILER
@@ -42,12 +43,12 @@ class _Proven(NamedTuple):
 
 
 def shrink(
-    request: ShrinkRequest, open_session: Callable[[Toolchain], AbstractContextManager[Session]]
+    request: ShrinkRequest, open_session: Callable[[Compiler], AbstractContextManager[Session]]
 ) -> Verdict:
     """The session opens after the build, since only that shows which clang is meant."""
     source = request.source
     if isinstance(source, CorpusSource):
-        with open_session(source.corpus.toolchain) as session:
+        with open_session(source.corpus.modules[0].compiler) as session:
             return search(source, request, session)
     source.command.require_runnable()
     folder = ShrinkFolder(request.output_path)
@@ -57,7 +58,7 @@ def shrink(
         toolchain = source.toolchain or build.toolchain(artifact)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
-            if will_be_built(toolchain):
+            if isinstance(toolchain, Installation) and will_be_built(toolchain):
                 session.say("The first run with this clang may pause to build a plugin for it.")
             proof = prove(
                 build.recording, artifact, toolchain, session.runner, request.threads, outputs

@@ -8,11 +8,11 @@ from pathlib import Path
 from es.compilers.clang.apply import apply, apply_to_link
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
+from es.compilers.clang.extraction.drivers import Driver
+from es.compilers.clang.extraction.frontend import FrontendCompile
+from es.compilers.clang.extraction.store import CorpusPlan, PlannedModule, write_corpus
 from es.compilers.gnu_driver import printed_jobs
-from es.corpus.database import Entry
-from es.corpus.drivers import Driver
-from es.corpus.frontend import FrontendCompile
-from es.corpus.store import CorpusPlan, PlannedModule, write_corpus
+from es.compilers.recorded import Entry
 from es.jobs import Output
 from es.linkers.kinds import linker_kind
 from es.policy.names import FunctionKey

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from functools import cache
 
 from es.binaries.bitcode import read_header
+from es.compilers.clang.extraction.cc1 import first_error
+from es.compilers.clang.extraction.store import Extracted, SkipError
 from es.compilers.clang.flags import bitcode_flags
-from es.compilers.clang.toolchain import Toolchain
-from es.corpus.cc1 import first_error
-from es.corpus.store import Extracted, SkipError
+from es.compilers.clang.installation import Installation
 from es.errors import InputError
 from es.processes.limited import run_tool
 
 _SECTIONS = ("-ffunction-sections", "-fdata-sections")
 
 
-def with_default_flags(bitcode: bytes, toolchain: Toolchain, extra: Sequence[str]) -> Extracted:
+def with_default_flags(bitcode: bytes, toolchain: Installation, extra: Sequence[str]) -> Extracted:
     """Makes a module of bare bitcode, with flags that are read from the bitcode itself.
 
     The bitcode gives the target, level, relocation model and LTO mode. `extra` flags come last.
@@ -44,11 +44,11 @@ def with_default_flags(bitcode: bytes, toolchain: Toolchain, extra: Sequence[str
 
 
 @cache
-def _cc1_arguments(toolchain: Toolchain, flags: tuple[str, ...]) -> tuple[str, ...]:
+def _cc1_arguments(toolchain: Installation, flags: tuple[str, ...]) -> tuple[str, ...]:
     return bitcode_flags(toolchain.cc1_arguments(flags))
 
 
-def _disassembled(bitcode: bytes, target: str, toolchain: Toolchain) -> bytes:
+def _disassembled(bitcode: bytes, target: str, toolchain: Installation) -> bytes:
     command = [str(toolchain.clang), "-cc1", "-triple", target, "-emit-llvm"]
     command += ["-disable-llvm-passes", "-x", "ir", "-", "-o", "-"]
     done = run_tool(command, input=bitcode)

@@ -21,12 +21,12 @@ from es.compilers.clang.corpus import (
     INDEX_VERSION,
     MAX_MODULES,
     OLD_LIST_FILE,
+    Clang,
     read_index,
     stays_inside,
 )
-from es.compilers.clang.toolchain import Toolchain
-from es.corpus.freshness import SizeAndTime, describe_inputs, size_and_time
-from es.corpus.notes import Note, Skip, explain, skip_lines
+from es.compilers.clang.extraction.freshness import SizeAndTime, describe_inputs, size_and_time
+from es.compilers.clang.extraction.notes import Note, Skip, explain, skip_lines
 from es.errors import InputError
 from es.files import locked, write_atomically
 from es.jobs import Blob
@@ -71,7 +71,7 @@ class PlannedModule:
 class CorpusPlan:
     """The modules that a corpus should hold, and the inputs already known to give none."""
 
-    toolchain: Toolchain
+    toolchain: Clang
     modules: list[PlannedModule] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
 
@@ -226,7 +226,7 @@ class _ModuleFiles(NamedTuple):
 class _Store:
     """The files of a corpus's modules, and the stamps that say what each was made from."""
 
-    def __init__(self, path: Path, toolchain: Toolchain) -> None:
+    def __init__(self, path: Path, toolchain: Clang) -> None:
         self._path, self._compiler = path, toolchain.identity
         self._size_and_time = cache(size_and_time)  # Modules share most of their headers.
         self._waiting: list[str] = []  # The modules that are staged.

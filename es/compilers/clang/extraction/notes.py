@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from es.compilers.clang.toolchain import Toolchain
+from es.compilers.clang.corpus import Clang
 from es.errors import abbreviated_list
 
 Note = tuple[str, str]  # A kind from the table below, and a detail.
@@ -42,7 +42,7 @@ class Skip(NamedTuple):
     reason: str
 
 
-def explain(notes: Iterable[Note], toolchain: Toolchain) -> list[str]:
+def explain(notes: Iterable[Note], toolchain: Clang) -> list[str]:
     """One sentence for each kind of note, with the details of all modules."""
     details = defaultdict(set)
     for kind, detail in notes:

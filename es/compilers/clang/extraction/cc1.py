@@ -5,9 +5,9 @@ import re
 import subprocess
 from collections.abc import Sequence
 
+from es.compilers.clang.extraction.store import SkipError
 from es.compilers.driver_flags import without
 from es.compilers.gnu_driver import printed_jobs
-from es.corpus.store import SkipError
 from es.processes.limited import run_tool
 
 _SECONDS = 900

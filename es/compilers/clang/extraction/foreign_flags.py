@@ -14,12 +14,12 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
+from es.compilers.clang.extraction.cc1 import cc1_jobs, run_cc1
+from es.compilers.clang.extraction.drivers import Driver, predefined_macros
+from es.compilers.clang.extraction.notes import Note
+from es.compilers.clang.extraction.store import SkipError
+from es.compilers.clang.extraction.targets import PROCESSOR_FLAG, respelt, unchosen
 from es.compilers.gnu_driver import source_kind
-from es.corpus.cc1 import cc1_jobs, run_cc1
-from es.corpus.drivers import Driver, predefined_macros
-from es.corpus.notes import Note
-from es.corpus.store import SkipError
-from es.corpus.targets import PROCESSOR_FLAG, respelt, unchosen
 
 FlagWords = tuple[str, ...]  # A flag, with its value if that is a word of its own.
 

@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.corpus.database import Entry
-from es.corpus.targets import same_platform, target_flags
+from es.compilers.clang.extraction.targets import same_platform, target_flags
+from es.compilers.clang.installation import Installation, find_installation
+from es.compilers.recorded import Entry
 from es.errors import InputError
 from es.processes.limited import run_tool
-from es.tool_names import CACHES, COMPILERS, split_tool_name, tool_name
+from es.tool_names import CACHES, COMPILERS, c_driver, split_tool_name, tool_name
 
 _PROBE_SECONDS = 60
 # These choose among a cross gcc's header folders.
@@ -68,9 +67,9 @@ class Drivers:
     ) -> None:
         self._named, self._target = bool(clang_path), target
         uses = Counter(_compiler_path(entry.arguments[0], entry.directory) for entry in entries)
-        toolchains = (_as_toolchain(program) for program, _ in uses.most_common())
+        toolchains = (_as_installation(program) for program, _ in uses.most_common())
         own = None if clang_path else next(filter(None, toolchains), None)
-        self.toolchain = own or find_toolchain(clang_path)
+        self.toolchain = own or find_installation(clang_path)
         self._drivers = {program: self._driver(program) for program in uses}
 
     def of(self, entry: Entry) -> Driver:
@@ -78,7 +77,7 @@ class Drivers:
 
     def _driver(self, program: str) -> Driver:
         name, installed = os.path.basename(program), os.path.isfile(program) and "/" in program
-        own = _as_toolchain(program)
+        own = _as_installation(program)
         ours = self.toolchain
         if own and (own.identity == ours.identity if self._named else own.version == ours.version):
             return Driver((program,))
@@ -126,14 +125,11 @@ def _is_cache(path: str) -> bool:
 
 
 @cache
-def _as_toolchain(program: str) -> Toolchain | None:
+def _as_installation(program: str) -> Installation | None:
     if "clang version" not in _output_of(program, "--version"):
         return None
-    # clang++ and clang-cl are one program with clang, which is the name to give later commands.
-    path = Path(program)
-    plain = path.with_name(re.sub(r"clang(\+\+|-cl)", "clang", path.name))
     try:
-        return find_toolchain(plain if plain.exists() and plain.samefile(path) else path)
+        return find_installation(c_driver(program))
     except InputError:
         return None
 

@@ -12,17 +12,20 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from es.compilers.clang.extraction.cc1 import cc1_jobs, run_cc1
+from es.compilers.clang.extraction.drivers import Driver
+from es.compilers.clang.extraction.foreign_flags import adapt_flags
+from es.compilers.clang.extraction.notes import Note
+from es.compilers.clang.extraction.side_files import (
+    require_assembly_to_stand_alone,
+    with_absolute_paths,
+)
+from es.compilers.clang.extraction.store import Extracted, SkipError
 from es.compilers.clang.flags import single_step_flags
+from es.compilers.clang.installation import find_installation
 from es.compilers.clang.options import TABLE
-from es.compilers.clang.toolchain import find_toolchain
 from es.compilers.gnu_driver import expand_response_files
-from es.corpus.cc1 import cc1_jobs, run_cc1
-from es.corpus.database import Entry, absolute
-from es.corpus.drivers import Driver
-from es.corpus.foreign_flags import adapt_flags
-from es.corpus.notes import Note
-from es.corpus.side_files import require_assembly_to_stand_alone, with_absolute_paths
-from es.corpus.store import Extracted, SkipError
+from es.compilers.recorded import Entry, absolute
 from es.depfile import prerequisites
 from es.tool_names import tool_name
 
@@ -154,4 +157,4 @@ class FrontendCompile:
 @cache
 def _module_files_flag(clang: str) -> str:
     """The flag that lists precompiled headers and modules among a compile's inputs."""
-    return "-module-file-deps=all" if find_toolchain(clang).major >= 23 else "-module-file-deps"
+    return "-module-file-deps=all" if find_installation(clang).major >= 23 else "-module-file-deps"

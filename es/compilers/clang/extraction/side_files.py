@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from es.compilers.clang.extraction.cc1 import run_cc1
+from es.compilers.clang.extraction.store import SkipError
 from es.compilers.clang.flags import bitcode_flags
-from es.corpus.cc1 import run_cc1
-from es.corpus.database import absolute
-from es.corpus.store import SkipError
+from es.compilers.recorded import absolute
 
 # A flag that may name a file, by its own name or by the look of its value. A file called `all`
 # must not be taken for the value of -mframe-pointer=all.

@@ -1,0 +1,43 @@
+"""Clang's part in recording a build: telling its compiles, and making modules of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from es.compilers.base import FrozenCorpus
+from es.compilers.clang.corpus import Clang, Corpus
+from es.compilers.clang.extraction.drivers import Driver
+from es.compilers.clang.extraction.frontend import FrontendCompile
+from es.compilers.clang.extraction.store import (
+    CorpusPlan,
+    PlannedModule,
+    digest,
+    module_names,
+    write_corpus,
+)
+from es.compilers.recorded import Entry, RecordedCommand, SeenCompile, SingleCompile, plain_compile
+
+
+def recognise(command: RecordedCommand, parent: RecordedCommand | None) -> SeenCompile | None:
+    words = command.words
+    if words[1:2] != ["-cc1"]:
+        return plain_compile(command)
+    # A driver that has several jobs runs each as a program, into a file soon deleted.
+    makes_object = "-emit-obj" in words or "-emit-llvm-bc" in words
+    if parent and makes_object and "-o" in words and words[-1] in parent.words:
+        return SeenCompile(parent, words[-1], words[words.index("-o") + 1])
+    return None
+
+
+def freeze(
+    compiles: Sequence[SingleCompile], folder: Path, toolchain: Clang, threads: int
+) -> FrozenCorpus:
+    planned = []
+    for command, source, name, variant in compiles:
+        entry = Entry(command.directory, command.path(source), tuple(command.words))
+        frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
+        recipe = digest(entry.directory, frontend.command())
+        planned.append(PlannedModule(name, variant, recipe, frontend.run))
+    write_corpus(folder, CorpusPlan(toolchain, planned), threads)
+    corpus = Corpus(folder, toolchain)
+    skipped = {skip["file"]: skip["reason"] for skip in corpus.index["skipped"]}
+    return FrozenCorpus(corpus, module_names(planned), skipped)
