@@ -6,24 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from es.jobs import Failure, FailureKind, LinkJob, Result
+from es.linkers.reports import REMARKS, record_flags
 from es.linkers.thinlto_reuse import LtoRecords, ThinLtoReuse
 from es.processes.limited import LimitedProcess, compilers
 
 IMAGE = "es-image"  # lld saves LTO's objects beside its inputs, under names that start so.
 ROOT = "es-root"  # The folder among the inputs that stands for the client's "/".
-REMARKS = "es-remarks"
 
 _reuse = ThinLtoReuse()
-
-
-def record_flags(saves_objects: bool, remark_passes: str, folder: Path) -> list[str]:
-    """The flags that make an LTO link leave its objects, and these passes' remarks in `folder`."""
-    # With a cache, ThinLTO saves empty files.
-    flags = ["--save-temps=prelink", "--thinlto-cache-dir="] if saves_objects else []
-    if remark_passes:
-        flags.append(f"--plugin-opt=opt-remarks-filename={folder / REMARKS}")
-        flags.append(f"--plugin-opt=opt-remarks-passes={remark_passes}")
-    return flags
 
 
 def write_response_file(path: Path, words: Iterable[str]) -> str:

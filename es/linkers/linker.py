@@ -22,6 +22,9 @@ class Linker:
     has_own_lto: bool = True  # Otherwise it reads bitcode only through LLVMgold.
     loads_pass_plugins: bool = False
     needs_archive_index: bool = True
+    drops_unused: str = "--gc-sections"  # The flag that leaves out what nothing refers to.
+    driver_choice: str = "-fuse-ld={}"  # Makes a compiler's driver run it, from the path `{}`.
+    probe_flags: tuple[str, ...] = ()  # What the link of a tiny test program needs.
 
     def llvm_flags(self, options: Iterable[str]) -> list[str]:
         """The flags that pass on what the compiler takes after `-mllvm`."""
@@ -51,9 +54,13 @@ LLD = Linker(
     LinkerKind.LLD, ("--plugin-opt={}",), loads_pass_plugins=True, needs_archive_index=False
 )
 GNU = Linker(LinkerKind.GNU, ("--plugin-opt={}",), has_own_lto=False)
-WASM = Linker(LinkerKind.WASM, ("-mllvm={}",), needs_archive_index=False)
-MACHO = Linker(LinkerKind.MACHO, ("-mllvm", "{}"), loads_pass_plugins=True)
-COFF = Linker(LinkerKind.COFF, ("/mllvm:{}",))
+WASM = Linker(
+    LinkerKind.WASM, ("-mllvm={}",), needs_archive_index=False, probe_flags=("--strip-debug",)
+)
+MACHO = Linker(
+    LinkerKind.MACHO, ("-mllvm", "{}"), loads_pass_plugins=True, drops_unused="-dead_strip"
+)
+COFF = Linker(LinkerKind.COFF, ("/mllvm:{}",), driver_choice="-fuse-ld=lld")
 _BY_KIND = {linker.kind.value: linker for linker in (LLD, GNU, WASM, MACHO, COFF)}
 _PASSED_TO_LLVM = re.compile(r"(?:--?plugin-opt=(?=-)|--?mllvm=|[-/]mllvm:)(.*)")
 
@@ -64,13 +71,9 @@ def linker_of_kind(kind: LinkerKind) -> Linker:
 
 def linker_named(program: str) -> Linker | None:
     """The linker that a program is, or None for any other program. `ld` may lead to lld."""
-    linker = _BY_KIND.get(LINKERS.get(tool_name(program), ""))
-    if linker is GNU and tool_name(os.path.realpath(shutil.which(program) or program)) in (
-        "lld",
-        "ld.lld",
-    ):
-        return LLD
-    return linker
+    kind = LINKERS.get(tool_name(program), "")
+    real = os.path.realpath(shutil.which(program) or program) if kind == "ld" else ""
+    return LLD if LINKERS.get(tool_name(real)) == "ld.lld" else _BY_KIND.get(kind)
 
 
 def lld_for(target: str) -> Linker:

@@ -15,8 +15,7 @@ from es.distributed.local import usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import CallSite, FailureKind
-from es.linkers.execute import REMARKS, record_flags
-from es.linkers.overflow import forcing_flags
+from es.linkers.reports import REMARKS, forcing_flags, record_flags
 from es.processes.limited import ending_signal
 from es.processes.watchdog import watched_folder
 from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ShellLink

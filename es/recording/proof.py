@@ -11,6 +11,7 @@ from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
 from es.errors import EsError, InputError
 from es.jobs import Output
+from es.linkers.reports import LIST_INPUTS, ListedInputs
 from es.processes.limited import run_tool
 from es.project.linker import LinkError
 from es.recording.artifact import Artifact, shown_path
@@ -21,7 +22,6 @@ from es.recording.recording import RecordedCompile, Recording, digest_of
 from es.runs.runner import JobRunner
 
 _BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/shrink.md."
-_LIST_INPUTS = ("-t", "-t")  # GNU ld names an archive's members only when it is asked twice.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def prove(
     proof = _Proof(recording, artifact, toolchain)
     linked, inputs = proof.link_again({})
     link = proof.finished_link(linked)
-    compiles = _loaded(recording, artifact, inputs)
+    compiles = _linked_compiles(recording, artifact, inputs)
     if not compiles:
         raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
     modules = write_modules(recording, compiles, toolchain, threads)
@@ -91,17 +91,17 @@ class _Proof:
         self.name = shown_path(artifact.path)
         self.caveats: list[str] = []
 
-    def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, list[str]]:
+    def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, ListedInputs]:
         """The linked file, and the linker's list of its inputs. `objects` go by digest."""
         link = replace(self.link, modules={digest: digest for digest in objects})
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             output = Path(scratch, "image")
-            words, directory = link.command(objects, _LIST_INPUTS, Path(scratch), output)
+            words, directory = link.command(objects, LIST_INPUTS, Path(scratch), output)
             done = run_tool(words, scratch, cwd=directory)
             if done.returncode or not output.exists():
                 said = os.fsdecode(done.stderr).strip()[-4000:]
                 raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)
-            return output.read_bytes(), os.fsdecode(done.stdout).splitlines()
+            return output.read_bytes(), ListedInputs(os.fsdecode(done.stdout))
 
     def finished_link(self, linked: bytes) -> RecordedLink:
         """The link with the steps that follow it, as far as they can be repeated."""
@@ -151,28 +151,16 @@ class _Proof:
         return unequal
 
 
-def _loaded(
-    recording: Recording, artifact: Artifact, inputs: Sequence[str]
+def _linked_compiles(
+    recording: Recording, artifact: Artifact, inputs: ListedInputs
 ) -> list[RecordedCompile]:
     """The artifact's compiles, less the members of archives that the linker did not take."""
-    # Linkers write lib.a(x.o), or (lib.a)x.o.
-    taken = {
-        tuple(os.path.basename(part) for part in line.replace(")", "(").split("(") if part)[-2:]
-        for line in inputs
-        if ")" in line
-    }
     used = []
     for name, digest in artifact.link.inputs.items():
-        if digest in recording.archives and digest not in recording.producers and inputs:
-            archive = os.path.basename(name)
+        if digest in recording.archives and digest not in recording.producers:
             members = recording.archives[digest]
-            used += [key for member, key in members if _is_taken(archive, member, taken)]
+            used += [key for member, key in members if inputs.may_hold(name, member)]
         else:
             used.append(digest)
     loaded = set(recording.behind(used))
     return [each for each in artifact.compiles if each.digest in loaded]
-
-
-def _is_taken(archive: str, member: str, taken: set[tuple[str, ...]]) -> bool:
-    has_brackets = any(bracket in archive + member for bracket in "()")
-    return has_brackets or (archive, os.path.basename(member)) in taken

@@ -20,7 +20,7 @@ from es.compilers.clang.option_table import OPTIONS
 from es.compilers.clang.options import LLVM_STEPS, TABLE, llvm_name
 from es.errors import EsError
 from es.files import cache_directory, write_atomically
-from es.linkers.linker import linker_of_kind
+from es.linkers.linker import linker_of_kind, through_driver
 from es.policy.options import CONSENT, BuildStep, LinkerKind, Option, in_compile, in_link
 from es.processes.limited import run_tool
 
@@ -104,8 +104,8 @@ def _probe_compiler(toolchain: Installation, folder: Path) -> list[str]:
 def _probe_linker(toolchain: Installation, linker: LinkerProgram, folder: Path) -> list[str]:
     def link(module: str, flags: Iterable[str]) -> str | None:
         lto = ["-flto"] if module == "bitcode.o" else []
-        choice = "-fuse-ld=lld" if linker.kind is LinkerKind.COFF else f"-fuse-ld={linker.path}"
-        passed = [word for flag in [*stripped, *flags] for word in ("-Xlinker", flag)]
+        choice = spelling.driver_choice.format(linker.path)
+        passed = through_driver([*spelling.probe_flags, *flags])
         status, said = _run([*clang, *lto, choice, "-nostdlib", module, *passed], folder)
         return said if status else None
 
@@ -117,7 +117,6 @@ def _probe_linker(toolchain: Installation, linker: LinkerProgram, folder: Path) 
 
     clang = [str(toolchain.clang), f"--target={linker.triple}", "-O2"]
     spelling = linker_of_kind(linker.kind)
-    stripped = ["--strip-debug"] if linker.kind is LinkerKind.WASM else []
     options = TABLE.offered(linker.triple, "full", linker.kind, allow=CONSENT)
     options = [option for option in options if in_link(option, "full", linker.kind)]
     _run([*clang, "-c", "probe.c", "-o", "native.o"], folder)
