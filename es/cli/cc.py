@@ -25,10 +25,10 @@ import gc
 import os
 import sys
 
-from es import ship as deploy
+import es
 from es.errors import EsError, InputError
-from es.ship.launcher.flags import LauncherFlags
 from es.ship.launcher.launch import launch
+from es.ship.launcher.own_process import LauncherFlags
 
 _SWITCHES = ("all_levels", "within_ccache")
 _VALUED = ("policy", "allocation_policy", "source", "record")
@@ -45,7 +45,7 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
             print(__doc__.strip())
             sys.exit(0)
         if name == "cmake_dir":
-            print(os.path.join(os.path.dirname(deploy.__file__), "cmake"))
+            print(os.path.join(os.path.dirname(es.__file__), "ship", "cmake"))
             sys.exit(0)
         if name in _SWITCHES and value.lower() in ("", "true", "false"):
             setattr(options, name, value.lower() != "false")

@@ -1,28 +1,42 @@
-"""Compiling an artifact's sources under a policy, with the build's own commands and es_cc."""
+"""Building an artifact from source, with a launcher before the build's own commands."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from es.compilers.driver_flags import without_outputs
 from es.errors import EsError
 from es.processes.limited import run_tool
+from es.project.link import LinkCommand
 from es.recording.artifact import shown_path
+from es.recording.link import RecordedLink
 from es.recording.modules import single_source_command
 from es.recording.recording import RecordedCompile, Recording
+
+
+@dataclass(frozen=True)
+class LaunchedLink(RecordedLink):
+    """The build's own link, with a launcher before the linker."""
+
+    launcher: Sequence[str] = ()
+
+    def command(
+        self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
+    ) -> LinkCommand:
+        words, directory = super().command(objects, flags, scratch, output)
+        return LinkCommand([*self.launcher, *words], directory)
 
 
 def compile_from_source(
     recording: Recording,
     compiles: Mapping[str, RecordedCompile],
-    launcher_flags: Sequence[str],
+    launcher: Sequence[str],
     threads: int,
 ) -> dict[str, bytes]:
     """The objects, by module name. The user's tree is only read."""
-    launcher = [sys.executable, "-P", "-m", "es.cli.cc", *launcher_flags]
 
     def compiled(each: RecordedCompile) -> bytes:
         command, _ = single_source_command(recording, each)
@@ -35,12 +49,12 @@ def compile_from_source(
                 [*launcher, command.words[0], *own, *arguments],
                 scratch,
                 cwd=command.directory,
-                env={**os.environ, **command.variables, "ES_SHIP": "", "TMPDIR": scratch},
+                env={**os.environ, **command.variables, "TMPDIR": scratch},
             )
             if done.returncode:
                 said = os.fsdecode(done.stderr).strip()[-4000:]
                 raise EsError(
-                    f"{shown_path(each.source_path)} fails to compile through es_cc:\n{said}"
+                    f"{shown_path(each.source_path)} fails to compile with the policy:\n{said}"
                 )
             return output.read_bytes()
 

@@ -15,19 +15,19 @@ from es.compilers.clang.apply import LinkApplication
 from es.compilers.clang.attributes import FULL_COST
 from es.compilers.clang.corpus import Module
 from es.compilers.clang.toolchain import Toolchain
-from es.compilers.gnu_driver import SUFFIXES, WITH_VALUE
 from es.files import make_output_folder
 from es.policy.policy import Policy
+from es.ship.script import filled_template, script_text, settings_text
 from es.ship.source_flags import (
     SideFiles,
     SourceFlags,
     flags_by_suffix,
+    link_conflicts,
     require_plain_flags,
     usual_link,
 )
 
 BUILD_SYSTEMS = ("cmake", "make", "meson", "autotools", "other")
-_TEMPLATES = Path(__file__).with_name("ship_files")
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
 
 
@@ -56,20 +56,19 @@ def write_ship(
     table, side_files = flags_by_suffix(policy, modules, all_levels), SideFiles()
     patterns = sorted({flags.rivals for flags in table.values()} - {""})
     names = list(dict.fromkeys([*map(os.path.basename, programs), "clang", "clang++"]))
-    words = {
-        "CLANG": shlex.quote(next(name for name in names if "clang" in name)),
-        "RIVALS": "".join(
-            f"rivals_{at}={shlex.quote(_for_grep(pattern))}\n"
+    script = script_text(
+        next(name for name in names if "clang" in name),
+        patterns="".join(
+            f"conflicts_{at}={shlex.quote(_for_grep(pattern))}\n"
             for at, pattern in enumerate(patterns)
         ),
-        "SOURCES": _cases({k: _source_case(f, side_files, patterns) for k, f in table.items()}),
-        "OUTPUTS": _output_cases(policy, link, side_files),
-        "WITH_VALUE": " | ".join(sorted(WITH_VALUE - {"-o", "--output"})),
-        "CODE": " | ".join(f"*{suffix}" for suffix in SUFFIXES["code"].split()),
-        "ASSEMBLY": " | ".join(f"*{suffix}" for suffix in SUFFIXES["assembly"].split()),
-        "OBJECTS": " ".join(_built_files(policy, table.values())),
-    }
-    files = {folder / name: _filled(name, words) for name in ("cc", "ship.cmake", "ship.mk")}
+        sources=_cases({k: _source_case(f, side_files, patterns) for k, f in table.items()}),
+        outputs=_output_cases(policy, link, side_files),
+        link_settings=_link_setting_cases(policy, link),
+    )
+    objects = " ".join(_built_files(policy, table.values()))
+    texts = {name: filled_template(name, objects=objects) for name in ("ship.cmake", "ship.mk")}
+    files = {folder / name: os.fsencode(text) for name, text in {"cc": script, **texts}.items()}
     shims = {folder / "bin" / name: _SHIM for name in sorted(names)}
     make_output_folder(folder / "bin")
     side_files.write(folder / "flags", then={**shims, **files})
@@ -133,7 +132,7 @@ def _source_case(flags: SourceFlags, side_files: SideFiles, patterns: Sequence[s
         return ""
     if flags.spare:
         settings += [
-            f"rivals=$rivals_{patterns.index(flags.rivals)}",
+            f"conflicts=$conflicts_{patterns.index(flags.rivals)}",
             *files(flags.spare, "spare_"),
         ]
     return " ".join([*settings, f"tuned={flags.level}"])
@@ -155,6 +154,15 @@ def _output_cases(policy: Policy, link: LinkApplication, side_files: SideFiles) 
     return f"{_cases(cases)}\n    *) {other} ;;"
 
 
+def _link_setting_cases(policy: Policy, link: LinkApplication) -> str:
+    patterns = {settings_text([s]).strip(): link_conflicts(policy, s) for s in link.settings}
+    return "\n".join(
+        f"    {shlex.quote(line)}) conflicts={shlex.quote(_for_grep(pattern))} ;;"
+        for line, pattern in patterns.items()
+        if pattern
+    )
+
+
 def _cases(commands: Mapping[str, str]) -> str:
     """The branches of a `case` on a path. Longer suffixes come first, so that they win."""
     order = sorted(commands, key=lambda suffix: (-suffix.count("/"), suffix))
@@ -166,8 +174,3 @@ def _built_files(policy: Policy, sources: Iterable[SourceFlags]) -> list[str]:
     stems = {f"{PurePosixPath(flags.source).stem}.*o" for flags in sources if flags.source}
     artifact = {PurePosixPath(policy.scope.artifact).name} if policy.scope else set()
     return sorted({re.sub(r"[^\w.*+-]", "*", name, flags=re.ASCII) for name in stems | artifact})
-
-
-def _filled(template: str, words: Mapping[str, str]) -> bytes:
-    text = (_TEMPLATES / template).read_text(encoding="utf-8")
-    return os.fsencode(re.sub(r"@([A-Z_]+)@", lambda name: words[name[1]], text))

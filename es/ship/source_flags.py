@@ -14,10 +14,13 @@ from es.compilers.clang.corpus import Module
 from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
+from es.policy.options import BuildStep, Hazard
 from es.policy.policy import Policy
 from es.policy.scope import portable_suffixes
+from es.ship.script import settings_text
 
 _SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|rsp)")
+_NEEDS_SUMMARY = "--lto-whole-program-visibility|--lto=thin"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,6 @@ class SourceFlags:
     driver_settings: Sequence[Sequence[str]] = ()
     rivals: str = ""  # A pattern for flags that the user may yet add, and that contradict these.
     spare: "SourceFlags | None" = None  # What is left for a compile that has such a flag.
-    left_alone: str | None = None
 
 
 class SideFiles(dict[str, bytes]):
@@ -45,10 +47,8 @@ class SideFiles(dict[str, bytes]):
         )
 
     def settings(self, stem: str, settings: Sequence[Sequence[str]]) -> str:
-        """The same for a response file, with one setting a line. No word needs quoting."""
-        return self._add(
-            stem, "rsp", "".join(f"{' '.join(words)}\n" for words in settings).encode()
-        )
+        """The same for a file of settings."""
+        return self._add(stem, "rsp", settings_text(settings).encode())
 
     def options(self, flags: SourceFlags, *more: str) -> str:
         """The same for a source's flags, and `more` of LLVM's options."""
@@ -92,7 +92,7 @@ def require_plain_flags(policy: Policy) -> None:
     if policy.network or policy.decisions.pairs:
         held = "a network" if policy.network else "decisions by caller"
         raise InputError(
-            f"Attributes carry only decisions by callee, and this policy holds {held}.",
+            f"A ship folder carries only decisions by callee, and this policy holds {held}.",
             "Build with es_cc, or export with --format plugin.",
         )
 
@@ -118,6 +118,26 @@ def flags_by_suffix(
 def usual_link(policy: Policy, modules: Sequence[Module]) -> LinkApplication:
     """The policy's application to a link of these modules by lld."""
     return apply_to_link(policy, modules[0].target, first_lto(modules))
+
+
+def link_conflicts(policy: Policy, setting: Sequence[str]) -> str:
+    """Returns a pattern for the linker flags that one setting of the link would override."""
+    patterns = set()
+    # The objects are sound only with a required option, so the link always gets that.
+    required = {name for chosen in policy.options for name, _ in OPTIONS[chosen].requires}
+    for name in policy.options.keys() - required:
+        option = OPTIONS[name]
+        words = option.words(policy.options[name])
+        if option.step is BuildStep.PIPELINE:
+            is_its_own = setting[0].startswith("--lto-newpm-passes=")
+        else:
+            is_its_own = any(setting[-1].endswith(word) for word in words if word)
+        if is_its_own:
+            patterns |= {
+                option.conflicting_flags,
+                _NEEDS_SUMMARY * (Hazard.DROPS_SUMMARY in option.hazards),
+            }
+    return "|".join(sorted(patterns - {""}))
 
 
 def _flags_of(policy: Policy, modules: Sequence[Module], all_levels: bool) -> SourceFlags:
@@ -154,7 +174,6 @@ def _spelt(applied: Sequence[tuple[Module, Application]]) -> SourceFlags:
         flags=[*first.option_flags, *removals],
         full_cost=bool(first.policy.decisions),
         driver_settings=first.driver_settings,
-        left_alone=first.left_alone,
     )
 
 

@@ -76,7 +76,5 @@ def relinked(proof, objects, output):
 
 def rebuilt(proof, output):
     """The artifact, compiled again from source with no policy."""
-    objects = compile_from_source(
-        proof.link.recording, proof.modules.compiles, ["--policy=compiler"], 1
-    )
+    objects = compile_from_source(proof.link.recording, proof.modules.compiles, [], 1)
     return relinked(proof, objects, output)

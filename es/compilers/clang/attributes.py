@@ -19,7 +19,6 @@ MARKING_ATTRIBUTE = {
 # Without the full cost, the inliner gives up at its usual threshold before it reads ours. It also
 # changes a few other decisions, so every route gives it to the same modules.
 FULL_COST = "-inline-cost-full"
-_NOISE = re.compile(rb"Function in CSV file at line \d+ does not exist\.\n")
 
 
 def removal_flags(rows: Iterable[tuple[str, str]]) -> list[str]:
@@ -32,8 +31,3 @@ def attribute_file(rows: Iterable[tuple[str, str]]) -> bytes:
     """The side file that gives each function its attribute. Names in the IR are UTF-8."""
     # LLVM ends the name at the first comma, and would read the rest as an attribute.
     return "".join(f"{name},{attribute}\n" for name, attribute in rows if "," not in name).encode()
-
-
-def without_noise(messages: bytes) -> bytes:
-    """Drops the line that clang prints for each name in a side file that the module lacks."""
-    return _NOISE.sub(b"", messages)

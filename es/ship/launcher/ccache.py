@@ -12,8 +12,8 @@ from es.compilers.gnu_driver import Command
 from es.errors import InputError
 from es.ship.launcher.child import Workspace, exit_code, show
 from es.ship.launcher.chosen import ChosenPolicy
-from es.ship.launcher.flags import LauncherFlags
-from es.ship.launcher.handover import cannot_run, es_cc_again
+from es.ship.launcher.own_process import LauncherFlags, cannot_run, es_cc_again
+from es.ship.launcher.script_run import compile_words
 from es.tool_names import tool_name
 
 
@@ -70,7 +70,8 @@ def compile_through_ccache(
         "CCACHE_PREFIX": f"/bin/sh {script}",
         "CCACHE_EXTRAFILES": os.pathsep.join(filter(None, hashed)),
     }
-    return workspace.start([*ccache, *command.with_flags([])], settings).wait()
+    words = compile_words(chosen, Command([*ccache, *command.with_flags([])]), workspace)
+    return workspace.start(words, settings).wait()
 
 
 def preprocess_for_ccache(options: LauncherFlags, command: Command) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn, Self, TextIO
 
 from es.compilers.gnu_driver import Command, printed_jobs
-from es.ship.launcher.handover import cannot_run
+from es.ship.launcher.own_process import cannot_run
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _GRACE_SECONDS = 2
@@ -34,6 +34,8 @@ def die_of(number: int) -> NoReturn:
 
 def exit_code(status: int) -> int:
     """What es_cc returns for a child's status. If a signal ended the child, it ends es_cc too."""
+    if status - 128 in (*_FORWARDED, signal.SIGKILL, signal.SIGPIPE):  # As a shell reports it.
+        die_of(status - 128)
     return die_of(-status) if status < 0 else status
 
 
@@ -47,10 +49,10 @@ def driver_jobs(command: Command) -> list[list[str]]:
     return printed_jobs(os.fsdecode(asked.stderr))
 
 
-def colour_flags() -> list[str]:
-    """The flags that keep a terminal's colours in a compile whose output is held back."""
+def shows_colour() -> bool:
+    """Whether clang would colour its messages, if they were not held back."""
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-    return ["-fcolor-diagnostics"] if os.isatty(2) and not plain else []
+    return os.isatty(2) and not plain
 
 
 def show(stream: TextIO | None, data: bytes) -> None:
@@ -85,9 +87,14 @@ class Workspace:
             for number in _FORWARDED
             if signal.getsignal(number) != signal.SIG_IGN
         }
+        # Children inherit an ignored signal but not a handler, and SIGTERM must end them.
+        if signal.SIGTERM not in self._handlers:
+            self._handlers[signal.SIGTERM] = signal.signal(signal.SIGTERM, lambda *_: None)
         return self
 
     def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            show(sys.stderr, (self.path / "warnings").read_bytes())  # The script leaves them there.
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         shutil.rmtree(self.path, ignore_errors=True)
@@ -126,13 +133,10 @@ class Workspace:
             process.send_signal(self._signal)
         return Child(process, self, on_exit)
 
-    def release_output(self, cleaned: Callable[[bytes], bytes] = bytes) -> None:
-        """Shows what the last command wrote. `cleaned` edits its messages."""
+    def release_output(self) -> None:
+        """Shows what the last command wrote."""
         show(sys.stdout, (self.path / "stdout").read_bytes())
-        show(sys.stderr, cleaned(self.held_messages()))
-
-    def held_messages(self) -> bytes:
-        return (self.path / "stderr").read_bytes()
+        show(sys.stderr, (self.path / "stderr").read_bytes())
 
     def signal_all(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -164,7 +168,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         if self._process.returncode is None:
             self._workspace.signal_all(signal.SIGTERM)
             self._reaper.join(_GRACE_SECONDS)
-            self._process.kill()  # The build may have told its commands to ignore SIGTERM.
+            self._process.kill()
         self.wait()
 
     def wait(self) -> int:

@@ -3,19 +3,21 @@
 import contextlib
 import hashlib
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 
 from es.compilers.clang.apply import Application, apply
 from es.compilers.facts import ModuleFacts
-from es.depfile import can_be_spelled
 from es.files import cache_directory
 from es.policy.file import policy_text
-from es.ship.launcher.flags import LauncherFlags
+from es.ship.launcher.own_process import LauncherFlags
 from es.ship.policies import PRETRAINED, load_policies
 
 # Raise it when the same policy would give other objects, so that caches forget the old ones.
 _BEHAVIOUR_VERSION = 1
+# Make or Ninja misreads a path with one of these signs, as clang spells it in a depfile.
+_MISREAD = re.compile(r"""[\x00-\x1f:"&'*;<=>?[\\\]^`|%]""")
 
 
 class ChosenPolicy:
@@ -45,7 +47,7 @@ class ChosenPolicy:
     @cached_property
     def dependencies(self) -> list[Path]:
         """`files`, under names that Make, Ninja and ccache can all read."""
-        return [file if can_be_spelled(file) else _link_to(file) for file in self.files]
+        return [_link_to(file) if _MISREAD.search(str(file)) else file for file in self.files]
 
     @cached_property
     def digest(self) -> str:

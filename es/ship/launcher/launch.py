@@ -6,17 +6,18 @@ Each branch imports what it needs, so that the commands that pass through pay fo
 import os
 
 from es.compilers.gnu_driver import Command, Invocation
-from es.ship.launcher.flags import LauncherFlags
-from es.ship.launcher.handover import become
+from es.errors import InputError
+from es.ship.launcher.own_process import LauncherFlags, become
 from es.tool_names import LINKERS, tool_name
+
+_FOREIGN_PROGRAMS = ("rustc", "rustdoc", "clippy-driver", "swiftc", "swift", "go", "ldc2", "dmd")
+_FOREIGN_SUFFIXES = (".rs", ".swift", ".zig", ".go")
+_WHOLE_BUILD_NEEDS = ("options", "file_options", "attributes", "scope", "allocators")
 
 
 def launch(options: LauncherFlags, words: list[str]) -> int:
     command = Command(words)
-    if "clang" not in os.path.basename(command.compiler):
-        from es.ship.launcher.foreign import refuse_foreign_compiler
-
-        refuse_foreign_compiler(command)
+    _refuse_foreign_compiler(command)
     if options.record:
         from es.corpus.record import record_compile
 
@@ -32,15 +33,16 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
 
         return compile_one(options, command)
     has_sources = invocation.sources and invocation.makes_code and not is_linker
-    if has_sources and (options.allocation_policy or _may_hold_options(options.policy)):
-        from es.ship.launcher.several_sources import compile_each
+    if has_sources and (options.allocation_policy or _may_be_for_whole_builds(options.policy)):
+        from es.ship.launcher.compile import compile_several
 
-        return compile_each(options, command)
+        return compile_several(options, command)
     links = is_linker or (invocation.links and not invocation.sources)
-    if links and (invocation.uses_lto or _may_hold_options(options.policy)):
+    if links and (invocation.uses_lto or _may_be_for_whole_builds(options.policy)):
+        from es.ship.launcher.chosen import ChosenPolicy
         from es.ship.launcher.linking import link
 
-        return link(options, command)
+        return link(ChosenPolicy(options), command)
     if invocation.preprocesses and _is_for_ccache(invocation):
         from es.ship.launcher.ccache import preprocess_for_ccache
 
@@ -48,18 +50,40 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
     return become(words)
 
 
-def _may_hold_options(policy: str) -> bool:
-    """A look at the file's text, so that a policy of inlining alone costs a plain link nothing."""
+def _refuse_foreign_compiler(command: Command) -> None:
+    """Refuses the compilers of other languages, whose commands would pass in silence."""
+    name, given = os.path.basename(command.compiler), command.invocation
+    if "clang" in name:
+        return
+    inputs = (word for word in given.words if word[:1] != "-" and word != given.output)
+    has_no_c = not (given.sources or given.other_sources)
+    if name in _FOREIGN_PROGRAMS or (
+        has_no_c and any(word.endswith(_FOREIGN_SUFFIXES) for word in inputs)
+    ):
+        raise InputError(
+            f"{command.compiler} is not clang, and es_cc can neither record its compiles nor apply "
+            "a policy to them.",
+            "Put es_cc only in front of the C and C++ compilers.",
+        )
+
+
+def _may_be_for_whole_builds(policy: str) -> bool:
+    """Reads only what the policy needs, so that one of inlining alone costs a link little."""
     if policy == "pretrained":
         return False
+    import json
+
     path = os.path.expanduser(policy)
     try:
         with open(os.path.join(path, "policy.json") if os.path.isdir(path) else path, "rb") as file:
-            text = file.read().replace(b"\0", b"")  # It may be UTF-16.
+            document = json.load(file)
+        # A policy that was edited by hand may hold a part that its `needs` does not list.
+        needs = document.get("needs", ())
+        return any(need in needs or document.get(need) for need in _WHOLE_BUILD_NEEDS)
     except OSError:
-        # A folder is a SavedModel. Any other fault gets its message.
-        return not os.path.isdir(path)
-    return any(key in text for key in (b'options"', b'"attributes"', b'"scope"', b'"allocators"'))
+        return not os.path.isdir(path)  # A folder with no policy.json is a SavedModel.
+    except (AttributeError, TypeError, ValueError):
+        return True  # The full reader says what is wrong.
 
 
 def _is_for_ccache(invocation: Invocation) -> bool:

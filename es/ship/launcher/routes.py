@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,13 +13,13 @@ from es.compilers.clang.apply import Application
 from es.compilers.clang.channel import INLINER, Answerer, Channel, ChannelError
 from es.compilers.clang.facts import IrContents
 from es.compilers.gnu_driver import Command, Invocation
-from es.errors import EsError
+from es.errors import EsError, InputError
 from es.files import cache_directory
 from es.policy.names import ANY_LIBCXX_TAG
 from es.policy.policy import Allocator, Network
-from es.ship.launcher.child import Workspace, colour_flags
+from es.ship.launcher.child import Child, Workspace
 from es.ship.launcher.chosen import ChosenPolicy
-from es.ship.launcher.fallback import PolicyIgnoredError
+from es.ship.launcher.script_run import compile_words
 
 # A ccache hidden in a wrapper script would answer from its store, whatever the policy.
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
@@ -31,24 +32,41 @@ def compile_under(
     plugin: Path | None,
     workspace: Workspace,
 ) -> int:
-    """Returns the compiler's status. The workspace holds back the last attempt's output.
+    """Compiles under the policy, shows the last attempt's output, and returns its status."""
+    # A remote compiler could not reach the policy, so the command loses its wrappers.
+    attempts = _Attempts(Command(command.with_flags([])), chosen, workspace)
+    try:
+        if plugin and not (chosen.policy.has_options or application.policy.allocators):
+            # The plugin sees sections itself, and was shown to work with this compiler when built.
+            status = attempts.start(_plugin_flags(plugin)).wait()
+        else:
+            status = _compile_until_settled(attempts, application, plugin)
+    except _PolicyIgnoredError:
+        # Without such flags, the cause is a wrapper, which would keep it out of every file.
+        own = [word for word in command.invocation.words if word in ("-mllvm", "-Xclang")]
+        if len(own) <= sum("-fdepfile-entry=" in word for word in command.invocation.words):
+            raise
+        status = attempts.start([]).wait()
+        warning = "its own -mllvm or -Xclang flags keep the policy out, so it is built without it."
+        print(f"es_cc: warning: {command.invocation.sources[0]}: {warning}", file=sys.stderr)
+    workspace.release_output()
+    return status
 
-    What a module holds shows only as it compiles. Then the policy is applied again.
-    """
-    if plugin and not (chosen.policy.has_options or application.policy.allocators):
-        # The plugin sees sections itself, and was shown to work with this compiler when built.
-        words = command.with_flags([*colour_flags(), *_plugin_flags(plugin)])
-        return workspace.start(words, hold_output=True).wait()
-    attempts, policy = _Attempts(command, chosen, workspace), application.policy
+
+def _compile_until_settled(
+    attempts: "_Attempts", application: Application, plugin: Path | None
+) -> int:
+    """What a module holds shows only as it compiles. Then the policy is applied again."""
+    policy = application.policy
     names = [*policy.attributes, *(() if plugin else policy.decisions.callees)]
     tagged = any(ANY_LIBCXX_TAG in key.name for key in names)
     tags = _known_tags() if tagged else []
     try:
         status, contents = attempts.run(application, plugin, tags)
     except _OtherShareError as found:
-        _discard_output(command.invocation)
+        _discard_output(attempts.command.invocation)
         if found.application.policy.is_compiler:
-            return workspace.start(command.with_flags(colour_flags()), hold_output=True).wait()
+            return attempts.start([]).wait()
         status, _ = attempts.run(found.application, plugin, tags)
     else:
         # libc++'s tag shows only in a compile, so one that was never seen before costs a second.
@@ -64,6 +82,10 @@ def _plugin_flags(plugin: Path) -> list[str]:
     return compile_flags(plugin)
 
 
+class _PolicyIgnoredError(InputError):
+    """The compiler ran, but the policy did not reach it."""
+
+
 class _OtherShareError(Exception):
     """The module turns out to take another part of the policy, as for a named section."""
 
@@ -75,8 +97,15 @@ class _Attempts:
     """Compiles whose output is held back, and which also dump the module before inlining."""
 
     def __init__(self, command: Command, chosen: ChosenPolicy, workspace: Workspace) -> None:
-        self._command, self._chosen = command, chosen
+        self.command, self._chosen = command, chosen
         self._workspace, self._dumps = workspace, workspace.path / "dumps"
+        self._built_plainly = workspace.path / "built-plainly"  # The script's mark of its retry.
+
+    def start(self, flags: list[str], on_exit: Callable[[], None] = lambda: None) -> Child:
+        """Starts the script on the command, with more flags."""
+        self._built_plainly.unlink(missing_ok=True)
+        words = compile_words(self._chosen, self.command, self._workspace, flags)
+        return self._workspace.start(words, _NO_CACHE, hold_output=True, on_exit=on_exit)
 
     def run(
         self, application: Application, plugin: Path | None, libcxx_tags: list[str]
@@ -91,9 +120,11 @@ class _Attempts:
             if application.network and not plugin:
                 status = self._over_channel(application.network, flags)
             else:
-                words = self._words([*flags, *(_plugin_flags(plugin) if plugin else [])])
-                status = self._workspace.start(words, _NO_CACHE, hold_output=True).wait()
+                flags += _plugin_flags(plugin) if plugin else []
+                status = self.start(self._all_flags(flags)).wait()
         contents = self._look()
+        if self._built_plainly.exists():
+            return status, contents
         if status == 0 and contents is None:
             raise self._ignored("did not take the -mllvm flags")
         rows = application.attribute_rows(libcxx_tags, with_plugin=bool(plugin))
@@ -116,7 +147,7 @@ class _Attempts:
             with AllocationChannels(allocators, self._workspace.path, stop) as channels:
                 yield channels.flags
         except ChannelError as error:
-            raise EsError(f"{self._command.compiler} sent {error}.") from None
+            raise EsError(f"{self.command.compiler} sent {error}.") from None
 
     def _look(self) -> IrContents | None:
         """Reads the dump, if the compile has come that far, and asks again what applies."""
@@ -134,7 +165,7 @@ class _Attempts:
         base = self._workspace.path / "channel"
         for earlier_pipe in base.parent.glob("channel.*"):
             earlier_pipe.unlink()
-        words = self._words([*flags, *INLINER.flags(str(base))])
+        flags = self._all_flags([*flags, *INLINER.flags(str(base))])
         greeted = False
 
         def greet(names: Sequence[str]) -> Callable[[bytes], bool]:
@@ -145,37 +176,31 @@ class _Attempts:
 
         with (
             Channel(base) as channel,
-            self._workspace.start(words, _NO_CACHE, True, channel.hang_up) as compiler,
+            self.start(flags, channel.hang_up) as compiler,
         ):
             answerer = _load_answerer(network)
             try:
                 channel.serve(greet)
             except ChannelError as error:
-                raise EsError(f"{self._command.compiler} sent {error}.") from None
+                raise EsError(f"{self.command.compiler} sent {error}.") from None
             status = compiler.wait()
-        if status == 0 and not greeted:
+        if status == 0 and not (greeted or self._built_plainly.exists()):
             raise self._ignored("never opened the inlining channel")
         return status
 
-    def _words(self, flags: list[str]) -> list[str]:
+    def _all_flags(self, flags: list[str]) -> list[str]:
         # IPSCCP runs once, before any inlining and after a first clean-up has shrunk the text.
         dump = ["-mllvm", "-print-before=ipsccp", "-mllvm", f"-ir-dump-directory={self._dumps}"]
-        return self._command.with_flags([*colour_flags(), *self._driver_flags(), *flags, *dump])
+        for_driver = [word for setting in self._application.driver_settings for word in setting]
+        if "-cc1" in self.command.invocation.flags:
+            for_driver = [flag for flag in for_driver if flag not in ("-Xclang", "-flto")]
+        return [*for_driver, *flags, *dump]
 
-    def _driver_flags(self) -> list[str]:
-        """They go before the user's flags, so that -fno-lto holds."""
-        given = self._command.invocation.flags
-        flags = [word for setting in self._application.driver_settings for word in setting]
-        if "-cc1" in given:
-            return [flag for flag in flags if flag not in ("-Xclang", "-flto")]
-        # With -flto, -S would write IR where the build expects assembly.
-        return [flag for flag in flags if flag != "-flto" or "-S" not in given]
-
-    def _ignored(self, how: str) -> PolicyIgnoredError:
-        _discard_output(self._command.invocation)
-        return PolicyIgnoredError(
-            f"{self._command.compiler} ignored the policy: it {how} for "
-            f"{self._command.invocation.sources[0]}. Name clang itself after es_cc, not a wrapper "
+    def _ignored(self, how: str) -> _PolicyIgnoredError:
+        _discard_output(self.command.invocation)
+        return _PolicyIgnoredError(
+            f"{self.command.compiler} ignored the policy: it {how} for "
+            f"{self.command.invocation.sources[0]}. Name clang itself after es_cc, not a wrapper "
             "that drops -mllvm flags or compiles elsewhere."
         )
 

@@ -2,17 +2,14 @@
 
 import os
 import shlex
+import sys
+import tempfile
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
+from es.compilers.base import first_lto
 from es.compilers.clang.apply import LinkApplication, apply_to_link
-from es.compilers.clang.corpus import Module
-from es.compilers.clang.plugin.build import find_plugin
-from es.compilers.clang.plugin.link import PluginInLink
-from es.compilers.clang.plugin.settings import PluginSettings
-from es.compilers.clang.toolchain import find_toolchain
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
 from es.linkers.kinds import linker_kind
@@ -21,7 +18,7 @@ from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.artifact import RecordedBuild
-from es.recording.from_source import compile_from_source
+from es.recording.from_source import LaunchedLink, compile_from_source
 from es.recording.proof import ProvenBuild
 from es.recording.replay import link_other_names
 from es.ship.ship import Adoption, adoption_lines, write_ship
@@ -49,23 +46,31 @@ class Handover:
 
     def deliver(self, size_command: str | None, check: UserCommand | None, threads: int) -> int:
         """Builds the artifact from source, checks it, and writes it and ship/. Returns its size."""
-        proof, objects = self.proof, {}
-        if not self.policy.is_compiler:
-            flags = [f"--policy={self.folder.policy.absolute()}"] + [
-                "--all_levels"
-            ] * self.all_levels
-            objects = compile_from_source(
-                proof.link.recording, proof.modules.compiles, flags, threads
-            )
-        in_link = self._link_application(objects)
-        clang = find_toolchain(proof.link.toolchain.path)
-        plan = LinkPlan(objects, in_link.flags_with(clang))
-        if in_link.needs_plugin and find_plugin(clang):
-            settings = PluginSettings(self.policy, all_levels=self.all_levels)
-            plan = plan._replace(plugin=PluginInLink(clang, settings))
-        linker = LinkRunner(proof.link.toolchain, proof.link, size_command)
         self.artifact.unlink(missing_ok=True)
-        with linker.linked(plan) as image:
+        if not self.has_plain_flags:
+            flags = [f"--policy={self.folder.policy.absolute()}", f"--all_levels={self.all_levels}"]
+            es_cc = [sys.executable, "-P", "-m", "es.cli.cc", *flags]
+            return self._build_through(es_cc, size_command, check, threads)
+        # The user's build may read ship/, so it gets no result until that has passed its check.
+        with tempfile.TemporaryDirectory(prefix="es-ship-") as draft:
+            self._write_ship(Path(draft))
+            size = self._build_through(["/bin/sh", f"{draft}/cc"], size_command, check, threads)
+        self._write_ship(self.folder.ship)
+        return size
+
+    def _build_through(
+        self, launcher: list[str], size_command: str | None, check: UserCommand | None, threads: int
+    ) -> int:
+        """Compiles and links behind the launcher, writes the artifact, and returns its size."""
+        proof, link, launcher = self.proof, self.proof.link, ["env", "ES_SHIP=", *launcher]
+        compiles = {} if self.policy.is_compiler else proof.modules.compiles
+        objects = compile_from_source(link.recording, compiles, launcher, threads)
+        if link.takes_options:
+            link = LaunchedLink(
+                **{f.name: getattr(link, f.name) for f in fields(link)}, launcher=launcher
+            )
+        linker = LinkRunner(link.toolchain, link, size_command)
+        with linker.linked(LinkPlan(objects)) as image:
             shipped = linker.shipped(image.path)
             if check and (failure := check.failure(shipped)):
                 cause = f"{failure}\nThat was {shipped.name}, built from source with the policy."
@@ -74,20 +79,19 @@ class Handover:
             make_output_folder(self.artifact.parent)
             write_atomically(self.artifact, shipped.read_bytes())
         self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
-        link_other_names(proof.link.finished_path, self.artifact)
-        if self.has_plain_flags:
-            linkers = [proof.link.step.command.spelling] if self._calls_linker else []
-            programs = [*self._compilers(), *linkers]
-            modules = proof.modules.corpus.modules
-            write_ship(
-                self.policy,
-                [each for each in modules if isinstance(each, Module)],
-                self.folder.ship,
-                in_link,
-                programs,
-                self.all_levels,
-            )
+        link_other_names(link.finished_path, self.artifact)
         return size
+
+    def _write_ship(self, folder: Path) -> None:
+        link, modules = self.proof.link, self.proof.modules.corpus.modules
+        in_link = LinkApplication()
+        if link.takes_options:
+            program, *arguments = link.linker_words()
+            target, lto = modules[0].target, first_lto(modules)
+            in_link = apply_to_link(self.policy, target, lto, linker_kind(program), arguments)
+        linkers = [link.step.command.spelling] if self._calls_linker else []
+        programs = [*self._compilers(), *linkers]
+        write_ship(self.policy, modules, folder, in_link, programs, self.all_levels)
 
     def adoption(self) -> Adoption | None:
         """What to add to the build system that was seen. None if only es_cc will do."""
@@ -124,13 +128,3 @@ class Handover:
         commands = [each.command for each in self.proof.modules.compiles.values()]
         commands += filter(None, [self.proof.artifact.link.driver])
         return [name for name, _ in Counter(each.spelling for each in commands).most_common()]
-
-    def _link_application(self, objects: Mapping[str, bytes]) -> LinkApplication:
-        link = self.proof.link
-        if link.step.is_run_by_gcc:
-            return LinkApplication()
-        target = self.proof.modules.corpus.modules[0].target
-        kind = linker_kind(link.linker_words()[0])
-        return apply_to_link(
-            self.policy, target, LinkPlan(objects).lto, kind, link.linker_words()[1:]
-        )

@@ -102,7 +102,7 @@ def stalled_build(clang, temporary):
     launcher = subprocess.Popen(words, env={**os.environ, "TMPDIR": str(temporary)})
 
     def compiler():
-        for child in psutil.Process(launcher.pid).children():
+        for child in psutil.Process(launcher.pid).children(recursive=True):
             if "-enable-ml-inliner=release" in child.cmdline() and "stalls.c" in child.cmdline():
                 return child
         return None

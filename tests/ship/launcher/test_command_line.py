@@ -7,7 +7,7 @@ import pytest
 from es.compilers.gnu_driver import Command, Invocation, expand_response_files, printed_jobs
 from es.corpus.database import read_database
 from es.corpus.record import record_compile
-from es.depfile import add_dependencies, prerequisites
+from es.depfile import prerequisites
 
 
 def read(line):
@@ -108,9 +108,7 @@ def test_the_compiler_is_found_behind_wrappers(setter):
     assert command.with_flags(["-w"]) == ["clang", "-w", "-c", "B=d.c"]
 
 
-def test_a_dependency_joins_the_first_rule():
-    Path("a.d").write_text("a.o: a.c \\\n  a.h\na.h:\n")
-    add_dependencies(Path("a.d"), [Path("/my $1 #2.json")], phony=True)
+def test_the_first_rule_of_a_depfile_is_read():
     name = r"/my\ $$1\ \#2.json"
-    assert Path("a.d").read_text() == f"a.o: a.c \\\n  a.h \\\n  {name}\na.h:\n{name}:\n"
+    Path("a.d").write_text(f"a.o: a.c \\\n  a.h \\\n  {name}\na.h:\n{name}:\n")
     assert prerequisites(Path("a.d")) == ["a.c", "a.h", "/my $1 #2.json"]

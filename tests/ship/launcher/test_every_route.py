@@ -16,6 +16,7 @@ from es.compilers.clang.execute import execute
 from es.compilers.clang.facts import IrContents
 from es.compilers.clang.plugin.build import find_plugin
 from es.jobs import Output
+from es.ship.ship import write_ship
 from tests.ship.launcher import support
 from tests.ship.launcher.support import (
     ADD,
@@ -33,7 +34,7 @@ from tests.support import INLINE_ALL, INLINE_NONE, SOURCES, make_corpus
 
 
 class Route:
-    """Gives the words that compile under a policy, or a function that compiles as a job."""
+    """Gives the words that compile under a policy, or a function that needs a corpus first."""
 
     def __init__(self, name, toolchain):
         self._name, self._toolchain, self._count = name, toolchain, 0
@@ -44,6 +45,8 @@ class Route:
     def under(self, policy, all_levels=False):
         if self._name == "job":
             return partial(self._as_job, policy, all_levels)
+        if self._name == "ship":
+            return partial(self._through_ship, policy, all_levels)
         if self._plugin:
             plugin = self._plugin.with_policy(policy, all_levels)
             return [self._toolchain.clang, f"-fpass-plugin={plugin}"]
@@ -51,10 +54,21 @@ class Route:
         path = saved(policy, Path(f"policy{self._count}.json").absolute())
         return es_cc(path, f"--all_levels={all_levels}", self._toolchain.clang)
 
-    def _as_job(self, policy, all_levels, source, flags, cwd="."):
-        path = Path(cwd, source).absolute()
+    def _module(self, path, flags):
         folder = make_corpus(self._toolchain.clang, Path(mkdtemp(dir=".")), [path], flags)
         (module,) = Corpus(folder, self._toolchain).modules
+        return module
+
+    def _through_ship(self, policy, all_levels, source, flags, cwd="."):
+        path, folder = Path(cwd, source).absolute(), Path("ship").absolute()
+        module = self._module(path, flags)
+        module.__dict__["facts"] = replace(module.facts, source=str(path))
+        write_ship(policy, [module], folder, all_levels=all_levels)
+        return support.compiled([folder / "cc", self._toolchain.clang], source, flags, cwd=cwd)
+
+    def _as_job(self, policy, all_levels, source, flags, cwd="."):
+        path = Path(cwd, source).absolute()
+        module = self._module(path, flags)
         share = apply(policy, replace(module.facts, source=str(path)), all_levels).policy
         job = replace(module.job(share, Output.OBJECT), source=str(path))
         Path("compiled.o").write_bytes(made := execute(job, self._toolchain).object)
@@ -69,7 +83,7 @@ class Route:
     def inlining(self, inline, source, flags, all_levels=False):
         """Inlines every call that it may, or none."""
         policy = INLINE_ALL if inline else INLINE_NONE
-        if self._name == "attributes":
+        if self._name in ("es_cc", "ship"):
             as_text = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", "-"]
             ir = succeed(self._toolchain.clang, *flags, *as_text, source).stdout
             policy = by_callee(*((name, inline) for name in IrContents(ir.encode()).functions))
@@ -77,7 +91,7 @@ class Route:
 
 
 @pytest.fixture(
-    params=["channel", "attributes", "job", pytest.param("plugin", marks=pytest.mark.slow)]
+    params=["channel", "es_cc", "ship", "job", pytest.param("plugin", marks=pytest.mark.slow)]
 )
 def route(request, toolchain):
     return Route(request.param, toolchain)
@@ -168,7 +182,7 @@ def test_decisions_outlive_an_addition_a_renaming_and_a_move(route):
 def test_one_job_and_sixteen_give_the_same_objects(route):
     compiler = route.inlining(True, MEDIAN, ["-Oz"])
     if callable(compiler):
-        pytest.skip("the pools have their own tests of this")
+        pytest.skip("the pools have their own tests of this, and ship/ shares no state")
     built = []
     for jobs in (1, 16):
         Path("out").mkdir()

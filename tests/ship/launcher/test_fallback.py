@@ -27,7 +27,8 @@ def falls_back(policy, compiler, clang, flags=("-Oz",)):
     done = succeed(*es_cc(saved(policy, "p.json"), compiler), *flags, "-c", "a.c", "-o", "a.o")
     assert Path("a.o").read_bytes() == compiled([clang], "a.c", flags)
     (warning,) = done.stderr.splitlines()
-    assert "a.c does not compile under the policy" in warning
+    assert "a.c" in warning
+    assert "so it is built without" in warning
     return warning
 
 
@@ -48,7 +49,7 @@ def test_the_same_through_the_plugin(clang, plugin):
 
 def test_a_compiler_that_crashes_under_the_policy(clang):
     Path("a.c").write_text("static void put(int n) {}" + CALLS)
-    body = f'case "$*" in *forceattrs*a.c*) kill -SEGV $$;; esac; exec {clang} "$@"'
+    body = f'case "$*" in *a.c*forceattrs*) kill -SEGV $$;; esac; exec {clang} "$@"'
     falls_back(BY_NAME, script(Path("clang").absolute(), f"ulimit -c 0; {body}"), clang)
 
 
@@ -58,11 +59,18 @@ def test_flags_of_the_users_own_that_clash_with_ours(clang):
     assert "-mllvm" in falls_back(BY_NAME, clang, clang, flags)
 
 
+def test_only_the_plain_compile_writes_to_stdout(clang):
+    Path("a.c").write_text(NEEDS_INLINING["operand"] + CALLS)
+    flags = ["-Oz", "-S", "a.c", "-o", "-"]
+    launched = succeed(*es_cc(saved(BY_NAME, "p.json"), clang), *flags)
+    assert launched.stdout == succeed(clang, *flags).stdout
+
+
 def test_a_full_disk_gives_no_other_object(clang):
     Path("a.c").write_text("static void put(int n) {}" + CALLS)
     full = 'echo "error: No space left on device" >&2; exit 1'
     wrapper = script(
-        Path("clang"), f'case "$*" in *forceattrs*a.c*) {full};; esac; exec {clang} "$@"'
+        Path("clang"), f'case "$*" in *a.c*forceattrs*) {full};; esac; exec {clang} "$@"'
     )
     words = [*es_cc(saved(BY_NAME, "p.json"), wrapper.absolute()), "-Oz", "-c", "a.c"]
     done = subprocess.run(words, capture_output=True, text=True)

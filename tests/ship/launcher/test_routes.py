@@ -9,6 +9,7 @@ import pytest
 
 from es.binaries.sizes import object_sizes, text_bytes
 from es.compilers.clang.execute import execute, plain_command
+from es.depfile import prerequisites
 from es.jobs import Output
 from es.policy.policy import TrainedOn
 from es.ship.policies import PRETRAINED
@@ -103,7 +104,7 @@ def test_the_policy_is_a_dependency_even_where_it_does_nothing_yet(clang):
     Path("run").mkdir()
     policy = saved(by_callee(), Path("run/policy.json").absolute())
     compiled(es_cc("run", clang), flags=["-Oz", "-MMD"])
-    assert Path("compiled.d").read_text().endswith(f"containers.h \\\n  {policy}\n")
+    assert str(policy) in prerequisites(Path("compiled.d"))
 
 
 def test_libcxx_names_match_whatever_their_version_tag(clang, monkeypatch, tmp_path):

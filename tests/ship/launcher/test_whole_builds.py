@@ -129,6 +129,26 @@ def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
         assert Path("util.o").read_bytes() == plain
 
 
+@pytest.mark.parametrize("own", ["-Wl,--icf=none", "-Wl,@own.rsp"])
+def test_a_linker_flag_of_the_user_is_not_overridden(toolchain, launcher, own):
+    twins = "".join(f"int {name}(int x) {{ return x * x + 7; }}\n" for name in ("classify", "twin"))
+    flags, policy = ["-Oz", "-ffunction-sections"], Policy(options={"icf": "safe"})
+    measured = Measured(toolchain, flags, policy=policy, edits={"src/util.c": twins})
+    plain = measured.build()
+    assert measured.build(*launcher) == measured.image != plain
+    Path("own.rsp").write_text("--icf=none")
+    objects = [f"{source}.o" for source in APP]
+    succeed(*launcher, "clang", own, *measured.link_flags, *objects, "-o", "app")
+    assert Path("app").read_bytes() == plain
+
+
+def test_sources_named_by_their_language_each_get_their_flags(toolchain, launcher):
+    measured = Measured(toolchain)
+    Path("empty.txt").write_text("typedef int unused;")
+    quietly(*launcher, "clang", *measured.link_flags, "-x", "c", *APP, "empty.txt", "-o", "app")
+    assert text_bytes(Path("app").read_bytes()) == text_bytes(measured.image)
+
+
 @pytest.mark.parametrize("own", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
 def test_a_flag_that_only_the_driver_sees_holds_before_and_after_tuning(toolchain, launcher, own):
     policy = Policy(

@@ -1,10 +1,20 @@
-"""Handing es_cc's process over to the compiler."""
+"""es_cc's own process: its flags, starting it again, and handing it over to the compiler."""
 
 import os
 import sys
 
 from es.errors import InputError
-from es.ship.launcher.flags import LauncherFlags
+
+
+class LauncherFlags:
+    """What the user wrote between es_cc and the compiler. A dataclass would slow every start."""
+
+    policy = "pretrained"
+    allocation_policy = ""
+    all_levels = False
+    source = ""
+    record = ""
+    within_ccache = False  # Set by an es_cc further out, which has warned and named the policy.
 
 
 def become(words: list[str]) -> int:
