@@ -16,6 +16,8 @@ Flags, which come before the compiler:
       The source that a bitcode or preprocessed input came from, to find its local functions.
   --cmake_dir
       Print the folder for find_package(EsInliner), and exit.
+  --version
+      Print the release of es-inliner, and exit.
 
 With ES_SHIP=off in the environment, no policy applies.
 """
@@ -25,7 +27,7 @@ import gc
 import os
 import sys
 
-import es
+from es import __version__, ship
 from es.errors import EsError, InputError
 from es.ship.launcher.launch import launch
 from es.ship.launcher.own_process import LauncherFlags
@@ -44,8 +46,11 @@ def _parse(words: list[str]) -> tuple[LauncherFlags, list[str]]:
         if name in ("h", "help"):
             print(__doc__.strip())
             sys.exit(0)
+        if name == "version":
+            print(f"es_cc {__version__}")
+            sys.exit(0)
         if name == "cmake_dir":
-            print(os.path.join(os.path.dirname(es.__file__), "ship", "cmake"))
+            print(os.path.join(os.path.dirname(ship.__file__), "cmake"))
             sys.exit(0)
         if name in _SWITCHES and value.lower() in ("", "true", "false"):
             setattr(options, name, value.lower() != "false")

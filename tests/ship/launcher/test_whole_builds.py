@@ -132,7 +132,7 @@ def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
 @pytest.mark.parametrize("own", ["-Wl,--icf=none", "-Wl,@own.rsp"])
 def test_a_linker_flag_of_the_user_is_not_overridden(toolchain, launcher, own):
     twins = "".join(f"int {name}(int x) {{ return x * x + 7; }}\n" for name in ("classify", "twin"))
-    flags, policy = ["-Oz", "-ffunction-sections"], Policy(options={"icf": "safe"})
+    flags, policy = ["-Oz", "-ffunction-sections"], Policy(options={"icf": "all"})
     measured = Measured(toolchain, flags, policy=policy, edits={"src/util.c": twins})
     plain = measured.build()
     assert measured.build(*launcher) == measured.image != plain
