@@ -22,11 +22,11 @@ from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
 from es.requests import inputs
 from es.requests.keywords import notice, require
+from es.ship.adoption import adoption_table
 from es.ship.mlgo.export import export_mlgo
 from es.ship.plugin_export import export_plugin
 from es.ship.policies import load_policy
-from es.ship.ship import export_ship
-from es.ship.source_flags import require_no_allocators
+from es.ship.ship import require_no_allocators, write_ship
 
 _FORMATS = ("ship", "plugin", "mlgo")
 
@@ -88,7 +88,8 @@ def _run(values: flags.FlagValues) -> None:
         print(export_plugin(policy, toolchain, output, values.all_levels))
         print("A plugin cannot set options, so use this folder as well.")
         policy, output = replace(policy, network=None, decisions=Decisions()), output / "ship"
-    print(export_ship(policy, modules, toolchain, output, values.all_levels))
+    write_ship(policy, modules, output, (), [toolchain.path.name], values.all_levels)
+    print(f"Wrote {output}. Add one line to the build.\n{adoption_table(output)}")
 
 
 def main() -> None:

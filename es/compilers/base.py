@@ -86,6 +86,21 @@ class Compiler(Hashable, Protocol):
     ) -> LinkShare:
         """What a link must do to follow a policy. No option overrides the linker's `command`."""
 
+    def source_flags(
+        self, policy: Policy, modules: Sequence[Module], all_levels: bool
+    ) -> SourceFlags:
+        """What a ship folder adds to a compile of the one source that these modules come from."""
+
+    def link_flags(
+        self,
+        policy: Policy,
+        target: str,
+        lto: str | None,
+        linker: LinkerKind | None,
+        command: Sequence[str],
+    ) -> LinkFlags:
+        """What a ship folder adds to the artifact's link."""
+
     def remark_passes(self, outputs: Output) -> str:
         """A pattern for the passes of an LTO link whose remarks tell these outputs, if any do."""
 
@@ -234,6 +249,23 @@ class LinkShare(NamedTuple):
 
     flags: tuple[str, ...] = ()  # For the linker itself, to go after the user's.
     plugin: LinkPlugin | None = None  # For what no flag can say. Without it, the flags still hold.
+
+
+class SourceFlags(NamedTuple):
+    """A policy as flags for one source. A setting is the few words that go or stay together."""
+
+    level: str = ""  # The one that the source was tuned at.
+    settings: Sequence[Sequence[str]] = ()
+    attributes: bytes = b""  # A side file of attributes for its functions.
+    conflicting_flags: str = ""  # A POSIX pattern for flags of the user's that contradict these.
+    spare: SourceFlags | None = None  # What is left for a compile that has such a flag.
+
+
+class LinkFlags(NamedTuple):
+    """A policy as flags for the linker itself."""
+
+    settings: Mapping[tuple[str, ...], str]  # Each has a POSIX pattern for flags that rule it out.
+    needs_gold_plugin: bool = False  # The policy adds LTO, which this linker has only by a plugin.
 
 
 class LinkerProgram(NamedTuple):

@@ -1,72 +1,58 @@
 """The folder `ship/`: a policy as plain flags, with a shell script that hands them out.
 
-A build needs only clang and /bin/sh. The script, `cc`, stands before the compiler and picks the
-flags by source and by the link's output. ship.cmake and ship.mk put it there.
+A build needs only its compiler and /bin/sh. The script, `cc`, stands before the compiler and picks
+the flags by source and by the link's output. ship.cmake and ship.mk put it there.
 """
 
+import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
-from es.compilers.clang.apply import LinkApplication
-from es.compilers.clang.attributes import FULL_COST
-from es.compilers.clang.corpus import Module
-from es.compilers.clang.toolchain import Toolchain
-from es.files import make_output_folder
+from es.compilers.base import LinkFlags, Module, SourceFlags, first_lto
+from es.errors import InputError
+from es.files import make_output_folder, write_if_changed
+from es.linkers.linker import linker_named
 from es.policy.policy import Policy
+from es.policy.scope import portable_suffixes
 from es.ship.script import filled_template, script_text, settings_text
-from es.ship.source_flags import (
-    SideFiles,
-    SourceFlags,
-    flags_by_suffix,
-    link_conflicts,
-    require_plain_flags,
-    usual_link,
-)
 
-BUILD_SYSTEMS = ("cmake", "make", "meson", "autotools", "other")
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
-
-
-class Adoption(NamedTuple):
-    """What a user adds to a build to use ship/: a sentence that says where, and the lines."""
-
-    instruction: str
-    lines: tuple[str, ...]
+_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|rsp)")
 
 
 def write_ship(
     policy: Policy,
     modules: Sequence[Module],
     folder: Path,
-    link: LinkApplication | None = None,
+    linker_words: Sequence[str] | None = (),
     programs: Iterable[str] = (),
     all_levels: bool = False,
 ) -> None:
     """Writes or refreshes the folder. Objects depend on its `cc`, which always gets a new time.
 
-    `link` is the policy's application to the build's own link; by default, to one by lld.
+    `linker_words` are the linker and its arguments in the build's own link. With none, the link is
+    taken to be lld's. With None, it is one that can be given no flags.
     `programs` are the compilers and linkers that the build runs, for which bin/ stands in.
     """
-    require_plain_flags(policy)
-    link = link or usual_link(policy, modules)
-    table, side_files = flags_by_suffix(policy, modules, all_levels), SideFiles()
-    patterns = sorted({flags.rivals for flags in table.values()} - {""})
+    _require_plain_flags(policy)
+    link, side_files = _link_flags(policy, modules, linker_words), _SideFiles()
+    table = _flags_by_suffix(policy, modules, all_levels)
+    patterns = sorted({flags.conflicting_flags for flags in table.values()} - {""})
     names = list(dict.fromkeys([*map(os.path.basename, programs), "clang", "clang++"]))
     script = script_text(
         next(name for name in names if "clang" in name),
         patterns="".join(
-            f"conflicts_{at}={shlex.quote(_for_grep(pattern))}\n"
-            for at, pattern in enumerate(patterns)
+            f"conflicts_{at}={shlex.quote(each)}\n" for at, each in enumerate(patterns)
         ),
-        sources=_cases({k: _source_case(f, side_files, patterns) for k, f in table.items()}),
+        sources=_cases({k: _source_case(k, f, side_files, patterns) for k, f in table.items()}),
         outputs=_output_cases(policy, link, side_files),
-        link_settings=_link_setting_cases(policy, link),
+        link_settings=_link_setting_cases(link),
     )
-    objects = " ".join(_built_files(policy, table.values()))
+    objects = " ".join(_built_files(policy, [key for key, flags in table.items() if flags.level]))
     texts = {name: filled_template(name, objects=objects) for name in ("ship.cmake", "ship.mk")}
     files = {folder / name: os.fsencode(text) for name, text in {"cc": script, **texts}.items()}
     shims = {folder / "bin" / name: _SHIM for name in sorted(names)}
@@ -77,74 +63,108 @@ def write_ship(
         program.touch()  # A ccache in front of bin/ knows a compiler by its time.
 
 
-def export_ship(
-    policy: Policy, modules: Sequence[Module], toolchain: Toolchain, folder: Path, all_levels: bool
-) -> str:
-    """Writes the folder for es_export, and returns what to tell the user."""
-    write_ship(policy, modules, folder, programs=[toolchain.clang.name], all_levels=all_levels)
-    titles = {"cmake": "CMake", "make": "Make", "meson": "Meson, autoconf", "other": "A script"}
-    lines = [
-        f"  {title + ':':17}{adoption_lines(system, folder).lines[0]}"
-        for system, title in titles.items()
-    ]
-    return "\n".join([f"Wrote {folder}. Add one line to the build.", *lines])
-
-
-def adoption_lines(
-    build_system: str, folder: str | Path, compiler: str = "clang", cxx: str | None = None
-) -> Adoption:
-    """`build_system` is one of BUILD_SYSTEMS. A relative `folder` starts at the project's root."""
-    folder, is_absolute = str(folder), os.path.isabs(folder)
-    if build_system == "cmake":
-        path = re.sub(r'[\\"$;]', r"\\\g<0>", f"{folder}/ship.cmake")
-        path = path if is_absolute else f"${{CMAKE_CURRENT_LIST_DIR}}/{path}"
-        return Adoption("Add this line to the end of CMakeLists.txt:", (f'include("{path}")',))
-    # Make cannot take a file's name apart if it holds one of these.
-    if build_system == "make" and not re.search(r"[\s#$%:;=*?\[\\'(),]", folder):
-        # Make goes by dates, and would keep an object that was built after the search.
-        steps = "Run `make -B` once, after you add this line to the end of the Makefile:"
-        return Adoption(steps, (f"include {folder}/ship.mk",))
-    in_quotes = ("" if is_absolute else "$PWD/") + re.sub(r'[\\"$`]', r"\\\g<0>", folder)
-    if build_system == "other" and "/" not in compiler and ":" not in folder:
-        line = f'export PATH="{in_quotes}/bin:$PATH"'
-        return Adoption(
-            "Run this line before the build, or add it to the top of its script:", (line,)
+def require_no_allocators(policy: Policy) -> None:
+    if policy.allocators:
+        raise InputError(
+            "This policy answers the register allocator, which flags and the plugin cannot.",
+            "Build with es_cc, or export with --format mlgo.",
         )
-    # Make and Meson split the variable into words, and keep quotes as a shell does.
-    launcher = f"{in_quotes}/cc" if shlex.quote(folder) == folder else f"'{in_quotes}/cc'"
-    tools = {"CC": compiler, "CXX": cxx}
-    line = " ".join(f'{name}="{launcher} {tool}"' for name, tool in tools.items() if tool)
-    instruction = {
-        "make": "Give make these arguments:",
-        "meson": "Set this in the environment of `meson setup`, for a new build folder:",
-        "autotools": "Give ./configure these arguments:",
+
+
+def _require_plain_flags(policy: Policy) -> None:
+    require_no_allocators(policy)
+    if policy.network or policy.decisions.pairs:
+        held = "a network" if policy.network else "decisions by caller"
+        raise InputError(
+            f"A ship folder carries only decisions by callee, and this policy holds {held}.",
+            "Build with es_cc, or export with --format plugin.",
+        )
+
+
+class _SideFiles(dict[str, bytes]):
+    """Files named after their content, since ccache and build tools see a flag and not its file."""
+
+    def add(self, stem: str, extension: str, content: bytes) -> str:
+        """Returns the file's name, or nothing if it would be empty."""
+        if not content:
+            return ""
+        stem = re.sub(r"[^\w.-]", "_", stem, flags=re.ASCII)[:60]
+        name = f"{stem}-{hashlib.sha256(content).hexdigest()[:12]}.{extension}"
+        self[name] = content
+        return name
+
+    def add_settings(self, stem: str, settings: Iterable[Sequence[str]]) -> str:
+        return self.add(stem, "rsp", settings_text(settings).encode())
+
+    def write(self, folder: Path, then: Mapping[Path, bytes]) -> None:
+        """Writes these, `then` those that name them, and only then removes the older ones.
+
+        So the build works at every moment. Unchanged files keep their time.
+        """
+        make_output_folder(folder)
+        for path, content in {
+            **{folder / name: data for name, data in self.items()},
+            **then,
+        }.items():
+            write_if_changed(path, content)
+        for path in folder.iterdir():
+            if path.name not in self and _SIDE_FILE.fullmatch(path.name):
+                path.unlink()
+
+
+def _flags_by_suffix(
+    policy: Policy, modules: Sequence[Module], all_levels: bool
+) -> dict[str, SourceFlags]:
+    """Each source's flags, by the end of its path. For any file, the longest suffix counts."""
+    builds = defaultdict(list)
+    for module in modules:
+        builds[module.source].append(module)
+    by_source = {
+        source: own[0].compiler.source_flags(policy, own, all_levels)
+        for source, own in builds.items()
     }
-    return Adoption(instruction.get(build_system, "Have the build run this compiler:"), (line,))
+    if policy.scope is None:
+        keys: Mapping[str, str | None] = portable_suffixes(by_source)
+        others: Collection[str] = ()
+    else:
+        keys = {source: policy.scope.source_key(source) for source in by_source}
+        others = policy.scope.other_sources
+    table = {key: by_source[source] for source, key in keys.items() if key}
+    return dict(sorted({**dict.fromkeys(others, SourceFlags()), **table}.items()))
 
 
-def _source_case(flags: SourceFlags, side_files: SideFiles, patterns: Sequence[str]) -> str:
+def _link_flags(
+    policy: Policy, modules: Sequence[Module], linker_words: Sequence[str] | None
+) -> LinkFlags:
+    if linker_words is None:
+        return LinkFlags({})
+    first, linker = modules[0], linker_named(linker_words[0]) if linker_words else None
+    kind = linker.kind if linker else None
+    return first.compiler.link_flags(
+        policy, first.target, first_lto(modules), kind, linker_words[1:]
+    )
+
+
+def _source_case(
+    suffix: str, flags: SourceFlags, side_files: _SideFiles, patterns: Sequence[str]
+) -> str:
     def files(of: SourceFlags, prefix: str) -> list[str]:
-        options = side_files.options(of, *([FULL_COST] if of.full_cost else []))
-        names = {"rsp": options, "csv": side_files.attributes(of)}
+        names = {
+            "rsp": side_files.add_settings("compile", of.settings),
+            "csv": side_files.add(PurePosixPath(suffix).name, "csv", of.attributes),
+        }
         return [f"{prefix}{kind}={name}" for kind, name in names.items() if name]
 
-    if not (settings := files(flags, "")):
+    if not (variables := files(flags, "")):
         return ""
     if flags.spare:
-        settings += [
-            f"conflicts=$conflicts_{patterns.index(flags.rivals)}",
-            *files(flags.spare, "spare_"),
-        ]
-    return " ".join([*settings, f"tuned={flags.level}"])
+        variables.append(f"conflicts=$conflicts_{patterns.index(flags.conflicting_flags)}")
+        variables += files(flags.spare, "spare_")
+    return " ".join([*variables, f"tuned={flags.level}"])
 
 
-def _for_grep(pattern: str) -> str:
-    """Python's pattern as a POSIX one. What it looked ahead for is never a flag of the driver."""
-    return re.sub(r"\(\?![^)]*\)", "", pattern).replace("(?:", "(").replace(r"\d", "[0-9]")
-
-
-def _output_cases(policy: Policy, link: LinkApplication, side_files: SideFiles) -> str:
-    own = f"rsp={side_files.settings('link', link.settings)}"
+def _output_cases(policy: Policy, link: LinkFlags, side_files: _SideFiles) -> str:
+    own = f"rsp={side_files.add_settings('link', link.settings)}"
     own += " bitcode=gold" if link.needs_gold_plugin else ""
     if policy.scope is None:
         return f"    *) {own} ;;"
@@ -154,12 +174,12 @@ def _output_cases(policy: Policy, link: LinkApplication, side_files: SideFiles) 
     return f"{_cases(cases)}\n    *) {other} ;;"
 
 
-def _link_setting_cases(policy: Policy, link: LinkApplication) -> str:
-    patterns = {settings_text([s]).strip(): link_conflicts(policy, s) for s in link.settings}
+def _link_setting_cases(link: LinkFlags) -> str:
+    lines = {settings_text([setting]).strip(): flags for setting, flags in link.settings.items()}
     return "\n".join(
-        f"    {shlex.quote(line)}) conflicts={shlex.quote(_for_grep(pattern))} ;;"
-        for line, pattern in patterns.items()
-        if pattern
+        f"    {shlex.quote(line)}) conflicts={shlex.quote(flags)} ;;"
+        for line, flags in lines.items()
+        if flags
     )
 
 
@@ -169,8 +189,8 @@ def _cases(commands: Mapping[str, str]) -> str:
     return "\n".join(f"    */{shlex.quote(suffix)}) {commands[suffix]} ;;" for suffix in order)
 
 
-def _built_files(policy: Policy, sources: Iterable[SourceFlags]) -> list[str]:
+def _built_files(policy: Policy, sources: Iterable[str]) -> list[str]:
     """Patterns for the names that a Makefile is likely to give the objects and the artifact."""
-    stems = {f"{PurePosixPath(flags.source).stem}.*o" for flags in sources if flags.source}
+    stems = {f"{PurePosixPath(source).stem}.*o" for source in sources}
     artifact = {PurePosixPath(policy.scope.artifact).name} if policy.scope else set()
     return sorted({re.sub(r"[^\w.*+-]", "*", name, flags=re.ASCII) for name in stems | artifact})

@@ -27,9 +27,10 @@ from es.policy.options import (
 _LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
 LLVM_STEPS = (BuildStep.LEVEL, BuildStep.MIDDLE_END, BuildStep.LINK_MIDDLE_END, BuildStep.BACK_END)
 _WITH_FRAME_POINTER = "stack-protector-buffer-size"
+LINK_NEEDS_SUMMARY = "--lto-whole-program-visibility|--lto=thin"
 _NEEDS_SUMMARY = re.compile(
     r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
-    r"|--lto-whole-program-visibility|--lto=thin"
+    f"|{LINK_NEEDS_SUMMARY}"
 )
 _HARDENING = re.compile(
     r"-fcf-protection(?!=none)|-mfunction-return=(?!keep)|-stack-protector$|-fstack-clash"

@@ -15,7 +15,15 @@ from es.compilers.clang.options import TABLE
 from es.policy.policy import CLANG, Policy
 
 if TYPE_CHECKING:
-    from es.compilers.base import AllowList, FrozenCorpus, LinkerProgram, LinkShare
+    from es.compilers.base import (
+        AllowList,
+        FrozenCorpus,
+        LinkerProgram,
+        LinkFlags,
+        LinkShare,
+        Module,
+        SourceFlags,
+    )
     from es.compilers.facts import ModuleFacts
     from es.compilers.recorded import RecordedCommand, SeenCompile, SingleCompile
     from es.jobs import Job, Output, Result
@@ -80,6 +88,25 @@ class Toolchain(Installation):
         settings = PluginSettings(policy, all_levels=all_levels, trace_sites=traced)
         plugin = PluginInLink(self, settings) if applied.needs_plugin else None
         return LinkShare(applied.flags_with(self), plugin)
+
+    def source_flags(
+        self, policy: Policy, modules: Sequence[Module], all_levels: bool
+    ) -> SourceFlags:
+        from es.compilers.clang.shipping import source_flags
+
+        return source_flags(policy, modules, all_levels)
+
+    def link_flags(
+        self,
+        policy: Policy,
+        target: str,
+        lto: str | None,
+        linker: LinkerKind | None,
+        command: Sequence[str],
+    ) -> LinkFlags:
+        from es.compilers.clang.shipping import link_flags
+
+        return link_flags(policy, target, lto, linker, command)
 
     def remark_passes(self, outputs: Output) -> str:
         from es.compilers.clang.remarks import link_passes

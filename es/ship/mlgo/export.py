@@ -11,7 +11,7 @@ from es.policy.file import write_policy
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PRIORITY, Allocator, Policy, growth_flags
 from es.ship.mlgo import layout
-from es.ship.mlgo.child import convert
+from es.ship.mlgo.conversion import convert
 
 _OTHER_ROUTES = "es_cc and --format plugin apply them"
 _LOSES_OPTIONS = "The export loses the policy's options and attributes, which es_cc applies."
@@ -49,7 +49,7 @@ def _write(policy: Policy, problem: str, folders: Mapping[Path, bool], purpose: 
         source, models = Path(scratch) / "policy.json", Path(scratch) / "models"
         write_policy(alone, source)
         kinds = {directory: layout.KINDS[sampling] for directory, sampling in folders.items()}
-        convert(",".join(kinds.values()), source, models, purpose)
+        convert("writer.write_models", source, models, purpose, *kinds.values())
         for directory, kind in kinds.items():
             for file in sorted(path for path in (models / kind).rglob("*") if path.is_file()):
                 target = directory / file.relative_to(models / kind)

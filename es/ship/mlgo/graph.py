@@ -16,8 +16,10 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2, trackable_object_graph_pb2
 
 from es.errors import InputError
+from es.policy.file import write_policy
+from es.policy.policy import Policy
 from es.ship.mlgo import layout
-from es.ship.mlgo.recognise import Node, unsupported
+from es.ship.mlgo.recognise import Node, network_of, unsupported
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _ALIASES = ("Identity", "ReadVariableOp", "StopGradient")
@@ -108,3 +110,8 @@ def _resolver(
         return Node(definition.op, inputs, read_setting(definition.attr) if read_setting else None)
 
     return resolve
+
+
+def import_policy(folder: Path, target: Path) -> None:
+    """Writes the network of a saved model as a policy file."""
+    write_policy(Policy(network_of(decision_node(folder))), target)

@@ -17,7 +17,6 @@ OUTPUTS = {
     "eviction": "index_to_evict",
     "priority": "priority",
 }  # By problem.
-TRACES = "traces"
 GREEDY, SAMPLING = KINDS = ("greedy", "sampling")
 
 MAX_FILE_BYTES = 64 << 20

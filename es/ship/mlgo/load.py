@@ -12,7 +12,7 @@ from es.files import cache_directory, locked
 from es.policy.file import policy_from_json, read_policy
 from es.policy.policy import Policy
 from es.ship.mlgo import layout
-from es.ship.mlgo.child import convert
+from es.ship.mlgo.conversion import convert
 
 # Where ml-compiler-opt's trainers and release archives put the policy, below the folder given.
 _PLACES = (".", "saved_policy", "policy", "model")
@@ -72,5 +72,7 @@ def _convert_once(folder: Path, cached: Path) -> Policy:
 
 
 def _convert(folder: Path, target: Path) -> Policy:
-    convert("import", folder.absolute(), target, f"Reading the saved model in {folder}")
+    convert(
+        "graph.import_policy", folder.absolute(), target, f"Reading the saved model in {folder}"
+    )
     return read_policy(target)

@@ -12,7 +12,7 @@ from es.errors import InputError
 from es.policy.allocation import SLOTS
 from es.policy.policy import EVICTION, INLINING
 from es.ship.mlgo import layout
-from es.ship.mlgo.child import convert
+from es.ship.mlgo.conversion import convert
 
 MAX_QUESTIONS = {INLINING: 500_000, EVICTION: 40_000}  # From each path. Later ones are not read.
 _FIX = "Give what ml-compiler-opt's generate_default_trace wrote, for inlining or eviction."
@@ -34,7 +34,9 @@ def read_traces(paths: Sequence[Path]) -> RecordedQuestions:
         for path in paths:
             if not path.exists():
                 raise InputError(f"There is no {path}.", _FIX)
-            convert(layout.TRACES, path.absolute(), Path(scratch, "t.npz"), f"Reading {path}")
+            convert(
+                "traces.write_table", path.absolute(), Path(scratch, "t.npz"), f"Reading {path}"
+            )
             with np.load(Path(scratch, "t.npz")) as stored:
                 tables.append(dict(stored))
     joined = _joined(tables)

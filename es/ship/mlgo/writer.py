@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from es.policy import allocation
 from es.policy.arithmetic import Floats, unflatten
-from es.policy.file import policy_text
+from es.policy.file import policy_text, read_policy
 from es.policy.policy import EVICTION, INLINING, PRIORITY, Feature, Network, Policy
 from es.ship.mlgo import layout
 from es.ship.mlgo.graph import meta_graph
@@ -133,3 +133,9 @@ def _dense(inputs: tf.Tensor, kernel: Floats, bias: Floats) -> tf.Tensor:
     for negated in rest:
         total = total - negated
     return total
+
+
+def write_models(policy_file: Path, target: Path, *kinds: str) -> None:
+    """Writes the policy's model of each kind, greedy or sampling, to a folder of that name."""
+    for kind in kinds:
+        write_model(read_policy(policy_file), target / kind, kind == layout.SAMPLING)

@@ -8,11 +8,8 @@ from collections import Counter
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from es.compilers.base import first_lto
-from es.compilers.clang.apply import LinkApplication, apply_to_link
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
-from es.linkers.kinds import linker_kind
 from es.policy.policy import Policy
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
@@ -21,7 +18,8 @@ from es.recording.artifact import RecordedBuild
 from es.recording.from_source import LaunchedLink, compile_from_source
 from es.recording.proof import ProvenBuild
 from es.recording.replay import link_other_names
-from es.ship.ship import Adoption, adoption_lines, write_ship
+from es.ship.adoption import Adoption, adoption_lines
+from es.ship.ship import write_ship
 from es.workflows.shrink.folder import ShrinkFolder
 
 
@@ -84,14 +82,10 @@ class Handover:
 
     def _write_ship(self, folder: Path) -> None:
         link, modules = self.proof.link, self.proof.modules.corpus.modules
-        in_link = LinkApplication()
-        if link.takes_options:
-            program, *arguments = link.linker_words()
-            target, lto = modules[0].target, first_lto(modules)
-            in_link = apply_to_link(self.policy, target, lto, linker_kind(program), arguments)
+        words = link.linker_words() if link.takes_options else None
         linkers = [link.step.command.spelling] if self._calls_linker else []
         programs = [*self._compilers(), *linkers]
-        write_ship(self.policy, modules, folder, in_link, programs, self.all_levels)
+        write_ship(self.policy, modules, folder, words, programs, self.all_levels)
 
     def adoption(self) -> Adoption | None:
         """What to add to the build system that was seen. None if only es_cc will do."""

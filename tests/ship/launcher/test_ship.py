@@ -8,10 +8,11 @@ import pytest
 
 from es.errors import InputError
 from es.policy.policy import Policy
-from es.ship.ship import adoption_lines, write_ship
+from es.ship.adoption import adoption_lines
+from es.ship.ship import write_ship
 from tests.ship.launcher.support import compiled, need, succeed
 from tests.ship.launcher.two_programs import APP, POLICY, Measured
-from tests.support import INLINE_ALL, run
+from tests.support import FIXTURES, INLINE_ALL, run
 
 MAKEFILE = """\
 CC = clang
@@ -85,7 +86,7 @@ def test_make_with_objects_from_before_and_no_depfiles(measured):
     Path("Makefile").write_text(MAKEFILE)
     shell("make")
     append("Makefile", line_for("make"))
-    write_ship(measured.policy, measured.modules, Path("ship"), measured.link)
+    write_ship(measured.policy, measured.modules, Path("ship"), measured.linker)
     follows_the_result("make", "app", measured)
 
 
@@ -117,7 +118,7 @@ def test_cmake_in_a_folder_that_was_built_before(measured, generator):
     Path("CMakeLists.txt").write_text(CMAKE_LISTS)
     Path("tools/CMakeLists.txt").write_text(CMAKE_TOOL)
     shell(f"cmake -B build -G '{generator}' && cmake --build build")
-    write_ship(measured.policy, measured.modules, Path(folder), measured.link)
+    write_ship(measured.policy, measured.modules, Path(folder), measured.linker)
     append("CMakeLists.txt", line_for("cmake", folder))
     follows_the_result("cmake --build build", "build/app", measured, folder)
 
@@ -181,6 +182,16 @@ def test_a_name_is_text_to_the_script(toolchain, measured):
     assert compiled(["ship/cc", "clang"], name) != compiled(["clang"], name)
     assert compiled(["ship/cc", "clang"], "checksum.c") == compiled(["clang"], "checksum.c")
     assert not Path("hit").exists()
+
+
+def test_a_new_result_replaces_a_folder_of_the_second_release(measured):
+    (earlier,) = (FIXTURES / "releases").glob("**/ship/cc")
+    fresh = {path: path.read_bytes() for path in Path("ship/flags").iterdir()}
+    shutil.rmtree("ship")
+    shutil.copytree(earlier.parent, "ship")
+    write_ship(measured.policy, measured.modules, Path("ship"), measured.linker)
+    assert {path: path.read_bytes() for path in Path("ship/flags").iterdir()} == fresh
+    assert measured.build("ship/cc") == measured.image
 
 
 def test_a_network_is_refused(measured):

@@ -61,7 +61,7 @@ class Measured:
         self.policy = replace(policy, trained_on=made_with)
         self.image = self._linked()
         saved(self.policy, "policy.json")
-        write_ship(self.policy, self.modules, Path("ship"), self.link, ["clang", self.linker[0]])
+        write_ship(self.policy, self.modules, Path("ship"), self.linker, ["clang", self.linker[0]])
 
     def _corpus(self):
         clang, plan = str(self._toolchain.clang), CorpusPlan(self._toolchain)
@@ -85,8 +85,8 @@ class Measured:
         asked = ["clang", "-###", *self.link_flags, *objects, "-o", image]
         self.linker = printed_jobs(succeed(*asked).stderr)[0]
         kind = linker_kind(self.linker[0])
-        self.link = apply_to_link(self.policy, first.target, first.lto, kind, self.linker)
-        succeed(*self.linker, *self.link.flags_with(self._toolchain))
+        link = apply_to_link(self.policy, first.target, first.lto, kind, self.linker)
+        succeed(*self.linker, *link.flags_with(self._toolchain))
         return image.read_bytes()
 
     def build(self, *launcher, sources=APP, output="app"):
