@@ -1,5 +1,7 @@
 """Smaller C and C++ binaries than `clang -Oz`, by learning which calls to inline."""
 
+__version__ = "0.2.0"
+
 # `es_cc` starts once per source file, so this module imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
