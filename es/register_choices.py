@@ -7,9 +7,9 @@ once a build of them all has shown that it is smaller too.
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,9 @@ _IDLE_ROUNDS = 2  # A file that no trial changes in this many rounds gets no mor
 Choices = Mapping[str, "array[float]"]  # By function.
 # Builds the project with an allocator, or with none. It reuses the objects of an earlier build.
 Builder = Callable[[Allocator | None, Build], Build]
+Outcome = TypeVar("Outcome")
+# Work that yields allocators with a build to reuse, and is sent a build for each allocator.
+Asking = Generator[tuple[Sequence[Allocator | None], Build], Sequence[Build], Outcome]
 
 
 class SourceSizes(NamedTuple):
@@ -49,20 +52,15 @@ class ChoiceSearch:
     idle_rounds: Mapping[str, int]
 
     @classmethod
-    def start(
-        cls, network: Network, protections: Protections, plain: Build, build: Builder
-    ) -> Self:
+    def start(cls, network: Network, protections: Protections, plain: Build) -> Asking[Self]:
         """Takes one build. `plain` is the build that the choices must beat."""
-        project, protected, build = (
-            protections.project,
-            protections.protected_sources,
-            _surviving(build),
-        )
+        project, protected = protections.project, protections.protected_sources
         totals = {
             s: each.total for s, each in _measured(project, plain).items() if s not in protected
         }
         everywhere: dict[str, Choices] = {source: {} for source in totals}
-        sizes = _measured(project, build(Allocator(network, everywhere), plain))
+        (first,) = yield [Allocator(network, everywhere)], plain
+        sizes = _measured(project, first)
         sizes = {source: sizes[source] for source in totals if source in sizes}
         return cls(
             network=network,
@@ -83,15 +81,14 @@ class ChoiceSearch:
         return [source for source, idle in self.idle_rounds.items() if idle < _IDLE_ROUNDS]
 
     def after_round(
-        self, project: Project, plain: Build, build: Builder, rng: np.random.Generator
-    ) -> tuple[Self, Build]:
+        self, project: Project, plain: Build, rng: np.random.Generator
+    ) -> Asking[tuple[Self, Build]]:
         """The search after a round of trials, and the build of its `allocator`."""
-        build = _surviving(build)
         trials = [self._trial(rng) for _ in range(TRIALS)]
-        builds = project.build_each(lambda c: build(Allocator(self.network, c), plain), trials)
+        builds = yield [Allocator(self.network, choices) for choices in trials], plain
         outcomes = [(c, _measured(project, each)) for c, each in zip(trials, builds, strict=True)]
         merged = {source: self._merged(source, outcomes) for source in self.open_sources}
-        last = build(Allocator(self.network, merged), plain)
+        (last,) = yield [Allocator(self.network, merged)], plain
         outcomes.append((merged, _measured(project, last)))
         choices, sizes, idle = dict(self.choices), dict(self.sizes), dict(self.idle_rounds)
         for source in self.open_sources:
@@ -101,7 +98,8 @@ class ChoiceSearch:
             seen.insert(0, (choices[source], sizes[source]))
             choices[source], sizes[source] = min(seen, key=lambda each: each[1].total)
         after = replace(self, choices=choices, sizes=sizes, idle_rounds=idle)
-        return after, build(after.allocator, last)
+        (built,) = yield [after.allocator], last
+        return after, built
 
     def _trial(self, rng: np.random.Generator) -> dict[str, Choices]:
         """New weights vary the network's, or those that some function has taken."""
@@ -148,17 +146,27 @@ class ChoiceSearch:
         )
 
 
-def _surviving(build: Builder) -> Builder:
-    """A build whose link fails, as when a region overflows, counts as a failure of every module."""
+def failed(reuse_from: Build, message: str) -> Build:
+    """A trial that fails, as when a region overflows, counts as a failure of every module."""
+    return replace(reuse_from, failures=dict.fromkeys(range(len(reuse_from.parts)), message))
 
-    def attempt(allocator: Allocator | None, reuse_from: Build) -> Build:
+
+def answered(asking: Asking[Outcome], project: Project, build: Builder) -> Outcome:
+    """Makes the builds that are asked for, with no budget and no checks."""
+
+    def attempt(allocator: Allocator | None) -> Build:
         try:
             return build(allocator, reuse_from)
         except LinkError as error:
-            failures = dict.fromkeys(range(len(reuse_from.parts)), error.cause)
-            return replace(reuse_from, failures=failures)
+            return failed(reuse_from, error.cause)
 
-    return attempt
+    allocators, reuse_from = next(asking)
+    while True:
+        try:
+            allocators, reuse_from = asking.send(project.build_each(attempt, allocators))
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
 
 
 def _measured(project: Project, build: Build) -> dict[str, SourceSizes]:

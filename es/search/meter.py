@@ -1,4 +1,4 @@
-"""How many more builds a budget allows."""
+"""How many more builds a budget allows, and how long they will take."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from es.runs.budget import Budget
 
 _BATCHES = 32  # In a long run. Each learns from those before it, so fewer would waste builds.
 _LARGEST_BATCH = 1024
+_OWN_SECONDS = 0.1  # What a build costs outside the compiler, however small it is.
 
 
 @dataclass
@@ -107,3 +108,21 @@ class Meter:
             return elapsed * (builds + self.reserved_builds) / max(self.project.builds, 1)
         made = self.project.runner.compiles - self._earlier_compiles
         return elapsed * self._compiles(builds, whole) / max(made, 1)
+
+
+def forecast(meter: Meter) -> str:
+    """Says what one build costs, going by the baseline, and what the budget will buy."""
+    project, limit = meter.project, meter.budget.max_seconds
+    results = [part.result for part in project.baseline.parts]
+    compiling = sum(result.cpu_seconds + result.spared_seconds for result in results)
+    linking, slots = project.linker.usual_seconds, project.runner.pool.slots
+    at_once = meter.batch_size
+    seconds = compiling / min(slots, at_once * len(results)) + linking / min(slots, at_once)
+    seconds += _OWN_SECONDS
+    cost = f"One build takes {compiling:,.1f} CPU seconds to compile and {linking:,.1f} to link."
+    builds = max(min(meter.counted_limits(), default=0) - meter.builds, 0)
+    if limit is not None and (not meter.counted_limits() or builds * seconds > limit):
+        return f"{cost} The time limit allows about {int(limit / seconds):,} of them."
+    minutes = round(builds * seconds / 60)
+    duration = f"about {minutes:,} minutes" if minutes > 1 else "a minute or less"
+    return f"{cost} On idle cores, the {builds:,} that the limit allows take {duration}."

@@ -1,16 +1,111 @@
-"""What a lever must offer. A new way to search is one class with these methods."""
+"""What a pass may ask of the loop, and what it is told.
 
-from typing import Protocol, TypeVar
+A pass builds nothing. Its work is a generator that yields what it asks for and is sent the outcome,
+through `build`, `keep` and `relink` below. It leaves the budget, the checks and the search for a
+fault to `es.search.loop`.
+"""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from es.policy.policy import Policy
+from es.project.build import Build, BuildSummary
+from es.project.link import LinkPlan
+from es.project.project import Project
 from es.runs.directory import Checkpoint
-from es.search.trials import Trials
+from es.search.limits import Limits
+from es.search.meter import Meter
 
 State = TypeVar("State")
+Result = TypeVar("Result")
+Winner = TypeVar("Winner")
+
+
+class OptionChange(NamedTuple):
+    """One option set to a value, or with None given back to the compiler."""
+
+    name: str
+    value: str | None
+
+    def __str__(self) -> str:
+        return f"leaving out {self.name}" if self.value is None else f"{self.name}={self.value}"
+
+
+class Sample(NamedTuple):
+    """Some of a project's modules. So many trials on them as `parts` count as one build."""
+
+    project: Project
+    parts: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A build to make, as a list of changes that the loop can bisect. `str` describes a change."""
+
+    changes: Sequence[Any]
+    policy_with: Callable[[Sequence[Any]], Policy]  # For any selection of the changes.
+    reuse_from: Build | None  # With None, every module is compiled with the whole policy.
+    call_sites: bool = True  # A build without them is quicker, and cannot be kept.
+    to_beat: float = math.inf  # Of a build that is no smaller, only the size is told.
+    protected: bool = True  # Whether the policy is first confined to what may change.
+    sample: Sample | None = None  # What to build in place of the whole project.
+
+    @classmethod
+    def of(cls, policy: Policy, reuse_from: Build | None, **fields: Any) -> "Trial":
+        """A trial that stands or falls as a whole."""
+        return cls((), lambda _: policy, reuse_from, **fields)
+
+
+class Failure(NamedTuple):
+    """Why a trial was not built or not kept, and the change at fault if the loop found one."""
+
+    message: str
+    culprit: Any = None
+
+
+UNAFFORDABLE = Failure("The budget leaves no room for this build.")
+
+
+class Candidate(NamedTuple):
+    """A trial's build, put forward to become the best one."""
+
+    trial: Trial
+    build: Build
+
+
+Steps = Generator[list[Trial] | Candidate | LinkPlan, Any, Result]
+
+
+@dataclass
+class Measurements:
+    """What the end of a run measures for the verdict. An option is named as in "enable-pre=0"."""
+
+    option_savings: dict[str, int] = field(default_factory=dict)  # Found by leaving it out.
+    option_estimates: dict[str, int] = field(default_factory=dict)  # From the model alone.
+    offers: dict[str, int] = field(default_factory=dict)  # What each name for --allow would save.
+    thresholds: dict[int, BuildSummary] = field(default_factory=dict)
+    unused_flags: dict[str, int] = field(default_factory=dict)  # The plain build's size with each.
+    skipped: list[str] = field(default_factory=list)  # What the budget left no room for.
+
+
+@dataclass(kw_only=True)
+class View:
+    """What a pass sees of the run. It may add to `measured`, and changes nothing else."""
+
+    project: Project
+    meter: Meter
+    limits: Limits
+    best: Build  # The smallest that has passed every check.
+    say: Callable[[str], None]
+    states: dict[str, Any] = field(default_factory=dict)  # By the pass's name.
+    dropped_options: dict[str, str] = field(default_factory=dict)  # Why each may not be used.
+    measured: Measurements = field(default_factory=Measurements)
 
 
 class Pass(Protocol[State]):
-    """A search over one lever, made of rounds that improve `trials.best`.
+    """A search over one lever, which takes turns with the others in rounds.
 
     A pass holds only settings. All that it learns is in its state, which no method changes.
     """
@@ -23,22 +118,63 @@ class Pass(Protocol[State]):
     def promise(self) -> float:
         """The share of the size that each of its first builds is expected to save."""
 
-    def start(self, trials: Trials, earlier: Policy) -> State:
-        """The first state. The pass takes what it can from the policy that the user gave."""
+    def start(self, view: View, stored: Checkpoint) -> State:
+        """The state that the checkpoint holds for this pass, or else the first one."""
 
-    def can_go_on(self, state: State, trials: Trials) -> bool: ...
+    def can_go_on(self, state: State, view: View) -> bool: ...
 
-    def is_midway(self, state: State) -> bool:
-        """Whether the state holds a build that another pass's round would make stale."""
+    def round(self, state: State, view: View) -> Steps[State]: ...
 
-    def round(self, state: State, trials: Trials) -> State: ...
+    def checkpoint(self, state: State) -> Checkpoint: ...
 
-    def reserve(self, trials: Trials) -> int:
-        """The builds to set aside for `finish`."""
 
-    def finish(self, state: State, trials: Trials) -> None:
-        """Ends the run, by taking out of `trials.best` what does not earn its place."""
+class FinalPass(Protocol):
+    """Work that is done once, after the last round, such as pruning. No checkpoint holds it."""
 
-    def encode(self, state: State) -> Checkpoint: ...
+    @property
+    def name(self) -> str: ...
 
-    def decode(self, checkpoint: Checkpoint, trials: Trials) -> State: ...
+    def reserve(self, view: View) -> int:
+        """The builds that the rounds must leave for it."""
+
+    def finish(self, view: View) -> Steps[None]: ...
+
+
+def build(*trials: Trial) -> Steps[list[Build | Failure]]:
+    """Asks for builds that run side by side. Those past the budget are `UNAFFORDABLE`."""
+    outcomes: list[Build | Failure] = yield list(trials)
+    return outcomes
+
+
+def keep(trial: Trial, built: Build) -> Steps[Failure | None]:
+    """Asks for a build to become the best one, which it does if it passes every check."""
+    failure: Failure | None = yield Candidate(trial, built)
+    return failure
+
+
+def relink(plan: LinkPlan) -> Steps[int | Failure]:
+    """Asks for the size of a link of objects that are already compiled."""
+    size: int | Failure = yield plan
+    return size
+
+
+def keep_if_smaller(trial: Trial, view: View) -> Steps[bool]:
+    """Builds and keeps the trial, less any changes at fault. Returns whether that succeeded."""
+    while trial.changes:
+        (built,) = yield from build(trial)
+        if isinstance(built, Build) and built.linked_bytes >= view.best.linked_bytes:
+            break
+        failure = (yield from keep(trial, built)) if isinstance(built, Build) else built
+        if failure is None or failure.culprit is None:
+            return failure is None
+        trial = replace(trial, changes=[c for c in trial.changes if c != failure.culprit])
+    return False
+
+
+def keep_winners(
+    winners: Sequence[Winner], trial_with: Callable[[Sequence[Winner]], Trial], view: View
+) -> Steps[None]:
+    """Tries together what paid apart, the best first. If the whole grows, half may still pay."""
+    for count in sorted({len(winners), len(winners) // 2} - {0}, reverse=True):
+        if (yield from keep_if_smaller(trial_with(winners[:count]), view)):
+            return

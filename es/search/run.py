@@ -1,28 +1,29 @@
 """One run of tuning: its start, its rounds and its end, and the files that they leave."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from es.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
+from es.comparison import Comparison, ProjectComparison, gain
 from es.errors import InputError
 from es.files import write_atomically
 from es.linkers.linker import is_elf_target
 from es.policy.file import write_policy
-from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.project import Project
 from es.runs.directory import Checkpoint, RunDirectory
-from es.search.inlining.state import InliningState, from_rows, to_rows
+from es.search.checkpoint import migrate, policy_values, stored_policy
+from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
+from es.search.levers import passes_for
 from es.search.limits import find_limits
+from es.search.loop import Loop
 from es.search.meter import Meter
-from es.search.options.offers import LTO, ConsentMenu, measure_menu, menu_builds, take_allowed
-from es.search.rivals import Rivals
-from es.search.search import Search, passes_for
-from es.search.settings import INLINING, OPTIONS, TuningSettings
+from es.search.options.offers import LTO, take_allowed
+from es.search.passes import FinalPass, Pass, View
+from es.search.schedule import Schedule
+from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
-from es.search.trials import Trials
 from es.trajectories.file import TRAJECTORY_FILE, store_build
 from es.trajectories.replay import COMPILES_PER_MODULE
 
@@ -36,9 +37,6 @@ class Tuning:
     `plain` is the user's own build. `project` is the one searched, which may have LTO added.
     """
 
-    trials: Trials
-    search: Search
-
     def __init__(
         self,
         project: Project,
@@ -48,10 +46,10 @@ class Tuning:
     ) -> None:
         self.plain = self.project = project
         self.settings, self._directory, self._say = settings, directory, say
-        self._meter = Meter(project, settings.budget)
-        self.rivals, self.menu = Rivals(), ConsentMenu()
+        self.meter, self.schedule = Meter(project, settings.budget), Schedule()
+        self.rounds_played = 0
+        self.latest_pass: str | None = None
         self.slowdown: float | None = None
-        self._searches_options = OPTIONS in settings.levers
 
     def begin(self) -> None:
         """Builds the baseline, and then the starting policy or the checkpoint's best."""
@@ -60,55 +58,47 @@ class Tuning:
             folder = self._directory.path
             raise InputError(f"{folder} holds a training run.", "Choose another --output_path.")
         self._require_feasible()
-        self.trials = trials = self._trials_on(self.plain)
-        untimed = replace(trials, speed=None)
+        self._search_on(self.plain)
+        untimed = Loop(self.view, settings.check)
         if not checkpoint and (failure := untimed.check_failure(self.plain.baseline)):
             cause = f"{failure}\nThat was the plain build, before any tuning."
             raise InputError(cause, "Give a check that it passes.")
         if settings.speed:
             settings.speed.calibrate(self.plain)
-        if LTO in settings.allow:
-            self._add_lto()
+        if LTO in settings.allow and (project := with_lto(self._loop)) is not self.plain:
+            self._search_on(project)
         self._tell_of_baseline()
-        self.search = Search(passes_for(settings, self.trials), self.trials)
         if checkpoint:
-            self._resume(checkpoint)
+            self._resume(migrate(checkpoint, len(self.project.tunable_modules)))
         else:
             self._start()
 
     def rounds(self) -> Iterator[None]:
         """Yields after each, with the best result on disk."""
-        search = self.search
-        while True:
-            self._meter.reserved_builds = search.reserve() + self._builds_after_search()
-            if not (chosen := search.next_pass()):
-                return
-            if search.rounds == 1 and not self._searches_options:
-                self._measure_alternatives()
-            search.play(chosen)
+        view, meter = self.view, self.meter
+        while chosen := self._next_pass():
+            name, size, builds = chosen.name, view.best.linked_bytes, meter.builds
+            view.states[name] = self._loop.run(chosen.round(view.states[name], view))
+            saved, builds = size - view.best.linked_bytes, meter.builds - builds
+            self.schedule = self.schedule.after_round(chosen, saved, builds, size)
+            self.rounds_played, self.latest_pass = self.rounds_played + 1, name
             self._save()
             yield
 
     def finish(self) -> None:
         """Changes nothing in the checkpoint, so that a larger budget can go on from there."""
-        project, meter, trials = self.project, self._meter, self.trials
-        self.search.finish(self._builds_after_search() if self._searches_options else 0)
-        self._write(trials.best.policy)
-        if (speed := self.settings.speed) and trials.best.fits:
-            with project.linker.linked(trials.best.link) as image:
-                self.slowdown = speed.slowdown(self.project.linker.shipped(image.path), enough=-1)
-        if self._searches_options:
-            self.menu = measure_menu(trials, self.settings.allow)
-            self.rivals.try_garbage_collection(meter)
-            return
-        if self._stores_trajectories and meter.allows(COMPILES_PER_MODULE, whole=True):
+        project, view, measuring = self.project, self.view, self._passes.measuring
+        self._run_final(self._passes.final, self._reserve(measuring) + self._trajectory_builds())
+        self._write(view.best.policy)
+        if (speed := self.settings.speed) and view.best.fits:
+            with project.linker.linked(view.best.link) as image:
+                self.slowdown = speed.slowdown(project.linker.shipped(image.path), enough=-1)
+        self.meter.reserved_builds = self._reserve(measuring)
+        if self._stores_trajectories and self.meter.allows(COMPILES_PER_MODULE, whole=True):
             modules = [project.modules[index] for index in project.tunable_modules]
-            store_build(
-                self._directory.path / TRAJECTORY_FILE, modules, self.policy, project.runner
-            )
-        self.rivals.try_thresholds(meter, trials.limits.protections, 1)
-        self.rivals.try_link_flags(meter, may_compile=True)
-        self.rivals.try_thresholds(meter, trials.limits.protections, len(THRESHOLDS))
+            path = self._directory.path / TRAJECTORY_FILE
+            store_build(path, modules, self.policy, project.runner)
+        self._run_final(measuring, builds_for_later=0)
 
     @property
     def saved_bytes(self) -> int:
@@ -119,7 +109,7 @@ class Tuning:
         return gain(self.plain.baseline.linked_bytes, self.written.linked_bytes)
 
     def comparison(self) -> Comparison:
-        plain, thresholds = self.plain, dict(sorted(self.rivals.thresholds.items()))
+        plain, thresholds = self.plain, dict(sorted(self.view.measured.thresholds.items()))
         baseline, tuned = plain.summary(plain.baseline), self.project.summary(self.written)
         return Comparison([ProjectComparison.of(plain, baseline, tuned, thresholds, True)])
 
@@ -133,29 +123,21 @@ class Tuning:
                 "Allow 20 or more for each module.",
             )
 
-    def _trials_on(self, project: Project) -> Trials:
-        settings, self._meter.project = self.settings, project
+    def _search_on(self, project: Project) -> None:
+        settings = self.settings
+        self.project = self.meter.project = project
         limits = find_limits(project, settings.keep_functions, settings.max_stack_growth)
-        return Trials(
-            project=project,
-            meter=self._meter,
-            limits=replace(limits, baseline=self.plain.baseline),  # Frames grow by adding LTO too.
-            best=project.baseline,
-            check=settings.check,
-            speed=settings.speed,
-            say=self._say,
+        limits = replace(limits, baseline=self.plain.baseline)  # Frames grow by adding LTO too.
+        self.view = View(
+            project=project, meter=self.meter, limits=limits, best=project.baseline, say=self._say
         )
-
-    def _add_lto(self) -> None:
-        project = with_lto(self.trials)
-        if project is not self.plain:
-            self.project, self.trials = project, self._trials_on(project)
+        self._loop = Loop(self.view, settings.check, settings.speed)
 
     def _tell_of_baseline(self) -> None:
         baseline = self.project.baseline
         if not baseline.fits:
             self._say("The image overflows its memory. It is linked by force until it fits.")
-        for notice in self.trials.limits.protections.notices():
+        for notice in self.view.limits.protections.notices():
             self._say(notice)
         if not baseline.has_symbols:
             why = "it reads only ELF symbols"
@@ -164,71 +146,82 @@ class Tuning:
             self._say(f"The search cannot see which functions the link drops or folds: {why}.")
 
     def _start(self) -> None:
-        project, trials, search = self.project, self.trials, self.search
-        start = applicable_policy(self.settings.start, trials, self.settings.allow)
-        search.credit(LTO, self.plain.baseline.linked_bytes - project.baseline.linked_bytes)
-        if start != project.blank_policy and (fault := adopt(start, trials)):
+        project, view, settings = self.project, self.view, self.settings
+        start = applicable_policy(settings.start, view, settings.allow)
+        self._passes = passes_for(settings, view, start)
+        self._credit(LTO, self.plain.baseline.linked_bytes)
+        if start != project.blank_policy and (fault := adopt(start, self._loop)):
             self._say(
                 f"{fault}\nThe search starts from the compiler's decisions instead, and tries "
                 "the policy's own part by part."
             )
-        size = trials.best.linked_bytes
-        search.credit("the starting policy", project.baseline.linked_bytes - size)
-        self._meter.resume_at(project.runner.compiles, builds=0)
-        if self._searches_options:
-            take_allowed(trials, self.settings.allow)
-            search.credit(OPTIONS, size - trials.best.linked_bytes)
-        search.start(start)
+        self._credit("the starting policy", project.baseline.linked_bytes)
+        self.meter.resume_at(project.runner.compiles, builds=0)
+        if OPTIONS in settings.levers:
+            size = view.best.linked_bytes
+            self._loop.run(take_allowed(view, settings.allow))
+            self._credit(OPTIONS, size)
+        view.states = {each.name: each.start(view, Checkpoint({})) for each in self._passes.rounds}
         corpus = project.modules[0].corpus.path.resolve()
         write_atomically(self._directory.path / CORPUS_PATH_FILE, f"{corpus}\n")
         self._save()
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        project, trials, values = self.project, self.trials, checkpoint.values
-        policy = replace(
-            project.blank_policy,
-            network=self.settings.start.network if values["uses_network"] else None,
-            decisions=Decisions.of(from_rows(values["best"])),
-            **_options_from(values),
-        )
-        trials.best = project.build(trials.limits.protections.applied(policy), project.baseline)
-        trials.dropped_options = dict(values.get("dropped_options", {}))
-        self.search.resume(checkpoint)
-        self.rivals = Rivals.decode(values)
-        self._meter.resume_at(values["compiles"], values.get("builds", 0))
-        self._write(without_idle_decisions(trials.best, project.baseline))
-        self._say(f"Resuming after round {self.search.rounds}, at {self.gain:.2%}.")
+        project, view, values = self.project, self.view, checkpoint.values
+        self._passes = passes_for(self.settings, view, project.blank_policy)
+        policy = stored_policy(values, project.blank_policy, self.settings.start.network)
+        view.best = project.build(view.limits.protections.applied(policy), project.baseline)
+        view.dropped_options = dict(values["dropped_options"])
+        view.states = {each.name: each.start(view, checkpoint) for each in self._passes.rounds}
+        self.rounds_played, self.schedule = values["rounds"], Schedule(**values["schedule"])
+        self.meter.resume_at(values["compiles"], values["builds"])
+        self._write(without_idle_decisions(view.best, project.baseline))
+        self._say(f"Resuming after round {self.rounds_played}, at {self.gain:.2%}.")
+
+    def _next_pass(self) -> Pass[Any] | None:
+        """None once no pass can go on within what the end of the run leaves of the budget."""
+        view, passes = self.view, self._passes
+        for_the_end = self._reserve(passes.final + passes.measuring) + self._trajectory_builds()
+        self.meter.reserved_builds = for_the_end
+        ready = [each for each in passes.rounds if each.can_go_on(view.states[each.name], view)]
+        # Nothing tells which lever suits a program until each has had a round.
+        untried = [p for p in ready if p.name in LEVERS and p.name not in self.schedule.builds]
+        return self.schedule.choose(untried or ready) if ready else None
+
+    def _run_final(self, passes: Sequence[FinalPass], builds_for_later: int) -> None:
+        """Each pass may use its own reserve, and what those before it left."""
+        reserves = [each.reserve(self.view) for each in passes]
+        for place, each in enumerate(passes):
+            self.meter.reserved_builds = builds_for_later + sum(reserves[place + 1 :])
+            size = self.view.best.linked_bytes
+            self._loop.run(each.finish(self.view))
+            self._credit(each.name, size)
+
+    def _reserve(self, passes: Sequence[FinalPass]) -> int:
+        return sum(each.reserve(self.view) for each in passes)
+
+    def _credit(self, name: str, earlier_bytes: int) -> None:
+        self.schedule = self.schedule.with_saving(name, earlier_bytes - self.view.best.linked_bytes)
 
     @property
     def _stores_trajectories(self) -> bool:
         """They record inlining alone, in compiles that no limit on builds would count."""
-        has_other_levers = (
-            self.settings.levers != (INLINING,) or self.trials.best.policy.has_options
-        )
-        return not (has_other_levers or self.project.is_lto or self._meter.counts_links)
+        has_other_levers = self.settings.levers != (INLINING,) or self.view.best.policy.has_options
+        return not (has_other_levers or self.project.is_lto or self.meter.counts_links)
 
-    def _builds_after_search(self) -> int:
-        if self._searches_options:
-            return menu_builds(self.trials, self.settings.allow)
-        is_affordable = self._meter.affordable_builds() >= 6 * COMPILES_PER_MODULE
+    def _trajectory_builds(self) -> int:
+        is_affordable = self.meter.affordable_builds() >= 6 * COMPILES_PER_MODULE
         return COMPILES_PER_MODULE * (is_affordable and self._stores_trajectories)
 
-    def _measure_alternatives(self) -> None:
-        """Comes after the first round, so that a result is on disk early."""
-        builds = self._meter.affordable_builds()
-        count = min(builds // 16 + (builds >= 5), len(THRESHOLDS))
-        self.rivals.try_thresholds(self._meter, self.trials.limits.protections, count)
-        self.rivals.try_link_flags(self._meter, may_compile=count > 1)
-
     def _save(self) -> None:
-        project, search, best = self.project, self.search, self.trials.best
+        project, view, best = self.project, self.view, self.view.best
         policy = without_idle_decisions(best, project.baseline)
-        inlining = search.states[INLINING] if search.latest == INLINING else InliningState()
-        spent = {"compiles": project.runner.compiles, "builds": self._meter.builds}
+        inlining = view.states[INLINING] if self.latest_pass == INLINING else InliningState()
+        spent = {"compiles": project.runner.compiles, "builds": self.meter.builds}
         self._directory.record(
             {
-                "step": search.rounds,
-                "pass": search.latest,
+                "step": self.rounds_played,
+                "pass": self.latest_pass,
                 **spent,
                 "baseline_bytes": self.plain.baseline.linked_bytes,
                 "validation_bytes": (inlining.detour or best).linked_bytes,
@@ -238,32 +231,23 @@ class Tuning:
                 "decisions": len(policy.decisions),
             }
         )
-        checkpoint = search.encode()
         values = {
             **spent,
-            "uses_network": best.policy.network is not None,
-            "best": to_rows(best.choices),
-            **_options_to(best.policy),
-            "dropped_options": self.trials.dropped_options,
-            **checkpoint.values,
-            **self.rivals.encode(),
+            **policy_values(best.policy),
+            "dropped_options": view.dropped_options,
+            "rounds": self.rounds_played,
+            "schedule": vars(self.schedule),
         }
-        self._directory.save(replace(checkpoint, values=values))
+        arrays: dict[str, Any] = {}
+        for each in self._passes.rounds:
+            own = each.checkpoint(view.states[each.name])
+            values |= own.values
+            arrays |= own.arrays
+        self._directory.save(Checkpoint(values, arrays))
         self._write(policy)
 
     def _write(self, policy: Policy) -> None:
         if not policy.is_compiler:
             policy = replace(policy, scope=self.settings.scope)
         write_policy(policy, self._directory.path / POLICY_FILE)
-        self.policy, self.written = policy, self.trials.best  # What the file holds, and its build.
-
-
-def _options_to(policy: Policy) -> dict[str, Any]:
-    attributes = [[*function, sorted(names)] for function, names in policy.attributes.items()]
-    return {"best_options": [policy.options, policy.file_options, attributes]}
-
-
-def _options_from(values: Mapping[str, Any]) -> dict[str, Any]:
-    options, file_options, rows = values.get("best_options", [{}, {}, []])
-    attributes = {FunctionKey(name, source): frozenset(names) for name, source, names in rows}
-    return {"options": options, "file_options": file_options, "attributes": attributes}
+        self.policy, self.written = policy, self.view.best  # What the file holds, and its build.

@@ -8,19 +8,24 @@ from es.policy.names import EVERY_CALLER, Decisions
 from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project
+from es.search.loop import Loop
 from es.search.options.offers import LTO, WITH_LTO, may_add_lto
 from es.search.options.space import usable_options
-from es.search.trials import Trials
+from es.search.passes import (
+    Trial,
+    View,
+)
 
 Value = TypeVar("Value")
 
 
-def with_lto(trials: Trials) -> Project:
+def with_lto(loop: Loop) -> Project:
     """The project as LTO builds it, if that is smaller and passes the plain build's checks."""
-    plain, say = trials.project, trials.say
+    view = loop.view
+    plain, say = view.project, view.say
     if not may_add_lto(plain):
         return plain
-    confined = trials.limits.protections.applied(Policy(options=WITH_LTO))
+    confined = view.limits.protections.applied(Policy(options=WITH_LTO))
     project = replace(plain, given_options=WITH_LTO, given_file_options=confined.file_options)
     if spared := list(confined.file_options):
         say(f"These stay without LTO, which could change what they do: {', '.join(spared)}.")
@@ -31,34 +36,32 @@ def with_lto(trials: Trials) -> Project:
         return plain
     before, after = plain.baseline.linked_bytes, built.linked_bytes
     loss = f"It saves nothing ({before:,} -> {after:,})." if after >= before else None
-    if fault := loss or trials.check_failure(built):
+    if fault := loss or loop.check_failure(built):
         say(f"The search goes on without -flto. {fault}")
         return plain
     return project
 
 
-def applicable_policy(start: Policy, trials: Trials, allow: Collection[str]) -> Policy:
+def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Policy:
     """The part of a policy, perhaps from an older checkout, that applies to this project."""
-    project, catalog = trials.project, trials.project.catalog
+    project, catalog = view.project, view.project.catalog
     if start.decisions:
         count = catalog.count_applicable(start.decisions)
-        trials.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
+        view.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
     if start.allocators:
-        trials.say(
-            "The policy's register allocation is left out; --levers allocation finds it anew."
-        )
+        view.say("The policy's register allocation is left out; --levers allocation finds it anew.")
+    rows = project.compiler.options.rows
     named = {*start.options, *(name for own in start.file_options.values() for name in own)}
-    rows = trials.project.compiler.options.rows
     refused = {name for name in named if rows[name].consent not in (None, *allow)}
     if consents := sorted({rows[name].consent or "" for name in refused}):
-        trials.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
+        view.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
 
     def consented(options: Mapping[str, Value]) -> dict[str, Value]:
         return {name: value for name, value in options.items() if name not in {*refused, LTO}}
 
     options, lacking = usable_options(consented(start.options), project)
     if lacking:
-        trials.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
+        view.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
     return replace(
         project.blank_policy,
         network=start.network,
@@ -78,12 +81,12 @@ def applicable_policy(start: Policy, trials: Trials, allow: Collection[str]) -> 
     )
 
 
-def adopt(policy: Policy, trials: Trials) -> str | None:
-    """Makes the policy's build the best one, or says why not."""
-    before = trials.best.linked_bytes
-    built = trials.attempt(policy, trials.best)
+def adopt(policy: Policy, loop: Loop) -> str | None:
+    """Makes the policy's build the best one, or says why not. No budget is too small for this."""
+    before = loop.view.best.linked_bytes
+    built = loop.attempt(Trial.of(policy, loop.view.best))
     if isinstance(built, str):
         return built
     if built.linked_bytes >= before:
         return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
-    return trials.accept(built)
+    return loop.accept(built)

@@ -12,7 +12,7 @@ from es.optimizers import Group
 from es.policy.names import path_suffixes, stable_name
 from es.policy.policy import Allocator
 from es.project.build import Build
-from es.register_choices import BUILDS_PER_ROUND, ChoiceSearch
+from es.register_choices import BUILDS_PER_ROUND, ChoiceSearch, answered
 from es.training.allocation_workload import AllocationWorkload
 from es.training.draws import random_stream
 from es.training.evolution import EvolutionPhase
@@ -109,9 +109,11 @@ class ChoicePhase:
             chosen = (allocator.network, allocator.choices) if allocator else (None, None)
             return project.build(workload.policy(*chosen), reuse_from)
 
-        search = state.search or ChoiceSearch.start(network, workload.protections[0], plain, build)
+        search = state.search or answered(
+            ChoiceSearch.start(network, workload.protections[0], plain), project, build
+        )
         rng = random_stream(workload.request.seed, "choices", state.step)
-        search, built = search.after_round(project, plain, build, rng)
+        search, built = answered(search.after_round(project, plain, rng), project, build)
         after = replace(state, search=search)
         allocator = search.allocator
         if not allocator or built.failures or workload.protections[0].violation(built):

@@ -29,7 +29,7 @@ def tune(toolchain, pool, tmp_path_factory):
             tuning.out, tuning.said = out, said
             tuning.begin()
             for _ in tuning.rounds():
-                if tuning.search.rounds == rounds:
+                if tuning.rounds_played == rounds:
                     return tuning
             tuning.finish()
         return tuning

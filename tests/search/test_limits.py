@@ -29,8 +29,8 @@ NAMES = ("first", "second", "fragile", "fourth", "fifth")
 
 
 def test_a_protection_holds_calls_of_a_function_and_inside_it(tune, project):
-    corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("protected", "free_one")})
-    protections = ("*_isr", "protected")
+    corpus = project({"a.cpp": once("inner", entry="timer_isr") + once("guarded", "free_one")})
+    protections = ("*_isr", "guarded")
     assert inlined(tune(corpus, 12, keep_functions=protections)) == {"free_one"}
     with pytest.raises(InputError, match="'typo' matches no function"):
         tune(corpus, 12, keep_functions=("typo",))
@@ -91,7 +91,7 @@ def test_a_mach_o_link_is_told_of_its_own_flag(toolchain, tune, tmp_path):
     corpus = Corpus(folder, toolchain)
     linker = toolchain.tool("ld64.lld") or pytest.skip("ld64.lld is not installed")
     link = f"{linker} -arch arm64 -platform_version macos 12 12 {{objects}} -o {{output}}"
-    assert "-Wl,-dead_strip" in tune(corpus, 12, link=link).rivals.unused_options
+    assert "-Wl,-dead_strip" in tune(corpus, 12, link=link).view.measured.unused_flags
 
 
 def test_a_failed_check_is_bisected_to_its_decision(tune, project):

@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 from es.jobs import Result
 from es.runs.budget import Budget
-from es.search.forecast import forecast
-from es.search.meter import Meter
+from es.search.meter import Meter, forecast
 
 
 def meter_for(budget, compiles=10):

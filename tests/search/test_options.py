@@ -16,16 +16,18 @@ from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
+from es.runs.directory import Checkpoint
 from es.runs.runner import JobRunner
 from es.search.limits import find_limits
+from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
 from es.search.options.program import ProgramOptionsPass
 from es.search.options.space import available_attributes, available_options
+from es.search.passes import View
 from es.search.settings import TuningSettings
 from es.search.speed import SpeedLimit
-from es.search.trials import Trials
 from tests.support import C_SOURCES, SIZE_FLAGS, make_corpus, run, script
 
 OUTLINER = "enable-machine-outliner=always"
@@ -57,27 +59,27 @@ def link(toolchain):
 
 
 @pytest.fixture
-def trials_on(toolchain, pool, corpora, link):
-    def make(name, builds=20, link=link, **fields):
+def view_on(toolchain, pool, corpora, link):
+    def make(name, builds=20, link=link, max_stack_growth=None):
         modules, budget = Corpus(corpora[name], toolchain).modules, Budget(max_builds=builds)
         outputs = TuningSettings(budget=budget).outputs
         project = Project(modules, JobRunner(pool), LinkRunner(toolchain, link), outputs=outputs)
-        limits = find_limits(project, {}, fields.pop("max_stack_growth", None))
+        limits = find_limits(project, {}, max_stack_growth)
         meter = Meter(project, budget)
-        return Trials(
-            project=project, meter=meter, limits=limits, best=project.baseline, say=print, **fields
-        )
+        return View(project=project, meter=meter, limits=limits, best=project.baseline, say=print)
 
     return make
 
 
-def played(chosen, trials):
-    state = chosen.start(trials, trials.best.policy)
-    while chosen.can_go_on(state, trials):
-        state = chosen.round(state, trials)
-    trials.meter.budget = replace(trials.meter.budget, max_builds=100)
-    chosen.finish(state, trials)
-    return trials.best.policy
+def played(chosen, view, **checks):
+    loop, state = Loop(view, **checks), chosen.start(view, Checkpoint({}))
+    while chosen.can_go_on(state, view):
+        state = loop.run(chosen.round(state, view))
+    view.states[chosen.name] = state
+    view.meter.budget = replace(view.meter.budget, max_builds=100)
+    if hasattr(chosen, "finish"):
+        loop.run(chosen.finish(view))
+    return view.best.policy
 
 
 def few_options():
@@ -86,66 +88,66 @@ def few_options():
     return ProgramOptionsPass(options=[outliner, OPTIONS["enable-linkonceodr-outlining"]])
 
 
-def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(trials_on):
-    trials = trials_on("lto")
-    assert played(few_options(), trials).options == {"enable-machine-outliner": "always"}
-    saved = trials.project.baseline.linked_bytes - trials.best.linked_bytes
-    assert trials.option_savings == {OUTLINER: saved}
+def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(view_on):
+    view = view_on("lto")
+    assert played(few_options(), view).options == {"enable-machine-outliner": "always"}
+    saved = view.project.baseline.linked_bytes - view.best.linked_bytes
+    assert view.measured.option_savings == {OUTLINER: saved}
     assert saved > 0
 
 
-def test_an_option_that_fails_the_check_is_named_and_dropped(trials_on):
-    trials = trials_on("lto", check=UserCommand("--check_command", "! grep -q OUTLINED {output}"))
-    assert not played(few_options(), trials).options
-    assert trials.dropped_options.keys() == {OUTLINER}
-    assert "--check_command" in trials.dropped_options[OUTLINER]
+def test_an_option_that_fails_the_check_is_named_and_dropped(view_on):
+    view, check = view_on("lto"), UserCommand("--check_command", "! grep -q OUTLINED {output}")
+    assert not played(few_options(), view, check=check).options
+    assert view.dropped_options.keys() == {OUTLINER}
+    assert "--check_command" in view.dropped_options[OUTLINER]
 
 
 @pytest.mark.parametrize(
     "fault", ["kill -SEGV $$", pytest.param("while :; do :; done", marks=pytest.mark.slow)]
 )
 def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
-    trials_on, toolchain, tmp_path, monkeypatch, fault
+    view_on, toolchain, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setattr("es.project.linker.LEAST_LTO_SECONDS", 2)
     monkeypatch.setattr("es.project.linker._SLOWEST_LTO", 0)
     body = f'case "$*" in *{OUTLINER}*) {fault};; esac\nexec {toolchain.tool("ld.lld")} "$@"'
     linker = script(tmp_path / "ld.lld", body)
     link = f"{toolchain.clang} --ld-path={linker} -fuse-ld=lld {{objects}} -o {{output}}"
-    trials = trials_on("lto", link=link)
-    assert not played(few_options(), trials).options
-    assert trials.dropped_options.keys() == {OUTLINER}
+    view = view_on("lto", link=link)
+    assert not played(few_options(), view).options
+    assert view.dropped_options.keys() == {OUTLINER}
 
 
 @pytest.mark.parametrize(("cap", "is_kept"), [(10, False), (60, True)])
-def test_the_cap_on_slowdown_decides(trials_on, cap, is_kept):
+def test_the_cap_on_slowdown_decides(view_on, cap, is_kept):
     timer = UserCommand("--time_command", "grep -q OUTLINED {output} && echo 1.5s || echo 1.0s")
-    trials = trials_on("lto", speed=SpeedLimit(timer, cap))
-    trials.speed.calibrate(trials.project)
-    assert bool(played(few_options(), trials).options) == is_kept
-    assert ("50.0% slower" in trials.dropped_options.get(OUTLINER, "")) != is_kept
+    view, speed = view_on("lto"), SpeedLimit(timer, cap)
+    speed.calibrate(view.project)
+    assert bool(played(few_options(), view, speed=speed).options) == is_kept
+    assert ("50.0% slower" in view.dropped_options.get(OUTLINER, "")) != is_kept
 
 
-def test_the_space_leaves_out_what_needs_consent_or_what_the_user_decided(trials_on, link):
-    def names(trials, allow=()):
-        return {option.name for option in available_options(trials, allow)}
+def test_the_space_leaves_out_what_needs_consent_or_what_the_user_decided(view_on, link):
+    def names(view, allow=()):
+        return {option.name for option in available_options(view, allow)}
 
-    usual = names(trials_on("lto"))
+    usual = names(view_on("lto"))
     assert {"linker-O", "enable-pre", "enable-machine-outliner"} <= usual
-    assert names(trials_on("lto"), {"icf"}) - usual == {"icf"}
-    decided = trials_on("lto", link=f"{link} -Wl,-O1,--plugin-opt=-enable-pre=1")
+    assert names(view_on("lto"), {"icf"}) - usual == {"icf"}
+    decided = view_on("lto", link=f"{link} -Wl,-O1,--plugin-opt=-enable-pre=1")
     assert usual - names(decided) == {"linker-O", "enable-pre"}
-    assert "enable-machine-outliner" not in names(trials_on("lto", max_stack_growth=64))
+    assert "enable-machine-outliner" not in names(view_on("lto", max_stack_growth=64))
 
 
 @pytest.mark.slow
-def test_files_and_functions_get_their_own_settings_which_a_whole_build_confirms(trials_on):
-    trials = trials_on("plain", builds=9)
-    assert played(FileOptionsPass(options=available_options(trials, ())), trials).file_options
-    by_file = trials.best.linked_bytes
-    assert played(AttributesPass(attributes=available_attributes(trials)), trials).attributes
-    assert trials.best.linked_bytes < by_file < trials.project.baseline.linked_bytes
-    assert trials.project.build(trials.best.policy).image == trials.best.image
+def test_files_and_functions_get_their_own_settings_which_a_whole_build_confirms(view_on):
+    view = view_on("plain", builds=9)
+    assert played(FileOptionsPass(options=available_options(view, ())), view).file_options
+    by_file = view.best.linked_bytes
+    assert played(AttributesPass(attributes=available_attributes(view)), view).attributes
+    assert view.best.linked_bytes < by_file < view.project.baseline.linked_bytes
+    assert view.project.build(view.best.policy).image == view.best.image
 
 
 def tuned(corpus, link, out, builds, *flags):
@@ -215,15 +217,15 @@ def test_flags_that_cannot_work_are_refused(flags, said, tmp_path):
     [('"nop"', True), ('"" ::: "rbp"', False), (r'"inc\t%ebp\n\tdec\t%ebp"', False)],
 )
 def test_assembly_that_uses_rbp_rules_out_frame_pointers(
-    toolchain, corpora, trials_on, tmp_path, monkeypatch, statement, is_safe
+    toolchain, corpora, view_on, tmp_path, monkeypatch, statement, is_safe
 ):
     (source := tmp_path / "a.c").write_text(f"void _start(void) {{ __asm__({statement}); }}")
     flags = ["--target=x86_64-linux-gnu", "-Oz"]
     corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source], flags)
     monkeypatch.setitem(corpora, "assembly", corpus)
-    trials = trials_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
-    assert ("frame-pointer" in [option.name for option in available_options(trials, ())]) == is_safe
-    assert ("frame-pointer" in available_attributes(trials)) == is_safe
+    view = view_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert ("frame-pointer" in [option.name for option in available_options(view, ())]) == is_safe
+    assert ("frame-pointer" in available_attributes(view)) == is_safe
 
 
 def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):
@@ -241,7 +243,7 @@ def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):
 
 
 def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
-    toolchain, corpora, trials_on, tmp_path, monkeypatch
+    toolchain, corpora, view_on, tmp_path, monkeypatch
 ):
     (source := tmp_path / "a.c").write_text("void _start(void) {}")
     flags = ["--target=riscv32-none-elf", "-Oz"]
@@ -249,16 +251,16 @@ def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
     for file in corpus.glob("*.cmd"):
         file.write_bytes(file.read_bytes().replace(b"-emit-obj", b"-emit-llvm-bc\0-flto=full"))
     monkeypatch.setitem(corpora, "riscv", corpus)
-    trials = trials_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
-    assert "save-restore" in [option.name for option in available_options(trials, ())]
-    trials.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
-    assert "save-restore" not in [option.name for option in available_options(trials, ())]
+    view = view_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    assert "save-restore" in [option.name for option in available_options(view, ())]
+    view.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
+    assert "save-restore" not in [option.name for option in available_options(view, ())]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the rule is for x86")
-def test_hardened_x86_code_is_never_outlined(trials_on):
+def test_hardened_x86_code_is_never_outlined(view_on):
     def outliners(name):
-        return [o for o in available_options(trials_on(name), ()) if "outlin" in o.name]
+        return [o for o in available_options(view_on(name), ()) if "outlin" in o.name]
 
     assert outliners("plain")
     assert not outliners("hardened")

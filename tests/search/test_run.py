@@ -107,8 +107,12 @@ def test_the_verdict_knows_what_the_link_could_save(tune, project):
     unused = "".join(helper(f"unused{i}", linkage="") for i in range(6))
     corpus = project({"a.cpp": once("one") + source(unused)})
     tuning = tune(corpus, 40, link=GC_LINK.replace("--gc-sections", ""))
-    assert tuning.rivals.unused_options.keys() == {"-Wl,--gc-sections", "-Wl,--icf=all", "-flto"}
-    assert tuning.rivals.unused_options["-Wl,--gc-sections"] < tuning.written.linked_bytes
+    assert tuning.view.measured.unused_flags.keys() == {
+        "-Wl,--gc-sections",
+        "-Wl,--icf=all",
+        "-flto",
+    }
+    assert tuning.view.measured.unused_flags["-Wl,--gc-sections"] < tuning.written.linked_bytes
 
 
 def test_retuning_keeps_old_lines_and_adds_the_new(tune, project):

@@ -28,10 +28,10 @@ def corpus(project, monkeypatch):
 def test_the_whole_confirms_the_sample_and_a_resumed_run_ends_alike(corpus, tune, tmp_path):
     budget, settings = Budget(max_builds=12), {"levers": ("options",)}
     whole = tune(corpus, budget, **settings)
-    state = whole.search.states["options"]
+    state = whole.view.states["options"]
     assert isinstance(state, SampledOptionsState)
     assert 0 < state.on_sample.observations[0].size < 0.6 * whole.project.baseline.linked_bytes
-    assert len(state.on_sample.observations) > 1 and whole.trials.meter.builds <= 12
+    assert len(state.on_sample.observations) > 1 and whole.meter.builds <= 12
     rebuilt = whole.project.build(whole.policy).linked_bytes
     assert rebuilt == whole.written.linked_bytes < whole.project.baseline.linked_bytes
 

@@ -3,10 +3,11 @@
 import pytest
 
 from es.runs.budget import Budget
-from es.search.inlining.tidy import tidied, without_idle_decisions
+from es.search.inlining.tidy import tidy, without_idle_decisions
 from es.search.limits import find_limits
+from es.search.loop import Loop
 from es.search.meter import Meter
-from es.search.trials import Trials
+from es.search.passes import View
 from tests.tuning_support import choice, deciding, helper, source
 
 CHOICES = {
@@ -35,7 +36,8 @@ def test_costs_show_which_decisions_are_idle(engine):
 def test_tidying_keeps_the_size_and_the_budget(engine, compiles, spent):
     best = engine.build(deciding(CHOICES), engine.baseline)
     meter, limits = Meter(engine, Budget(compiles)), find_limits(engine, {}, None)
-    tidy = tidied(Trials(project=engine, meter=meter, limits=limits, best=best, say=print), ())
-    assert tidy.choices == {choice("needed"): True}
-    assert tidy.linked_bytes == best.linked_bytes < engine.baseline.linked_bytes
+    view = View(project=engine, meter=meter, limits=limits, best=best, say=print)
+    Loop(view).run(tidy(view, ()))
+    assert view.best.choices == {choice("needed"): True}
+    assert view.best.linked_bytes == best.linked_bytes < engine.baseline.linked_bytes
     assert engine.runner.compiles == 2 + spent

@@ -1,15 +1,17 @@
 """One round of the search: trial builds of moves, ended by one build of those that paid."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from es.errors import InputError
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
+from es.project.project import Project
 from es.search.inlining.moves import (
     Kind,
     Move,
@@ -22,12 +24,18 @@ from es.search.inlining.moves import (
     regions_toward,
     rewritten,
 )
-from es.search.inlining.obedience import Obedience
 from es.search.inlining.packing import by_priority, pack_many
 from es.search.inlining.proposals import Proposer
 from es.search.inlining.ranking import RankedMove
 from es.search.inlining.state import InliningState
-from es.search.trials import Trials
+from es.search.passes import (
+    Failure,
+    Steps,
+    Trial,
+    View,
+    build,
+    keep,
+)
 
 _TRIALS_PER_ROUND = (3, 3, 4, 4, 5)  # In builds. Early rounds are short: the model is still poor.
 _RESCUES = 2
@@ -38,13 +46,43 @@ _FORBIDDEN = 1000  # The growth noted for a move that passes the cap on stack fr
 Winners = dict[Move, float]  # With the growth, below zero, that each is expected to bring.
 
 
+@dataclass
+class Obedience:
+    """Whether a build has shown that the compiler does as it is asked."""
+
+    is_shown: bool = False
+
+    def require(self, built: Build, project: Project) -> None:
+        """Compares what was asked with what was done, where the compiler had chosen otherwise."""
+        if self.is_shown:
+            return
+        usual = {site[:3] for sites in project.baseline.calls().values() for site in sites}
+        outcomes = [
+            site.inlined == asked
+            for part in built.parts
+            for sites in part.calls.values()
+            for site in sites
+            if site.decidable
+            and (asked := part.policy.decisions.callees.get(site.callee)) is not None
+            and (site.caller, site.callee) not in part.policy.decisions.pairs
+            and (site.caller, site.callee, asked) not in usual
+        ]
+        self.is_shown = any(outcomes)
+        if outcomes and not self.is_shown:
+            raise InputError(
+                f"{project.compiler.path} ignores decisions by name: none of "
+                f"{len(outcomes)} calls went as asked.",
+                "Name a stock clang with --clang_path.",
+            )
+
+
 class Round:
     """The work of one round. A move must save `least_gain` bytes for each decision it changes."""
 
     def __init__(
         self,
         state: InliningState,
-        trials: Trials,
+        view: View,
         *,
         seed: int,
         by_caller: bool,
@@ -52,9 +90,9 @@ class Round:
         obedience: Obedience,
     ) -> None:
         self._state = replace(state, experience=state.experience.copy(), tried=0, kept=0)
-        self._trials, self._project, self._limits = trials, trials.project, trials.limits
+        self._view, self._project, self._limits = view, view.project, view.limits
         self._by_caller, self._least_gain, self._obedience = by_caller, least_gain, obedience
-        self._experience, self._start = self._state.experience, state.detour or trials.best
+        self._experience, self._start = self._state.experience, state.detour or view.best
         self._graph = CallGraph(self._start)
         self._random = np.random.default_rng([seed, state.rounds])
         forced = set(state.forced)
@@ -62,20 +100,20 @@ class Round:
             self._graph, self._project, lambda f: self._is_free(f) and f not in forced
         )
 
-    def play(self) -> InliningState:
-        state, before = self._state, self._trials.best.linked_bytes
+    def play(self) -> Steps[InliningState]:
+        state, before = self._state, self._view.best.linked_bytes
         sure = [m for m in self._proposer.single_call_moves() if not self._experience.has_tried(m)]
         if state.stalled:
-            self._restart()
+            yield from self._restart()
         elif len(sure) > len(self._graph.live) / 10:
-            self._try_together(sure)
+            yield from self._try_together(sure)
         else:
-            winners = self._explore()
+            winners = yield from self._explore()
             moves = compatible(self._graph, sorted(winners, key=winners.__getitem__))
-            self._confirm({move: winners[move] for move in moves}, self._start)
+            yield from self._confirm({move: winners[move] for move in moves}, self._start)
             if state.restart_rounds:
                 self._go_on_with_restart()
-            elif (saved := before - self._trials.best.linked_bytes) > 0:
+            elif (saved := before - self._view.best.linked_bytes) > 0:
                 self._update(stalled=saved <= _STALLED_GAIN * before, fruitless_restarts=0)
             else:
                 self._update(stalled=True)
@@ -87,16 +125,16 @@ class Round:
     def _is_free(self, function: FunctionKey) -> bool:
         return function not in self._limits.fixed_decisions and function not in self._state.banned
 
-    def _try_together(self, moves: Sequence[Move]) -> None:
+    def _try_together(self, moves: Sequence[Move]) -> Steps[None]:
         """Tries all at once, though they overlap. A move paid if its function is gone."""
-        trial, made = self._build(moves, self._start)
+        trial, made = yield from self._build(moves, self._start)
         self._update(tried=len(made))
         won = {move: min(move.guess, -1) for move in made if move.callees.isdisjoint(trial.sizes)}
-        self._confirm(dict(sorted(won.items(), key=lambda each: each[1])), trial)
+        yield from self._confirm(dict(sorted(won.items(), key=lambda each: each[1])), trial)
         for move in moves:
             self._experience.record(self._graph, move, won.get(move, move.added))
 
-    def _explore(self) -> Winners:
+    def _explore(self) -> Steps[Winners]:
         """Measures the most promising moves, one batch of trial builds after another."""
         project, graph, state = self._project, self._graph, self._state
         regions = [make_move(graph, Kind.REGION, flips) for flips in state.regions]
@@ -110,7 +148,7 @@ class Round:
             self._experience.rank(graph, self._proposer.callees, moves, state.advice, self._random)
         )
         builds = _TRIALS_PER_ROUND[min(state.rounds, len(_TRIALS_PER_ROUND) - 1)]
-        meter = self._trials.meter
+        meter = self._view.meter
         width = meter.batch_size
         builds = max(round(builds / width), 1) * width
         end = project.runner.compiles + (builds - 0.5) * len(project.contributing_modules)
@@ -121,7 +159,7 @@ class Round:
             modules_of = None if meter.counts_links else project.modules_of
             if not (packs := pack_many(waiting, modules_of, meter.next_batch(spare=1))):
                 break
-            winners |= self._measure_all(packs)
+            winners |= yield from self._measure_all(packs)
             # What a winner rewrites will be another function next round, so it can wait.
             stale = rewritten(graph, winners).union(
                 self._state.banned, *(m.callees for m in winners)
@@ -134,19 +172,19 @@ class Round:
                 waiting = by_priority(again)
         return winners
 
-    def _measure_all(self, packs: Sequence[Sequence[RankedMove]]) -> Winners:
+    def _measure_all(self, packs: Sequence[Sequence[RankedMove]]) -> Steps[Winners]:
         """Each pack of moves is one trial build."""
         moves = [[each.move for each in batch] for batch in packs]
-        policies = [self._policy_with(each) for each in moves]
-        builds = self._trials.attempt_all(policies, self._start, not self._obedience.is_shown)
+        builds = yield from build(*(self._trial(each, self._start, False) for each in moves))
         winners: Winners = {}
         for batch, tried, built in zip(packs, moves, builds, strict=True):
             if isinstance(built, Build):
                 self._obedience.require(built, self._project)
                 winners |= self._learn(batch, built, tried)
             else:
-                rest = self._without_culprit(tried, built)
-                winners |= self._learn(batch, *self._build(rest, self._start, call_sites=False))
+                rest: Sequence[Move] = self._without_culprit(tried, built)
+                again, rest = yield from self._build(rest, self._start, call_sites=False)
+                winners |= self._learn(batch, again, rest)
         return winners
 
     def _learn(self, batch: Sequence[RankedMove], trial: Build, moves: Sequence[Move]) -> Winners:
@@ -164,23 +202,25 @@ class Round:
         self._update(tried=self._state.tried + len(moves))
         return winners
 
-    def _confirm(self, winners: Winners, trial: Build) -> None:
+    def _confirm(self, winners: Winners, trial: Build) -> Steps[None]:
         """Builds the winners, which come best first, and keeps them if the whole got smaller."""
         moves: Sequence[Move] = list(winners)
         rescues = 0
         while moves:
-            trial, moves = self._build(moves, trial)
+            trial, moves = yield from self._build(moves, trial)
             if not moves:
                 return
             if oversized := self._limits.oversized_frames(trial):
                 dropped = {move for move in moves if oversized & move.touched} or _weaker(moves)
             elif trial.linked_bytes >= self._start.linked_bytes:
                 dropped = disappointing(self._graph, trial, moves)
-            elif not self._state.detour and (failure := self._trials.check_failure(trial)):
-                moves = self._without_culprit(moves, failure, checked=True)
+            elif not self._state.detour and (
+                failure := (yield from keep(self._trial(moves, self._start), trial))
+            ):
+                moves = self._without_culprit(moves, failure)
                 continue
             else:
-                self._adopt(trial, {move: winners[move] for move in moves})
+                self._note_kept(trial, {move: winners[move] for move in moves})
                 return
             rescues += 1
             if rescues > _RESCUES:
@@ -189,22 +229,20 @@ class Round:
                 self._experience.record(self._graph, move, 0)
             moves = [move for move in moves if move not in dropped]
 
-    def _adopt(self, trial: Build, winners: Winners) -> None:
+    def _note_kept(self, trial: Build, winners: Winners) -> None:
         for move, growth in winners.items():
             undoing = {choice: not inline for choice, inline in move.flips.items()}
             self._experience.expect(undoing, -growth)
         self._update(kept=len(winners), detour=self._state.detour and trial)
-        if not self._state.detour:
-            self._trials.best = trial
 
-    def _restart(self) -> None:
+    def _restart(self) -> Steps[None]:
         """Forces the least harmful moves all over the project, to descend again from there."""
         growth = self._experience.last_growth
         self._update(stalled=False, fruitless_restarts=self._state.fruitless_restarts + 1)
         moves = [move for move in self._proposer.moves(self._by_caller) if 0 < growth(move) < 100]
         moves.sort(key=lambda move: growth(move) * self._random.lognormal(0, 1))
         chosen = compatible(self._graph, moves)[: len(self._graph.live) // 20 + 2]
-        trial, made = self._build(chosen, self._start)
+        trial, made = yield from self._build(chosen, self._start)
         if made and not self._limits.oversized_frames(trial):
             forced = sorted({callee for move in made for callee in move.callees})
             self._update(detour=trial, restart_rounds=_RESTART_ROUNDS, forced=forced)
@@ -212,38 +250,34 @@ class Round:
     def _go_on_with_restart(self) -> None:
         self._update(forced=(), restart_rounds=self._state.restart_rounds - 1)
         if not self._state.restart_rounds and (detour := self._state.detour):
-            self._update(detour=None, regions=regions_toward(detour.choices, self._trials.best))
+            self._update(detour=None, regions=regions_toward(detour.choices, self._view.best))
 
     def _policy_with(self, moves: Sequence[Move]) -> Policy:
         choices = applied(self._graph, moves, self._by_caller)
         return replace(self._start.policy, decisions=Decisions.of(choices))
 
+    def _trial(self, moves: Sequence[Move], reuse_from: Build, call_sites: bool = True) -> Trial:
+        call_sites |= not self._obedience.is_shown
+        return Trial(moves, self._policy_with, reuse_from, call_sites)
+
     def _build(
         self, moves: Sequence[Move], reuse_from: Build, call_sites: bool = True
-    ) -> tuple[Build, Sequence[Move]]:
+    ) -> Steps[tuple[Build, Sequence[Move]]]:
         """The build, and the moves that are in it. With none left, it is the round's first."""
-        while moves and self._trials.meter.has_room(1):
-            call_sites |= not self._obedience.is_shown
-            built = self._trials.attempt(self._policy_with(moves), reuse_from, call_sites)
+        while moves:
+            (built,) = yield from build(self._trial(moves, reuse_from, call_sites))
             if isinstance(built, Build):
                 self._obedience.require(built, self._project)
                 return built, moves
             moves = self._without_culprit(moves, built)
         return self._start, []
 
-    def _without_culprit(
-        self, moves: Sequence[Move], failure: str, checked: bool = False
-    ) -> list[Move]:
-        # Another trial of the batch may have shown the fault already.
-        if len(free := [m for m in moves if m.callees.isdisjoint(self._state.banned)]) < len(moves):
-            return free
-        culprit = self._trials.change_at_fault(
-            moves, self._policy_with, self._start, failure, checked
-        )
-        if culprit is None:
+    def _without_culprit(self, moves: Sequence[Move], failure: Failure) -> list[Move]:
+        """No later move may decide on the functions of the one at fault."""
+        if failure.culprit is None:
             return []
-        self._update(banned=self._state.banned | culprit.callees)
-        return [move for move in moves if move.callees.isdisjoint(culprit.callees)]
+        self._update(banned=self._state.banned | failure.culprit.callees)
+        return [move for move in moves if move.callees.isdisjoint(self._state.banned)]
 
 
 def disappointing(graph: CallGraph, trial: Build, moves: Sequence[Move]) -> set[Move]:

@@ -6,15 +6,19 @@ from dataclasses import dataclass, field, replace
 from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.policy.policy import COMPILER, Policy
+from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.runs.directory import Checkpoint
-from es.search.inlining import state as stored
 from es.search.inlining.moves import regions_toward
-from es.search.inlining.obedience import Obedience
-from es.search.inlining.round import Round
-from es.search.inlining.state import InliningState
-from es.search.inlining.tidy import TIDY_BUILDS, tidied
-from es.search.trials import Trials
+from es.search.inlining.round import Obedience, Round
+from es.search.inlining.state import InliningState, decode, encode
+from es.search.inlining.tidy import TIDY_BUILDS, tidy
+from es.search.passes import (
+    Steps,
+    Trial,
+    View,
+    build,
+)
 
 _FRUITLESS_RESTARTS = 2
 _FRUITLESS_ROUNDS = 8
@@ -30,59 +34,57 @@ class InliningPass:
     least_gain: int = 1  # The bytes that each changed decision must save.
     restarts: bool = True  # Without them, a stalled search waits for other passes to change things.
     adviser: Policy = COMPILER  # Moves that its network would make are tried early.
+    earlier: Policy = COMPILER  # If it was not taken whole, it is tried region by region.
     _obedience: Obedience = field(default_factory=Obedience)
     name = "inlining"
     promise = 0.003
 
-    def start(self, trials: Trials, earlier: Policy) -> InliningState:
-        """An earlier policy that was not taken whole is tried region by region."""
-        if not earlier.decisions or trials.best.policy == earlier:
+    def start(self, view: View, stored: Checkpoint) -> InliningState:
+        if "progress" in stored.values:
+            return decode(stored, view)
+        if not self.earlier.decisions or view.best.policy == self.earlier:
             return InliningState()
-        return InliningState(regions=regions_toward(earlier.decisions.choices(), trials.best))
+        return InliningState(regions=regions_toward(self.earlier.decisions.choices(), view.best))
 
-    def can_go_on(self, state: InliningState, trials: Trials) -> bool:
+    def can_go_on(self, state: InliningState, view: View) -> bool:
         patience = _FRUITLESS_RESTARTS if self.restarts else _FRUITLESS_ROUNDS
         has_converged = state.stalled and state.fruitless_restarts >= patience
-        return not has_converged and trials.meter.allows(2)
+        return not has_converged and view.meter.allows(2)
 
-    def is_midway(self, state: InliningState) -> bool:
-        return state.detour is not None
-
-    def round(self, state: InliningState, trials: Trials) -> InliningState:
+    def round(self, state: InliningState, view: View) -> Steps[InliningState]:
         if state.rounds == 1:  # After the first, so that a result is on disk early.
-            state = replace(state, advice=self._advice(trials))
+            state = replace(state, advice=(yield from self._advice(view)))
         if state.stalled and not self.restarts:
             state = replace(state, stalled=False, fruitless_restarts=state.fruitless_restarts + 1)
-        return Round(
+        this_round = Round(
             state,
-            trials,
+            view,
             seed=self.seed,
             by_caller=self.by_caller,
             least_gain=self.least_gain,
             obedience=self._obedience,
-        ).play()
+        )
+        return (yield from this_round.play())
 
-    def reserve(self, trials: Trials) -> int:
-        return min(trials.meter.affordable_builds() // 8, TIDY_BUILDS)
+    def reserve(self, view: View) -> int:
+        return min(view.meter.affordable_builds() // 8, TIDY_BUILDS)
 
-    def finish(self, state: InliningState, trials: Trials) -> None:
-        trials.best = tidied(trials, state.banned)
+    def finish(self, view: View) -> Steps[None]:
+        return tidy(view, view.states[self.name].banned)
 
-    def encode(self, state: InliningState) -> Checkpoint:
-        return stored.encode(state)
+    def checkpoint(self, state: InliningState) -> Checkpoint:
+        return encode(state)
 
-    def decode(self, checkpoint: Checkpoint, trials: Trials) -> InliningState:
-        return stored.decode(checkpoint, trials)
-
-    def _advice(self, trials: Trials) -> dict[FunctionKey, float]:
-        project, adviser = trials.project, self.adviser
+    def _advice(self, view: View) -> Steps[dict[FunctionKey, float]]:
+        project, adviser = view.project, self.adviser
         applies = adviser.network and any(adviser.applies_to(m.source) for m in project.modules)
         applies = applies and not project.is_lto
-        if not applies or trials.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
+        if not applies or view.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
             return {}
-        with contextlib.suppress(InputError):  # Not every clang can run a network.
-            advised = project.build(replace(trials.best.policy, network=adviser.network))
-            calls = {} if advised.failures else CallGraph(advised).calls_to
+        policy = replace(view.best.policy, network=adviser.network)
+        with contextlib.suppress(InputError):  # Not every compiler can run a network.
+            (advised,) = yield from build(Trial.of(policy, None, protected=False))
+            calls = CallGraph(advised).calls_to if isinstance(advised, Build) else {}
             return {
                 callee: sum(votes) / len(votes)
                 for callee, sites in calls.items()

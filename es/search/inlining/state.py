@@ -9,7 +9,9 @@ from es.project.build import Build
 from es.runs.directory import Checkpoint
 from es.search.inlining.moves import Flips
 from es.search.inlining.ranking import Experience
-from es.search.trials import Trials
+from es.search.passes import (
+    View,
+)
 
 _COUNTERS = ("rounds", "stalled", "restart_rounds", "fruitless_restarts")
 
@@ -50,12 +52,12 @@ def encode(state: InliningState) -> Checkpoint:
     return Checkpoint(values, state.experience.arrays())
 
 
-def decode(checkpoint: Checkpoint, trials: Trials) -> InliningState:
-    """Builds are not stored, so this makes the detour again."""
+def decode(checkpoint: Checkpoint, view: View) -> InliningState:
+    """Builds are not stored, so this makes the detour again. The budget does not count it."""
     values, progress, detour = checkpoint.values, checkpoint.values["progress"], None
     if values["current"] is not None:
-        policy = replace(trials.best.policy, decisions=Decisions.of(from_rows(values["current"])))
-        detour = trials.project.build(policy, trials.best)
+        policy = replace(view.best.policy, decisions=Decisions.of(from_rows(values["current"])))
+        detour = view.project.build(policy, view.best)
     return InliningState(
         **{name: progress[name] for name in _COUNTERS},
         detour=detour,

@@ -1,7 +1,7 @@
 """Searching for each file's own options. Without LTO, one build measures a set for every file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from es.optimizers.thompson import ThompsonState
@@ -9,10 +9,18 @@ from es.policy.options import Option
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.runs.directory import Checkpoint
-from es.search.options.program import caught_up, drop_culprit
+from es.search.options.program import caught_up
 from es.search.options.pruning import Pruner
-from es.search.options.space import OptionChange, changed, changes_between, search_over
-from es.search.trials import Trials
+from es.search.options.space import changed, changes_between, search_over
+from es.search.passes import (
+    OptionChange,
+    Steps,
+    Trial,
+    View,
+    build,
+    keep,
+    keep_winners,
+)
 
 _MOST_FILES = 48  # The largest. Each has a model of its own, and lines of its own in the policy.
 _TRIALS_PER_ROUND = 6
@@ -42,19 +50,18 @@ class FileOptionsPass:
     name = "options by file"
     promise = 0.01
 
-    def start(self, trials: Trials, earlier: Policy) -> FileOptionsState:
-        return FileOptionsState()
+    def start(self, view: View, stored: Checkpoint) -> FileOptionsState:
+        searches, fruitless = stored.values.get(self.name, [{}, 0])
+        known = {file: ThompsonState.from_json(search) for file, search in searches.items()}
+        return FileOptionsState(known, fruitless)
 
-    def can_go_on(self, state: FileOptionsState, trials: Trials) -> bool:
-        is_open = self.options and state.fruitless < _PATIENCE and len(_files(trials)) > 1
-        return bool(is_open) and trials.meter.allows(2)
+    def can_go_on(self, state: FileOptionsState, view: View) -> bool:
+        is_open = self.options and state.fruitless < _PATIENCE and len(_files(view)) > 1
+        return bool(is_open) and view.meter.allows(2)
 
-    def is_midway(self, state: FileOptionsState) -> bool:
-        return False
-
-    def round(self, state: FileOptionsState, trials: Trials) -> FileOptionsState:
-        best, files = trials.best, _files(trials)
-        search = search_over(self.options, trials, self.seed)
+    def round(self, state: FileOptionsState, view: View) -> Steps[FileOptionsState]:
+        best, files = view.best, _files(view)
+        search = search_over(self.options, view, self.seed)
         now, sizes = self._options_of(best.policy, files), _file_bytes(best, best, files)
         known = {
             file: caught_up(
@@ -63,34 +70,33 @@ class FileOptionsPass:
             for file in files
         }
         # With a seed each, files explore different sets.
-        count = max(_TRIALS_PER_ROUND, trials.meter.batch_size)
+        count = max(_TRIALS_PER_ROUND, view.meter.batch_size)
         asked = {
             file: replace(search, seed=self.seed + place).ask(known[file], count)
             for place, file in enumerate(files)
         }
         savings = dict.fromkeys(files, 0.0)
         winners: dict[str, Mapping[str, str]] = {}
-        for trial, measured in self._measure_turns(asked, trials, files):
+        for trial, measured in (yield from self._measure_turns(asked, view, files)):
             for file, options in trial.items():
                 known[file] = search.tell(known[file], [options], [measured.get(file)])
                 price = self.least_gain * len(changes_between(now[file], options))
                 if (saved := sizes[file] - measured.get(file, sizes[file]) - price) > savings[file]:
                     savings[file], winners[file] = saved, options
-        self._confirm(
-            {file: winners[file] for file in sorted(winners, key=lambda f: -savings[f])}, trials
-        )
-        return FileOptionsState(known, state.fruitless + 1 if trials.best is best else 0)
+        ranked = sorted(winners.items(), key=lambda each: -savings[each[0]])
+        yield from keep_winners(ranked, lambda sets: self._trial_with(dict(sets), best), view)
+        return FileOptionsState(known, state.fruitless + 1 if view.best is best else 0)
 
-    def reserve(self, trials: Trials) -> int:
-        share = int(_PRUNING_SHARE * trials.meter.affordable_builds())
-        return min(share, _MOST_PRUNING_BUILDS) if share > 2 and len(_files(trials)) > 1 else 0
+    def reserve(self, view: View) -> int:
+        share = int(_PRUNING_SHARE * view.meter.affordable_builds())
+        return min(share, _MOST_PRUNING_BUILDS) if share > 2 and len(_files(view)) > 1 else 0
 
-    def finish(self, state: FileOptionsState, trials: Trials) -> None:
+    def finish(self, view: View) -> Steps[None]:
         """Takes back, in all files at once, the changes that are not missed."""
-        best, search = trials.best, search_over(self.options, trials, self.seed)
-        files = {f: ms for f, ms in _files(trials).items() if f in best.policy.file_options}
+        best, search = view.best, search_over(self.options, view, self.seed)
+        files = {f: ms for f, ms in _files(view).items() if f in best.policy.file_options}
         now, sizes = self._options_of(best.policy, files), _file_bytes(best, best, files)
-        common, pruners = self._own(best.policy.options), {}
+        state, common, pruners = view.states[self.name], self._own(best.policy.options), {}
         for file in files:
             known = caught_up(
                 search, state.searches.get(file, ThompsonState()), now[file], sizes[file]
@@ -104,34 +110,27 @@ class FileOptionsPass:
 
             names = [change.name for change in changes_between(common, now[file])]
             pruners[file] = Pruner(sorted(names, key=worth))
-        while trials.meter.allows(2) and (open := [f for f in files if pruners[f].waiting]):
+        while view.meter.allows(2) and (open := [f for f in files if pruners[f].waiting]):
             trial = {
                 file: changed(
                     now[file], [OptionChange(n, common.get(n)) for n in pruners[file].group]
                 )
                 for file in open
             }
-            (measured,) = self._measure([{**now, **trial}], trials, files)
+            (measured,) = yield from self._measure([{**now, **trial}], view, files)
             for file in open:
                 growth = measured.get(file, sizes[file] + 1) - sizes[file]
                 pruners[file].tell(round(growth) or int(growth > 0))
                 if growth <= 0:
                     now[file], sizes[file] = trial[file], measured[file]
-        policy = self._policy_with(now, best.policy)
-        if policy != best.policy and trials.meter.has_room(1):
-            built = trials.attempt(policy, best)
+        if (policy := self._policy_with(now, best.policy)) != best.policy:
+            (built,) = yield from build(pruned := Trial.of(policy, best))
             if isinstance(built, Build) and built.linked_bytes <= best.linked_bytes:
-                trials.accept(built)
+                yield from keep(pruned, built)
 
-    def encode(self, state: FileOptionsState) -> Checkpoint:
+    def checkpoint(self, state: FileOptionsState) -> Checkpoint:
         searches = {file: search.to_json() for file, search in state.searches.items()}
         return Checkpoint({self.name: [searches, state.fruitless]})
-
-    def decode(self, checkpoint: Checkpoint, trials: Trials) -> FileOptionsState:
-        searches, fruitless = checkpoint.values.get(self.name, [{}, 0])
-        return FileOptionsState(
-            {f: ThompsonState.from_json(s) for f, s in searches.items()}, fruitless
-        )
 
     def _own(self, options: Mapping[str, str]) -> dict[str, str]:
         names = {option.name for option in self.options}
@@ -148,65 +147,47 @@ class FileOptionsPass:
         return replace(policy, file_options={file: each for file, each in merged.items() if each})
 
     def _measure_turns(
-        self, asked: Mapping[str, Sequence[Mapping[str, str]]], trials: Trials, files: Files
-    ) -> Iterator[tuple[ByFile, dict[str, float]]]:
+        self, asked: Mapping[str, Sequence[Mapping[str, str]]], view: View, files: Files
+    ) -> Steps[list[tuple[ByFile, dict[str, float]]]]:
         """Builds every file's first set together, then every second one, within the budget."""
         waiting = [
             {file: sets[turn] for file, sets in asked.items() if turn < len(sets)}
             for turn in range(max(map(len, asked.values())))
         ]
-        while count := trials.meter.next_batch(len(waiting), spare=1):
+        turns: list[tuple[ByFile, dict[str, float]]] = []
+        while count := view.meter.next_batch(len(waiting), spare=1):
             batch, waiting = waiting[:count], waiting[count:]
-            yield from zip(batch, self._measure(batch, trials, files), strict=True)
+            turns += zip(batch, (yield from self._measure(batch, view, files)), strict=True)
+        return turns
 
     def _measure(
-        self, batch: Sequence[ByFile], trials: Trials, files: Files
-    ) -> Iterator[dict[str, float]]:
+        self, batch: Sequence[ByFile], view: View, files: Files
+    ) -> Steps[list[dict[str, float]]]:
         """For each trial, each file's bytes under its set. Nothing is known if the build fails."""
-        best = trials.best
-        policies = [self._policy_with(trial, best.policy) for trial in batch]
-        builds = trials.attempt_all(policies, best, call_sites=False)
-        for trial, built in zip(batch, builds, strict=True):
-            if isinstance(built, Build):
-                yield _file_bytes(built, best, files)
-            else:
-                self._drop_culprit(trial, built, trials, checked=False)
-                yield {}
+        best = view.best
+        trials = [replace(self._trial_with(sets, best), call_sites=False) for sets in batch]
+        outcomes = yield from build(*trials)
+        return [_file_bytes(b, best, files) if isinstance(b, Build) else {} for b in outcomes]
 
-    def _confirm(self, winners: ByFile, trials: Trials) -> None:
-        """Builds the winners, which come best first. If the whole grows, half may still pay."""
-        best, names = trials.best, list(winners)
-        for count in sorted({len(names), len(names) // 2} - {0}, reverse=True):
-            if not trials.meter.has_room(1):
-                return
-            some = {file: winners[file] for file in names[:count]}
-            built = trials.attempt(self._policy_with(some, best.policy), best)
-            if isinstance(built, Build) and built.linked_bytes < best.linked_bytes:
-                if failure := trials.accept(built):
-                    self._drop_culprit(some, failure, trials, checked=True)
-                return
+    def _trial_with(self, sets: ByFile, best: Build) -> Trial:
+        """A fault is traced to an option, in all the files whose sets change it."""
+        now = self._options_of(best.policy, sets)
+        by_file = {file: changes_between(now[file], options) for file, options in sets.items()}
 
-    def _drop_culprit(self, trial: ByFile, failure: str, trials: Trials, checked: bool) -> None:
-        """Bisects over options, each changed at once in all the files whose sets change it."""
-        policy = trials.best.policy
-        now = self._options_of(policy, trial)
-        by_file = {file: changes_between(now[file], options) for file, options in trial.items()}
-        changes = sorted(
-            {c for own in by_file.values() for c in own}, key=lambda c: (bool(c.value), str(c))
-        )
+        def policy_with(changes: Sequence[OptionChange]) -> Policy:
+            chosen = set(changes).__contains__
+            sets = {file: changed(now[file], filter(chosen, own)) for file, own in by_file.items()}
+            return self._policy_with(sets, best.policy)
 
-        def policy_with(some: Sequence[OptionChange]) -> Policy:
-            sets = {f: changed(now[f], (c for c in own if c in some)) for f, own in by_file.items()}
-            return self._policy_with(sets, policy)
-
-        drop_culprit(changes, policy_with, failure, trials, checked)
+        changes = {change for own in by_file.values() for change in own}
+        return Trial(sorted(changes, key=lambda c: (bool(c.value), str(c))), policy_with, best)
 
 
-def _files(trials: Trials) -> dict[str, list[int]]:
+def _files(view: View) -> dict[str, list[int]]:
     """The largest files that hold no protected function, each with its modules."""
-    project = trials.project
+    project = view.project
     files: dict[str, list[int]] = {}
-    protected = project.modules_of(trials.limits.protected_bodies)
+    protected = project.modules_of(view.limits.protected_bodies)
     for index in sorted(project.contributing_modules):
         files.setdefault(project.catalog.sources[index], []).append(index)
     sizes = _file_bytes(project.baseline, project.baseline, files)
@@ -214,16 +195,16 @@ def _files(trials: Trials) -> dict[str, list[int]]:
     return {file: files[file] for file in sorted(free, key=lambda file: -sizes[file])[:_MOST_FILES]}
 
 
-def _file_bytes(build: Build, usual: Build, files: Files) -> dict[str, float]:
+def _file_bytes(built: Build, usual: Build, files: Files) -> dict[str, float]:
     """What each file adds to the image. Modules that hold the same function share its cost."""
     holders = Counter(function for part in usual.parts for function in part.sizes)
 
     def module_bytes(index: int) -> float:
-        part, own = build.parts[index], usual.parts[index].sizes
+        part, own = built.parts[index], usual.parts[index].sizes
         total: float = part.result.sizes.total if part.result.sizes else 0
         for function, size in part.sizes.items():
             sharing = holders[function] + (function not in own)
-            total -= size * (1 - 1 / sharing if function in build.sizes else 1)
+            total -= size * (1 - 1 / sharing if function in built.sizes else 1)
         return total
 
     return {file: max(sum(map(module_bytes, modules)), 1) for file, modules in files.items()}

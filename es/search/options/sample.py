@@ -2,17 +2,24 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from es.errors import InputError
 from es.optimizers.thompson import Thompson, ThompsonState
-from es.project.linker import LinkError, LinkRunner
+from es.project.build import Build
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.directory import Checkpoint
 from es.search.options.program import ProgramOptionsPass, ProgramOptionsState
-from es.search.trials import Trials
+from es.search.passes import (
+    Sample,
+    Steps,
+    Trial,
+    View,
+    build,
+)
 
 LEAST_MODULES, LEAST_BYTES = 100, 500_000  # What makes a program large.
 _PARTS = 12  # The sample is one of this many, so this many trials on it count as one build.
@@ -31,54 +38,59 @@ class SampledOptionsPass(ProgramOptionsPass):
 
     sample: Project
 
-    def can_go_on(self, state: ProgramOptionsState, trials: Trials) -> bool:
-        is_first = len(state.search.observations) == 1
-        return super().can_go_on(state, trials) and (is_first or trials.meter.allows(2))
+    def start(self, view: View, stored: Checkpoint) -> ProgramOptionsState:
+        state = super().start(view, stored)
+        if known := stored.values.get("options on the sample"):
+            return SampledOptionsState(
+                state.search, state.fruitless, ThompsonState.from_json(known)
+            )
+        return state
 
-    def round(self, state: ProgramOptionsState, trials: Trials) -> ProgramOptionsState:
+    def can_go_on(self, state: ProgramOptionsState, view: View) -> bool:
+        is_first = len(state.search.observations) == 1
+        return super().can_go_on(state, view) and (is_first or view.meter.allows(2))
+
+    def round(self, state: ProgramOptionsState, view: View) -> Steps[ProgramOptionsState]:
         if len(state.search.observations) == 1:
-            return super().round(state, trials)
-        search, before = self._search(trials), trials.best
-        known = self._caught_up(state.search, trials)
+            return (yield from super().round(state, view))
+        search, before = self._search(view), view.best
+        known = self._caught_up(state.search, view)
         on_sample = state.on_sample if isinstance(state, SampledOptionsState) else ThompsonState()
-        builds = max(trials.meter.next_batch(spare=1), 1)
+        builds = max(view.meter.next_batch(spare=1), 1)
         with self.sample.linker.using(self.sample.runner.pool, lambda message: None):
-            on_sample = self._searched_further(search, on_sample, builds, trials)
-        trials.project.builds += builds
+            on_sample = yield from self._searched_further(search, on_sample, builds, view)
         tried = [each.choices for each in known.observations if each.era == known.era]
         best = on_sample.best.choices if on_sample.best else {}
         asked = [dict(best)] if best not in tried else []
         if asked:
-            known = search.tell(known, asked, self.try_all(asked, trials))
-        fruitless = state.fruitless + _PARTS if trials.best is before else 0
+            known = search.tell(known, asked, (yield from self._sizes(asked, view)))
+        fruitless = state.fruitless + _PARTS if view.best is before else 0
         return SampledOptionsState(known, fruitless, on_sample)
 
-    def encode(self, state: ProgramOptionsState) -> Checkpoint:
-        values = dict(super().encode(state).values)
+    def checkpoint(self, state: ProgramOptionsState) -> Checkpoint:
+        values = dict(super().checkpoint(state).values)
         if isinstance(state, SampledOptionsState):
             values["options on the sample"] = state.on_sample.to_json()
         return Checkpoint(values)
 
-    def decode(self, checkpoint: Checkpoint, trials: Trials) -> ProgramOptionsState:
-        state = super().decode(checkpoint, trials)
-        if stored := checkpoint.values.get("options on the sample"):
-            on_sample = ThompsonState.from_json(stored)
-            return SampledOptionsState(state.search, state.fruitless, on_sample)
-        return state
-
     def _searched_further(
-        self, search: Thompson, known: ThompsonState, builds: int, trials: Trials
-    ) -> ThompsonState:
+        self, search: Thompson, known: ThompsonState, builds: int, view: View
+    ) -> Steps[ThompsonState]:
         """Spends the worth of so many builds, in batches that each learn from the last."""
-        size = partial(_size_under, self.sample)
         if not known.observations:
-            known = search.tell(known, [{}], [size({})])
-            now = self._searched(trials.best.policy.options)
-            known = search.tell(known, [now], [size(now)])
+            for options in ({}, self._searched(view.best.policy.options)):
+                known = search.tell(known, [options], (yield from self._sample_sizes([options])))
         for _ in range(_PARTS // 2):
             asked = search.ask(known, 2 * builds)
-            known = search.tell(known, asked, self.sample.build_each(size, asked))
+            known = search.tell(known, asked, (yield from self._sample_sizes(asked)))
         return known
+
+    def _sample_sizes(self, asked: Sequence[Mapping[str, str]]) -> Steps[list[int | None]]:
+        blank, given = self.sample.blank_policy, self.sample.given_options
+        trial = partial(Trial.of, to_beat=0, protected=False, sample=Sample(self.sample, _PARTS))
+        policies = [replace(blank, options={**options, **given}) for options in asked]
+        outcomes = yield from build(*(trial(policy, None) for policy in policies))
+        return [each.linked_bytes if isinstance(each, Build) else None for each in outcomes]
 
 
 def sample_of(project: Project, seed: int) -> Project | None:
@@ -100,12 +112,3 @@ def sample_of(project: Project, seed: int) -> Project | None:
         return sample if chosen and sample.baseline.linked_bytes else None
     except InputError:
         return None
-
-
-def _size_under(sample: Project, options: Mapping[str, str]) -> int | None:
-    policy = replace(sample.blank_policy, options={**options, **sample.given_options})
-    try:
-        built = sample.build(policy)
-    except LinkError:
-        return None
-    return None if built.failures else built.linked_bytes

@@ -1,28 +1,23 @@
 """The options that a search may try on one project."""
 
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.kinds import linker_kind
 from es.optimizers.thompson import Thompson
 from es.policy.option_prior import prior
 from es.policy.options import Hazard, Option, in_link, target_family
+from es.policy.policy import Policy
+from es.project.build import Build
 from es.project.project import Project
-from es.search.trials import Trials
-
-
-class OptionChange(NamedTuple):
-    """One option set to a value, or with None given back to the compiler."""
-
-    name: str
-    value: str | None
-
-    def __str__(self) -> str:
-        return f"leaving out {self.name}" if self.value is None else f"{self.name}={self.value}"
+from es.search.passes import (
+    OptionChange,
+    Trial,
+    View,
+)
 
 
 def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> list[OptionChange]:
@@ -38,9 +33,18 @@ def changed(options: Mapping[str, str], changes: Iterable[OptionChange]) -> dict
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
+def options_trial(best: Build, changes: Sequence[OptionChange]) -> Trial:
+    """The best build with these changes to the options of the whole program."""
+
+    def policy_with(chosen: Sequence[OptionChange]) -> Policy:
+        return replace(best.policy, options=changed(best.policy.options, chosen))
+
+    return Trial(changes, policy_with, best)
+
+
+def available_options(view: View, allow: Collection[str]) -> list[Option]:
     """The options that the project's tools have, that have consent, and that no flag decides."""
-    project = trials.project
+    project = view.project
     table = project.compiler.options
     decided = table.contradicted(project.linker_words[1:], is_linker=True)
     each_decides = [
@@ -52,7 +56,7 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     decided |= for_all(*each_decides) if each_decides else set()
     target = project.modules[0].target
     decided |= table.unsafe_with(target, _user_flags(project))
-    offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(trials))
+    offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(view))
     free = [option for option in offered if option.name not in decided]
     if not project.linker.takes_options:
         free = [option for option in free if not in_link(option, project.lto, project.linker_kind)]
@@ -61,20 +65,20 @@ def available_options(trials: Trials, allow: Collection[str]) -> list[Option]:
     return supported(free, project.compiler, project.lto, _linker_program(project))
 
 
-def available_attributes(trials: Trials) -> list[str]:
-    project = trials.project
+def available_attributes(view: View) -> list[str]:
+    project = view.project
     target, flags = project.modules[0].target, _user_flags(project)
-    return project.compiler.options.offered_attributes(target, flags, _avoided(trials))
+    return project.compiler.options.offered_attributes(target, flags, _avoided(view))
 
 
 def _user_flags(project: Project) -> list[str]:
     return sorted({word for module in project.modules for word in module.facts.user_flags})
 
 
-def _avoided(trials: Trials) -> Hazard:
-    project, avoided = trials.project, Hazard.NONE
+def _avoided(view: View) -> Hazard:
+    project, avoided = view.project, Hazard.NONE
     # No frame shows that calls nest deeper, so the cap on frames cannot judge such options.
-    if trials.limits.max_stack_growth is not None:
+    if view.limits.max_stack_growth is not None:
         avoided |= Hazard.DEEPENS_STACK
     # Clang compiles such assembly beside a frame pointer in silence, and LTO can move it anywhere.
     if target_family(project.modules[0].target) == "x86" and any(
@@ -100,13 +104,11 @@ def _linker_program(project: Project) -> LinkerProgram | None:
     return LinkerProgram(Path(path), project.modules[0].target, project.linker_kind)
 
 
-def search_over(options: Iterable[Option], trials: Trials, seed: int) -> Thompson:
+def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
     """A search that starts from the target's prior, and leaves out the values that were dropped."""
-    project = trials.project
+    project = view.project
     kept = [
-        replace(
-            o, values=tuple(v for v in o.values if f"{o.name}={v}" not in trials.dropped_options)
-        )
+        replace(o, values=tuple(v for v in o.values if f"{o.name}={v}" not in view.dropped_options))
         for o in options
     ]
     level = usual_level(project.modules)

@@ -25,7 +25,8 @@ from es.runs.directory import (
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
-from es.search.forecast import forecast
+from es.search.checkpoint import UNSTATED_IDENTITY
+from es.search.meter import forecast
 from es.search.options.offers import LTO
 from es.search.run import POLICY_FILE, Tuning
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
@@ -58,8 +59,8 @@ def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Ve
             directory.start_over()
         tuning = Tuning(project, settings, directory, session.say)
         tuning.begin()
-        if tuning.trials.meter.has_room(1):
-            session.say(forecast(tuning.trials.meter))
+        if tuning.meter.has_room(1):
+            session.say(forecast(tuning.meter))
         try:
             _take_rounds(tuning, out, session)
         except KeyboardInterrupt:
@@ -105,9 +106,9 @@ def _identity(source: CorpusSource, request: ShrinkRequest) -> Mapping[str, Any]
 
 def _has_other_levers(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> bool:
     """Whether the folder holds a run that differs only in what it may search."""
-    earlier = {"--levers": [INLINING], "--allow": [], **stored} if stored else {}
+    earlier = {**UNSTATED_IDENTITY, **stored} if stored else {}
     changed = {key for key, value in identity.items() if earlier.get(key, value) != value}
-    return bool(changed) and changed <= {"--levers", "--allow"}
+    return bool(changed) and changed <= UNSTATED_IDENTITY.keys()
 
 
 def _within_levers(policy: Policy, settings: TuningSettings) -> Policy:
@@ -120,16 +121,18 @@ def _within_levers(policy: Policy, settings: TuningSettings) -> Policy:
 
 
 def _take_rounds(tuning: Tuning, out: Path, session: Session) -> None:
-    runner, search, reported = session.runner, tuning.search, time.monotonic()
+    runner, reported = session.runner, time.monotonic()
     session.progress.set_status(_saved(tuning), runner.compiles)
     for _ in tuning.rounds():
         saved = _saved(tuning)
         session.progress.set_status(saved, runner.compiles)
         if OPTIONS in tuning.settings.levers:
-            builds = counted(tuning.trials.meter.builds, "build")
-            session.say(f"Round {search.rounds}, {search.latest}: {saved} after {builds}")
+            builds = counted(tuning.meter.builds, "build")
+            session.say(
+                f"Round {tuning.rounds_played}, {tuning.latest_pass}: {saved} after {builds}"
+            )
         else:
-            session.say(f"Round {search.rounds}: {saved} after {runner.compiles:,} compiles")
+            session.say(f"Round {tuning.rounds_played}: {saved} after {runner.compiles:,} compiles")
         if time.monotonic() - reported > REPORT_INTERVAL_SECONDS:
             _publish(tuning, out, finished=False)
             reported = time.monotonic()
@@ -152,16 +155,16 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         all_levels=project.all_levels,
         size_command=measure.text if (measure := project.linker.size_command) else None,
         finished=finished,
-        opening=no_round if wants_rounds and not tuning.search.rounds else [],
+        opening=no_round if wants_rounds and not tuning.rounds_played else [],
         findings=_findings(tuning, finished),
         notes=list(_notes(tuning, out)),
         json_keys={
             "policy": str(out / POLICY_FILE),
             "decisions": len(tuning.policy.decisions),
-            "unused_options": tuning.rivals.unused_options or {},
+            "unused_options": tuning.view.measured.unused_flags,
             "call_sites": sum(1 for _ in project.baseline.every_site()),
             "compiles": runner.compiles,
-            "builds": tuning.trials.meter.builds,
+            "builds": tuning.meter.builds,
             "failed_compiles": runner.failures,
             "compiler_cpu_seconds": round(runner.compile_seconds, 2),
             "tuner_cpu_seconds": round(time.process_time(), 2),
@@ -174,7 +177,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
 def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     project, best = tuning.project, tuning.written
     before = project.baseline.linked_bytes
-    for option, size in (tuning.rivals.unused_options or {}).items():
+    for option, size in tuning.view.measured.unused_flags.items():
         more = ", more than tuning did" if size < best.linked_bytes else ""
         yield (
             f"{option} is off. It alone saves {before - size:,} bytes "
@@ -201,26 +204,21 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
 
 
 def _findings(tuning: Tuning, finished: bool) -> Findings:
-    trials, settings, policy = tuning.trials, tuning.settings, tuning.policy
-    skipped = [f"--allow {name}" for name in tuning.menu.skipped]
-    levers = {}
-    if settings.levers != (INLINING,):
-        saved = tuning.search.schedule.saved
-        levers = {name: size for name, size in saved.items() if size or name in settings.levers}
-    elif finished:
-        skipped += untried_thresholds(tuning.comparison())
-        skipped += tuning.rivals.skipped_flags(tuning.project)
-    has_frames = bool(trials.project.baseline.frames) and not policy.is_compiler
+    view, levers, policy = tuning.view, tuning.settings.levers, tuning.policy
+    saved = tuning.schedule.saved if levers != (INLINING,) else {}
+    compared = finished and OPTIONS not in levers
+    untried = untried_thresholds(tuning.comparison()) if compared else []
+    has_frames = bool(view.project.baseline.frames) and not policy.is_compiler
     return Findings(
-        levers=levers,
-        options=trials.option_savings,
-        estimated_options=trials.option_estimates,
-        dropped_options=trials.dropped_options,
-        offers=[Offer(name, size, CONSENT[name]) for name, size in tuning.menu.savings.items()],
-        frame_growth=FrameGrowth(*trials.limits.largest_growth(tuning.written))
+        levers={name: size for name, size in saved.items() if size or name in levers},
+        options=view.measured.option_savings,
+        estimated_options=view.measured.option_estimates,
+        dropped_options=view.dropped_options,
+        offers=[Offer(name, size, CONSENT[name]) for name, size in view.measured.offers.items()],
+        frame_growth=FrameGrowth(*view.limits.largest_growth(tuning.written))
         if has_frames
         else None,
         slowdown=tuning.slowdown,
-        unconfined_options=trials.limits.protections.unconfined_options(policy),
-        skipped_rivals=skipped,
+        unconfined_options=view.limits.protections.unconfined_options(policy),
+        skipped_rivals=untried + view.measured.skipped,
     )

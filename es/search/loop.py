@@ -1,0 +1,162 @@
+"""The one loop, which budgets, builds, checks and bisects whatever any pass asks for."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from es.errors import InputError
+from es.jobs import Output
+from es.project.build import Build
+from es.project.link import LinkPlan
+from es.project.linker import LinkError
+from es.project.user_commands import UserCommand
+from es.search.passes import (
+    UNAFFORDABLE,
+    Candidate,
+    Failure,
+    OptionChange,
+    Result,
+    Steps,
+    Trial,
+    View,
+)
+from es.search.speed import SpeedLimit
+
+
+@dataclass
+class Loop:
+    """Answers the passes of one run. Only `accept` gives the run another best build."""
+
+    view: View
+    check: UserCommand | None = None
+    speed: SpeedLimit | None = None
+    # These last for one call of `run`, so that a checkpoint need not hold them.
+    _culprits: list[Any] = field(default_factory=list, init=False)
+    _sample_trials: int = field(default=0, init=False)  # Those not yet counted as a build.
+
+    def run(self, steps: Steps[Result]) -> Result:
+        """Tells a pass the outcome of each thing that it asks for, until it returns."""
+        self._culprits, self._sample_trials = [], 0
+        told: object = None
+        with closing(steps):
+            while True:
+                try:
+                    asked = steps.throw(told) if isinstance(told, InputError) else steps.send(told)
+                except StopIteration as end:
+                    result: Result = end.value
+                    return result
+                try:
+                    told = self._answer(asked)
+                except InputError as error:  # The pass may be able to do without what it asked.
+                    told = error
+
+    def _answer(self, asked: list[Trial] | Candidate | LinkPlan) -> object:
+        if isinstance(asked, Candidate):
+            message = self.accept(asked.build)
+            return message and self._bisected(asked.trial, message, checked=True)
+        return self._linked_bytes(asked) if isinstance(asked, LinkPlan) else self._built(asked)
+
+    def accept(self, build: Build) -> str | None:
+        """Makes the build the best one, or says which check it fails."""
+        is_same_image = build.link is self.view.best.link
+        if not is_same_image and (failure := self.check_failure(build)):
+            return failure
+        self.view.best = build
+        return None
+
+    def check_failure(self, build: Build) -> str | None:
+        """Every check of a result, the cheapest first. Returns the message of the first to fail."""
+        if violation := self.view.limits.violation(build):
+            return violation
+        speed = self.speed if self.speed and self.speed.max_slowdown is not None else None
+        tests = [each for each in (self.check, speed) if each]
+        if not tests or not build.fits:  # An image that does not fit cannot run.
+            return None
+        linker = self.view.project.linker
+        with linker.linked(build.link) as image:
+            shipped = linker.shipped(image.path)
+            return next(filter(None, (test.failure(shipped) for test in tests)), None)
+
+    def attempt(self, trial: Trial) -> Build | str:
+        """The build, or why there is none. A link that fails without the trial too ends the run."""
+        project = trial.sample.project if trial.sample else self.view.project
+        policy = trial.policy_with(trial.changes)
+        if trial.protected:
+            policy = self.view.limits.protections.applied(policy)
+        outputs = project.outputs if trial.call_sites else project.outputs & ~Output.CALL_SITES
+        try:
+            built = project.build(policy, trial.reuse_from, outputs, trial.to_beat)
+        except LinkError as error:
+            with project.linker.linked((trial.reuse_from or project.baseline).link):
+                return error.cause
+        for index, message in built.failures.items():
+            return f"{project.modules[index].name} failed to compile:\n{message}"
+        if built.linked_bytes >= trial.to_beat:  # A large batch of these would fill the memory.
+            return replace(built, parts=(), link=LinkPlan({}), image=b"")
+        return built
+
+    def _built(self, trials: Sequence[Trial]) -> list[Build | Failure]:
+        """Builds as many of the trials as the budget has room for. They are of one project."""
+        project, meter = self.view.project, self.view.meter
+        sample = trials[0].sample if trials else None
+        parts = sample.parts if sample else 1
+        whole = any(trial.reuse_from is None for trial in trials)
+        counts = range(len(trials), 0, -1)
+        count = next((n for n in counts if meter.has_room(-(-n // parts), whole)), 0)
+        builds = project.build_each(self.attempt, trials[:count])
+        if sample:
+            counted, self._sample_trials = divmod(self._sample_trials + count, parts)
+            project.builds += counted
+        outcomes = [
+            built if isinstance(built, Build) else self._bisected(trial, built, checked=False)
+            for trial, built in zip(trials, builds, strict=False)
+        ]
+        return outcomes + [UNAFFORDABLE] * (len(trials) - count)
+
+    def _linked_bytes(self, plan: LinkPlan) -> int | Failure:
+        project, meter = self.view.project, self.view.meter
+        if meter.budget.max_builds is not None and not meter.has_room(1):
+            return UNAFFORDABLE
+        project.builds += 1
+        try:
+            return project.linker.linked_bytes(plan)
+        except InputError as error:
+            return Failure(error.cause)
+
+    def _bisected(self, trial: Trial, message: str, checked: bool) -> Failure:
+        """Names the change at fault. If that sets an option, no pass will try the option again.
+
+        `checked` says whether the trial failed a check, or only failed to build.
+        """
+        if known := [change for change in trial.changes if change in self._culprits]:
+            return Failure(message, known[0])
+        culprit = self._first_to_fail(trial, message, checked) if trial.changes else None
+        self._culprits.append(culprit)
+        if isinstance(culprit, OptionChange) and culprit.value is not None:
+            self.view.dropped_options[str(culprit)] = message.partition("\n")[0].rstrip(":.")
+        return Failure(message, culprit)
+
+    def _first_to_fail(self, trial: Trial, message: str, checked: bool) -> Any:
+        """The last of the shortest run of changes that fails. None if the budget ends first."""
+        view, changes = self.view, trial.changes
+        call_sites = checked and bool(view.limits.protections.protected)
+        trial = Trial(changes, trial.policy_with, trial.reuse_from, call_sites)
+        passing, failing = 0, len(changes)
+        while failing - passing > 1:
+            if not view.meter.has_room(1):
+                view.say(f"{message}\nThe budget ended before the change at fault was found.")
+                return None
+            middle = (passing + failing) // 2
+            built = self.attempt(replace(trial, changes=changes[:middle]))
+            if isinstance(built, Build):
+                trial = replace(trial, reuse_from=built)
+                said = self.check_failure(built) if checked else None
+            else:
+                said = built
+            if said:
+                failing, message = middle, said
+            else:
+                passing = middle
+        view.say(f"{message}\nAt fault: {changes[passing]}. The search goes on without that.")
+        return changes[passing]

@@ -1,0 +1,55 @@
+"""The loop, with passes that are a few lines each."""
+
+from dataclasses import replace
+
+import pytest
+
+from es.policy.names import Decisions
+from es.project.build import Build
+from es.project.user_commands import UserCommand
+from es.runs.budget import Budget
+from es.search.limits import find_limits
+from es.search.loop import Loop
+from es.search.meter import Meter
+from es.search.passes import UNAFFORDABLE, Trial, View, build, keep_if_smaller
+from tests.tuning_support import choice, once
+
+NAMES = ["first", "fragile", "third", "fourth"]
+
+
+@pytest.fixture
+def view(engine_for, project):
+    engine = engine_for(project({"a.cpp": once(*NAMES)}))
+    limits, meter = find_limits(engine, (), None), Meter(engine, Budget(max_builds=20))
+    meter.resume_at(engine.runner.compiles)
+    return View(project=engine, meter=meter, limits=limits, best=engine.baseline, say=print)
+
+
+def inlining(names, view):
+    def policy_with(chosen):
+        decisions = Decisions.of({choice(name): True for name in chosen})
+        return replace(view.project.blank_policy, decisions=decisions)
+
+    return Trial(names, policy_with, view.best)
+
+
+def test_a_pass_cannot_overspend(view):
+    view.meter.reserved_builds = 18
+    outcomes = Loop(view).run(build(*(inlining([name], view) for name in NAMES)))
+    assert [type(each) for each in outcomes[:2]] == [Build, Build]
+    assert outcomes[2:] == [UNAFFORDABLE] * 2
+    assert view.meter.builds == 2
+
+
+def test_a_failed_check_costs_any_pass_only_the_change_at_fault(view, capsys):
+    loop = Loop(view, UserCommand("--check_command", "grep -q fragile {output}"))
+    assert loop.run(keep_if_smaller(inlining(NAMES, view), view))
+    assert view.best.choices == {choice(name): True for name in ("first", "third", "fourth")}
+    assert "At fault: fragile." in capsys.readouterr().out
+
+
+def test_nothing_is_kept_if_the_budget_ends_before_the_fault_is_found(view):
+    view.meter.reserved_builds = 19
+    loop = Loop(view, UserCommand("--check_command", "grep -q fragile {output}"))
+    assert not loop.run(keep_if_smaller(inlining(NAMES, view), view))
+    assert view.best is view.project.baseline
