@@ -19,7 +19,7 @@ Metrics = Sequence[Mapping[str, Any]]
 class Report:
     """The content of one page: a verdict, and the detail behind it. Empty sections are left out."""
 
-    kind: Literal["training", "tuning", "shrinking", "sweep", "evaluation"]
+    kind: Literal["training", "tuning", "sweep", "evaluation"]
     verdict: Verdict | None = None
     metrics: Metrics = ()
     observations: Sequence[Observations] = ()  # A sample, to rank the network's features on.

@@ -8,7 +8,7 @@ from es.comparison import ProjectComparison, gain
 from es.compilers.clang.extraction.notes import skip_lines
 from es.corpus.census import CallSites, Census
 from es.report.blocks import counted
-from es.report.verdict import footnotes, rows, scope
+from es.report.verdict import footnotes, linked_sizes, scope
 
 _LTO_NAMES = {"none": "none", "thin": "ThinLTO", "full": "full LTO"}
 _LTO_ROUTE = (
@@ -65,7 +65,7 @@ def warnings(census: Census) -> list[str]:
 
 def trial_verdict(trial: ProjectComparison) -> str:
     baseline = trial.baseline.linked_bytes
-    sizes = {label: build.linked_bytes for label, build in rows(trial).items()}
+    sizes = linked_sizes(trial)
     sizes["pretrained policy"] = sizes.pop("policy")
     lines = [f"Trial, in linked bytes ({scope(trial)})"]
     lines += [f"  {row:<24}{n:>12,}{gain(baseline, n):>9.2%}" for row, n in sizes.items()]

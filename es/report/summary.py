@@ -1,21 +1,30 @@
-"""The verdict as the page shows it: the opening section, and what to ship."""
+"""The verdict as the page shows it: the opening section, the failed compiles and what to ship."""
 
+import contextlib
+import shlex
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from es.comparison import Comparison, ProjectComparison, gain
+from es.comparison import Comparison, gain
 from es.report.blocks import (
     Block,
     Columns,
+    FailedCompile,
     Headline,
     Ranking,
     Row,
     Text,
+    clipped,
     counted,
     smaller_by,
     tone_of,
 )
 from es.report.content import Report
-from es.report.verdict import footnotes, rows, scope
+from es.report.verdict import footnotes, linked_sizes, scope
+from es.runs.reproducers import FAILURES_FOLDER
+
+_FAILURES_SHOWN = 20
+_LONGEST_MESSAGE = 4000
 
 
 def summary(report: Report) -> Iterator[Block]:
@@ -62,12 +71,7 @@ def _rivals(comparison: Comparison) -> Iterator[Block]:
         if comparison.threshold_bytes is not None:
             sizes["best threshold of each"] = comparison.threshold_bytes
         yield Ranking("In all", _bars(sizes | {"policy": comparison.policy_bytes}))
-    yield Columns(list(map(_project_rivals, comparison.projects)))
-
-
-def _project_rivals(project: ProjectComparison) -> Ranking:
-    sizes = {label: build.linked_bytes for label, build in rows(project).items()}
-    return Ranking(project.name, _bars(sizes), note=scope(project))
+    yield Columns([Ranking(p.name, _bars(linked_sizes(p)), scope(p)) for p in comparison.projects])
 
 
 def _bars(sizes: Mapping[str, int]) -> list[Row]:
@@ -78,3 +82,39 @@ def _bars(sizes: Mapping[str, int]) -> list[Row]:
         tone = tone_of(before - size) if name == "policy" else "plain"
         bars.append(Row(name, f"{size:,} bytes", size, tone, smaller_by(gain(before, size))))
     return bars
+
+
+def _failed_compiles(report: Report) -> list[FailedCompile]:
+    """One for each module, those with a reproducer first."""
+    saved = _saved(report.run_directory) if report.run_directory else ()
+    found = {failure.module: failure for failure in saved}
+    for project in report.comparison.projects if report.comparison else ():
+        for name, message in {**project.baseline.failures, **project.policy.failures}.items():
+            module = f"{project.name}/{name}"
+            found.setdefault(module, FailedCompile(module, clipped(message, _LONGEST_MESSAGE)))
+    return list(found.values())
+
+
+def failures(report: Report) -> Iterator[Block]:
+    found = _failed_compiles(report)
+    if not found:
+        return
+    yield Text(
+        f"{counted(len(found), 'module')} failed to compile at least once. One that fails under "
+        "the policy counts at its baseline size; one that fails without it is left out."
+    )
+    yield from found[:_FAILURES_SHOWN]
+    if len(found) > _FAILURES_SHOWN:
+        yield Text(f"{len(found) - _FAILURES_SHOWN:,} more are not shown.", aside=True)
+
+
+def _saved(run: Path) -> Iterator[FailedCompile]:
+    for path in sorted((run / FAILURES_FOLDER).absolute().glob("*/message.txt")):
+        with contextlib.suppress(OSError):
+            heading, _, message = path.read_text(errors="replace").partition("\n")
+            module, _, kind = heading.rpartition(": ")
+            yield FailedCompile(
+                module or path.parent.name,
+                clipped(f"{kind}: {message.strip()}", _LONGEST_MESSAGE),
+                shlex.quote(str(path.with_name("reproduce.sh"))),
+            )

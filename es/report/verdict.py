@@ -134,6 +134,10 @@ def rows(project: ProjectComparison) -> dict[str, BuildSummary]:
     return builds | {"policy": project.policy}
 
 
+def linked_sizes(project: ProjectComparison) -> dict[str, int]:
+    return {label: build.linked_bytes for label, build in rows(project).items()}
+
+
 def scope(project: ProjectComparison) -> str:
     """Which modules the figures stand on, and how they were linked."""
     built = len(project.baseline.module_bytes)
