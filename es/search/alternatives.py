@@ -59,8 +59,8 @@ class AlternativesPass:
     def _least_thresholds(self, view: View) -> int:
         """How many are tried even if the search could use their builds."""
         builds = view.meter.affordable_builds()
-        is_rival = INLINING in self.levers and OPTIONS not in self.levers
-        return min(builds // 16 + (builds >= 5), len(THRESHOLDS)) if is_rival else 0
+        is_compared = INLINING in self.levers and OPTIONS not in self.levers
+        return min(builds // 16 + (builds >= 5), len(THRESHOLDS)) if is_compared else 0
 
     def _link_flags(self, project: Project) -> list[str]:
         flags = [] if OPTIONS in self.levers else ["-Wl,--icf=all"]
@@ -72,7 +72,7 @@ class AlternativesPass:
 
 
 def _try_thresholds(view: View, least: int, most: int) -> Steps[None]:
-    """Goes on from the best so far, so that a small budget still meets a strong rival."""
+    """Goes on from the best so far, so that a small budget still finds a good threshold."""
     project, tried = view.project, view.measured.thresholds
     while len(tried) < most and (len(tried) < least or view.meter.allows(1, whole=True)):
         best = min(tried, key=lambda t: tried[t].linked_bytes, default=LIKELIEST_THRESHOLD)

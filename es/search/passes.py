@@ -48,7 +48,7 @@ class Trial:
     policy_with: Callable[[Sequence[Any]], Policy]  # For any selection of the changes.
     reuse_from: Build | None  # With None, every module is compiled with the whole policy.
     call_sites: bool = True  # A build without them is quicker, and cannot be kept.
-    to_beat: float = math.inf  # Of a build that is no smaller, only the size is told.
+    to_beat: float = math.inf  # A build that is no smaller has only its size, and cannot be kept.
     protected: bool = True  # Whether the policy is first confined to what may change.
     sample: Sample | None = None  # What to build in place of the whole project.
 

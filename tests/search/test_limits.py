@@ -200,8 +200,10 @@ def test_code_for_speed_and_in_named_sections_is_left_alone(tune, project, toolc
 def test_a_c_inline_function_without_a_definition_stays_inlined(tune, project):
     stores = "".join(f"p[{9 * i}] = {1000003 * (i + 1)};" for i in range(6))
     users = "".join(f"void use{i}(int* p) {{ fill(p); p[1] = {i}; }}\n" for i in range(12))
-    corpus = project({"a.c": f"inline void fill(int* p) {{ {stores} }}\n{users}"})
-    assert tune(corpus, 20).policy.is_compiler
+    text = f"inline void fill(int* p) {{ {stores} }}\n{users}"
+    defined = "static " + text.replace("fill", "spill").replace("use", "other")
+    callees = tune(project({"a.c": text + defined}), 20).policy.decisions.callees
+    assert {function.name: inline for function, inline in callees.items()} == {"spill": False}
 
 
 def test_no_decision_overrides_noinline_optnone_features_or_recursion(engine_for, project):

@@ -168,6 +168,10 @@ def lto_project(project, toolchain):
             "a.cpp": source(f"void fill(int* p);\n{attribute} void entry(int* p) {{ {calls} }}"),
             "b.cpp": source(f"void fill(int* p) {{ {stores} }}"),
         }
+        if attribute:  # The same again, outside the section.
+            for name, text in {"c.cpp": files["a.cpp"], "d.cpp": files["b.cpp"]}.items():
+                text = text.replace(attribute, "__attribute__((used, retain))")
+                files[name] = text.replace("fill", "spill").replace("entry", "other")
         path, flags = project(files).path, f"-emit-llvm-bc\0{mode}".encode()
         for command in path.glob("*.cmd"):
             command.write_bytes(command.read_bytes().replace(b"-emit-obj", flags))
@@ -188,7 +192,9 @@ def test_under_lto_the_link_is_tuned_too(tune, lto_project, measure, mode):
 @pytest.mark.slow
 def test_under_lto_no_new_call_leaves_a_named_section(tune, lto_project):
     corpus = lto_project("-flto=full", '__attribute__((section(".ramfunc")))')
-    assert tune(corpus, 16, link=GC_LINK).policy.is_compiler
+    callees = tune(corpus, 32, link=GC_LINK).policy.decisions.callees
+    assert callees[FunctionKey("spill")] is False
+    assert callees.get(FunctionKey("fill"), True)
 
 
 @pytest.mark.slow
