@@ -4,7 +4,6 @@ import pytest
 
 from es.runs.budget import Budget
 from es.search.options import sample
-from es.search.options.sample import SampledOptionsState
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +28,6 @@ def test_the_whole_confirms_the_sample_and_a_resumed_run_ends_alike(corpus, tune
     budget, settings = Budget(max_builds=12), {"levers": ("options",)}
     whole = tune(corpus, budget, **settings)
     state = whole.view.states["options"]
-    assert isinstance(state, SampledOptionsState)
     assert 0 < state.on_sample.observations[0].size < 0.6 * whole.project.baseline.linked_bytes
     assert len(state.on_sample.observations) > 1 and whole.meter.builds <= 12
     rebuilt = whole.project.build(whole.policy).linked_bytes

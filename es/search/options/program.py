@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from es.optimizers.thompson import Thompson, ThompsonState
 from es.policy.options import Option
@@ -15,6 +15,7 @@ from es.search.passes import OptionChange, Steps, Trial, View, build, keep
 _BUILDS_PER_ROUND = 4
 _PRUNING_SHARE = 0.15
 _MOST_PRUNING_BUILDS = 100
+_ON_SAMPLE = "options on the sample"
 _PATIENCE = 120  # Trials in a row without a gain end the search. A large batch counts as a round.
 
 
@@ -24,6 +25,7 @@ class ProgramOptionsState:
 
     search: ThompsonState
     fruitless: int = 0
+    on_sample: ThompsonState = field(default_factory=ThompsonState)  # Only for a large program.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,10 @@ class ProgramOptionsPass:
     def start(self, view: View, stored: Checkpoint) -> ProgramOptionsState:
         if self.name in stored.values:
             search, fruitless = stored.values[self.name]
-            return ProgramOptionsState(ThompsonState.from_json(search), fruitless)
+            state = ProgramOptionsState(ThompsonState.from_json(search), fruitless)
+            if on_sample := stored.values.get(_ON_SAMPLE):
+                return replace(state, on_sample=ThompsonState.from_json(on_sample))
+            return state
         baseline = [view.project.baseline.linked_bytes]
         return ProgramOptionsState(self._search(view).tell(ThompsonState(), [{}], baseline))
 
@@ -82,7 +87,8 @@ class ProgramOptionsPass:
         }
 
     def checkpoint(self, state: ProgramOptionsState) -> Checkpoint:
-        return Checkpoint({self.name: [state.search.to_json(), state.fruitless]})
+        own = [state.search.to_json(), state.fruitless]
+        return Checkpoint({self.name: own, _ON_SAMPLE: state.on_sample.to_json()})
 
     def _search(self, view: View) -> Thompson:
         return search_over(self.options, view, self.seed)

@@ -11,7 +11,6 @@ from es.optimizers.thompson import Thompson, ThompsonState
 from es.project.build import Build
 from es.project.linker import LinkRunner
 from es.project.project import Project
-from es.runs.directory import Checkpoint
 from es.search.options.program import ProgramOptionsPass, ProgramOptionsState
 from es.search.passes import (
     Sample,
@@ -25,26 +24,11 @@ LEAST_MODULES, LEAST_BYTES = 100, 500_000  # What makes a program large.
 _PARTS = 12  # The sample is one of this many, so this many trials on it count as one build.
 
 
-@dataclass(frozen=True)
-class SampledOptionsState(ProgramOptionsState):
-    """The trials on the whole program, and those on its sample."""
-
-    on_sample: ThompsonState = ThompsonState()  # noqa: RUF009  (It is frozen.)
-
-
 @dataclass(frozen=True, kw_only=True)
 class SampledOptionsPass(ProgramOptionsPass):
     """The options pass for a large program. The whole is built only with the sample's best sets."""
 
     sample: Project
-
-    def start(self, view: View, stored: Checkpoint) -> ProgramOptionsState:
-        state = super().start(view, stored)
-        if known := stored.values.get("options on the sample"):
-            return SampledOptionsState(
-                state.search, state.fruitless, ThompsonState.from_json(known)
-            )
-        return state
 
     def can_go_on(self, state: ProgramOptionsState, view: View) -> bool:
         is_first = len(state.search.observations) == 1
@@ -55,23 +39,16 @@ class SampledOptionsPass(ProgramOptionsPass):
             return (yield from super().round(state, view))
         search, before = self._search(view), view.best
         known = self._caught_up(state.search, view)
-        on_sample = state.on_sample if isinstance(state, SampledOptionsState) else ThompsonState()
         builds = max(view.meter.next_batch(spare=1), 1)
         with self.sample.linker.using(self.sample.runner.pool, lambda message: None):
-            on_sample = yield from self._searched_further(search, on_sample, builds, view)
+            on_sample = yield from self._searched_further(search, state.on_sample, builds, view)
         tried = [each.choices for each in known.observations if each.era == known.era]
         best = on_sample.best.choices if on_sample.best else {}
         asked = [dict(best)] if best not in tried else []
         if asked:
             known = search.tell(known, asked, (yield from self._sizes(asked, view)))
         fruitless = state.fruitless + _PARTS if view.best is before else 0
-        return SampledOptionsState(known, fruitless, on_sample)
-
-    def checkpoint(self, state: ProgramOptionsState) -> Checkpoint:
-        values = dict(super().checkpoint(state).values)
-        if isinstance(state, SampledOptionsState):
-            values["options on the sample"] = state.on_sample.to_json()
-        return Checkpoint(values)
+        return ProgramOptionsState(known, fruitless, on_sample)
 
     def _searched_further(
         self, search: Thompson, known: ThompsonState, builds: int, view: View
