@@ -11,7 +11,7 @@ from pathlib import Path
 import projects
 from corpus_scale import cost_of
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.compilers.clang.toolchain import find_toolchain
@@ -30,7 +30,7 @@ def measure(name: str, scratch: Path) -> str:
         built = (scratch / "built.o").read_bytes()
         replayed = execute(module.job(outputs=Output.OBJECT), toolchain).object
         identical += built == replayed
-        same_size += text_bytes(built) == text_bytes(replayed)
+        same_size += image_bytes(built) == image_bytes(replayed)
     return (
         f"{name}: build {build:.1f} CPU s, es_corpus {first:.1f}, second run {second:.1f}; "
         f"of {len(entries)} objects, {same_size} have the same size and {identical} are identical"

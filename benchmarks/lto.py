@@ -16,7 +16,7 @@ from pathlib import Path
 
 import projects
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 
 MODES = {"none": (), "thin": ("-flto=thin",), "full": ("-flto",)}
 DRIVERS = {"ninja": ["clang++"], "lua": ["clang", "-lm", "-ldl"]}
@@ -77,7 +77,7 @@ def build_and_test(name, mode, plugin, options):
             subprocess.run(
                 test, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True
             )
-    return text_bytes((folder / name).read_bytes())
+    return image_bytes((folder / name).read_bytes())
 
 
 def unit_test_entries(model):

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import projects
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.attributes import FULL_COST
 from es.compilers.clang.corpus import DESCRIPTION_FILE, Corpus
 from es.compilers.clang.toolchain import find_toolchain
@@ -189,7 +189,7 @@ def from_corpus(name: str) -> dict[str, bytes]:
 def rebuild(*names: str) -> None:
     for name in names or CASES:
         promised = json.loads((RUNS / f"{name}.json").read_text())["policy_bytes"]
-        built = text_bytes(image(name, is_tuned=True).read_bytes())
+        built = image_bytes(image(name, is_tuned=True).read_bytes())
         print(f"{name}: es_tune reported {promised:,} bytes; from source, {built:,}")
 
 
@@ -206,7 +206,7 @@ def ninja(*names: str) -> None:
         for each, seconds in zip(images, zip(*rounds, strict=True), strict=True):
             subprocess.run(["llvm-strip", each, "-o", work / "stripped"], check=True)
             zipped = len(gzip.compress((work / "stripped").read_bytes()))
-            size = text_bytes(each.read_bytes())
+            size = image_bytes(each.read_bytes())
             print(f"{each.parent.name}: {size:,} bytes, {zipped:,} gzipped, {min(seconds):.3f} s")
         subprocess.run([sys.executable, tests], cwd=images[1].parent, check=True)
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.config.load import configure
@@ -142,8 +142,8 @@ def test_its_shrinking_resumes_from_its_recording(release, project, recorded):
 @pytest.mark.parametrize("release", ["ec4ab7b"])
 def test_its_ship_folder_builds_the_program_that_it_measured(project):
     plain, shrunk = (
-        text_bytes((project / name).read_bytes()) for name in ("program", "shrunk/program")
+        image_bytes((project / name).read_bytes()) for name in ("program", "shrunk/program")
     )
     make = ["make", "-B", "-f", "Makefile", "-f", "shrunk/ship/ship.mk"]
     subprocess.run(make, cwd=project, check=True, capture_output=True)
-    assert text_bytes((project / "program").read_bytes()) == shrunk < plain
+    assert image_bytes((project / "program").read_bytes()) == shrunk < plain

@@ -34,11 +34,6 @@ class _UnwindEntry(NamedTuple):
     exception_table: _Place | None
 
 
-def text_bytes(data: bytes) -> int:
-    """The text column of `llvm-size`, for an ELF object or executable."""
-    return sum(section.size for section in Elf(data).sections if section.is_text)
-
-
 def object_sizes(data: bytes, by_function: bool = False) -> ObjectSizes:
     elf = Elf(data)
     unwind = list(_unwind_entries(elf))

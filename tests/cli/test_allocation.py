@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.execute import execute
 from es.policy.file import read_policy, write_policy
 from es.policy.policy import EVICTION, PRIORITY, Allocator, Policy
@@ -60,7 +60,7 @@ def test_a_rebuild_has_the_reported_bytes_and_runs_alike(trained, cc, toolchain,
         objects = [cc(f"--policy={policy}", source=source)[0] for source in C_SOURCES]
         subprocess.run([toolchain.clang, *objects, "-o", tmp_path / "logger"], check=True)
         said = subprocess.check_output([tmp_path / "logger"], stdin=subprocess.DEVNULL)
-        return sum(text_bytes(each.read_bytes()) for each in objects), said
+        return sum(image_bytes(each.read_bytes()) for each in objects), said
 
     out, verdict = trained
     (plain_bytes, expected), (policy_bytes, said) = built("compiler"), built(out)
@@ -74,7 +74,7 @@ def test_es_cc_applies_it_beside_an_inlining_policy(cc, c_corpus, toolchain, tmp
     write_policy(INLINE_ALL, tmp_path / "inlining.json")
     write_policy(allocation, tmp_path / "eviction.json")
     flags = [f"--policy={tmp_path}/inlining.json", f"--allocation_policy={tmp_path}/eviction.json"]
-    alone, both = (text_bytes(cc(*each)[0].read_bytes()) for each in (flags[:1], flags))
+    alone, both = (image_bytes(cc(*each)[0].read_bytes()) for each in (flags[:1], flags))
     merged = Policy(INLINE_ALL.network, allocators=allocation.allocators)
     assert both == execute(c_corpus.module(FLASH.name).job(merged), toolchain).sizes.total != alone
 

@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from es.binaries.sizes import object_sizes, text_bytes
+from es.binaries.image_size import image_bytes
+from es.binaries.sizes import object_sizes
 
 X86 = "--target=x86_64-linux-gnu"
 THROWING = """
@@ -36,7 +37,7 @@ def test_functions_carry_their_unwind_entries_and_exception_tables(compiled, tar
     assert sizes.groups["shared"] == sizes.functions["shared"]
     # What is left is the unwind table's two headers, and padding.
     assert 0 <= sizes.total - sum(sizes.functions.values()) <= 72
-    assert sizes.total == text_bytes(data)
+    assert sizes.total == image_bytes(data)
 
 
 @pytest.mark.parametrize("target", ["powerpc64-linux-gnu", "mips64el-linux-gnuabi64"])

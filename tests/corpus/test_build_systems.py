@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.corpus.commands import plan_commands
 from es.corpus.objects import plan_objects
 from tests.corpus.support import EMBED, EVERYTHING, names, notes, skips
@@ -36,7 +36,7 @@ def check(tree, database):
     before = tree.listing()
     corpus = tree.extract(database)
     assert sorted(names(corpus)) == ["main.c", "my src/a.c"], skips(corpus)
-    assert all(text_bytes(tree.replay(module)) for module in corpus.modules)
+    assert all(image_bytes(tree.replay(module)) for module in corpus.modules)
     assert tree.listing() == before
     return corpus
 
@@ -114,7 +114,7 @@ def test_a_cross_gcc_lends_its_headers(tree):
     corpus = tree.extract(entries)
     assert names(corpus) == ["a.c", "b.cpp"], skips(corpus)
     assert {module.target for module in corpus.modules} == {"thumbv7em-unknown-none-eabihf"}
-    assert all(text_bytes(tree.replay(module)) for module in corpus.modules)
+    assert all(image_bytes(tree.replay(module)) for module in corpus.modules)
     assert "--target=arm-none-eabi" in notes(corpus)
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.answers import Recorder, network_answerer
 from es.compilers.clang.channel import INLINER, Channel
 from es.compilers.clang.execute import execute
@@ -132,7 +132,7 @@ def test_cxx20_module_units_are_modules(tree, steps):
     database = tree.database([tree.entry(name, "-std=c++20", *flags[name]) for name in flags])
     before = tree.listing()
     modules = tree.extract(database).modules
-    assert [text_bytes(tree.replay(module)) for module in modules] == list(map(text_bytes, built))
+    assert [image_bytes(tree.replay(module)) for module in modules] == list(map(image_bytes, built))
     assert tree.listing() == before
 
 
@@ -162,7 +162,7 @@ def test_nothing_is_written_into_the_tree(tree, flags):
     replayed = tree.replay(module)
     assert tree.listing() == before
     assert b"\0X={1,2}\0" in module.file(".cmd").read_bytes()
-    assert text_bytes(replayed) == text_bytes(tree.compile("a.c", "-DX={1,2}").read_bytes())
+    assert image_bytes(replayed) == image_bytes(tree.compile("a.c", "-DX={1,2}").read_bytes())
 
 
 def test_coverage_notes_stay_out_of_the_tree(tree):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.errors import InputError
 from tests.corpus.support import names, notes, skips
 from tests.support import script
@@ -93,7 +93,7 @@ def test_a_cross_gcc_gives_its_abi_even_when_absent(tree):
     source = '_Static_assert(sizeof(enum { A }) == 1, "gcc\'s ABI"); void f(void) {}'
     (module,) = extract(tree, f"{ARM} {M4} -mthumb-interwork", source).modules
     assert module.target == "thumbv7em-unknown-none-eabi"
-    assert text_bytes(tree.replay(module)) > 0
+    assert image_bytes(tree.replay(module)) > 0
 
 
 @pytest.mark.parametrize(

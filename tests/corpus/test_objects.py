@@ -3,7 +3,7 @@ import random
 import pytest
 
 from es.binaries.archives import ArchiveMember
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.extraction.store import SkipError
 from es.corpus.objects import bitcode_in
 from es.errors import InputError
@@ -107,7 +107,7 @@ def test_bare_bitcode_gets_stated_flags_that_fit_it(tree, flags):
         "a.c", *flags, "-emit-llvm", "-Xclang", "-disable-llvm-passes", output="a.bc"
     )
     corpus = tree.extract_objects(bare)
-    assert text_bytes(tree.replay(corpus.modules[0])) == text_bytes(original)
+    assert image_bytes(tree.replay(corpus.modules[0])) == image_bytes(original)
     assert f"-{corpus.modules[0].level} -ffunction-sections -fdata-sections" in notes(corpus)
     assert corpus.modules[0].level == ("Os" if "-Os" in flags else "Oz")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from es.binaries.image_size import image_bytes
 from es.binaries.lto import offered_symbols
-from es.binaries.sizes import text_bytes
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.compilers.clang.toolchain import find_toolchain
@@ -64,7 +64,7 @@ def test_the_pretrained_policy_shrinks_library_code(version):
         "#include <map>\nint count(std::map<int, long> &seen, int key) { return ++seen[key]; }"
     )
     under_policy = compiled(es_cc(PRETRAINED, version.clang), "a.cpp")
-    assert text_bytes(under_policy) < text_bytes(compiled([version.clang], "a.cpp"))
+    assert image_bytes(under_policy) < image_bytes(compiled([version.clang], "a.cpp"))
 
 
 def test_the_symbols_of_an_lto_object_are_read(version):
@@ -98,7 +98,7 @@ def test_a_tuned_program_ships_by_launcher_and_by_ship_folder(version, monkeypat
     def built(launcher):
         succeed("make", "-B", f"CC={launcher} {cc}", f"CXX={launcher} {cxx}")
         assert succeed("./app").stdout == OUTPUT
-        return text_bytes(Path("app").read_bytes())
+        return image_bytes(Path("app").read_bytes())
 
     write_make_project(f"CFLAGS += {' '.join(SIZE_FLAGS)}")
     plain = built("es_cc --record commands")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.jobs import Output
@@ -49,7 +49,7 @@ def test_sources_with_odd_names(clang, plugin, monkeypatch):
     assert len({key.source for key in policy.decisions.callees}) == len(NAMES)
 
     shipped = built(*es_cc("tuned", clang))
-    assert all(text_bytes(new) < text_bytes(old) for new, old in zip(shipped, plain, strict=True))
+    assert all(image_bytes(new) < image_bytes(old) for new, old in zip(shipped, plain, strict=True))
     assert built(clang, f"-fpass-plugin={plugin.with_policy(policy)}") == shipped
     run("es_export", "--policy=tuned", "--format=ship", "--output_path=ship", errors="replace")
     assert built("ship/cc", clang) == shipped

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from es.binaries.elf import Elf
-from es.binaries.sizes import text_bytes
+from es.binaries.image_size import image_bytes
 from es.compilers.clang.plugin.build import find_plugin
 from tests.ship.launcher.projects import OUTPUT, write_cmake_project, write_make_project
 from tests.ship.launcher.support import (
@@ -152,7 +152,7 @@ def test_a_cortex_m_image():
                 stdin=subprocess.DEVNULL,
             )
             printed.add(tuple(line for line in done.stderr.splitlines() if line.isdigit()))
-    assert text_bytes(images[0]) != text_bytes(images[1])
+    assert image_bytes(images[0]) != image_bytes(images[1])
 
     flags = shell("make -n -B board.o CXX=cxx").stdout.split("-c ")[0].split()[1:]
     assert Path("board.o").read_bytes() == compiled(["clang++"], "board.cpp", flags)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from es.binaries.sizes import object_sizes, text_bytes
+from es.binaries.image_size import image_bytes
+from es.binaries.sizes import object_sizes
 from es.compilers.clang.execute import execute, plain_command
 from es.depfile import prerequisites
 from es.jobs import Output
@@ -89,7 +90,7 @@ def test_without_a_policy_the_pretrained_one_applies(clang):
     )
     succeed("es_cc", clang, "-Oz", "-MMD", "-c", "a.cpp")
     assert PRETRAINED.name in Path("a.d").read_text()
-    assert text_bytes(Path("a.o").read_bytes()) < text_bytes(compiled([clang], "a.cpp"))
+    assert image_bytes(Path("a.o").read_bytes()) < image_bytes(compiled([clang], "a.cpp"))
     assert compiled(command("es_cc", clang)) == compiled([clang])
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from es.binaries.image_size import image_bytes
 from es.binaries.lto import is_bitcode
-from es.binaries.sizes import text_bytes
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.jobs import Output
@@ -85,7 +85,7 @@ def test_several_sources_in_a_response_file_keep_their_by_products(toolchain, la
     words = [*measured.link_flags, "-g", "-gsplit-dwarf", "-o", "app"]
     Path("words").write_bytes("\r\n".join(words).encode())
     quietly(*launcher, "clang", "@words", "--", *APP)
-    assert text_bytes(Path("app").read_bytes()) == text_bytes(measured.image)
+    assert image_bytes(Path("app").read_bytes()) == image_bytes(measured.image)
     assert sorted(map(str, Path().glob("*.dwo"))) == [
         f"app-{stem}.dwo" for stem in ("checksum", "main", "util")
     ]
@@ -146,7 +146,7 @@ def test_sources_named_by_their_language_each_get_their_flags(toolchain, launche
     measured = Measured(toolchain)
     Path("empty.txt").write_text("typedef int unused;")
     quietly(*launcher, "clang", *measured.link_flags, "-x", "c", *APP, "empty.txt", "-o", "app")
-    assert text_bytes(Path("app").read_bytes()) == text_bytes(measured.image)
+    assert image_bytes(Path("app").read_bytes()) == image_bytes(measured.image)
 
 
 @pytest.mark.parametrize("own", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
