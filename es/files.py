@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files that survive a crash."""
+"""Reading UTF-8 files, and writing files that survive a crash."""
 
 import fcntl
 import io
@@ -16,7 +16,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """The file's text, whatever its byte-order mark and line ends. `fix` ends any error."""
+    """The text of a UTF-8 file, with any line ends and an optional byte-order mark.
+
+    `fix` is the advice that an error about the file ends with.
+    """
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > max_bytes
@@ -31,12 +34,10 @@ def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if too_large:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB.", fix)
     try:
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not {error.encoding.upper()} text (at byte {error.start}).",
-            "Save it as UTF-8.",
-        ) from None
+        cause = f"{path} is not UTF-8 text (at byte {error.start})."
+        raise InputError(cause, "Save it as UTF-8.") from None
 
 
 def read_json(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> Any:

@@ -1,5 +1,3 @@
-import codecs
-
 import pytest
 
 from es.errors import InputError
@@ -7,13 +5,13 @@ from es.files import locked, read_text
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     (tmp_path / "a").write_bytes(f"a = 'é'{line_end}b{line_end}".encode(encoding))
     assert read_text(tmp_path / "a", "") == "a = 'é'\nb\n"
 
 
-@pytest.mark.parametrize("data", ["café x".encode("cp1252"), codecs.BOM_UTF16_LE + b"a\0b"])
+@pytest.mark.parametrize("data", ["café x".encode("cp1252"), "a".encode("utf-16")])
 def test_what_is_not_text_is_refused_with_a_fix(tmp_path, data):
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(InputError, match="is not UTF") as refusal:

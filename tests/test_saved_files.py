@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from absl import flags
 
-from es.cli.flag_files import with_flag_files
+from es.cli.command import with_flag_files
 from es.config.load import configure
 from es.corpus.database import read_database
 from es.errors import InputError
@@ -32,15 +33,13 @@ FILES = {
     ),
     "flags": (
         "--output_path=café\n--json\n",
-        lambda path: list(with_flag_files([f"--flagfile={path}"])),
+        lambda path: list(with_flag_files(flags.FlagValues(), [f"--flagfile={path}"])),
         ["--output_path=café", "--json"],
     ),
     "policy": (as_json(policy_to_json(POLICY)), read_policy, POLICY),
 }
 SAVINGS = {
     "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "no last line end": lambda text: text.rstrip().encode(),
     "stray spaces": lambda text: f"\n{text}\n".replace("\n", " \t\n").encode(),
 }
@@ -54,9 +53,10 @@ def test_it_is_read_rightly(tmp_path, kind, saving):
     assert read(tmp_path / "my file") == expected
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("kind", FILES)
-def test_a_windows_code_page_is_refused_and_not_guessed(tmp_path, kind):
+def test_another_encoding_is_refused_and_not_guessed(tmp_path, kind, encoding):
     text, read, _ = FILES[kind]
-    (tmp_path / "file").write_bytes(text.encode("cp1252"))
-    with pytest.raises(InputError, match=r"file is not UTF-8 text .* Save it as UTF-8"):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    with pytest.raises(InputError, match=r"file is not UTF-8 text.* Save it as UTF-8"):
         read(tmp_path / "file")

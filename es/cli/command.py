@@ -1,20 +1,22 @@
 """What every command shares: flags of its own, one message per failure, and exit codes."""
 
+import codecs
 import contextlib
 import io
 import math
 import os
+import re
 import select
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import NoReturn
 
 from absl import flags
 
-from es.cli.flag_files import with_flag_files
+from es import __version__
 from es.errors import EsError, InputError
 from es.files import cache_directory
 from es.machine import reporting_exhaustion
@@ -24,6 +26,7 @@ INTERRUPTED = 130
 _READER_LEFT = 128 + signal.SIGPIPE
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 _REPEAT_SECONDS = 5
+_BYTE_ORDER_MARK = os.fsdecode(codecs.BOM_UTF8)
 
 
 def run_command(
@@ -70,6 +73,9 @@ def _define_and_run(
     own = list(takewhile("--".__ne__, sys.argv[1:]))
     if _HELP_FLAGS & set(own):
         print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
+        return 0
+    if {"-version", "--version"} & set(own):
+        print(f"{name} {__version__}")
         return 0
     if takes_command:
         hint = "" if "--" in sys.argv else "Your build command goes after --."
@@ -120,11 +126,33 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def with_flag_files(values: flags.FlagValues, words: list[str]) -> Iterator[str]:
+    """The words, with each --flagfile replaced by its lines."""
+    files = re.findall(r"-flagfile[=\0]([^\0]+)", "\0".join(words))
+    for file in files:
+        if os.path.isfile(file) and not os.path.getsize(file):
+            notice(f"{file} is empty, so it sets no flag.")
+    named = " or ".join(files)
+    try:
+        for word in values.read_flags_from_files(words):
+            if "\0" in word:
+                raise UnicodeError
+            if not word.startswith(_BYTE_ORDER_MARK):
+                yield word
+            # absl takes the mark for a part of the first line, whatever that line is.
+            elif (line := word.removeprefix(_BYTE_ORDER_MARK).strip()) and line[0] not in "#/":
+                yield from with_flag_files(values, [line])
+    except UnicodeError:
+        raise InputError(f"{named} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{named} includes itself.", "Remove that --flagfile from it.") from None
+
+
 def _parse(
     values: flags.FlagValues, name: str, words: list[str], stray_fix: str, hint: str = ""
 ) -> None:
     try:
-        stray = values([name, *with_flag_files(words)])[1:]
+        stray = values([name, *with_flag_files(values, words)])[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.? ')}. --help lists the flags.", hint) from None
     if stray:
@@ -138,4 +166,4 @@ def _flag_help(values: flags.FlagValues) -> str:
             default = f" (default: {each.default_as_str})" if each.default else ""
             text = " ".join(f"{each.help}{default}".split())
             lines += [f"  --{each.name}", flags.text_wrap(text, 100, " " * 6)]
-    return "\n".join(lines)
+    return "\n".join([*lines, "  --version", "      Print the release, and exit."])

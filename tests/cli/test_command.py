@@ -1,13 +1,17 @@
 """What every command shares: signals, closed pipes and flag files."""
 
+import configparser
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from absl import flags
 
-from es.cli.flag_files import with_flag_files
+import es
+from es.cli.command import with_flag_files
 from es.errors import InputError
 from tests.support import command, run, wait_until
 
@@ -85,37 +89,49 @@ def test_output_that_cannot_be_written_is_one_message_and_a_failure():
     assert done.returncode == 1 and "No space left" in message
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_flag_file_saved_on_windows(tmp_path, encoding):
+def expanded(*words):
+    return list(with_flag_files(flags.FlagValues(), list(map(str, words))))
+
+
+@pytest.mark.parametrize("first_line", ["", "# note", "--flagfile=/dev/null"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_flag_file_saved_on_windows(tmp_path, encoding, first_line):
     outer, inner = tmp_path / "outer", tmp_path / "inner"
-    text = f"--a=café au lait \r\n# note\r\n\r\n// note\r\n--flagfile={inner}\r\n--c"
+    text = f"{first_line}\r\n--a=café au lait \r\n\r\n// note\r\n--flagfile={inner}\r\n--c"
     outer.write_bytes(text.encode(encoding))
-    inner.write_text(f"--b=1\n--flagfile\n{outer}\n")
-    words = with_flag_files(["--flagfile", str(outer), "--d", "--", "--flagfile=x"])
-    assert list(words) == ["--a=café au lait", "--b=1", "--c", "--d", "--", "--flagfile=x"]
+    inner.write_text(f"--b=1\n--flagfile={outer}\n", encoding)
+    words = expanded("--flagfile", outer, "--d", "--", "--flagfile=x")
+    assert words == ["--a=café au lait", "--b=1", "--c", "--d", "--", "--flagfile=x"]
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
-    [
-        ("--a=café x".encode("cp1252"), "Save it as UTF-8"),
-        (b"--a=b\0c", "NUL"),
-        (None, "Cannot read"),
-    ],
+    ("encoding", "said"), [("utf-16-le", "flags is not UTF-8"), ("utf-8-sig", "includes itself")]
 )
-def test_a_flag_file_that_cannot_be_read_gets_one_message(tmp_path, content, said):
-    if content:
-        (tmp_path / "flags").write_bytes(content)
+def test_a_flag_file_that_cannot_be_read_gets_one_message(tmp_path, encoding, said):
+    (tmp_path / "flags").write_text(f"--flagfile={tmp_path / 'flags'}\n", encoding)
     with pytest.raises(InputError, match=said):
-        list(with_flag_files([f"--flagfile={tmp_path / 'flags'}"]))
+        expanded("--flagfile", tmp_path / "flags")
 
 
 def test_an_empty_flag_file_is_pointed_out(tmp_path, capsys):
     (tmp_path / "flags").touch()
-    assert not list(with_flag_files([f"--flagfile={tmp_path / 'flags'}"]))
+    assert not expanded("--flagfile", tmp_path / "flags")
     assert "is empty" in capsys.readouterr().err
 
 
 def test_a_command_takes_its_flags_from_such_a_file(tmp_path, toolchain):
-    (tmp_path / "flags").write_text(f"--json\r\n--clang_path={toolchain.clang}\r\n", "utf-16")
+    (tmp_path / "flags").write_text(f"--json\r\n--clang_path={toolchain.clang}\r\n", "utf-8-sig")
     assert toolchain.version in run("es_toolchain", "--flagfile", tmp_path / "flags").stdout
+    assert "missing" in run("es_toolchain", "--flagfile", tmp_path / "missing", expect=2).stderr
+
+
+def commands():
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    names = setup["options.entry_points"]["console_scripts"].split()[::3]
+    return [n if n == "es_cc" else pytest.param(n, marks=pytest.mark.slow) for n in names]
+
+
+@pytest.mark.parametrize("name", commands())
+def test_every_command_prints_the_release(name):
+    assert run(name, "--version").stdout.split()[-1] == es.__version__

@@ -57,7 +57,7 @@ def test_a_token_guards_work_and_status(serve, toolchain, job, tmp_path):
         with pytest.raises(InputError, match="token is missing or wrong"):
             RemotePool(toolchain, [address], keys)
         assert "token" in worker_status([address], keys)[0]["error"]
-    as_notepad_saves_it = token_file(tmp_path / "saved", f"{TOKEN}\r\n".encode("utf-16"))
+    as_notepad_saves_it = token_file(tmp_path / "saved", f"{TOKEN}\r\n".encode("utf-8-sig"))
     with RemotePool(toolchain, [address], as_notepad_saves_it) as pool:
         assert pool.run([job])[0].sizes
 

@@ -31,7 +31,7 @@ def test_weights_come_back_bit_for_bit(network, tmp_path):
         assert read_policy(tmp_path / "policy.json") == policy
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_as_an_editor_saves_it(tmp_path, encoding):
     saved = tmp_path / "policy.json"
     saved.write_bytes(RELEASED.read_text().replace("\n", "\r\n").encode(encoding))

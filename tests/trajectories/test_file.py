@@ -15,7 +15,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_ml_compiler_opts_file_opens_however_it_is_saved(tmp_path, encoding):
     path = tmp_path / "repo.json"
     path.write_text(STORED.read_text(), encoding, newline="\r\n")
