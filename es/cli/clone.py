@@ -8,31 +8,24 @@ Example:
 
 import json
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from absl import flags
 
 from es.cli.command import run_command
-from es.compilers.base import Module, first_lto, usual_level
+from es.compilers.base import Module
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
-from es.policy.allocation import USUAL_LAYERS
 from es.policy.file import write_policy
-from es.policy.policy import EVICTION, INLINING, OZ_RULE, Allocator, Policy, TrainedOn
+from es.policy.policy import INLINING
 from es.requests import inputs, pools
-from es.requests.keywords import notice, require
-from es.ship.mlgo.traces import read_traces
-from es.training import cloning
+from es.requests.keywords import require
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path
 from es.trajectories.replay import Trajectory
-
-_SKIPS_SHOWN = 10
-_HIDDEN = ("reward", "inlining_default", "delta_size")
+from es.workflows.clone import ClonedPolicy, clone_corpora, clone_traces
 
 
 def _define(values: flags.FlagValues) -> None:
@@ -62,54 +55,24 @@ def _run(values: flags.FlagValues) -> None:
     output = Path(values.output_path).expanduser() / "policy.json"
     if output.exists():
         raise InputError(f"{output} exists. Remove it, or give another --output_path.")
-    if values.traces:
-        _clone_traces(values, hidden_layers, output)
-        return
-    toolchain = find_toolchain(values.clang_path)
-    corpora = inputs.open_corpora(values.train_corpora, toolchain)
-    stored = None if values.trajectories is None else _stored(values.trajectories, corpora)
-    projects = [[m for m in c.modules if stored is None or m in stored] for c in corpora]
-    modules = cloning.sample(projects, values.max_modules, values.seed)
-    make_output_folder(output.parent)
-
-    with pools.open_session(values, toolchain) as session:
-        runner = session.runner
-        if stored is None:
-            traces = cloning.compiler_traces(modules, runner)
-        else:
-            traces = cloning.stored_traces({module: stored[module] for module in modules}, runner)
-    for module, reason in list(traces.skipped.items())[:_SKIPS_SHOWN]:
-        notice(f"Skipped {module.label}: {reason}")
-    clone = cloning.clone(traces, hidden_layers, values.seed)
-    signatures = tuple(corpus.signature for corpus in corpora)
-    level, lto = usual_level(modules), first_lto(modules) or "none"
-    trained_on = TrainedOn(toolchain.version, modules[0].target, level, signatures, lto=lto)
-    write_policy(Policy(clone.network, trained_on=trained_on), output)
-    _print(clone, traces, output, values.json)
-
-
-def _clone_traces(values: flags.FlagValues, hidden_layers: Sequence[int], output: Path) -> None:
-    if values.train_corpora or values.trajectories:
+    if values.traces and (values.train_corpora or values.trajectories):
         raise InputError("--traces holds all that is cloned.", "Leave out the corpora.")
-    recorded = read_traces([Path(name).expanduser() for name in values.traces])
-    features, answers = recorded.features, recorded.answers
-    if recorded.problem == EVICTION:
-        layers = hidden_layers if values["hidden_layers"].present else USUAL_LAYERS
-        clone = cloning.clone_eviction(features, answers, layers, values.seed)
-        policy = Policy(problem=EVICTION, allocators={EVICTION: Allocator(clone.network)})
+    if values.traces:
+        paths = [Path(name).expanduser() for name in values.traces]
+        asked = hidden_layers if values["hidden_layers"].present else None
+        cloned = clone_traces(paths, asked, values.seed)
+        make_output_folder(output.parent)
     else:
-        # A trace also holds rewards and the compiler's own answer, which a policy is not given.
-        names = [n for n, table in features.items() if table.dtype.kind == "i" and n not in _HIDDEN]
-        if OZ_RULE.feature not in names:
-            raise InputError(
-                f"The traces lack {OZ_RULE.feature}.", "Record them with a later LLVM."
+        toolchain = find_toolchain(values.clang_path)
+        corpora = inputs.open_corpora(values.train_corpora, toolchain)
+        stored = None if values.trajectories is None else _stored(values.trajectories, corpora)
+        make_output_folder(output.parent)
+        with pools.open_session(values, toolchain) as session:
+            cloned = clone_corpora(
+                corpora, stored, hidden_layers, values.max_modules, values.seed, session
             )
-        rows = np.column_stack([features[name][:, 0] for name in names])
-        clone = cloning.clone_inlining(names, rows, answers != 0, hidden_layers, values.seed)
-        policy = Policy(clone.network)
-    make_output_folder(output.parent)
-    write_policy(policy, output)
-    _print(clone, cloning.Traces({}, {}), output, values.json, recorded.problem)
+    write_policy(cloned.policy, output)
+    _print(cloned, output, values.json)
 
 
 def _widths(texts: list[str]) -> list[int]:
@@ -134,26 +97,21 @@ def _stored(names: list[str], corpora: list[Corpus]) -> dict[Module, Trajectory]
     return stored
 
 
-def _print(
-    clone: cloning.Clone,
-    traces: cloning.Traces,
-    output: Path,
-    as_json: bool,
-    problem: str = INLINING,
-) -> None:
+def _print(cloned: ClonedPolicy, output: Path, as_json: bool) -> None:
+    clone, problem = cloned.fit, cloned.policy.problem
     if as_json:
         result = {
             "policy": str(output),
-            "modules": len(traces.results),
-            "skipped": {module.label: reason for module, reason in traces.skipped.items()},
+            "modules": cloned.modules,
+            "skipped": cloned.skipped,
             "decisions": clone.decisions,
             "agreement": clone.agreement,
             "rule_agreement": clone.rule_agreement,
         }
         print(json.dumps(result, indent=1))
         return
-    skipped = f" ({len(traces.skipped):,} skipped)" if traces.skipped else ""
-    where = f", in {len(traces.results):,} modules{skipped}" if traces.results else ""
+    skipped = f" ({len(cloned.skipped):,} skipped)" if cloned.skipped else ""
+    where = f", in {cloned.modules:,} modules{skipped}" if cloned.modules else ""
     rule, flag = "the -Oz rule", ""
     if problem != INLINING:
         rule, flag = "the untrained network", f"--problem {problem} "
