@@ -13,6 +13,7 @@ from es.compilers.clang.toolchain import find_toolchain
 from es.config.load import configure
 from es.policy.file import read_policy
 from es.runs.directory import read_metrics
+from es.training.migration import migrated_identity
 from tests.support import FIXTURES, run
 
 STORED = FIXTURES / "releases"
@@ -47,9 +48,10 @@ def recorded(release):
 
 @pytest.fixture
 def result(folder, their_clang):
-    def result(*words):
+    def result(*words, expect=0):
         flags = [f"--clang_path={their_clang}", "--num_workers=1", "--json"]
-        return json.loads(run(*words, *flags, cwd=folder).stdout)
+        done = run(*words, *flags, cwd=folder, expect=expect)
+        return done.stderr if expect else json.loads(done.stdout)
 
     return result
 
@@ -113,6 +115,43 @@ def test_its_killed_sweep_resumes_to_the_same_ranking(folder, recorded, result):
     assert resumed["trials"] == recorded["sweep"]["trials"]
     last = folder / "sweep/trial_001/seed_3/last_policy.json"
     assert_same_weights(last, folder / "sweep_continued.json")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "name", "flag", "said"),
+    [
+        ("d5fa0aa", "warm_start", "--gin_bindings=Training.parts = True", "setting parts"),
+        ("d5fa0aa", "optimizer", "--size_command=wc -c <{output}", "size command"),
+        ("ec4ab7b", "sweep", "--gin_bindings=Training.hidden_scale = 0.7", "setting hidden_scale"),
+    ],
+)
+def test_its_runs_do_not_resume_with_other_settings(name, flag, said, recorded, result):
+    assert f"another {said}" in result(*recorded[name]["words"], flag, expect=2)
+
+
+@pytest.mark.parametrize(
+    ("stored", "today"),
+    [
+        ({"kind of run": "PPO training for eviction"}, {"kind of run": "training"}),
+        ({"starting policy": "386901212554"}, {"starting policy": "2f021be7e14c"}),
+        (
+            {"starting policy": "None under --base_policy b"},
+            {"starting policy": None, "base policy": "b"},
+        ),
+        (
+            {"link command": "--size_command wc, after ld"},
+            {"link command": "ld", "size command": "wc"},
+        ),
+        (
+            {"link command": "--size_command wc, after the default link"},
+            {"link command": None, "size command": "wc"},
+        ),
+    ],
+)
+def test_inputs_that_shared_a_key_each_get_their_own(stored, today):
+    plain = {"kind of run": "training", "starting policy": None, "link command": None}
+    assert migrated_identity(plain | stored, plain | today).items() >= today.items()
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ Example:
 """
 
 import json
-from dataclasses import replace
 from functools import partial
 
 from absl import flags
@@ -20,7 +19,6 @@ from es.errors import InputError
 from es.report.text import sweep_text
 from es.requests import pools
 from es.requests.keywords import require
-from es.runs.directory import holds_run
 from es.sweep.run import SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch, TrialSearch
 from es.sweep.space import MAX_TRIALS, Space, read_varied
@@ -82,10 +80,6 @@ def _run(values: flags.FlagValues) -> int:
             max_seconds=None if values.max_minutes is None else 60 * values.max_minutes,
             trainer_flags=_carried_flags(values),
         )
-        earlier = replace(space, as_first_release=True)
-        begun = replace(request, space=earlier, search=_search(values, earlier))
-        if holds_run(common.output_path, begun.identity(toolchain)):
-            request = begun
         verdict, interrupted = run_sweep(request, session)
     print(json.dumps(verdict.results, indent=1) if values.json else sweep_text(verdict))
     return INTERRUPTED if interrupted else 0

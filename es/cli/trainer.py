@@ -25,7 +25,6 @@ from es.policy.policy import INLINING
 from es.requests import inputs, pools
 from es.requests.keywords import require
 from es.runs.budget import Budget
-from es.runs.directory import holds_run
 from es.training.request import TrainingRequest
 from es.training.settings import TrainingSettings
 from es.workflows.train import train
@@ -60,12 +59,10 @@ def requested(
     require(values, "train_corpora", "output_path")
     configuration = load_configuration(values, overrides=overrides)
     request, toolchain = training_request(values, configuration, values.seed)
-    earlier = load_configuration(values, as_first_release=True, overrides=overrides)
-    begun = replace(request, settings=earlier.settings, config_text=earlier.text)
-    # Only ELF objects give rewards for parts, and whole modules need the earlier defaults.
-    lacks_parts = request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target)
-    if lacks_parts or holds_run(request.output_path, begun.identity(toolchain)):
-        request = begun
+    if request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target):
+        # Only ELF objects show the size of each part of a module.
+        whole = load_configuration(values, overrides, whole_modules=True)
+        request = replace(request, settings=whole.settings, config_text=whole.text)
     request = replace(
         request, keeps_step_policies=values.keep_step_policies, saves_models=values.saved_models
     )

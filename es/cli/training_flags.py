@@ -60,10 +60,6 @@ def define_run_flags(values: flags.FlagValues) -> None:
     inputs.define_link_flag(values)
     inputs.define_size_flag(values)
     pools.define_session_flags(values)
-    define_training_flags(values)
-
-
-def define_training_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "gin_files",
         [],
@@ -91,10 +87,17 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
 
 
 def load_configuration(
-    values: flags.FlagValues, as_first_release: bool = False, overrides: Sequence[Binding] = ()
+    values: flags.FlagValues, overrides: Sequence[Binding] = (), whole_modules: bool = False
 ) -> Configuration:
     overrides = [*flag_overrides(values), *overrides]
-    return configure(values.gin_files, values.gin_bindings, overrides, as_first_release)
+    folder = Path(values.output_path).expanduser() if values.output_path else None
+    return configure(
+        values.gin_files,
+        values.gin_bindings,
+        overrides,
+        run_folder=folder,
+        whole_modules=whole_modules,
+    )
 
 
 def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] = ()) -> None:
@@ -128,7 +131,7 @@ def training_request(
         settings=settings,
         seed=seed,
         output_path=out,
-        start=inputs.starting_policy(start, out) if start else None,
+        start=load_policy(start) if start else None,
         base=_base_policy(values.base_policy, settings.problem) if values.base_policy else None,
         link_command=values.link_command,
         size_command=values.size_command,

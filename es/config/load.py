@@ -1,7 +1,9 @@
 """From gin files and bindings to a run's settings, and back to a gin file."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from es.config import names
@@ -10,12 +12,14 @@ from es.config.imports import Imported
 from es.config.ml_compiler_opt import DEFAULTS, MACROS
 from es.config.names import IGNORED, Machine, OptimizerChoice, Setting
 from es.config.ppo_names import LACKING
-from es.config.syntax import Binding, Macro, Reference, Statements, read_statements
+from es.config.syntax import BUNDLED, Binding, Macro, Reference, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
 from es.optimizers.base import is_optimizer
 from es.optimizers.checks import ParameterError
+from es.runs.directory import CHECKPOINT_FILE
+from es.training.run import CONFIG_FILE
 from es.training.settings import TrainingSettings
 
 _MAX_VALUE_PARTS = 10_000
@@ -26,6 +30,7 @@ _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _REWARD = names.SETTINGS["Training.reward"]
 _PARTS = names.SETTINGS["Training.parts"]
 _KIND_OF_RUN = (names.SETTINGS["Training.problem"], _PARTS)
+_TOTAL_STEPS = names.SETTINGS["BlackboxLearnerConfig.total_steps"]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
 
 
@@ -35,6 +40,7 @@ class Configuration:
 
     settings: TrainingSettings
     text: str  # A gin file that gives these settings, whatever the defaults become.
+    asked: str = field(default="", compare=False)  # Of that, what was given and a resume must keep.
     clang_path: str | None = None
     num_workers: int | None = None
     start: str | None = None  # The starting policy that a gin file names.
@@ -53,12 +59,14 @@ def configure(
     files: Sequence[str] = (),
     bindings: Sequence[str] = (),
     overrides: Sequence[Binding] = (),
-    as_first_release: bool = False,
+    *,
+    run_folder: Path | None = None,
+    whole_modules: bool = False,
 ) -> Configuration:
     """Later files win over earlier ones, `bindings` over files, and `overrides` over all.
 
-    The first release filled in ml-compiler-opt's files with this project's defaults, not with
-    its own. `as_first_release` does the same, so that a run begun then can resume.
+    If `run_folder` holds a run, its config.gin takes the place of the defaults. `whole_modules`
+    picks the defaults for targets whose objects do not show each function's size.
     """
     statements = read_statements(files, bindings)
     for override in overrides:
@@ -67,16 +75,18 @@ def configure(
         else:
             statements.macros[override.name] = override
     notices = statements.notices
-    given = _given_values(statements)
+    asked = _given_values(statements)
+    stored = _stored_values(run_folder, asked) if run_folder else {}
+    given = asked | stored
     own = {s: each.value for s, each in given.items() if isinstance(each.value, Imported)}
     usual = {setting: each for setting, each in given.items() if setting not in own}
     choices = _choose(usual, statements)
     implied = implied_values(
         {setting.name: each.value for setting, each in given.items()},
         statements.are_ported,
-        as_first_release,
+        whole_modules,
     )
-    implied = (DEFAULTS if statements.are_ported and not as_first_release else {}) | implied
+    implied = (DEFAULTS if statements.are_ported and not stored else {}) | implied
     values = {names.SETTINGS[n]: _Given(v, Binding(n, v, "")) for n, v in implied.items()} | usual
     kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
@@ -84,8 +94,6 @@ def configure(
     if settings.method == "ppo" and settings.problem == "priority":
         cause = "PPO chooses among candidates, and a priority is a number."
         raise InputError(cause, "Train priority with evolution strategies, which are the default.")
-    if as_first_release and statements.are_ported and settings.reward == "relative":
-        settings = replace(settings, reward="object")
     _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
     with_optimizer = _ALGORITHM not in own and settings.method != "ppo"
@@ -95,13 +103,13 @@ def configure(
         settings = replace(settings, optimizer=_own_optimizer(given[_ALGORITHM]))
     if _REWARD in own:
         settings = replace(settings, reward=_own_reward(given[_REWARD]))
-    for setting, each in given.items():
+    for setting, each in asked.items():
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
         if setting not in in_effect and not harmless:
             notices.append(f"{each.binding.name} has no effect with {described}.")
     advice = ""
     is_unasked = not (
-        settings.parts or _PARTS in given or statements.are_ported or as_first_release
+        settings.parts or _PARTS in given or statements.are_ported or whole_modules or stored
     )
     counting = [each.binding.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
     if is_unasked and counting and settings.reward == "linked" and _ALGORITHM not in own:
@@ -112,12 +120,34 @@ def configure(
         advice=advice,
         settings=settings,
         text=_text(in_effect, statements.ignored),
+        asked=_text({s: asked[s].value for s in in_effect if s in asked and _is_fixed(s)}, {}),
         clang_path=machine.clang_path,
         num_workers=machine.num_workers,
         start=machine.start,
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
     )
+
+
+def _is_fixed(setting: Setting) -> bool:
+    """Whether a run keeps this setting when it resumes. The others belong to each command."""
+    return setting is not _TOTAL_STEPS and Machine not in setting.fields
+
+
+def _stored_values(folder: Path, asked: Mapping[Setting, _Given]) -> dict[Setting, _Given]:
+    """The run's own values, from its config.gin, for the settings that the command leaves open."""
+    if not all(os.path.isfile(folder / name) for name in (CHECKPOINT_FILE, CONFIG_FILE)):
+        return {}
+    decided = {
+        setting.name
+        for setting in names.SETTINGS.values()
+        if setting in asked or not _is_fixed(setting)
+    }
+    if _REWARD in asked and asked[_REWARD].binding.where.startswith(str(BUNDLED)):
+        decided.remove(_REWARD.name)  # A bundled file's reward differs between releases.
+    statements = read_statements([str(folder / CONFIG_FILE)], ())
+    statements.bindings = [each for each in statements.bindings if each.name not in decided]
+    return _given_values(statements)
 
 
 def _own_optimizer(given: _Given) -> Any:

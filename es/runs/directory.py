@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,8 @@ CHECKPOINT_FILE = "checkpoint.npz"
 METRICS_FILE = "metrics.jsonl"
 _FORMAT_VERSION = 1
 
+Identity = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -32,11 +34,17 @@ class Checkpoint:
 class RunDirectory:
     """The folder of a run, locked for as long as the run uses it.
 
-    `identity` maps each thing that a resume must not change, in words, to its value.
+    `identity` maps each thing that a resume must not change, in words, to its value. `migrate`
+    takes a stored identity and this one, and returns the first as this release would write it.
     """
 
-    def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        identity: Mapping[str, Any],
+        migrate: Callable[[Identity, Identity], Identity] = lambda stored, wanted: stored,
+    ) -> None:
+        self.path, self._migrate = path, migrate
         self._identity = json.loads(json.dumps(identity))
         self._metrics_bytes = 0
         self._starts_over = False
@@ -61,7 +69,7 @@ class RunDirectory:
         self._lock.close()
 
     def start_over(self) -> None:
-        """Has `resume` pass over the checkpoint, which stays until the first `save`."""
+        """Makes `resume` ignore the checkpoint, which stays on disk until the first `save`."""
         self._starts_over = True
 
     def resume(self) -> Checkpoint | None:
@@ -79,19 +87,23 @@ class RunDirectory:
             metrics.unlink(missing_ok=True)
             return None
         header, arrays = _read_checkpoint(path)
-        stored = header["identity"]
-        if changed := _differences(stored, self._identity):
-            key = changed[0]
-            raise InputError(
-                f"{self.path} holds a run with another {key}: {_brief(stored[key])}, not "
-                f"{_brief(self._identity[key])}. Repeat that run's command to resume it, "
-                "or choose another --output_path."
-            )
+        self.require_same_run(header["identity"])
         if metrics.exists():
             # After a power loss the last line may be cut short, and the next must not join it.
             self._metrics_bytes = metrics.read_bytes().rfind(b"\n", 0, header["metrics_bytes"]) + 1
             os.truncate(metrics, self._metrics_bytes)
         return Checkpoint(header["values"], arrays)
+
+    def require_same_run(self, stored: Identity) -> None:
+        """Only what both identities name is compared, so that a later release may add a setting."""
+        stored = self._migrate(stored, self._identity)
+        for key, wanted in self._identity.items():
+            if stored.get(key, wanted) != wanted:
+                raise InputError(
+                    f"{self.path} holds a run with another {key}: {_brief(stored[key])}, not "
+                    f"{_brief(wanted)}. Repeat that run's command to resume it, "
+                    "or choose another --output_path."
+                )
 
     def save(self, checkpoint: Checkpoint) -> None:
         header = {
@@ -131,22 +143,10 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
     return [each for each in metrics if isinstance(each, dict)]
 
 
-def stored_identity(directory: Path) -> dict[str, Any]:
-    """That of the run which the folder holds, if it holds one."""
+def stored_identity(directory: Path) -> Identity:
+    """The identity of the run in the folder. It is empty if the folder holds no run."""
     path = directory / CHECKPOINT_FILE
     return _read_checkpoint(path)[0]["identity"] if os.path.isfile(path) else {}
-
-
-def holds_run(directory: Path, identity: Mapping[str, Any]) -> bool:
-    """Whether the folder holds a run that one with this identity would resume."""
-    stored = stored_identity(directory)
-    return bool(stored) and not _differences(stored, identity)
-
-
-def _differences(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
-    """Only what both name is compared, so that a later release may add a setting."""
-    as_stored = json.loads(json.dumps(identity))
-    return [key for key, value in as_stored.items() if stored.get(key, value) != value]
 
 
 def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

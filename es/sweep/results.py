@@ -24,7 +24,7 @@ def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
         "trials": trials,
     }
     if winner:
-        text = space.configuration(sweep.ranking()[0].point).text
+        text = sweep.configuration(sweep.ranking()[0]).text
         write_atomically(sweep.output_path / WINNER_FILE, text)
     write_atomically(sweep.output_path / RESULTS_FILE, json.dumps(summary, indent=1) + "\n")
     return summary

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from es.config.load import Configuration
 from es.errors import InputError
-from es.runs.directory import Checkpoint, RunDirectory
+from es.runs.directory import CHECKPOINT_FILE, Checkpoint, RunDirectory
 from es.sweep.search import TrialSearch
 from es.sweep.space import Point, Space
 
@@ -120,6 +120,12 @@ class Sweep:
     def path(self, trial: Trial, seed: int) -> Path:
         return self.output_path / trial.name / f"seed_{seed}"
 
+    def configuration(self, trial: Trial) -> Configuration:
+        """A trial that has begun keeps the settings of its config.gin, for all its seeds."""
+        folders = (self.path(trial, seed) for seed in self._plan.seeds)
+        begun = next((folder for folder in folders if (folder / CHECKPOINT_FILE).exists()), None)
+        return self._space.configuration(trial.point, begun)
+
     def run(self, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[tuple[Trial, int]]:
         """Yields a trial and a stage's index whenever all its seeds have finished that stage."""
         start, size = 0, self._search.cohort_size
@@ -143,10 +149,10 @@ class Sweep:
         return self.trials[start:end]
 
     def _survivors(self, cohort: list[Trial], stage: int, so_far: list[Trial]) -> list[Trial]:
-        """Those no worse than the median of all that got this far. Ties go on."""
-        rivals = sorted(trial.mean_bytes(stage) for trial in so_far if trial.stages_done > stage)
-        # The runner-up always goes on too, so that the winner has a rival at its own budget.
-        cut = max(statistics.median(rivals), *rivals[:2])
+        """The trials that are no worse than the median of all that reached this stage."""
+        sizes = sorted(trial.mean_bytes(stage) for trial in so_far if trial.stages_done > stage)
+        # The runner-up always goes on too, so that the winner is compared at its own budget.
+        cut = max(statistics.median(sizes), *sizes[:2])
         for trial in cohort:
             poor = trial.mean_bytes(stage) > cut
             trial.stopped_early = poor and trial.stages_done == stage + 1
@@ -159,9 +165,7 @@ class Sweep:
             (t, seed) for t in cohort for seed in self._plan.seeds if seed not in t.scores[stage]
         ]
         runs = [
-            SeedRun(
-                self._space.configuration(t.point), seed, self.path(t, seed), self.stages[stage]
-            )
+            SeedRun(self.configuration(t), seed, self.path(t, seed), self.stages[stage])
             for t, seed in due
         ]
         for index, score in self._train_all(runs, out_of_time):

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from es.config.load import Configuration, configure
@@ -41,7 +42,6 @@ class Space:
     files: Sequence[str] = ()
     bindings: Sequence[str] = ()
     overrides: Sequence[Binding] = ()
-    as_first_release: bool = False  # See `configure`.
 
     def values(self, point: Point) -> dict[str, Any]:
         return {
@@ -49,11 +49,11 @@ class Space:
             for name, options in self.varied.items()
         }
 
-    def configuration(self, point: Point) -> Configuration:
+    def configuration(self, point: Point, run_folder: Path | None = None) -> Configuration:
         values = self.values(point)
         files = [*self.files, *([values.pop(_FILES)] if _FILES in values else [])]
         chosen = [Binding(name, value, _ORIGIN) for name, value in values.items()]
-        return configure(files, self.bindings, [*self.overrides, *chosen], self.as_first_release)
+        return configure(files, self.bindings, [*self.overrides, *chosen], run_folder=run_folder)
 
     def grid(self) -> list[Point]:
         """Every combination, but one only of those that come to the same settings."""

@@ -12,6 +12,8 @@ from es.compilers.clang.corpus import Corpus
 from es.optimizers.base import is_optimizer
 from es.policy.file import short_digest
 from es.policy.policy import INLINING, Network, Policy
+from es.runs.directory import RunDirectory
+from es.training.migration import migrated_identity
 from es.training.settings import TrainingSettings
 
 
@@ -25,7 +27,7 @@ class TrainingRequest:
     seed: int
     output_path: Path
     start: Policy | None = None
-    base: Policy | None = None  # What holds beside the network that is trained.
+    base: Policy | None = None  # A policy that stays in force while the network is trained.
     link_command: str | None = None
     size_command: str | None = None
     config_text: str = ""
@@ -42,32 +44,24 @@ class TrainingRequest:
 
     def identity(self, toolchain: Compiler) -> dict[str, Any]:
         """What a resume may not change, under the names that a refusal shows."""
-        settings = settings_identity(self.settings)
+        settings = _flattened("setting ", self.settings)
         del settings["setting total_steps"]
-        link = self.link_command
-        # Under keys of their own, these would match a run that was stored without them.
-        if self.size_command:
-            link = f"--size_command {self.size_command}, after {link or 'the default link'}"
-        kind, start = "training", self.start and short_digest(self.start)
-        if (self.settings.problem, self.settings.method) != (INLINING, "es"):
-            kind = f"{self.settings.method.upper()} training for {self.settings.problem}"
-        if self.base:
-            start = f"{start} under --base_policy {short_digest(self.base)}"
         return {
-            "kind of run": kind,
+            "kind of run": "training",
             "network": settings.pop("setting hidden_layers"),
             **settings,
             "training corpus": [corpus.fingerprint[:12] for corpus in self.corpora],
             "validation corpus": [corpus.fingerprint[:12] for corpus in self.eval_corpora],
             "seed": self.seed,
-            "starting policy": start,
-            "link command": link,
+            "starting policy": self.start and short_digest(self.start),
+            "base policy": self.base and short_digest(self.base),
+            "link command": self.link_command,
+            "size command": self.size_command,
             "clang": toolchain.version,
         }
 
-
-def settings_identity(settings: TrainingSettings) -> dict[str, Any]:
-    return _flattened("setting ", settings)
+    def directory(self, toolchain: Toolchain) -> RunDirectory:
+        return RunDirectory(self.output_path, self.identity(toolchain), migrated_identity)
 
 
 def _flattened(prefix: str, record: Any) -> dict[str, Any]:
@@ -88,7 +82,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))  # A stored sweep's digest holds the text of a tuple.
+        return list(map(_plain, value))
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, str | int | float | None):

@@ -22,7 +22,6 @@ from es.policy.file import write_policy
 from es.policy.policy import INLINING, Policy
 from es.project.project import Project
 from es.runs.budget import Budget
-from es.runs.directory import RunDirectory
 from es.runs.runner import JobRunner
 from es.training.allocation_workload import AllocationWorkload
 from es.training.best_trajectories import BestTrajectories
@@ -33,7 +32,7 @@ from es.training.state import OPTIMIZER, Metrics, RunState, from_checkpoint, to_
 from es.training.workload import Workload
 
 POLICY_FILE, LAST_POLICY_FILE = "policy.json", "last_policy.json"
-STEP_POLICIES = "policies"
+CONFIG_FILE, STEP_POLICIES = "config.gin", "policies"
 _TRAJECTORY_SECONDS = 60  # Between two writes of the best trajectories, which may be large.
 # A first budget allows at least this many compiles for each module of a sample.
 _COMPILES_PER_MODULE = 10
@@ -66,7 +65,7 @@ class Training:
                 self._trajectories.note,
             )
         self._trajectories_due = 0.0
-        self._directory = RunDirectory(request.output_path, request.identity(toolchain))
+        self._directory = request.directory(toolchain)
         self.state: RunState | None = None
         # Compiles after the last step. A longer run would not have made them there.
         self._closing_compiles = 0
@@ -286,7 +285,7 @@ class Training:
     def _publish(self) -> None:
         self._write(POLICY_FILE, self.best_policy)
         self._write(LAST_POLICY_FILE, self.last_policy)
-        write_atomically(self._request.output_path / "config.gin", self._request.config_text)
+        write_atomically(self._request.output_path / CONFIG_FILE, self._request.config_text)
 
     def _write(self, name: str, policy: Policy) -> None:
         write_policy(policy, self._request.output_path / name)

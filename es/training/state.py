@@ -17,6 +17,7 @@ from es.project.build import BuildSummary
 from es.register_choices import ChoiceSearch
 from es.runs.directory import Checkpoint
 from es.training.fitting import Examples
+from es.training.migration import migrated_values
 from es.training.objective import ModuleDeck
 from es.training.survey import Survey
 from es.training.workload import ValidatedNetwork
@@ -81,12 +82,14 @@ class RunState:
         return Observations(tuple(self.survey.feature_names), data)
 
 
-_PLAIN = ("step", "compiles", "failures", "validated", "stale_rounds")
-_TABLES = ("phase_steps", "gains", "averages")  # The first release stored none of these.
+_PLAIN = (
+    *("step", "compiles", "failures", "validated", "stale_rounds"),
+    *("phase_steps", "gains", "averages"),
+)
 
 
 def to_checkpoint(state: RunState) -> Checkpoint:
-    values = {name: getattr(state, name) for name in (*_PLAIN, *_TABLES)}
+    values = {name: getattr(state, name) for name in _PLAIN}
     values |= {"cursor": state.deck.cursor}
     values["survey"] = {**vars(state.survey), "baseline": _to_json(state.survey.baseline)}
     values["network"] = policy_to_json(Policy(state.network))
@@ -118,7 +121,9 @@ def to_checkpoint(state: RunState) -> Checkpoint:
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> RunState:
-    values, arrays = checkpoint.values, checkpoint.arrays
+    arrays = checkpoint.arrays
+    learner, ppo = (_learner(arrays, prefix) for prefix in ("learner.", "ppo."))
+    values = migrated_values(dict(checkpoint.values), learner)
     survey = Survey(**{**values["survey"], "baseline": _builds(values["survey"]["baseline"])})
     network = policy_from_json(values["network"], "The checkpoint's network").network
     assert network
@@ -132,11 +137,6 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         rows = arrays["example_rows"].astype(np.int64)
         examples = Examples(survey.feature_names, rows, arrays["example_worth"])
         memory = RoundMemory(examples, arrays["tried"].tolist())
-    learner, ppo = (_learner(arrays, prefix) for prefix in ("learner.", "ppo."))
-    optimizer_steps = learner.step if learner else 0
-    steps = {WARM_START: values["step"] - optimizer_steps, OPTIMIZER: optimizer_steps}
-    tables: dict[str, Any] = {"phase_steps": steps}
-    tables |= {name: values[name] for name in _TABLES if name in values}
     return RunState(
         survey=survey,
         sample_rows=arrays["sample_rows"],
@@ -147,7 +147,6 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         learner=learner,
         ascent=ppo.optimizer if ppo and isinstance(ppo.optimizer, AscentState) else None,
         search=ChoiceSearch.from_json(values["search"]) if "search" in values else None,
-        **tables,
         first_moments=arrays.get("first_moments"),
         thresholds={int(t): _builds(builds) for t, builds in values["thresholds"].items()},
         **{name: values[name] for name in _PLAIN},

@@ -1,35 +1,33 @@
 """A sweep as many ordinary training runs on one pool, with its progress, report and verdict."""
 
 import hashlib
+import itertools
 import math
 import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from es.compilers.base import Compiler
+from es.config.load import Configuration
 from es.report.blocks import Advice, Snippet, Text
 from es.report.content import Report
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache
-from es.runs.directory import RunDirectory, read_metrics
+from es.runs.directory import RunDirectory, read_metrics, stored_identity
 from es.sweep.results import WINNER_FILE, write_results
 from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
-from es.training.request import TrainingRequest, settings_identity
+from es.training.migration import migrated_identity
+from es.training.request import TrainingRequest
 from es.training.run import Training
-from es.training.settings import TrainingSettings
 from es.workflows.session import Session
-
-_LATER_SETTINGS = {
-    *("perturbation_scale_epsilon", "problem", "method", "ppo"),
-    *("parts", "steps_per_round", "first_stride", "choices_by_name"),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,27 +42,19 @@ class SweepRequest:
     trainer_flags: Sequence[str] = ()  # What es_trainer needs beside the winner's gin file.
 
     def identity(self, toolchain: Compiler) -> dict[str, Any]:
-        """What a resume may not change."""
-        common, space = self.common, self.space
-        every = [replace(common, settings=c.settings).identity(toolchain) for c in space.probes()]
-        first = {k: v for k, v in every[0].items() if k not in ("kind of run", "seed")}
-        every = list(map(_as_the_first_release_had_it, every))
+        """What a resume may not change. Each run's own folder records its settings."""
+        space, of_runs = self.space, self.common.identity(toolchain)
+        asked = "".join(configuration.asked for configuration in space.probes())
+        varying = ("kind of run", "seed", "network", "setting ")
         return {
             "kind of run": "sweep",
             "--vary": [f"{name} = {options!r}" for name, options in space.varied.items()],
             "--search": self.search.name,
             "--seeds": sorted(self.plan.seeds),
             "--early_stopping": self.plan.early_stopping,
-            **first,
-            "set of gin files": hashlib.sha256(repr(every).encode()).hexdigest()[:12],
+            **{key: value for key, value in of_runs.items() if not key.startswith(varying)},
+            "set of gin settings": hashlib.sha256(ascii(asked).encode()).hexdigest()[:12],
         }
-
-
-def _as_the_first_release_had_it(identity: dict[str, Any]) -> dict[str, Any]:
-    """Without the later settings that change nothing, so that its sweeps keep their digests."""
-    usual = settings_identity(TrainingSettings())
-    later = [key for key in usual if key.removeprefix("setting ").split(".")[0] in _LATER_SETTINGS]
-    return {key: v for key, v in identity.items() if key not in later or v != usual[key]}
 
 
 def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bool]:
@@ -72,11 +62,12 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     out, published = request.common.output_path, time.monotonic()
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     session.progress.start(None, request.max_seconds)
-    with RunDirectory(out, request.identity(session.toolchain)) as directory:
+    with RunDirectory(out, request.identity(session.toolchain), migrated_identity) as directory:
         pool = with_cache(session.pool, session.toolchain, for_sweep=True)
         train = partial(_train, request, replace(session, pool=pool))
         sweep = Sweep(request.space, request.search, request.plan, directory, train)
         if sweep.trials:
+            _require_same_settings(sweep, request, session.toolchain)
             session.say(f"Resuming {out}.")
         try:
             for trial, stage in sweep.run(lambda: time.monotonic() >= deadline):
@@ -90,16 +81,27 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
         return _publish(sweep, request), False
 
 
+def _run_request(
+    request: SweepRequest, configuration: Configuration, seed: int, folder: Path
+) -> TrainingRequest:
+    settings, text = configuration.settings, configuration.text
+    return replace(
+        request.common, settings=settings, config_text=text, seed=seed, output_path=folder
+    )
+
+
+def _require_same_settings(sweep: Sweep, request: SweepRequest, toolchain: Compiler) -> None:
+    """Checks finished runs too, since best.gin may be written for any of them."""
+    for trial, seed in itertools.product(sweep.trials, request.plan.seeds):
+        if stored := stored_identity(folder := sweep.path(trial, seed)):
+            run = _run_request(request, sweep.configuration(trial), seed, folder)
+            run.directory(toolchain).require_same_run(stored)
+
+
 def _train(
     request: SweepRequest, session: Session, run: SeedRun, must_stop: Callable[[], bool]
 ) -> Score | None:
-    own = replace(
-        request.common,
-        settings=run.configuration.settings,
-        config_text=run.configuration.text,
-        seed=run.seed,
-        output_path=run.path,
-    )
+    own = _run_request(request, run.configuration, run.seed, run.path)
     with Training(own, session.toolchain, replace(session, folder=run.path).runner) as training:
         # A run sizes its samples by the first budget it sees, so show it the whole one.
         if training.state is None:

@@ -168,7 +168,8 @@ def test_a_larger_budget_extends_a_finished_run(name, training, left_alone, tmp_
     for budget in (max(metrics[-3]["compiles"] + 5, 50), None):
         with training(name, tmp_path) as extended:
             assert list(extended.run(Budget(budget)))
-            assert extended.compiles <= (budget or extended.compiles)
+            if budget:
+                assert extended.compiles <= budget
     # The shorter run also validated its last weights, which may be the best since.
     rewards = [[m.get("mean_reward") for m in each] for each in (metrics, outcome(tmp_path)[1])]
     assert rewards[0] == rewards[1]

@@ -52,7 +52,9 @@ def test_a_killed_sweep_ends_as_one_left_alone_and_its_winner_trains(inputs, tmp
     assert "another --vary" in run(*other, f"--output_path={out}", expect=2).stderr
 
 
-def test_trials_that_begin_alike_share_their_compiles(inputs, tmp_path):
+def test_trials_that_begin_alike_share_their_compiles(inputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("ES_INLINER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("ES_INLINER_CACHE_MB")
     flags = [SIGMAS, "--seeds=0", "--max_compiles=40", "--noearly_stopping"]
     summary = json.loads(run("es_sweep", *inputs, *flags, f"--output_path={tmp_path}").stdout)
     first, *later = (read_metrics(tmp_path / f"trial_00{n}/seed_0") for n in range(3))

@@ -1,14 +1,15 @@
 import json
 import shutil
 import struct
+from dataclasses import replace
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from es.compilers.clang.corpus import Corpus
 from es.policy.file import write_policy
-from es.runs.directory import RunDirectory, read_metrics
-from es.ship.policies import earlier_pretrained, load_policy
+from es.runs.directory import RunDirectory, read_metrics, stored_identity
+from es.ship.policies import load_policy
 from es.training.state import from_checkpoint, to_checkpoint
 from tests.support import FIXTURES, INLINE_NONE, SIZE_FLAGS, SOURCES, make_corpus, run, script
 
@@ -100,8 +101,16 @@ def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tm
 
 def test_a_run_from_an_earlier_pretrained_policy_resumes_by_the_same_word(train, tmp_path):
     start = ["--max_compiles", 20, "--pretrained_policy_path"]
-    write_policy(earlier_pretrained(), tmp_path / "earlier.json")
+    policy = load_policy("pretrained")
+    earlier = replace(policy, trained_on=replace(policy.trained_on, library_only=False))
+    write_policy(earlier, tmp_path / "earlier.json")
     train(tmp_path / "run", *start, tmp_path / "earlier.json")
+    with RunDirectory(tmp_path / "run", {}) as directory:
+        checkpoint = directory.resume()
+    identity = stored_identity(tmp_path / "run")
+    del identity["base policy"], identity["size command"]  # As the first release wrote it.
+    with RunDirectory(tmp_path / "run", identity) as directory:
+        directory.save(checkpoint)
     assert "Resuming" in train(tmp_path / "run", *start, "pretrained").stderr
 
 

@@ -6,7 +6,7 @@ from absl import flags
 
 from es.cli import trainer
 from es.cli.training_flags import (
-    define_training_flags,
+    define_run_flags,
     load_configuration,
     tell_notices,
     training_request,
@@ -32,7 +32,7 @@ TRUST_REGION = {
 
 def load(*arguments):
     values = flags.FlagValues()
-    define_training_flags(values)
+    define_run_flags(values)
     values(["es_trainer", *arguments])
     return load_configuration(values)
 

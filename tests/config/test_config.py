@@ -40,7 +40,7 @@ def write(path, text):
 def test_no_settings_give_the_defaults():
     loaded = configure()
     assert loaded.settings.parts
-    assert configure(as_first_release=True).settings == TrainingSettings()
+    assert configure(whole_modules=True).settings == TrainingSettings()
     assert (loaded.clang_path, loaded.num_workers, loaded.notices) == (None, None, ())
 
 
@@ -166,7 +166,6 @@ def test_files_may_be_joined_by_commas():
     "saved",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", " \t\n\n").encode(),
         lambda text: text.replace("\n", "\n    ").encode(),
     ],
@@ -265,3 +264,13 @@ def test_includes_that_multiply_are_refused(tmp_path):
     write(tmp_path / "40.gin", "")
     with pytest.raises(InputError, match="over 100 gin files"):
         configure([str(tmp_path / "0.gin")])
+
+
+def test_a_runs_own_file_takes_the_place_of_the_defaults(tmp_path):
+    begun = configure(["trust_region"], ["BlackboxLearnerConfig.total_steps = 2"])
+    (tmp_path / "config.gin").write_text(begun.text)
+    assert configure(run_folder=tmp_path) == configure()
+    (tmp_path / "checkpoint.npz").touch()
+    resumed = configure([], ["WarmStart.patience = 9"], run_folder=tmp_path)
+    assert resumed.settings.optimizer == begun.settings.optimizer
+    assert (resumed.settings.warm_start.patience, resumed.settings.total_steps) == (9, None)
