@@ -52,7 +52,7 @@ _WARM_ROUNDS = 100  # Where the optimizer's rounds can take over, they decide wh
 
 
 def implied_values(
-    given: Mapping[str, Any], is_ported: bool, whole_modules: bool
+    given: Mapping[str, Any], is_for_ml_compiler_opt: bool, whole_modules: bool
 ) -> dict[str, Any]:
     """The values, by gin name, that follow from the given ones. The given ones win over them."""
     reward, is_ppo = given.get("Training.reward", "linked"), given.get("Training.method") == "ppo"
@@ -60,7 +60,7 @@ def implied_values(
     if given.get("Training.problem", "inlining") != "inlining":
         return {**_FOR_ALLOCATION, "Training.parts": not is_own}
     has_own_optimizer = isinstance(given.get("BlackboxLearnerConfig.blackbox_optimizer"), Imported)
-    is_whole = is_ported or reward != "linked" or has_own_optimizer
+    is_whole = is_for_ml_compiler_opt or reward != "linked" or has_own_optimizer
     is_whole |= not is_ppo and (whole_modules or any(n in given for n in OF_WHOLE_MODULES))
     implied: dict[str, Any] = {"Training.parts": not is_whole}
     if is_own or is_ppo:  # The warm start knows only bytes, and PPO is asked for in its place.

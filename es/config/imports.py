@@ -25,7 +25,7 @@ class Imported:
 
     @classmethod
     def of(cls, value: Any) -> "Imported":
-        """For an object that was given in Python. An instance goes by its class."""
+        """Names an object that was given in Python. An instance is named by its class."""
         named = value if hasattr(value, "__qualname__") else type(value)
         return cls(f"{named.__module__}:{named.__qualname__}", value)
 

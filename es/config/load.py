@@ -9,9 +9,8 @@ from typing import Any
 from es.config import names
 from es.config.defaults import OF_WHOLE_MODULES, default_optimizer, implied_values
 from es.config.imports import Imported
-from es.config.ml_compiler_opt import DEFAULTS, MACROS
+from es.config.ml_compiler_opt import DEFAULTS, LACKING, MACROS
 from es.config.names import IGNORED, Machine, OptimizerChoice, Setting
-from es.config.ppo_names import LACKING
 from es.config.syntax import BUNDLED, Binding, Macro, Reference, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
@@ -83,10 +82,10 @@ def configure(
     choices = _choose(usual, statements)
     implied = implied_values(
         {setting.name: each.value for setting, each in given.items()},
-        statements.are_ported,
+        statements.are_for_ml_compiler_opt,
         whole_modules,
     )
-    implied = (DEFAULTS if statements.are_ported and not stored else {}) | implied
+    implied = (DEFAULTS if statements.are_for_ml_compiler_opt and not stored else {}) | implied
     values = {names.SETTINGS[n]: _Given(v, Binding(n, v, "")) for n, v in implied.items()} | usual
     kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
@@ -109,7 +108,11 @@ def configure(
             notices.append(f"{each.binding.name} has no effect with {described}.")
     advice = ""
     is_unasked = not (
-        settings.parts or _PARTS in given or statements.are_ported or whole_modules or stored
+        settings.parts
+        or _PARTS in given
+        or statements.are_for_ml_compiler_opt
+        or whole_modules
+        or stored
     )
     counting = [each.binding.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
     if is_unasked and counting and settings.reward == "linked" and _ALGORITHM not in own:
@@ -151,7 +154,7 @@ def _stored_values(folder: Path, asked: Mapping[Setting, _Given]) -> dict[Settin
 
 
 def _own_optimizer(given: _Given) -> Any:
-    """The name may stand for an optimizer, or for a class or a function that makes one."""
+    """The user's optimizer, whose name may also stand for a class or a function that makes one."""
     found, where = given.value.value, f"{given.binding.where}: {given.value.name}"
     if not is_optimizer(found) and callable(found):
         try:
@@ -200,7 +203,7 @@ def _given_values(statements: Statements) -> dict[Setting, _Given]:
 
 
 def _refuse_what_is_lacking(bindings: Sequence[Binding]) -> None:
-    """These are no misspellings, so they come before any guess at a name."""
+    """Refuses features that only ml-compiler-opt has, before they can pass for misspellings."""
     for wanted in dict.fromkeys(LACKING.values()):
         for binding in bindings:
             referred = binding.value.name if isinstance(binding.value, Reference) else ""
@@ -277,7 +280,7 @@ def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Optimize
             return OptimizerChoice(algorithm, rule)
     # A step size written for ml-compiler-opt is one for its default rule.
     return OptimizerChoice(
-        algorithm, Adam if statements.are_ported and _STEP_SIZE in given else None
+        algorithm, Adam if statements.are_for_ml_compiler_opt and _STEP_SIZE in given else None
     )
 
 

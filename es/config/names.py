@@ -7,7 +7,7 @@ from typing import get_type_hints
 from es.compilers.clang.flags import FlagEdits
 from es.config import ml_compiler_opt
 from es.config import values as kinds
-from es.config.ppo_names import PPO_IGNORED
+from es.config.ml_compiler_opt import PPO_IGNORED
 from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion

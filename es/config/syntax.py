@@ -67,8 +67,8 @@ class Statements:
     ignored: dict[str, str] = field(default_factory=dict)  # What is harmless, with the reason.
 
     @property
-    def are_ported(self) -> bool:
-        """Whether they were written for ml-compiler-opt."""
+    def are_for_ml_compiler_opt(self) -> bool:
+        """Whether the statements were written for ml-compiler-opt."""
         return any(module.split(".")[0] == "compiler_opt" for module in self.imports)
 
 

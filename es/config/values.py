@@ -144,7 +144,7 @@ def _text(value: Any) -> str:
 
 
 def _sequence(value: Any) -> tuple[Any, ...]:
-    """`(64)` is 64 to gin, and was meant as `(64,)`."""
+    """Takes a single value for a list of one, since gin reads `(64)` as 64."""
     if value is None:
         return ()
     return tuple(value) if isinstance(value, tuple | list) else (value,)

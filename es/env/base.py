@@ -20,8 +20,7 @@ from es.compilers.clang.execute import bitcode_command
 from es.compilers.clang.flags import code_flags
 from es.compilers.clang.toolchain import find_toolchain
 from es.compilers.costs import Cost
-from es.env.instructions import OPCODES
-from es.env.rewards import BYTES, INSTRUCTIONS, Measure, Measurement, object_size
+from es.env.rewards import BYTES, INSTRUCTIONS, OPCODES, Measure, Measurement, object_size
 from es.env.state import EpisodeState
 from es.env.workbench import StepError, Workbench
 from es.errors import EsError, InputError, KilledError
@@ -101,7 +100,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         """A shell command that writes this episode's object to module.o."""
 
     def _hints(self) -> Info:
-        """What `info` says about the next action."""
+        """The entries of `info` that describe the next action."""
         return {}
 
     def _last_size(self) -> int:

@@ -50,8 +50,8 @@ def validate(
     """
     inner = compiler_env(env)
     with type(inner)(**inner.settings) as judge:
-        verdict = _judged(judge, state, _check(check_command), tolerance)
-    return verdict["problem"] or None
+        replayed = _replayed_columns(judge, state, _check(check_command), tolerance)
+    return replayed["problem"] or None
 
 
 def evaluate_agent(
@@ -84,10 +84,10 @@ def evaluate_agent(
                 state = EpisodeState.from_row(rows[name, module], path)
             else:
                 state = _played(env, agent, module, seed)
-            verdict = _judged(judge, state, check, tolerance)
-            if verdict["problem"]:
-                warnings.warn(f"{name} on {module}: {verdict['problem']}", stacklevel=2)
-            rows[name, module] = {"agent": name, **state.to_row(), **verdict, "task": task}
+            replayed = _replayed_columns(judge, state, check, tolerance)
+            if replayed["problem"]:
+                warnings.warn(f"{name} on {module}: {replayed['problem']}", stacklevel=2)
+            rows[name, module] = {"agent": name, **state.to_row(), **replayed, "task": task}
             write_rows(path, _COLUMNS, rows.values())
         if not any(agent_name == name for agent_name, _ in rows):
             inner.reset()  # It raises, with the reason why no module can be used.
@@ -138,7 +138,7 @@ def _raise_machine_fault(env: CompilerEnv) -> None:
         raise env.failure
 
 
-def _judged(
+def _replayed_columns(
     judge: CompilerEnv, state: EpisodeState, check: UserCommand | None, tolerance: float
 ) -> dict[str, str]:
     """The columns that come from a replay, and not from the agent."""
@@ -173,7 +173,7 @@ def _problem(judge: CompilerEnv, state: EpisodeState, tolerance: float) -> str |
 
 
 def _check_failure(judge: CompilerEnv, check: UserCommand) -> str | None:
-    """The object comes from the state's command line, so that is checked too."""
+    """Runs the user's check on the object that the episode's command line makes."""
     with tempfile.TemporaryDirectory(prefix="es-check-") as folder:
         script = Path(folder, "compile.sh")  # A long episode would not fit in one argument.
         script.write_bytes(os.fsencode(judge.commandline()))

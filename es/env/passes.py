@@ -14,8 +14,7 @@ from gymnasium import spaces
 
 from es.compilers.clang.corpus import Module
 from es.env.base import IR, OBJECT, TEXT, Action, CompilerEnv, Info, ir_text
-from es.env.instructions import instruction_counts
-from es.env.rewards import INSTRUCTIONS, Measurement, object_size
+from es.env.rewards import INSTRUCTIONS, Measurement, instruction_counts, object_size
 from es.env.workbench import StepError
 from es.errors import InputError
 from es.optimizers import checks
@@ -129,7 +128,7 @@ class PassesEnv(CompilerEnv):
             return None
 
     def commandline(self) -> str:
-        """Passes that had no effect are left out. Without any action, it makes the baseline."""
+        """A shell command with the passes that had an effect. With none, it makes the baseline."""
         if not self.actions:
             return shlex.join(self._command(OBJECT))
         source, steps = str(self.module.bitcode.path), []

@@ -14,8 +14,7 @@ from es.compilers.clang.corpus import Module
 from es.compilers.clang.episode import CHANNEL_BASE, Episode
 from es.compilers.clang.facts import function_bodies
 from es.env.base import FEATURES, IR, LARGEST, OBJECT, TEXT, CompilerEnv, Info, ir_text
-from es.env.instructions import instruction_counts
-from es.env.rewards import BYTES, INSTRUCTIONS, Measurement, object_size
+from es.env.rewards import BYTES, INSTRUCTIONS, Measurement, instruction_counts, object_size
 from es.env.workbench import StepError
 from es.errors import EsError, InputError
 from es.policy.policy import OZ_RULE

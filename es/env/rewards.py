@@ -1,19 +1,38 @@
 """What an environment measures. A reward is the amount by which the measure falls."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from es.compilers.clang.corpus import Module
 from es.compilers.costs import Cost, ObjectFile, cost_of
 from es.config.imports import imported, is_import
-from es.env.instructions import instruction_count
 from es.env.workbench import StepError
 from es.errors import InputError
 from es.project.user_commands import UserCommand
 
 BYTES, INSTRUCTIONS = "bytes", "instructions"
 COMMAND_SECONDS = 600
+OPCODES = (
+    *("ret", "br", "switch", "indirectbr", "invoke", "resume", "unreachable", "cleanupret"),
+    *("catchret", "catchswitch", "callbr", "fneg", "add", "fadd", "sub", "fsub", "mul", "fmul"),
+    *("udiv", "sdiv", "fdiv", "urem", "srem", "frem", "shl", "lshr", "ashr", "and", "or", "xor"),
+    *("alloca", "load", "store", "getelementptr", "fence", "cmpxchg", "atomicrmw", "trunc"),
+    *("zext", "sext", "fptoui", "fptosi", "uitofp", "sitofp", "fptrunc", "fpext", "ptrtoint"),
+    *("ptrtoaddr", "inttoptr", "bitcast", "addrspacecast", "cleanuppad", "catchpad", "icmp"),
+    *("fcmp", "phi", "call", "select", "va_arg", "extractelement", "insertelement"),
+    *("shufflevector", "extractvalue", "insertvalue", "landingpad", "freeze"),
+)
+# LLVM indents an instruction by two spaces, and the rest of a long one by more.
+_INSTRUCTION = re.compile(
+    rb'\n  (?:%(?:"[^"\n]*"|[^ \n]+) = )?(?:(?:must|no)?tail )?([a-z_]+)', re.ASCII
+)
+_SPELT = [opcode.encode() for opcode in OPCODES]
 
 
 class Measurement(NamedTuple):
@@ -33,7 +52,7 @@ class Measure:
     def __call__(
         self, module: Module, make_object: Callable[[], Path], make_ir: Callable[[], bytes]
     ) -> Measurement:
-        """Makes only what it needs. Raises StepError if the user's measure reports a failure."""
+        """Measures the object or the IR. Raises StepError if the user's measure fails."""
         if self.counts_instructions:
             return Measurement(instruction_count(make_ir()), None)
         path = make_object()
@@ -74,3 +93,13 @@ def _printed_by(command: UserCommand) -> Cost:
             raise StepError(error.cause, error.fix) from None
 
     return cost
+
+
+def instruction_counts(ir: bytes) -> NDArray[np.float32]:
+    """The number of instructions of each kind, in the order of `OPCODES`."""
+    found = Counter(_INSTRUCTION.findall(ir))
+    return np.array([found[opcode] for opcode in _SPELT], np.float32)
+
+
+def instruction_count(ir: bytes) -> int:
+    return int(instruction_counts(ir).sum(dtype=np.float64))

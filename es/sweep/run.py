@@ -1,18 +1,25 @@
-"""Runs a sweep's trials in stages, stops the poor ones, and keeps a record to resume from."""
+"""Runs a sweep's trials in stages, stops the poor ones, and writes their ranking."""
 
+import json
 import statistics
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from es.config.load import Configuration
+from es.config.syntax import Macro
 from es.errors import InputError
+from es.files import write_atomically
 from es.runs.directory import CHECKPOINT_FILE, Checkpoint, RunDirectory
 from es.sweep.search import TrialSearch
-from es.sweep.space import Point, Space
+from es.sweep.space import Point, Range, Space
+
+RESULTS_FILE = "sweep.json"
+WINNER_FILE = "best.gin"
+FORMAT_VERSION = 1
 
 
 class Score(NamedTuple):
@@ -216,3 +223,47 @@ class Sweep:
             for trial in self.trials
         ]
         self._directory.save(Checkpoint({"stages": self.stages, "trials": trials}))
+
+
+def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
+    trials = [_row(sweep, space, trial) for trial in sweep.ranking()]
+    winner = trials[0]["name"] if trials and trials[0]["runs"] else None
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "finished": sweep.finished,
+        "winner": winner,
+        "trials": trials,
+    }
+    if winner:
+        text = sweep.configuration(sweep.ranking()[0]).text
+        write_atomically(sweep.output_path / WINNER_FILE, text)
+    write_atomically(sweep.output_path / RESULTS_FILE, json.dumps(summary, indent=1) + "\n")
+    return summary
+
+
+def _row(sweep: Sweep, space: Space, trial: Trial) -> dict[str, Any]:
+    scores, last = trial.latest, trial.stages_done - 1
+    gains = [score.gain for score in scores]
+    status = "stopped early" if trial.stopped_early else "unfinished"
+    return {
+        "name": trial.name,
+        "settings": {
+            name: _shown(value, isinstance(space.varied[name], Range))
+            for name, value in space.values(trial.point).items()
+        },
+        "status": "finished" if trial.stages_done == len(sweep.stages) else status,
+        "budget": sweep.stages[last] if scores else 0,
+        "mean_bytes": trial.mean_bytes(last) if scores else None,
+        "mean_gain": statistics.fmean(gains) if gains else None,
+        "gain_deviation": statistics.stdev(gains) if len(gains) > 1 else None,
+        "runs": [
+            {"seed": seed, **score._asdict()}
+            for seed, score in (sorted(trial.scores[last].items()) if scores else ())
+        ],
+    }
+
+
+def _shown(value: Any, drawn: bool) -> str:
+    if isinstance(value, Macro):
+        return value.name.split(".")[-1]
+    return f"{value:.3g}" if drawn and isinstance(value, float) else str(value)

@@ -27,7 +27,7 @@ class BestTrajectories:
         self._unsaved: set[Module] = set()
 
     def note(self, module: Module, result: Result) -> None:
-        """A replay has only the module's own flags, and under LTO it has no size."""
+        """Keeps the result if it is the module's smallest, and its own flags can replay it."""
         is_replayable = module.corpus in self._paths and type(module) is clang.Module
         if not (is_replayable and result.trajectory and result.sizes):
             return

@@ -54,7 +54,7 @@ def compiler_traces(modules: Sequence[Module], runner: JobRunner) -> Traces:
 
 
 def stored_traces(trajectories: Mapping[Module, Trajectory], runner: JobRunner) -> Traces:
-    """A trajectory that no longer replays would pair its answers with the wrong questions."""
+    """Replays the trajectories. One that differs is skipped, as its answers would be misplaced."""
     asked = [(module, trajectory.answers) for module, trajectory in trajectories.items()]
     replayed = replay_stored(asked, runner, Output.OBSERVATIONS)
     results = dict(zip(trajectories, replayed, strict=True))
@@ -91,7 +91,7 @@ def clone_inlining(
 def clone_eviction(
     features: Mapping[str, np.ndarray], evicted: np.ndarray, hidden_layers: Sequence[int], seed: int
 ) -> Clone:
-    """`features` has a row for each question, with a value for each slot or one for all."""
+    """Fits an eviction network. A feature has one value for each slot, or one for all slots."""
     rule = first_network(EVICTION, hidden_layers, seed)
     columns = {**features, EVICTS_NOTHING: np.eye(SLOTS, dtype=np.int64)[-1]}
     if missing := [name for name in (MASK, *rule.feature_names) if name not in columns]:

@@ -1,11 +1,16 @@
-"""From the vector that an optimizer moves to a network's weights."""
+"""How an optimizer's vector maps to a network's weights, and how its noise is scaled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from es.optimizers import Vector
+from es.optimizers import Optimizer, Vector
+from es.optimizers.base import batch_size
+from es.optimizers.rewards import Rewards
+from es.optimizers.sampling import Batch
 from es.policy.arithmetic import Floats, split_layers
 from es.policy.policy import Network
 
@@ -43,3 +48,30 @@ class Coordinates:
             bias += np.einsum("i,ij->j", shift, kernel)
             kernel *= scale[:, None]
         return self.network.with_weights(weights)
+
+
+@dataclass(frozen=True)
+class ScaledNoise:
+    """An optimizer whose perturbations are multiplied by `scales`, weight by weight.
+
+    ml-compiler-opt perturbs a pretrained policy in this way.
+    The optimizer inside learns from the scaled perturbations, and its steps are not scaled.
+    """
+
+    optimizer: Optimizer[Any]
+    scales: Vector
+
+    def init(self, weights: ArrayLike) -> Any:
+        return self.optimizer.init(weights)
+
+    def batch_size(self, state: Any) -> int:
+        return batch_size(self.optimizer, state)
+
+    def ask(self, state: Any, rng: np.random.Generator) -> Any:
+        batch = self.optimizer.ask(state, rng)
+        if not isinstance(batch, Batch):
+            return state.weights + (np.array(batch) - state.weights) * self.scales
+        return replace(batch, perturbations=batch.perturbations * self.scales)
+
+    def tell(self, state: Any, batch: Any, rewards: Rewards) -> Any:
+        return self.optimizer.tell(state, batch, rewards)

@@ -24,7 +24,10 @@ _SMALL_BODY = 30  # Bytes. Errors grow with a body's size, but do not shrink bel
 def estimated(
     questions: Questions, measured: Sequence[Effect], flips: Sequence[Sites]
 ) -> list[Effect]:
-    """Only where `-Oz` would not inline: a smaller body's effect lies in what folds around it."""
+    """Estimates the effect of each flip, at the calls that `-Oz` would not inline.
+
+    The effect of a smaller callee depends on what folds around it, which no regression can see.
+    """
     model = _Model(questions)
     known = [effect for effect in measured if model.covers(effect.sites)]
     if len(known) < _LEAST_SAMPLES:
@@ -71,7 +74,7 @@ class _Model:
         return float(self._questions.copies[sites].sum() * np.sqrt(self.body(sites) + _SMALL_BODY))
 
     def kind(self, sites: Sites) -> tuple[bool, ...]:
-        """What tells whether the callee goes with its last call."""
+        """The facts that predict whether inlining its last call removes the callee."""
         questions = self._questions
         site, users = questions.sites[sites[0]], questions.column("callee_users")[sites]
         linkage = questions.catalog.linkage.get(site.callee)

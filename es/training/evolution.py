@@ -9,8 +9,7 @@ from es.learner.blackbox import BlackboxLearner, Context
 from es.optimizers import Vector
 from es.policy.policy import Policy
 from es.training.coordinates import Coordinates
-from es.training.objective import SizeObjective, SizeReward
-from es.training.spread import reward_spread
+from es.training.objective import SizeObjective, SizeReward, reward_spread
 from es.training.state import OPTIMIZER, Metrics, RunState
 from es.training.workload import Workload
 
@@ -25,7 +24,7 @@ class EvolutionPhase:
     objective_type: ClassVar[type[SizeObjective]] = SizeObjective
 
     def catch_up(self, state: RunState) -> None:
-        """It keeps nothing in memory."""
+        """Does nothing, since this phase keeps no compiles in memory."""
 
     def most_compiles(self, state: RunState) -> int:
         learner, objective = self.learner(state)

@@ -1,8 +1,10 @@
 """The state that a run starts from: its survey and its first network."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
@@ -14,11 +16,10 @@ from es.compilers.facts import BUILT_WITH_LTO
 from es.errors import InputError
 from es.jobs import Result
 from es.policy.allocation import first_network
-from es.policy.arithmetic import Rows
+from es.policy.arithmetic import Rows, unflatten
 from es.policy.initial import RULE_ONLY, initial_network
 from es.policy.policy import COMPILER, INLINING, RAISED_GROWTH_LIMIT, Network, Policy
 from es.runs.runner import require_some_success
-from es.training.cold_start import with_soft_threshold
 from es.training.objective import UNKNOWN, UNUSABLE, ModuleDeck, SizeReward
 from es.training.state import RunState
 from es.training.survey import Survey, observed_rows, sharing_counts
@@ -26,6 +27,10 @@ from es.training.workload import Workload
 
 _SAMPLE_ROWS = 1000
 _CRASH = re.compile("PLEASE submit a bug report|ended with signal")
+_COST_PER_UNIT = 20  # Of score.
+_SUREST_YES, _SUREST_NO = 4.0, 60.0
+# Leaves rounding, and the bucket that holds the threshold, to the rule. It is exact in float32.
+_MARGIN = 1 / 64
 
 
 def first_state(workload: Workload) -> tuple[RunState, dict[Module, Result]]:
@@ -122,3 +127,38 @@ def require_allocation(problem: str, base: Policy, modules: Sequence[Module]) ->
             f"No module can take a policy for {problem}, such as {modules[0].label} ({reason}).",
             fixes.get(reason or "", "Use a corpus that is built at -Oz or -Os."),
         )
+
+
+def with_soft_threshold(network: Network) -> Network:
+    """An untrained network that still decides by its rule, but less firmly near the threshold.
+
+    With one margin for every call, noise first flips those with the largest inputs, which are the
+    largest callees. All that the optimizer then learns is to leave the rule alone. Here one more
+    input holds the distance from the threshold, and one unit a layer carries it to the output.
+    """
+    rule = network.prior
+    assert rule, "only a network that starts from a rule has a threshold to soften"
+    index = [feature.name for feature in network.features].index(rule.feature)
+    feature = network.features[index]
+    edges = pairwise((-np.inf, *feature.boundaries, np.inf))
+    distances = np.array([np.clip(rule.below, low, high) - rule.below for low, high in edges])
+    table = (distances / _COST_PER_UNIT).clip(-_SUREST_YES, _SUREST_NO).astype(np.float32)
+    features = list(network.features)
+    features[index] = replace(feature, tables=(*feature.tables, tuple(table.tolist())))
+    carrier = sum(each.width for each in features[:index]) + len(feature.tables)
+
+    layers = [[kernel.copy(), bias.copy()] for kernel, bias in unflatten(network)]
+    layers[0][0] = np.insert(layers[0][0], carrier, 0, axis=0)
+    lift = 0.0  # What has been added to keep the distance above 0, where a ReLU passes it.
+    for kernel, bias in layers[:-1]:
+        kernel[:, 0], kernel[carrier] = 0, 0
+        kernel[carrier, 0], bias[0] = 1, _SUREST_YES - lift
+        carrier, lift = 0, _SUREST_YES
+    layers[-1][0][carrier], layers[-1][1][:] = -1, lift
+    weights = np.concatenate([part.ravel() for layer in layers for part in layer])
+    return Network(
+        tuple(features),
+        network.layers,
+        array("f", weights.tolist()),
+        replace(rule, margin=_MARGIN),
+    )

@@ -1,6 +1,6 @@
-"""The size reward that the optimizers climb."""
+"""The size reward that the optimizers climb, and the figures that describe its spread."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from typing import Self
@@ -25,6 +25,7 @@ from es.training.workload import Workload, own_cost_of
 UNKNOWN, UNUSABLE = np.nan, -1.0
 JobMaker = Callable[[Module, Policy, Output], Job]
 _DELTA = 0.01  # ml-compiler-opt adds this to a baseline, which may be empty.
+_PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class ModuleDeck:
         return dealt, replace(self, cursor=cursor)
 
     def deal_distinct(self, most: int, seed: int) -> tuple[list[int], Self]:
-        """The same with no module twice, so there may be fewer."""
+        """Deals as `deal` does, but no module twice, so there may be fewer than `most`."""
         dealt, deck = self.deal(min(most, int((self.baselines != UNUSABLE).sum())), seed)
         return list(dict.fromkeys(dealt)), deck
 
@@ -127,7 +128,7 @@ class SizeObjective:
     deck: ModuleDeck
     modules_per_group: int = 1
     observed_inputs: Network | None = None  # If set, the moments of its inputs are reported.
-    job_for: JobMaker = Module.job
+    job_for: JobMaker = lambda module, policy, outputs: module.job(policy, outputs)
     # For each compile so far, its module's plain cost and its own.
     costs: list[tuple[float, float]] = field(default_factory=list, init=False)
 
@@ -193,3 +194,18 @@ class SizeObjective:
         bound = BoundNetwork(self.observed_inputs, seen[0].feature_names)
         tables = (bound.inputs(feature_rows(each)).astype(np.float64) for each in seen)
         return reduce(Moments.merged, (Moments(len(t), t.mean(0), t.var(0)) for t in tables))
+
+
+def reward_spread(costs: Iterable[tuple[float, float]]) -> dict[str, float]:
+    """Metrics from pairs of a module's cost under plain clang and under a policy.
+
+    A reward is the share of the plain cost that is saved. A win saves some, and a regression adds.
+    """
+    rewards = np.array([1 - cost / plain for plain, cost in costs if plain > 0])
+    if not rewards.size:
+        return {}
+    return {
+        **{f"reward_p{p}": float(np.percentile(rewards, p)) for p in _PERCENTILES},
+        "win_rate": float(np.mean(rewards > 0)),
+        "regression_rate": float(np.mean(rewards < 0)),
+    }

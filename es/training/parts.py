@@ -43,8 +43,8 @@ class PartsPhase(RoundPhase):
         optimizer = self.workload.optimizer(coordinates)
         count = -(-settings.steps_per_round // self.probes_per_module)
 
-        def firmness(network: Network, probe: Probe) -> np.ndarray:
-            points = _some_points(optimizer, coordinates.point(network), rng)
+        def confidence(network: Network, probe: Probe) -> np.ndarray:
+            points = _sampled_points(optimizer, coordinates.point(network), rng)
             return -3 * np.log(2 * _doubts(probe, coordinates, points) + _LEAST_DOUBT)
 
         def fit(network: Network, known: Examples) -> Network:
@@ -59,7 +59,7 @@ class PartsPhase(RoundPhase):
             metrics.update(mean_reward=step.mean_reward, best_reward=step.best_reward)
             return coordinates.network_at(total / (count - count // 2))
 
-        return round_.learn(firmness, fit), metrics
+        return round_.learn(confidence, fit), metrics
 
 
 @dataclass
@@ -91,7 +91,7 @@ class PartRewards:
         return Evaluation(rewards)
 
     def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:
-        """A call that all points decide alike tells them nothing apart."""
+        """Which calls the noise can reverse. The others give every point the same reward."""
         scores = [self._scores(self._inputs, self._priors, group[0]) for group in groups[:6]]
         reach = _REACH * np.std(scores, axis=0, ddof=1).mean() if len(scores) > 1 else 0.0
         within = np.abs(np.mean(scores, axis=0)) <= reach
@@ -101,7 +101,7 @@ class PartRewards:
         return quick_scores(self.coordinates.layers_at(point), inputs) + priors
 
 
-def _some_points(
+def _sampled_points(
     optimizer: Optimizer[Any], start: Vector, rng: np.random.Generator
 ) -> list[Vector]:
     groups = groups_of(optimizer.ask(optimizer.init(start), rng), start)

@@ -96,7 +96,7 @@ class Surrogate:
             self._old = self._all_log_chances(np.array(network.weights))
 
     def gradient(self, weights: np.ndarray, questions: Indices) -> NDArray[np.float64]:
-        """Of the mean over these questions, each with the sign of its advantage."""
+        """The gradient of the mean over these questions, each with the sign of its advantage."""
         counts = self._answers.candidates[questions]
         shifts = self._starts[questions] - (np.cumsum(counts) - counts)
         rows = np.arange(counts.sum()) + shifts.repeat(counts)
@@ -142,7 +142,7 @@ class Surrogate:
 
 
 class Likelihood(Surrogate):
-    """In the surrogate's place, the logarithm of the answers' chances. Climbing it clones them."""
+    """The log-likelihood of the answers. Cloning climbs this in place of the surrogate."""
 
     def _pulls(self, ratios: np.ndarray, signs: np.ndarray) -> np.ndarray:
         return signs

@@ -17,18 +17,17 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import INLINING
 from es.training.draws import random_stream
 from es.training.fitting import Examples
-from es.training.objective import UNUSABLE, ModuleDeck, SizeReward
+from es.training.objective import UNUSABLE, ModuleDeck, SizeReward, reward_spread
 from es.training.policy_gradient import SampledAnswers, improved
 from es.training.probing import Flip, Probe
 from es.training.rounds import ProbeRound, RoundPhase
 from es.training.settings import Ppo
-from es.training.spread import reward_spread
 from es.training.state import PPO, Metrics, RunState
 from es.training.workload import Workload
 
 WHOLE_MODULE = "default"  # In place of a function, in a module's moving averages.
-_RIPE_RATE = 0.3  # The share of its learning rate that a mature run of rounds keeps.
-_FIRMEST = 5.0  # No score counts as firmer, so that every flip gets its turn.
+_MATURE_RATE = 0.3  # The share of its learning rate that a mature run of rounds keeps.
+_MAX_CONFIDENCE = 5.0  # No score counts as surer, so that every flip gets its turn.
 Costs = Mapping[str, float]  # Of the whole module, and of each function by its number.
 
 
@@ -55,7 +54,9 @@ class PpoRounds(RoundPhase):
         def draw(probe: Probe) -> list[Flip]:
             fitting, rest = probe.sample(rng)
             left_over.append((probe, rest))
-            return probe.choose(tried, rng, np.abs(probe.scores).clip(max=_FIRMEST), first=fitting)
+            return probe.choose(
+                tried, rng, np.abs(probe.scores).clip(max=_MAX_CONFIDENCE), first=fitting
+            )
 
         memory = round_.remembered([round_.measure(draw) for _ in range(self.probes_per_module)])
         estimated = [round_.weighted(probe.estimates(rest)) for probe, rest in left_over]
@@ -64,18 +65,18 @@ class PpoRounds(RoundPhase):
         advantages = np.where(inlined, found.worth, -found.worth)
         drawn = SampledAnswers.of_calls(found.feature_names, found.rows, inlined, advantages)
         seen = Examples.joined(round_.anchors())
-        held = SampledAnswers.of_calls(
+        anchored = SampledAnswers.of_calls(
             seen.feature_names, seen.rows, seen.worth > 0, 0 * seen.worth
         )
-        answers = SampledAnswers.joined([drawn, replace(held, holds=np.abs(seen.worth))])
+        answers = SampledAnswers.joined([drawn, replace(anchored, holds=np.abs(seen.worth))])
         state = replace(state, memory=memory)
         costs = {
             module: [{WHOLE_MODULE: sizes.total} for sizes in seen]
             for module, seen in round_.compiled.items()
         }
         ppo = self.workload.settings.ppo
-        ppo = replace(ppo, learning_rate=ppo.learning_rate * _RIPE_RATE**round_.maturity)
-        return _learned(ppo, _averaged(self.workload, state, costs), answers, rng)
+        ppo = replace(ppo, learning_rate=ppo.learning_rate * _MATURE_RATE**round_.maturity)
+        return _after_updates(ppo, _with_averages(self.workload, state, costs), answers, rng)
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class PpoPhase:
         return plain + sampled + self._is_due(state) * self.workload.validation_cost
 
     def catch_up(self, state: RunState) -> None:
-        """It keeps nothing in memory."""
+        """Does nothing, since this phase keeps no compiles in memory."""
 
     def step(self, state: RunState) -> tuple[RunState, Metrics]:
         workload, modules = self.workload, list(self.workload.corpus_index)
@@ -115,7 +116,7 @@ class PpoPhase:
             for result, cost in seen
             if result.decision_count
         ]
-        after = _averaged(workload, state, costs)
+        after = _with_averages(workload, state, costs)
         after = replace(after, deck=deck.with_baselines(dict.fromkeys(idle, UNUSABLE)))
         metrics = reward_spread(
             (deck.baselines[sample[module]], cost[WHOLE_MODULE])
@@ -123,7 +124,7 @@ class PpoPhase:
             for cost in seen
         )
         if answers:
-            after, figures = _learned(
+            after, figures = _after_updates(
                 workload.settings.ppo, after, SampledAnswers.joined(answers), rng
             )
             metrics |= figures
@@ -204,7 +205,7 @@ def _means(costs: Sequence[Costs]) -> dict[str, float]:
     return {key: fmean(seen) for key, seen in values.items()}
 
 
-def _averaged(
+def _with_averages(
     workload: Workload, state: RunState, costs: Mapping[Module, Sequence[Costs]]
 ) -> RunState:
     """The state with these costs in each module's moving averages."""
@@ -219,7 +220,7 @@ def _averaged(
     return replace(state, averages=averages)
 
 
-def _learned(
+def _after_updates(
     settings: Ppo, state: RunState, answers: SampledAnswers, rng: np.random.Generator
 ) -> tuple[RunState, Metrics]:
     ascent, metrics = improved(settings, state.network, state.ascent, answers, rng)

@@ -38,7 +38,7 @@ class Flip:
 
     @property
     def tag(self) -> int:
-        """A number by which later rounds know that it was tried."""
+        """A number by which later rounds know that this flip was tried."""
         return zlib.crc32(self.callee.name.encode(errors="replace"), self.inline)
 
 
@@ -49,9 +49,12 @@ class Probe:
     """
 
     def __init__(
-        self, network: Network, references: Mapping[Module, Result], held: Decisions | None = None
+        self,
+        network: Network,
+        references: Mapping[Module, Result],
+        protected: Decisions | None = None,
     ) -> None:
-        self._held = held or Decisions()
+        self._protected = protected or Decisions()
         self._network, self._references = network, references
         self._questions = questions = Questions(references)
         self._build, self._graph = questions.build, questions.build.graph
@@ -75,17 +78,17 @@ class Probe:
         self,
         tried: Counter[int],
         rng: np.random.Generator,
-        firmness: np.ndarray | None = None,
+        confidence: np.ndarray | None = None,
         first: Sequence[Flip] = (),
     ) -> list[Flip]:
-        """Flips of which no two touch one function, starting with `first`.
+        """Chooses flips for one compile, so that no two touch one function. `first` goes first.
 
-        Doubtful, narrow and seldom tried ones come next. `firmness` says, for each call, how
+        Doubtful, narrow and seldom tried ones come next. `confidence` says, for each call, how
         unlikely it is to be reversed, as a logit does. By default it is the size of its score.
         """
         flips = self._untried
-        firmness = np.abs(self.scores) if firmness is None else firmness
-        sureness = np.array([firmness[flip.sites].min() for flip in flips])
+        confidence = np.abs(self.scores) if confidence is None else confidence
+        sureness = np.array([confidence[flip.sites].min() for flip in flips])
         widths = np.array([len(flip.touched & self._build.sizes.keys()) + 1 for flip in flips])
         repeats = np.array([tried[flip.tag] for flip in flips])
         priorities = rng.gumbel(size=len(flips)) - sureness / 2 - np.log(widths) / 2 - repeats
@@ -112,7 +115,7 @@ class Probe:
             for site in flip.sites:
                 decided[self._questions.modules[site]][flip.callee] = flip.inline
         return [
-            (module, module.job(Policy(self._network, self._with_held(callees)), TRACED))
+            (module, module.job(Policy(self._network, self._with_protected(callees)), TRACED))
             for module, callees in decided.items()
         ]
 
@@ -127,10 +130,10 @@ class Probe:
         return self._questions.examples(effects)
 
     def estimates(self, flips: Sequence[Flip] | None = None) -> Examples:
-        """The same for the flips that were not measured, judged by those that were."""
+        """Examples for the flips that were not measured, estimated from those that were."""
         return self._questions.examples(self._estimated(self._flips if flips is None else flips))
 
-    def warnings(self) -> Examples:
+    def clear_losses(self) -> Examples:
         """The estimates for the callees that are not inlined, and would clearly lose by it."""
         effects = self._estimated([flip for flip in self._flips if flip.inline])
         return self._questions.examples(
@@ -156,8 +159,8 @@ class Probe:
         sign = 1 if flip.inline else -1
         return Effect(flip.sites, sign * at_sites, -sign * elsewhere, came_or_went)
 
-    def _with_held(self, callees: Mapping[FunctionKey, bool]) -> Decisions:
-        return Decisions({**callees, **self._held.callees}, self._held.pairs)
+    def _with_protected(self, callees: Mapping[FunctionKey, bool]) -> Decisions:
+        return Decisions({**callees, **self._protected.callees}, self._protected.pairs)
 
     def _callers_of(self, flip: Flip) -> list[FunctionKey]:
         return list(dict.fromkeys(self._questions.sites[site].caller for site in flip.sites))

@@ -60,7 +60,7 @@ class TrainingRequest:
             "clang": toolchain.version,
         }
 
-    def directory(self, toolchain: Toolchain) -> RunDirectory:
+    def directory(self, toolchain: Compiler) -> RunDirectory:
         return RunDirectory(self.output_path, self.identity(toolchain), migrated_identity)
 
 

@@ -9,15 +9,16 @@ from typing import ClassVar
 import numpy as np
 
 from es.compilers.base import Corpus, Module
+from es.compilers.clang.answers import feature_rows
 from es.compilers.facts import reason_to_leave_alone
 from es.jobs import ObjectSizes, Result
+from es.policy.names import Decisions, stable_name
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
 from es.training.draws import random_stream
 from es.training.fitting import Examples
+from es.training.objective import reward_spread
 from es.training.probing import REFERENCE, Flip, Probe
-from es.training.protected import without_held_questions
-from es.training.spread import reward_spread
 from es.training.state import Metrics, RoundMemory, RunState
 from es.training.workload import Workload
 
@@ -27,8 +28,8 @@ _FULL_WEIGHT = 500.0
 # Estimates speed up the start. Later they hold the network back, most of all on unseen code.
 _ESTIMATED_ROUNDS = 3
 _SETBACK = 0.01  # A round that loses this share against the best keeps only its measurements.
-_RIPE = 10  # The rounds after which a run is mature.
-_RIPE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
+_MATURE_ROUNDS = 10  # The rounds after which a run is mature.
+_MATURE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
 
 
 @dataclass
@@ -52,7 +53,7 @@ class References:
             self.compiled = self.workload.references(state.network, self.reused(state))
 
     def probes(self, state: RunState) -> list[Probe]:
-        """One for each project that has anything to measure."""
+        """A probe for each project that has anything to measure."""
         workload, reused = self.workload, set(self.reused(state))
         sample, policy = workload.round_sample(state.step), workload.policy(state.network)
         fresh = workload.references(state.network, [m for m in sample if m not in reused])
@@ -61,7 +62,7 @@ class References:
         for module in sample:
             result = known.get(module)
             if result and result.sizes and not reason_to_leave_alone(policy, module.facts):
-                projects[module.corpus][module] = without_held_questions(result, policy.decisions)
+                projects[module.corpus][module] = without_protected_calls(result, policy.decisions)
         probes = (Probe(state.network, each, policy.decisions) for each in projects.values())
         return list(filter(None, probes))
 
@@ -82,10 +83,14 @@ class ProbeRound:
         """From 0 in a first round to 1 in the late ones, which make smaller and surer changes."""
         if not self.workload.has_parts:
             return 0.0
-        return 1.0 if self.workload.request.first_network else min(self.state.step / _RIPE, 1.0)
+        return (
+            1.0
+            if self.workload.request.first_network
+            else min(self.state.step / _MATURE_ROUNDS, 1.0)
+        )
 
     def measure(self, choose: Callable[[Probe], list[Flip]]) -> RoundMemory:
-        """Makes one probe of each module, and returns what they showed and their flips."""
+        """Compiles each module once with the chosen flips, and returns what that measured."""
         chosen = [(probe, choose(probe)) for probe in self.probes]
         results = self._run([task for probe, flips in chosen for task in probe.tasks(flips)])
         found = [self.weighted(probe.examples(flips, results)) for probe, flips in chosen]
@@ -93,18 +98,18 @@ class ProbeRound:
 
     def learn(
         self,
-        firmness: Callable[[Network, Probe], np.ndarray],
+        confidence: Callable[[Network, Probe], np.ndarray],
         fit: Callable[[Network, Examples], Network],
     ) -> RunState:
         """Probes and fits in turn, so that a probe can test the changes that the last fit made.
 
-        `firmness` says how far a network is from reversing each of a probe's decisions.
+        `confidence` says how sure a network is of each of a probe's decisions.
         """
         network, found = self.state.network, []
         repeats = Counter(self.state.memory.tried if self.state.memory else ())
 
         def choose(probe: Probe) -> list[Flip]:
-            return probe.choose(repeats, self.rng, firmness(network, probe))
+            return probe.choose(repeats, self.rng, confidence(network, probe))
 
         for left in reversed(range(self.probes_per_module)):
             found.append(self.measure(choose))
@@ -115,7 +120,7 @@ class ProbeRound:
         return replace(self.state, network=network, memory=memory)
 
     def remembered(self, new: Sequence[RoundMemory]) -> RoundMemory:
-        """The earlier rounds' findings, at a lower weight, and then these."""
+        """Joins the new measurements to those of earlier rounds, whose weight it lowers."""
         examples = Examples.joined([each.examples for each in new])
         tried = [tag for each in new for tag in each.tried]
         if earlier := self.state.memory:
@@ -125,14 +130,14 @@ class ProbeRound:
         return RoundMemory(examples.taken(slice(-_MAX_EXAMPLES, None)), tried[-_MAX_EXAMPLES:])
 
     def _estimates(self) -> list[Examples]:
-        """After the first rounds, only those that guard the much-used callees."""
+        """Estimates for unmeasured flips. Later rounds keep only the clear losses."""
         if self.state.step < _ESTIMATED_ROUNDS and self.maturity < 1:
             return [self.weighted(probe.estimates()) for probe in self.probes]
-        return [self.weighted(p.warnings()) for p in self.probes if self.workload.has_parts]
+        return [self.weighted(p.clear_losses()) for p in self.probes if self.workload.has_parts]
 
     def anchors(self) -> list[Examples]:
-        """Today's decisions at a small weight, so that those not probed do not drift."""
-        inertia = self.workload.settings.warm_start.inertia * _RIPE_INERTIA**self.maturity
+        """The network's own decisions at a small weight, so that unprobed ones do not drift."""
+        inertia = self.workload.settings.warm_start.inertia * _MATURE_INERTIA**self.maturity
         return [
             Examples(probe.feature_names, probe.rows, np.where(probe.scores > 0, inertia, -inertia))
             for probe in self.probes
@@ -195,3 +200,22 @@ class RoundPhase(ABC):
             return replace(after, network=state.network), metrics
         self.references.compiled = compiled
         return after.after_validating(validated), metrics
+
+
+def without_protected_calls(result: Result, protected: Decisions) -> Result:
+    """The result as if the network had not been asked about the calls that protections decide."""
+    names = {callee.name for _, callee in protected.choices()}
+    asked = [site for site in result.call_sites if site.optional]
+    if not names or not result.observations or len(asked) != result.decision_count:
+        return result
+    is_free = [stable_name(site.callee) not in names for site in asked]
+    rows = feature_rows(result.observations)[is_free]
+    return replace(
+        result,
+        decision_count=len(rows),
+        observations=replace(result.observations, data=rows.tobytes()),
+        call_sites=tuple(
+            site._replace(optional=False) if stable_name(site.callee) in names else site
+            for site in result.call_sites
+        ),
+    )

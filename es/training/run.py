@@ -23,11 +23,11 @@ from es.policy.policy import INLINING, Policy
 from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.runner import JobRunner
-from es.training.allocation_workload import AllocationWorkload
+from es.training.allocation import AllocationWorkload
 from es.training.best_trajectories import BestTrajectories
-from es.training.course import Course, Phase
 from es.training.first_state import first_state
 from es.training.request import TrainingRequest
+from es.training.schedule import Phase, Schedule
 from es.training.state import OPTIMIZER, Metrics, RunState, from_checkpoint, to_checkpoint
 from es.training.workload import Workload
 
@@ -116,7 +116,7 @@ class Training:
     @property
     def awaits_choices(self) -> bool:
         """Whether a longer run would go on to choices by name."""
-        return bool(self._course.choices) and not self._started.search
+        return bool(self._schedule.choices) and not self._started.search
 
     @property
     def last_policy(self) -> Policy:
@@ -124,7 +124,7 @@ class Training:
 
     @property
     def next_step_compiles(self) -> int:
-        phase = self._course.next_phase(self._started) or self._course.learning
+        phase = self._schedule.next_phase(self._started) or self._schedule.learning
         return phase.most_compiles(self._started)
 
     def has_outgrown_its_samples(self, budget: Budget) -> bool:
@@ -183,7 +183,7 @@ class Training:
             count = int(min(len(THRESHOLDS), _THRESHOLD_SHARE * min(shares))) * with_thresholds
             return sorted(THRESHOLDS, key=lambda t: abs(t - LIKELIEST_THRESHOLD))[:count]
 
-        while phase := self._course.next_phase(self._started):
+        while phase := self._schedule.next_phase(self._started):
             state = self._started
             closing = (len(thresholds()) + (not phase.always_validates)) * validation_cost
             if state.compiles + phase.most_compiles(state) + closing > limit:
@@ -213,7 +213,7 @@ class Training:
     def _choose_modules(self, module_cap: int) -> None:
         kind = Workload if self._request.settings.problem == INLINING else AllocationWorkload
         self._workload = kind(self._request, self._toolchain, self._runner, module_cap)
-        self._course = Course(self._workload)
+        self._schedule = Schedule(self._workload)
 
     def _survey(self, budget: Budget) -> None:
         self._choose_modules(_module_cap(budget))
@@ -223,7 +223,7 @@ class Training:
                 f"With --link_command each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."
             )
-        state, self._course.references.compiled = first_state(self._workload)
+        state, self._schedule.references.compiled = first_state(self._workload)
         self._save(replace(state, compiles=self._runner.compiles, failures=self._runner.failures))
 
     def _step(self, phase: Phase, state: RunState) -> Metrics:
@@ -233,7 +233,7 @@ class Training:
         phase.catch_up(state)
         before = replace(runner)
         after, details = phase.step(state)
-        after = self._course.after_step(phase, state, after)
+        after = self._schedule.after_step(phase, state, after)
         failures = runner.failures - before.failures
         compiles = state.compiles + runner.compiles - before.compiles
         after = replace(
@@ -271,7 +271,7 @@ class Training:
                 known = self._started.thresholds
                 self._save(replace(self._started, thresholds={**known, threshold: builds}))
         self._trajectories.save()
-        unscheduled = self._course.is_between_validations(state)
+        unscheduled = self._schedule.is_between_validations(state)
         self._closing_compiles = (len(thresholds) + unscheduled) * workload.validation_cost
 
     def _save(self, state: RunState) -> None:

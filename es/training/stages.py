@@ -71,7 +71,7 @@ def _link_stage(
 
 
 def _saved_by_linker(objects: Mapping[Module, bytes], linker: LinkRunner) -> dict[Module, bytes]:
-    """Each module as the link's inliner meets it. The first full-LTO one stands for them all."""
+    """Each module's bitcode just before the link inlines. Full LTO gives one merged module."""
     named = {module.name: data for module, data in objects.items()}
     with linker.linked(LinkPlan(named, ("--plugin-opt=save-temps",))) as (image, *_):
         files = {

@@ -1,6 +1,6 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from es.compilers.base import Compiler, Module, first_lto, usual_level
 from es.compilers.clang.apply import apply
-from es.compilers.clang.corpus import all_modules
+from es.compilers.clang.corpus import Corpus, all_modules
 from es.compilers.costs import Cost, cost_of_result
 from es.errors import InputError
 from es.jobs import Job, Output, Result
@@ -20,16 +20,17 @@ from es.project.build import Build, BuildSummary
 from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
+from es.safety.hazards import hazardous_modules
 from es.safety.protections import Protections, find_protections
-from es.training.coordinates import Coordinates
+from es.training.coordinates import Coordinates, ScaledNoise
 from es.training.draws import random_stream, sample_evenly
 from es.training.probing import REFERENCE
-from es.training.protected import unvalidated_protections
 from es.training.request import TrainingRequest
-from es.training.scaled_noise import ScaledNoise
 from es.training.stages import training_modules
 
 _FAILED = -1e300  # Not an infinity, since metrics are JSON.
+# A larger corpus trains a policy for code in general, and reading all of it would take minutes.
+_MAX_PROTECTED_MODULES = 500
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,12 @@ class Workload:
 
     @cached_property
     def protections(self) -> list[Protections]:
-        """Those of each validation project."""
+        """The protections of each validation project."""
         return [find_protections(project, for_network=True) for project in self.validation]
 
     @cached_property
     def all_protections(self) -> list[Protections]:
-        """Those too of the training corpora that no validation builds whole."""
+        """The protections of the validation projects, and then those of the other corpora."""
         corpora, toolchain = self.request.corpora, self._linker.toolchain
         validated = self.protections
         others = unvalidated_protections(corpora, self.validation_modules, self.runner, toolchain)
@@ -210,7 +211,7 @@ class Workload:
         return ValidatedNetwork(network, summaries, earned), results
 
     def _own_reward(self, project: Project, build: Build) -> float:
-        """A network for which the user's measure fails can never be the best."""
+        """How far the user's measure fell. If it fails, the network can never be the best."""
         if (function := self.settings.own_cost) is None:
             return 0.0
         total = 0.0
@@ -225,3 +226,20 @@ class Workload:
                 after = own_cost_of(function, module, part.result)
                 total += _FAILED if after is None else before - after
         return total
+
+
+def unvalidated_protections(
+    corpora: Sequence[Corpus],
+    validated: Collection[Module],
+    runner: JobRunner,
+    toolchain: Compiler,
+) -> Iterator[Protections]:
+    """The protections of corpora that no validation builds whole, as their bitcode shows them."""
+    for corpus in corpora:
+        if len(corpus.modules) > _MAX_PROTECTED_MODULES or all(
+            m in validated for m in corpus.modules
+        ):
+            continue
+        if modules := hazardous_modules(corpus.modules):
+            outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
+            yield find_protections(Project(modules, runner, LinkRunner(toolchain), outputs=outputs))

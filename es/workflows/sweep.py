@@ -20,8 +20,7 @@ from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
-from es.sweep.results import WINNER_FILE, write_results
-from es.sweep.run import Score, SeedRun, Sweep, SweepPlan
+from es.sweep.run import WINNER_FILE, Score, SeedRun, Sweep, SweepPlan, write_results
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
 from es.training.migration import migrated_identity

@@ -52,6 +52,7 @@ def test_a_killed_sweep_ends_as_one_left_alone_and_its_winner_trains(inputs, tmp
     assert "another --vary" in run(*other, f"--output_path={out}", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_trials_that_begin_alike_share_their_compiles(inputs, tmp_path, monkeypatch):
     monkeypatch.setenv("ES_INLINER_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("ES_INLINER_CACHE_MB")

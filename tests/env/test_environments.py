@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import check_env
 from es import InputError
 from es.compilers.clang.execute import execute, file_text_bytes
 from es.env import random_walk, read_states, write_states
-from es.env.instructions import OPCODES, instruction_counts
+from es.env.rewards import OPCODES, instruction_counts
 from tests.support import SOURCES, make_corpus
 
 

@@ -11,8 +11,7 @@ from es.errors import InputError
 from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.report.text import sweep_text
 from es.runs.directory import RunDirectory
-from es.sweep.results import write_results
-from es.sweep.run import Score, Sweep, SweepPlan
+from es.sweep.run import Score, Sweep, SweepPlan, write_results
 from es.sweep.search import GridSearch, OptunaSearch
 from es.sweep.space import Space, read_varied
 

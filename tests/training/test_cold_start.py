@@ -3,7 +3,7 @@ import pytest
 
 from es.policy.arithmetic import BoundNetwork
 from es.policy.initial import initial_network
-from es.training.cold_start import with_soft_threshold
+from es.training.first_state import with_soft_threshold
 
 NAMES = ("callee_users", "cost_estimate", "is_multiple_blocks")
 

@@ -11,12 +11,12 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.initial import initial_network
 from es.runs.runner import JobRunner
 from es.training.coordinates import Coordinates
-from es.training.course import Course
 from es.training.first_state import first_state
 from es.training.fitting import Examples
+from es.training.objective import reward_spread
 from es.training.parts import PartRewards
 from es.training.request import TrainingRequest
-from es.training.spread import reward_spread
+from es.training.schedule import Schedule
 from es.training.state import OPTIMIZER, WARM_START
 from es.training.workload import Workload
 
@@ -53,7 +53,7 @@ def test_the_phase_that_gained_more_takes_the_next_round(corpus, toolchain, pool
     settings = configure().settings
     request = TrainingRequest(corpora=[corpus], settings=settings, seed=0, output_path=tmp_path)
     workload = Workload(request, toolchain, JobRunner(pool), module_cap=2)
-    course, (state, _) = Course(workload), first_state(workload)
+    course, (state, _) = Schedule(workload), first_state(workload)
 
     def chosen(stale_rounds=0, **gains):
         return course.next_phase(replace(state, gains=gains, stale_rounds=stale_rounds)).name

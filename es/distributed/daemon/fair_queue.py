@@ -31,7 +31,7 @@ class FairQueue(Generic[T]):
             return sum(map(len, self._waiting.values()))
 
     def put(self, client: Hashable, item: T) -> bool:
-        """False if the queue is closed."""
+        """Adds the item, or returns False if the queue is closed."""
         with self._changed:
             if not self._closed:
                 self._waiting.setdefault(client, deque()).append(item)
@@ -39,7 +39,7 @@ class FairQueue(Generic[T]):
             return not self._closed
 
     def take(self) -> T | None:
-        """Waits for an item, which counts as running until `done`. None once closed."""
+        """Waits for an item, which counts as running until `done`. Gives None once closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if self._closed:

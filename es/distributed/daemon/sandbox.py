@@ -32,7 +32,7 @@ class SandboxError(EsError):
 
 
 def job_environment(toolchain: Compiler, cache: Path) -> dict[str, str]:
-    """Enough to start Python and the compiler, and none of the operator's secrets."""
+    """The variables that Python and the compiler need, without the operator's secrets."""
     names = [*_PASSED_ON, *toolchain.variables]
     passed = {name: os.environ[name] for name in names if name in os.environ}
     own = {"ES_INLINER_CACHE": str(cache), "PYTHONUSERBASE": site.getuserbase(), "LC_ALL": "C"}

@@ -37,7 +37,7 @@ class WorkerResources:
 
     @property
     def max_jobs(self) -> int:
-        """Unanswered, for each session."""
+        """The most unanswered jobs that one session may have."""
         return 4 * self.slots + 16
 
 

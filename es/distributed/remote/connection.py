@@ -42,7 +42,7 @@ class _Sender:
         self._wishes.put((job_id, None))
 
     def upload(self, digest: str) -> None:
-        """Only the input of a job sent here can be asked for."""
+        """Sends a file that the worker asks for, if a job that was sent there needs it."""
         self._wishes.put(self._blobs[digest])
 
     def close(self) -> None:

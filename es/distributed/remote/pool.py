@@ -104,7 +104,7 @@ class RemotePool(Pool):
             time.sleep(0.01)
 
     def _changed(self, peer: WorkerConnection) -> None:
-        """Says each thing once, however often the connection is tried again."""
+        """Reports a change in a worker's state once, however often its connection is retried."""
         state = (peer.connected, bool(peer.problem and peer.problem.lasting))
         if not self._opened or self._announced.get(peer, (True, False)) == state:
             return

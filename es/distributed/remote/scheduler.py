@@ -42,7 +42,7 @@ class _Ticket:
 
     @property
     def digest(self) -> str:
-        """The input by which a worker that has had such a job is known."""
+        """The digest of the job's main input, which shows which workers already have it."""
         return self.job.inputs[0].digest
 
 
@@ -84,7 +84,7 @@ class Scheduler:
 
     @property
     def stuck(self) -> bool:
-        """There is work, and no worker has any of it."""
+        """Whether jobs are waiting while no worker has any."""
         with self._lock:
             return bool(self._waiting) and not any(member.tickets for member in self._members)
 
@@ -104,7 +104,7 @@ class Scheduler:
             self._offer(member)
 
     def retire(self, member: ConnectedWorker) -> None:
-        """It takes no more jobs, and finishes those it has."""
+        """Gives the worker no more jobs, and lets it finish those that it has."""
         with self._lock:
             member.resting_until = float("inf")
             self._open.pop(member, None)
@@ -128,7 +128,7 @@ class Scheduler:
             _settle(ticket, EsError(f"{lost}; the last was {member.name}: {reason}. {RESUME}"))
 
     def finish(self, member: ConnectedWorker, job_id: int, result: Result) -> None:
-        """A job may run twice. The first result counts."""
+        """Records a result. If the job ran on two workers, the first result counts."""
         with self._lock:
             ticket = self._release(member, job_id)
             if isinstance(ticket.job, Job):
@@ -148,7 +148,7 @@ class Scheduler:
         )
 
     def take_back(self, member: ConnectedWorker, job_id: int, busy: bool) -> None:
-        """The job did not run: it was cancelled, or the worker is busy and gets a rest."""
+        """Takes back a job that did not run. A worker that was busy gets no job for a while."""
         with self._lock:
             ticket = self._release(member, job_id)
             if busy:
@@ -205,7 +205,7 @@ class Scheduler:
             self._assign(self._pick_for(member), member)
 
     def _pick_for(self, member: ConnectedWorker) -> _Ticket:
-        """The first in line, unless one close behind spares an upload and the first can wait."""
+        """Picks the first waiting job, or one close behind whose input the worker already has."""
         first = self._waiting[0]
         if first.digest not in member.held and first.passed_over < len(self._members):
             for place, ticket in enumerate(itertools.islice(self._waiting, _LOOKAHEAD)):
@@ -231,7 +231,7 @@ class Scheduler:
                 self._assign(ticket, member)
 
     def _patience(self, ticket: _Ticket) -> float:
-        """Grows with each copy, so that one slow job does not fill the pool."""
+        """How long a job may run before it is copied. This grows with each copy."""
         job = ticket.job
         usual = self._durations.expected(job.module) if isinstance(job, Job) else job.usual_seconds
         return (_LATE_FACTOR * usual + _LATE_SLACK_SECONDS) * 4.0 ** (len(ticket.places) - 1)

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from es.policy.policy import INLINING
-from es.training.allocation import ChoicePhase, FunctionsPhase
-from es.training.allocation_workload import AllocationWorkload
+from es.training.allocation import AllocationWorkload, ChoicePhase, FunctionsPhase
 from es.training.evolution import EvolutionPhase
 from es.training.parts import PartsPhase
 from es.training.ppo import PpoPhase, PpoRounds
@@ -14,8 +13,10 @@ from es.training.state import WARM_START, Metrics, RunState
 from es.training.warm_start import WarmPhase
 from es.training.workload import Workload
 
-_KEPT = 0.5  # The share of a phase's recent gain that outlasts its next validation.
-_PROMISE = 0.003  # The share of the size that a first round of the optimizer is expected to gain.
+_GAIN_DECAY = 0.5  # The share of a phase's recent gain that outlasts its next validation.
+_EXPECTED_GAIN = (
+    0.003  # The share of the size that a first round of the optimizer is expected to gain.
+)
 _LEAST_GAIN = 0.002  # An allocator's network must gain this share of the size between validations.
 
 
@@ -33,7 +34,7 @@ class Phase(Protocol):
     def step(self, state: RunState) -> tuple[RunState, Metrics]: ...
 
 
-class Course:
+class Schedule:
     """The phases of one run. The choice among them depends on nothing but the run's state."""
 
     def __init__(self, workload: Workload) -> None:
@@ -46,7 +47,7 @@ class Course:
         self.learning = self._learning_phase()
 
     def next_phase(self, state: RunState) -> Phase | None:
-        """None once the run has all the steps that it asks for, or nothing is left to try."""
+        """The phase that takes the next step. It is None once the run has nothing left to do."""
         total, learning = self._settings.total_steps, self.learning
         can_learn = total is None or state.steps_of(learning.name) < total
         if state.search:
@@ -63,7 +64,7 @@ class Course:
         if after.validated and after.best:
             earlier = before.best.linked_bytes if before.best else before.baseline_bytes
             gain = earlier - after.best.linked_bytes
-            kept = _KEPT if name in gains and phase.always_validates else 0.0
+            kept = _GAIN_DECAY if name in gains and phase.always_validates else 0.0
             gains[name] = kept * gains.get(name, 0.0) + (1 - kept) * gain / max(earlier, 1)
         if name == WARM_START:
             stale = 0 if after.best is not before.best else stale + 1
@@ -93,9 +94,9 @@ class Course:
         return state.steps_of(WARM_START) < warm.rounds and state.stale_rounds < warm.patience
 
     def _overtakes_warm_start(self, state: RunState) -> bool:
-        """The optimizer gets a first round once the warm start slows. Then the better one goes."""
+        """Whether the optimizer is next: first when the warm start slows, then if it gains more."""
         if not isinstance(self.learning, PartsPhase):
             return False
         if (gain := state.gains.get(self.learning.name)) is None:
-            return state.gains.get(WARM_START, _PROMISE) < _PROMISE
+            return state.gains.get(WARM_START, _EXPECTED_GAIN) < _EXPECTED_GAIN
         return gain >= state.gains[WARM_START]
