@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from es.comparison import LIKELIEST_THRESHOLD, THRESHOLDS, threshold_policy
-from es.linkers.kinds import usual_linker
-from es.policy.options import LinkerKind
+from es.linkers.linker import lld_for
 from es.project.build import Build
 from es.project.project import Project
 from es.search.options.offers import WITH_LTO
@@ -67,8 +66,7 @@ class AlternativesPass:
         # Joined objects have no entry point, so garbage collection or LTO would leave nothing.
         if project.linker.link.keeps_every_function or _DROPS_UNUSED & {*project.linker_words}:
             return flags
-        is_macho = usual_linker(project.modules[0].target) is LinkerKind.MACHO
-        return ["-Wl,-dead_strip" if is_macho else "-Wl,--gc-sections", *flags]
+        return [f"-Wl,{lld_for(project.modules[0].target).drops_unused}", *flags]
 
 
 def _try_thresholds(view: View, least: int, most: int) -> Steps[None]:

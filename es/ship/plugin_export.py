@@ -5,10 +5,10 @@ import re
 import shlex
 from pathlib import Path
 
-from es.compilers.clang.plugin.build import compile_flags, linker_flags, require_plugin
+from es.compilers.clang.plugin.build import compile_flags, require_plugin
 from es.compilers.clang.toolchain import Toolchain
 from es.files import make_output_folder, write_if_changed
-from es.linkers.linker import through_driver
+from es.linkers.linker import LLD, through_driver
 from es.policy.policy import Policy
 
 PLUGIN_FILE, DIGEST_FILE = "plugin.so", "plugin.digest"
@@ -30,7 +30,7 @@ def export_plugin(
         (output / f"plugin-{earlier}.so").unlink(missing_ok=True)
 
     plugin = output.absolute() / PLUGIN_FILE
-    link = through_driver(linker_flags(plugin))
+    link = through_driver(LLD.plugin_flags(plugin))
     advice = f"With LTO, link with: -fuse-ld=lld {shlex.join(link)}"
     if policy.is_library_only:
         advice = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
-from es.linkers.kinds import linker_kind
+from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
 from es.policy.option_prior import prior
 from es.policy.options import Hazard, Option, in_link, target_family
@@ -99,7 +99,7 @@ def usable_options(
 
 def _linker_program(project: Project) -> LinkerProgram | None:
     path = shutil.which(project.linker_words[0]) if project.linker_words else None
-    if not path or not linker_kind(path):
+    if not path or not linker_named(path):
         return None
     return LinkerProgram(Path(path), project.modules[0].target, project.linker_kind)
 

@@ -8,7 +8,7 @@ import os
 from es.compilers.gnu_driver import Command, Invocation
 from es.errors import InputError
 from es.ship.launcher.own_process import LauncherFlags, become
-from es.tool_names import LINKERS, tool_name
+from es.tool_names import CLANG, LINKERS, tool_name
 
 _FOREIGN_PROGRAMS = ("rustc", "rustdoc", "clippy-driver", "swiftc", "swift", "go", "ldc2", "dmd")
 _FOREIGN_SUFFIXES = (".rs", ".swift", ".zig", ".go")
@@ -53,7 +53,7 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
 def _refuse_foreign_compiler(command: Command) -> None:
     """Refuses the compilers of other languages, whose commands would pass in silence."""
     name, given = os.path.basename(command.compiler), command.invocation
-    if "clang" in name:
+    if tool_name(name) in CLANG:
         return
     inputs = (word for word in given.words if word[:1] != "-" and word != given.output)
     has_no_c = not (given.sources or given.other_sources)

@@ -14,7 +14,7 @@ from es.compilers.clang.extraction.store import CorpusPlan, PlannedModule, write
 from es.compilers.gnu_driver import printed_jobs
 from es.compilers.recorded import Entry
 from es.jobs import Output
-from es.linkers.kinds import linker_kind
+from es.linkers.linker import linker_named
 from es.policy.names import FunctionKey
 from es.policy.policy import TrainedOn
 from es.policy.scope import scope_of
@@ -84,7 +84,7 @@ class Measured:
         image, first = self._folder / "app", self.modules[0]
         asked = ["clang", "-###", *self.link_flags, *objects, "-o", image]
         self.linker = printed_jobs(succeed(*asked).stderr)[0]
-        kind = linker_kind(self.linker[0])
+        kind = linker_named(self.linker[0]).kind
         link = apply_to_link(self.policy, first.target, first.lto, kind, self.linker)
         succeed(*self.linker, *link.flags_with(self._toolchain))
         return image.read_bytes()

@@ -77,11 +77,6 @@ def compile_flags(plugin: Path) -> list[str]:
     return [f"-fpass-plugin={plugin}"]
 
 
-def linker_flags(plugin: Path) -> list[str]:
-    """For lld itself. The clang driver needs -Xlinker before each."""
-    return [f"--load-pass-plugin={plugin}"]
-
-
 def find_plugin(toolchain: Installation) -> Plugin | None:
     """The plugin, if this compiler can have one and ES_INLINER_PLUGIN=0 does not forbid it."""
     try:

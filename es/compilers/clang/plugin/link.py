@@ -7,10 +7,11 @@ from pathlib import Path
 
 from es.compilers.base import PluginUnavailableError
 from es.compilers.clang.installation import Installation
-from es.compilers.clang.plugin.build import linker_flags, require_plugin
+from es.compilers.clang.plugin.build import require_plugin
 from es.compilers.clang.plugin.settings import PluginSettings
 from es.compilers.clang.plugin.trace import read_trace
 from es.jobs import CallSite
+from es.linkers.linker import LLD
 
 _REFUSAL = re.compile(r".*(?:load-pass-plugin|plugin\.so|es-inliner: this plugin).*")
 _TRACE = "trace"
@@ -26,7 +27,7 @@ class PluginInLink:
     def flags(self) -> list[str]:
         plugin = require_plugin(self.toolchain)
         plugin.require_features(self.settings.policy)
-        return linker_flags(plugin.path)
+        return LLD.plugin_flags(plugin.path)
 
     def wrapped(self, command: Sequence[str], scratch: Path) -> list[str]:
         traced = replace(self.settings, trace=str(scratch / _TRACE))
