@@ -1,7 +1,6 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,12 +82,3 @@ def network(corpus, toolchain):
 def pool(toolchain):
     with LocalPool(toolchain, 2) as pool:
         yield pool
-
-
-@pytest.fixture(scope="session")
-def reference():
-    """Outputs of google/ml-compiler-opt, where they lie beside the checkout."""
-    path = Path(__file__).parents[2] / "shared" / "reference"
-    if not path.is_dir():
-        pytest.skip("the outputs of ml-compiler-opt are not beside this checkout")
-    return path

@@ -10,6 +10,7 @@ import pytest
 
 from es.comparison import Comparison, compare
 from es.jobs import Failure, FailureKind, Output, Result
+from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.features import sample_observations
@@ -201,6 +202,9 @@ def test_the_command_repeats_what_was_measured(render):
     page = render(comparison=comparison(), policy_path=Path("pretrained"), all_levels=True)
     assert "es_cc --policy=pretrained --all_levels clang++" in page["ship"]
     assert "LINKER_LAUNCHER" not in page["ship"]
+    options = Policy(options={"linker-O": "2"})
+    page = render(comparison=comparison(), policy=options, policy_path=Path("p"))
+    assert "CXX_LINKER_LAUNCHER" in page["ship"]
     with_lto = Comparison([replace(comparison().projects[0], lto="thin")])
     assert "CXX_LINKER_LAUNCHER" in render(comparison=with_lto, policy_path=Path("p"))["ship"]
 

@@ -14,7 +14,7 @@ from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Feature, Network, Policy, Prior, TrainedOn
 from es.ship.mlgo.export import export_mlgo
 from es.ship.policies import load_policy
-from tests.support import INLINE_ALL, run
+from tests.support import FIXTURES, INLINE_ALL, run
 
 BY_NAME = Decisions({FunctionKey("f"): True})
 
@@ -86,10 +86,12 @@ def test_an_export_rounds_exactly_as_the_policy_does(extra, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_reference_policy_goes_in_and_out(extra, reference, own_cache, tmp_path):
-    known = json.loads((reference / "mlgo_policy" / "decisions.json").read_text())
-    names, rows, expected = known["feature_names"], known["features"], known["decisions"]
-    policy = load_policy(reference / "mlgo_policy")
+def test_another_tools_policy_goes_in_and_out(extra, own_cache, tmp_path):
+    known = json.loads((FIXTURES / "mlgo/scores.json").read_text())
+    names, rows = known["feature_names"], known["features"]
+    expected = [score > 0 for score in known["scores"]]
+    assert any(expected) != all(expected)
+    policy = load_policy(FIXTURES / "mlgo")
     assert (BoundNetwork(policy.network, names).scores(np.array(rows)) > 0).tolist() == expected
     assert export_mlgo(policy, tmp_path) == []
     assert decisions_of(tmp_path, names, rows) == (expected, expected)
