@@ -9,7 +9,6 @@ from typing import Any
 from absl import flags
 
 from es.api.inputs import CompilePool, session_on, toolchain_for
-from es.cli import trainer as train_command
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.costs import Cost
 from es.config.imports import Imported
@@ -22,6 +21,7 @@ from es.report.verdict import Verdict
 from es.requests import evaluate as evaluation
 from es.requests import pools
 from es.requests import shrink as search
+from es.requests import train as training_flags
 from es.requests.keywords import StrPath, as_flags, flag_words
 from es.workflows import evaluate as evaluating
 from es.workflows import train as training
@@ -99,8 +99,8 @@ def train(
     keywords = {"train_corpora": _listed(corpora), "output_path": output_path, **options}
     if options.get("eval_corpora") is not None:
         keywords["eval_corpora"] = _listed(options["eval_corpora"])
-    values = _flags(train_command.define_flags, "train", keywords, pool)
-    request, budget, toolchain = train_command.requested(values, overrides)
+    values = _flags(training_flags.define_flags, "train", keywords, pool)
+    request, budget, toolchain = training_flags.requested(values, overrides)
     with _session(values, pool, toolchain) as session:
         return _unless_interrupted(training.train(request, budget, session))
 

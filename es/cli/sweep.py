@@ -14,11 +14,11 @@ from functools import partial
 from absl import flags
 
 from es.cli.command import INTERRUPTED, run_command
-from es.cli.training_flags import define_run_flags, flag_overrides, tell_notices, training_request
 from es.errors import InputError
 from es.report.text import sweep_text
 from es.requests import pools
 from es.requests.keywords import require
+from es.requests.train import define_run_flags, flag_overrides, tell_notices, training_request
 from es.sweep.run import SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch, TrialSearch
 from es.sweep.space import MAX_TRIALS, Space, read_varied

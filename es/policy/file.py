@@ -66,6 +66,10 @@ def policy_text(policy: Policy) -> str:
     return f"{{\n{entries}\n}}\n"
 
 
+# The short digests of `pretrained` in the first two releases, which hold the same network.
+PRETRAINED_DIGESTS = ("386901212554", "2f021be7e14c")
+
+
 def short_digest(policy: Policy) -> str:
     return hashlib.sha256(policy_text(policy).encode()).hexdigest()[:12]
 

@@ -9,13 +9,10 @@ from absl import flags
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
-from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
 from es.requests.keywords import notice
-from es.runs.directory import stored_identity
-from es.ship.policies import earlier_pretrained, load_policy
 
 
 def define_clang_flag(values: flags.FlagValues) -> None:
@@ -63,15 +60,6 @@ def open_corpora(
                 f"{toolchain.version}. Name your build's clang with --clang_path."
             )
     return corpora
-
-
-def starting_policy(name: str, run: Path) -> Policy:
-    """A run that began from an earlier release's pretrained policy resumes from that one."""
-    if name == "pretrained" and (stored := stored_identity(run)):
-        earlier = earlier_pretrained()
-        if short_digest(earlier) in stored.values():
-            return earlier
-    return load_policy(name)
 
 
 def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:

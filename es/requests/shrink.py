@@ -143,7 +143,7 @@ def _settings(values: flags.FlagValues) -> TuningSettings:
     for name in ("artifact", "link_command", "check_command", "time_command", "policy"):
         if name in values and values[name].value == "":
             raise InputError(f"--{name} is empty.", "Give it a value, or leave it out.")
-    check, out = values.check_command, Path(values.output_path).expanduser()
+    check = values.check_command
     levers, allow = _names(values, "levers", LEVERS), _names(values, "allow", list(CONSENT))
     if not levers:
         raise InputError("--levers is empty.", f"Give one or more of {','.join(LEVERS)}.")
@@ -157,7 +157,7 @@ def _settings(values: flags.FlagValues) -> TuningSettings:
         seed=values.seed,
         levers=levers,
         allow=frozenset(allow),
-        start=inputs.starting_policy(values.policy or "compiler", out),
+        start=load_policy(values.policy or "compiler"),
         adviser=load_policy("compiler" if values.policy else "pretrained"),
         by_caller=values.by_caller,
         check=check and UserCommand("--check_command", check, values.check_deadline),

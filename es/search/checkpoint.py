@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from es.policy.file import PRETRAINED_DIGESTS
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy
 from es.runs.directory import Checkpoint
 from es.search.inlining.state import from_rows, to_rows
 from es.search.settings import INLINING
-
-# What a run searched if its identity does not say.
-UNSTATED_IDENTITY = {"--levers": [INLINING], "--allow": []}
 
 
 def policy_values(policy: Policy) -> dict[str, Any]:
@@ -52,3 +50,11 @@ def migrate(checkpoint: Checkpoint, modules: int) -> Checkpoint:
         values["compiles"] -= builds * modules
         values["builds"] = max(values["builds"] - builds, 0)
     return replace(checkpoint, values=values)
+
+
+def migrate_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """The identity of a run of any release, in the present form."""
+    migrated = {"--levers": [INLINING], "--allow": [], **stored}
+    if (stored.get("--policy"), wanted["--policy"]) == PRETRAINED_DIGESTS:
+        migrated["--policy"] = wanted["--policy"]
+    return migrated

@@ -11,13 +11,6 @@ from es.policy.policy import COMPILER, Policy
 PRETRAINED = Path(__file__).with_name("pretrained.json")
 
 
-def earlier_pretrained() -> Policy:
-    """What `pretrained` meant in the first release: the same network, for all C++ files."""
-    policy = read_policy(PRETRAINED)
-    assert policy.trained_on
-    return replace(policy, trained_on=replace(policy.trained_on, library_only=False))
-
-
 def load_policy(name: Policy | str | os.PathLike[str]) -> Policy:
     """`compiler`, `pretrained`, a policy file, a run's output folder, or a SavedModel.
 

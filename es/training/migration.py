@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from es.learner.blackbox import LearnerState
+from es.policy.file import PRETRAINED_DIGESTS
 
 # How every run of the first release trained. It had no settings for these.
 _FIRST_SETTINGS = {
@@ -12,8 +13,6 @@ _FIRST_SETTINGS = {
     "setting parts": False,
     "setting perturbation_scale_epsilon": None,
 }
-# The digests of `pretrained` in the first two releases, which hold the same network.
-_FIRST_PRETRAINED, _SECOND_PRETRAINED = "386901212554", "2f021be7e14c"
 
 
 def migrated_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +23,8 @@ def migrated_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[st
     if both := re.fullmatch(r"--size_command (.*), after (.*)", link or "", re.DOTALL):
         size, link = both[1], None if both[2] == "the default link" else both[2]
     start, _, base = str(stored["starting policy"]).partition(" under --base_policy ")
-    if (start, wanted["starting policy"]) == (_FIRST_PRETRAINED, _SECOND_PRETRAINED):
-        start = _SECOND_PRETRAINED
+    if (start, wanted["starting policy"]) == PRETRAINED_DIGESTS:
+        start = wanted["starting policy"]
     return {
         **_FIRST_SETTINGS,
         **stored,

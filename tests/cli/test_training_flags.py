@@ -4,15 +4,15 @@ import subprocess
 import pytest
 from absl import flags
 
-from es.cli import trainer
-from es.cli.training_flags import (
+from es.distributed.local import usable_cores
+from es.errors import InputError
+from es.requests import train as trainer
+from es.requests.train import (
     define_run_flags,
     load_configuration,
     tell_notices,
     training_request,
 )
-from es.distributed.local import usable_cores
-from es.errors import InputError
 from tests.support import command
 
 TRUST_REGION = {

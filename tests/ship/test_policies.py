@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from es.errors import InputError
-from es.policy.file import short_digest, write_policy
+from es.policy.file import write_policy
 from es.ship import policies
 from es.ship.policies import load_policy
 from tests.support import INLINE_ALL, INLINE_NONE
@@ -24,10 +24,6 @@ def test_words_win_over_files_of_their_name(tmp_path, monkeypatch):
         assert load_policy(f"./{word}") == INLINE_NONE
     assert load_policy("compiler").is_compiler
     assert load_policy("pretrained") == INLINE_ALL
-
-
-def test_runs_still_know_the_earlier_pretrained_policy_by_its_digest():
-    assert short_digest(policies.earlier_pretrained()) == "386901212554"
 
 
 @pytest.mark.parametrize(

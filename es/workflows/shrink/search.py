@@ -1,7 +1,7 @@
 """Searching one project within a budget, with its progress, its report and its verdict."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from es.runs.directory import (
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
-from es.search.checkpoint import UNSTATED_IDENTITY
+from es.search.checkpoint import migrate_identity
 from es.search.meter import forecast
 from es.search.options.offers import LTO
 from es.search.run import POLICY_FILE, Tuning
@@ -50,7 +50,10 @@ def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Ve
         corpus.modules, session.runner, source.linker, request.all_levels, settings.outputs
     )
     identity = _identity(source, request)
-    with RunDirectory(out, identity) as directory, _links(project, settings, session):
+    with (
+        RunDirectory(out, identity, migrate_identity) as directory,
+        _links(project, settings, session),
+    ):
         if _has_other_levers(stored_identity(out), identity):
             session.say("--levers or --allow has changed, so a new search starts from the result.")
             settings = replace(
@@ -82,7 +85,7 @@ def _links(
     return nullcontext()
 
 
-def _identity(source: CorpusSource, request: ShrinkRequest) -> Mapping[str, Any]:
+def _identity(source: CorpusSource, request: ShrinkRequest) -> dict[str, Any]:
     settings, linker = request.settings, source.linker
     return {
         "command": "es_tune",
@@ -104,11 +107,11 @@ def _identity(source: CorpusSource, request: ShrinkRequest) -> Mapping[str, Any]
     }
 
 
-def _has_other_levers(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> bool:
+def _has_other_levers(stored: dict[str, Any], identity: dict[str, Any]) -> bool:
     """Whether the folder holds a run that differs only in what it may search."""
-    earlier = {**UNSTATED_IDENTITY, **stored} if stored else {}
+    earlier = migrate_identity(stored, identity) if stored else {}
     changed = {key for key, value in identity.items() if earlier.get(key, value) != value}
-    return bool(changed) and changed <= UNSTATED_IDENTITY.keys()
+    return bool(changed) and changed <= {"--levers", "--allow"}
 
 
 def _within_levers(policy: Policy, settings: TuningSettings) -> Policy:

@@ -1,10 +1,11 @@
-"""The flags that set up training: gin files, bindings, and ml-compiler-opt's optimizer flags."""
+"""The flags of es_trainer and es_sweep, ml-compiler-opt's included, and the request they make."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_type_hints
 
+import numpy as np
 from absl import flags
 
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
@@ -12,13 +13,17 @@ from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
 from es.distributed.local import usable_cores
 from es.errors import InputError
+from es.linkers.linker import is_elf_target
 from es.optimizers import TrustRegion
+from es.optimizers.base import batch_size
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PROBLEMS, Policy
 from es.requests import inputs, pools
-from es.requests.keywords import notice
+from es.requests.keywords import notice, require
+from es.runs.budget import Budget
 from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
+from es.training.settings import TrainingSettings
 
 # Each flag is another way to set one gin name.
 _GRADIENT_FLAGS = {
@@ -47,6 +52,59 @@ _DEFINERS: dict[type, Callable[..., object]] = {
     int: flags.DEFINE_integer,
     bool: flags.DEFINE_bool,
 }
+_DEFAULT_COMPILES = 5000
+_MANY_COMPILES = 100_000  # Hours, on one machine.
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer("seed", 0, "A run is a function of its seed.", 0, flag_values=values)
+    limit = f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given."
+    flags.DEFINE_integer("max_compiles", None, limit, lower_bound=10, flag_values=values)
+    flags.DEFINE_float("max_minutes", None, "Stop after about this long.", 0, flag_values=values)
+    keeping = "Keep the policy of each step, in OUTPUT_PATH/policies."
+    flags.DEFINE_bool("keep_step_policies", False, keeping, values)
+    saving = "End a run of PPO by writing saved_policy and saved_collect_policy."
+    flags.DEFINE_bool("saved_models", True, saving, values)
+    define_run_flags(values)
+
+
+def requested(
+    values: flags.FlagValues, overrides: Sequence[Binding] = ()
+) -> tuple[TrainingRequest, Budget, Toolchain]:
+    require(values, "train_corpora", "output_path")
+    configuration = load_configuration(values, overrides=overrides)
+    request, toolchain = training_request(values, configuration, values.seed)
+    if request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target):
+        # Only ELF objects show the size of each part of a module.
+        whole = load_configuration(values, overrides, whole_modules=True)
+        request = replace(request, settings=whole.settings, config_text=whole.text)
+    request = replace(
+        request, keeps_step_policies=values.keep_step_policies, saves_models=values.saved_models
+    )
+    budget = Budget(values.max_compiles, values.max_minutes and 60 * values.max_minutes)
+    if budget == Budget() and request.settings.total_steps is None:
+        budget = Budget(_DEFAULT_COMPILES)
+    tell_notices([configuration], list(_notices(request, budget)))
+    if request.start:
+        inputs.warn_of_mismatch(request.start, request.corpora)
+    return request, budget, toolchain
+
+
+def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
+    settings, start, optimizer = request.settings, request.start, request.settings.optimizer
+    points = batch_size(optimizer, optimizer.init(np.zeros(8)))
+    compiles = (settings.total_steps or 0) * points * settings.modules_per_perturbation
+    if budget == Budget() and compiles > _MANY_COMPILES:
+        yield (
+            f"These settings take over {compiles:,} compiles: to stop sooner, give --max_minutes "
+            "or --max_compiles."
+        )
+    if start and start.decisions:
+        yield "Training changes only the network: the decisions by name are not used."
+    if (network := request.first_network) and settings.problem == INLINING:
+        asked, kept = settings.hidden_layers, tuple(network.layers[:-1])
+        if asked not in (kept, TrainingSettings.hidden_layers):
+            yield "The starting policy's own layers are kept, so fc_layer_params has no effect."
 
 
 def define_run_flags(values: flags.FlagValues) -> None:
