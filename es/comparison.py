@@ -1,7 +1,7 @@
 """A policy beside its rivals: the corpus's own flags, and the best plain threshold."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -76,9 +76,11 @@ def _policy_summary(protections: Protections, policy: Policy) -> BuildSummary:
     return replace(project.summary(build), violation=protections.violation(build))
 
 
-def compare(project: Project, policy: Policy, thresholds: Sequence[int]) -> ProjectComparison:
+def compare(
+    project: Project, policy: Policy, thresholds: Sequence[int], allow: Collection[str] = ()
+) -> ProjectComparison:
     known = policy.trained_on.corpora if policy.trained_on else ()
-    protections = find_protections(project)
+    protections = find_protections(project, allow=allow)
     return ProjectComparison.of(
         project,
         project.summary(project.baseline),

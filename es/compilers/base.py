@@ -198,6 +198,12 @@ class Functions(Protocol):
     def interrupt_handlers(self) -> list[str]:
         """The functions that have the `interrupt` attribute."""
 
+    def rounding_functions(self) -> dict[str, bool]:
+        """Each function whose floating-point results depend on what the compiler knows there.
+
+        True means that its flags let the compiler rearrange the arithmetic, as -ffast-math does.
+        """
+
     def assembly_uses_frame_register(self) -> bool:
         """Whether inline assembly names x86's rbp, in its text or in its constraints."""
 

@@ -25,6 +25,10 @@ CONSENT = {
     "frames": "Profilers that follow frame pointers lose backtraces.",
     "relr": "The loader must know packed relocations, as glibc 2.36 and musl 1.2.4 do.",
     "relax-gp": "Start-up code must set RISC-V's gp register, and nothing else may use it.",
+    "stack": "Chains of calls, and each turn of a recursion, can take more stack.",
+    "ram": "Variables and code can take more RAM.",
+    "float": "Floating-point results can round otherwise.",
+    "timing": "Code without branches can gain some, so its time can depend on its data.",
     "experimental": "These options are known to give wrong code or to crash.",
 }
 

@@ -44,6 +44,7 @@ class Findings:
     dropped_options: Mapping[str, str] = field(default_factory=dict)  # As in "it crashes clang".
     offers: Sequence[Offer] = ()
     frame_growth: FrameGrowth | None = None
+    deepest_stack: tuple[int, int] | None = None  # Its bytes before and after.
     slowdown: float | None = None  # The share by which --time_command's number grew.
     unconfined_options: Sequence[str] = ()  # They act on the functions of --keep_functions too.
     other_programs: Sequence[str] = ()  # Linked from some of the same modules.
@@ -78,6 +79,9 @@ class Findings:
             name = short_name(demangled(frame.function))
             growth = f"The largest growth of a stack frame is {counted(frame.growth_bytes, 'byte')}"
             yield f"{growth}, in {name}." if frame.growth_bytes > 0 else "No stack frame grows."
+        if self.deepest_stack:
+            before, after = self.deepest_stack
+            yield f"The deepest chain of calls takes {after:,} bytes of stack, and took {before:,}."
         if self.slowdown is not None:
             direction = "slower" if self.slowdown > 0 else "faster"
             yield f"By --time_command, the result is {abs(self.slowdown):.1%} {direction}."

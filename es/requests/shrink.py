@@ -18,6 +18,7 @@ from es.report.verdict import Verdict
 from es.requests import inputs, pools
 from es.requests.keywords import require
 from es.runs.budget import Budget
+from es.safety.violation import LIFTABLE_RULES
 from es.search.options.offers import EXPERIMENTAL
 from es.search.run import POLICY_FILE
 from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
@@ -77,7 +78,7 @@ def _define_search_flags(values: flags.FlagValues, default_levers: Sequence[str]
     flags.DEFINE_list(
         "levers", list(default_levers), f"What to search: {','.join(LEVERS)}.", values
     )
-    flags.DEFINE_list("allow", [], f"Consent to options with a cost: {','.join(CONSENT)}.", values)
+    flags.DEFINE_list("allow", [], f"Consent to savings with a cost: {','.join(CONSENT)}.", values)
     text("check_command", help="Tests that each result must pass, as in './test.sh {output}'.")
     whole("check_deadline", default=600, help="Seconds after which a check or a timing has failed.")
     text("time_command", help="Prints a number that grows with the run time of {output}.")
@@ -147,7 +148,7 @@ def _settings(values: flags.FlagValues) -> TuningSettings:
     levers, allow = _names(values, "levers", LEVERS), _names(values, "allow", list(CONSENT))
     if not levers:
         raise InputError("--levers is empty.", f"Give one or more of {','.join(LEVERS)}.")
-    if allow and OPTIONS not in levers:
+    if set(allow) - set(LIFTABLE_RULES) and OPTIONS not in levers:
         raise InputError("--allow is for options.", f"Add --levers {','.join(LEVERS)}.")
     if EXPERIMENTAL in allow and not check:
         cause = f"--allow {EXPERIMENTAL} needs --check_command. {CONSENT[EXPERIMENTAL]}"

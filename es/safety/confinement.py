@@ -10,6 +10,7 @@ from es.policy.policy import Policy
 from es.project.catalog import Catalog
 
 _NO_OUTLINE = "no-outline"
+_FRAME_POINTER, _NO_FRAME_POINTER = "frame-pointer", "no-frame-pointer"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,24 +21,68 @@ class OptionExceptions:
     unoutlined: frozenset[FunctionKey] = frozenset()
     unconfined: frozenset[str] = frozenset()  # Options that reach kept functions all the same.
     required: Mapping[str, str] = field(default_factory=dict)  # By the user's own flags.
+    unframed: frozenset[FunctionKey] = frozenset()  # Functions that gain no frame pointer.
+    banned: frozenset[str] = frozenset()  # Options that cannot be kept from where they would harm.
+
+    def without(
+        self, name: str, functions: Collection[FunctionKey], catalog: Catalog
+    ) -> "OptionExceptions | None":
+        """With an option kept from these functions too. None if that changes nothing."""
+        option, modules = (
+            catalog.modules[0].compiler.options.rows[name],
+            _defining(catalog, functions),
+        )
+        if _is_machine_outliner(option):
+            narrowed = replace(self, unoutlined=self.unoutlined | set(functions))
+        elif any(in_link(option, catalog.modules[index].lto) for index in modules):
+            return None
+        else:
+            sources = {catalog.sources[index] for index in modules}
+            more = {source: self.excluded.get(source, frozenset()) | {name} for source in sources}
+            narrowed = replace(self, excluded=dict(sorted({**self.excluded, **more}.items())))
+        return narrowed if narrowed != self else None
+
+    def removed(self, policy: Policy) -> Policy:
+        """The policy without what `applied` has added to it."""
+        by_file = {
+            source: {
+                name: value
+                for name, value in changes.items()
+                if name not in self.excluded.get(source, ())
+            }
+            for source, changes in policy.file_options.items()
+        }
+        given = dict(policy.attributes)
+        for functions, name in ((self.unoutlined, _NO_OUTLINE), (self.unframed, _NO_FRAME_POINTER)):
+            given |= {function: given[function] - {name} for function in functions & given.keys()}
+        return replace(
+            policy,
+            file_options={source: changes for source, changes in by_file.items() if changes},
+            attributes={function: names for function, names in given.items() if names},
+        )
 
     def applied(self, policy: Policy) -> Policy:
         """The policy with these exceptions to its options, and none that has become needless."""
-        if not (policy.has_options and (self.excluded or self.unoutlined or self.required)):
+        if not (policy.has_options and self != OptionExceptions()):
             return policy
-        policy = replace(policy, options={**policy.options, **self.required})
+        options = {name: value for name, value in policy.options.items() if name not in self.banned}
+        policy = replace(policy, options={**options, **self.required})
         by_file = {
             source: {name: value for name, value in changes.items() if name not in self.required}
             for source, changes in policy.file_options.items()
         }
         for source, excluded in self.excluded.items():
-            own = {n: value for n, value in by_file.get(source, {}).items() if n not in excluded}
-            by_file[source] = own | {name: None for name in policy.options if name in excluded}
+            kept = {n: value for n, value in by_file.get(source, {}).items() if n not in excluded}
+            by_file[source] = kept | {name: None for name in policy.options if name in excluded}
         by_file = {source: changes for source, changes in by_file.items() if changes}
         needed = {_NO_OUTLINE} if policy.options or by_file else set()
         given = dict(policy.attributes)
         for function in sorted(self.unoutlined):
             given[function] = given.get(function, frozenset()) - {_NO_OUTLINE} | needed
+        has_frames = any(each.get(_FRAME_POINTER) for each in (policy.options, *by_file.values()))
+        for function in sorted(self.unframed):
+            own = given.get(function, frozenset()) - {_FRAME_POINTER, _NO_FRAME_POINTER}
+            given[function] = own | {_NO_FRAME_POINTER} if has_frames else own
         given = {function: names for function, names in given.items() if names}
         return replace(policy, file_options=by_file, attributes=given)
 
@@ -50,6 +95,8 @@ def find_confinement(
     with_seen_frames: Collection[FunctionKey],
     unoutlined: Collection[FunctionKey],
     without_lto: Collection[FunctionKey],
+    recursive: Collection[FunctionKey] = (),
+    rearranged: Collection[FunctionKey] = (),
 ) -> OptionExceptions:
     """An option acts on a whole file, so a function's needs hold for the files that define it."""
     table = catalog.modules[0].compiler.options
@@ -62,6 +109,7 @@ def find_confinement(
     ]
     needs = [
         (kept, every),
+        (rearranged, by_file),
         (placed, moving),
         (with_seen_frames, framing),
         ([*placed, *with_seen_frames, *without_lto], [o for o in every if o.step is BuildStep.LTO]),
@@ -78,6 +126,13 @@ def find_confinement(
         required=table.required_by({flag for m in catalog.modules for flag in m.facts.flags}),
         excluded={source: frozenset(excluded[source]) for source in sorted(excluded)},
         unoutlined=frozenset([*in_lto, *with_seen_frames, *unoutlined] if outlines else ()),
+        unframed=frozenset(recursive if _NO_FRAME_POINTER in table.attributes else ()),
+        banned=frozenset(
+            option.name
+            for lto in {catalog.modules[i].lto for i in _defining(catalog, rearranged)}
+            for option in by_file
+            if in_link(option, lto) and option.step is not BuildStep.LINKER
+        ),
         unconfined=frozenset(
             option.name
             for lto in set().union(*modes.values())

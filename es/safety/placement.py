@@ -36,6 +36,16 @@ def code_sections(elf: Elf) -> frozenset[str]:
     return frozenset(sections)
 
 
+def placed_sections(elf: Elf) -> frozenset[str]:
+    """The sections of code but for the main one."""
+    holding = (elf.section_of(symbol) for symbol in elf.symbols if symbol.is_function)
+    counts = Counter(elf.section_name(section) for section in holding if section)
+    writable = {elf.section_name(s) for s in elf.sections if s.flags & SHF_WRITE}
+    sections = code_sections(elf)
+    main = max(sections, key=lambda s: (s == ".text", s not in writable, counts[s], s), default="")
+    return sections - {main}
+
+
 @dataclass(frozen=True)
 class Placement:
     """A linked file's functions, each with what it refers to outside its output section."""
@@ -51,13 +61,7 @@ class Placement:
             merged = references[_stable(function)]
             for target, count in targets.items():
                 merged[_stable(target)] += count
-        counts = Counter(function.section for function in references)
-        writable = {elf.section_name(s) for s in elf.sections if s.flags & SHF_WRITE}
-        sections = code_sections(elf)
-        main = max(
-            sections, key=lambda s: (s == ".text", s not in writable, counts[s], s), default=""
-        )
-        return cls(dict(references), sections - {main})
+        return cls(dict(references), placed_sections(elf))
 
     @cached_property
     def placed(self) -> list[Location]:

@@ -7,26 +7,33 @@ catches whatever slips through, whichever lever caused it.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 
+from es.binaries.elf import Elf
 from es.compilers.facts import RETURNS_TWICE
 from es.jobs import Output
+from es.linkers.linker import is_elf_target
 from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey, stable_name
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.project.catalog import Catalog
 from es.project.project import Project
+from es.project.undefined import is_hosted
 from es.safety.confinement import OptionExceptions, find_confinement
 from es.safety.hazards import Hazards, callers_of_absent_functions, find_hazards
 from es.safety.inspection import revealed_image
 from es.safety.members import changed_members
 from es.safety.placement import Placement, code_sections
+from es.safety.rules import ImageRules
 from es.safety.source_calls import SourceCalls
 from es.safety.variables import Variables
+from es.safety.violation import FLOAT, STACK, Violation
 
 _TRACED = Output.FUNCTION_SIZES | Output.CALL_SITES
 _NAMES_SHOWN = 3
+_ROUNDS = "doing floating-point arithmetic that could round otherwise"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +51,9 @@ class Protections:
     by_caller: Choices = field(default_factory=dict)  # The baseline's decisions on the latter.
     undecided: frozenset[FunctionKey] = frozenset()  # The protected functions among those.
     confinement: OptionExceptions = field(default_factory=OptionExceptions)
+    kept: Collection[FunctionKey] = ()  # Those of --keep_functions.
+    rules: ImageRules | None = None  # None where the image is not ELF, or has no symbols.
+    allow: frozenset[str] = frozenset()  # The rules that the user has lifted.
 
     def applied(self, policy: Policy) -> Policy:
         """The policy with the fixed decisions, and with its options confined. It is idempotent."""
@@ -66,6 +76,14 @@ class Protections:
             choices |= self.by_caller
         return replace(policy, decisions=Decisions.of(choices))
 
+    @cached_property
+    def _plain_calls(self) -> CallGraph:
+        """This builds the baseline again, if it has no call sites."""
+        project = self.project
+        if _TRACED not in project.outputs:
+            project = replace(project, outputs=project.outputs | _TRACED)
+        return _call_graph(project, project.baseline)
+
     def unconfined_options(self, policy: Policy) -> list[str]:
         """The policy's options that act on the kept functions too."""
         return sorted(self.confinement.unconfined.intersection(policy.options))
@@ -76,7 +94,7 @@ class Protections:
         catalog = self.project.catalog
         return {
             catalog.sources[i]
-            for f in self.protected_bodies
+            for f in (*self.protected_bodies, *self.confinement.unframed)
             for i in catalog.defining_modules.get(f, ())
         }
 
@@ -86,14 +104,63 @@ class Protections:
         return _TRACED if self.protected else Output.NONE
 
     def violation(self, build: Build) -> str | None:
-        """The first way in which the build changes what is protected. It may link once more."""
+        """The first way in which the build changes what is protected."""
+        return next((each.message for each in self.violations(build)), None)
+
+    def violations(self, build: Build) -> Iterator[Violation]:
+        """Every way in which it does. This may link once more."""
         members = changed_members(self.project.baseline, build) if self.hazards.has_archives else ()
-        return next(chain(self._changed_calls(build), self._changed_image(build), members), None)
+        yield from map(Violation, chain(self._changed_calls(build), self._changed_image(build)))
+        yield from map(Violation, members)
+        for name in sorted(self.confinement.banned.intersection(build.policy.options)):
+            yield Violation(f"{name} can rearrange floating-point arithmetic.", rule=FLOAT)
+        if self.rules and (image := _with_symbols(self.project, build)):
+            yield from self.broken_rules(image)
+
+    def broken_rules(self, image: Elf) -> Iterator[Violation]:
+        """The violations that an image with symbols shows by its code."""
+        found = self.rules.violations(image) if self.rules else ()
+        return (each for each in found if each.rule not in self.allow)
+
+    def confining(self, option: str, functions: Collection[str]) -> "Protections | None":
+        """These protections with an option kept from the functions. None if it cannot be."""
+        catalog = self.project.catalog
+        narrowed = self.confinement.without(option, _keys(catalog, functions), catalog)
+        return replace(self, confinement=narrowed) if narrowed else None
+
+    def restrains(self, rule: str, policy: Policy) -> bool:
+        """Whether keeping this rule has changed the policy."""
+        if rule == FLOAT:
+            return _ROUNDS in self.protected.values()
+        return rule == STACK and any(map(policy.attributes.get, self.confinement.unframed))
+
+    def lifted(self, rule: str, policy: Policy) -> Policy:
+        """The policy as it would be if the user lifted this rule."""
+        choices = policy.decisions.choices()
+        free = {
+            choice: choices[choice] for choice in choices if choice[1] not in self.fixed_decisions
+        }
+        policy = replace(self.confinement.removed(policy), decisions=Decisions.of(free))
+        return find_protections(self.project, self.kept, allow=self.allow | {rule}).applied(policy)
+
+    def holding(self, functions: Collection[str]) -> Choices:
+        """The decisions that make these functions as the baseline has them."""
+        graph = self._plain_calls
+        keys = _keys(self.project.catalog, functions)
+        # A function that only this build has was inlined in the baseline.
+        usual = {callee for callee in graph.deciding(keys) if graph.sites((EVERY_CALLER, callee))}
+        callees = sorted(usual | {key for key in keys if key not in graph.live})
+        return {(EVERY_CALLER, callee): bool(_outcome(graph, callee)) for callee in callees}
 
     def notices(self) -> Iterator[str]:
         """What a run should say of its protections."""
         if self.hazards.blind_spot:
             yield self.hazards.blind_spot
+        if not (self.rules and self.rules.chains):
+            yield (
+                "This program's machine code cannot be read, so each stack frame is bounded in "
+                "place of whole chains, and no option that deepens the stack is used."
+            )
         by_reason = defaultdict(list)
         for function, reason in self.protected.items():
             by_reason[reason].append(function.name)
@@ -148,7 +215,10 @@ class Protections:
 
 
 def find_protections(
-    project: Project, kept: Collection[FunctionKey] = (), for_network: bool = False
+    project: Project,
+    kept: Collection[FunctionKey] = (),
+    for_network: bool = False,
+    allow: Collection[str] = (),
 ) -> Protections:
     """The protections that the project needs, and those around the functions that the user `kept`.
 
@@ -160,10 +230,14 @@ def find_protections(
     # In an LTO link, a decision reaches the modules that are left alone too.
     left_alone = project.left_alone(project.blank_policy) if project.is_lto else {}
     fragile = callers_of_absent_functions(project, source) if for_network else set()
-    if not (hazards.bind_inlining or kept or left_alone or fragile):
-        return Protections(
-            project=project, hazards=hazards, confinement=_confinement(catalog, hazards)
-        )
+    rounding = {} if FLOAT in allow else _rounding_functions(project)
+    image = _with_symbols(project, project.baseline)
+    rules = ImageRules(image, not is_hosted(project.modules[0].target)) if image else None
+    blank = Protections(
+        project=project, hazards=hazards, kept=kept, rules=rules, allow=frozenset(allow)
+    )
+    if not (hazards.bind_inlining or kept or left_alone or fragile or rounding):
+        return replace(blank, confinement=_confinement(blank))
     if _TRACED not in project.outputs:
         project = replace(project, outputs=project.outputs | _TRACED)
     graph = _call_graph(project, project.baseline)
@@ -189,12 +263,18 @@ def find_protections(
         for function in sorted(hazards.bodiless)
         if function in graph.holders and not graph.remaining(function)
     }
-    protected_bodies = frozenset({*hazards.placed, *near_frames, *beyond, *kept})
+    rounding = {f: is_loose for f, is_loose in rounding.items() if f in graph.holders}
+    # What is inlined where decides which operands the compiler knows.
+    protected = dict.fromkeys(sorted(rounding), _ROUNDS) | protected
+    holders = graph.holders_of(rounding)
+    if rules:
+        blank = replace(blank, rules=replace(rules, rounding={each.name for each in holders}))
+    protected_bodies = frozenset({*hazards.placed, *near_frames, *beyond, *kept, *holders})
     # The compiler goes on deciding where call sites disagree, so its costs must not change.
     undecided = {
         f for f in protected if graph.sites((EVERY_CALLER, f)) and _outcome(graph, f) is None
     }
-    whole = {*hazards.placed, *near_frames, *kept, *undecided}
+    whole = {*hazards.placed, *near_frames, *kept, *undecided, *rounding}
     whole |= {function for index in left_alone for function in catalog.named_in(index)}
     whole |= graph.with_inlined_into(f for f in fragile if f in graph.holders)
     fixed_decisions = {
@@ -206,24 +286,31 @@ def find_protections(
         if fixed_decisions[f] is None
         for s in graph.sites((EVERY_CALLER, f))
     }
-    return Protections(
+    return replace(
+        blank,
         project=project,
-        hazards=hazards,
         protected={function: protected[function] for function in sorted(protected)},
         protected_bodies=protected_bodies,
         fixed_decisions=fixed_decisions,
         undecided=frozenset(undecided),
         by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
-        confinement=_confinement(catalog, hazards, kept, {*seen, *beyond}),
+        confinement=_confinement(blank, kept, {*seen, *beyond}, rounding),
     )
 
 
 def _confinement(
-    catalog: Catalog,
-    hazards: Hazards,
+    found: Protections,
     kept: Collection[FunctionKey] = (),
     with_seen_frames: Collection[FunctionKey] = (),
+    rounding: Mapping[FunctionKey, bool] | None = None,
 ) -> OptionExceptions:
+    catalog, hazards, rules, rounding = (
+        found.project.catalog,
+        found.hazards,
+        found.rules,
+        rounding or {},
+    )
+    movable = _keys(catalog, rules.self_contained if rules else ())
     in_routines = {function for reached in hazards.routines.values() for function in reached}
     outlining = hazards.placement.sections_with_outlined_code if hazards.placement else ()
     alone = {function for function, section in hazards.placed.items() if section not in outlining}
@@ -233,9 +320,33 @@ def _confinement(
         placed=hazards.placed,
         with_seen_frames=with_seen_frames,
         # RISC-V reaches outlined code through t1, which a handler has not saved.
-        unoutlined=hazards.interrupt_handlers | in_routines | alone,
-        without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers},
+        unoutlined=hazards.interrupt_handlers | in_routines | alone | movable,
+        without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers, *rounding},
+        recursive=_keys(catalog, rules.recursive if rules and STACK not in found.allow else ()),
+        rearranged=[function for function, is_loose in rounding.items() if is_loose],
     )
+
+
+def _rounding_functions(project: Project) -> dict[FunctionKey, bool]:
+    modules = [i for i in range(len(project.modules)) if i not in project.baseline.failures]
+    found = project.build_each(lambda i: project.modules[i].functions.rounding_functions(), modules)
+    return {
+        project.catalog.key(index, symbol): is_loose
+        for index, functions in zip(modules, found, strict=True)
+        for symbol, is_loose in functions.items()
+    }
+
+
+def _with_symbols(project: Project, build: Build) -> Elf | None:
+    image = build.elf
+    if image and any(symbol.is_local and symbol.name_at for symbol in image.symbols):
+        return image
+    is_elf = is_elf_target(project.modules[0].target)
+    return revealed_image(project.linker, build.link) if is_elf else None
+
+
+def _keys(catalog: Catalog, names: Collection[str]) -> set[FunctionKey]:
+    return {key for name in names for _, key in catalog.matches((EVERY_CALLER, FunctionKey(name)))}
 
 
 def _is_link_unseen(graph: CallGraph) -> bool:

@@ -40,7 +40,7 @@ def migrate(checkpoint: Checkpoint, modules: int) -> Checkpoint:
     The first release searched inlining alone, and counted no builds. The first two measured plain
     thresholds and LTO between rounds. The end of a run measures those, so their cost is given back.
     """
-    values = dict(checkpoint.values)
+    values = {"confined_options": [], "costly_options": {}, **checkpoint.values}
     if "schedule" not in values:
         values |= {"schedule": {}, "rounds": values["progress"]["rounds"], "builds": 0}
         values |= {"best_options": [{}, {}, []], "dropped_options": {}}

@@ -1,6 +1,6 @@
 """What no lever may do: change what is protected, or pass the cap on stack frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -9,7 +9,11 @@ from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.project.build import Build
 from es.project.project import Project
+from es.project.undefined import is_hosted
 from es.safety.protections import Protections, find_protections
+from es.safety.rules import chains_of
+from es.safety.stack import BARE_METAL, HOSTED
+from es.safety.violation import STACK, Violation
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,13 @@ class Limits:
         """The functions that no pass may give attributes to."""
         return self.protections.protected_bodies
 
-    def oversized_frames(self, build: Build) -> set[FunctionKey]:
-        """Functions whose frames grew past the cap."""
+    def functions_at_fault(self, build: Build) -> set[FunctionKey]:
+        """Those that pass a limit, as far as the build shows without another link."""
+        broken = self.protections.broken_rules(image) if (image := build.elf) else ()
+        names = {name for each in broken for name in each.functions}
+        return self._oversized_frames(build) | {f for f in build.sizes if f.name in names}
+
+    def _oversized_frames(self, build: Build) -> set[FunctionKey]:
         if (cap := self.max_stack_growth) is None:
             return set()
         return {function for function, growth in self._growths(build).items() if growth > cap}
@@ -42,12 +51,22 @@ class Limits:
         growth, name = max(grown, default=(0, ""))
         return name, growth
 
-    def violation(self, build: Build) -> str | None:
+    def deepest_stack(self, build: Build) -> tuple[int, int] | None:
+        """The bytes of the deepest chain of calls, in the plain build and in this one."""
+        rules, image = self.protections.rules, build.elf
+        chains = chains_of(image) if image else None
+        return (rules.chains.deepest, chains.deepest) if rules and rules.chains and chains else None
+
+    def violation(self, build: Build) -> Violation | None:
         """Why the build must not be kept, whichever lever made it."""
-        if not self.oversized_frames(build):
-            return self.protections.violation(build)
+        if not (oversized := self._oversized_frames(build)):
+            return next(self.protections.violations(build), None)
         name, growth = self.largest_growth(build)
-        return f"The stack frame of {name} grows by {growth:,} bytes, past --max_stack_growth."
+        return Violation(
+            f"The stack frame of {name} grows by {growth:,} bytes, past the limit of "
+            f"{self.max_stack_growth:,} that --max_stack_growth sets.",
+            frozenset(function.name for function in oversized),
+        )
 
     def _growths(self, build: Build) -> dict[FunctionKey, int]:
         """A new function's whole frame is growth."""
@@ -59,7 +78,12 @@ class Limits:
         }
 
 
-def find_limits(project: Project, patterns: Sequence[str], max_stack_growth: int | None) -> Limits:
+def find_limits(
+    project: Project,
+    patterns: Sequence[str],
+    max_stack_growth: int | None,
+    allow: Collection[str] = (),
+) -> Limits:
     kept = []
     for pattern in patterns:
         found = [
@@ -77,7 +101,11 @@ def find_limits(project: Project, patterns: Sequence[str], max_stack_growth: int
             "linker does not report them.",
             "Test the stack with --check_command instead.",
         )
-    return Limits(project.baseline, max_stack_growth, find_protections(project, kept))
+    protections = find_protections(project, kept, allow=allow)
+    sees_chains = protections.rules and protections.rules.chains
+    if max_stack_growth is None and not sees_chains and STACK not in allow:
+        max_stack_growth = (HOSTED if is_hosted(project.modules[0].target) else BARE_METAL).bytes
+    return Limits(project.baseline, max_stack_growth, protections)
 
 
 def matches(pattern: str, symbol: str) -> bool:

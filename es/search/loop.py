@@ -11,6 +11,7 @@ from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkError
 from es.project.user_commands import UserCommand
+from es.safety.violation import Violation
 from es.search.passes import (
     UNAFFORDABLE,
     Candidate,
@@ -53,11 +54,11 @@ class Loop:
 
     def _answer(self, asked: list[Trial] | Candidate | LinkPlan) -> object:
         if isinstance(asked, Candidate):
-            message = self.accept(asked.build)
-            return message and self._bisected(asked.trial, message, checked=True)
+            violation = self.accept(asked.build)
+            return violation and self._bisected(asked.trial, violation, checked=True)
         return self._linked_bytes(asked) if isinstance(asked, LinkPlan) else self._built(asked)
 
-    def accept(self, build: Build) -> str | None:
+    def accept(self, build: Build) -> Violation | None:
         """Makes the build the best one, or says which check it fails."""
         is_same_image = build.link is self.view.best.link
         if not is_same_image and (failure := self.check_failure(build)):
@@ -65,8 +66,8 @@ class Loop:
         self.view.best = build
         return None
 
-    def check_failure(self, build: Build) -> str | None:
-        """Every check of a result, the cheapest first. Returns the message of the first to fail."""
+    def check_failure(self, build: Build) -> Violation | None:
+        """Every check of a result, the cheapest first. Returns the first that fails."""
         if violation := self.view.limits.violation(build):
             return violation
         speed = self.speed if self.speed and self.speed.max_slowdown is not None else None
@@ -76,7 +77,7 @@ class Loop:
         linker = self.view.project.linker
         with linker.linked(build.link) as image:
             shipped = linker.shipped(image.path)
-            return next(filter(None, (test.failure(shipped) for test in tests)), None)
+            return next(map(Violation, filter(None, (t.failure(shipped) for t in tests))), None)
 
     def attempt(self, trial: Trial) -> Build | str:
         """The build, or why there is none. A link that fails without the trial too ends the run."""
@@ -109,7 +110,9 @@ class Loop:
             counted, self._sample_trials = divmod(self._sample_trials + count, parts)
             project.builds += counted
         outcomes = [
-            built if isinstance(built, Build) else self._bisected(trial, built, checked=False)
+            built
+            if isinstance(built, Build)
+            else self._bisected(trial, Violation(built), checked=False)
             for trial, built in zip(trials, builds, strict=False)
         ]
         return outcomes + [UNAFFORDABLE] * (len(trials) - count)
@@ -124,20 +127,46 @@ class Loop:
         except InputError as error:
             return Failure(error.cause)
 
-    def _bisected(self, trial: Trial, message: str, checked: bool) -> Failure:
-        """Names the change at fault. If that sets an option, no pass will try the option again.
+    def _bisected(self, trial: Trial, failure: Violation, checked: bool) -> Failure:
+        """Names the change at fault. An option is then kept from the functions that it harmed, or
+        else no pass will try it again.
 
         `checked` says whether the trial failed a check, or only failed to build.
         """
+        view, message = self.view, failure.message
         if known := [change for change in trial.changes if change in self._culprits]:
             return Failure(message, known[0])
-        culprit = self._first_to_fail(trial, message, checked) if trial.changes else None
+        if not trial.changes or not (found := self._first_to_fail(trial, failure, checked)):
+            return Failure(message)
+        culprit, failure = found
         self._culprits.append(culprit)
+        outcome = "The search goes on without that."
         if isinstance(culprit, OptionChange) and culprit.value is not None:
-            self.view.dropped_options[str(culprit)] = message.partition("\n")[0].rstrip(":.")
+            if failure.rule:
+                view.costly_options[str(culprit)] = failure.rule
+            # The best build must stay what its policy gives under the protections.
+            policy = view.best.policy
+            is_new = not any(
+                culprit.name in own for own in (policy.options, *policy.file_options.values())
+            )
+            if is_new and self.confine(culprit.name, sorted(failure.functions)):
+                outcome = "The search keeps it away from there."
+            else:
+                view.dropped_options[str(culprit)] = failure.message.partition("\n")[0].rstrip(":.")
+        view.say(f"{failure.message}\nAt fault: {culprit}. {outcome}")
         return Failure(message, culprit)
 
-    def _first_to_fail(self, trial: Trial, message: str, checked: bool) -> Any:
+    def confine(self, option: str, functions: list[str]) -> bool:
+        """Keeps an option from these functions in all later trials, if that can be done."""
+        view = self.view
+        if protections := view.limits.protections.confining(option, functions):
+            view.limits = replace(view.limits, protections=protections)
+            view.confined_options.append((option, functions))
+        return bool(protections)
+
+    def _first_to_fail(
+        self, trial: Trial, failure: Violation, checked: bool
+    ) -> tuple[Any, Violation] | None:
         """The last of the shortest run of changes that fails. None if the budget ends first."""
         view, changes = self.view, trial.changes
         call_sites = checked and bool(view.limits.protections.protected)
@@ -145,7 +174,9 @@ class Loop:
         passing, failing = 0, len(changes)
         while failing - passing > 1:
             if not view.meter.has_room(1):
-                view.say(f"{message}\nThe budget ended before the change at fault was found.")
+                view.say(
+                    f"{failure.message}\nThe budget ended before the change at fault was found."
+                )
                 return None
             middle = (passing + failing) // 2
             built = self.attempt(replace(trial, changes=changes[:middle]))
@@ -153,10 +184,9 @@ class Loop:
                 trial = replace(trial, reuse_from=built)
                 said = self.check_failure(built) if checked else None
             else:
-                said = built
+                said = Violation(built)
             if said:
-                failing, message = middle, said
+                failing, failure = middle, said
             else:
                 passing = middle
-        view.say(f"{message}\nAt fault: {changes[passing]}. The search goes on without that.")
-        return changes[passing]
+        return changes[passing], failure

@@ -101,6 +101,8 @@ class View:
     say: Callable[[str], None]
     states: dict[str, Any] = field(default_factory=dict)  # By the pass's name.
     dropped_options: dict[str, str] = field(default_factory=dict)  # Why each may not be used.
+    confined_options: list[tuple[str, list[str]]] = field(default_factory=list)  # And from where.
+    costly_options: dict[str, str] = field(default_factory=dict)  # The rule that each has broken.
     measured: Measurements = field(default_factory=Measurements)
 
 

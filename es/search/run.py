@@ -37,6 +37,8 @@ class Tuning:
     `plain` is the user's own build. `project` is the one searched, which may have LTO added.
     """
 
+    view: View
+
     def __init__(
         self,
         project: Project,
@@ -61,7 +63,7 @@ class Tuning:
         self._search_on(self.plain)
         untimed = Loop(self.view, settings.check)
         if not checkpoint and (failure := untimed.check_failure(self.plain.baseline)):
-            cause = f"{failure}\nThat was the plain build, before any tuning."
+            cause = f"{failure.message}\nThat was the plain build, before any tuning."
             raise InputError(cause, "Give a check that it passes.")
         if settings.speed:
             settings.speed.calibrate(self.plain)
@@ -126,8 +128,12 @@ class Tuning:
     def _search_on(self, project: Project) -> None:
         settings = self.settings
         self.project = self.meter.project = project
-        limits = find_limits(project, settings.keep_functions, settings.max_stack_growth)
-        limits = replace(limits, baseline=self.plain.baseline)  # Frames grow by adding LTO too.
+        limits = find_limits(
+            project, settings.keep_functions, settings.max_stack_growth, settings.allow
+        )
+        if project is not self.plain:  # What adding LTO changes counts too.
+            protections = replace(limits.protections, rules=self.view.limits.protections.rules)
+            limits = replace(limits, baseline=self.plain.baseline, protections=protections)
         self.view = View(
             project=project, meter=self.meter, limits=limits, best=project.baseline, say=self._say
         )
@@ -169,9 +175,12 @@ class Tuning:
     def _resume(self, checkpoint: Checkpoint) -> None:
         project, view, values = self.project, self.view, checkpoint.values
         self._passes = passes_for(self.settings, view, project.blank_policy)
+        for option, functions in values["confined_options"]:
+            self._loop.confine(option, functions)
         policy = stored_policy(values, project.blank_policy, self.settings.start.network)
         view.best = project.build(view.limits.protections.applied(policy), project.baseline)
         view.dropped_options = dict(values["dropped_options"])
+        view.costly_options = dict(values["costly_options"])
         view.states = {each.name: each.start(view, checkpoint) for each in self._passes.rounds}
         self.rounds_played, self.schedule = values["rounds"], Schedule(**values["schedule"])
         self.meter.resume_at(values["compiles"], values["builds"])
@@ -235,6 +244,8 @@ class Tuning:
             **spent,
             **policy_values(best.policy),
             "dropped_options": view.dropped_options,
+            "confined_options": view.confined_options,
+            "costly_options": view.costly_options,
             "rounds": self.rounds_played,
             "schedule": vars(self.schedule),
         }

@@ -8,6 +8,7 @@ from es.policy.names import EVERY_CALLER, Decisions
 from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project
+from es.safety.violation import Violation
 from es.search.loop import Loop
 from es.search.options.offers import LTO, WITH_LTO, may_add_lto
 from es.search.options.space import usable_options
@@ -36,8 +37,9 @@ def with_lto(loop: Loop) -> Project:
         return plain
     before, after = plain.baseline.linked_bytes, built.linked_bytes
     loss = f"It saves nothing ({before:,} -> {after:,})." if after >= before else None
-    if fault := loss or loop.check_failure(built):
-        say(f"The search goes on without -flto. {fault}")
+    if fault := Violation(loss) if loss else loop.check_failure(built):
+        consent = f" --allow {LTO},{fault.rule} accepts that." if fault.rule else ""
+        say(f"The search goes on without -flto. {fault.message}{consent}")
         return plain
     return project
 
@@ -89,4 +91,4 @@ def adopt(policy: Policy, loop: Loop) -> str | None:
         return built
     if built.linked_bytes >= before:
         return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
-    return loop.accept(built)
+    return violation.message if (violation := loop.accept(built)) else None

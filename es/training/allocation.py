@@ -13,7 +13,7 @@ from es.compilers.clang.corpus import all_modules
 from es.jobs import Job, Output
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Group
-from es.policy.names import path_suffixes, shortest_unique_suffixes, stable_name
+from es.policy.names import Choices, path_suffixes, shortest_unique_suffixes, stable_name
 from es.policy.policy import AllocationChoices, Allocator, Network, Policy
 from es.policy.scope import longest_suffix
 from es.project.build import Build
@@ -38,7 +38,12 @@ class AllocationWorkload(Workload):
         is_wanted = self.settings.choices_by_name and self.settings.total_steps is None
         return self.has_parts and is_one_project and is_wanted
 
-    def policy(self, network: Network | None, choices: AllocationChoices | None = None) -> Policy:
+    def policy(
+        self,
+        network: Network | None,
+        choices: AllocationChoices | None = None,
+        held: Choices | None = None,
+    ) -> Policy:
         base, problem = self.base, self.settings.problem
         if network is None:
             return replace(base, trained_on=base.trained_on or self.trained_on)

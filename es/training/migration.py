@@ -40,4 +40,4 @@ def migrated_values(stored: dict[str, Any], learner: LearnerState | None) -> dic
     """A checkpoint's values, with the tables that the first release did not keep."""
     optimizer_steps = learner.step if learner else 0
     steps = {"warm_start": stored["step"] - optimizer_steps, "optimizer": optimizer_steps}
-    return {"phase_steps": steps, "gains": {}, "averages": {}, **stored}
+    return {"phase_steps": steps, "gains": {}, "averages": {}, "held": [[], []], **stored}

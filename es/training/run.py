@@ -75,6 +75,7 @@ class Training:
             if checkpoint := stack.enter_context(self._directory).resume():
                 self.state = from_checkpoint(checkpoint)
                 self._choose_modules(self.state.survey.module_cap)
+                self._workload.held = self.state.held
                 self._publish()
             stack.pop_all()
         return self
@@ -106,12 +107,15 @@ class Training:
     @property
     def best_policy(self) -> Policy:
         best = self._started.best if self.has_gained else None
-        return self._workload.policy(*((best.network, best.choices) if best else (None, None)))
+        return self._workload.policy(
+            *((best.network, best.choices, best.held) if best else (None, None, None))
+        )
 
     @property
     def best_network_policy(self) -> Policy:
         """The best network alone, even if the compiler does better."""
-        return self._workload.policy((self._started.best or self._started).network)
+        latest = self._started.best or self._started
+        return self._workload.policy(latest.network, held=latest.held)
 
     @property
     def awaits_choices(self) -> bool:
@@ -277,6 +281,7 @@ class Training:
     def _save(self, state: RunState) -> None:
         self._directory.save(to_checkpoint(state))
         before, self.state = self.state, state
+        self._workload.held = state.held
         if before is None or before.best is not state.best:
             self._publish()
         elif before.network is not state.network:

@@ -12,6 +12,7 @@ from es.optimizers import Vector
 from es.optimizers.ascent import AscentState
 from es.policy.arithmetic import Rows
 from es.policy.file import allocator_from_json, allocator_to_json, policy_from_json, policy_to_json
+from es.policy.names import EVERY_CALLER, Choices, FunctionKey
 from es.policy.policy import Allocator, Network, Policy
 from es.project.build import BuildSummary
 from es.register_choices import ChoiceSearch
@@ -58,6 +59,7 @@ class RunState:
     # PPO's moving averages of cost: by module, and then by function.
     averages: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     search: ChoiceSearch | None = None
+    held: Choices = field(default_factory=dict)  # Decisions that keep the networks to the rules.
 
     def steps_of(self, phase: str) -> int:
         return self.phase_steps.get(phase, 0)
@@ -74,7 +76,9 @@ class RunState:
 
     def after_validating(self, validated: ValidatedNetwork) -> Self:
         is_best = self.best is None or validated.is_better_than(self.best)
-        return replace(self, validated=True, best=validated if is_best else self.best)
+        return replace(
+            self, validated=True, held=validated.held, best=validated if is_best else self.best
+        )
 
     @property
     def observations(self) -> Observations:
@@ -95,6 +99,7 @@ def to_checkpoint(state: RunState) -> Checkpoint:
     values["network"] = policy_to_json(Policy(state.network))
     values["thresholds"] = {t: _to_json(builds) for t, builds in state.thresholds.items()}
     arrays = {"sample_rows": state.sample_rows, "baselines": state.deck.baselines}
+    values["held"] = [_rows(state.held), _rows(state.best.held if state.best else {})]
     if state.best:
         values["best"] = _to_json(state.best.builds)
         if state.best.own_reward is not None:
@@ -128,11 +133,14 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
     network = policy_from_json(values["network"], "The checkpoint's network").network
     assert network
     best, memory = None, None
+    held, best_held = map(_choices, values["held"])
     if "best" in values:
         builds, own_reward = _builds(values["best"]), values.get("own_reward")
         chosen = values.get("best_choices")
         choices = allocator_from_json(chosen).choices if chosen else None
-        best = ValidatedNetwork(network.with_weights(arrays["best"]), builds, own_reward, choices)
+        best = ValidatedNetwork(
+            network.with_weights(arrays["best"]), builds, own_reward, choices, best_held
+        )
     if "example_rows" in arrays:
         rows = arrays["example_rows"].astype(np.int64)
         examples = Examples(survey.feature_names, rows, arrays["example_worth"])
@@ -143,6 +151,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         network=network,
         deck=ModuleDeck(arrays["baselines"], values["cursor"]),
         best=best,
+        held=held,
         memory=memory,
         learner=learner,
         ascent=ppo.optimizer if ppo and isinstance(ppo.optimizer, AscentState) else None,
@@ -151,6 +160,14 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         thresholds={int(t): _builds(builds) for t, builds in values["thresholds"].items()},
         **{name: values[name] for name in _PLAIN},
     )
+
+
+def _rows(choices: Choices) -> list[list[Any]]:
+    return [[*callee, inline] for (_, callee), inline in choices.items()]
+
+
+def _choices(rows: Sequence[Sequence[Any]]) -> Choices:
+    return {(EVERY_CALLER, FunctionKey(name, source)): inline for name, source, inline in rows}
 
 
 def _learner(arrays: Mapping[str, np.ndarray], prefix: str) -> LearnerState | None:

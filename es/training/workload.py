@@ -1,7 +1,7 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from es.errors import InputError
 from es.jobs import Job, Output, Result
 from es.linkers.linker import is_elf_target
 from es.optimizers import Optimizer
+from es.policy.names import Choice, Choices, Decisions
 from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
 from es.project.linker import LinkError, LinkRunner
@@ -31,6 +32,7 @@ from es.training.stages import training_modules
 _FAILED = -1e300  # Not an infinity, since metrics are JSON.
 # A larger corpus trains a policy for code in general, and reading all of it would take minutes.
 _MAX_PROTECTED_MODULES = 500
+_MENDING_BUILDS = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class ValidatedNetwork:
     builds: Sequence[BuildSummary]
     own_reward: float | None = None  # How far the user's own measure fell, if there is one.
     choices: AllocationChoices | None = None
+    held: Choices = field(default_factory=dict)  # Decisions that keep these weights to the rules.
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -101,15 +104,23 @@ class Workload:
         self.validation_modules = {module for modules in judged for module in modules}
         self.validation_cost = len(self.validation_modules)
         self.base = request.base or COMPILER
+        self.held: Choices = {}  # The decisions that validations have found to be needed so far.
         is_elf = is_elf_target(self.trained_on.target)  # Only ELF gives each function's size.
         self.has_parts = self.settings.parts and is_elf and not self.settings.own_cost
 
-    def policy(self, network: Network | None, choices: AllocationChoices | None = None) -> Policy:
+    def policy(
+        self,
+        network: Network | None,
+        choices: AllocationChoices | None = None,
+        held: Choices | None = None,
+    ) -> Policy:
         """The network with the base policy, and with the decisions that its projects need.
 
-        Only register allocation has `choices`.
+        Only register allocation has `choices`. `held` takes the place of the run's own.
         """
         policy = replace(self.base, network=network, trained_on=self.trained_on)
+        if network and (held := self.held if held is None else held):
+            policy = replace(policy, decisions=Decisions.of({**policy.decisions.choices(), **held}))
         for protections in self.all_protections:
             policy = protections.applied(policy)
         return policy
@@ -184,31 +195,63 @@ class Workload:
     ) -> tuple[ValidatedNetwork, dict[Module, Result]]:
         """Builds the validation projects, and also returns each compile with these outputs.
 
-        A network that breaks a link or a protection in any of them saves nothing in all.
+        Where a network breaks a rule in some functions, their calls are decided as the baseline has
+        them. One that still breaks a link or a protection in any project saves nothing in all.
         """
-        policy, summaries, violation = self.policy(network), [], None
+        held = dict(self.held)
+        builds = self._builds(network, held, outputs)
+        counted = self.runner.compiles  # No budget can foresee the compiles that mend a build.
+        for attempt in range(_MENDING_BUILDS + 1):
+            violation, more = self._violation(builds)
+            if more.keys() <= held.keys() or attempt == _MENDING_BUILDS:
+                break
+            held = more | held
+            builds = self._builds(network, held, outputs)
+        self.runner.compiles = counted
+        summaries, own_reward = [], 0.0
         results: dict[Module, Result] = {}
-        own_reward = 0.0
-        for project, protections in zip(self.validation, self.protections, strict=True):
-            try:
-                build = project.build(policy, outputs=project.outputs | outputs)
-            except LinkError as error:
-                with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
-                    violation = error.cause
-                continue
-            violation = violation or protections.violation(build)
-            summaries.append(project.summary(build))
-            own_reward += self._own_reward(project, build)
-            compiled = zip(project.modules, build.parts, strict=True)
-            results |= {
-                m: replace(part.result, object=b"") for m, part in compiled if part.policy.network
-            }
+        for project, built in zip(self.validation, builds, strict=True):
+            if isinstance(built, Build):
+                summaries.append(project.summary(built))
+                own_reward += self._own_reward(project, built)
+                compiled = zip(project.modules, built.parts, strict=True)
+                results |= {
+                    m: replace(part.result, object=b"")
+                    for m, part in compiled
+                    if part.policy.network
+                }
         if violation:
             plain = (project.summary(project.baseline) for project in self.validation)
             summaries = [replace(summary, violation=violation) for summary in plain]
             own_reward = 0.0
         earned = own_reward if self.settings.own_cost else None
-        return ValidatedNetwork(network, summaries, earned), results
+        return ValidatedNetwork(network, summaries, earned, held=held), results
+
+    def _builds(self, network: Network, held: Choices, outputs: Output) -> list[Build | LinkError]:
+        builds: list[Build | LinkError] = []
+        policy = self.policy(network, held=held)
+        for project in self.validation:
+            try:
+                builds.append(project.build(policy, outputs=project.outputs | outputs))
+            except LinkError as error:
+                with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
+                    builds.append(error)
+        return builds
+
+    def _violation(
+        self, builds: Sequence[Build | LinkError]
+    ) -> tuple[str | None, dict[Choice, bool]]:
+        """The first fault of any build, and decisions that may mend all of them."""
+        faults, mending = [], dict[Choice, bool]()
+        for protections, built in zip(self.protections, builds, strict=True):
+            if isinstance(built, LinkError):
+                faults.append(built.cause)
+                continue
+            for violation in protections.violations(built):
+                faults.append(violation.message)
+                if violation.functions and built.policy.network:
+                    mending |= protections.holding(violation.functions)
+        return next(iter(faults), None), mending
 
     def _own_reward(self, project: Project, build: Build) -> float:
         """How far the user's measure fell. If it fails, the network can never be the best."""

@@ -15,10 +15,12 @@ MODES = [None, pytest.param("full", marks=pytest.mark.slow)]
 OUTLINER = {"enable-machine-outliner": "always"}
 PORT = "#define P ((volatile unsigned *)0x40020000)\n"
 WRITES = "P[0] = 0x13572468; P[1] = 0x8642fdb9; P[2] = P[7] + 77; P[3] = P[9] ^ 0x1234567;"
-ALIKE = PORT + "".join(f"void f{n}(void) {{ {WRITES} P[{n + 10}] = {n}; }}\n" for n in range(4))
+ALIKE = PORT + "".join(
+    f"__attribute__((noinline)) void f{n}(void) {{ {WRITES} P[{n + 10}] = {n}; }}\n"
+    for n in range(4)
+)
 RESET = """void f0(void), f1(void), f2(void), f3(void);
-void (*volatile all[])(void) = {f0, f1, f2, f3};
-void reset(void) { for (unsigned i = 0;; i++) all[i & 3](); }"""
+void reset(void) { for (;;) { f0(); f1(); f2(); f3(); } }"""
 
 
 @pytest.fixture
@@ -210,3 +212,14 @@ def test_registers_are_saved_by_a_call_only_at_a_functions_start(firmware, lto, 
         assert "t0" not in first_instruction(project.build(policy))
         policy = replace(policy, file_options={"a.c": {"enable-shrink-wrap": None}})
     assert "t0" in first_instruction(project.build(find_protections(project).applied(policy)))
+
+
+@pytest.mark.parametrize("lto", MODES)
+def test_the_outliner_spares_a_function_that_may_be_copied(firmware, lto):
+    files = {"a.c": ALIKE, "b.c": RESET.replace("f2();", "*(void *volatile *)64 = f2;")}
+    project = firmware(files, [*CORTEX_M4, "-Os"], lto=lto)
+    protections, policy = find_protections(project), with_options(project, OUTLINER)
+    assert "f2 could run from a copy" in protections.violation(project.build(policy))
+    confined = project.build(protections.applied(policy))
+    assert protections.violation(confined) is None
+    assert confined.linked_bytes < project.baseline.linked_bytes

@@ -37,6 +37,14 @@ _RETURN_OR_CLOBBER = re.compile(rb"\bbx\s+lr\b|~\{\w+\}", re.IGNORECASE)
 _LINK_REGISTER = re.compile(rb"\b(?:lr|ra|x30|mflr)\b", re.IGNORECASE)
 _STACK_REGISTER = re.compile(rb"\b(?:[er]?[sb]p|fp|x29|msr\s+(?:[mp]sp|control))\b", re.IGNORECASE)
 _X86_FRAME_REGISTER = re.compile(rb"(?:\b|\\0[9A])[er]?bpl?\b", re.IGNORECASE)
+_REARRANGED = re.compile(
+    rb"= (?:f[a-z]+|(?:tail )?call) [a-z ]*?(?:fast|reassoc|contract|arcp|afn) "
+)
+# LLVM evaluates these itself where their operands are known, and may not round as the target does.
+_EVALUATED = re.compile(
+    rb"@(?:llvm\.)?(?:fmuladd|a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?"
+    rb"|cbrt|erf)[fl]?(?:\.\w+)*\((?:half|float|double|x86_fp80|fp128|<)"
+)
 _INTERRUPT_GROUP = re.compile(rb'\nattributes (#\d+) = [^\n]* "interrupt"')
 
 
@@ -68,6 +76,13 @@ class BitcodeFunctions:
             return {}
         depths = {name: _depths(body) for name, body in function_bodies(self.text())}
         return {name.lstrip("\x01"): max(found) for name, found in depths.items() if found}
+
+    def rounding_functions(self) -> dict[str, bool]:
+        return {
+            name.lstrip("\x01"): is_loose
+            for name, body in function_bodies(self.text())
+            if (is_loose := bool(_REARRANGED.search(body))) or _EVALUATED.search(body)
+        }
 
     def assembly_uses_frame_register(self) -> bool:
         if not spells_out(self._path.read_bytes(), "srcloc"):

@@ -41,7 +41,7 @@ _TRIALS_PER_ROUND = (3, 3, 4, 4, 5)  # In builds. Early rounds are short: the mo
 _RESCUES = 2
 _STALLED_GAIN = 0.0002
 _RESTART_ROUNDS = 2
-_FORBIDDEN = 1000  # The growth noted for a move that passes the cap on stack frames.
+_FORBIDDEN = 1000  # The growth noted for a move that passes a limit.
 
 Winners = dict[Move, float]  # With the growth, below zero, that each is expected to bring.
 
@@ -189,10 +189,10 @@ class Round:
 
     def _learn(self, batch: Sequence[RankedMove], trial: Build, moves: Sequence[Move]) -> Winners:
         graph, ranked = self._graph, {each.move: each for each in batch}
-        oversized = self._limits.oversized_frames(trial)
+        at_fault = self._limits.functions_at_fault(trial)
         winners: Winners = {}
         for move, growth in zip(moves, growths(graph, trial, moves), strict=True):
-            if oversized & move.touched:
+            if at_fault & move.touched:
                 self._experience.record(graph, move, _FORBIDDEN)
             elif -growth >= self._least_gain * len(move.flips):
                 self._experience.learn(graph, ranked[move], growth)
@@ -210,8 +210,8 @@ class Round:
             trial, moves = yield from self._build(moves, trial)
             if not moves:
                 return
-            if oversized := self._limits.oversized_frames(trial):
-                dropped = {move for move in moves if oversized & move.touched} or _weaker(moves)
+            if at_fault := self._limits.functions_at_fault(trial):
+                dropped = {move for move in moves if at_fault & move.touched} or _weaker(moves)
             elif trial.linked_bytes >= self._start.linked_bytes:
                 dropped = disappointing(self._graph, trial, moves)
             elif not self._state.detour and (
@@ -243,7 +243,7 @@ class Round:
         moves.sort(key=lambda move: growth(move) * self._random.lognormal(0, 1))
         chosen = compatible(self._graph, moves)[: len(self._graph.live) // 20 + 2]
         trial, made = yield from self._build(chosen, self._start)
-        if made and not self._limits.oversized_frames(trial):
+        if made and not self._limits.functions_at_fault(trial):
             forced = sorted({callee for move in made for callee in move.callees})
             self._update(detour=trial, restart_rounds=_RESTART_ROUNDS, forced=forced)
 

@@ -83,7 +83,7 @@ def tidy(view: View, banned: Collection[FunctionKey]) -> Steps[None]:
         if isinstance(built, Build):
             after = CallGraph(built)
             missed = {c for c in dropped if any(s.inlined != needed[c] for s in after.sites(c))}
-            is_allowed = not limits.oversized_frames(built) and not any(
+            is_allowed = not limits.functions_at_fault(built) and not any(
                 f in limits.fixed_decisions or f in banned for _, f in missed
             )
             if is_allowed and (built.linked_bytes <= best.linked_bytes or not dropped):

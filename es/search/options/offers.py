@@ -8,6 +8,7 @@ from es.policy.option_prior import prior
 from es.policy.options import CONSENT
 from es.project.build import Build
 from es.project.project import Project
+from es.safety.violation import LIFTABLE_RULES
 from es.search.options.space import available_options, options_trial
 from es.search.passes import (
     UNAFFORDABLE,
@@ -39,19 +40,33 @@ class OffersPass:
         return others + (LTO in offers and affordable > 1)
 
     def finish(self, view: View) -> Steps[None]:
-        best, trials = view.best, {}
+        best, trials, protections = view.best, {}, view.limits.protections
         for name, options in self._offers(view).items():
             # Inlining was tuned for calls that LTO changes.
             base = view.project.blank_policy if name == LTO else best.policy
-            trials[name] = Trial.of(replace(base, options={**best.policy.options, **options}), best)
+            policy = replace(base, options={**best.policy.options, **options})
+            if name in LIFTABLE_RULES:
+                trials[name] = Trial.of(protections.lifted(name, policy), best, protected=False)
+            else:
+                trials[name] = Trial.of(policy, best)
         for name, built in zip(trials, (yield from build(*trials.values())), strict=True):
             if built is UNAFFORDABLE:
                 view.measured.skipped.append(f"--allow {name}")
             elif isinstance(built, Build) and built.linked_bytes < best.linked_bytes:
-                view.measured.offers[name] = best.linked_bytes - built.linked_bytes
+                broken = protections.broken_rules(built.elf) if built.elf else ()
+                also = sorted({each.rule for each in broken if each.rule} - {name})
+                view.measured.offers[",".join([name, *also])] = (
+                    best.linked_bytes - built.linked_bytes
+                )
 
     def _offers(self, view: View) -> dict[str, Mapping[str, str]]:
         offers = {**({LTO: WITH_LTO} if may_add_lto(view.project) else {}), **_bundles(view)}
+        for setting, rule in view.costly_options.items():
+            name, _, value = setting.partition("=")
+            offers[rule] = {**offers.get(rule, {}), name: value}
+        for rule in LIFTABLE_RULES:
+            if view.limits.protections.restrains(rule, view.best.policy):
+                offers.setdefault(rule, {})
         return {name: options for name, options in offers.items() if name not in self.allow}
 
 

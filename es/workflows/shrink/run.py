@@ -116,11 +116,14 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     folder.store_measured(policy)
     linker, modules = _search_linker(request, build, proof), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
-    comparison = Comparison([compare(project, policy, thresholds=())])
+    comparison = Comparison([compare(project, policy, thresholds=(), allow=settings.allow)])
     violation = next(iter(comparison.violations), None)
     if not violation and (settings.keep_functions or settings.max_stack_growth is not None):
-        limits = find_limits(project, settings.keep_functions, settings.max_stack_growth)
-        violation = limits.violation(project.build(policy))
+        limits = find_limits(
+            project, settings.keep_functions, settings.max_stack_growth, settings.allow
+        )
+        found = limits.violation(project.build(policy))
+        violation = found.message if found else None
     if violation:
         raise EsError(
             f"The policy no longer suits these sources. {violation}",

@@ -217,7 +217,11 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
         options=view.measured.option_savings,
         estimated_options=view.measured.option_estimates,
         dropped_options=view.dropped_options,
-        offers=[Offer(name, size, CONSENT[name]) for name, size in view.measured.offers.items()],
+        offers=[
+            Offer(names, size, " ".join(CONSENT[name] for name in names.split(",")))
+            for names, size in view.measured.offers.items()
+        ],
+        deepest_stack=view.limits.deepest_stack(tuning.written),
         frame_growth=FrameGrowth(*view.limits.largest_growth(tuning.written))
         if has_frames
         else None,

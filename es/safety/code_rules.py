@@ -1,0 +1,135 @@
+"""Rules that set each function's machine code against the plain build's."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from es.binaries.code.instruction import Trait
+from es.binaries.code.program import Program
+from es.safety.violation import FLOAT, TIMING, Violation
+
+# What the compiler calls for arithmetic without an FPU, and the functions that it may evaluate.
+_FLOAT_ROUTINE = re.compile(
+    r"__aeabi_[df](?:add|r?sub|mul|div)|__(?:add|sub|mul|div)[sdtx]f3"
+    r"|(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma)[fl]?"
+)
+_CANARY_CHECK = "__stack_chk_fail"
+_THUNKS = {
+    Trait.BARE_RETURN: r"__x86_return_thunk",
+    Trait.BARE_INDIRECT_BRANCH: r"__x86_indirect_thunk|__llvm_(?:retpoline|lvi_thunk)",
+}
+
+
+def lost_hardening(plain: Program, tuned: Program) -> Iterator[Violation]:
+    """Landing pads, canaries, protected return addresses and thunks that a function has lost."""
+    bare = [trait for trait, thunk in _THUNKS.items() if plain.has_symbol(thunk)]
+    for name, before, after in _pairs(plain, tuned):
+        usual, now = plain.bodies[before], tuned.bodies[after]
+        losses = [f"has a new {t.value}" for t in bare if now.traits[t] and not usual.traits[t]]
+        has_lost_pad = usual.starts_with_landing_pad and not now.starts_with_landing_pad
+        if has_lost_pad and after in tuned.entries:
+            losses.append("has lost its landing pad")
+        if any(depth for _, depth in now.calls):  # A leaf keeps its return address in a register.
+            kept = (Trait.SIGNED_RETURN, Trait.SHADOW_STACK)
+            losses += [
+                f"has lost its {t.value}" for t in kept if usual.traits[t] > 0 == now.traits[t]
+            ]
+        if _CANARY_CHECK in plain.callees(before) and not _checks_canary(plain, tuned, after):
+            losses.append("has lost its stack canary")
+        yield from (Violation(f"{name} {loss}.", frozenset({name})) for loss in losses)
+
+
+def _checks_canary(plain: Program, tuned: Program, function: int) -> bool:
+    """A buffer takes its canary along when its function is no longer inlined."""
+    callees = set(tuned.callees(function))
+    with_canary = (
+        callee
+        for name in callees - plain.by_name.keys()
+        for callee in tuned.by_name.get(name, ())
+        if _CANARY_CHECK in tuned.callees(callee)
+    )
+    return _CANARY_CHECK in callees or any(with_canary)
+
+
+def new_branches(plain: Program, tuned: Program) -> Iterator[Violation]:
+    """A function without a conditional branch gains none, but those of callees that it takes in."""
+    branching = _reaching(plain, {f for f in plain.bodies if _branches(plain, f)})
+    branching_now = _reaching(tuned, {f for f in tuned.bodies if _branches(tuned, f)})
+    for name, before, after in _pairs(plain, tuned):
+        if _branches(plain, before):
+            continue
+        gone = Counter(plain.callees(before)) - Counter(tuned.callees(after))
+        if before not in branching:
+            has_gained = after in branching_now
+        else:
+            inlined = (f for callee in gone for f in plain.by_name.get(callee, ()))
+            has_gained = bool(_branches(tuned, after)) and branching.isdisjoint(inlined)
+        if has_gained:
+            message = f"{name} had no conditional branch, and now has one."
+            yield Violation(message, frozenset({name}), TIMING)
+
+
+def _branches(program: Program, function: int) -> int:
+    return program.bodies[function].traits[Trait.CONDITIONAL_BRANCH]
+
+
+def _reaching(program: Program, functions: set[int]) -> set[int]:
+    """The functions, and all that call them at any distance."""
+    callers: dict[int | str, list[int]] = {}
+    for function, body in program.bodies.items():
+        for callee, _ in body.calls:
+            callers.setdefault(callee, []).append(function)
+    found, waiting = set(functions), list(functions)
+    while waiting:
+        new = set(callers.get(waiting.pop(), ())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def self_contained(program: Program) -> set[str]:
+    """Functions that the program may copy elsewhere: their address is taken, and they can move."""
+    movable = (f for f in program.address_taken if _can_move(program, f))
+    return {name for function in movable for name in program.names(function)}
+
+
+def new_references(plain: Program, tuned: Program) -> Iterator[Violation]:
+    for name, before, after in _pairs(plain, tuned):
+        if before in plain.address_taken and _can_move(plain, before):
+            has_new_table = tuned.names_constants(after) and not plain.names_constants(before)
+            if has_new_table or not _can_move(tuned, after):
+                message = (
+                    f"{name} could run from a copy, and now refers to something outside itself."
+                )
+                yield Violation(message, frozenset({name}))
+
+
+def _can_move(program: Program, function: int) -> bool:
+    return not program.bodies[function].traits[Trait.RELATIVE_REFERENCE]
+
+
+def changed_arithmetic(
+    plain: Program, tuned: Program, names: Collection[str]
+) -> Iterator[Violation]:
+    """An operation that is fused, split, or done by the compiler may round another way."""
+    for name in sorted(set(names) & plain.by_name.keys()):
+        if _arithmetic(plain, name) != _arithmetic(tuned, name):
+            message = f"{name} does other floating-point operations, so it may round otherwise."
+            yield Violation(message, frozenset({name}), FLOAT)
+
+
+def _arithmetic(program: Program, name: str) -> Counter[object]:
+    counts: Counter[object] = Counter()
+    for function in program.by_name.get(name, ()):
+        traits = program.bodies[function].traits
+        counts.update({t: traits[t] for t in (Trait.FLOAT_OPERATION, Trait.FUSED_OPERATION)})
+        counts.update(name for name in program.callees(function) if _FLOAT_ROUTINE.fullmatch(name))
+    return +counts
+
+
+def _pairs(plain: Program, tuned: Program) -> Iterator[tuple[str, int, int]]:
+    """The functions that both files have. Namesakes keep their order, if there are as many."""
+    for name in sorted(plain.by_name.keys() & tuned.by_name.keys()):
+        before, after = sorted(plain.by_name[name]), sorted(tuned.by_name[name])
+        if len(before) == len(after):
+            yield from ((name, usual, now) for usual, now in zip(before, after, strict=True))
