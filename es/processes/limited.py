@@ -19,6 +19,7 @@ from typing import IO, Any
 from es.errors import KilledError
 from es.jobs import Failure, FailureKind
 from es.machine import FIXES, Folder, machine_error, raise_if_exhausted
+from es.processes.sandbox import Sandbox, start_program
 
 _STDERR_BYTES = 8 << 10
 # The limit is on CPU time. A compiler that uses none may wait this many times as long.
@@ -87,16 +88,26 @@ def raise_machine_fault(
 
 
 def run_tool(
-    command: Sequence[str | Path], *folders: Folder, **options: Any
+    command: Sequence[str | Path],
+    *folders: Folder,
+    sandbox: Sandbox | None = None,
+    input: bytes | None = None,
+    timeout: float | None = None,
+    **options: Any,
 ) -> "subprocess.CompletedProcess[bytes]":
     """`subprocess.run` with captured output, which raises MachineError for a machine's fault.
 
     `folders` are where the tool writes.
     """
-    if "input" not in options:
-        options["stdin"] = subprocess.DEVNULL
+    options["stdin"] = subprocess.DEVNULL if input is None else subprocess.PIPE
+    options["stdout"] = options["stderr"] = subprocess.PIPE
     try:
-        done = subprocess.run(command, capture_output=True, check=False, **options)
+        with start_program(command, sandbox, **options) as process:
+            try:
+                printed = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(command, process.returncode, *printed)
     except OSError as error:
         raise_if_exhausted(error, *folders)
         raise

@@ -40,13 +40,15 @@ def end_session(leader: int, grace_seconds: float = _GRACE_SECONDS) -> None:
 
 @contextlib.contextmanager
 def watched_session(
-    words: Sequence[str], directory: Path | None = None
+    words: Sequence[str],
+    directory: Path | None = None,
+    start: Callable[..., "subprocess.Popen[bytes]"] = subprocess.Popen,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Starts a command that prints into pipes. It and its children end with the `with` block."""
     script = 'read leader; read _; exec "$@" "$leader"'
     with (
         _watchdog(script, sys.executable, "-P", __file__, "session") as pipe,
-        subprocess.Popen(
+        start(
             words,
             cwd=directory,
             stdin=subprocess.DEVNULL,

@@ -20,6 +20,7 @@ from es.errors import InputError
 from es.linkers.execute import write_response_file
 from es.linkers.linker import is_elf_target, through_driver
 from es.processes.limited import run_tool
+from es.processes.sandbox import Sandbox
 from es.tool_names import CLANG, LINKERS, tool_name
 
 EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
@@ -85,6 +86,10 @@ class Link(ABC):
     ) -> LinkCommand:
         """As `command`, but the one run of the linker itself. Raises InputError if it does more."""
         return self.command(objects, flags, scratch, output)
+
+    def sandbox(self, scratch: Path) -> Sandbox | None:
+        """What confines the command, if anything does."""
+        return None
 
     @property
     def takes_options(self) -> bool:

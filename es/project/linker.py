@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -153,17 +154,20 @@ class LinkRunner:
         words, directory = self.link.command(plan.objects, plan.flags, scratch, output)
         if plan.plugin:
             words = plan.plugin.wrapped(words, scratch)
-        done = self._run_bounded(words, directory) if plan.is_lto else run_to_end(words, directory)
+        run = partial(run_to_end, directory=directory, sandbox=self.link.sandbox(scratch))
+        done = self._run_bounded(run, words) if plan.is_lto else run(words)
         done.raise_machine_fault("the link", scratch)
         if done.exit_code or not output.exists():
             raise self._failure(plan, done.printed)
         return Image(output, call_sites=plan.plugin.call_sites(scratch) if plan.plugin else ())
 
-    def _run_bounded(self, words: Sequence[str], directory: Path | None) -> CommandOutcome:
+    def _run_bounded(
+        self, run: Callable[[Sequence[str]], CommandOutcome], words: Sequence[str]
+    ) -> CommandOutcome:
         """An option can make LTO loop for ever. The bound is in CPU time, so load is no matter."""
         started = time.monotonic()
         limited = ["/bin/sh", "-c", f'ulimit -S -t {self._lto_cpu_seconds}; exec "$@"', "sh"]
-        done = run_to_end([*limited, *words] if self._lto_cpu_seconds else words, directory)
+        done = run([*limited, *words] if self._lto_cpu_seconds else words)
         if (
             self._lto_cpu_seconds
             and ending_signal(done.exit_code or 0, done.printed) == signal.SIGXCPU

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from es.errors import InputError
 from es.processes.limited import raise_machine_fault
+from es.processes.sandbox import Sandbox
 from es.processes.watchdog import watched_session
 
 _KEPT_BYTES = 4000
@@ -44,14 +45,18 @@ class CommandOutcome(NamedTuple):
 
 
 def run_to_end(
-    words: Sequence[str], directory: Path | None = None, seconds: float | None = None
+    words: Sequence[str],
+    directory: Path | None = None,
+    seconds: float | None = None,
+    sandbox: Sandbox | None = None,
 ) -> CommandOutcome:
     """Runs a command, none of whose children outlives it or us.
 
     Its output goes to no file, so a full disk cannot hide it and an endless loop cannot fill one.
     """
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-    with watched_session(words, directory) as process, selectors.PollSelector() as pipes:
+    start = sandbox.start if sandbox else subprocess.Popen
+    with watched_session(words, directory, start) as process, selectors.PollSelector() as pipes:
         assert process.stdout
         assert process.stderr
         tails = {process.stdout.fileno(): b"", process.stderr.fileno(): b""}

@@ -15,6 +15,7 @@ from es.recording.artifact import shown_path
 from es.recording.link import RecordedLink
 from es.recording.modules import single_source_command
 from es.recording.recording import RecordedCompile, Recording
+from es.recording.step_sandbox import scratch_sandbox
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,12 @@ def compile_from_source(
             output = Path(scratch, os.path.basename(each.output))
             # A command that also linked now has flags that go unused.
             own = ["-c", "-Qunused-arguments", "-o", str(output)]
+            if "-fmodules" in arguments:
+                arguments.append(f"-fmodules-cache-path={scratch}")
             done = run_tool(
                 [*launcher, command.words[0], *own, *arguments],
                 scratch,
+                sandbox=scratch_sandbox(Path(scratch)),
                 cwd=command.directory,
                 env={**os.environ, **command.variables, "TMPDIR": scratch},
             )

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
+from es.processes.sandbox import Sandbox
 from es.project.link import Link, LinkCommand
 from es.recording.recording import RecordedStep, Recording
 from es.recording.replay import Replay, link_other_names
+from es.recording.step_sandbox import scratch_sandbox
 
 _STRIPS_SYMBOLS = frozenset({"-s", "--strip-all", "-x", "--discard-all"})
 
@@ -45,6 +47,9 @@ class RecordedLink(Link):
         replay = Replay(self.recording, self.toolchain, replaced, scratch)
         dropped = _STRIPS_SYMBOLS if self.keeps_symbols else ()
         return replay.link_command(self.step, flags, dropped, output)
+
+    def sandbox(self, scratch: Path) -> Sandbox | None:
+        return scratch_sandbox(scratch)
 
     def finished(self, linked: bytes) -> bytes:
         """Repeats the steps after the link, such as strip, on a trial's file."""

@@ -97,7 +97,7 @@ class _Proof:
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             output = Path(scratch, "image")
             words, directory = link.command(objects, LIST_INPUTS, Path(scratch), output)
-            done = run_tool(words, scratch, cwd=directory)
+            done = run_tool(words, scratch, cwd=directory, sandbox=link.sandbox(Path(scratch)))
             if done.returncode or not output.exists():
                 said = os.fsdecode(done.stderr).strip()[-4000:]
                 raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)

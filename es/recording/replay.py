@@ -19,6 +19,7 @@ from es.processes.limited import run_tool
 from es.project.link import LinkCommand
 from es.project.linker import LinkError
 from es.recording.recording import IN_PLACE, RecordedStep, Recording
+from es.recording.step_sandbox import require_no_denial, step_sandbox
 
 _LONG_COMMAND_BYTES = 100_000
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib)")
@@ -103,7 +104,9 @@ class Replay:
             self._execute([str(ranlib), str(archive)], None)
 
     def _execute(self, words: Sequence[str], directory: Path | None) -> None:
-        done = run_tool(words, self._scratch, cwd=directory)
+        sandbox = step_sandbox(words, self._scratch)
+        done = run_tool(words, self._scratch, cwd=directory, sandbox=sandbox)
+        require_no_denial(words, done.stdout + done.stderr)
         if done.returncode:
             printed = os.fsdecode(done.stdout + done.stderr).strip()[-4000:]
             error = LinkError(f"A step of the build failed when run again ({words[0]}):\n{printed}")
