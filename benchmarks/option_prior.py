@@ -65,7 +65,12 @@ def fit(records: list[dict], sweeps: int = 300) -> dict[str, dict[str, list[floa
     for record in records:
         if record["size"] and record["centre"]:
             grouped[record["program"], record["target"]].append(record)
-    tabled = {f"{o.name}={v}" for o in OPTIONS.values() if not o.consent for v in o.values}
+    tabled = {
+        f"{o.name}={v}"
+        for o in OPTIONS.values()
+        if o.consent in (None, "timing") or o.consent_values
+        for v in o.values
+    }
     columns = sorted(tabled.union(*(_columns(r["options"]) for r in records)) - {"level=Oz"})
     visits = [Visited(each, columns) for each in grouped.values()]
     draws = list(islice(_gibbs(visits, len(columns)), sweeps // 5, sweeps))

@@ -9,7 +9,7 @@ import enum
 import importlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -29,7 +29,7 @@ CONSENT = {
     "ram": "Variables and code can take more RAM.",
     "float": "Floating-point results can round otherwise.",
     "timing": "Code without branches can gain some, so its time can depend on its data.",
-    "experimental": "These options are known to give wrong code or to crash.",
+    "experimental": "These options are known to give wrong code or to crash, or are unsupported.",
 }
 
 Belief = tuple[float, float]  # The mean and spread of the percent that a value adds to the size.
@@ -89,6 +89,8 @@ class Option:
     spelling: str | Mapping[str, str]
     targets: tuple[str, ...] = ()  # Families from `target_family`. Empty means all.
     consent: str | None = None  # The name that --allow must give.
+    consent_values: tuple[str, ...] = ()  # The values that need it. Empty means all.
+    consent_targets: tuple[str, ...] = ()  # The families on which they do. Empty means all.
     hazards: Hazard = Hazard.NONE
     linkers: tuple[LinkerKind, ...] = tuple(LinkerKind)
     conflicting_flags: str = (
@@ -100,6 +102,11 @@ class Option:
     @property
     def is_outliner(self) -> bool:
         return "outlin" in self.name
+
+    def consent_for(self, value: str, triple: str) -> str | None:
+        """The name that --allow must give for this value on this target, if any."""
+        is_named = not self.consent_values or value in self.consent_values
+        return self.consent if is_named and _holds(self.consent_targets, triple) else None
 
     def takes(self, value: object) -> bool:
         if self.any_integer and isinstance(value, str):
@@ -122,6 +129,11 @@ class FunctionAttribute(NamedTuple):
     hazards: Hazard = Hazard.NONE
     targets: tuple[str, ...] = ()  # As an option's.
     conflicting_flags: str = ""
+    consent: str | None = None
+    consent_targets: tuple[str, ...] = ()
+
+    def consent_for(self, triple: str) -> str | None:
+        return self.consent if _holds(self.consent_targets, triple) else None
 
 
 class OptionTable:
@@ -169,29 +181,38 @@ class OptionTable:
         allow: Collection[str] = (),
         avoid: Hazard = Hazard.NONE,
     ) -> list[Option]:
-        """The options that can act on such a build, and that have the user's consent."""
-        family = target_family(triple)
+        """The options that can act on such a build, each with the values that have consent."""
+        granted = {None, *allow}
         if re.search("windows|mingw|cygwin|uefi", triple):
             avoid |= Hazard.NOT_ON_WINDOWS
-        return [
-            option
+        consented = (
+            (option, tuple(v for v in option.values if option.consent_for(v, triple) in granted))
             for option in self.rows.values()
-            if (not option.targets or family in option.targets)
-            and (option.consent is None or option.consent in allow)
+        )
+        return [
+            option if values == option.values else replace(option, values=values)
+            for option, values in consented
+            if values
+            and _holds(option.targets, triple)
             and not option.hazards & avoid
             and option.step is not BuildStep.LTO  # It changes where every other option acts.
             and (in_compile(option, lto) or in_link(option, lto, linker))
         ]
 
     def offered_attributes(
-        self, triple: str, command: Iterable[str] = (), avoid: Hazard = Hazard.NONE
+        self,
+        triple: str,
+        command: Iterable[str] = (),
+        avoid: Hazard = Hazard.NONE,
+        allow: Collection[str] = (),
     ) -> list[str]:
         """The attributes that a search may try on the functions that this compile defines."""
         words = list(_unwrapped(command, is_linker=False))
         return [
             name
             for name, each in self.attributes.items()
-            if (not each.targets or target_family(triple) in each.targets)
+            if _holds(each.targets, triple)
+            and each.consent_for(triple) in (None, *allow)
             and not each.hazards & avoid
             and not _conflicts(each, words)
         ]
@@ -262,6 +283,10 @@ def target_family(triple: str) -> str:
         "wasm": r"wasm",
     }
     return next((name for name, start in families.items() if re.match(start, triple)), "other")
+
+
+def _holds(families: Collection[str], triple: str) -> bool:
+    return not families or target_family(triple) in families
 
 
 def _conflicts(row: Option | FunctionAttribute, words: Iterable[str]) -> bool:

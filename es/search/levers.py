@@ -34,7 +34,10 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
     start, seed, passes = settings.start, settings.seed, Passes([], [], [])
     if OPTIONS in settings.levers:
         least_gain = _RETUNING_LEAST_GAIN if start.has_options else 0
-        options, attributes = available_options(view, settings.allow), available_attributes(view)
+        options, attributes = (
+            available_options(view, settings.allow),
+            available_attributes(view, settings.allow),
+        )
         passes.rounds.append(AttributesPass(attributes=attributes, least_gain=least_gain))
         if not view.project.is_lto:
             per_file = [option for option in options if in_compile(option, None)]

@@ -17,7 +17,7 @@ from es.search.passes import (
     View,
 )
 
-Value = TypeVar("Value")
+Value = TypeVar("Value", str, str | None)
 
 
 def with_lto(loop: Loop) -> Project:
@@ -52,16 +52,29 @@ def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Poli
         view.say(f"{count:,} of the policy's {len(start.decisions):,} decisions still apply.")
     if start.allocators:
         view.say("The policy's register allocation is left out; --levers allocation finds it anew.")
-    rows = project.compiler.options.rows
-    named = {*start.options, *(name for own in start.file_options.values() for name in own)}
-    refused = {name for name in named if rows[name].consent not in (None, *allow)}
-    if consents := sorted({rows[name].consent or "" for name in refused}):
-        view.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
+    table, target = project.compiler.options, project.modules[0].target
+    needed: set[str] = set()
+
+    def is_granted(consent: str | None) -> bool:
+        needed.update([consent] if consent else [])
+        return consent in (None, *allow)
 
     def consented(options: Mapping[str, Value]) -> dict[str, Value]:
-        return {name: value for name, value in options.items() if name not in {*refused, LTO}}
+        return {
+            name: value
+            for name, value in options.items()
+            if value is None or is_granted(table.rows[name].consent_for(value, target))
+            if name != LTO
+        }
 
+    by_file = {file: consented(changes) for file, changes in start.file_options.items()}
+    attributes = {
+        stored: frozenset(n for n in names if is_granted(table.attributes[n].consent_for(target)))
+        for stored, names in start.attributes.items()
+    }
     options, lacking = usable_options(consented(start.options), project)
+    if consents := sorted(needed - {*allow}):
+        view.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
     if lacking:
         view.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
     return replace(
@@ -70,14 +83,15 @@ def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Poli
         decisions=Decisions.of(catalog.resolve(start.decisions)),
         options={**options, **project.given_options},
         file_options={
-            file: consented(changes)
-            for file, changes in start.file_options.items()
-            if file in catalog.sources and consented(changes) and not project.is_lto
+            file: changes
+            for file, changes in by_file.items()
+            if file in catalog.sources and changes and not project.is_lto
         }
         | dict(project.given_file_options),
         attributes={
             function: names
-            for stored, names in start.attributes.items()
+            for stored, names in attributes.items()
+            if names
             for _, function in catalog.matches((EVERY_CALLER, stored))
         },
     )

@@ -104,7 +104,8 @@ def test_ordinary_flags_rule_out_nothing():
 
 def test_only_what_suits_the_build_and_has_consent_is_offered():
     usual = TABLE.offered(M4, "full")
-    assert not any(option.consent or option.name.startswith("x86") for option in usual)
+    assert not any(option.name.startswith("x86") for option in usual)
+    assert not any(option.consent_for(value, M4) for option in usual for value in option.values)
     assert names(TABLE.offered(M4, "full", allow=["icf"])) - names(usual) == {"icf"}
     assert {"link-pipeline", "link-inline-threshold"} <= names(usual) - names(
         TABLE.offered(M4, None)
@@ -116,7 +117,7 @@ def test_only_what_suits_the_build_and_has_consent_is_offered():
     ):
         assert "enable-machine-outliner" in names(usual) - names(fewer)
     assert "machine-outliner-reruns" not in names(usual)  # It miscompiles libyaml.
-    assert {option.consent for option in OPTIONS.values()} == {None, *CONSENT}
+    assert {option.consent for option in OPTIONS.values()} == {None, *CONSENT} - {"ram", "float"}
 
 
 def test_workers_accept_the_tables_words_and_no_others():
@@ -163,7 +164,9 @@ def test_attributes_suit_the_target_and_leave_the_users_frame_pointers_alone():
     assert both <= set(TABLE.offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=none"]))
     assert both.isdisjoint(TABLE.offered_attributes("x86_64-linux-gnu", ["-mframe-pointer=all"]))
     assert both.isdisjoint(TABLE.offered_attributes(M4))
-    assert "no-tail-calls" not in TABLE.offered_attributes(M4, avoid=Hazard.DEEPENS_STACK)
+    assert "no-tail-calls" not in TABLE.offered_attributes(M4)
+    assert "no-tail-calls" in TABLE.offered_attributes(M4, allow=["stack"])
+    assert "no-tail-calls" not in TABLE.offered_attributes(M4, (), Hazard.DEEPENS_STACK, ["stack"])
 
 
 def test_a_value_that_seldom_pays_is_left_out_of_the_search():
@@ -178,10 +181,21 @@ def test_a_value_that_seldom_pays_is_left_out_of_the_search():
     assert option_prior.expected_saving(1, 0.1) < 1e-6
 
 
-@pytest.mark.parametrize("name", ["skip-tailcallelim", "code-model"])
-def test_options_that_give_wrong_programs_need_consent(name):
+@pytest.mark.parametrize(
+    ("name", "consent"), [("skip-tailcallelim", "stack"), ("code-model", "experimental")]
+)
+def test_options_that_give_wrong_programs_need_consent(name, consent):
     assert name not in names(TABLE.offered("aarch64-linux-gnu", "full"))
-    assert name in names(TABLE.offered("aarch64-linux-gnu", "full", allow=["experimental"]))
+    assert name in names(TABLE.offered("aarch64-linux-gnu", "full", allow=[consent]))
+
+
+def test_consent_is_asked_only_for_the_values_and_targets_that_need_it():
+    def values(name, triple, allow=()):
+        return {o.name: o.values for o in TABLE.offered(triple, None, allow=allow)}[name]
+
+    assert values("bonus-inst-threshold", M4) == ("3",)
+    assert values("bonus-inst-threshold", M4, ["timing"]) == ("0", "3")
+    assert (values("level", M4), values("level", "aarch64-linux-gnu")) == (("Os", "Oz"), ("Oz",))
 
 
 def test_rv32e_saves_no_registers_by_a_call():

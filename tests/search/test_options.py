@@ -166,7 +166,8 @@ def test_both_levers_share_a_budget_and_es_eval_measures_the_same(corpora, link,
     assert verdict["levers"]["options"] > 0
     assert "inlining" in verdict["levers"]
     assert sum(verdict["levers"].values()) == verdict["baseline_bytes"] - verdict["policy_bytes"]
-    assert not any(OPTIONS[name].consent for name in read_policy(tmp_path / "policy.json").options)
+    options = read_policy(tmp_path / "policy.json").options
+    assert not any(OPTIONS[n].consent_for(v, platform.machine()) for n, v in options.items())
     flags = ("--corpora", corpora["lto"], "--link_command", link, "--json")
     again = json.loads(run("es_eval", *flags, "--policy", tmp_path / "policy.json").stdout)
     assert again["policy_bytes"] == verdict["policy_bytes"]
@@ -195,7 +196,8 @@ def test_lto_is_offered_then_taken_with_consent_and_given_up_without(corpora, li
     assert {"lto", "no-unwind-tables"} <= read_policy(tmp_path / "policy.json").options.keys()
 
     tuned(corpora["plain"], link, tmp_path, 0)
-    assert not any(OPTIONS[name].consent for name in read_policy(tmp_path / "policy.json").options)
+    options = read_policy(tmp_path / "policy.json").options
+    assert not any(OPTIONS[n].consent_for(v, platform.machine()) for n, v in options.items())
 
 
 @pytest.mark.parametrize(

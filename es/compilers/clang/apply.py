@@ -24,7 +24,7 @@ from es.compilers.clang.options import (
 from es.compilers.facts import BUILT_WITH_LTO, OUT_OF_SCOPE, ModuleFacts, reason_to_leave_alone
 from es.linkers.linker import is_elf_target, linker_of_kind, lld_for
 from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey
-from es.policy.options import BuildStep, Hazard, LinkerKind, in_compile, target_family
+from es.policy.options import CONSENT, BuildStep, Hazard, LinkerKind, in_compile, target_family
 from es.policy.policy import COMPILER, EVICTION, Network, Policy, growth_flags
 
 # It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
@@ -274,7 +274,7 @@ def _suits(families: Sequence[str], target: str) -> bool:
 def _uncontradicted(
     given: Mapping[FunctionKey, frozenset[str]], facts: ModuleFacts
 ) -> Mapping[FunctionKey, frozenset[str]]:
-    allowed = frozenset(TABLE.offered_attributes(facts.target, facts.user_flags))
+    allowed = frozenset(TABLE.offered_attributes(facts.target, facts.user_flags, allow=CONSENT))
     if all(names <= allowed for names in given.values()):
         return given  # Workers are sent the same mapping only once.
     return {key: names & allowed for key, names in given.items() if names & allowed}

@@ -33,7 +33,10 @@ _UNROLLING: dict[str, Any] = {"conflicting_flags": r"-funroll-loops"}
 _TAIL_CALLS: dict[str, Any] = {
     "hazards": Hazard.DEEPENS_STACK,
     "conflicting_flags": r"-foptimize-sibling-calls",
+    "consent": "stack",
 }
+# These leave as branches what would be a select, a merged condition or a predicated instruction.
+_BRANCHES: dict[str, Any] = {"consent": "timing"}
 _PIPELINE: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DROPS_SUMMARY,
     "linkers": (LinkerKind.LLD, LinkerKind.MACHO),
@@ -89,6 +92,9 @@ _ROWS = [
             "Oz": "-force-attribute=minsize -force-attribute=optsize",
         },
         hazards=Hazard.MOVES_CODE | Hazard.MOVES_DATA | Hazard.DEEPENS_STACK,
+        consent_values=("Os",),
+        consent_targets=("aarch64",),
+        **_BRANCHES,
     ),
     Option(
         "no-red-zone",
@@ -138,21 +144,24 @@ _ROWS = [
     _middle("enable-load-in-loop-pre", "0"),
     _middle("gvn-max-num-deps", "2"),
     _middle("jump-threading-threshold", "2"),
-    _middle("jump-threading-across-loop-headers", "1"),
-    _middle("bonus-inst-threshold", "0 3"),
-    _middle("phi-node-folding-threshold", "0 1"),
-    _middle("two-entry-phi-node-folding-threshold", "1 8"),
+    # LLVM's help says that this one is for testing.
+    _middle("jump-threading-across-loop-headers", "1", consent="experimental"),
+    _middle("bonus-inst-threshold", "0 3", consent_values=("0",), **_BRANCHES),
+    _middle("phi-node-folding-threshold", "0 1", **_BRANCHES),
+    _middle("two-entry-phi-node-folding-threshold", "1 8", consent_values=("1",), **_BRANCHES),
     _middle("sink-common-insts", "1"),
-    _middle("simplifycfg-branch-fold-threshold", "0"),
-    _middle("simplifycfg-branch-fold-common-dest-vector-multiplier", "0", "x86 aarch64"),
-    _middle("simplifycfg-hoist-common", "0"),
+    _middle("simplifycfg-branch-fold-threshold", "0", **_BRANCHES),
+    _middle(
+        "simplifycfg-branch-fold-common-dest-vector-multiplier", "0", "x86 aarch64", **_BRANCHES
+    ),
+    _middle("simplifycfg-hoist-common", "0", **_BRANCHES),
     _middle("simplifycfg-max-small-block-size", "0"),
-    _middle("max-speculation-depth", "0"),
-    _middle("switch-to-lookup", "0", **_TABLES),
+    _middle("max-speculation-depth", "0", **_BRANCHES),
+    _middle("switch-to-lookup", "0", **_TABLES, **_BRANCHES),
     _middle("keep-loops", "0"),
-    _middle("switch-range-to-icmp", "0"),
-    _middle("max-switch-cases-per-result", "0"),
-    _middle("max-phi-entries-increase-after-removing-empty-block", "0"),
+    _middle("switch-range-to-icmp", "0", **_BRANCHES),
+    _middle("max-switch-cases-per-result", "0", **_BRANCHES),
+    _middle("max-phi-entries-increase-after-removing-empty-block", "0", **_BRANCHES),
     _middle("instcombine-code-sinking", "0"),
     _middle("instcombine-negator-enabled", "0"),
     _middle("available-load-scan-limit", "1"),
@@ -170,8 +179,7 @@ _ROWS = [
     _middle("reassociate-use-cse-local", "0"),
     _skip("licm", BuildStep.MIDDLE_END),
     _skip("indvars", BuildStep.MIDDLE_END),
-    # A cycle of tail calls overflows the stack with this one.
-    _skip("tailcallelim", BuildStep.MIDDLE_END, consent="experimental", **_TAIL_CALLS),
+    _skip("tailcallelim", BuildStep.MIDDLE_END, **_TAIL_CALLS),
     _skip("early-cse", BuildStep.MIDDLE_END),
     _skip("slp-vectorizer", BuildStep.MIDDLE_END, **_VECTORS),
     _skip("correlated-propagation", BuildStep.MIDDLE_END),
@@ -238,7 +246,14 @@ _ROWS = [
     _back("misched-prera-direction", "bottomup bidirectional"),
     _back("misched-cluster", "0"),
     _back("misched-regpressure", "0"),
-    _back("pre-RA-sched", "source list-burr list-ilp"),
+    # The last scheduler crashes clang on AArch64.
+    _back(
+        "pre-RA-sched",
+        "source list-burr list-ilp",
+        consent="experimental",
+        consent_values=("list-ilp",),
+        consent_targets=("aarch64",),
+    ),
     _back("split-spill-mode", "size default"),
     _back("join-globalcopies", "0 1"),
     _back("join-splitedges", "1"),
@@ -266,7 +281,7 @@ _ROWS = [
     _back("enable-linkonceodr-outlining", "1", **_OUTLINER),
     _back("min-jump-table-entries", "3 6 8 16", **_TABLES),
     _back("optsize-jump-table-density", "70", **_TABLES),
-    _back("min-bit-test-cmps", "6", **_TABLES),
+    _back("min-bit-test-cmps", "6", **_TABLES, **_BRANCHES),
     _back("combiner-global-alias-analysis", "0 1"),
     _back("combiner-store-merging", "0"),
     _back("max-store-memset", "1 8", **_LIBRARY_CALLS),
@@ -275,14 +290,14 @@ _ROWS = [
     _back("enable-global-merge", "0", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("global-merge-on-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
     _back("global-merge-all-const", "1", "arm thumb1 aarch64 riscv", **_MERGING),
-    _back("disable-ifcvt-diamond", "1", "arm"),
-    _back("disable-ifcvt-simple", "1", "arm"),
+    _back("disable-ifcvt-diamond", "1", "arm", **_BRANCHES),
+    _back("disable-ifcvt-simple", "1", "arm", **_BRANCHES),
     _back("arm-prera-ldst-opt-reorder-limit", "32", "arm thumb1"),
     _back("arm-atomic-cfg-tidy", "0", "arm thumb1"),
     _back("disable-shifter-op", "1", "arm"),
     _back("arm-use-mulops", "0", "arm"),
-    _back("x86-br-merging-base-cost", "-1 6", "x86"),
-    _back("x86-cmov-converter-force-all", "1", "x86"),
+    _back("x86-br-merging-base-cost", "-1 6", "x86", consent_values=("-1",), **_BRANCHES),
+    _back("x86-cmov-converter-force-all", "1", "x86", **_BRANCHES),
     _back("x86-disable-avoid-SFB", "1", "x86"),
     _back("x86-promote-anyext-load", "0", "x86"),
     _back("disable-x86-lea-opt", "1", "x86"),
@@ -430,8 +445,16 @@ OPTIONS = {option.name: option for option in _ROWS}
 
 # Each text follows `NAME,` in -forceattrs-csv-path, or `NAME:` in -force-remove-attribute.
 FUNCTION_ATTRIBUTES = {
-    "no-minsize": FunctionAttribute("minsize", removed=True, hazards=Hazard.MOVES_DATA),
-    "no-jump-tables": FunctionAttribute("no-jump-tables=true", conflicting_flags="-fjump-tables"),
+    "no-minsize": FunctionAttribute(
+        "minsize",
+        removed=True,
+        hazards=Hazard.MOVES_DATA,
+        consent_targets=("aarch64",),
+        **_BRANCHES,
+    ),
+    "no-jump-tables": FunctionAttribute(
+        "no-jump-tables=true", conflicting_flags="-fjump-tables", **_BRANCHES
+    ),
     "no-tail-calls": FunctionAttribute("disable-tail-calls=true", **_TAIL_CALLS),
     "no-outline": FunctionAttribute("nooutline=true"),
     "frame-pointer": FunctionAttribute(

@@ -88,9 +88,13 @@ def take_allowed(view: View, allow: Collection[str]) -> Steps[None]:
 def _bundles(view: View) -> dict[str, Mapping[str, str]]:
     """For each name, the options of its class that are not in use and are expected to save."""
     project = view.project
-    options = [option for option in available_options(view, CONSENT) if option.consent]
+    target = project.modules[0].target
+    options = [
+        replace(option, values=tuple(v for v in option.values if option.consent_for(v, target)))
+        for option in available_options(view, CONSENT)
+    ]
     table = project.compiler.options
-    beliefs = prior(table, options, project.modules[0].target, project.lto)
+    beliefs = prior(table, options, target, project.lto)
     bundles: dict[str, dict[str, str]] = defaultdict(dict)
     for name, values in beliefs.items():  # It lacks the values that seldom pay.
         value = min(values, key=values.__getitem__)

@@ -65,10 +65,10 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
     return supported(free, project.compiler, project.lto, _linker_program(project))
 
 
-def available_attributes(view: View) -> list[str]:
+def available_attributes(view: View, allow: Collection[str] = ()) -> list[str]:
     project = view.project
     target, flags = project.modules[0].target, _user_flags(project)
-    return project.compiler.options.offered_attributes(target, flags, _avoided(view))
+    return project.compiler.options.offered_attributes(target, flags, _avoided(view), allow)
 
 
 def _user_flags(project: Project) -> list[str]:
