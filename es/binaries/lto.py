@@ -21,13 +21,21 @@ def is_bitcode(data: bytes) -> bool:
 
 def offered_symbols(data: bytes) -> list[str]:
     """The global definitions, less inline functions, which each of their users defines itself."""
+    return _symbols(data, _GLOBAL | _UNDEFINED | _MAY_OMIT | _INTERNAL_TO_LLVM, _GLOBAL)
+
+
+def undefined_symbols(data: bytes) -> list[str]:
+    return _symbols(data, _UNDEFINED | _INTERNAL_TO_LLVM, _UNDEFINED)
+
+
+def _symbols(data: bytes, asked: int, wanted: int) -> list[str]:
+    """The names of the symbols that have the `wanted` ones of the `asked` flags."""
     table, strings = _tables(data)
     at, count = _HEADER.unpack_from(table) if table else (0, 0)
-    asked = _GLOBAL | _UNDEFINED | _MAY_OMIT | _INTERNAL_TO_LLVM
     return [
         strings[start : start + size].decode(errors="surrogateescape")
         for start, size, flags in _SYMBOL.iter_unpack(table[at : at + count * _SYMBOL.size])
-        if flags & asked == _GLOBAL
+        if flags & asked == wanted
     ]
 
 

@@ -105,6 +105,24 @@ class Link(ABC):
         return None
 
 
+class SharingLink(NamedTuple):
+    """The link of another program that takes some of the project's sources."""
+
+    name: str  # The program's path.
+    link: Link  # It takes the objects of `modules`, and keeps its symbols.
+    modules: frozenset[str] = frozenset()  # None are here if it has its own compiles of them.
+    has_script: bool = False
+    linked: Path | None = None  # Its plain image, if the build has left that.
+
+
+class ObjectEdit(NamedTuple):
+    """A step that changes some modules' objects before they are linked."""
+
+    modules: frozenset[str]
+    symbols: tuple[str, ...] = ()  # Patterns for those that it weakens, renames or hides.
+    link_words: tuple[str, ...] = ()  # For a partial link, which may redirect calls as any link.
+
+
 @dataclass(frozen=True)
 class JoinedLink(Link):
     """The default link, in which lld joins objects that need not make a whole program."""

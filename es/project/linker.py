@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from es.jobs import CallSite, FailureKind
 from es.linkers.reports import REMARKS, forcing_flags, record_flags
 from es.processes.limited import ending_signal
 from es.processes.watchdog import watched_folder
-from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ShellLink
+from es.project.link import EXAMPLE, JoinedLink, Link, LinkPlan, ObjectEdit, SharingLink, ShellLink
 from es.project.pooled_link import PooledLink
 from es.project.user_commands import CommandOutcome, UserCommand, run_to_end
 
@@ -51,8 +51,9 @@ class Image(NamedTuple):
 class LinkRunner:
     """A project's link, with the way to count its bytes. A `link` in text is a --link_command."""
 
-    # The commands that link other programs from some of the same sources, where they are known.
-    sharing_links: Sequence[Sequence[str]] = ()
+    # Only a recorded build shows these.
+    sharing_links: Sequence[SharingLink] = ()
+    object_edits: Sequence[ObjectEdit] = ()
 
     def __init__(
         self, toolchain: Compiler, link: Link | str | None = None, size_command: str | None = None
@@ -77,6 +78,11 @@ class LinkRunner:
                 yield
             finally:
                 self._pooled = None
+
+    @cached_property
+    def shared_modules(self) -> frozenset[str]:
+        """The names of the modules whose objects other programs take too."""
+        return frozenset(name for link in self.sharing_links for name in link.modules)
 
     def _most_links(self, cores: int) -> int:
         return 1 if isinstance(self.link, ShellLink) else cores

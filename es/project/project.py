@@ -203,7 +203,7 @@ class Project:
 
     @cached_property
     def contributing_modules(self) -> set[int]:
-        """The tunable modules, less those whose functions the link drops or takes from others."""
+        """The tunable modules, less those whose functions every link drops or takes from others."""
         parts, live = self.baseline.parts, self.baseline.sizes
 
         def contributes(module: int) -> bool:
@@ -211,6 +211,8 @@ class Project:
                 earlier = (i for i in self.catalog.defining_modules.get(function, ()) if i < module)
                 return function in live and not any(function in parts[i].sizes for i in earlier)
 
+            if self.modules[module].name in self.linker.shared_modules:
+                return True
             held = parts[module].sizes
             return held.keys() <= live.keys() or any(map(is_kept_here, held))
 

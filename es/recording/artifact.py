@@ -54,7 +54,7 @@ class RecordedBuild:
         link = self._link_of(path, digest)
         if not (link and digest):
             raise self._not_linked(path)
-        artifact = Artifact(path, digest, link, self.compiles_in(link))
+        artifact = Artifact(path, digest, link, compiles_in(self.recording, link))
         self._require_every_compile(artifact)
         return artifact
 
@@ -73,23 +73,7 @@ class RecordedBuild:
 
     @property
     def programs(self) -> dict[str, RecordedStep]:
-        """The link of each program that is still in the build's tree, by its path."""
-        found: dict[int, tuple[str, RecordedStep]] = {}
-        for path, digest in self.recording.places.items():
-            if link := self._link_behind(digest):
-                found.setdefault(id(link), (path, link))
-        return dict(sorted(found.values(), key=lambda program: program[0]))
-
-    def compiles_in(self, link: RecordedStep) -> list[RecordedCompile]:
-        by_digest: dict[str, list[RecordedCompile]] = {}
-        for each in reversed(self.recording.compiles):
-            by_digest.setdefault(each.digest, []).append(each)
-        found: dict[str, RecordedCompile] = {}
-        for name, input_digest in link.inputs.items():
-            for digest in self.recording.behind([input_digest]):
-                if digest in by_digest:
-                    found[digest] = _nearest(by_digest[digest], link.command.path(name))
-        return sorted(found.values(), key=lambda each: (each.source_path, each.output))
+        return programs_of(self.recording)
 
     def system(self, link: RecordedStep | None = None) -> BuildSystem:
         if link:
@@ -148,14 +132,11 @@ class RecordedBuild:
 
     def _link_of(self, path: Path, digest: str | None) -> RecordedStep | None:
         placed = self.recording.places.get(os.path.realpath(path), "")
-        if link := digest and self._link_behind(placed if placed.startswith(digest) else digest):
+        known = placed if digest and placed.startswith(digest) else digest
+        if link := known and _link_behind(self.recording, known):
             return link
         # The build changed the file after the link, in a way that was not seen.
-        return self._link_behind(placed) if placed and not self._is_old(path) else None
-
-    def _link_behind(self, digest: str) -> RecordedStep | None:
-        steps = map(self.recording.producers.get, self.recording.behind([digest]))
-        return next((step for step in steps if step and step.is_final_link), None)
+        return _link_behind(self.recording, placed) if placed and not self._is_old(path) else None
 
     def _not_linked(self, path: Path | None) -> InputError:
         others = list(self.programs)
@@ -219,10 +200,36 @@ class RecordedBuild:
             self.recording.save()
 
 
+def programs_of(recording: Recording) -> dict[str, RecordedStep]:
+    """The link of each program that is still in the build's tree, by its path."""
+    found: dict[int, tuple[str, RecordedStep]] = {}
+    for path, digest in recording.places.items():
+        if link := _link_behind(recording, digest):
+            found.setdefault(id(link), (path, link))
+    return dict(sorted(found.values(), key=lambda program: program[0]))
+
+
+def compiles_in(recording: Recording, link: RecordedStep) -> list[RecordedCompile]:
+    by_digest: dict[str, list[RecordedCompile]] = {}
+    for each in reversed(recording.compiles):
+        by_digest.setdefault(each.digest, []).append(each)
+    found: dict[str, RecordedCompile] = {}
+    for name, input_digest in link.inputs.items():
+        for digest in recording.behind([input_digest]):
+            if digest in by_digest:
+                found[digest] = _nearest(by_digest[digest], link.command.path(name))
+    return sorted(found.values(), key=lambda each: (each.source_path, each.output))
+
+
 def shown_path(path: str | Path) -> str:
     """A path as the user would type it here."""
     inside = Path(path).absolute().is_relative_to(Path.cwd())
     return os.path.relpath(path) if inside else str(path)
+
+
+def _link_behind(recording: Recording, digest: str) -> RecordedStep | None:
+    steps = map(recording.producers.get, recording.behind([digest]))
+    return next((step for step in steps if step and step.is_final_link), None)
 
 
 def _nearest(compiles: Sequence[RecordedCompile], path: str) -> RecordedCompile:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,12 +14,16 @@ from es.errors import EsError, InputError
 from es.jobs import Output
 from es.linkers.reports import LIST_INPUTS, ListedInputs
 from es.processes.limited import run_tool
+from es.project.link import ObjectEdit, SharingLink
 from es.project.linker import LinkError
+from es.project.undefined import is_hosted
 from es.recording.artifact import Artifact, shown_path
 from es.recording.difference import difference
 from es.recording.link import RecordedLink
 from es.recording.modules import RecordedCorpus, write_modules
+from es.recording.object_steps import ObjectSteps
 from es.recording.recording import RecordedCompile, Recording, digest_of
+from es.recording.sharing import OtherLink, has_script, other_links
 from es.runs.runner import JobRunner
 
 _BY_HAND = "es_tune can search with a link that you give as --link_command; see docs/shrink.md."
@@ -34,6 +39,8 @@ class ProvenBuild:
     linked: bytes  # The plain build, as the linker writes it.
     left_alone: Mapping[str, str]  # Why a compiled source stays as the build made it.
     caveats: Sequence[str]
+    sharing_links: Sequence[SharingLink] = ()
+    object_edits: Sequence[ObjectEdit] = ()
 
     @property
     def is_elf(self) -> bool:
@@ -69,6 +76,12 @@ def prove(
     modules = write_modules(recording, compiles, toolchain, threads)
     left_alone = dict(modules.skipped)
     unequal = proof.unequal_modules(modules, runner, outputs, linked)
+    others = other_links(recording, artifact, compiles, toolchain)
+    steps, is_bare = ObjectSteps(), not is_hosted(modules.corpus.modules[0].target)
+    for step in (artifact.link, *(other.link.step for other in others)):
+        steps.add(recording, step, needs_locals=is_bare or has_script(recording, step))
+    unsafe = _in_unrepeatable_links(others, compiles, is_elf(linked), threads) | steps.unknown
+    unequal |= {name: unsafe[key] for name, key in modules.digests.items() if key in unsafe}
     left_alone |= {name: unequal[name] for name in sorted(unequal)}
     # A policy goes by source, so one that is compiled twice takes part with both or neither.
     repeated = [each for name, each in modules.compiles.items() if name not in unequal]
@@ -76,11 +89,13 @@ def prove(
     fit = [each for each in repeated if each.source_path not in unfit]
     if not fit:
         name, reason = next(iter(left_alone.items()))
-        raise EsError(f"No module of {proof.name} can be repeated. For {name}: {reason}.")
+        raise EsError(f"No module of {proof.name} can be tuned. For {name}: {reason}.")
     if len(fit) < len(modules.compiles):
         modules = write_modules(recording, fit, toolchain, threads)
     link = replace(link, modules=modules.digests)
-    return ProvenBuild(artifact, modules, link, linked, left_alone, proof.caveats)
+    sharing = [each for other in others if (each := other.sharing(modules.compiles))]
+    edits = steps.by_module(modules.digests)
+    return ProvenBuild(artifact, modules, link, linked, left_alone, proof.caveats, sharing, edits)
 
 
 class _Proof:
@@ -149,6 +164,24 @@ class _Proof:
             hint = " __DATE__ and __TIME__ do this." if is_elf(linked) and "rodata" in where else ""
             self.caveats.append(f"Compiled again, {self.name} differs {where}.{hint}")
         return unequal
+
+
+def _in_unrepeatable_links(
+    others: Sequence[OtherLink], compiles: Sequence[RecordedCompile], needs_elf: bool, threads: int
+) -> dict[str, str]:
+    """The objects that another link takes which cannot be checked, by digest, with the reason."""
+    own = {each.digest for each in compiles}
+    taking = [other for other in others if other.digests & own]
+    executor = ThreadPoolExecutor(threads)
+    try:
+        reasons = executor.map(lambda other: other.reason_not_to_repeat(needs_elf), taking)
+        return {
+            digest: f"{other.name} takes its object too, and that link {reason}"
+            for other, reason in zip(taking, reasons, strict=True)
+            for digest in (other.digests if reason else ())
+        }
+    finally:
+        executor.shutdown(cancel_futures=True)
 
 
 def _linked_compiles(

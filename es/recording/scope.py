@@ -1,11 +1,10 @@
-"""Which part of a recorded build a result is for, and which other programs it touches."""
+"""Which part of a recorded build a result is for."""
 
 import os
 
 from es.policy.scope import Scope, scope_of
-from es.recording.artifact import RecordedBuild, shown_path
+from es.recording.artifact import RecordedBuild
 from es.recording.proof import ProvenBuild
-from es.recording.recording import RecordedStep
 
 
 def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
@@ -15,21 +14,6 @@ def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
     links = (step for step in build.recording.producers.values() if step.linked)
     outputs = {step.command.path(step.linked) for step in links}
     return scope_of(own, output, sources - own, outputs - {output})
-
-
-def links_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> dict[str, RecordedStep]:
-    """A policy goes by source, so it also reaches a second compile of one, as for a library."""
-    own = _sources(proof)
-    return {
-        path: link
-        for path, link in build.programs.items()
-        if link is not proof.artifact.link
-        and any(each.source_path in own for each in build.compiles_in(link))
-    }
-
-
-def programs_sharing_sources(build: RecordedBuild, proof: ProvenBuild) -> list[str]:
-    return [shown_path(path) for path in links_sharing_sources(build, proof)]
 
 
 def is_same_artifact(scope: Scope, proof: ProvenBuild) -> bool:

@@ -2,25 +2,34 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from es.binaries.elf import Elf
+from es.binaries.bindings import read_bindings
+from es.binaries.elf import Elf, is_elf
 from es.compilers.base import Module
 from es.compilers.facts import Linkage
 from es.errors import InputError
 from es.linkers.linker import is_elf_target
 from es.policy.names import FunctionKey, is_library_name, stable_name
 from es.project.catalog import Catalog
+from es.project.link import LinkPlan, SharingLink
+from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.undefined import is_hosted, is_supplied
-from es.safety.inspection import revealed_image
-from es.safety.placement import Placement, code_sections
-from es.safety.redirects import link_text, redirected_by_flags, redirected_functions
-from es.safety.routines import RoutineCalls, is_routine
+from es.safety.images import Images, OtherProgram, linked_image
+from es.safety.inspection import revealed_image, shows_symbols
+from es.safety.layout import Layout, has_placed_code
+from es.safety.placement import code_sections
+from es.safety.redirects import (
+    link_text,
+    modules_with_rebound_symbols,
+    redirected_by_steps,
+    redirected_functions,
+)
+from es.safety.routines import is_routine
 from es.safety.source_calls import SourceCalls
-from es.safety.variables import Variables
 
 _UNSTRIPPED = "Give a link that keeps its symbols, and strip or convert in --size_command."
 _ARCHIVE = re.compile(r"\.a\b|--start-lib|(?<![\w-])-l[\w:]")
@@ -35,20 +44,19 @@ _START_UP = re.compile(r"_start|reset_?handler", re.IGNORECASE)
 class Hazards:
     """What the baseline's modules, link and image show, before any call site is looked at."""
 
-    placement: Placement | None  # None where all code lies in one section.
-    code_sections: frozenset[str] | None  # None where the image cannot be read.
-    placed: Mapping[FunctionKey, str]  # Each with its output section.
+    images: Images
+    placed: Mapping[FunctionKey, str]  # Each with its output section, in any link.
+    placed_alone: frozenset[FunctionKey]  # Their outlined pieces would land elsewhere.
     redirected: Mapping[FunctionKey, str]  # Each with the reason.
     interposable: frozenset[FunctionKey]  # A shared library exports them.
+    bound_at_load: frozenset[str]  # The names that such a library looks up itself.
+    rebound: frozenset[FunctionKey]  # Their files define what a step weakens, renames or hides.
+    edited: frozenset[FunctionKey]  # Their objects pass through a step that cannot read bitcode.
     frame_readers: Mapping[FunctionKey, int]  # Each with the number of callers that it sees.
     bodiless: frozenset[FunctionKey]  # They can be inlined, but no module emits them.
     interrupt_handlers: frozenset[FunctionKey]
     start_up: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with the functions that it calls.
     routines: Mapping[FunctionKey, frozenset[FunctionKey]]  # Each with all that it leads to.
-    routine_calls: Sequence[RoutineCalls]
-    variables: Variables | None  # None where all variables lie in the ordinary sections.
-    has_archives: bool
-    blind_spot: str | None
 
     @property
     def bind_inlining(self) -> bool:
@@ -61,24 +69,38 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     catalog, baseline = project.catalog, project.baseline
     modules = {i: m for i, m in enumerate(project.modules) if i not in baseline.failures}
     routines = {f: source.reached_from(f) for f in catalog.linkage if is_routine(f.name)}
-    revealed, blind_spot = _revealed_baseline(project, bool(routines))
-    image = revealed or baseline.elf
-    placement = Placement.of(revealed) if revealed and len(code_sections(revealed)) > 1 else None
-    sections = {place.name: place.section for place in placement.placed} if placement else {}
-    variables = Variables.of(image) if image else None
+    image, link = _plain_image(project, bool(routines)), _link_text(project)
     start_up = {f: source.named_by(f) for f in _start_up_functions(catalog, source, image)}
-    routine_calls = [RoutineCalls.of(revealed, _by_name(routines))] if revealed and routines else []
-    if revealed and placement:
-        early = {f: {g for g in callees if g.name != "main"} for f, callees in start_up.items()}
-        routine_calls.append(RoutineCalls.of(revealed, _by_name(early), only=sections))
-    link = _link_text(project)
-    exported = (FunctionKey(stable_name(name)) for name in baseline.bindings.interposable)
+    layout = Layout.of(image, catalog.linkage, routines, start_up) if image else None
+    layouts, bindings = [layout] if layout else [], [baseline.bindings]
+    redirected = redirected_by_steps(project)
+    redirected |= redirected_functions(catalog, link, image if link else None)
+    others = []
+    for sharing in project.linker.sharing_links:
+        linker = LinkRunner(project.compiler, sharing.link)
+        text = " ".join(sharing.link.linker_words())
+        shown = _plain_image_of(sharing, linker, bool(routines)) if image else None
+        found = redirected_functions(catalog, text, shown if sharing.modules else None)
+        redirected = {f: f"{reason} of {sharing.name}" for f, reason in found.items()} | redirected
+        if not shown:
+            continue
+        start_up |= {f: source.named_by(f) for f in _start_up_functions(catalog, source, shown)}
+        layouts.append(own := Layout.of(shown, catalog.linkage, routines, start_up))
+        if sharing.modules:
+            bindings.append(read_bindings(shown.data[:]))
+            is_plain = not (sharing.has_script or own.needs_references(True) or own.variables)
+            is_ordinary = is_plain and is_hosted(project.modules[0].target)
+            others.append(OtherProgram(sharing, linker, own, _has_archives(text), is_ordinary))
+    exported = (FunctionKey(stable_name(n)) for each in bindings for n in each.interposable)
     return Hazards(
-        placement=placement,
-        code_sections=code_sections(image) if image else None,
-        placed={key: sections[key.name] for key in catalog.linkage if key.name in sections},
-        redirected=_redirected(project, link, image),
+        images=Images(project, layout, image, _has_archives(link), others),
+        placed={f: section for each in reversed(layouts) for f, section in each.placed.items()},
+        placed_alone=frozenset(f for each in layouts for f in each.placed_without_outlined_code),
+        redirected=redirected,
         interposable=frozenset(key for key in exported if key in catalog.linkage),
+        bound_at_load=frozenset(stable_name(n) for each in bindings for n in each.bound_at_load),
+        rebound=_functions_of(catalog, modules_with_rebound_symbols(project)),
+        edited=_functions_of(catalog, {n for e in project.linker.object_edits for n in e.modules}),
         frame_readers={
             catalog.key(index, symbol): depth
             for index, module in modules.items()
@@ -92,10 +114,6 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
         ),
         start_up=start_up,
         routines=routines,
-        routine_calls=routine_calls,
-        variables=variables if variables and variables.are_placed else None,
-        has_archives=bool(_ARCHIVE.search(link)),
-        blind_spot=blind_spot,
     )
 
 
@@ -127,23 +145,57 @@ def callers_of_absent_functions(project: Project, source: SourceCalls) -> set[Fu
     return source.naming(absent)
 
 
-def _revealed_baseline(project: Project, needs_references: bool) -> tuple[Elf | None, str | None]:
-    """The image with its symbols and relocations, if they are needed, and what goes unseen."""
+def _plain_image(project: Project, needs_references: bool) -> Elf | None:
+    """The image with its symbols, and its relocations if they are needed. None unless for ELF."""
+    if not is_elf_target(project.modules[0].target):
+        return None
     image = project.baseline.elf
-    has_placed_code = image is not None and len(code_sections(image)) > 1
-    is_enough = image and image.symbols and not (has_placed_code or needs_references)
-    if is_enough or not is_elf_target(project.modules[0].target):
-        return None, None
+    needs_references |= image is not None and has_placed_code(image)
+    if shows_symbols(image) and not needs_references:
+        return image
     if revealed := revealed_image(project.linker, project.baseline.link):
-        return revealed, None
-    if image and has_placed_code:
-        raise InputError(
+        return revealed
+    if image and image.symbols and not needs_references:
+        return image
+    if image and has_placed_code(image):
+        cause = (
             f"The link puts code in {' and '.join(sorted(code_sections(image)))}, but hides "
-            "which functions lie where, or refuses --emit-relocs.",
-            _UNSTRIPPED,
+            "which functions lie where, or refuses --emit-relocs."
         )
-    unseen = f"The link's output is not ELF, so code in RAM goes unseen. {_UNSTRIPPED}"
-    return None, None if image else unseen
+    elif image:
+        cause = "The link strips its output, or refuses --emit-relocs, so no result can be checked."
+    else:
+        cause = "The link's output is not ELF, so no result can be checked for code in RAM."
+    raise InputError(cause, _UNSTRIPPED)
+
+
+def _plain_image_of(sharing: SharingLink, linker: LinkRunner, needs_references: bool) -> Elf | None:
+    """The build's own file is read where it shows enough, which spares a link."""
+    data = sharing.linked.read_bytes() if sharing.linked else b""
+    image = Elf(data) if is_elf(data) else None
+    if not shows_symbols(image):
+        image = linked_image(linker, LinkPlan({}), needs_references=False)
+    if image and (needs_references or has_placed_code(image)):
+        image = revealed_image(linker, LinkPlan({}))
+    if sharing.modules and not image:
+        raise InputError(
+            f"{sharing.name} takes the same objects, but its link refuses --emit-relocs.",
+            "Give a build command that leaves that program out, and build it without ship/.",
+        )
+    return image
+
+
+def _has_archives(link: str) -> bool:
+    return bool(_ARCHIVE.search(link))
+
+
+def _functions_of(catalog: Catalog, names: Collection[str]) -> frozenset[FunctionKey]:
+    """The functions that the modules of these names define."""
+    return frozenset(
+        function
+        for function in (catalog.linkage if names else ())
+        if any(catalog.modules[index].name in names for index in catalog.defining_modules[function])
+    )
 
 
 def _start_up_functions(
@@ -167,10 +219,6 @@ def _start_up_functions(
     ]
 
 
-def _by_name(groups: Mapping[FunctionKey, Iterable[FunctionKey]]) -> dict[str, frozenset[str]]:
-    return {f.name: frozenset(g.name for g in (f, *others)) for f, others in groups.items()}
-
-
 def _bodiless(catalog: Catalog) -> frozenset[FunctionKey]:
     return frozenset(
         function
@@ -186,13 +234,3 @@ def _link_text(project: Project) -> str:
     with tempfile.TemporaryDirectory(prefix="es-link-") as folder:
         objects = project.baseline.link.objects
         return link_text(*link.command(objects, (), Path(folder), Path(folder, "image")))
-
-
-def _redirected(project: Project, link: str, image: Elf | None) -> dict[FunctionKey, str]:
-    """Without the user's link, a wrapper's name still gives it away."""
-    elsewhere = {
-        function: "redirected in the link of another program that shares its file"
-        for words in project.linker.sharing_links
-        for function in redirected_by_flags(project.catalog, " ".join(words))
-    }
-    return elsewhere | redirected_functions(project.catalog, link, image if link else None)

@@ -23,3 +23,8 @@ def revealed_image(linker: LinkRunner, plan: LinkPlan) -> Elf | None:
             if is_elf(data := image.path.read_bytes()) and (elf := Elf(data)).symbols:
                 return elf
     return None
+
+
+def shows_symbols(image: Elf | None) -> bool:
+    """Whether it has its local symbols too, of which the names of source files are the first."""
+    return image is not None and any(symbol.is_file for symbol in image.symbols)

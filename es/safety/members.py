@@ -7,20 +7,17 @@ reference, its constructors and its definitions of weak symbols come or go with 
 from collections.abc import Iterator
 
 from es.binaries.elf import Elf, is_elf
-from es.project.build import Build
+from es.project.link import LinkPlan
 
 _SHT_INIT_ARRAY = 14
 
 
-def changed_members(baseline: Build, build: Build) -> Iterator[str]:
-    """It reads the images as they are, and so takes no further link."""
-    before, after = baseline.elf, build.elf
-    if not before or not after:
-        return
+def changed_members(before: Elf, after: Elf, baseline: LinkPlan, build: LinkPlan) -> Iterator[str]:
+    """Compares the images that one link made from the baseline's objects and from a build's."""
     usual, now = _strengths(before), _strengths(after)
     for name in sorted(name for name in usual.keys() & now.keys() if usual[name] != now[name]):
         yield f"The link now takes a {'strong' if now[name] else 'weak'} definition of {name}."
-    if baseline.link.is_lto or build.link.is_lto:
+    if baseline.is_lto or build.is_lto:
         return
     # The compiler may evaluate a constructor, which takes it from its object and the image alike.
     linked, compiled = _constructor_bytes(before), _compiled_constructor_bytes(baseline)
@@ -41,7 +38,5 @@ def _constructor_bytes(elf: Elf) -> int:
     return sum(section.size for section in elf.of_type(_SHT_INIT_ARRAY))
 
 
-def _compiled_constructor_bytes(build: Build) -> int:
-    return sum(
-        _constructor_bytes(Elf(data)) for data in build.link.objects.values() if is_elf(data)
-    )
+def _compiled_constructor_bytes(plan: LinkPlan) -> int:
+    return sum(_constructor_bytes(Elf(data)) for data in plan.objects.values() if is_elf(data))

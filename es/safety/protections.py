@@ -8,27 +8,22 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 
 from es.binaries.elf import Elf
 from es.compilers.facts import RETURNS_TWICE
 from es.jobs import Output
-from es.linkers.linker import is_elf_target
-from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey, stable_name
+from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.project.catalog import Catalog
+from es.project.linker import LinkError
 from es.project.project import Project
 from es.project.undefined import is_hosted
 from es.safety.confinement import OptionExceptions, find_confinement
 from es.safety.hazards import Hazards, callers_of_absent_functions, find_hazards
-from es.safety.inspection import revealed_image
-from es.safety.members import changed_members
-from es.safety.placement import Placement, code_sections
 from es.safety.rules import ImageRules
 from es.safety.source_calls import SourceCalls
-from es.safety.variables import Variables
 from es.safety.violation import FLOAT, STACK, Violation
 
 _TRACED = Output.FUNCTION_SIZES | Output.CALL_SITES
@@ -53,6 +48,7 @@ class Protections:
     confinement: OptionExceptions = field(default_factory=OptionExceptions)
     kept: Collection[FunctionKey] = ()  # Those of --keep_functions.
     rules: ImageRules | None = None  # None where the image is not ELF, or has no symbols.
+    other_rules: Mapping[str, ImageRules] = field(default_factory=dict)  # By program.
     allow: frozenset[str] = frozenset()  # The rules that the user has lifted.
 
     def applied(self, policy: Policy) -> Policy:
@@ -109,18 +105,25 @@ class Protections:
 
     def violations(self, build: Build) -> Iterator[Violation]:
         """Every way in which it does. This may link once more."""
-        members = changed_members(self.project.baseline, build) if self.hazards.has_archives else ()
-        yield from map(Violation, chain(self._changed_calls(build), self._changed_image(build)))
-        yield from map(Violation, members)
+        images = self.hazards.images
+        yield from map(Violation, self._changed_calls(build))
+        try:
+            linked = images.of(build)
+        except LinkError as error:
+            yield Violation(error.cause)
+            return
+        yield from map(Violation, images.violations(build))
         for name in sorted(self.confinement.banned.intersection(build.policy.options)):
             yield Violation(f"{name} can rearrange floating-point arithmetic.", rule=FLOAT)
-        if self.rules and (image := _with_symbols(self.project, build)):
-            yield from self.broken_rules(image)
+        for name, _, tuned in linked:
+            yield from self.broken_rules(tuned, name)
 
-    def broken_rules(self, image: Elf) -> Iterator[Violation]:
-        """The violations that an image with symbols shows by its code."""
-        found = self.rules.violations(image) if self.rules else ()
-        return (each for each in found if each.rule not in self.allow)
+    def broken_rules(self, image: Elf, program: str = "") -> Iterator[Violation]:
+        """The violations that an image with symbols of this program shows by its code."""
+        rules = self.other_rules.get(program) if program else self.rules
+        for each in rules.violations(image) if rules else ():
+            if each.rule not in self.allow:
+                yield each._replace(message=f"In {program}: {each.message}") if program else each
 
     def confining(self, option: str, functions: Collection[str]) -> "Protections | None":
         """These protections with an option kept from the functions. None if it cannot be."""
@@ -154,8 +157,6 @@ class Protections:
 
     def notices(self) -> Iterator[str]:
         """What a run should say of its protections."""
-        if self.hazards.blind_spot:
-            yield self.hazards.blind_spot
         if not (self.rules and self.rules.chains):
             yield (
                 "This program's machine code cannot be read, so each stack frame is bounded in "
@@ -192,27 +193,6 @@ class Protections:
         is_settled = not (self.undecided or build.caveat or policy.has_options)
         return policy.is_compiler or (is_settled and self.applied(policy) == policy)
 
-    def _changed_image(self, build: Build) -> Iterator[str]:
-        hazards, image = self.hazards, build.elf
-        if hazards.code_sections is None:
-            return
-        routine_calls = hazards.routine_calls if build.policy.has_options else ()
-        is_enough = image and (image.symbols or not hazards.variables)
-        if hazards.placement or routine_calls or not is_enough:
-            image = revealed_image(self.project.linker, build.link)
-        if image is None:
-            yield "The link fails once it is asked for its relocations."
-            return
-        for name in sorted(code_sections(image) - hazards.code_sections):
-            yield f"Code now lies in {name}."
-        if hazards.placement:
-            defined = {function.name for function in hazards.placed}
-            yield from hazards.placement.violations(Placement.of(image), defined)
-        if hazards.variables:
-            yield from hazards.variables.violations(Variables.of(image))
-        for calls in routine_calls:
-            yield from calls.violations(image)
-
 
 def find_protections(
     project: Project,
@@ -231,10 +211,15 @@ def find_protections(
     left_alone = project.left_alone(project.blank_policy) if project.is_lto else {}
     fragile = callers_of_absent_functions(project, source) if for_network else set()
     rounding = {} if FLOAT in allow else _rounding_functions(project)
-    image = _with_symbols(project, project.baseline)
-    rules = ImageRules(image, not is_hosted(project.modules[0].target)) if image else None
+    is_bare_metal = not is_hosted(project.modules[0].target)
+    others = {name: ImageRules(elf, is_bare_metal) for name, elf in hazards.images.plain_images()}
     blank = Protections(
-        project=project, hazards=hazards, kept=kept, rules=rules, allow=frozenset(allow)
+        project=project,
+        hazards=hazards,
+        kept=kept,
+        rules=others.pop("", None),
+        other_rules=others,
+        allow=frozenset(allow),
     )
     if not (hazards.bind_inlining or kept or left_alone or fragile or rounding):
         return replace(blank, confinement=_confinement(blank))
@@ -257,7 +242,7 @@ def find_protections(
     }
     protected |= dict.fromkeys(beyond, "in a frame that a return address can show")
     protected |= {f: f"placed in {section} by the link" for f, section in hazards.placed.items()}
-    protected |= {**near_frames, **hazards.redirected, **_interposed(project, graph, hazards)}
+    protected |= {**near_frames, **hazards.redirected, **_interposed(graph, hazards)}
     protected |= {
         function: "defined only for inlining"
         for function in sorted(hazards.bodiless)
@@ -267,8 +252,10 @@ def find_protections(
     # What is inlined where decides which operands the compiler knows.
     protected = dict.fromkeys(sorted(rounding), _ROUNDS) | protected
     holders = graph.holders_of(rounding)
-    if rules:
-        blank = replace(blank, rules=replace(rules, rounding={each.name for each in holders}))
+    if blank.rules:
+        names = {each.name for each in holders}
+        others = {program: replace(each, rounding=names) for program, each in others.items()}
+        blank = replace(blank, rules=replace(blank.rules, rounding=names), other_rules=others)
     protected_bodies = frozenset({*hazards.placed, *near_frames, *beyond, *kept, *holders})
     # The compiler goes on deciding where call sites disagree, so its costs must not change.
     undecided = {
@@ -304,25 +291,26 @@ def _confinement(
     with_seen_frames: Collection[FunctionKey] = (),
     rounding: Mapping[FunctionKey, bool] | None = None,
 ) -> OptionExceptions:
-    catalog, hazards, rules, rounding = (
-        found.project.catalog,
-        found.hazards,
-        found.rules,
-        rounding or {},
-    )
-    movable = _keys(catalog, rules.self_contained if rules else ())
+    catalog, hazards, rounding = found.project.catalog, found.hazards, rounding or {}
+    rules = [found.rules, *found.other_rules.values()] if found.rules else []
+    movable = _keys(catalog, {name for each in rules for name in each.self_contained})
+    recursive = () if STACK in found.allow else {name for each in rules for name in each.recursive}
     in_routines = {function for reached in hazards.routines.values() for function in reached}
-    outlining = hazards.placement.sections_with_outlined_code if hazards.placement else ()
-    alone = {function for function, section in hazards.placed.items() if section not in outlining}
     return find_confinement(
         catalog,
-        kept=kept,
+        kept=[*kept, *hazards.rebound],
         placed=hazards.placed,
         with_seen_frames=with_seen_frames,
         # RISC-V reaches outlined code through t1, which a handler has not saved.
-        unoutlined=hazards.interrupt_handlers | in_routines | alone | movable,
-        without_lto={*hazards.start_up, *hazards.routines, *hazards.frame_readers, *rounding},
-        recursive=_keys(catalog, rules.recursive if rules and STACK not in found.allow else ()),
+        unoutlined=hazards.interrupt_handlers | in_routines | hazards.placed_alone | movable,
+        without_lto={
+            *hazards.start_up,
+            *hazards.routines,
+            *hazards.frame_readers,
+            *hazards.edited,
+            *rounding,
+        },
+        recursive=_keys(catalog, recursive),
         rearranged=[function for function, is_loose in rounding.items() if is_loose],
     )
 
@@ -337,14 +325,6 @@ def _rounding_functions(project: Project) -> dict[FunctionKey, bool]:
     }
 
 
-def _with_symbols(project: Project, build: Build) -> Elf | None:
-    image = build.elf
-    if image and any(symbol.is_local and symbol.name_at for symbol in image.symbols):
-        return image
-    is_elf = is_elf_target(project.modules[0].target)
-    return revealed_image(project.linker, build.link) if is_elf else None
-
-
 def _keys(catalog: Catalog, names: Collection[str]) -> set[FunctionKey]:
     return {key for name in names for _, key in catalog.matches((EVERY_CALLER, FunctionKey(name)))}
 
@@ -355,7 +335,15 @@ def _is_link_unseen(graph: CallGraph) -> bool:
 
 
 def _call_graph(project: Project, build: Build) -> CallGraph:
-    """If an LTO link does not show which functions it kept, all of them count."""
+    """If an LTO link does not show which functions it kept, all of them count.
+
+    So do those of the objects that other programs take, though the artifact may drop them.
+    """
+    if build.sizes and (shared := project.linker.shared_modules):
+        pairs = zip(project.modules, build.parts, strict=True)
+        emitted = [f for module, part in pairs if module.name in shared for f in part.sizes]
+        elsewhere = list(project.catalog.linkage) if build.link.is_lto else emitted
+        build = replace(build, sizes={**dict.fromkeys(elsewhere, 0), **build.sizes})
     every_function = dict.fromkeys(project.catalog.linkage, 0)
     return CallGraph(build if build.sizes else replace(build, sizes=every_function))
 
@@ -390,11 +378,10 @@ def _callers(graph: CallGraph, functions: Iterable[FunctionKey]) -> set[Function
     return {site.caller for function in functions for site in graph.calls_to.get(function, ())}
 
 
-def _interposed(project: Project, graph: CallGraph, hazards: Hazards) -> dict[FunctionKey, str]:
+def _interposed(graph: CallGraph, hazards: Hazards) -> dict[FunctionKey, str]:
     """A call that the library binds by itself, as with -Bsymbolic-functions, is safe."""
-    at_load = {stable_name(name) for name in project.baseline.bindings.bound_at_load}
     return {
         function: "exported by a shared library, where another definition can take its place"
         for function in hazards.interposable
-        if function.name in at_load or not graph.remaining(function)
+        if function.name in hazards.bound_at_load or not graph.remaining(function)
     }

@@ -4,12 +4,15 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from es.binaries.elf import Elf
+from es.binaries.elf import Elf, is_elf
 from es.compilers.facts import Linkage
 from es.policy.names import FunctionKey, stable_name
 from es.project.catalog import Catalog
+from es.project.link import ObjectEdit
+from es.project.project import Project
 
 # The flag and its value may be apart, with a driver's words or a shell's quotes in between.
 _REDIRECTING_FLAG = re.compile(r"""(?<!\w)--?(wrap|defsym)(?:[=,\s'"]|-Xlinker|-Wl)+([\w.$]+)""")
@@ -48,10 +51,45 @@ def redirected_functions(catalog: Catalog, link: str, image: Elf | None) -> dict
     return {key: f"{reason} in the link" for key, reason in keys.items() if key in catalog.linkage}
 
 
-def redirected_by_flags(catalog: Catalog, link: str) -> list[FunctionKey]:
-    """The project's functions that --wrap or --defsym names."""
-    keys = (FunctionKey(stable_name(name)) for _, name in _REDIRECTING_FLAG.findall(link))
-    return [key for key in keys if key in catalog.linkage]
+def redirected_by_steps(project: Project) -> dict[FunctionKey, str]:
+    """The functions that a step between the compile and the link rebinds, each with the reason."""
+    catalog = project.catalog
+    found: dict[FunctionKey, str] = {}
+    for edit in project.linker.object_edits:
+        if edit.link_words:
+            found |= redirected_functions(catalog, " ".join(edit.link_words), None)
+        # "*" comes from --weaken, which does nothing to a local function.
+        spared = {Linkage.DECLARED, *([Linkage.LOCAL] if edit.symbols == ("*",) else [])}
+        found |= {
+            catalog.key(index, symbol): "weakened, renamed or hidden by the build"
+            for index, module in enumerate(project.modules)
+            if edit.symbols and module.name in edit.modules
+            for symbol, linkage in module.functions.definitions()
+            if linkage not in spared and _matches(symbol, edit)
+        }
+    return found
+
+
+def modules_with_rebound_symbols(project: Project) -> set[str]:
+    """Options may merge such a function or variable with its neighbours, or rely on its body."""
+
+    def may_define(data: bytes, edit: ObjectEdit) -> bool:
+        if not is_elf(data):
+            return True
+        elf = Elf(data)
+        return any(_matches(elf.symbol_name(s), edit) for s in elf.symbols if s.section)
+
+    return {
+        name
+        for edit in project.linker.object_edits
+        for name in edit.modules
+        if edit.symbols and may_define(project.baseline.link.objects.get(name, b""), edit)
+    }
+
+
+def _matches(symbol: str, edit: ObjectEdit) -> bool:
+    """Mach-O puts an underscore before each name of the source."""
+    return any(fnmatchcase(name, each) for each in edit.symbols for name in (symbol, f"_{symbol}"))
 
 
 def _reassigned(image: Elf, catalog: Catalog, folds: bool) -> Iterator[str]:

@@ -1,16 +1,19 @@
 """A tiny C project, and ways to record, prove and relink it."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
+from es.project.project import Project
 from es.recording.artifact import RecordedBuild
 from es.recording.build_system import ShrinkCommand
 from es.recording.from_source import compile_from_source
 from es.recording.proof import prove
 from es.recording.recorder import record
 from es.runs.runner import JobRunner
+from tests.protection_support import TRACED
 
 SOURCES = {
     "main.c": "#include <stdio.h>\nint answer(void);\n"
@@ -78,3 +81,10 @@ def rebuilt(proof, output):
     """The artifact, compiled again from source with no policy."""
     objects = compile_from_source(proof.link.recording, proof.modules.compiles, [], 1)
     return relinked(proof, objects, output)
+
+
+def project_of(proof, pool):
+    """The project that es_shrink would search."""
+    linker = LinkRunner(proof.link.toolchain, replace(proof.link, keeps_symbols=True))
+    linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
+    return Project(proof.modules.corpus.modules, JobRunner(pool), linker, outputs=TRACED)

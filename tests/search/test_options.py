@@ -12,6 +12,7 @@ from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.option_table import OPTIONS
 from es.policy.file import read_policy
 from es.policy.policy import Policy
+from es.project.link import SharingLink
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
@@ -255,7 +256,7 @@ def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
     monkeypatch.setitem(corpora, "riscv", corpus)
     view = view_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
     assert "save-restore" in [option.name for option in available_options(view, ())]
-    view.project.linker.sharing_links = [["ld.lld", "a.o", "-o", "other"]]
+    view.project.linker.sharing_links = [SharingLink("other", view.project.linker.link)]
     assert "save-restore" not in [option.name for option in available_options(view, ())]
 
 

@@ -18,7 +18,7 @@ from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown_path
 from es.recording.proof import ProvenBuild, prove
 from es.recording.recorder import record
-from es.recording.scope import artifact_scope, links_sharing_sources, programs_sharing_sources
+from es.recording.scope import artifact_scope
 from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.content import Report
 from es.report.page import REPORT_FILE, write_report
@@ -79,13 +79,12 @@ def shrink(
         return verdict
 
 
-def _search_linker(request: ShrinkRequest, build: RecordedBuild, proof: ProvenBuild) -> LinkRunner:
+def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
     # A size command, or a later step of the build, could count symbols.
     keeps_symbols = proof.is_elf and not (request.size_command or proof.link.finishing_changes_size)
     link = replace(proof.link, keeps_symbols=keeps_symbols)
     linker = LinkRunner(link.toolchain, link, request.size_command)
-    others = links_sharing_sources(build, proof).values()
-    linker.sharing_links = [step.command.words for step in others]
+    linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
     return linker
 
 
@@ -99,7 +98,7 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     settings = replace(
         request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
     )
-    source = CorpusSource(proof.modules.corpus, _search_linker(request, build, proof))
+    source = CorpusSource(proof.modules.corpus, _search_linker(request, proof))
     verdict = search(source, replace(request, settings=settings), session)
     if earlier and is_refresh:
         return replace(
@@ -110,11 +109,11 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
 
 def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
     """The policy is taken as it is, with the scope that it has, since that is what would ship."""
-    build, proof, folder = proven
+    _, proof, folder = proven
     settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
     policy = request.policy or own or COMPILER
     folder.store_measured(policy)
-    linker, modules = _search_linker(request, build, proof), proof.modules.corpus.modules
+    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
     comparison = Comparison([compare(project, policy, thresholds=(), allow=settings.allow)])
     violation = next(iter(comparison.violations), None)
@@ -171,7 +170,7 @@ def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Ver
         project = replace(project, baseline=plain)
     policy = replace(project.policy, linked_bytes=size)
     project = replace(project, name=shown_path(proof.artifact.path), policy=policy, trained_on=None)
-    shared = programs_sharing_sources(build, proof) if not handover.policy.is_compiler else []
+    shared = [each.name for each in proof.sharing_links] if not handover.policy.is_compiler else []
     return replace(
         verdict,
         comparison=Comparison([project]),
