@@ -1,5 +1,6 @@
 """Reading UTF-8 files, and writing files that survive a crash."""
 
+import contextlib
 import fcntl
 import io
 import json
@@ -13,6 +14,8 @@ from es.machine import FIXES, raise_if_exhausted
 
 MAX_TEXT_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
+# The rest of the cache, such as a fetched clang, may be shared.
+_PRIVATE_IN_CACHE = ("results", "generated", "link-stages", "shell-history")
 
 
 def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -113,11 +116,29 @@ def make_output_folder(path: Path) -> None:
         ) from None
 
 
+def make_private_folder(path: Path) -> Path:
+    """Makes the folder, or closes one that exists, so that only its owner can enter it."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        with contextlib.suppress(PermissionError):  # A FAT disk, or a folder shared on purpose.
+            path.chmod(0o700)
+    return path
+
+
 def cache_directory() -> Path:
     """Where fetched toolchains and other things that can be made again are kept."""
     if chosen := os.environ.get("ES_INLINER_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "es-inliner"
+
+
+def close_private_cache() -> None:
+    """Takes other users' access away from what the cache already holds of the user's code."""
+    for name in _PRIVATE_IN_CACHE:
+        with contextlib.suppress(OSError):
+            path = cache_directory() / name
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
 
 
 def common_folder(files: Iterable[str]) -> str:

@@ -18,7 +18,7 @@ from absl import flags
 
 from es import __version__
 from es.errors import EsError, InputError
-from es.files import cache_directory
+from es.files import cache_directory, close_private_cache
 from es.machine import reporting_exhaustion
 from es.requests.keywords import notice
 
@@ -83,6 +83,7 @@ def _define_and_run(
     else:
         _parse(values, name, sys.argv[1:], "Lists are joined by commas; see --help.")
     output = values.output_path if "output_path" in values else None
+    close_private_cache()
     with reporting_exhaustion(*filter(None, [cache_directory(), output])):
         return run(values) or 0
 

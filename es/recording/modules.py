@@ -10,7 +10,7 @@ from pathlib import Path
 from es.compilers.base import Compiler, Corpus
 from es.compilers.gnu_driver import Invocation
 from es.compilers.recorded import RecordedCommand, SingleCompile
-from es.files import cache_directory, common_folder, within
+from es.files import cache_directory, common_folder, make_private_folder, within
 from es.recording.recording import RecordedCompile, Recording, file_digest
 
 # The driver refuses a command that names a file which the build has since deleted.
@@ -81,7 +81,7 @@ def _with_kept_source(
     words: Sequence[str], recording: Recording, compiled: RecordedCompile
 ) -> tuple[list[str], str]:
     """For a source that the build generated and then deleted or wrote again."""
-    root = cache_directory() / "generated" / compiled.generated
+    root = make_private_folder(cache_directory() / "generated") / compiled.generated
     copy = Path(f"{root}{compiled.source_path}")
     if file_digest(copy) != compiled.generated:
         copy.parent.mkdir(parents=True, exist_ok=True)

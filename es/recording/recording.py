@@ -17,7 +17,7 @@ from es.files import write_atomically
 from es.policy.policy import CLANG
 
 _FORMAT_VERSION = 1
-_INDEX, _FILES = "recording.json", "files"
+INDEX_FILE, _FILES = "recording.json", "files"
 IN_PLACE = ""  # Stands for the digest of an input that is read where it lies, such as libc.
 
 
@@ -93,7 +93,7 @@ class Recording:
     def load(cls, folder: Path) -> "Recording":
         """An empty recording if the folder holds none that is whole."""
         try:
-            stored = json.loads((folder / _INDEX).read_bytes())
+            stored = json.loads((folder / INDEX_FILE).read_bytes())
             steps = [_step(**step) for step in stored["steps"]]
             recording = cls(
                 folder,
@@ -131,7 +131,7 @@ class Recording:
             "prebuilt": self.prebuilt,
             "files": sorted(kept & live),
         }
-        write_atomically(self.folder / _INDEX, json.dumps(stored))
+        write_atomically(self.folder / INDEX_FILE, json.dumps(stored))
         for digest in kept - live:
             self.file(digest).unlink()
 

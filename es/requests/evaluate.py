@@ -7,6 +7,7 @@ from absl import flags
 from es.comparison import THRESHOLDS
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
+from es.ownership import REPORT_SIGN, require_own
 from es.project.linker import LinkRunner
 from es.report.verdict import Verdict
 from es.requests import inputs, pools
@@ -48,6 +49,8 @@ def requested(values: flags.FlagValues) -> EvaluationRequest:
     report_path = Path(values.report).expanduser() if values.report else None
     if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
         raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
+    if report_path:
+        require_own(report_path, REPORT_SIGN, "--report")
     toolchain = find_toolchain(values.clang_path)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)

@@ -18,7 +18,7 @@ from es.distributed.proto import worker_pb2 as pb
 from es.distributed.slot import PACKAGE
 from es.distributed.wire import decode_result, encode_result
 from es.errors import InputError
-from es.files import cache_directory
+from es.files import cache_directory, close_private_cache, make_private_folder
 from es.jobs import Blob, Job, LinkJob, Result
 from es.policy.file import policy_to_json
 from es.processes.programs import is_script
@@ -37,6 +37,7 @@ def with_cache(pool: Pool, toolchain: Compiler, for_sweep: bool = False) -> Pool
         raise InputError(cause, "Give a number of megabytes, or 0 for no cache.")
     if not int(megabytes) or is_script(toolchain.path) or isinstance(pool, ResultCache):
         return pool
+    close_private_cache()
     folder = cache_directory() / "results"
     return ResultCache(pool, toolchain, folder, int(megabytes) << 20, for_sweep)
 
@@ -120,7 +121,7 @@ class ResultCache(Pool):
         with self._lock, contextlib.suppress(OSError):
             if _footprint(len(content)) > _SLACK * self._max_bytes:
                 return
-            self._directory.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self._directory)
             if _footprint(len(content)) > self._room:
                 self._make_room()
             self._room -= _footprint(len(content))

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +15,20 @@ import numpy as np
 from es.errors import EsError, InputError
 from es.files import locked, write_atomically
 from es.machine import raise_if_exhausted
+from es.ownership import REPORT_SIGN, require_own
+from es.runs.reproducers import close_reproducers
 
 CHECKPOINT_FILE = "checkpoint.npz"
 METRICS_FILE = "metrics.jsonl"
+CORPUS_PATH_FILE = "corpus_path.txt"
+_LOCK_FILE = ".lock"
+# A run that ends before its first checkpoint may leave these, each of which begins in this way.
+_EARLY_FILES = {
+    METRICS_FILE: rb'\A\{"step": \d+, .*"compiles"',
+    CORPUS_PATH_FILE: rb"\A/.*\n\Z",
+    "sweep.json": rb'\A\{\s*"format_version": \d+,\s*"finished"',
+}
+_UNFINISHED_WRITE = f".*.{'[0-9a-f]' * 8}.tmp"
 _FORMAT_VERSION = 1
 
 Identity = dict[str, Any]
@@ -36,6 +47,7 @@ class RunDirectory:
 
     `identity` maps each thing that a resume must not change, in words, to its value. `migrate`
     takes a stored identity and this one, and returns the first as this release would write it.
+    `writes` has a glob pattern for each other file that the run replaces.
     """
 
     def __init__(
@@ -43,15 +55,17 @@ class RunDirectory:
         path: Path,
         identity: Mapping[str, Any],
         migrate: Callable[[Identity, Identity], Identity] = lambda stored, wanted: stored,
+        writes: Sequence[str] = (),
     ) -> None:
-        self.path, self._migrate = path, migrate
+        self.path, self._migrate, self._writes = path, migrate, writes
         self._identity = json.loads(json.dumps(identity))
         self._metrics_bytes = 0
         self._starts_over = False
 
     def __enter__(self) -> Self:
         try:
-            self._lock = locked(self.path / ".lock", wait=False)
+            require_own_run(self.path, self._writes)
+            self._lock = locked(self.path / _LOCK_FILE, wait=False)
         except BlockingIOError:
             raise InputError(
                 f"Another run is using {self.path}. Wait for it, or choose another --output_path."
@@ -61,8 +75,9 @@ class RunDirectory:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --output_path."
             ) from None
-        for leftover in self.path.glob(".*.tmp"):
+        for leftover in self.path.glob(_UNFINISHED_WRITE):
             leftover.unlink()
+        close_reproducers(self.path)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -130,6 +145,17 @@ class RunDirectory:
             raise EsError(
                 f"Cannot write {path}: {error.strerror}. Mend that, and the same command resumes."
             ) from None
+
+
+def require_own_run(directory: Path, writes: Sequence[str]) -> None:
+    """Raises InputError if a run in the folder would replace a file that no run wrote."""
+    require_own(report := directory / "report.html", REPORT_SIGN)
+    if (directory / CHECKPOINT_FILE).exists():
+        return  # It is read before anything is written, and refused unless it is of this run.
+    has_held_a_run = report.exists() or (directory / _LOCK_FILE).exists()
+    for pattern in (METRICS_FILE, *writes):
+        for path in directory.glob(pattern):
+            require_own(path, _EARLY_FILES.get(pattern) if has_held_a_run else None)
 
 
 def read_metrics(directory: Path) -> list[dict[str, Any]]:

@@ -8,10 +8,17 @@ from pathlib import Path
 
 from es.compilers.base import Module
 from es.errors import EsError
+from es.files import make_private_folder
 from es.jobs import Job, Result
 
 FAILURES_FOLDER = "failures"
 _MOST_KEPT = 20
+
+
+def close_reproducers(run: Path) -> None:
+    """Lets only their owner read the reproducers that a folder already holds."""
+    for script in (run / FAILURES_FOLDER).glob("*/reproduce.sh"):
+        make_private_folder(script.parent)
 
 
 def save_reproducer(run: Path, module: Module, job: Job, result: Result) -> None:
@@ -20,10 +27,10 @@ def save_reproducer(run: Path, module: Module, job: Job, result: Result) -> None
     folder = root / re.sub(r"[^\w.-]", "_", module.label)[-120:]
     # A reproducer is a courtesy: failing to write one must not stop the run.
     with contextlib.suppress(OSError, EsError):
-        root.mkdir(exist_ok=True)
+        root.mkdir(0o700, exist_ok=True)
         if result.failure is None or folder.exists() or len(list(root.iterdir())) >= _MOST_KEPT:
             return
-        folder.mkdir()
+        folder.mkdir(0o700)
         command = module.compiler.reproducer(job, folder)
         script = folder / "reproduce.sh"
         lines = f'#!/bin/sh\ncd "$(dirname "$0")" &&\nexec {shlex.join(command)}\n'

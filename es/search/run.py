@@ -11,7 +11,7 @@ from es.linkers.linker import is_elf_target
 from es.policy.file import write_policy
 from es.policy.policy import Policy
 from es.project.project import Project
-from es.runs.directory import Checkpoint, RunDirectory
+from es.runs.directory import CORPUS_PATH_FILE, Checkpoint, RunDirectory
 from es.search.checkpoint import migrate, policy_values, stored_policy
 from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
@@ -28,7 +28,6 @@ from es.trajectories.file import TRAJECTORY_FILE, store_build
 from es.trajectories.replay import COMPILES_PER_MODULE
 
 POLICY_FILE = "policy.json"
-CORPUS_PATH_FILE = "corpus_path.txt"
 
 
 class Tuning:

@@ -9,15 +9,18 @@ from es.compilers.clang.plugin.build import compile_flags, require_plugin
 from es.compilers.clang.toolchain import Toolchain
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import LLD, through_driver
+from es.ownership import in_the_way, require_own
 from es.policy.policy import Policy
 
 PLUGIN_FILE, DIGEST_FILE = "plugin.so", "plugin.digest"
+_PLUGIN_NAME = b"es-inliner\0"  # As every build of it tells LLVM.
 
 
 def export_plugin(
     policy: Policy, toolchain: Toolchain, output: Path, all_levels: bool = False
 ) -> str:
     """Writes plugin.so, a copy named by its digest, and the digest. Returns how to use them."""
+    _require_own_plugin(output)
     make_output_folder(output)
     built = require_plugin(toolchain, retry=True).with_policy(policy, all_levels)
     digest, earlier = built.stem.removeprefix("plugin-"), _earlier_digest(output)
@@ -44,6 +47,13 @@ def export_plugin(
         f"Build systems and ccache do not notice a new {PLUGIN_FILE}. For them, name its copy "
         f"{built.name}; {DIGEST_FILE} holds that digest."
     )
+
+
+def _require_own_plugin(output: Path) -> None:
+    plugin = output / PLUGIN_FILE
+    if plugin.exists() and not (plugin.is_file() and _PLUGIN_NAME in plugin.read_bytes()):
+        raise in_the_way(plugin)
+    require_own(output / DIGEST_FILE, rb"\A[0-9a-f]+\n\Z")
 
 
 def _earlier_digest(output: Path) -> str | None:

@@ -18,6 +18,7 @@ from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
 from es.policy.policy import Policy
 from es.policy.scope import portable_suffixes
+from es.ship.ownership import require_own_ship
 from es.ship.script import filled_template, script_text, settings_text
 
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
@@ -39,6 +40,7 @@ def write_ship(
     `programs` are the compilers and linkers that the build runs, for which bin/ stands in.
     """
     _require_plain_flags(policy)
+    require_own_ship(folder)
     link, side_files = _link_flags(policy, modules, linker_words), _SideFiles()
     table = _flags_by_suffix(policy, modules, all_levels)
     patterns = sorted({flags.conflicting_flags for flags in table.values()} - {""})

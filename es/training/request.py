@@ -16,6 +16,8 @@ from es.runs.directory import RunDirectory
 from es.training.migration import migrated_identity
 from es.training.settings import TrainingSettings
 
+_WRITES = ("last_policy.json", "config.gin", "policies/step-*.json")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
@@ -61,7 +63,7 @@ class TrainingRequest:
         }
 
     def directory(self, toolchain: Compiler) -> RunDirectory:
-        return RunDirectory(self.output_path, self.identity(toolchain), migrated_identity)
+        return RunDirectory(self.output_path, self.identity(toolchain), migrated_identity, _WRITES)
 
 
 def _flattened(prefix: str, record: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from es.compilers.clang.corpus import DESCRIPTION_FILE, Corpus, Module
 from es.compilers.clang.flags import code_flags
 from es.errors import EsError
-from es.files import cache_directory
+from es.files import cache_directory, make_private_folder
 from es.jobs import Output
 from es.project.link import OBJECTS_FOLDER, LinkPlan, object_name
 from es.project.linker import LinkRunner
@@ -89,7 +89,7 @@ def _saved_by_linker(objects: Mapping[Module, bytes], linker: LinkRunner) -> dic
 def _store(saved: Mapping[Module, bytes], folder: Path) -> None:
     """Writes a corpus, whole or not at all."""
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder.parent)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             draft = Path(scratch, "corpus")
             names = [module.name if module.lto == "thin" else "ld-temp.o" for module in saved]

@@ -20,7 +20,7 @@ from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
-from es.sweep.run import WINNER_FILE, Score, SeedRun, Sweep, SweepPlan, write_results
+from es.sweep.run import RESULTS_FILE, WINNER_FILE, Score, SeedRun, Sweep, SweepPlan, write_results
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
 from es.training.migration import migrated_identity
@@ -61,7 +61,8 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     out, published = request.common.output_path, time.monotonic()
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     session.progress.start(None, request.max_seconds)
-    with RunDirectory(out, request.identity(session.toolchain), migrated_identity) as directory:
+    identity, writes = request.identity(session.toolchain), [WINNER_FILE, RESULTS_FILE]
+    with RunDirectory(out, identity, migrated_identity, writes) as directory:
         pool = with_cache(session.pool, session.toolchain, for_sweep=True)
         train = partial(_train, request, replace(session, pool=pool))
         sweep = Sweep(request.space, request.search, request.plan, directory, train)

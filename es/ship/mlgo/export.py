@@ -7,6 +7,7 @@ from pathlib import Path
 
 from es.errors import InputError
 from es.files import make_output_folder, write_atomically
+from es.ownership import require_own
 from es.policy.file import write_policy
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PRIORITY, Allocator, Policy, growth_flags
@@ -51,7 +52,9 @@ def _write(policy: Policy, problem: str, folders: Mapping[Path, bool], purpose: 
         kinds = {directory: layout.KINDS[sampling] for directory, sampling in folders.items()}
         convert("writer.write_models", source, models, purpose, *kinds.values())
         for directory, kind in kinds.items():
-            for file in sorted(path for path in (models / kind).rglob("*") if path.is_file()):
+            files = (path for path in (models / kind).rglob("*") if path.is_file())
+            # The graph goes first, since it is what marks the folder as an export.
+            for file in sorted(files, key=lambda path: path.name != layout.GRAPH_FILE):
                 target = directory / file.relative_to(models / kind)
                 make_output_folder(target.parent)
                 write_atomically(target, file.read_bytes())
@@ -114,6 +117,11 @@ def _check(policy: Policy, problem: str, directory: Path) -> None:
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file. Give a folder as --output_path.")
     graph_file = directory / layout.GRAPH_FILE
+    if not graph_file.exists():
+        for name in (layout.TFLITE_FILE, layout.OUTPUT_SPEC_FILE):
+            require_own(directory / name)
+        for path in directory.glob("variables/variables.*"):
+            require_own(path)
     if graph_file.exists() and not layout.carried_policy(layout.read_part(graph_file)):
         raise InputError(
             f"{directory} holds a model that es_export did not write. "

@@ -8,15 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.errors import InputError
-from es.files import locked, make_output_folder, write_atomically
+from es.files import locked, make_output_folder, make_private_folder, write_atomically
+from es.ownership import in_the_way, require_own
 from es.policy.file import read_policy, short_digest, write_policy
 from es.policy.policy import Policy
 from es.recording.proof import ProvenBuild
+from es.recording.recording import INDEX_FILE
 from es.recording.scope import is_same_artifact
 from es.report.page import REPORT_FILE
-from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, stored_identity
+from es.runs.directory import (
+    CHECKPOINT_FILE,
+    CORPUS_PATH_FILE,
+    METRICS_FILE,
+    require_own_run,
+    stored_identity,
+)
 from es.runs.reproducers import FAILURES_FOLDER
 from es.search.run import POLICY_FILE
+from es.ship.ownership import require_own_ship
 
 _SHIP = "ship"
 _OWN_NAMES = {_SHIP, POLICY_FILE, REPORT_FILE, CHECKPOINT_FILE, METRICS_FILE, FAILURES_FOLDER}
@@ -46,7 +55,9 @@ class ShrinkFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        self._require_own_files()
         make_output_folder(self.recording)
+        make_private_folder(self.recording)
         try:
             lock = locked(self.recording / "lock", wait=False)
         except BlockingIOError:
@@ -68,6 +79,11 @@ class ShrinkFolder:
             copy.exists() and copy.samefile(proof.artifact.path)
         ):
             raise InputError(f"The result would overwrite the build's own {copy}.", _ELSEWHERE)
+        policy = self._earlier_policy(proof, is_replaced)
+        self._claim_artifact(copy, proof.link.finished_path)
+        return policy
+
+    def _earlier_policy(self, proof: ProvenBuild, is_replaced: bool) -> Policy | None:
         if is_replaced or not self.policy.exists():
             return None
         policy = read_policy(self.policy)
@@ -103,7 +119,7 @@ class ShrinkFolder:
         self.artifact(proof.link.finished_path.name).unlink(missing_ok=True)
         if self.policy.exists():
             self.policy.replace(self._set_aside)
-        for name in (CHECKPOINT_FILE, METRICS_FILE):
+        for name in (METRICS_FILE, CORPUS_PATH_FILE, CHECKPOINT_FILE):
             (self.path / name).unlink(missing_ok=True)
         write_atomically(self.recording / "search.json", json.dumps(state))
         return chosen
@@ -114,7 +130,44 @@ class ShrinkFolder:
             return
         if stored_identity(self.path):
             raise InputError(f"{self.path} holds a search with another result.", _ELSEWHERE)
+        if not (self._holds_result or self._was_measured.exists()):
+            require_own(self.policy)
+        self._was_measured.touch()
         write_policy(policy, self.policy)
+
+    def _require_own_files(self) -> None:
+        require_own_run(self.path, [CORPUS_PATH_FILE])
+        require_own_ship(self.ship)
+        held = {path.name for path in self.recording.glob("*")}
+        if held and held.isdisjoint(["lock", INDEX_FILE]):
+            raise in_the_way(self.recording)
+        if not self._state() and stored_identity(self.path).get("kind of run"):
+            raise InputError(f"{self.path} holds a training run or a sweep.", _ELSEWHERE)
+
+    def _claim_artifact(self, copy: Path, original: Path) -> None:
+        """Notes the artifact's name, unless the user has a file of that name or of an alias."""
+        claim = self.recording / "artifacts"
+        claimed = claim.read_bytes().split(b"\0") if claim.exists() else []
+        if os.fsencode(copy.name) in claimed:
+            return
+        # A folder of an earlier release, or one that was committed whole, has no such note.
+        has_run = any((self.path / name).exists() for name in (REPORT_FILE, CHECKPOINT_FILE))
+        if claimed or not (has_run and self.policy.exists()):
+            require_own(copy)
+            for link in filter(Path.is_symlink, copy.parent.glob("*")):
+                is_alias = original.with_name(link.name).resolve() == original.resolve()
+                if is_alias and os.readlink(link) != copy.name:
+                    raise in_the_way(link)
+        write_atomically(claim, b"\0".join([*claimed, os.fsencode(copy.name)]))
+
+    @property
+    def _holds_result(self) -> bool:
+        """Whether es_shrink has handed something over here before."""
+        return any(path.exists() for path in (self.ship / "cc", self.path / REPORT_FILE))
+
+    @property
+    def _was_measured(self) -> Path:
+        return self.recording / "measured"
 
     @property
     def _set_aside(self) -> Path:

@@ -20,6 +20,7 @@ from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import (
+    CORPUS_PATH_FILE,
     RunDirectory,
     read_metrics,
     stored_identity,
@@ -51,7 +52,7 @@ def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Ve
     )
     identity = _identity(source, request)
     with (
-        RunDirectory(out, identity, migrate_identity) as directory,
+        RunDirectory(out, identity, migrate_identity, [CORPUS_PATH_FILE]) as directory,
         _links(project, settings, session),
     ):
         if _has_other_levers(stored_identity(out), identity):

@@ -31,6 +31,7 @@ from es.errors import InputError
 from es.files import locked, write_atomically
 from es.jobs import Blob
 from es.machine import raise_if_exhausted
+from es.ownership import require_own
 
 # Only es_corpus reads this folder. Without it, the next run redoes every module.
 STAMPS = ".stamps"
@@ -104,6 +105,7 @@ def write_corpus(
     with _locked(path):
         store, earlier = _Store(path, plan.toolchain), _earlier_index(path)
         names, found = module_names(plan.modules), _Findings(skipped=list(plan.skipped))
+        store.require_own_modules(names, earlier)
         executor = ThreadPoolExecutor(threads)
         try:
             outcomes = executor.map(store.update, names, plan.modules)
@@ -141,7 +143,10 @@ def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    ours = (path / INDEX_FILE).exists() or (path / STAMPS).exists()
+    if not (ours := (path / STAMPS / "lock").exists()):
+        require_own(path / _STAGED)
+        require_own(path / INDEX_FILE, rb'\A\{\s*"format_version": \d+,\s*"compiler"')
+        ours = (path / INDEX_FILE).exists()
     if any((path / name).exists() for name in (DESCRIPTION_FILE, OLD_LIST_FILE)) and not ours:
         raise InputError(f"{path} holds another tool's corpus. Give a new --output_path.")
     try:
@@ -243,6 +248,18 @@ class _Store:
         self._waiting.append(name)
         return updated
 
+    def require_own_modules(self, names: Iterable[str], earlier: Mapping[str, Any]) -> None:
+        """Raises InputError if a module would replace a file that no earlier run wrote."""
+        own = set(earlier.get("modules", ()))
+        # The index may be damaged, or a run may have ended while it moved its modules into place.
+        for folder in (self._path, self._path / _STAGED):
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                own.update(json.loads((folder / DESCRIPTION_FILE).read_bytes())["modules"])
+        for name in names:
+            if name not in own and not (files := self._files(name)).stamp.exists():
+                require_own(files.bitcode)
+                require_own(files.command)
+
     def copy_side_files(self, originals: Iterable[str]) -> dict[str, str]:
         """Copies files into the corpus, and returns their names there."""
         copies = {}
@@ -273,7 +290,7 @@ class _Store:
         for name in lists:
             (staging / name).replace(self._path / name)
         shutil.rmtree(staging)
-        for copy in (self._path / _SIDE_FILES).glob("*"):
+        for copy in (self._path / _SIDE_FILES).glob(f"{'[0-9a-f]' * 16}*"):
             if f"{_SIDE_FILES}/{copy.name}" not in index.get("side_files", {}).values():
                 copy.unlink()
 
