@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from absl import flags
-
 from es.compilers.base import Compiler
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.toolchain import find_toolchain
@@ -48,12 +46,7 @@ def open_pool(**pool_flags: Any) -> CompilePool:
 
     It takes `clang_path` and the commands' other pool flags too.
     """
-
-    def define(values: flags.FlagValues) -> None:
-        inputs.define_clang_flag(values)
-        pools.define_pool_flags(values)
-
-    values = as_flags(define, "open_pool", pool_flags)
+    values = as_flags((inputs.CLANG, *pools.POOL_FLAGS), "open_pool", pool_flags)
     toolchain = find_toolchain(values.clang_path)
     return CompilePool(pools.open_pool(values, toolchain), toolchain, values.request_deadline)
 

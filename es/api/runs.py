@@ -1,12 +1,10 @@
 """es_eval, es_tune, es_shrink and es_trainer as functions."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
-
-from absl import flags
 
 from es.api.inputs import CompilePool, session_on, toolchain_for
 from es.compilers.clang.corpus import Clang, Corpus
@@ -19,7 +17,7 @@ from es.policy.policy import Policy
 from es.recording.build_system import ShrinkCommand
 from es.report.verdict import Verdict
 from es.requests import evaluate as evaluation
-from es.requests import pools
+from es.requests import flags, pools
 from es.requests import shrink as search
 from es.requests import train as training_flags
 from es.requests.keywords import StrPath, as_flags, flag_words
@@ -37,7 +35,7 @@ def evaluate(
 ) -> Verdict:
     """Measures a policy as es_eval does. `options` are that command's other flags."""
     keywords = {"policy": policy, "corpora": _listed(corpora), **options}
-    values = _flags(evaluation.define_flags, "evaluate", keywords, pool)
+    values = _flags(evaluation.FLAGS, "evaluate", keywords, pool)
     request = evaluation.requested(values)
     with _session(values, pool, request.corpora[0].toolchain) as session:
         verdict = evaluating.evaluate(request, session)
@@ -55,7 +53,7 @@ def tune(
 ) -> Verdict:
     """Searches one corpus as es_tune does. `options` are that command's other flags."""
     keywords = {"corpus": corpus, "output_path": output_path, **options}
-    values = _flags(search.define_tune_flags, "tune", keywords, pool)
+    values = _flags(search.TUNE_FLAGS, "tune", keywords, pool)
     return _shrunk(search.tune_request(values), values, pool)
 
 
@@ -69,12 +67,12 @@ def shrink(
     """Runs a build and shrinks its artifact as es_shrink does. A string runs in a shell."""
     words = ["sh", "-c", build] if isinstance(build, str) else [os.fspath(w) for w in build]
     keywords = {"output_path": output_path, **options}
-    values = _flags(search.define_shrink_flags, "shrink", keywords, pool)
+    values = _flags(search.SHRINK_FLAGS, "shrink", keywords, pool)
     command = ShrinkCommand(flag_words(keywords, values), words)
     return _shrunk(search.shrink_request(command, values), values, pool)
 
 
-def _shrunk(request: ShrinkRequest, values: flags.FlagValues, pool: CompilePool | None) -> Verdict:
+def _shrunk(request: ShrinkRequest, values: flags.Values, pool: CompilePool | None) -> Verdict:
     verdict = _unless_interrupted(shrinking.shrink(request, partial(_session, values, pool)))
     search.require_within_limit(verdict, values)
     return verdict
@@ -99,7 +97,7 @@ def train(
     keywords = {"train_corpora": _listed(corpora), "output_path": output_path, **options}
     if options.get("eval_corpora") is not None:
         keywords["eval_corpora"] = _listed(options["eval_corpora"])
-    values = _flags(training_flags.define_flags, "train", keywords, pool)
+    values = _flags(training_flags.FLAGS, "train", keywords, pool)
     request, budget, toolchain = training_flags.requested(values, overrides)
     with _session(values, pool, toolchain) as session:
         return _unless_interrupted(training.train(request, budget, session))
@@ -110,13 +108,14 @@ def _listed(corpora: Corpora) -> list[Any]:
 
 
 def _flags(
-    define: Callable[[flags.FlagValues], None],
+    defined: Iterable[flags.Flag],
     function: str,
     keywords: Mapping[str, Any],
     pool: CompilePool | None,
-) -> flags.FlagValues:
+) -> flags.Values:
     """The keywords as flags. An open corpus or pool also says which compiler is meant."""
-    if pool and (clash := [name for name in _pool_flags() if keywords.get(name) is not None]):
+    clash = [name for name in flags.Values(pools.POOL_FLAGS) if keywords.get(name) is not None]
+    if pool and clash:
         raise InputError(f"{function} is given both pool and {clash[0]}.", "Give it to open_pool.")
     corpora: list[Corpus] = []
 
@@ -129,15 +128,11 @@ def _flags(
     spelt = {name: named(value) for name, value in keywords.items()}
     if (pool or corpora) and spelt.get("clang_path") is None:
         spelt["clang_path"] = toolchain_for(pool, *corpora).clang
-    return as_flags(define, function, spelt)
-
-
-def _pool_flags() -> list[str]:
-    return list(as_flags(pools.define_pool_flags, "open_pool", {}))
+    return as_flags(defined, function, spelt)
 
 
 def _session(
-    values: flags.FlagValues, pool: CompilePool | None, toolchain: Clang
+    values: flags.Values, pool: CompilePool | None, toolchain: Clang
 ) -> AbstractContextManager[Session]:
     return session_on(pool, toolchain) if pool else pools.open_session(values, toolchain)
 

@@ -5,7 +5,7 @@ import sys
 
 
 def _end_quietly_on_ctrl_c(name: str) -> None:
-    """Covers the second in which a command loads its libraries, before `run_command` takes over.
+    """Covers the second in which a command loads its libraries, before `command` takes over.
 
     An exception would not do: some libraries turn it into an ImportError.
     """

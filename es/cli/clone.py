@@ -10,9 +10,7 @@ import json
 import shlex
 from pathlib import Path
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.base import Module
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
@@ -20,37 +18,37 @@ from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.file import write_policy
 from es.policy.policy import INLINING
-from es.requests import inputs, pools
-from es.requests.keywords import require
+from es.requests import flags, inputs, pools
 from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
 from es.trajectories.file import read_for_corpus, repository_path
 from es.trajectories.replay import Trajectory
 from es.workflows.clone import ClonedPolicy, clone_corpora, clone_traces
 
-
-def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_list("train_corpora", None, "Corpus folders.", values)
-    flags.DEFINE_list(
+_FLAGS = (
+    flags.listed("train_corpora", "Corpus folders."),
+    flags.listed(
         "trajectories",
-        None,
         "For each corpus, in the same order, a best_trajectory_repo.json or the folder that holds "
         "it. Without this flag, the compiler's own decisions are cloned.",
-        values,
-    )
-    recorded = "In place of corpora, ml-compiler-opt's TFRecord files for inlining or eviction."
-    flags.DEFINE_list("traces", None, recorded, values)
-    flags.DEFINE_string("output_path", None, "The folder for policy.json.", values)
-    widths = [str(width) for width in TrainingSettings().hidden_layers]
-    flags.DEFINE_list("hidden_layers", widths, "The widths of the network's layers.", values)
-    flags.DEFINE_integer(
-        "max_modules", 500, "Learn from a sample of at most this many.", 1, flag_values=values
-    )
-    flags.DEFINE_integer("seed", 0, "Fixes the sample and the fit.", 0, flag_values=values)
-    pools.define_session_flags(values)
+    ),
+    flags.listed(
+        "traces", "In place of corpora, ml-compiler-opt's TFRecord files for inlining or eviction."
+    ),
+    flags.text("output_path", "The folder for policy.json."),
+    flags.listed(
+        "hidden_layers",
+        "The widths of the network's layers.",
+        ",".join(map(str, TrainingSettings.hidden_layers)),
+    ),
+    flags.whole("max_modules", "Learn from a sample of at most this many.", 500, least=1),
+    flags.whole("seed", "Fixes the sample and the fit.", 0),
+    *pools.SESSION_FLAGS,
+)
 
 
-def _run(values: flags.FlagValues) -> None:
-    require(values, "traces" if values.traces else "train_corpora", "output_path")
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> None:
+    values.require("traces" if values.traces else "train_corpora", "output_path")
     hidden_layers = _widths(values.hidden_layers)
     output = Path(values.output_path).expanduser() / "policy.json"
     if output.exists():
@@ -121,7 +119,3 @@ def _print(cloned: ClonedPolicy, output: Path, as_json: bool) -> None:
         "Its size is not measured yet. Check it with es_eval, or train on with "
         f"es_trainer {flag}--pretrained_policy_path {shlex.quote(str(output))}"
     )
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

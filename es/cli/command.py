@@ -10,7 +10,8 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import takewhile
 from typing import NoReturn
 
@@ -20,6 +21,7 @@ from es import __version__
 from es.errors import EsError, InputError
 from es.files import cache_directory, close_private_cache
 from es.machine import reporting_exhaustion
+from es.requests.flags import Flag, Values
 from es.requests.keywords import notice
 
 INTERRUPTED = 130
@@ -29,23 +31,44 @@ _REPEAT_SECONDS = 5
 _BYTE_ORDER_MARK = os.fsdecode(codecs.BOM_UTF8)
 
 
-def run_command(
-    usage: str,
-    define: Callable[[flags.FlagValues], None],
-    run: Callable[[flags.FlagValues], int | None],
-    takes_command: bool = False,
-) -> NoReturn:
-    """`usage` says what the command does, and shows one example.
+def command(
+    usage: str, defined: Iterable[Flag], takes_command: bool = False
+) -> Callable[[Callable[[Values], int | None]], Callable[[], NoReturn]]:
+    """Makes a command's entry point of a function that takes its flags and returns its exit code.
 
-    With `takes_command`, the words after `--` are another program's, and are left to `run`.
+    `usage` says what the command does, and shows one example. With `takes_command`, the words
+    after `--` are another program's, and are left to the function.
     """
+
+    def parse_and_run(run: Callable[[Values], int | None], name: str) -> int:
+        values, own = Values(defined), list(takewhile("--".__ne__, sys.argv[1:]))
+        if _HELP_FLAGS & set(own):
+            print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
+            return 0
+        if {"-version", "--version"} & set(own):
+            print(f"{name} {__version__}")
+            return 0
+        if takes_command:
+            hint = "" if "--" in sys.argv else "Your build command goes after --."
+            _parse(values, name, own, "Your build command goes after --; see --help.", hint)
+        else:
+            _parse(values, name, sys.argv[1:], "Lists are joined by commas; see --help.")
+        output = values.output_path if "output_path" in values else None
+        close_private_cache()
+        with reporting_exhaustion(*filter(None, [cache_directory(), output])):
+            return run(values) or 0
+
+    return lambda run: partial(_run_and_exit, partial(parse_and_run, run))
+
+
+def _run_and_exit(run: Callable[[str], int]) -> NoReturn:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     name = os.path.basename(sys.argv[0])
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be text.
     try:
         _unwind_on_signals()
-        status = _define_and_run(name, usage, define, run, takes_command)
+        status = run(name)
         print(end="", flush=True)
     except EsError as error:
         status = _fail(name, error, error.exit_code)
@@ -59,33 +82,6 @@ def run_command(
             signal.signal(number, lambda *_: os._exit(status))
     _drop_unwritable_output()
     sys.exit(status)
-
-
-def _define_and_run(
-    name: str,
-    usage: str,
-    define: Callable[[flags.FlagValues], None],
-    run: Callable[[flags.FlagValues], int | None],
-    takes_command: bool,
-) -> int:
-    values = flags.FlagValues()
-    define(values)
-    own = list(takewhile("--".__ne__, sys.argv[1:]))
-    if _HELP_FLAGS & set(own):
-        print(f"{usage.strip()}\n\nFlags:\n{_flag_help(values)}")
-        return 0
-    if {"-version", "--version"} & set(own):
-        print(f"{name} {__version__}")
-        return 0
-    if takes_command:
-        hint = "" if "--" in sys.argv else "Your build command goes after --."
-        _parse(values, name, own, "Your build command goes after --; see --help.", hint)
-    else:
-        _parse(values, name, sys.argv[1:], "Lists are joined by commas; see --help.")
-    output = values.output_path if "output_path" in values else None
-    close_private_cache()
-    with reporting_exhaustion(*filter(None, [cache_directory(), output])):
-        return run(values) or 0
 
 
 def _unwind_on_signals() -> None:
@@ -127,7 +123,7 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def with_flag_files(values: flags.FlagValues, words: list[str]) -> Iterator[str]:
+def with_flag_files(values: Values, words: list[str]) -> Iterator[str]:
     """The words, with each --flagfile replaced by its lines."""
     files = re.findall(r"-flagfile[=\0]([^\0]+)", "\0".join(words))
     for file in files:
@@ -149,22 +145,21 @@ def with_flag_files(values: flags.FlagValues, words: list[str]) -> Iterator[str]
         raise InputError(f"{named} includes itself.", "Remove that --flagfile from it.") from None
 
 
-def _parse(
-    values: flags.FlagValues, name: str, words: list[str], stray_fix: str, hint: str = ""
-) -> None:
+def _parse(values: Values, name: str, words: list[str], stray_fix: str, hint: str = "") -> None:
     try:
         stray = values([name, *with_flag_files(values, words)])[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.? ')}. --help lists the flags.", hint) from None
     if stray:
         raise InputError(f"{stray[0]!r} is not a flag.", stray_fix)
+    values.refuse_empty("size_command")
 
 
-def _flag_help(values: flags.FlagValues) -> str:
+def _flag_help(values: Values) -> str:
     lines = []
-    for flag in values.flags_by_module_dict().values():
-        for each in flag:
-            default = f" (default: {each.default_as_str})" if each.default else ""
-            text = " ".join(f"{each.help}{default}".split())
-            lines += [f"  --{each.name}", flags.text_wrap(text, 100, " " * 6)]
+    for name in values:
+        flag = values[name]
+        default = f" (default: {flag.default_as_str})" if flag.default else ""
+        text = " ".join(f"{flag.help}{default}".split())
+        lines += [f"  --{name}", flags.text_wrap(text, 100, " " * 6)]
     return "\n".join([*lines, "  --version", "      Print the release, and exit."])

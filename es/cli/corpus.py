@@ -8,9 +8,7 @@ Example:
 import json
 from pathlib import Path
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.extraction.store import CorpusPlan
 from es.compilers.clang.toolchain import find_toolchain
 from es.corpus.commands import plan_commands
@@ -19,8 +17,7 @@ from es.corpus.objects import plan_objects
 from es.corpus.selection import Selection
 from es.errors import InputError
 from es.project.linker import LinkRunner
-from es.requests import inputs, pools
-from es.requests.keywords import require
+from es.requests import flags, inputs, pools
 from es.workflows.corpus import CorpusSummary, make_corpus
 
 _LEVELS = ("Oz", "Os", "O1", "O2", "O3")
@@ -34,32 +31,28 @@ _TAKEN_BY = {
     "target": ("compile_commands",),
     "bitcode_flags": ("objects",),
 }
+_TEXTS = {
+    "compile_commands": "A compile_commands.json, its folder, or one of `es_cc --record`.",
+    "objects": "A folder or file: bitcode, or objects, archives and executables that embed it.",
+    "output_path": "The corpus folder. A second run redoes only what changed.",
+    "describe": "A corpus: print its modules, call sites, target, level and what was skipped.",
+    "include": "Take only files whose source or object path matches this regular expression.",
+    "exclude": "Leave out files whose source or object path matches this regular expression.",
+    "level": f"Compile at this level, whatever the build says: {', '.join(_LEVELS)}.",
+    "target": "The target of build compilers that are not installed, as in arm-none-eabi.",
+    "bitcode_flags": "More clang flags for bitcode that has no command line, as in '-Os'.",
+}
+_FLAGS = (
+    *(flags.text(name, meaning) for name, meaning in _TEXTS.items()),
+    flags.switch("trial", "Estimate on a sample how much there is to gain."),
+    flags.text("clang_path", "The compiler; by default the build's own, else clang on PATH."),
+    inputs.LINK,
+    inputs.JSON,
+    *pools.POOL_FLAGS,
+)
 
 
-def _define(values: flags.FlagValues) -> None:
-    texts = {
-        "compile_commands": "A compile_commands.json, its folder, or one of `es_cc --record`.",
-        "objects": "A folder or file: bitcode, or objects, archives and executables that embed it.",
-        "output_path": "The corpus folder. A second run redoes only what changed.",
-        "describe": "A corpus: print its modules, call sites, target, level and what was skipped.",
-        "include": "Take only files whose source or object path matches this regular expression.",
-        "exclude": "Leave out files whose source or object path matches this regular expression.",
-        "level": f"Compile at this level, whatever the build says: {', '.join(_LEVELS)}.",
-        "target": "The target of build compilers that are not installed, as in arm-none-eabi.",
-        "bitcode_flags": "More clang flags for bitcode that has no command line, as in '-Os'.",
-    }
-    for name, text in texts.items():
-        flags.DEFINE_string(name, None, text, values)
-    flags.DEFINE_bool("trial", False, "Estimate on a sample how much there is to gain.", values)
-    flags.DEFINE_string(
-        "clang_path", None, "The compiler; by default the build's own, else clang on PATH.", values
-    )
-    inputs.define_link_flag(values)
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
-
-
-def _check_flags(values: flags.FlagValues) -> None:
+def _check_flags(values: flags.Values) -> None:
     modes = [mode for mode in _MODES if values[mode].value]
     if len(modes) != 1:
         raise InputError("Give one of --compile_commands, --objects and --describe; see --help.")
@@ -69,10 +62,10 @@ def _check_flags(values: flags.FlagValues) -> None:
     if values.link_command and not values.trial:
         raise InputError("--link_command goes with --trial.")
     if not values.describe:
-        require(values, "output_path")
+        values.require("output_path")
 
 
-def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
+def _plan(values: flags.Values, output: Path) -> CorpusPlan:
     selection = Selection(values.include, values.exclude)
     if values.objects:
         path, bare_flags = Path(values.objects).expanduser(), values.bitcode_flags or ""
@@ -84,7 +77,8 @@ def _plan(values: flags.FlagValues, output: Path) -> CorpusPlan:
     return plan_commands(database, selection, values.clang_path, level, values.target)
 
 
-def _run(values: flags.FlagValues) -> None:
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> None:
     _check_flags(values)
     path = Path(values.describe or values.output_path).expanduser()
     plan = None if values.describe else _plan(values, path)
@@ -99,7 +93,3 @@ def _run(values: flags.FlagValues) -> None:
             if values.trial:
                 summary = summary.with_trial(session.runner, linker)
     print(json.dumps(summary.to_json(), indent=1) if values.json else summary)
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

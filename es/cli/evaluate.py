@@ -4,16 +4,15 @@ Example:
   es_eval --policy run/policy.json --corpora corpus
 """
 
-from absl import flags
-
-from es.cli.command import run_command
-from es.requests import inputs, pools
-from es.requests.evaluate import define_flags, requested, shortfall
+from es.cli.command import command
+from es.requests import flags, inputs, pools
+from es.requests.evaluate import FLAGS, requested, shortfall
 from es.requests.keywords import notice
 from es.workflows.evaluate import evaluate
 
 
-def _run(values: flags.FlagValues) -> int:
+@command(__doc__, FLAGS)
+def main(values: flags.Values) -> int:
     request = requested(values)
     with pools.open_session(values, request.corpora[0].toolchain) as session:
         verdict = evaluate(request, session)
@@ -21,7 +20,3 @@ def _run(values: flags.FlagValues) -> int:
     if reason := shortfall(verdict, values):
         notice(reason)
     return 1 if reason else 0
-
-
-def main() -> None:
-    run_command(__doc__, define_flags, _run)

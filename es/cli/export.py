@@ -12,16 +12,14 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.corpus import all_modules
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
-from es.requests import inputs
-from es.requests.keywords import notice, require
+from es.requests import flags, inputs
+from es.requests.keywords import notice
 from es.ship.adoption import adoption_table
 from es.ship.mlgo.export import export_mlgo
 from es.ship.plugin_export import export_plugin
@@ -30,25 +28,25 @@ from es.ship.ship import require_no_allocators, write_ship
 
 _FORMATS = ("ship", "plugin", "mlgo")
 
+_FLAGS = (
+    flags.text("policy", "A policy file, or a run's folder.", "pretrained"),
+    flags.text("format", f"What to write: {', '.join(_FORMATS)}."),
+    flags.text("output_path", "The folder to write into."),
+    flags.listed(
+        "corpus", "The corpus of the project, for ship. By default, that of the es_tune run.", []
+    ),
+    flags.switch("all_levels", "Apply the policy to -O3 files too."),
+    flags.choice(
+        "problem",
+        "For mlgo, which of the policy's networks; by default, the one trained last.",
+        PROBLEMS,
+    ),
+    flags.switch("sampling", "For mlgo, a model that draws its answers."),
+    inputs.CLANG,
+)
 
-def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("policy", "pretrained", "A policy file, or a run's folder.", values)
-    flags.DEFINE_string("format", None, f"What to write: {', '.join(_FORMATS)}.", values)
-    flags.DEFINE_string("output_path", None, "The folder to write into.", values)
-    flags.DEFINE_list(
-        "corpus",
-        [],
-        "The corpus of the project, for ship. By default, that of the es_tune run.",
-        values,
-    )
-    flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 files too.", values)
-    which = "For mlgo, which of the policy's networks; by default, the one trained last."
-    flags.DEFINE_enum("problem", None, PROBLEMS, which, values)
-    flags.DEFINE_bool("sampling", False, "For mlgo, a model that draws its answers.", values)
-    inputs.define_clang_flag(values)
 
-
-def _corpus_paths(values: flags.FlagValues) -> list[str]:
+def _corpus_paths(values: flags.Values) -> list[str]:
     """Returns --corpus, or else the corpus of the es_tune run whose folder holds the policy."""
     path = Path(values.policy).expanduser()
     note = (path if path.is_dir() else path.parent) / "corpus_path.txt"
@@ -61,8 +59,9 @@ def _corpus_paths(values: flags.FlagValues) -> list[str]:
     )
 
 
-def _run(values: flags.FlagValues) -> None:
-    require(values, "format", "output_path")
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> None:
+    values.require("format", "output_path")
     if values.format not in _FORMATS:
         raise InputError(
             f"There is no --format {values.format}.",
@@ -90,7 +89,3 @@ def _run(values: flags.FlagValues) -> None:
         policy, output = replace(policy, network=None, decisions=Decisions()), output / "ship"
     write_ship(policy, modules, output, (), [toolchain.path.name], values.all_levels)
     print(f"Wrote {output}. Add one line to the build.\n{adoption_table(output)}")
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

@@ -10,46 +10,39 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.apply import apply
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.policy import Policy
-from es.requests import inputs, pools
-from es.requests.keywords import notice, require
+from es.requests import flags, inputs, pools
+from es.requests.keywords import notice
 from es.runs.runner import JobRunner
 from es.ship.policies import load_policy
 from es.trajectories import file as trajectories
 
 _PROBLEMS_SHOWN = 20
 
-
-def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("corpus", None, "The corpus that the trajectories were made on.", values)
-    flags.DEFINE_list(
-        "trajectories", None, "best_trajectory_repo.json files, or folders that hold one.", values
-    )
-    flags.DEFINE_string(
+_FLAGS = (
+    flags.text("corpus", "The corpus that the trajectories were made on."),
+    flags.listed("trajectories", "best_trajectory_repo.json files, or folders that hold one."),
+    flags.text(
         "output_path",
-        None,
         "Merge into this file each module's smallest trajectory, with the size it has now.",
-        values,
-    )
-    flags.DEFINE_string(
+    ),
+    flags.text(
         "record",
-        None,
         "A policy, or `compiler`. Its build is first merged into the one file of --trajectories.",
-        values,
-    )
-    pools.define_session_flags(values)
+    ),
+    *pools.SESSION_FLAGS,
+)
 
 
-def _run(values: flags.FlagValues) -> int:
-    require(values, "corpus", "trajectories")
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> int:
+    values.require("corpus", "trajectories")
     paths = [trajectories.repository_path(name) for name in values.trajectories if name]
     if not paths or (values.record is not None and len(paths) > 1):
         raise InputError("--trajectories takes a list of files; with --record, exactly one.")
@@ -104,7 +97,3 @@ def _print(check: trajectories.ReplayCheck, as_json: bool) -> None:
         print("A trajectory holds only for the bitcode, flags and clang that it was recorded with.")
     else:
         print(f"The smallest for each module add up to {check.object_bytes:,} object bytes.")
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

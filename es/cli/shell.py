@@ -10,38 +10,45 @@ Example:
 
 import sys
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.files import cache_directory
-from es.jobs import DEFAULT_CPU_SECONDS
-from es.requests import inputs
-from es.requests.keywords import require
+from es.requests import flags, inputs, pools
 
 _KINDS = ("passes", "inlining", "eviction")
 
+_FLAGS = (
+    flags.text("corpus", "The corpus folder."),
+    flags.choice(
+        "env",
+        "What a step does. By default passes, or inlining where LLVM's opt is missing.",
+        _KINDS,
+    ),
+    flags.text("module", "The module to start on; by default a random one."),
+    flags.text(
+        "observation",
+        "features, scaled_features, instructions or ir. Passes has only the last two.",
+    ),
+    flags.text(
+        "reward",
+        "bytes, instructions, FILE.py:FUNCTION, or a command that prints a cost of {output}.",
+        "bytes",
+    ),
+    flags.choice(
+        "pipeline",
+        "For passes: run the level's own passes before yours, or after. By default, never.",
+        ("before", "after"),
+    ),
+    flags.whole("seed", "The seed of all random choices.", 0),
+    pools.DEADLINE,
+    inputs.CLANG,
+)
 
-def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("corpus", None, "The corpus folder.", values)
-    meaning = "What a step does. By default passes, or inlining where LLVM's opt is missing."
-    flags.DEFINE_enum("env", None, _KINDS, meaning, values, case_sensitive=False)
-    flags.DEFINE_string("module", None, "The module to start on; by default a random one.", values)
-    meaning = "features, scaled_features, instructions or ir. Passes has only the last two."
-    flags.DEFINE_string("observation", None, meaning, values)
-    meaning = "bytes, instructions, FILE.py:FUNCTION, or a command that prints a cost of {output}."
-    flags.DEFINE_string("reward", "bytes", meaning, values)
-    meaning = "For passes: run the level's own passes before yours, or after. By default, never."
-    flags.DEFINE_enum("pipeline", None, ("before", "after"), meaning, values)
-    flags.DEFINE_integer("seed", 0, "The seed of all random choices.", 0, flag_values=values)
-    meaning = "CPU seconds that one compile may take."
-    flags.DEFINE_float("request_deadline", DEFAULT_CPU_SECONDS, meaning, 0.01, 1e6, values)
-    inputs.define_clang_flag(values)
 
-
-def _run(values: flags.FlagValues) -> int:
-    require(values, "corpus")
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> int:
+    values.require("corpus")
     try:
         from es.env import EvictionEnv, InliningEnv, PassesEnv
         from es.env.shell import EnvShell
@@ -66,7 +73,3 @@ def _run(values: flags.FlagValues) -> int:
         finally:
             shell.env.close()
     return status or int(shell.failed and not at_terminal)
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

@@ -10,18 +10,16 @@ Example:
 import sys
 from functools import partial
 
-from absl import flags
-
-from es.cli.command import INTERRUPTED, run_command
+from es.cli.command import INTERRUPTED, command
 from es.recording.build_system import ShrinkCommand
-from es.requests import inputs, pools
+from es.requests import flags, inputs, pools
 from es.requests.keywords import notice
-from es.requests.shrink import define_shrink_flags, require_within_limit, shrink_request
+from es.requests.shrink import SHRINK_FLAGS, require_within_limit, shrink_request
 from es.workflows.shrink.request import ShrinkRequest
 from es.workflows.shrink.run import shrink
 
 
-def run_request(name: str, request: ShrinkRequest, values: flags.FlagValues) -> int:
+def run_request(name: str, request: ShrinkRequest, values: flags.Values) -> int:
     """Runs the workflow for the command called `name`, and prints its verdict."""
     verdict = shrink(request, partial(pools.open_session, values))
     inputs.print_verdict(verdict, values.json)
@@ -32,12 +30,9 @@ def run_request(name: str, request: ShrinkRequest, values: flags.FlagValues) -> 
     return 0
 
 
-def main() -> None:
+@command(__doc__, SHRINK_FLAGS, takes_command=True)
+def main(values: flags.Values) -> int:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
-    command = ShrinkCommand(words[:end], words[end + 1 :])
-
-    def run(values: flags.FlagValues) -> int:
-        return run_request("es_shrink", shrink_request(command, values), values)
-
-    run_command(__doc__, define_shrink_flags, run, takes_command=True)
+    build = ShrinkCommand(words[:end], words[end + 1 :])
+    return run_request("es_shrink", shrink_request(build, values), values)

@@ -9,16 +9,12 @@ Example:
 """
 
 import json
-from functools import partial
 
-from absl import flags
-
-from es.cli.command import INTERRUPTED, run_command
+from es.cli.command import INTERRUPTED, command
 from es.errors import InputError
 from es.report.text import sweep_text
-from es.requests import pools
-from es.requests.keywords import require
-from es.requests.train import define_run_flags, flag_overrides, tell_notices, training_request
+from es.requests import flags, pools
+from es.requests.train import RUN_FLAGS, flag_overrides, tell_notices, training_request
 from es.sweep.run import SweepPlan
 from es.sweep.search import GridSearch, OptunaSearch, TrialSearch
 from es.sweep.space import MAX_TRIALS, Space, read_varied
@@ -36,34 +32,28 @@ _CARRIED_FLAGS = (
 _OPTUNA_TRIALS = 20
 _SLOTS_PER_RUN = 32  # About the jobs that one step has to hand out.
 
-
-def _define(values: flags.FlagValues) -> None:
-    define_integer = partial(flags.DEFINE_integer, flag_values=values)
-    flags.DEFINE_multi_string(
+_FLAGS = (
+    flags.repeated(
         "vary",
-        [],
         "A gin name, a macro or gin_files, with its values: 'NAME = [1, 2]'. Optuna also takes "
         "\"NAME = {'min': 0.01, 'max': 1.0, 'log': True}\". Repeat it for each name.",
-        values,
-    )
-    flags.DEFINE_list("seeds", ["0", "1"], "Each trial runs once with each.", values)
-    define_integer("max_compiles", 2000, "The budget of one trial with one seed.", 10)
-    flags.DEFINE_float(
-        "max_minutes", None, "Pause the whole sweep after about this long.", 0, flag_values=values
-    )
-    flags.DEFINE_enum("search", "grid", ["grid", "optuna"], "How to choose trials.", values)
-    define_integer("trials", None, f"For Optuna; by default, {_OPTUNA_TRIALS}.", 1, MAX_TRIALS)
-    flags.DEFINE_bool(
-        "early_stopping", True, "Drop the worse half at 1/4 and at 1/2 of the budget.", values
-    )
-    define_integer(
-        "parallel_runs", None, f"Runs at once; by default, one for {_SLOTS_PER_RUN} slots.", 1, 256
-    )
-    define_run_flags(values)
+    ),
+    flags.listed("seeds", "Each trial runs once with each.", ["0", "1"]),
+    flags.whole("max_compiles", "The budget of one trial with one seed.", 2000, least=10),
+    flags.number("max_minutes", "Pause the whole sweep after about this long."),
+    flags.choice("search", "How to choose trials.", ["grid", "optuna"], "grid"),
+    flags.whole("trials", f"For Optuna; by default, {_OPTUNA_TRIALS}.", None, 1, MAX_TRIALS),
+    flags.switch("early_stopping", "Drop the worse half at 1/4 and at 1/2 of the budget.", True),
+    flags.whole(
+        "parallel_runs", f"Runs at once; by default, one for {_SLOTS_PER_RUN} slots.", None, 1, 256
+    ),
+    *RUN_FLAGS,
+)
 
 
-def _run(values: flags.FlagValues) -> int:
-    require(values, "train_corpora", "output_path", "vary")
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> int:
+    values.require("train_corpora", "output_path", "vary")
     varied, seeds = read_varied(values.vary), _seeds(values.seeds)
     space = Space(varied, values.gin_files, values.gin_bindings, flag_overrides(values))
     probes = space.probes()
@@ -85,7 +75,7 @@ def _run(values: flags.FlagValues) -> int:
     return INTERRUPTED if interrupted else 0
 
 
-def _carried_flags(values: flags.FlagValues) -> list[str]:
+def _carried_flags(values: flags.Values) -> list[str]:
     """A gin file holds neither the corpora nor the starting policy."""
     words = []
     for name in _CARRIED_FLAGS:
@@ -100,13 +90,9 @@ def _seeds(given: list[str]) -> list[int]:
     return sorted(set(map(int, given)))
 
 
-def _search(values: flags.FlagValues, space: Space) -> TrialSearch:
+def _search(values: flags.Values, space: Space) -> TrialSearch:
     if values.search == "optuna":
         return OptunaSearch(space, values.trials or _OPTUNA_TRIALS)
     if values.trials:
         raise InputError("A grid tries every combination. --trials goes with --search optuna.")
     return GridSearch(space)
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

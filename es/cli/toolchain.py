@@ -9,23 +9,21 @@ Example:
 
 import json
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.fetch import fetch_clang
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.errors import InputError
-from es.requests import inputs
+from es.requests import flags, inputs
 from es.requests.keywords import notice
 
+_FLAGS = (
+    flags.switch("fetch", "Use the pinned clang even if another is installed."),
+    inputs.CLANG,
+    inputs.JSON,
+)
 
-def _define(values: flags.FlagValues) -> None:
-    flags.DEFINE_bool("fetch", False, "Use the pinned clang even if another is installed.", values)
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
 
-
-def _choose(values: flags.FlagValues) -> Toolchain:
+def _choose(values: flags.Values) -> Toolchain:
     if values.fetch and values.clang_path:
         raise InputError("--fetch and --clang_path each choose the compiler. Give one of them.")
     if not values.fetch:
@@ -38,7 +36,8 @@ def _choose(values: flags.FlagValues) -> Toolchain:
     return find_toolchain(fetch_clang(notice), needs_lld=True)
 
 
-def _run(values: flags.FlagValues) -> None:
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> None:
     toolchain = _choose(values)
     # A folder such as /usr/lib/llvm-19/bin has `clang`, `clang++` and `ld.lld` under their plain
     # names, which /usr/bin, beside clang-19, may lack or give to another version.
@@ -51,7 +50,3 @@ def _run(values: flags.FlagValues) -> None:
         "target": toolchain.target,
     }
     print(json.dumps(facts, indent=1) if values.json else clang)
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

@@ -7,16 +7,12 @@ Example:
       --link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'
 """
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.cli.shrink import run_request
-from es.requests.shrink import define_tune_flags, tune_request
+from es.requests import flags
+from es.requests.shrink import TUNE_FLAGS, tune_request
 
 
-def _run(values: flags.FlagValues) -> int:
+@command(__doc__, TUNE_FLAGS)
+def main(values: flags.Values) -> int:
     return run_request("es_tune", tune_request(values), values)
-
-
-def main() -> None:
-    run_command(__doc__, define_tune_flags, _run)

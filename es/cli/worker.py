@@ -11,9 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from absl import flags
-
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
 from es.distributed.daemon.server import Worker, WorkerSettings
@@ -26,38 +24,34 @@ from es.distributed.transport import Address, Keys
 from es.errors import InputError
 from es.files import cache_directory
 from es.processes.limited import ResourceLimits
-from es.requests import pools
+from es.requests import flags, inputs, pools
+
+_FLAGS = (
+    flags.text("listen", "HOST:PORT; port 0 picks one.", "127.0.0.1:7070"),
+    flags.whole("slots", "Jobs at once; by default, one for each core.", None, 1, pools.MAX_SLOTS),
+    inputs.CLANG,
+    *pools.KEY_FLAGS,
+    flags.switch("insecure", "Let anyone who reaches --listen compile here."),
+    flags.choice("sandbox", "Whether to use bubblewrap.", ["auto", "require", "off"], "auto"),
+    flags.repeated("sandbox_path", "Another path that jobs may read."),
+    flags.repeated("allow_flag", "Another flag to accept, as in '-mllvm -new-option=*'."),
+    flags.text("store_path", "Where to keep modules; by default, ~/.cache."),
+    flags.whole("store_mb", "The most that stored modules may take.", 4096, 1, 1 << 30),
+    flags.whole(
+        "max_cpu_seconds", "The longest time limit that a job may ask for.", 3600, 1, 10**9
+    ),
+    flags.whole("max_memory_mb", "Memory for one compiler.", 4096, 1, 1 << 30),
+    flags.whole("max_output_mb", "The largest file that a compiler may write.", 512, 1, 1024),
+    flags.whole("nice", "How far to lower the compilers' priority.", 5, 0, 19),
+    flags.whole("drain_seconds", "After SIGTERM, how long running jobs may go on.", 30, 0, 10**6),
+    flags.text("metrics_listen", "HOST:PORT for Prometheus."),
+    flags.listed("status", "Do not serve: show these workers, HOST:PORT,..."),
+    flags.switch("json", "Print --status as JSON, for scripts."),
+)
 
 
-def _define(values: flags.FlagValues) -> None:
-    def number(name: str, default: int | None, meaning: str, least: int, most: int) -> None:
-        flags.DEFINE_integer(name, default, meaning, least, most, values)
-
-    flags.DEFINE_string("listen", "127.0.0.1:7070", "HOST:PORT; port 0 picks one.", values)
-    number("slots", None, "Jobs at once; by default, one for each core.", 1, pools.MAX_SLOTS)
-    flags.DEFINE_string("clang_path", None, "The compiler; by default, clang on PATH.", values)
-    pools.define_key_flags(values)
-    flags.DEFINE_bool("insecure", False, "Let anyone who reaches --listen compile here.", values)
-    flags.DEFINE_enum(
-        "sandbox", "auto", ["auto", "require", "off"], "Whether to use bubblewrap.", values
-    )
-    flags.DEFINE_multi_string("sandbox_path", [], "Another path that jobs may read.", values)
-    flags.DEFINE_multi_string(
-        "allow_flag", [], "Another flag to accept, as in '-mllvm -new-option=*'.", values
-    )
-    flags.DEFINE_string("store_path", None, "Where to keep modules; by default, ~/.cache.", values)
-    number("store_mb", 4096, "The most that stored modules may take.", 1, 1 << 30)
-    number("max_cpu_seconds", 3600, "The longest time limit that a job may ask for.", 1, 10**9)
-    number("max_memory_mb", 4096, "Memory for one compiler.", 1, 1 << 30)
-    number("max_output_mb", 512, "The largest file that a compiler may write.", 1, 1024)
-    number("nice", 5, "How far to lower the compilers' priority.", 0, 19)
-    number("drain_seconds", 30, "After SIGTERM, how long running jobs may go on.", 0, 10**6)
-    flags.DEFINE_string("metrics_listen", None, "HOST:PORT for Prometheus.", values)
-    flags.DEFINE_list("status", None, "Do not serve: show these workers, HOST:PORT,...", values)
-    flags.DEFINE_bool("json", False, "Print --status as JSON, for scripts.", values)
-
-
-def _run(values: flags.FlagValues) -> int:
+@command(__doc__, _FLAGS)
+def main(values: flags.Values) -> int:
     keys = pools.keys_from(values)
     if values.status is None:
         _serve(values, keys)
@@ -67,7 +61,7 @@ def _run(values: flags.FlagValues) -> int:
     return int(any("error" in worker for worker in workers))
 
 
-def _serve(values: flags.FlagValues, keys: Keys) -> None:
+def _serve(values: flags.Values, keys: Keys) -> None:
     address = Address.parse(values.listen, "--listen")
     secured = bool(keys.token or keys.roots) and bool(keys.server_credentials())
     if not (secured or values.insecure or address.is_loopback):
@@ -117,7 +111,7 @@ def _serve(values: flags.FlagValues, keys: Keys) -> None:
 
 
 def _confinement(
-    values: flags.FlagValues, toolchain: Toolchain, store: Store
+    values: flags.Values, toolchain: Toolchain, store: Store
 ) -> tuple[Confinement, str | None]:
     """Also returns why there is no sandbox, if there is none."""
     environment = job_environment(toolchain, store.cache)
@@ -152,7 +146,3 @@ def _status_line(worker: dict[str, Any]) -> str:
         f"store {load['stored_bytes'] >> 20}/{worker['limits']['store_bytes'] >> 20} MB  "
         f"sandbox {worker['sandbox']}  {worker['toolchain']}"
     )
-
-
-def main() -> None:
-    run_command(__doc__, _define, _run)

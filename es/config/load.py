@@ -40,18 +40,10 @@ class Configuration:
     settings: TrainingSettings
     text: str  # A gin file that gives these settings, whatever the defaults become.
     asked: str = field(default="", compare=False)  # Of that, what was given and a resume must keep.
-    clang_path: str | None = None
-    num_workers: int | None = None
-    start: str | None = None  # The starting policy that a gin file names.
+    machine: Machine
     notices: tuple[str, ...] = ()  # Those that may need action.
     advice: str = field(default="", compare=False)  # A better way to train, which they rule out.
     ignored: tuple[str, ...] = ()  # Names that are harmless. `text` gives the reason for each.
-
-
-@dataclass(frozen=True)
-class _Given:
-    value: Any
-    binding: Binding
 
 
 def configure(
@@ -86,7 +78,7 @@ def configure(
         whole_modules,
     )
     implied = (DEFAULTS if statements.are_for_ml_compiler_opt and not stored else {}) | implied
-    values = {names.SETTINGS[n]: _Given(v, Binding(n, v, "")) for n, v in implied.items()} | usual
+    values = {names.SETTINGS[n]: Binding(n, v, "") for n, v in implied.items()} | usual
     kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
     settings = _filled(replace(TrainingSettings(), optimizer=optimizer), values)
@@ -105,17 +97,12 @@ def configure(
     for setting, each in asked.items():
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
         if setting not in in_effect and not harmless:
-            notices.append(f"{each.binding.name} has no effect with {described}.")
+            notices.append(f"{each.name} has no effect with {described}.")
+    is_decided = _PARTS in given or statements.are_for_ml_compiler_opt or whole_modules or stored
+    could_have_parts = settings.reward == "linked" and _ALGORITHM not in own
+    counting = [each.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
     advice = ""
-    is_unasked = not (
-        settings.parts
-        or _PARTS in given
-        or statements.are_for_ml_compiler_opt
-        or whole_modules
-        or stored
-    )
-    counting = [each.binding.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
-    if is_unasked and counting and settings.reward == "linked" and _ALGORITHM not in own:
+    if counting and could_have_parts and not (settings.parts or is_decided):
         advice = (
             f"With {counting[0]}, whole modules are rewarded. Training.parts = True learns faster."
         )
@@ -124,9 +111,7 @@ def configure(
         settings=settings,
         text=_text(in_effect, statements.ignored),
         asked=_text({s: asked[s].value for s in in_effect if s in asked and _is_fixed(s)}, {}),
-        clang_path=machine.clang_path,
-        num_workers=machine.num_workers,
-        start=machine.start,
+        machine=machine,
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
     )
@@ -137,25 +122,21 @@ def _is_fixed(setting: Setting) -> bool:
     return setting is not _TOTAL_STEPS and Machine not in setting.fields
 
 
-def _stored_values(folder: Path, asked: Mapping[Setting, _Given]) -> dict[Setting, _Given]:
+def _stored_values(folder: Path, asked: Mapping[Setting, Binding]) -> dict[Setting, Binding]:
     """The run's own values, from its config.gin, for the settings that the command leaves open."""
     if not all(os.path.isfile(folder / name) for name in (CHECKPOINT_FILE, CONFIG_FILE)):
         return {}
-    decided = {
-        setting.name
-        for setting in names.SETTINGS.values()
-        if setting in asked or not _is_fixed(setting)
-    }
-    if _REWARD in asked and asked[_REWARD].binding.where.startswith(str(BUNDLED)):
+    decided = {s.name for s in names.SETTINGS.values() if s in asked or not _is_fixed(s)}
+    if _REWARD in asked and asked[_REWARD].where.startswith(str(BUNDLED)):
         decided.remove(_REWARD.name)  # A bundled file's reward differs between releases.
     statements = read_statements([str(folder / CONFIG_FILE)], ())
     statements.bindings = [each for each in statements.bindings if each.name not in decided]
     return _given_values(statements)
 
 
-def _own_optimizer(given: _Given) -> Any:
+def _own_optimizer(given: Binding) -> Any:
     """The user's optimizer, whose name may also stand for a class or a function that makes one."""
-    found, where = given.value.value, f"{given.binding.where}: {given.value.name}"
+    found, where = given.value.value, f"{given.where}: {given.value.name}"
     if not is_optimizer(found) and callable(found):
         try:
             found = found()
@@ -169,14 +150,14 @@ def _own_optimizer(given: _Given) -> Any:
     return found
 
 
-def _own_reward(given: _Given) -> Any:
+def _own_reward(given: Binding) -> Any:
     if not callable(given.value.value):
-        cause = f"{given.binding.where}: {given.value.name} is not a function."
+        cause = f"{given.where}: {given.value.name} is not a function."
         raise InputError(cause, "Name one that takes an es.ObjectFile and returns its cost.")
     return given.value.value
 
 
-def _given_values(statements: Statements) -> dict[Setting, _Given]:
+def _given_values(statements: Statements) -> dict[Setting, Binding]:
     latest: dict[str, Binding] = {}
     _refuse_what_is_lacking(statements.bindings)
     for binding in (*_macro_bindings(statements), *statements.bindings):
@@ -196,7 +177,7 @@ def _given_values(statements: Statements) -> dict[Setting, _Given]:
                 statements.ignored[name] = ignored.reason
         else:
             setting = names.SETTINGS[name]
-            given[setting] = _Given(_read(setting.kind, binding), binding)
+            given[setting] = replace(binding, value=_read(setting.kind, binding))
     foreign = [m for m in statements.imports if m.split(".")[0] not in ("compiler_opt", "es")]
     statements.ignored |= {f"import {module}": "gin files run no code here" for module in foreign}
     return given
@@ -269,7 +250,7 @@ def _read(kind: ValueKind, binding: Binding) -> Any:
         ) from None
 
 
-def _choose(given: Mapping[Setting, _Given], statements: Statements) -> OptimizerChoice:
+def _choose(given: Mapping[Setting, Binding], statements: Statements) -> OptimizerChoice:
     usual = type(TrainingSettings().optimizer)
     algorithm = given[_ALGORITHM].value if _ALGORITHM in given else usual
     if _ASCENT in given:
@@ -284,23 +265,23 @@ def _choose(given: Mapping[Setting, _Given], statements: Statements) -> Optimize
     )
 
 
-def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, _Given]) -> None:
+def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, Binding]) -> None:
     limit = names.MAX_FITTED_PERTURBATIONS
     if not isinstance(optimizer, MonteCarlo) and optimizer.sampling.directions > limit:
-        binding = given[_DIRECTIONS].binding
+        binding = given[_DIRECTIONS]
         raise InputError(
             f"{binding.where}: {binding.name} is {binding.value}. Regression and the trust region "
             f"take at most {limit:,}; lower it, or use MONTE_CARLO."
         )
 
 
-def _filled(record: Any, given: Mapping[Setting, _Given]) -> Any:
+def _filled(record: Any, given: Mapping[Setting, Binding]) -> Any:
     """A copy of a dataclass, and of those inside it, with the values given for their fields."""
     for name, part in _parts(record).items():
         record = _replaced(record, name, _filled(part, given), None)
     for setting, each in given.items():
         if own := setting.fields.get(type(record)):
-            record = _replaced(record, own, each.value, each.binding)
+            record = _replaced(record, own, each.value, each)
     return record
 
 
@@ -338,10 +319,8 @@ def _in_effect(
     }
     if isinstance(optimizer, TrustRegion) and optimizer.grad_type != "regression":
         values = {s: v for s, v in values.items() if not s.name.startswith("Regression.")}
-    unset = [
-        s for s, v in values.items() if v is None and {Machine, OptimizerChoice} & set(s.fields)
-    ]
-    return {setting: value for setting, value in values.items() if setting not in unset}
+    optional = {Machine, OptimizerChoice}
+    return {s: v for s, v in values.items() if v is not None or optional.isdisjoint(s.fields)}
 
 
 def _described(settings: TrainingSettings) -> str:

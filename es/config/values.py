@@ -1,7 +1,6 @@
 """The kinds of value that a gin name takes: how each is checked, and how it is written back."""
 
 import difflib
-import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -39,13 +38,22 @@ def brief(value: Any) -> str:
         return "a huge number"
 
 
-def whole(minimum: int = 0, maximum: int = 10**9) -> ValueKind:
-    def read(value: Any) -> int:
-        if type(value) not in (int, float) or not minimum <= value <= maximum or value % 1:
-            raise Expected(f"a whole number from {minimum} to {maximum:,}")
-        return int(value)
+def checked(
+    expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]
+) -> ValueKind:
+    """The values that pass a test. `expected` describes them."""
+
+    def read(value: Any) -> Any:
+        if not accepts(value):
+            raise Expected(expected)
+        return convert(value)
 
     return ValueKind(read)
+
+
+def whole(least: int = 0, most: int = 10**9) -> ValueKind:
+    expected = f"a whole number from {least} to {most:,}"
+    return checked(expected, lambda x: _is_number(x, least, most) and not x % 1, int)
 
 
 def optional(kind: ValueKind) -> ValueKind:
@@ -99,48 +107,25 @@ def references(meanings: Mapping[str, str]) -> ValueKind:
 
 
 def reference_to(name: str) -> ValueKind:
-    def read(value: Any) -> None:
-        given = value.name if isinstance(value, Reference) else value
-        if given not in (name, None):
-            raise Expected(f"@{name}, the only one that there is here")
-
-    return ValueKind(read)
+    expected = f"@{name}, the only one that there is here"
+    return checked(expected, lambda x: x in (Reference(name), name, None), lambda _: None)
 
 
 def of_type(annotation: Any) -> ValueKind:
     """The kind for a field of a settings dataclass."""
     options = get_args(annotation)
     if get_origin(annotation) is Literal:
-        return ValueKind(lambda value: _one_of(options, value))
+        expected = "one of " + ", ".join(map(repr, options))
+        return checked(expected, lambda x: isinstance(x, str) and x.lower() in options, str.lower)
     if get_origin(annotation) is tuple:
         return ValueKind(lambda value: tuple(map(of_type(options[0]).read, _sequence(value))))
     if type(None) in options:
         return optional(of_type(options[0]))
-    return {int: whole(), float: ValueKind(_number), bool: SWITCH, str: TEXT}[annotation]
+    return {int: whole(), float: _NUMBER, bool: SWITCH, str: TEXT}[annotation]
 
 
-def _one_of(options: tuple[str, ...], value: Any) -> str:
-    if not isinstance(value, str) or value.lower() not in options:
-        raise Expected("one of " + ", ".join(map(repr, options)))
-    return value.lower()
-
-
-def _number(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value <= 1e12 or math.isnan(value):
-        raise Expected("a number from 0 to 1e12")
-    return float(value)
-
-
-def _switch(value: Any) -> bool:
-    if type(value) not in (bool, int) or value not in (0, 1):
-        raise Expected("True or False")
-    return bool(value)
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise Expected("one line of text in quotes, with each backslash doubled")
-    return value
+def _is_number(value: Any, least: float, most: float) -> bool:
+    return type(value) in (int, float) and least <= value <= most
 
 
 def _sequence(value: Any) -> tuple[Any, ...]:
@@ -161,14 +146,14 @@ def _layers(value: Any) -> tuple[int, ...]:
 def _flags(value: Any) -> tuple[str, ...]:
     if not all(isinstance(flag, str) and flag for flag in _sequence(value)):
         raise Expected("a list of flags in quotes, such as ('-mllvm', '-enable-machine-outliner')")
-    return tuple(map(_text, _sequence(value)))
+    return tuple(map(TEXT.read, _sequence(value)))
 
 
 def _replacements(value: Any) -> dict[str, str]:
     pairs = tuple(value.items()) if isinstance(value, dict) else _sequence(value)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise Expected("flags with their new values, such as {'-target-cpu': 'x86-64-v2'}")
-    return {_text(flag): _text(new) for flag, new in pairs}
+    return {TEXT.read(flag): TEXT.read(new) for flag, new in pairs}
 
 
 def _normalisation(value: Any) -> str:
@@ -180,8 +165,13 @@ def _normalisation(value: Any) -> str:
 
 
 ANYTHING = ValueKind(lambda value: value)
-SWITCH = ValueKind(_switch)
-TEXT = ValueKind(_text)
+_NUMBER = checked("a number from 0 to 1e12", lambda x: _is_number(x, 0, 1e12), float)
+SWITCH = checked("True or False", lambda x: type(x) in (bool, int) and x in (0, 1), bool)
+TEXT = checked(
+    "one line of text in quotes, with each backslash doubled",
+    lambda x: isinstance(x, str) and x.isprintable(),
+    str,
+)
 LAYERS = ValueKind(_layers)
 FLAGS = ValueKind(_flags)
 REPLACEMENTS = ValueKind(_replacements)

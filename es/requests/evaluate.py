@@ -2,43 +2,37 @@
 
 from pathlib import Path
 
-from absl import flags
-
 from es.comparison import THRESHOLDS
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.ownership import REPORT_SIGN, require_own
 from es.project.linker import LinkRunner
 from es.report.verdict import Verdict
-from es.requests import inputs, pools
-from es.requests.keywords import notice, require
+from es.requests import flags, inputs, pools
+from es.requests.keywords import notice
 from es.ship.policies import load_policies
 from es.workflows.evaluate import EvaluationRequest
 
-
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("policy", "pretrained", "A policy file, or `compiler`.", values)
-    beside = "A policy for register allocation, to apply beside --policy."
-    flags.DEFINE_string("allocation_policy", None, beside, values)
-    flags.DEFINE_list("corpora", None, "Corpus folders; each is linked on its own.", values)
-    flags.DEFINE_list(
+FLAGS = (
+    flags.text("policy", "A policy file, or `compiler`.", "pretrained"),
+    flags.text("allocation_policy", "A policy for register allocation, to apply beside --policy."),
+    flags.listed("corpora", "Corpus folders; each is linked on its own."),
+    flags.listed(
         "thresholds",
-        [str(threshold) for threshold in THRESHOLDS],
         "Values of -inline-threshold to try as rivals; empty for none.",
-        values,
-    )
-    flags.DEFINE_bool("all_levels", False, "Apply the policy to -O3 modules too.", values)
-    flags.DEFINE_float(
-        "min_gain", None, "Exit with 1 if the linked gain, in percent, is less.", flag_values=values
-    )
-    flags.DEFINE_string("report", None, "Also write an HTML report to this file.", values)
-    inputs.define_link_flag(values)
-    inputs.define_size_flag(values)
-    pools.define_session_flags(values)
+        [str(threshold) for threshold in THRESHOLDS],
+    ),
+    flags.switch("all_levels", "Apply the policy to -O3 modules too."),
+    flags.number("min_gain", "Exit with 1 if the linked gain, in percent, is less.", least=None),
+    flags.text("report", "Also write an HTML report to this file."),
+    inputs.LINK,
+    inputs.SIZE,
+    *pools.SESSION_FLAGS,
+)
 
 
-def requested(values: flags.FlagValues) -> EvaluationRequest:
-    require(values, "policy", "corpora")
+def requested(values: flags.Values) -> EvaluationRequest:
+    values.require("policy", "corpora")
     try:
         thresholds = [int(threshold) for threshold in values.thresholds]
     except ValueError:
@@ -74,7 +68,7 @@ def _path(given: object) -> Path | None:
     return Path(given) if given and isinstance(given, str) else None
 
 
-def shortfall(verdict: Verdict, values: flags.FlagValues) -> str | None:
+def shortfall(verdict: Verdict, values: flags.Values) -> str | None:
     """Why the verdict does not meet --min_gain, if it does not."""
     if values.min_gain is not None and verdict.comparison.violations:
         return "A policy that changes the program does not meet --min_gain."

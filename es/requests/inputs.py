@@ -4,44 +4,27 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from absl import flags
-
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
 from es.policy.policy import Policy
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
+from es.requests import flags
 from es.requests.keywords import notice
 
-
-def define_clang_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("clang_path", None, "The compiler; by default, clang on PATH.", values)
-
-
-def define_json_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_bool("json", False, "Print the result as JSON, for scripts.", values)
+CLANG = flags.text("clang_path", "The compiler; by default, clang on PATH.")
+JSON = flags.switch("json", "Print the result as JSON, for scripts.")
+LINK = flags.text(
+    "link_command",
+    "Your own link, as in 'clang++ -Wl,--gc-sections {objects} -o {output}'. "
+    "Without it, lld joins all objects and keeps every function.",
+)
+SIZE = flags.text("size_command", "Prints the bytes to count, as in 'gzip -c {output} | wc -c'.")
 
 
 def print_verdict(verdict: Verdict, as_json: bool) -> None:
     print(json.dumps(verdict.to_json(), indent=1) if as_json else verdict_text(verdict))
-
-
-def define_link_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "link_command",
-        None,
-        "Your own link, as in 'clang++ -Wl,--gc-sections {objects} -o {output}'. "
-        "Without it, lld joins all objects and keeps every function.",
-        values,
-    )
-
-
-def define_size_flag(values: flags.FlagValues) -> None:
-    meaning = "Prints the bytes to count, as in 'gzip -c {output} | wc -c'."
-    flags.DEFINE_string("size_command", None, meaning, values)
-    # An unset shell variable must not quietly change what is counted.
-    flags.register_validator("size_command", lambda text: text != "", "it is empty", values)
 
 
 def open_corpora(

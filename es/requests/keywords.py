@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from absl import flags
@@ -10,6 +10,7 @@ from absl import flags
 from es.config.values import nearest
 from es.errors import InputError
 from es.policy.policy import Policy
+from es.requests.flags import Flag, Values
 
 StrPath = str | os.PathLike[str]
 
@@ -18,20 +19,12 @@ def notice(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def require(values: flags.FlagValues, *names: str) -> None:
-    if missing := [f"--{name}" for name in names if not values[name].value]:
-        raise InputError(f"{' and '.join(missing)} must be given. --help shows an example.")
-
-
-def as_flags(
-    define: Callable[[flags.FlagValues], None], function: str, keywords: Mapping[str, Any]
-) -> flags.FlagValues:
+def as_flags(defined: Iterable[Flag], function: str, keywords: Mapping[str, Any]) -> Values:
     """A keyword that is None is left out. A list stands for a list, or for a repeated flag.
 
     A flag that names a policy also takes the policy itself.
     """
-    values = flags.FlagValues()
-    define(values)
+    values = Values(defined)
     values.mark_as_parsed()
     for name, given in keywords.items():
         if name not in values or name == "json":
@@ -45,10 +38,11 @@ def as_flags(
                 values.validate_all_flags()
             except (flags.Error, TypeError) as error:
                 raise InputError(f"{function} cannot take {name}={given!r:.80}: {error}.") from None
+    values.refuse_empty("size_command")
     return values
 
 
-def flag_words(keywords: Mapping[str, Any], values: flags.FlagValues) -> list[str]:
+def flag_words(keywords: Mapping[str, Any], values: Values) -> list[str]:
     """The same keywords as the words of a command line."""
     given = (values[n] for n, value in keywords.items() if not isinstance(value, Policy | None))
     return [word for flag in given for word in flag.serialize().split("\n") if word]

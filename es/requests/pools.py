@@ -5,15 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from absl import flags
-
 from es.compilers.base import Compiler
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.report.progress import CompileProgress
-from es.requests import inputs
+from es.requests import flags, inputs
 from es.requests.keywords import notice
 from es.workflows.session import Session
 
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from es.distributed.transport import Address, Keys
 
 _PLACES = ("num_workers", "workers", "dask_scheduler")
-_KEY_FLAGS = {
+_KEYS = {
     "tls_cert": "This end's TLS certificate, for gRPC.",
     "tls_key": "The key of --tls_cert.",
     "tls_ca": "The certificate that vouches for the other end.",
@@ -30,59 +28,39 @@ _KEY_FLAGS = {
 }
 MAX_SLOTS = 4096
 
-
-def define_session_flags(values: flags.FlagValues) -> None:
-    inputs.define_clang_flag(values)
-    inputs.define_json_flag(values)
-    define_pool_flags(values)
-
-
-def define_pool_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer(
+KEY_FLAGS = [flags.text(name, meaning) for name, meaning in _KEYS.items()]
+DEADLINE = flags.number(
+    "request_deadline", "CPU seconds that one compile may take.", DEFAULT_CPU_SECONDS, 0.01, 1e6
+)
+POOL_FLAGS = (
+    flags.whole(
         "num_workers",
-        None,
         "Compile on this many local cores; by default, on all that may be used.",
-        lower_bound=1,
-        upper_bound=MAX_SLOTS,
-        flag_values=values,
-    )
-    flags.DEFINE_list("workers", None, "Compile on these es_workers: HOST:PORT,...", values)
-    flags.DEFINE_string("dask_scheduler", None, "Compile on this Dask cluster.", values)
-    flags.DEFINE_float(
+        least=1,
+        most=MAX_SLOTS,
+    ),
+    flags.listed("workers", "Compile on these es_workers: HOST:PORT,..."),
+    flags.text("dask_scheduler", "Compile on this Dask cluster."),
+    flags.number(
         "worker_wait",
-        None,
         "Seconds to wait when no worker is there. By default 15 at the start and 120 later "
         "for --workers, and 1800 for Dask.",
-        lower_bound=0,
-        flag_values=values,
-    )
-    flags.DEFINE_float(
-        "request_deadline",
-        DEFAULT_CPU_SECONDS,
-        "CPU seconds that one compile may take.",
-        lower_bound=0.01,
-        upper_bound=1e6,
-        flag_values=values,
-    )
-    define_key_flags(values)
+    ),
+    DEADLINE,
+    *KEY_FLAGS,
+)
+SESSION_FLAGS = (inputs.CLANG, inputs.JSON, *POOL_FLAGS)
 
 
-def define_key_flags(values: flags.FlagValues) -> None:
-    for name, meaning in _KEY_FLAGS.items():
-        flags.DEFINE_string(name, None, meaning, values)
-
-
-def keys_from(values: flags.FlagValues) -> "Keys":
+def keys_from(values: flags.Values) -> "Keys":
     from es.distributed.transport import Keys
 
-    # An unset shell variable must not quietly turn off a check.
-    if empty := [name for name in _KEY_FLAGS if values[name].value == ""]:
-        raise InputError(f"--{empty[0]} is empty. Name a file, or leave the flag out.")
-    paths = (values[name].value for name in _KEY_FLAGS)
+    values.refuse_empty(*_KEYS)
+    paths = (values[name].value for name in _KEYS)
     return Keys(*(Path(path).expanduser() if path else None for path in paths))
 
 
-def addresses_from(values: flags.FlagValues, name: str) -> "list[Address]":
+def addresses_from(values: flags.Values, name: str) -> "list[Address]":
     from es.distributed.transport import Address
 
     texts = [text for text in values[name].value or [] if text] or [""]
@@ -91,27 +69,27 @@ def addresses_from(values: flags.FlagValues, name: str) -> "list[Address]":
 
 @contextmanager
 def open_session(
-    values: flags.FlagValues, toolchain: Compiler, folder: Path | None = None
+    values: flags.Values, toolchain: Compiler, folder: Path | None = None
 ) -> Iterator[Session]:
     with open_pool(values, toolchain) as pool, CompileProgress() as progress:
         has_workers = not isinstance(pool, LocalPool)
         yield Session(toolchain, pool, folder, values.request_deadline, progress, has_workers)
 
 
-def open_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
+def open_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     chosen = [f"--{name}" for name in _PLACES if values[name].value is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each say where to compile. Give one of them.")
     if values.workers is not None:
         return _remote_pool(values, toolchain)
-    if given := [name for name in _KEY_FLAGS if values[name].value]:
+    if given := [name for name in _KEYS if values[name].value]:
         raise InputError(f"--{given[0]} is for --workers. Dask takes TLS from its own settings.")
     if values.dask_scheduler is not None:
         return _dask_pool(values, toolchain)
     return LocalPool(toolchain, values.num_workers)
 
 
-def _remote_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
+def _remote_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     from es.distributed.remote.pool import Patience, RemotePool
 
     wait = values.worker_wait
@@ -120,7 +98,7 @@ def _remote_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
     return RemotePool(toolchain, addresses, keys_from(values), patience, notice)
 
 
-def _dask_pool(values: flags.FlagValues, toolchain: Compiler) -> Pool:
+def _dask_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     if not values.dask_scheduler.strip():
         raise InputError("--dask_scheduler is empty. Give an address like tcp://host:8786.")
     try:

@@ -2,10 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-
-from absl import flags
 
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
@@ -15,8 +12,7 @@ from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.build_system import ShrinkCommand
 from es.report.verdict import Verdict
-from es.requests import inputs, pools
-from es.requests.keywords import require
+from es.requests import flags, inputs, pools
 from es.runs.budget import Budget
 from es.safety.violation import LIFTABLE_RULES
 from es.search.options.offers import EXPERIMENTAL
@@ -28,75 +24,62 @@ from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
 
 _DEFAULT_MINUTES = 10
 
-
-def define_tune_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("corpus", None, "The project's corpus folder.", values)
-    meaning = "The folder for policy.json and the record of the run."
-    flags.DEFINE_string("output_path", None, meaning, values)
-    inputs.define_link_flag(values)
-    inputs.define_size_flag(values)
-    _define_search_flags(values, [INLINING])
-    pools.define_session_flags(values)
-
-
-def define_shrink_flags(values: flags.FlagValues) -> None:
-    text = partial(flags.DEFINE_string, default=None, flag_values=values)
-    text("artifact", help="The file to shrink, as the build writes it. Needed if it links several.")
-    text("output_path", help="The folder for the result.")
-    flags.DEFINE_integer(
-        "max_bytes",
-        None,
-        "Exit with 1 if the result is larger. With --max_builds 0, which only measures, this "
-        "checks a --policy against a budget.",
-        lower_bound=0,
-        flag_values=values,
-    )
-    inputs.define_size_flag(values)
-    _define_search_flags(values, (INLINING, OPTIONS))
-    text("clang_path", help="The clang for the trials; by default, the one that the build runs.")
-    inputs.define_json_flag(values)
-    pools.define_pool_flags(values)
-
-
-def _define_search_flags(values: flags.FlagValues, default_levers: Sequence[str]) -> None:
-    text = partial(flags.DEFINE_string, default=None, flag_values=values)
-    switch = partial(flags.DEFINE_bool, default=False, flag_values=values)
-    whole = partial(flags.DEFINE_integer, default=None, lower_bound=0, flag_values=values)
-    number = partial(flags.DEFINE_float, default=None, lower_bound=0, flag_values=values)
-    text(
+_SEARCH_FLAGS = (
+    flags.text(
         "policy",
-        help="An earlier result or a learned policy to build on. By default the search starts from "
+        "An earlier result or a learned policy to build on. By default the search starts from "
         "the compiler's decisions, with the pretrained policy as a guide; `compiler` does without.",
-    )
-    number(
-        "max_minutes",
-        help=f"Stop after about this long. Without any limit, {_DEFAULT_MINUTES} minutes.",
-    )
-    whole("max_builds", help="Stop within this many trial builds, counted across resumes.")
-    whole("max_compiles", help="Stop within this many compiles, counted across resumes.")
-    whole("seed", default=0, help="Without --max_minutes, the result depends on nothing else.")
-    flags.DEFINE_list(
-        "levers", list(default_levers), f"What to search: {','.join(LEVERS)}.", values
-    )
-    flags.DEFINE_list("allow", [], f"Consent to savings with a cost: {','.join(CONSENT)}.", values)
-    text("check_command", help="Tests that each result must pass, as in './test.sh {output}'.")
-    whole("check_deadline", default=600, help="Seconds after which a check or a timing has failed.")
-    text("time_command", help="Prints a number that grows with the run time of {output}.")
-    number("max_slowdown", help="The most percent by which --time_command's number may grow.")
-    flags.DEFINE_multi_string(
+    ),
+    flags.number(
+        "max_minutes", f"Stop after about this long. Without any limit, {_DEFAULT_MINUTES} minutes."
+    ),
+    flags.whole("max_builds", "Stop within this many trial builds, counted across resumes."),
+    flags.whole("max_compiles", "Stop within this many compiles, counted across resumes."),
+    flags.whole("seed", "Without --max_minutes, the result depends on nothing else.", 0),
+    flags.listed("allow", f"Consent to savings with a cost: {','.join(CONSENT)}.", []),
+    flags.text("check_command", "Tests that each result must pass, as in './test.sh {output}'."),
+    flags.whole("check_deadline", "Seconds after which a check or a timing has failed.", 600),
+    flags.text("time_command", "Prints a number that grows with the run time of {output}."),
+    flags.number("max_slowdown", "The most percent by which --time_command's number may grow."),
+    flags.repeated(
         "keep_functions",
-        [],
         "Leave functions that match this pattern, and their calls, as the compiler has them. "
         "It may use * and ?, and is matched to plain and mangled names. Repeat it for more.",
-        flag_values=values,
-    )
-    whole("max_stack_growth", help="The most bytes by which any stack frame may grow.")
-    switch("by_caller", help="Also decide for each caller apart. The result needs the plugin.")
-    switch("all_levels", help="Tune -O3 modules too.")
+    ),
+    flags.whole("max_stack_growth", "The most bytes by which any stack frame may grow."),
+    flags.switch("by_caller", "Also decide for each caller apart. The result needs the plugin."),
+    flags.switch("all_levels", "Tune -O3 modules too."),
+)
+TUNE_FLAGS = (
+    flags.text("corpus", "The project's corpus folder."),
+    flags.text("output_path", "The folder for policy.json and the record of the run."),
+    inputs.LINK,
+    inputs.SIZE,
+    flags.listed("levers", f"What to search: {','.join(LEVERS)}.", [INLINING]),
+    *_SEARCH_FLAGS,
+    *pools.SESSION_FLAGS,
+)
+SHRINK_FLAGS = (
+    flags.text(
+        "artifact", "The file to shrink, as the build writes it. Needed if it links several."
+    ),
+    flags.text("output_path", "The folder for the result."),
+    flags.whole(
+        "max_bytes",
+        "Exit with 1 if the result is larger. With --max_builds 0, which only measures, this "
+        "checks a --policy against a budget.",
+    ),
+    inputs.SIZE,
+    flags.listed("levers", f"What to search: {','.join(LEVERS)}.", [INLINING, OPTIONS]),
+    *_SEARCH_FLAGS,
+    flags.text("clang_path", "The clang for the trials; by default, the one that the build runs."),
+    inputs.JSON,
+    *pools.POOL_FLAGS,
+)
 
 
-def tune_request(values: flags.FlagValues) -> ShrinkRequest:
-    require(values, "corpus", "output_path")
+def tune_request(values: flags.Values) -> ShrinkRequest:
+    values.require("corpus", "output_path")
     settings, toolchain = _settings(values), find_toolchain(values.clang_path)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
@@ -104,8 +87,8 @@ def tune_request(values: flags.FlagValues) -> ShrinkRequest:
     return _request(CorpusSource(corpus, linker), settings, values)
 
 
-def shrink_request(command: ShrinkCommand, values: flags.FlagValues) -> ShrinkRequest:
-    require(values, "output_path")
+def shrink_request(command: ShrinkCommand, values: flags.Values) -> ShrinkRequest:
+    values.require("output_path")
     if values.size_command:
         UserCommand("--size_command", values.size_command)  # A fault in it shows before the build.
     settings, artifact = _settings(values), values.artifact and Path(values.artifact).expanduser()
@@ -114,7 +97,7 @@ def shrink_request(command: ShrinkCommand, values: flags.FlagValues) -> ShrinkRe
 
 
 def _request(
-    source: CorpusSource | BuildSource, settings: TuningSettings, values: flags.FlagValues
+    source: CorpusSource | BuildSource, settings: TuningSettings, values: flags.Values
 ) -> ShrinkRequest:
     out = Path(values.output_path).expanduser()
     return ShrinkRequest(
@@ -128,7 +111,7 @@ def _request(
     )
 
 
-def require_within_limit(verdict: Verdict, values: flags.FlagValues) -> None:
+def require_within_limit(verdict: Verdict, values: flags.Values) -> None:
     size, most = verdict.policy_bytes, getattr(values, "max_bytes", None)
     if most is not None and size > most:
         raise EsError(f"The result has {size:,} bytes, {size - most:,} more than --max_bytes.")
@@ -139,11 +122,8 @@ def _is_own(policy: object, out: Path) -> bool:
     return isinstance(policy, str) and os.path.realpath(os.path.expanduser(policy)) in own
 
 
-def _settings(values: flags.FlagValues) -> TuningSettings:
-    # An unset shell variable must not quietly turn off a check.
-    for name in ("artifact", "link_command", "check_command", "time_command", "policy"):
-        if name in values and values[name].value == "":
-            raise InputError(f"--{name} is empty.", "Give it a value, or leave it out.")
+def _settings(values: flags.Values) -> TuningSettings:
+    values.refuse_empty("artifact", "link_command", "check_command", "time_command", "policy")
     check = values.check_command
     levers, allow = _names(values, "levers", LEVERS), _names(values, "allow", list(CONSENT))
     if not levers:
@@ -168,14 +148,14 @@ def _settings(values: flags.FlagValues) -> TuningSettings:
     )
 
 
-def _names(values: flags.FlagValues, flag: str, known: Sequence[str]) -> tuple[str, ...]:
+def _names(values: flags.Values, flag: str, known: Sequence[str]) -> tuple[str, ...]:
     given = values[flag].value or []
     if unknown := [name for name in given if name not in known]:
         raise InputError(f"--{flag} has no {unknown[0]!r}.", f"It takes {', '.join(known)}.")
     return tuple(name for name in known if name in given)
 
 
-def _budget(values: flags.FlagValues) -> Budget:
+def _budget(values: flags.Values) -> Budget:
     minutes = values.max_minutes
     if minutes is not None and not 0 < minutes < 1e9:
         raise InputError(f"--max_minutes is {minutes:g}.", "Give a number above 0.")
@@ -183,7 +163,7 @@ def _budget(values: flags.FlagValues) -> Budget:
     return Budget(max_seconds=60 * _DEFAULT_MINUTES) if budget == Budget() else budget
 
 
-def _speed(values: flags.FlagValues) -> SpeedLimit | None:
+def _speed(values: flags.Values) -> SpeedLimit | None:
     if values.time_command:
         command = UserCommand("--time_command", values.time_command, values.check_deadline)
         return SpeedLimit(command, values.max_slowdown)

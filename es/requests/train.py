@@ -1,12 +1,11 @@
 """The flags of es_trainer and es_sweep, ml-compiler-opt's included, and the request they make."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_type_hints
 
 import numpy as np
-from absl import flags
 
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.config.load import Configuration, configure
@@ -18,8 +17,8 @@ from es.optimizers import TrustRegion
 from es.optimizers.base import batch_size
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PROBLEMS, Policy
-from es.requests import inputs, pools
-from es.requests.keywords import notice, require
+from es.requests import flags, inputs, pools
+from es.requests.keywords import notice
 from es.runs.budget import Budget
 from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
@@ -44,34 +43,65 @@ _TRUST_REGION_FLAGS = {
     "sub_termination": "The subproblem's relative tolerance.",
     "subproblem_maxiter": "The subproblem's iterations, at most.",
 }
-_FLAGS = _GRADIENT_FLAGS | {
+_GIN_FLAGS = _GRADIENT_FLAGS | {
     f"tr_{name}": (f"TrustRegion.{name}", text) for name, text in _TRUST_REGION_FLAGS.items()
-}
-_DEFINERS: dict[type, Callable[..., object]] = {
-    float: flags.DEFINE_float,
-    int: flags.DEFINE_integer,
-    bool: flags.DEFINE_bool,
 }
 _DEFAULT_COMPILES = 5000
 _MANY_COMPILES = 100_000  # Hours, on one machine.
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer("seed", 0, "A run is a function of its seed.", 0, flag_values=values)
-    limit = f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given."
-    flags.DEFINE_integer("max_compiles", None, limit, lower_bound=10, flag_values=values)
-    flags.DEFINE_float("max_minutes", None, "Stop after about this long.", 0, flag_values=values)
-    keeping = "Keep the policy of each step, in OUTPUT_PATH/policies."
-    flags.DEFINE_bool("keep_step_policies", False, keeping, values)
-    saving = "End a run of PPO by writing saved_policy and saved_collect_policy."
-    flags.DEFINE_bool("saved_models", True, saving, values)
-    define_run_flags(values)
+def _gin_flag(flag: str, name: str, meaning: str) -> flags.Flag:
+    """A flag that sets a field of the trust region, which checks the value's range itself."""
+    kind, meaning = get_type_hints(TrustRegion)[flag.removeprefix("tr_")], f"{meaning} Sets {name}."
+    if kind in (int, float):
+        return (flags.whole if kind is int else flags.number)(flag, meaning, least=None)
+    return (flags.switch if kind is bool else flags.text)(flag, meaning, None)
+
+
+# All that `training_request` reads, which es_trainer and es_sweep share.
+RUN_FLAGS = (
+    flags.listed("train_corpora", "Corpus folders to learn from."),
+    flags.text("output_path", "The folder for the result and its record."),
+    flags.listed("eval_corpora", "Corpora to validate on; by default, the same.", []),
+    flags.text("pretrained_policy_path", "A first policy, or `pretrained`."),
+    flags.text(
+        "base_policy",
+        "A policy that holds throughout, such as a result of es_shrink. The result contains it.",
+    ),
+    inputs.LINK,
+    inputs.SIZE,
+    *pools.SESSION_FLAGS,
+    flags.repeated(
+        "gin_files", f"A gin file, or a bundled one: {', '.join(bundled_names())}. Later ones win."
+    ),
+    flags.repeated("gin_bindings", "One setting, as in 'WarmStart.rounds = 0'. Wins over files."),
+    flags.choice(
+        "problem",
+        "The compiler's questions that the network answers; by default, inlining.",
+        PROBLEMS,
+    ),
+    *(_gin_flag(flag, *described) for flag, described in _GIN_FLAGS.items()),
+)
+FLAGS = (
+    flags.whole("seed", "A run is a function of its seed.", 0),
+    flags.whole(
+        "max_compiles",
+        f"Stop within this many compiles; {_DEFAULT_COMPILES:,} if no limit is given.",
+        least=10,
+    ),
+    flags.number("max_minutes", "Stop after about this long."),
+    flags.switch("keep_step_policies", "Keep the policy of each step, in OUTPUT_PATH/policies."),
+    flags.switch(
+        "saved_models", "End a run of PPO by writing saved_policy and saved_collect_policy.", True
+    ),
+    *RUN_FLAGS,
+)
 
 
 def requested(
-    values: flags.FlagValues, overrides: Sequence[Binding] = ()
+    values: flags.Values, overrides: Sequence[Binding] = ()
 ) -> tuple[TrainingRequest, Budget, Toolchain]:
-    require(values, "train_corpora", "output_path")
+    values.require("train_corpora", "output_path")
     configuration = load_configuration(values, overrides=overrides)
     request, toolchain = training_request(values, configuration, values.seed)
     if request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target):
@@ -107,36 +137,8 @@ def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
             yield "The starting policy's own layers are kept, so fc_layer_params has no effect."
 
 
-def define_run_flags(values: flags.FlagValues) -> None:
-    """All that `training_request` reads, which es_trainer and es_sweep share."""
-    flags.DEFINE_list("train_corpora", None, "Corpus folders to learn from.", values)
-    flags.DEFINE_string("output_path", None, "The folder for the result and its record.", values)
-    flags.DEFINE_list("eval_corpora", [], "Corpora to validate on; by default, the same.", values)
-    flags.DEFINE_string("pretrained_policy_path", None, "A first policy, or `pretrained`.", values)
-    base = "A policy that holds throughout, such as a result of es_shrink. The result contains it."
-    flags.DEFINE_string("base_policy", None, base, values)
-    inputs.define_link_flag(values)
-    inputs.define_size_flag(values)
-    pools.define_session_flags(values)
-    flags.DEFINE_multi_string(
-        "gin_files",
-        [],
-        f"A gin file, or a bundled one: {', '.join(bundled_names())}. Later ones win.",
-        values,
-    )
-    flags.DEFINE_multi_string(
-        "gin_bindings", [], "One setting, as in 'WarmStart.rounds = 0'. Wins over files.", values
-    )
-    problem = "The compiler's questions that the network answers; by default, inlining."
-    flags.DEFINE_enum("problem", None, PROBLEMS, problem, values)
-    types = get_type_hints(TrustRegion)
-    for flag, (name, text) in _FLAGS.items():
-        define = _DEFINERS.get(types[flag.removeprefix("tr_")], flags.DEFINE_string)
-        define(flag, None, f"{text} Sets {name}.", flag_values=values)
-
-
-def flag_overrides(values: flags.FlagValues) -> list[Binding]:
-    named = {flag: name for flag, (name, _) in _FLAGS.items()} | {"problem": "Training.problem"}
+def flag_overrides(values: flags.Values) -> list[Binding]:
+    named = {flag: name for flag, (name, _) in _GIN_FLAGS.items()} | {"problem": "Training.problem"}
     return [
         Binding(name, values[flag].value, f"--{flag}")
         for flag, name in named.items()
@@ -145,24 +147,19 @@ def flag_overrides(values: flags.FlagValues) -> list[Binding]:
 
 
 def load_configuration(
-    values: flags.FlagValues, overrides: Sequence[Binding] = (), whole_modules: bool = False
+    values: flags.Values, overrides: Sequence[Binding] = (), whole_modules: bool = False
 ) -> Configuration:
     overrides = [*flag_overrides(values), *overrides]
     folder = Path(values.output_path).expanduser() if values.output_path else None
-    return configure(
-        values.gin_files,
-        values.gin_bindings,
-        overrides,
-        run_folder=folder,
-        whole_modules=whole_modules,
-    )
+    files, bindings = values.gin_files, values.gin_bindings
+    return configure(files, bindings, overrides, run_folder=folder, whole_modules=whole_modules)
 
 
 def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] = ()) -> None:
     """Prints one line: first what may need action, then how many names are harmlessly ignored."""
     notices = [*urgent, *dict.fromkeys(line for each in configurations for line in each.notices)]
     notices += filter(None, [configurations[0].advice])
-    threads, cores = configurations[0].num_workers, usable_cores()
+    threads, cores = configurations[0].machine.num_workers, usable_cores()
     if threads and threads > cores:
         notices.append(f"InliningWorker.thread_count is held to this machine's {cores} cores.")
     if ignored := list(dict.fromkeys(name for each in configurations for name in each.ignored)):
@@ -173,16 +170,16 @@ def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] 
 
 
 def training_request(
-    values: flags.FlagValues, configuration: Configuration, seed: int
+    values: flags.Values, configuration: Configuration, seed: int
 ) -> tuple[TrainingRequest, Toolchain]:
     """Flags win over the gin file's compiler and number of workers."""
-    threads = configuration.num_workers
+    threads = configuration.machine.num_workers
     if threads and not (values.num_workers or values.workers or values.dask_scheduler):
         # ml-compiler-opt's files ask for 128, and that many compilers can exhaust a laptop.
         values["num_workers"].value = min(threads, usable_cores())
-    toolchain = find_toolchain(values.clang_path or configuration.clang_path)
+    toolchain = find_toolchain(values.clang_path or configuration.machine.clang_path)
     settings, out = configuration.settings, Path(values.output_path).expanduser()
-    start = values.pretrained_policy_path or configuration.start
+    start = values.pretrained_policy_path or configuration.machine.start
     request = TrainingRequest(
         corpora=inputs.open_corpora(values.train_corpora, toolchain, settings.flag_edits),
         eval_corpora=inputs.open_corpora(values.eval_corpora, toolchain, settings.flag_edits),

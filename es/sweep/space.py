@@ -124,5 +124,5 @@ def _options(name: str, value: Any) -> Sequence[Any] | Range:
 
 def _common_ground(configuration: Configuration) -> str:
     settings = configuration.settings
-    machine = (configuration.clang_path, configuration.num_workers)
+    machine = (configuration.machine.clang_path, configuration.machine.num_workers)
     return repr((settings.flag_edits, settings.validation_modules, machine))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -20,8 +19,8 @@ from es.project.build import Build
 from es.register_choices import BUILDS_PER_ROUND, ChoiceSearch, answered
 from es.safety.protections import Protections, find_protections
 from es.training.draws import random_stream
-from es.training.evolution import EvolutionPhase
 from es.training.objective import UNUSABLE, SizeObjective, reward_spread
+from es.training.phase import Phase
 from es.training.state import CHOICES, Metrics, RunState
 from es.training.workload import ValidatedNetwork, Workload
 
@@ -138,19 +137,12 @@ class FunctionRewards(SizeObjective):
         return Evaluation((rewards / max(self.reward.typical_bytes, 1.0)).tolist())
 
 
-class FunctionsPhase(EvolutionPhase):
-    """The optimizer's steps, with a perturbation and a reward for each function."""
-
-    objective_type = FunctionRewards
-
-
-@dataclass
-class ChoicePhase:
+@dataclass(frozen=True)
+class ChoicePhase(Phase):
     """Rounds of the search for each function's own weights, which start from the best network."""
 
     workload: AllocationWorkload
-    name: ClassVar[str] = CHOICES
-    always_validates: ClassVar[bool] = True
+    name, always_validates = CHOICES, True
 
     def most_compiles(self, state: RunState) -> int:
         return (BUILDS_PER_ROUND + (not state.search)) * self.workload.validation_cost

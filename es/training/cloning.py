@@ -5,31 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es.compilers.base import Module
 from es.errors import InputError
-from es.jobs import Output, Result
 from es.policy.allocation import EVICTS_NOTHING, MASK, SLOTS, first_network, in_steps
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.initial import initial_network
-from es.policy.policy import COMPILER, EVICTION, Network
-from es.runs.runner import JobRunner, require_some_success
-from es.training.draws import random_stream, sample_evenly
+from es.policy.policy import EVICTION, Network
+from es.training.draws import random_stream
 from es.training.fitting import Examples, Fit
 from es.training.policy_gradient import Likelihood, SampledAnswers, improved
 from es.training.settings import Ppo
-from es.training.survey import observed_rows
-from es.trajectories.replay import Trajectory, disagreement, record_build, replay_stored
 
 _FIT = Fit(updates=3000)
 _IMITATE = Ppo(updates=2000, batch_size=128, learning_rate=0.01, entropy=0.0)
-
-
-@dataclass(frozen=True)
-class Traces:
-    """The replayed modules, with the features and the decision of each call site."""
-
-    results: Mapping[Module, Result]
-    skipped: Mapping[Module, str]  # The reason.
 
 
 @dataclass(frozen=True)
@@ -40,39 +27,6 @@ class Clone:
     decisions: int
     agreement: float  # The share of those decisions that the network repeats.
     rule_agreement: float  # The same for the rule that the network starts from.
-
-
-def sample(projects: Sequence[Sequence[Module]], cap: int, seed: int) -> list[Module]:
-    parts = sample_evenly(projects, cap, random_stream(seed, "clone sample"))
-    return [module for part in parts for module in part]
-
-
-def compiler_traces(modules: Sequence[Module], runner: JobRunner) -> Traces:
-    recordings = record_build(modules, COMPILER, runner, Output.OBSERVATIONS)
-    results = {module: recording.replayed for module, recording in recordings.items()}
-    return Traces(results, {m: "it does not compile" for m in modules if m not in results})
-
-
-def stored_traces(trajectories: Mapping[Module, Trajectory], runner: JobRunner) -> Traces:
-    """Replays the trajectories. One that differs is skipped, as its answers would be misplaced."""
-    asked = [(module, trajectory.answers) for module, trajectory in trajectories.items()]
-    replayed = replay_stored(asked, runner, Output.OBSERVATIONS)
-    results = dict(zip(trajectories, replayed, strict=True))
-    require_some_success(list(results), list(results.values()))
-    stale = {m: why for m, t in trajectories.items() if (why := disagreement(t, results[m]))}
-    if len(stale) == len(results):
-        module, why = next(iter(stale.items()))
-        raise InputError(
-            f"No trajectory replays as recorded; {module.label} gives {why}. "
-            "Use the corpus and the clang that they were recorded with."
-        )
-    return Traces({m: result for m, result in results.items() if m not in stale}, stale)
-
-
-def clone(traces: Traces, hidden_layers: Sequence[int], seed: int) -> Clone:
-    names, rows = observed_rows(traces.results)
-    inlined = np.frombuffer(b"".join(r.trajectory for r in traces.results.values()), np.bool_)
-    return clone_inlining(names, rows, inlined, hidden_layers, seed)
 
 
 def clone_inlining(

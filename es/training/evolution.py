@@ -1,7 +1,6 @@
 """Steps of a blackbox optimizer on the network's weights, each point in compiles of its own."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -10,27 +9,20 @@ from es.optimizers import Vector
 from es.policy.policy import Policy
 from es.training.coordinates import Coordinates
 from es.training.objective import SizeObjective, SizeReward, reward_spread
+from es.training.phase import Phase
 from es.training.state import OPTIMIZER, Metrics, RunState
-from es.training.workload import Workload
 
 
 @dataclass(frozen=True)
-class EvolutionPhase:
+class EvolutionPhase(Phase):
     """The optimizer's steps as steps of a run, with a validation after every few."""
 
-    workload: Workload
-    name: ClassVar[str] = OPTIMIZER
-    always_validates: ClassVar[bool] = False
-    objective_type: ClassVar[type[SizeObjective]] = SizeObjective
-
-    def catch_up(self, state: RunState) -> None:
-        """Does nothing, since this phase keeps no compiles in memory."""
+    name = OPTIMIZER
+    objective_type: type[SizeObjective] = SizeObjective
 
     def most_compiles(self, state: RunState) -> int:
         learner, objective = self.learner(state)
-        due = (learner.state.step + 1) % self.workload.settings.validate_every == 0
-        validation = due * self.workload.validation_cost
-        return objective.most_compiles(learner.next_batch_size()) + validation
+        return objective.most_compiles(learner.next_batch_size()) + self.validation_compiles(state)
 
     def step(self, state: RunState) -> tuple[RunState, Metrics]:
         learner, objective = self.learner(state)
@@ -43,17 +35,13 @@ class EvolutionPhase:
             state,
             network=self.coordinates(state).network_at(step.weights, drift),
             deck=objective.deck,
-            validated=False,
             memory=None,
             learner=learner.state,
             first_moments=first,
         )
         metrics: Metrics = {"mean_reward": step.mean_reward, "best_reward": step.best_reward}
         metrics |= {"skipped": step.skipped, **step.diagnostics, **reward_spread(objective.costs)}
-        if learner.state.step % self.workload.settings.validate_every:
-            return after, metrics
-        validated, _ = self.workload.validate(after.network)
-        return after.after_validating(validated), metrics | validated.metrics
+        return self.validated_if_due(after, metrics)
 
     def learner(self, state: RunState) -> tuple[BlackboxLearner, SizeObjective]:
         """The learner as this state leaves it. Its first step starts from the best network."""

@@ -2,7 +2,8 @@
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
@@ -10,6 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from es.compilers.base import Module
+from es.compilers.clang.answers import feature_rows
 from es.compilers.clang.apply import OVERRUNS_EVICTION, reason_not_to_allocate
 from es.compilers.clang.corpus import all_modules
 from es.compilers.facts import BUILT_WITH_LTO
@@ -22,8 +24,7 @@ from es.policy.policy import COMPILER, INLINING, RAISED_GROWTH_LIMIT, Network, P
 from es.runs.runner import require_some_success
 from es.training.objective import UNKNOWN, UNUSABLE, ModuleDeck, SizeReward
 from es.training.state import RunState
-from es.training.survey import Survey, observed_rows, sharing_counts
-from es.training.workload import Workload
+from es.training.workload import Survey, Workload
 
 _SAMPLE_ROWS = 1000
 _CRASH = re.compile("PLEASE submit a bug report|ended with signal")
@@ -162,3 +163,24 @@ def with_soft_threshold(network: Network) -> Network:
         array("f", weights.tolist()),
         replace(rule, margin=_MARGIN),
     )
+
+
+def observed_rows(results: Mapping[Module, Result]) -> tuple[tuple[str, ...], Rows]:
+    """The features' names, and every question that was asked."""
+    seen = [r.observations for r in results.values() if r.observations and r.observations.data]
+    if not seen:
+        module = next(iter(results))
+        raise InputError(
+            f"clang has no inlining decision to make in {len(results)} modules tried, such as "
+            f"{module.label} at -{module.level}. Make the corpus from a build at -Oz or -Os."
+        )
+    return seen[0].feature_names, np.concatenate([feature_rows(each) for each in seen])
+
+
+def sharing_counts(results: Iterable[Result]) -> dict[str, int]:
+    """How many of one project's modules hold or call each function, where several do."""
+    counts: Counter[str] = Counter()
+    for result in results:
+        held = result.sizes.groups if result.sizes else ()
+        counts.update({*held, *(site.callee for site in result.call_sites)})
+    return {name: count for name, count in sorted(counts.items()) if count > 1}

@@ -28,10 +28,8 @@ class Examples:
 
     @staticmethod
     def joined(parts: Sequence["Examples"]) -> "Examples":
-        rows, worth = (
-            np.concatenate([getattr(p, name) for p in parts]) for name in ("rows", "worth")
-        )
-        return Examples(parts[0].feature_names, rows, worth)
+        rows = np.concatenate([part.rows for part in parts])
+        return Examples(parts[0].feature_names, rows, np.concatenate([p.worth for p in parts]))
 
     def taken(self, which: slice | np.ndarray) -> "Examples":
         return Examples(self.feature_names, self.rows[which], self.worth[which])

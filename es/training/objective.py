@@ -18,8 +18,7 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import COMPILER, Network, Policy
 from es.runs.runner import JobRunner
 from es.training.draws import random_stream
-from es.training.survey import Survey
-from es.training.workload import Workload, own_cost_of
+from es.training.workload import Survey, Workload, own_cost_of
 
 # Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0

@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from es.policy.policy import INLINING
 from es.training.draws import random_stream
 from es.training.fitting import Examples
 from es.training.objective import UNUSABLE, ModuleDeck, SizeReward, reward_spread
+from es.training.phase import Phase
 from es.training.policy_gradient import SampledAnswers, improved
 from es.training.probing import Flip, Probe
 from es.training.rounds import ProbeRound, RoundPhase
@@ -79,25 +79,19 @@ class PpoRounds(RoundPhase):
         return _after_updates(ppo, _with_averages(self.workload, state, costs), answers, rng)
 
 
-@dataclass(frozen=True)
-class PpoPhase:
+class PpoPhase(Phase):
     """PPO on whole trajectories, which jobs draw. The baseline is a moving average of the cost.
 
     In register allocation each function is an episode, unless the reward is the user's own.
     """
 
-    workload: Workload
-    name: ClassVar[str] = PPO
-    always_validates: ClassVar[bool] = False
+    name = PPO
 
     def most_compiles(self, state: RunState) -> int:
         dealt = self._deal(state)[0]
         plain = int(np.isnan(state.deck.baselines[dealt]).sum())
         sampled = len(dealt) * self.workload.settings.ppo.samples_per_module
-        return plain + sampled + self._is_due(state) * self.workload.validation_cost
-
-    def catch_up(self, state: RunState) -> None:
-        """Does nothing, since this phase keeps no compiles in memory."""
+        return plain + sampled + self.validation_compiles(state)
 
     def step(self, state: RunState) -> tuple[RunState, Metrics]:
         workload, modules = self.workload, list(self.workload.corpus_index)
@@ -128,17 +122,11 @@ class PpoPhase:
                 workload.settings.ppo, after, SampledAnswers.joined(answers), rng
             )
             metrics |= figures
-        if not self._is_due(state):
-            return replace(after, validated=False), metrics
-        validated, _ = workload.validate(after.network)
-        return after.after_validating(validated), metrics | validated.metrics
+        return self.validated_if_due(after, metrics)
 
     def _deal(self, state: RunState) -> tuple[list[int], ModuleDeck]:
         wanted = min(self.workload.settings.ppo.modules_per_step, self.workload.module_cap)
         return state.deck.deal_distinct(wanted, self.workload.request.seed)
-
-    def _is_due(self, state: RunState) -> bool:
-        return (state.steps_of(PPO) + 1) % self.workload.settings.validate_every == 0
 
     def _collect(
         self,
@@ -226,6 +214,5 @@ def _after_updates(
     ascent, metrics = improved(settings, state.network, state.ascent, answers, rng)
     metrics["sampled_answers"] = len(answers.advantages)
     metrics["average_cost"] = fmean([a[WHOLE_MODULE] for a in state.averages.values()] or [0])
-    return replace(
-        state, network=state.network.with_weights(ascent.weights), ascent=ascent
-    ), metrics
+    network = state.network.with_weights(ascent.weights)
+    return replace(state, network=network, ascent=ascent), metrics

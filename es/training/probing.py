@@ -14,10 +14,9 @@ from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy
 from es.project.call_graph import disjoint
 from es.runs.runner import Task
-from es.training.estimates import estimated
 from es.training.fitting import Examples
 from es.training.flips import Growth, UnlinkedBuild, growth_by_flip
-from es.training.questions import Effect, Questions
+from es.training.questions import Effect, Questions, estimated
 
 TRACED = Output.CALL_SITES | Output.FUNCTION_SIZES
 REFERENCE = TRACED | Output.OBSERVATIONS

@@ -1,10 +1,10 @@
 """Steps that are rounds: probe many parts of each module, change the network, and validate it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from functools import partial
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from es.compilers.base import Corpus, Module
 from es.compilers.clang.answers import feature_rows
 from es.compilers.facts import reason_to_leave_alone
 from es.jobs import ObjectSizes, Result
+from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, stable_name
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
 from es.training.draws import random_stream
-from es.training.fitting import Examples
+from es.training.fitting import Examples, Fit
 from es.training.objective import reward_spread
+from es.training.phase import Phase
 from es.training.probing import REFERENCE, Flip, Probe
-from es.training.state import Metrics, RoundMemory, RunState
+from es.training.state import WARM_START, Metrics, RoundMemory, RunState
 from es.training.workload import Workload
 
 _MAX_EXAMPLES = 60_000
@@ -30,6 +32,8 @@ _ESTIMATED_ROUNDS = 3
 _SETBACK = 0.01  # A round that loses this share against the best keeps only its measurements.
 _MATURE_ROUNDS = 10  # The rounds after which a run is mature.
 _MATURE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
+_MATURE_SMOOTHING = 0.4  # The share of the fit's noise and decay that a mature run keeps.
+_URGENCY = 5.0  # So that reversed decisions are probed first.
 
 
 @dataclass
@@ -83,11 +87,9 @@ class ProbeRound:
         """From 0 in a first round to 1 in the late ones, which make smaller and surer changes."""
         if not self.workload.has_parts:
             return 0.0
-        return (
-            1.0
-            if self.workload.request.first_network
-            else min(self.state.step / _MATURE_ROUNDS, 1.0)
-        )
+        if self.workload.request.first_network:
+            return 1.0
+        return min(self.state.step / _MATURE_ROUNDS, 1.0)
 
     def measure(self, choose: Callable[[Probe], list[Flip]]) -> RoundMemory:
         """Compiles each module once with the chosen flips, and returns what that measured."""
@@ -161,13 +163,11 @@ class ProbeRound:
 
 
 @dataclass(frozen=True)
-class RoundPhase(ABC):
+class RoundPhase(Phase):
     """A phase whose steps are rounds. Subclasses choose the flips, and learn from them."""
 
-    workload: Workload
     references: References
-    name: ClassVar[str]
-    always_validates: ClassVar[bool] = True
+    always_validates = True
 
     @abstractmethod
     def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
@@ -219,3 +219,24 @@ def without_protected_calls(result: Result, protected: Decisions) -> Result:
             for site in result.call_sites
         ),
     )
+
+
+class WarmPhase(RoundPhase):
+    """Rounds that probe the most doubtful decisions, and fit the network to all that is known.
+
+    This is policy iteration on rewards by function, which tell far more than a total.
+    """
+
+    name = WARM_START
+
+    def improve(self, round_: ProbeRound) -> tuple[RunState, Metrics]:
+        usual, share = Fit(), _MATURE_SMOOTHING**round_.maturity
+        fit = Fit(input_noise=usual.input_noise * share, weight_decay=usual.weight_decay * share)
+        return round_.learn(_confidence, partial(fit, rng=round_.rng)), {}
+
+
+def _confidence(network: Network, probe: Probe) -> np.ndarray:
+    """How sure the network is of each call. Decisions that the last fit reversed come lowest."""
+    scores = BoundNetwork(network, probe.feature_names).scores(probe.rows)
+    is_kept = (scores > 0) == (probe.scores > 0)
+    return np.where(is_kept, np.abs(scores), -_URGENCY)

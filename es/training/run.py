@@ -20,14 +20,14 @@ from es.files import make_output_folder, write_atomically
 from es.jobs import Output, Result
 from es.policy.file import write_policy
 from es.policy.policy import INLINING, Policy
-from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.runner import JobRunner
 from es.training.allocation import AllocationWorkload
 from es.training.best_trajectories import BestTrajectories
 from es.training.first_state import first_state
+from es.training.phase import Phase
 from es.training.request import TrainingRequest
-from es.training.schedule import Phase, Schedule
+from es.training.schedule import Schedule
 from es.training.state import OPTIMIZER, Metrics, RunState, from_checkpoint, to_checkpoint
 from es.training.workload import Workload
 
@@ -60,10 +60,8 @@ class Training:
         self._runner = replace(runner, on_result=on_result, compiles=0, failures=0)
         self._trajectories = BestTrajectories(request.corpora, request.output_path)
         if request.settings.problem == INLINING and not request.base:
-            self._runner.outputs, self._runner.on_success = (
-                Output.TRAJECTORY,
-                self._trajectories.note,
-            )
+            self._runner.outputs = Output.TRAJECTORY
+            self._runner.on_success = self._trajectories.note
         self._trajectories_due = 0.0
         self._directory = request.directory(toolchain)
         self.state: RunState | None = None
@@ -75,7 +73,7 @@ class Training:
             if checkpoint := stack.enter_context(self._directory).resume():
                 self.state = from_checkpoint(checkpoint)
                 self._choose_modules(self.state.survey.module_cap)
-                self._workload.held = self.state.held
+                self.workload.held = self.state.held
                 self._publish()
             stack.pop_all()
         return self
@@ -88,48 +86,19 @@ class Training:
         return (self.state.compiles if self.state else 0) + self._closing_compiles
 
     @property
-    def baseline_bytes(self) -> int:
-        return self._started.baseline_bytes
-
-    @property
-    def best_bytes(self) -> int:
-        """The size under the best network, or with none if that is smaller."""
-        return self._best_bytes(self._started)
-
-    @property
     def has_gained(self) -> bool:
         """Whether the best network does better than having none."""
-        state = self._started
+        state = self.started
         if state.best and state.best.own_reward is not None:
             return state.best.own_reward > 0
-        return self.best_bytes < (state.survey.base_bytes or state.baseline_bytes)
+        return state.best_bytes < (state.survey.base_bytes or state.baseline_bytes)
 
     @property
     def best_policy(self) -> Policy:
-        best = self._started.best if self.has_gained else None
-        return self._workload.policy(
+        best = self.started.best if self.has_gained else None
+        return self.workload.policy(
             *((best.network, best.choices, best.held) if best else (None, None, None))
         )
-
-    @property
-    def best_network_policy(self) -> Policy:
-        """The best network alone, even if the compiler does better."""
-        latest = self._started.best or self._started
-        return self._workload.policy(latest.network, held=latest.held)
-
-    @property
-    def awaits_choices(self) -> bool:
-        """Whether a longer run would go on to choices by name."""
-        return bool(self._schedule.choices) and not self._started.search
-
-    @property
-    def last_policy(self) -> Policy:
-        return self._workload.policy(self._started.network)
-
-    @property
-    def next_step_compiles(self) -> int:
-        phase = self._schedule.next_phase(self._started) or self._schedule.learning
-        return phase.most_compiles(self._started)
 
     def has_outgrown_its_samples(self, budget: Budget) -> bool:
         """Whether a new run with this budget would look at many more modules at a time."""
@@ -138,18 +107,14 @@ class Training:
             self._request.settings.modules_per_round,
             sum(len(corpus.modules) for corpus in self._request.corpora),
         )
-        return wanted > 1.5 * self._started.survey.module_cap
-
-    @property
-    def validation_projects(self) -> list[Project]:
-        return self._workload.validation
+        return wanted > 1.5 * self.started.survey.module_cap
 
     def comparison(self) -> Comparison:
         """The best network on the validation modules, whether or not it beats the compiler.
 
         One that loses to a base policy gives way to that, since the result then holds the base.
         """
-        state, workload = self._started, self._workload
+        state, workload = self.started, self.workload
         builds = state.best.builds if state.best else state.survey.baseline
         if self._request.base and not self.has_gained:
             built = zip(workload.validation, workload.base_builds, strict=True)
@@ -164,7 +129,7 @@ class Training:
                     {threshold: each[index] for threshold, each in state.thresholds.items()},
                     trained_on=project.modules[0].corpus.signature in trained,
                 )
-                for index, project in enumerate(self._workload.validation)
+                for index, project in enumerate(self.workload.validation)
             ]
         )
 
@@ -173,7 +138,7 @@ class Training:
         began, done_before = time.monotonic(), self._runner.compiles
         if self.state is None:
             self._survey(budget)
-        validation_cost, self._closing_compiles = self._workload.validation_cost, 0
+        validation_cost, self._closing_compiles = self.workload.validation_cost, 0
         limit = math.inf if budget.max_compiles is None else budget.max_compiles
         deadline = began + (math.inf if budget.max_seconds is None else budget.max_seconds)
 
@@ -187,8 +152,8 @@ class Training:
             count = int(min(len(THRESHOLDS), _THRESHOLD_SHARE * min(shares))) * with_thresholds
             return sorted(THRESHOLDS, key=lambda t: abs(t - LIKELIEST_THRESHOLD))[:count]
 
-        while phase := self._schedule.next_phase(self._started):
-            state = self._started
+        while phase := self.schedule.next_phase(self.started):
+            state = self.started
             closing = (len(thresholds()) + (not phase.always_validates)) * validation_cost
             if state.compiles + phase.most_compiles(state) + closing > limit:
                 break
@@ -205,39 +170,34 @@ class Training:
         self._close(thresholds())
 
     @property
-    def _started(self) -> RunState:
+    def started(self) -> RunState:
         assert self.state, "`run` comes first"
         return self.state
 
-    @staticmethod
-    def _best_bytes(state: RunState) -> int:
-        plain = state.survey.base_bytes or state.baseline_bytes
-        return min(plain, state.best.linked_bytes) if state.best else plain
-
     def _choose_modules(self, module_cap: int) -> None:
         kind = Workload if self._request.settings.problem == INLINING else AllocationWorkload
-        self._workload = kind(self._request, self._toolchain, self._runner, module_cap)
-        self._schedule = Schedule(self._workload)
+        self.workload = kind(self._request, self._toolchain, self._runner, module_cap)
+        self.schedule = Schedule(self.workload)
 
     def _survey(self, budget: Budget) -> None:
         self._choose_modules(_module_cap(budget))
-        least = 5 * self._workload.validation_cost
+        least = 5 * self.workload.validation_cost
         if self._request.link_command and least > (budget.max_compiles or least):
             raise InputError(
                 f"With --link_command each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."
             )
-        state, self._schedule.references.compiled = first_state(self._workload)
+        state, self.schedule.references.compiled = first_state(self.workload)
         self._save(replace(state, compiles=self._runner.compiles, failures=self._runner.failures))
 
     def _step(self, phase: Phase, state: RunState) -> Metrics:
         runner, began = self._runner, time.monotonic()
         # A resumed run repeats some compiles. They are not counted, so that budgets end alike.
-        self._workload.prepare()
+        self.workload.prepare()
         phase.catch_up(state)
         before = replace(runner)
         after, details = phase.step(state)
-        after = self._schedule.after_step(phase, state, after)
+        after = self.schedule.after_step(phase, state, after)
         failures = runner.failures - before.failures
         compiles = state.compiles + runner.compiles - before.compiles
         after = replace(
@@ -248,13 +208,13 @@ class Training:
         if phase.name == OPTIMIZER:
             metrics["optimizer_step"] = after.steps_of(OPTIMIZER)
         metrics |= {**details, "baseline_bytes": after.baseline_bytes}
-        metrics["best_bytes"] = self._best_bytes(after)
+        metrics["best_bytes"] = after.best_bytes
         metrics["compile_seconds"] = round(runner.compile_seconds - before.compile_seconds, 3)
         metrics["seconds"] = round(time.monotonic() - began, 3)
         if self._request.keeps_step_policies:
             make_output_folder(self._request.output_path / STEP_POLICIES)
             name = f"{STEP_POLICIES}/step-{after.step:06}.json"
-            self._write(name, self._workload.policy(after.network))
+            self._write(name, self.workload.policy(after.network))
         if time.monotonic() > self._trajectories_due:
             self._trajectories.save()
             self._trajectories_due = time.monotonic() + _TRAJECTORY_SECONDS
@@ -263,33 +223,30 @@ class Training:
         return metrics
 
     def _close(self, thresholds: list[int]) -> None:
-        state, workload = self._started, self._workload
+        state, workload = self.started, self.workload
         if not state.validated:
             self._save(state.after_validating(workload.validate(state.network)[0]))
         for threshold in thresholds:
-            if threshold not in self._started.thresholds:
-                builds = [
-                    threshold_summary(protections, threshold)
-                    for protections in workload.protections
-                ]
-                known = self._started.thresholds
-                self._save(replace(self._started, thresholds={**known, threshold: builds}))
+            if threshold not in self.started.thresholds:
+                builds = [threshold_summary(each, threshold) for each in workload.protections]
+                known = self.started.thresholds
+                self._save(replace(self.started, thresholds={**known, threshold: builds}))
         self._trajectories.save()
-        unscheduled = self._schedule.is_between_validations(state)
+        unscheduled = self.schedule.is_between_validations(state)
         self._closing_compiles = (len(thresholds) + unscheduled) * workload.validation_cost
 
     def _save(self, state: RunState) -> None:
         self._directory.save(to_checkpoint(state))
         before, self.state = self.state, state
-        self._workload.held = state.held
+        self.workload.held = state.held
         if before is None or before.best is not state.best:
             self._publish()
         elif before.network is not state.network:
-            self._write(LAST_POLICY_FILE, self.last_policy)
+            self._write(LAST_POLICY_FILE, self.workload.policy(self.started.network))
 
     def _publish(self) -> None:
         self._write(POLICY_FILE, self.best_policy)
-        self._write(LAST_POLICY_FILE, self.last_policy)
+        self._write(LAST_POLICY_FILE, self.workload.policy(self.started.network))
         write_atomically(self._request.output_path / CONFIG_FILE, self._request.config_text)
 
     def _write(self, name: str, policy: Policy) -> None:

@@ -1,37 +1,21 @@
 """Which phase takes a run's next step."""
 
 from dataclasses import replace
-from typing import Protocol
 
 from es.policy.policy import INLINING
-from es.training.allocation import AllocationWorkload, ChoicePhase, FunctionsPhase
+from es.training.allocation import AllocationWorkload, ChoicePhase, FunctionRewards
 from es.training.evolution import EvolutionPhase
+from es.training.objective import SizeObjective
 from es.training.parts import PartsPhase
+from es.training.phase import Phase
 from es.training.ppo import PpoPhase, PpoRounds
-from es.training.rounds import References
-from es.training.state import WARM_START, Metrics, RunState
-from es.training.warm_start import WarmPhase
+from es.training.rounds import References, WarmPhase
+from es.training.state import WARM_START, RunState
 from es.training.workload import Workload
 
 _GAIN_DECAY = 0.5  # The share of a phase's recent gain that outlasts its next validation.
-_EXPECTED_GAIN = (
-    0.003  # The share of the size that a first round of the optimizer is expected to gain.
-)
+_EXPECTED_GAIN = 0.003  # The share of the size that the optimizer's first round should gain.
 _LEAST_GAIN = 0.002  # An allocator's network must gain this share of the size between validations.
-
-
-class Phase(Protocol):
-    """One way to improve the policy. A step takes a state to the next one."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def always_validates(self) -> bool: ...
-    def most_compiles(self, state: RunState) -> int: ...
-    def catch_up(self, state: RunState) -> None:
-        """Makes the compiles that an unbroken run would have in memory. They are not counted."""
-
-    def step(self, state: RunState) -> tuple[RunState, Metrics]: ...
 
 
 class Schedule:
@@ -84,7 +68,7 @@ class Schedule:
             return (PpoRounds if is_ppo else PartsPhase)(workload, self.references)
         if is_ppo:
             return PpoPhase(workload)
-        return FunctionsPhase(workload) if workload.has_parts else EvolutionPhase(workload)
+        return EvolutionPhase(workload, FunctionRewards if workload.has_parts else SizeObjective)
 
     def _is_warm_start_open(self, state: RunState) -> bool:
         warm, learning = self._settings.warm_start, self.learning

@@ -20,8 +20,7 @@ from es.runs.directory import Checkpoint
 from es.training.fitting import Examples
 from es.training.migration import migrated_values
 from es.training.objective import ModuleDeck
-from es.training.survey import Survey
-from es.training.workload import ValidatedNetwork
+from es.training.workload import Survey, ValidatedNetwork
 
 Metrics = dict[str, Any]  # One line of metrics.jsonl.
 WARM_START, OPTIMIZER, PPO, CHOICES = "warm_start", "optimizer", "ppo", "choices"  # The phases.
@@ -67,6 +66,12 @@ class RunState:
     @property
     def baseline_bytes(self) -> int:
         return sum(build.linked_bytes for build in self.survey.baseline)
+
+    @property
+    def best_bytes(self) -> int:
+        """The size under the best network, or with none if that is smaller."""
+        plain = self.survey.base_bytes or self.baseline_bytes
+        return min(plain, self.best.linked_bytes) if self.best else plain
 
     def module_costs(self, validated: ValidatedNetwork) -> Iterator[tuple[int, int]]:
         """Each validation module's object bytes under plain clang, and under the network."""

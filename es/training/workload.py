@@ -1,6 +1,6 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from es.compilers.base import Compiler, Module, first_lto, usual_level
 from es.compilers.clang.apply import apply
-from es.compilers.clang.corpus import Corpus, all_modules
+from es.compilers.clang.corpus import all_modules
 from es.compilers.costs import Cost, cost_of_result
 from es.errors import InputError
 from es.jobs import Job, Output, Result
@@ -33,6 +33,19 @@ _FAILED = -1e300  # Not an infinity, since metrics are JSON.
 # A larger corpus trains a policy for code in general, and reading all of it would take minutes.
 _MAX_PROTECTED_MODULES = 500
 _MENDING_BUILDS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The facts about the corpora that a run measures once, before its first step."""
+
+    module_cap: int  # The most modules in any sample. A small first budget lowers it.
+    feature_names: Sequence[str]
+    sharing: Sequence[Mapping[str, int]]  # The `sharing_counts` of each training corpus.
+    typical_bytes: float  # The mean size of a module.
+    idle_modules: int  # How many of the surveyed modules have no decision to make.
+    baseline: Sequence[BuildSummary]  # One for each validation project.
+    base_bytes: int | None = None  # Their size under the base policy, if there is one.
 
 
 @dataclass(frozen=True)
@@ -86,15 +99,14 @@ class Workload:
             tuple(corpus.signature for corpus in request.corpora),
             lto=first_lto(all_modules(request.corpora)) or "none",
         )
-        if self.settings.own_cost and first_lto(
-            all_modules(request.eval_corpora or request.corpora)
-        ):
+        validated = request.eval_corpora or request.corpora
+        if self.settings.own_cost and first_lto(all_modules(validated)):
             raise InputError(
                 "A reward of your own measures objects, and under LTO they hold no code.",
                 "Use a corpus built without LTO, or measure the link with --size_command.",
             )
         self._plain_costs: dict[Module, float | None] = {}
-        judged: list[list[Module]] = [[*c.modules] for c in request.eval_corpora or request.corpora]
+        judged: list[list[Module]] = [[*c.modules] for c in validated]
         if not request.link_command:  # The user's link needs every module.
             cap = min(self.settings.validation_modules, module_cap)
             judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
@@ -157,10 +169,17 @@ class Workload:
     @cached_property
     def all_protections(self) -> list[Protections]:
         """The protections of the validation projects, and then those of the other corpora."""
-        corpora, toolchain = self.request.corpora, self._linker.toolchain
-        validated = self.protections
-        others = unvalidated_protections(corpora, self.validation_modules, self.runner, toolchain)
-        return [*validated, *others]
+        found, outputs = [*self.protections], Output.FUNCTION_SIZES | Output.CALL_SITES
+        # Where no validation builds a corpus whole, its bitcode shows what to protect.
+        for whole in (corpus.modules for corpus in self.request.corpora):
+            if len(whole) > _MAX_PROTECTED_MODULES or self.validation_modules.issuperset(whole):
+                continue
+            if modules := hazardous_modules(whole):
+                linker = LinkRunner(self._linker.toolchain)
+                found.append(
+                    find_protections(Project(modules, self.runner, linker, outputs=outputs))
+                )
+        return found
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:
@@ -269,20 +288,3 @@ class Workload:
                 after = own_cost_of(function, module, part.result)
                 total += _FAILED if after is None else before - after
         return total
-
-
-def unvalidated_protections(
-    corpora: Sequence[Corpus],
-    validated: Collection[Module],
-    runner: JobRunner,
-    toolchain: Compiler,
-) -> Iterator[Protections]:
-    """The protections of corpora that no validation builds whole, as their bitcode shows them."""
-    for corpus in corpora:
-        if len(corpus.modules) > _MAX_PROTECTED_MODULES or all(
-            m in validated for m in corpus.modules
-        ):
-            continue
-        if modules := hazardous_modules(corpus.modules):
-            outputs = Output.FUNCTION_SIZES | Output.CALL_SITES
-            yield find_protections(Project(modules, runner, LinkRunner(toolchain), outputs=outputs))

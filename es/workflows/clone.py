@@ -9,12 +9,16 @@ import numpy as np
 from es.compilers.base import Module, first_lto, usual_level
 from es.compilers.clang.corpus import Corpus
 from es.errors import InputError
+from es.jobs import Output, Result
 from es.policy.allocation import USUAL_LAYERS
-from es.policy.policy import EVICTION, OZ_RULE, Allocator, Policy, TrainedOn
+from es.policy.policy import COMPILER, EVICTION, OZ_RULE, Allocator, Policy, TrainedOn
+from es.runs.runner import JobRunner, require_some_success
 from es.ship.mlgo.traces import read_traces
 from es.training import cloning
+from es.training.draws import random_stream, sample_evenly
+from es.training.first_state import observed_rows
 from es.training.settings import TrainingSettings
-from es.trajectories.replay import Trajectory
+from es.trajectories.replay import Trajectory, disagreement, record_build, replay_stored
 from es.workflows.session import Session
 
 _SKIPS_SHOWN = 10
@@ -44,20 +48,42 @@ def clone_corpora(
     projects = [
         [m for m in c.modules if trajectories is None or m in trajectories] for c in corpora
     ]
-    modules = cloning.sample(projects, max_modules, seed)
+    samples = sample_evenly(projects, max_modules, random_stream(seed, "clone sample"))
+    modules = [module for sample in samples for module in sample]
     if trajectories is None:
-        traces = cloning.compiler_traces(modules, session.runner)
+        recorded = record_build(modules, COMPILER, session.runner, Output.OBSERVATIONS)
+        results = {module: each.replayed for module, each in recorded.items()}
+        skipped = {m.label: "it does not compile" for m in modules if m not in results}
     else:
-        traces = cloning.stored_traces({m: trajectories[m] for m in modules}, session.runner)
-    skipped = {module.label: reason for module, reason in traces.skipped.items()}
+        results, skipped = replayed({m: trajectories[m] for m in modules}, session.runner)
     for label, reason in list(skipped.items())[:_SKIPS_SHOWN]:
         session.say(f"Skipped {label}: {reason}")
-    fit = cloning.clone(traces, hidden_layers, seed)
+    inlined = np.frombuffer(b"".join(result.trajectory for result in results.values()), np.bool_)
+    fit = cloning.clone_inlining(*observed_rows(results), inlined, hidden_layers, seed)
     signatures = tuple(corpus.signature for corpus in corpora)
     level, lto = usual_level(modules), first_lto(modules) or "none"
     trained_on = TrainedOn(session.toolchain.version, modules[0].target, level, signatures, lto=lto)
     policy = Policy(fit.network, trained_on=trained_on)
-    return ClonedPolicy(policy, fit, len(traces.results), skipped)
+    return ClonedPolicy(policy, fit, len(results), skipped)
+
+
+def replayed(
+    trajectories: Mapping[Module, Trajectory], runner: JobRunner
+) -> tuple[dict[Module, Result], dict[str, str]]:
+    """The replays that agree, and why each other is skipped: its answers would be misplaced."""
+    asked = [(module, trajectory.answers) for module, trajectory in trajectories.items()]
+    results = dict(
+        zip(trajectories, replay_stored(asked, runner, Output.OBSERVATIONS), strict=True)
+    )
+    require_some_success(list(results), list(results.values()))
+    stale = {m.label: why for m, t in trajectories.items() if (why := disagreement(t, results[m]))}
+    if len(stale) == len(results):
+        label, why = next(iter(stale.items()))
+        raise InputError(
+            f"No trajectory replays as recorded; {label} gives {why}. "
+            "Use the corpus and the clang that they were recorded with."
+        )
+    return {m: result for m, result in results.items() if m.label not in stale}, stale
 
 
 def clone_traces(

@@ -109,7 +109,9 @@ def _train(
         for _ in training.run(Budget(run.max_compiles)):
             if must_stop():
                 return None
-        return Score(training.best_bytes, training.baseline_bytes, training.compiles)
+        return Score(
+            training.started.best_bytes, training.started.baseline_bytes, training.compiles
+        )
 
 
 def _publish(sweep: Sweep, request: SweepRequest) -> SweepVerdict:

@@ -71,8 +71,7 @@ def _take_steps(
 
 def _publish(training: Training, request: TrainingRequest, finished: bool) -> Verdict:
     """Writes the report. The verdict is on the best network, which is saved only if it gains."""
-    state, out, comparison = training.state, request.output_path, training.comparison()
-    assert state
+    state, out, comparison = training.started, request.output_path, training.comparison()
     path = out / POLICY_FILE
     facts = {
         "steps": state.step,
@@ -83,7 +82,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
         "held_out": bool(request.eval_corpora),
         "finished": finished,
     }
-    notes = [note for each in training.validation_projects for note in default_link_notes(each)]
+    notes = [note for each in training.workload.validation for note in default_link_notes(each)]
     notes += stale_corpus_notes([*request.corpora, *request.eval_corpora])
     if not finished:
         notes.append("The run is not finished. The same command again resumes.")
@@ -96,7 +95,7 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
             else f"The network was chosen by your own reward, and earns {own['own_reward']:g}."
         )
     notes += _what_the_file_holds(training, request)
-    if finished and training.awaits_choices:
+    if finished and training.schedule.choices and not state.search:
         notes.append("Choices by name, which gain the most, have not begun. Raise the limit.")
     if finished and request.settings.method == "ppo" and request.saves_models:
         notes += _save_models(training, request)
@@ -120,10 +119,9 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
 
 
 def _what_the_file_holds(training: Training, request: TrainingRequest) -> Iterator[str]:
-    assert training.state
-    path, base_bytes = request.output_path / POLICY_FILE, training.state.survey.base_bytes
+    path, base_bytes = request.output_path / POLICY_FILE, training.started.survey.base_bytes
     if base_bytes and training.has_gained:
-        further = gain(base_bytes, training.best_bytes)
+        further = gain(base_bytes, training.started.best_bytes)
         yield f"The base policy gives {base_bytes:,} bytes. Training saves {further:.2%} more."
     elif base_bytes:
         yield f"No network beat the base policy, so {path} holds that alone. Train for longer."
@@ -134,25 +132,27 @@ def _what_the_file_holds(training: Training, request: TrainingRequest) -> Iterat
 def _save_models(training: Training, request: TrainingRequest) -> list[str]:
     """Writes the best network, greedy and sampling. Returns a note on what became of that."""
     out, problem = request.output_path, request.settings.problem
+    network = (training.started.best or training.started).network  # Even if it does not gain.
     try:
-        save_greedy_and_sampling(training.best_network_policy, problem, out)
+        save_greedy_and_sampling(training.workload.policy(network), problem, out)
     except InputError as error:
         return [f"{error} The same command then writes them."]
     return [f"The best network is also in {out / GREEDY_FOLDER} and {out / SAMPLING_FOLDER}."]
 
 
 def _account(training: Training, request: TrainingRequest, facts: dict[str, int]) -> Iterator[str]:
-    assert training.state
-    steps, taken = facts["steps"], training.state.steps_of
+    steps, taken = facts["steps"], training.started.steps_of
     is_usual = request.settings.problem == INLINING and request.settings.method == "es"
     shown = [WARM_START, OPTIMIZER] if is_usual else [phase for phase in _PHASES if taken(phase)]
     shares = ", ".join(f"{taken(phase)} of {_PHASES[phase]}" for phase in shown)
     detail = f" ({shares})" if shares else ""
     yield f"Trained for {counted(steps, 'step')}{detail} and {training.compiles:,} compiles."
     if facts["finished"] and not steps:
+        phase = training.schedule.next_phase(training.started) or training.schedule.learning
         yield (
             "The limit left no room for one step, which takes up to "
-            f"{training.next_step_compiles:,} compiles. Raise it, and the same command goes on."
+            f"{phase.most_compiles(training.started):,} compiles. Raise it, and the same "
+            "command goes on."
         )
     if failures := facts["failures"]:
         folder = request.output_path / FAILURES_FOLDER

@@ -18,7 +18,7 @@ from tests.support import command, run, wait_until
 # A command that holds a temporary folder, and takes a moment to give it up.
 HOLDER = """
 import pathlib, sys, tempfile, time
-from es.cli.command import run_command
+from es.cli.command import command
 
 def hold(values):
     with tempfile.TemporaryDirectory(dir=".") as folder:
@@ -31,7 +31,7 @@ def hold(values):
             time.sleep(0.3)
             pathlib.Path("unwound").touch()
 
-run_command("", lambda values: None, hold)
+command("", ())(hold)()
 """
 
 

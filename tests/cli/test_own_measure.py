@@ -33,7 +33,7 @@ def test_es_eval_measures_again_what_es_tune_reported(es, corpus_path, toolchain
     assert after < before
     assert sizes(es(*again, GZIP, "--json")) == (before, after)
     assert sizes(es(*again, "--json"))[0] != before
-    assert "it is empty" in es(*again, "--size_command=", expect=2).stderr
+    assert "--size_command is empty" in es(*again, "--size_command=", expect=2).stderr
 
 
 @pytest.mark.slow

@@ -2,13 +2,12 @@ import re
 import subprocess
 
 import pytest
-from absl import flags
 
 from es.distributed.local import usable_cores
 from es.errors import InputError
+from es.requests import flags
 from es.requests import train as trainer
 from es.requests.train import (
-    define_run_flags,
     load_configuration,
     tell_notices,
     training_request,
@@ -31,8 +30,7 @@ TRUST_REGION = {
 
 
 def load(*arguments):
-    values = flags.FlagValues()
-    define_run_flags(values)
+    values = flags.Values(trainer.RUN_FLAGS)
     values(["es_trainer", *arguments])
     return load_configuration(values)
 
@@ -62,8 +60,7 @@ def test_a_bad_value_names_its_flag():
 
 @pytest.mark.parametrize("threads", [1, 100_000])
 def test_a_thread_count_is_held_to_the_cores(threads, corpus_path, toolchain, capsys):
-    values = flags.FlagValues()
-    trainer.define_flags(values)
+    values = flags.Values(trainer.FLAGS)
     inputs = [f"--train_corpora={corpus_path}", f"--clang_path={toolchain.clang}"]
     values(
         ["", *inputs, "--output_path=x", f"--gin_bindings=InliningWorker.thread_count={threads}"]

@@ -6,13 +6,12 @@ import os
 import sys
 
 import pytest
-from absl import flags
 
 from es.distributed.remote.pool import RemotePool
 from es.distributed.transport import Address
 from es.errors import InputError
 from es.jobs import Blob, FailureKind, Job, Output
-from es.requests import pools
+from es.requests import flags, pools
 from tests.distributed.support import Daemon
 from tests.support import run, script
 
@@ -122,8 +121,7 @@ def test_two_workers_cannot_share_a_port(daemon, toolchain, tmp_path):
     ],
 )
 def test_pool_flags_that_make_no_sense(toolchain, arguments, said):
-    values = flags.FlagValues()
-    pools.define_pool_flags(values)
+    values = flags.Values(pools.POOL_FLAGS)
     values(["command", *arguments])
     with pytest.raises(InputError, match=said):
         pools.open_pool(values, toolchain)

@@ -41,7 +41,11 @@ def test_no_settings_give_the_defaults():
     loaded = configure()
     assert loaded.settings.parts
     assert configure(whole_modules=True).settings == TrainingSettings()
-    assert (loaded.clang_path, loaded.num_workers, loaded.notices) == (None, None, ())
+    assert (loaded.machine.clang_path, loaded.machine.num_workers, loaded.notices) == (
+        None,
+        None,
+        (),
+    )
 
 
 def test_each_of_ml_compiler_opts_names_sets_its_field():
@@ -81,7 +85,11 @@ def test_each_of_ml_compiler_opts_names_sets_its_field():
     assert (sampling.sigma, sampling.directions, sampling.estimator) == (0.25, 7, "forward")
     assert (optimizer.normalisation, optimizer.top_directions) == ("none", 3)
     assert optimizer.ascent == Adam(1.0, 0.5, 0.6)
-    assert (loaded.clang_path, loaded.num_workers, loaded.notices) == ("/opt/llvm/clang", 3, ())
+    assert (loaded.machine.clang_path, loaded.machine.num_workers, loaded.notices) == (
+        "/opt/llvm/clang",
+        3,
+        (),
+    )
     assert configure(bindings=[loaded.text]) == loaded
 
 

@@ -127,7 +127,7 @@ def test_its_files_give_its_settings_and_need_no_action(checkout):
     assert (settings.hidden_layers, settings.total_steps) == ((64, 64, 64, 64), 10_000)
     assert settings.perturbation_scale_epsilon == 0.01
     assert "-split-dwarf-file" in settings.flag_edits.delete
-    assert (loaded.clang_path, loaded.notices) == ("/a/clang", ())
+    assert (loaded.machine.clang_path, loaded.notices) == ("/a/clang", ())
     assert "# InliningWorker.llvm_size_path was ignored: sizes" in loaded.text
     assert configure([], [loaded.text]).settings == settings
 

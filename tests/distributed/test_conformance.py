@@ -26,14 +26,13 @@ EVERYTHING = ~Output.NONE
 CLIENT = """
 import sys
 from pathlib import Path
-from absl import flags
+from es.requests import flags
 from es.requests import pools
 from es.jobs import Blob, Job
 from es.compilers.clang.toolchain import Toolchain
 
 clang, version, identity, module, *where = sys.argv[1:]
-values = flags.FlagValues()
-pools.define_pool_flags(values)
+values = flags.Values(pools.POOL_FLAGS)
 values(["client", *where])
 job = Job(Blob.of(Path(module)), ("-cc1", "-emit-obj", input()), cpu_seconds=300)
 pools.open_pool(values, Toolchain(Path(clang), version, identity, "")).run([job])

@@ -18,13 +18,13 @@ from tests.support import wait_until
 HANGS = """timeout 60 sh -c 'trap "" TERM; echo $$ > "$0.new"; mv "$0.new" "$0"; sleep 60' {pid}"""
 LINKS = """
 import sys
-from es.cli.command import run_command
+from es.cli.command import command
 from es.compilers.clang.toolchain import find_toolchain
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 
 linker = LinkRunner(find_toolchain(sys.argv.pop()), sys.argv.pop())
-run_command("", lambda _: None, lambda _: linker.linked_bytes(LinkPlan({"a": b""})))
+command("", ())(lambda _: linker.linked_bytes(LinkPlan({"a": b""})))()
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full or timeout")
 
