@@ -248,6 +248,7 @@ class FrozenCorpus(NamedTuple):
     corpus: Corpus
     names: Sequence[str]  # Of each compile's module, in order. The corpus lacks a skipped one.
     skipped: Mapping[str, str]  # Why a source gave no module.
+    inputs: Sequence[str] = ()  # The sources and headers that the modules were made from.
 
 
 class LinkShare(NamedTuple):

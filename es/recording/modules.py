@@ -25,6 +25,7 @@ class RecordedCorpus:
     corpus: Corpus
     compiles: dict[str, RecordedCompile]  # By module name.
     skipped: Mapping[str, str]  # Why a source gave no module.
+    inputs: Sequence[str] = ()  # The paths of the sources and headers.
 
     @property
     def digests(self) -> dict[str, str]:
@@ -46,10 +47,10 @@ def write_modules(
         )
         for each in compiles
     ]
-    corpus, names, skipped = toolchain.freeze(singles, recording.folder / "corpus", threads)
+    corpus, names, skipped, inputs = toolchain.freeze(singles, recording.folder / "corpus", threads)
     by_name = dict(zip(names, compiles, strict=True))
     return RecordedCorpus(
-        corpus, {each.name: by_name[each.name] for each in corpus.modules}, skipped
+        corpus, {each.name: by_name[each.name] for each in corpus.modules}, skipped, inputs
     )
 
 

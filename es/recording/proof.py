@@ -19,6 +19,7 @@ from es.project.linker import LinkError
 from es.project.undefined import is_hosted
 from es.recording.artifact import Artifact, shown_path
 from es.recording.difference import difference
+from es.recording.feedback import Feedback
 from es.recording.link import RecordedLink
 from es.recording.modules import RecordedCorpus, write_modules
 from es.recording.object_steps import ObjectSteps
@@ -67,13 +68,14 @@ def prove(
 
     The modules are compiled with `outputs`, so that a search can take them for its baseline.
     """
-    proof = _Proof(recording, artifact, toolchain)
+    proof, feedback = _Proof(recording, artifact, toolchain), Feedback(recording, artifact)
     linked, inputs = proof.link_again({})
-    link = proof.finished_link(linked)
+    link = proof.finished_link(linked, feedback.stale_finishing())
     compiles = _linked_compiles(recording, artifact, inputs)
     if not compiles:
         raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
     modules = write_modules(recording, compiles, toolchain, threads)
+    feedback.require_one_pass(modules.inputs)
     left_alone = dict(modules.skipped)
     unequal = proof.unequal_modules(modules, runner, outputs, linked)
     others = other_links(recording, artifact, compiles, toolchain)
@@ -81,6 +83,8 @@ def prove(
     for step in (artifact.link, *(other.link.step for other in others)):
         steps.add(recording, step, needs_locals=is_bare or has_script(recording, step))
     unsafe = _in_unrepeatable_links(others, compiles, is_elf(linked), threads) | steps.unknown
+    read = feedback.sources_to_leave_alone(modules.inputs)
+    unsafe |= {each.digest: read[each.source_path] for each in compiles if each.source_path in read}
     unequal |= {name: unsafe[key] for name, key in modules.digests.items() if key in unsafe}
     left_alone |= {name: unequal[name] for name in sorted(unequal)}
     # A policy goes by source, so one that is compiled twice takes part with both or neither.
@@ -118,7 +122,7 @@ class _Proof:
                 raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)
             return output.read_bytes(), ListedInputs(os.fsdecode(done.stdout))
 
-    def finished_link(self, linked: bytes) -> RecordedLink:
+    def finished_link(self, linked: bytes, obstacle: str | None) -> RecordedLink:
         """The link with the steps that follow it, as far as they can be repeated."""
         artifact, theirs = self._artifact, self._artifact.path.read_bytes()
         if image_bytes(linked) is None:
@@ -126,6 +130,8 @@ class _Proof:
         try:
             if artifact.link.linked_digest not in self._recording.behind([artifact.digest]):
                 raise LinkError("The step that did so was not seen.")
+            if obstacle:
+                raise LinkError(obstacle)
             ours = self.link.finished(linked)
         except LinkError as error:
             path = Path(artifact.link.command.path(artifact.link.linked))

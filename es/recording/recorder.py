@@ -20,6 +20,8 @@ from es.compilers.recorded import RecordedCommand, plain_compile
 from es.errors import MachineError
 from es.linkers import words as linker_words
 from es.recording.build_system import make_folder_of
+from es.recording.dataflow import Dataflow
+from es.recording.reads import ReadWatcher
 from es.recording.recording import (
     IN_PLACE,
     RecordedCompile,
@@ -59,7 +61,6 @@ def record(command: Sequence[str], folder: Path) -> tuple[Recording, BuildRun]:
     """Runs the build, and adds what it does to the recording in `folder`, even if it fails."""
     recording = Recording.load(folder)
     recorder = _Recorder(recording)
-    recording.since = recording.since or recorder.run.started
     # A build that has adopted an earlier result is recorded without it.
     try:
         try:
@@ -101,14 +102,27 @@ class _Started(NamedTuple):
 class _Recorder:
     def __init__(self, recording: Recording) -> None:
         self._recording, self.run = recording, BuildRun()
+        recording.since = recording.since or self.run.started
         self._started: dict[Process, _Started] = {}
         self._compiles: dict[tuple[str, str], RecordedCompile] = {}
         self._made: set[str] = set()  # In this run. The first program to make a file is credited.
         self._known = {*recording.producers, *(each.digest for each in recording.compiles)}
         self._names: set[str] = set()
         self._outputs: set[str] = set()  # The objects and linked files that this run wrote.
+        self._reads = ReadWatcher(recording.since, self._is_built)
 
     def started(self, process: Process) -> None:
+        with self._reads.starting(process, _tool(process)):
+            self._note_start(process)
+
+    def ended(self, process: Process, succeeded: bool) -> None:
+        with self._reads.ending(process):
+            self._note_end(process, succeeded)
+
+    def _is_built(self, digest: str) -> bool:
+        return digest in self._known or digest in self._recording.producers
+
+    def _note_start(self, process: Process) -> None:
         tool = _tool(process)
         if (name := os.path.basename(process.executable)) not in self._names:
             self._names.add(name)
@@ -125,7 +139,7 @@ class _Recorder:
             elif tool not in tools.GCC_FRONT_ENDS:
                 self._tool_started(process)
 
-    def ended(self, process: Process, succeeded: bool) -> None:
+    def _note_end(self, process: Process, succeeded: bool) -> None:
         started, tool = self._started.pop(process, None), _tool(process)
         if not (started and succeeded):
             return
@@ -145,6 +159,10 @@ class _Recorder:
         earlier = [each for each in self._recording.compiles if key(each) not in redone]
         self._recording.compiles = [*earlier, *fresh]
         self.run.compiles = len(fresh)
+        self._reads.close()
+        dataflow = Dataflow.load(self._recording)
+        dataflow.add(self._recording, self._reads.runs, self._reads.files)
+        dataflow.save(self._recording)
         self._recording.save()
 
     def expire_outputs(self) -> None:
@@ -167,6 +185,7 @@ class _Recorder:
             generated = self._recording.keep(Path(path).read_bytes())
         made = RecordedCompile(command, source, command.path(output), digest, generated, compiler)
         self._compiles[made.output, digest] = made
+        self._reads.note_output(process, made.output, digest)
         self._made.add(digest)
         self._known.add(digest)
 
@@ -233,6 +252,7 @@ class _Recorder:
             self.run.links += 1
         for name in products:
             digest = outputs[name]
+            self._reads.note_output(process, command.path(name), digest)
             if step.is_final_link and digest in self._made:
                 digest += f" {command.path(name)}"  # Equal programs each keep their own link.
                 self._made.discard(digest)

@@ -41,6 +41,8 @@ class Process:
     directory: str
     environment: Mapping[str, str]
     parent: "Process | None"  # The program that started it, or that it replaced.
+    pid: int = 0
+    streams: tuple[str, str] = ("", "")  # The path or the pipe of its standard input and output.
 
 
 class Observer(Protocol):
@@ -158,4 +160,13 @@ class _Tracer:
             directory,
             dict(variable.partition("=")[::2] for variable in variables),
             self._running.get(pid) or self._running.get(parent),
+            pid,
+            (_opened(folder, 0), _opened(folder, 1)),
         )
+
+
+def _opened(process_folder: Path, descriptor: int) -> str:
+    try:
+        return os.readlink(process_folder / "fd" / str(descriptor))
+    except OSError:
+        return "closed"

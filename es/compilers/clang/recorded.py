@@ -40,4 +40,5 @@ def freeze(
     write_corpus(folder, CorpusPlan(toolchain, planned), threads)
     corpus = Corpus(folder, toolchain)
     skipped = {skip["file"]: skip["reason"] for skip in corpus.index["skipped"]}
-    return FrozenCorpus(corpus, module_names(planned), skipped)
+    inputs = [path for files in corpus.index.get("inputs", {}).values() for path in files]
+    return FrozenCorpus(corpus, module_names(planned), skipped, inputs)

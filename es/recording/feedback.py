@@ -1,0 +1,77 @@
+"""Finding what a build computes from the tuned code and feeds back into an artifact.
+
+A trial repeats compiles, the link and the steps around it. Anything else that depends on the
+tuned code would stay as the plain build made it, and so be stale.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from es.errors import InputError
+from es.recording.artifact import Artifact, compiles_in, shown_path
+from es.recording.dataflow import Computed, Dataflow, Origin
+from es.recording.recording import Recording
+
+_SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib)")
+
+
+class Feedback:
+    """The computed files of a recording, as they bear on one artifact."""
+
+    def __init__(self, recording: Recording, artifact: Artifact) -> None:
+        self._recording, self._artifact = recording, artifact
+        self._dataflow = Dataflow.load(recording)
+        self._sources = {each.source_path for each in artifact.compiles}
+
+    def require_one_pass(self, headers: Sequence[str]) -> None:
+        """Refuses an artifact that takes something computed from a link of its own sources."""
+        for file in self._inputs(headers):
+            if origin := self._own_origin(file, linked_only=True):
+                name, first = shown_path(self._artifact.path), shown_path(origin.path)
+                how = "is" if origin.path == file.path else f"is computed from {first}, which is"
+                raise InputError(
+                    f"{name} takes {shown_path(file.path)}, which {how} linked from some of the "
+                    "same sources. It would be stale in a smaller program, and es_shrink cannot "
+                    "make it again.",
+                    "Turn off the feature that needs the earlier link, or shrink a program that "
+                    "is linked in one pass.",
+                )
+
+    def sources_to_leave_alone(self, headers: Sequence[str]) -> dict[str, str]:
+        """Those from whose objects an input of any link is computed, each with the reason."""
+        files = [*self._inputs(headers), *self._dataflow.among(sorted(self._dataflow.linked))]
+        return {
+            source: f"the build computes {shown_path(file.path)} from its object"
+            for file in reversed(files)
+            for origin in file.origins
+            if not origin.is_linked
+            for source in origin.sources
+        }
+
+    def stale_finishing(self) -> str | None:
+        """Why the steps after the link cannot be repeated, if they take a computed file."""
+        finishing = {*self._recording.behind([self._artifact.digest])}
+        for file in self._dataflow.among(sorted(finishing - {self._artifact.link.linked_digest})):
+            if origin := self._own_origin(file, linked_only=False):
+                return f"Another step computes a part of it from {shown_path(origin.path)}."
+        return None
+
+    def _own_origin(self, file: Computed, linked_only: bool) -> Origin | None:
+        own = (each for each in file.origins if not each.sources.isdisjoint(self._sources))
+        return min((each for each in own if each.is_linked or not linked_only), default=None)
+
+    def _inputs(self, headers: Collection[str]) -> Iterator[Computed]:
+        """The computed files that go into the artifact, the earliest kinds first."""
+        recording, link = self._recording, self._artifact.link
+        generated = [each.generated for each in self._artifact.compiles]
+        # A program finds the functions of a shared library by name, as it is loaded.
+        taken = [key for name, key in link.inputs.items() if not _SHARED_LIBRARY.fullmatch(name)]
+        behind = list(recording.behind(taken))
+        yield from self._dataflow.among([*generated, *behind], headers)
+        for step in filter(None, map(recording.producers.get, behind)):
+            if step.is_final_link:
+                path = os.path.realpath(step.command.path(step.linked))
+                sources = frozenset(each.source_path for each in compiles_in(recording, step))
+                yield Computed(path, frozenset([Origin(path, True, sources)]))
+        yield from self._dataflow.among([link.linked_digest])
