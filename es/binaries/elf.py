@@ -38,9 +38,14 @@ class SectionHeader(NamedTuple):
         return bool(flags & SHF_ALLOC and (flags & SHF_EXECINSTR or not flags & SHF_WRITE))
 
     @property
+    def is_stored(self) -> bool:
+        """Whether the file holds its bytes."""
+        return self.type != _SHT_NOBITS
+
+    @property
     def is_data(self) -> bool:
         """Whether `llvm-size` counts it as data: loaded from the file, and not text."""
-        return bool(self.flags & SHF_ALLOC) and not self.is_text and self.type != _SHT_NOBITS
+        return bool(self.flags & SHF_ALLOC) and not self.is_text and self.is_stored
 
 
 class Symbol(NamedTuple):

@@ -17,13 +17,14 @@ def image_bytes(data: bytes, with_data: bool = False) -> int | None:
 
     None for any other format. Symbols, debug information and zero-filled memory never count.
 
-    - ELF: the text column of `llvm-size`, and its data column.
+    - ELF: the text column of `llvm-size`, and its data column, less any section that only
+      reserves memory, such as a stack.
     - Mach-O: the sections of `__TEXT`, and those of the other segments. Segments themselves are
       whole pages, which would hide any saving below 16 KB.
     - WebAssembly: the code section, or else the whole file as `llvm-strip` would leave it.
     """
     if is_elf(data):
-        sections = Elf(data).sections
+        sections = (section for section in Elf(data).sections if section.is_stored)
         return sum(s.size for s in sections if s.is_text or (with_data and s.is_data))
     if wasm.is_wasm(data):
         return wasm.stripped_bytes(data) if with_data else wasm.code_bytes(data)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from es.compilers.facts import Definition, ModuleFacts
+from es.compilers.facts import Definition, ModuleFacts, PointerUse
 from es.errors import InputError
 from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
@@ -132,7 +132,11 @@ class Module(Hashable, Protocol):
     def corpus(self) -> Corpus: ...
     @property
     def name(self) -> str:
-        """The path of its object, which no other module of the corpus has."""
+        """A path that no other module of the corpus has."""
+
+    @property
+    def object_path(self) -> str | None:
+        """The name by which the build's link knows its object, if the corpus has that."""
 
     @property
     def label(self) -> str:
@@ -194,6 +198,9 @@ class Functions(Protocol):
 
     def frame_readers(self) -> dict[str, int]:
         """Each function that looks at its frame, with the callers it sees or `RETURNS_TWICE`."""
+
+    def pointer_use(self) -> PointerUse:
+        """Which functions may be called through a pointer, and which make such calls."""
 
     def interrupt_handlers(self) -> list[str]:
         """The functions that have the `interrupt` attribute."""

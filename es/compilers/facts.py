@@ -30,6 +30,24 @@ class Definition(NamedTuple):
     linkage: Linkage
 
 
+class Signature(NamedTuple):
+    """As much of a function's type as a call of it must agree with."""
+
+    has_result: bool
+    parameters: int | None  # None if their number varies.
+
+    def takes(self, call: "Signature") -> bool:
+        return self.has_result == call.has_result and self.parameters in (None, call.parameters)
+
+
+class PointerUse(NamedTuple):
+    """A module's pointers to functions, by symbol."""
+
+    taken: frozenset[str]  # All that it names other than in a call.
+    signatures: dict[str, Signature]  # Of the functions that it defines.
+    calls: dict[str, set[Signature]]  # What each of those calls through a pointer.
+
+
 class Contents(Protocol):
     """The functions that a module defines."""
 

@@ -75,10 +75,12 @@ def plan_commands(
             reason = "an earlier entry compiles it in the same way"
             plan.skipped.append(Skip(within(root, entry.file), reason))
     uses = Counter(step.entry.file for step in compiles.values())
+    top = os.path.commonpath([os.path.normpath(entry.directory) for entry in wanted] or ["/"])
     for recipe, step in compiles.items():
         source, variant = within(root, step.entry.file), within(objects, step.entry.output)
         notes = [*_notes(step), *[("several objects", source)] * (uses[step.entry.file] > 1)]
-        plan.modules.append(PlannedModule(source, variant, recipe, step.run, notes))
+        spelt = _object_as_linked(step.entry, top)
+        plan.modules.append(PlannedModule(source, variant, recipe, step.run, notes, spelt))
     return plan
 
 
@@ -116,6 +118,15 @@ def _missing_compiles(steps: Sequence[Entry], entries: Sequence[Entry]) -> Itera
 def _object_of(entry: Entry) -> str:
     stem = os.path.splitext(os.path.basename(entry.file))[0]
     return entry.output or absolute(entry.directory, f"{stem}.o")
+
+
+def _object_as_linked(entry: Entry, top: str) -> str:
+    """The object's path as a link in the build's top folder names it. Empty if it has none."""
+    path = _object_of(entry)
+    if not path.endswith(OBJECT_SUFFIXES):
+        return ""
+    is_absolute = any(word.endswith(path) for word in entry.arguments)
+    return path if is_absolute else os.path.relpath(path, top)
 
 
 def _real(path: str) -> str:

@@ -29,6 +29,7 @@ from es.compilers.clang.extraction.store import (
 )
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
 from es.compilers.driver_flags import COMPILER_CHECK
+from es.compilers.gnu_driver import OBJECT_SUFFIXES
 from es.corpus.selection import Selection
 from es.errors import InputError
 from es.machine import raise_if_exhausted
@@ -85,7 +86,10 @@ def plan_objects(
     for recipe, (name, place) in scan.places.items():
         extract = partial(_extract, place, toolchain, bare_flags)
         source = name.removesuffix(".bc").removesuffix(".o")
-        plan.modules.append(PlannedModule(source, name, digest(recipe, bare_flags), extract))
+        # A member of an archive has a longer name than its file.
+        spelt = name if name.endswith(OBJECT_SUFFIXES) and place.file == root / name else ""
+        recipe = digest(recipe, bare_flags)
+        plan.modules.append(PlannedModule(source, name, recipe, extract, object_path=spelt))
     return plan
 
 

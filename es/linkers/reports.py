@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from es.depfile import prerequisites
+from es.linkers.linker import MACHO, linker_named
 
 REMARKS = "es-remarks"  # The start of the name of each file of LTO's remarks.
-LIST_INPUTS = ("-t", "-t")  # GNU ld names an archive's members only when it is asked twice.
 
 _GNU_OVERFLOW = re.compile(r"region `.*' overflowed by|will not fit in region `")
 _LLD_OVERFLOW = re.compile(r"will not fit in region '.*': overflowed by")
@@ -27,15 +27,20 @@ def record_flags(saves_objects: bool, remark_passes: str, folder: Path) -> list[
     return flags
 
 
+def listing_flags(program: str) -> tuple[str, ...]:
+    """The flags that make a linker list its inputs. GNU ld names members only if asked twice."""
+    return ("-t",) if linker_named(program) is MACHO else ("--trace", "--trace")
+
+
 class ListedInputs:
-    """What a link printed because of `LIST_INPUTS`."""
+    """What a link printed because of `listing_flags`."""
 
     def __init__(self, printed: str) -> None:
         self._is_empty = not printed
-        # Linkers write lib.a(x.o), or (lib.a)x.o.
+        # Linkers write lib.a(x.o), or (lib.a)x.o, and mold puts a word before that.
         self._members = {
             tuple(os.path.basename(part) for part in line.replace(")", "(").split("(") if part)[-2:]
-            for line in printed.splitlines()
+            for line in printed.replace("trace: ", "").splitlines()
             if ")" in line
         }
 

@@ -8,9 +8,12 @@ from itertools import pairwise
 # The value of each of these goes into the program as text, even if a file has that name.
 _TAKES_TEXT = re.compile(r"--?(?:soname|install_name|final_output|rpath|dynamic-linker|entry|h)")
 _LIBRARY_SUFFIXES = (".so", ".a", ".dylib", ".tbd")
-_SCRIPT = re.compile(r"\b(?:(?:INPUT|GROUP|STARTUP)\s*\(|INCLUDE\s|SECTIONS\s*\{)")
+_SCRIPT = re.compile(r"\b(?:(?:INPUT|GROUP|STARTUP|SEARCH_DIR)\s*\(|INCLUDE\s|SECTIONS\s*\{)")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _SCRIPT_WORD = re.compile(r'"([^"]+)"|([^\s(){},;:"]+)')
+_SEARCH_DIR = re.compile(r'\bSEARCH_DIR\s*\(\s*"?=?([^")]+?)"?\s*\)')
+# The word after one of these is its value, even if that looks like an option.
+_TAKES_OPTION = re.compile(r"--?(?:mllvm|plugin-opt)")
 _MAX_SCRIPT_BYTES = 4 << 20
 
 
@@ -21,6 +24,8 @@ def output_of_link(words: Sequence[str]) -> str:
 def values_of(words: Sequence[str], short: str, long: str) -> Iterator[str]:
     """The values of one option, written as `-Lx`, `-L x`, `--long x` or `--long=x`."""
     for before, word in pairwise(words):
+        if _TAKES_OPTION.fullmatch(before):
+            continue
         if before in (short, long):
             yield word
         elif word.startswith(f"{long}="):
@@ -63,6 +68,18 @@ def with_file_lists(words: Sequence[str], directory: str) -> list[str]:
 def files_read(words: Sequence[str], directory: str, sysroot: str = "") -> list[str]:
     """The files that the link may open, spelt as it would spell them. Some may go unused."""
     folders = search_folders(words)
+    while True:
+        found = _files_found(words, folders, directory, sysroot)
+        texts = (script_text(os.path.join(directory, path)) for path in found)
+        added = [each for text in texts for each in _SEARCH_DIR.findall(text)]
+        if set(added) <= set(folders):
+            return found
+        folders = list(dict.fromkeys([*folders, *added]))
+
+
+def _files_found(
+    words: Sequence[str], folders: Sequence[str], directory: str, sysroot: str
+) -> list[str]:
     libraries = [f"-l{name}" for name in values_of(words, "-l", "--library")]
     pending = [*named_paths(words), *libraries]
     found: dict[str, None] = {}
@@ -93,11 +110,15 @@ def _candidates(name: str, folders: Sequence[str], directory: str) -> list[str]:
 
 def script_words(path: str) -> list[str]:
     """The words of a linker script that could name files. Any other file has none."""
+    if not _SCRIPT.search(text := script_text(path)):
+        return []
+    return list(dict.fromkeys(quoted or bare for quoted, bare in _SCRIPT_WORD.findall(text)))
+
+
+def script_text(path: str) -> str:
+    """A text file without its comments. A binary file has no text."""
     with open(path, "rb") as file:
         head = file.read(64)
         if b"\0" in head or head.startswith(b"!<"):
-            return []
-        text = _COMMENT.sub(" ", os.fsdecode(head + file.read(_MAX_SCRIPT_BYTES)))
-    if not _SCRIPT.search(text):
-        return []
-    return list(dict.fromkeys(quoted or bare for quoted, bare in _SCRIPT_WORD.findall(text)))
+            return ""
+        return _COMMENT.sub(" ", os.fsdecode(head + file.read(_MAX_SCRIPT_BYTES)))

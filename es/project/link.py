@@ -8,23 +8,27 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import dropwhile, product
 from pathlib import Path
 from typing import NamedTuple
 
 from es.binaries import bitcode, lto
 from es.binaries.elf import is_elf
-from es.compilers.base import Compiler, LinkPlugin
-from es.compilers.gnu_driver import printed_jobs
+from es.compilers.base import Compiler, LinkPlugin, Module
+from es.compilers.gnu_driver import OBJECT_SUFFIXES, printed_jobs
 from es.errors import InputError
 from es.linkers.execute import write_response_file
 from es.linkers.linker import is_elf_target, through_driver
+from es.linkers.scripts import command_words, file_patterns
 from es.processes.limited import run_tool
 from es.processes.sandbox import Sandbox
+from es.project.overlay import overlaid_folder
 from es.tool_names import CLANG, LINKERS, tool_name
 
 EXAMPLE = "--link_command 'clang++ -Wl,--gc-sections {objects} -o {output}'"
-OBJECTS_FOLDER = "objects"  # Beside the image.
+_OBJECTS_FOLDER = "objects"  # Beside the image.
 _JOIN = (
     "--unresolved-symbols=ignore-all",
     "--allow-multiple-definition",
@@ -32,13 +36,16 @@ _JOIN = (
     "--entry=0",
     "--threads=1",
 )
+_RAW_FORMAT = re.compile(
+    r"(?:-Wl,|,|-Xlinker\s+)?--?oformat(?:[=,\s]|-Xlinker|-Wl)+(?:binary|ihex|srec)"
+)
 _ONE_CALL = re.compile(r"[^;&|<>`\n]*")
 
 
 class LinkPlan(NamedTuple):
     """All that goes into one link, so that it can be run again."""
 
-    objects: Mapping[str, bytes]  # By module name.
+    objects: Mapping[str, bytes]  # By `Link.object_key`.
     flags: tuple[str, ...] = ()  # The linker's own words.
     plugin: LinkPlugin | None = None  # For a policy that only the plugin can apply under LTO.
     saves_objects: bool = False  # Whether LTO leaves its objects in the image's folder.
@@ -75,7 +82,11 @@ class Link(ABC):
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
-        """Writes the objects, given by module name, under `scratch`. `flags` are the linker's."""
+        """Writes the objects, given by their keys, under `scratch`. `flags` are the linker's."""
+
+    def object_key(self, module: Module) -> str:
+        """What a plan calls a module's object."""
+        return module.name
 
     @abstractmethod
     def linker_words(self) -> Sequence[str]:
@@ -161,13 +172,31 @@ class ShellLink(Link):
         if "{objects}" not in self.name or "{output}" not in self.name:
             raise InputError(f"--link_command needs {{objects}} and {{output}}, as in {EXAMPLE}.")
 
+    @cached_property
+    def words(self) -> list[str]:
+        return command_words(self.name)
+
+    @cached_property
+    def file_patterns(self) -> dict[str, str]:
+        """The patterns by which its scripts choose files, each with the script's path."""
+        return file_patterns([*self.words, f"-L{self._folder}"])
+
+    @property
+    def _folder(self) -> str:
+        """Where the command changes to before it links."""
+        entered = re.findall(r"\bcd\s+([^\s;&]+)", self.name.partition("{objects}")[0])
+        return os.path.join(os.curdir, *(each.strip("'\"") for each in entered))
+
+    def object_key(self, module: Module) -> str:
+        return module.object_path or module.name
+
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
         if flags and "thinlto-cache" in self.name:
             # That cache knows neither plugins nor their options, but does know -mllvm.
             flags = [*flags, "-mllvm", f"-rng-seed={secrets.randbits(63)}"]
-        return LinkCommand(self._in_shell(self.name, objects, flags, scratch, output))
+        return self._in_shell(self.name, objects, flags, scratch, output)
 
     def linker_command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
@@ -177,12 +206,14 @@ class ShellLink(Link):
             raise InputError("--link_command is more than one call of clang or of a linker.")
         given = (objects, flags, scratch, output)
         if self._runs_linker_itself():
-            printed = run_tool(self._in_shell(f"printf '%s\\0' {self.name.strip()}", *given)).stdout
-            return LinkCommand(os.fsdecode(printed).split("\0")[:-1])
-        printed = run_tool([*self._in_shell(self.name, *given), "-###"]).stderr
+            words, directory = self._in_shell(f"printf '%s\\0' {self.name.strip()}", *given)
+            printed = run_tool(words, cwd=directory).stdout
+            return LinkCommand(os.fsdecode(printed).split("\0")[:-1], directory)
+        words, directory = self._in_shell(self.name, *given)
+        printed = run_tool([*words, "-###"], cwd=directory).stderr
         if len(jobs := printed_jobs(os.fsdecode(printed))) != 1:
             raise InputError("--link_command does more than link.")
-        return LinkCommand(jobs[0])
+        return LinkCommand(jobs[0], directory)
 
     def linker_words(self) -> Sequence[str]:
         if self._runs_linker_itself():
@@ -190,13 +221,15 @@ class ShellLink(Link):
             return list(dropwhile(lambda word: _tool(word) not in LINKERS, words))
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             probe = self.command({"probe": b""}, (), Path(scratch), Path(scratch, "image"))
-            printed = run_tool([*probe.words, "-###"]).stderr
+            printed = run_tool([*probe.words, "-###"], cwd=probe.directory).stderr
         return [[], *printed_jobs(os.fsdecode(printed))][-1]
 
     def ending_with(self, flags: Sequence[str]) -> "ShellLink":
-        """The link with `flags` as its last words, and without the commands that follow it."""
+        """The link with `flags` as its last words, and without what converts its output."""
         before, _, after = self.name.replace("\\\n", " ").partition("{objects}")
-        own = re.split(r"&&|[;|\n]", after)[0]
+        before, own = (
+            _RAW_FORMAT.sub("", each) for each in (before, re.split(r"&&|[;|\n]", after)[0])
+        )
         last = shlex.join(flags if self._runs_linker_itself() else through_driver(flags))
         return ShellLink(f"{before}{{objects}}{own} {last} -o {{output}}")
 
@@ -207,20 +240,35 @@ class ShellLink(Link):
         flags: Sequence[str],
         scratch: Path,
         output: Path,
-    ) -> list[str]:
+    ) -> LinkCommand:
         script = text.replace("{objects}", '"$@"').replace("{output}", shlex.quote(str(output)))
         if not self._runs_linker_itself():
             flags = through_driver(flags)
-        return ["/bin/sh", "-c", script, "sh", *_written(objects, scratch), *flags]
+        paths, directory = _written(objects, scratch), None
+        files = {object_name(key): path for key, path in zip(objects, paths, strict=True)}
+        relative = {name: path for name, path in files.items() if not os.path.isabs(name)}
+        # A pattern such as `driver.o` or `*/hal.o` tells an absolute path from the build's own.
+        pairs = product(self.file_patterns, relative.items())
+        if any(fnmatchcase(a, pattern) != fnmatchcase(b, pattern) for pattern, (a, b) in pairs):
+            replaced = {os.path.join(self._folder, name): path for name, path in relative.items()}
+            directory = overlaid_folder(replaced, scratch / "tree")
+            paths = [name if name in relative else path for name, path in files.items()]
+        return LinkCommand(["/bin/sh", "-c", script, "sh", *paths, *flags], directory)
 
     def _runs_linker_itself(self) -> bool:
         words = re.split(r"[;&|\n]", self.name.partition("{objects}")[0])[-1].split()
         return any(_tool(word) in LINKERS for word in words)
 
 
-def object_name(module_name: str) -> str:
-    """The module's name is kept, since linker scripts may choose by file name."""
-    return module_name if module_name.endswith(".o") else f"{module_name}.o"
+def object_name(key: str) -> str:
+    """The path of an object's file. A module's own name stands in where the build's is unknown."""
+    return key if key.endswith(OBJECT_SUFFIXES) else f"{key}.o"
+
+
+def object_file(key: str, scratch: Path) -> Path:
+    """Where a link that is not recorded has this object."""
+    inside = (part for part in object_name(key).split("/") if part not in ("", os.pardir))
+    return Path(scratch, _OBJECTS_FOLDER, *inside)
 
 
 def _tool(word: str) -> str:
@@ -235,7 +283,7 @@ def _is_elf_bitcode(data: bytes) -> bool:
 def _written(objects: Mapping[str, bytes], scratch: Path) -> list[str]:
     paths = []
     for name, data in objects.items():
-        path = scratch / OBJECTS_FOLDER / object_name(name)
+        path = object_file(name, scratch)
         path.parent.mkdir(parents=True, exist_ok=True)
         while path.exists():
             path = path.with_name(f"_{path.name}")

@@ -235,6 +235,12 @@ class Project:
     def _collects_garbage(self) -> bool:
         return any(part.sizes.keys() - self.baseline.sizes.keys() for part in self.baseline.parts)
 
+    @cached_property
+    def _object_keys(self) -> list[str]:
+        """A build that writes two objects to one path in turn has its modules go by name."""
+        keys = list(map(self.linker.link.object_key, self.modules))
+        return keys if len(set(keys)) == len(keys) else [module.name for module in self.modules]
+
     def _share(self, policy: Policy, module: Module) -> Policy:
         return module.compiler.share(policy, module.facts, self.all_levels)
 
@@ -297,8 +303,8 @@ class Project:
         failures: Mapping[int, str],
     ) -> Build:
         """Under LTO the linker inlines too, so the policy goes into the plan of the link."""
-        pairs = zip(self.modules, parts, strict=True)
-        plan = LinkPlan({m.name: part.result.object for m, part in pairs if part.result.sizes})
+        pairs = zip(self._object_keys, parts, strict=True)
+        plan = LinkPlan({key: part.result.object for key, part in pairs if part.result.sizes})
         linker: LinkerKind | None = None
         words: Sequence[str] = ()
         # Asking what the linker is runs the user's command once more, so only options do.

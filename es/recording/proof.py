@@ -12,7 +12,7 @@ from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
 from es.errors import EsError, InputError
 from es.jobs import Output
-from es.linkers.reports import LIST_INPUTS, ListedInputs
+from es.linkers.reports import ListedInputs, listing_flags
 from es.processes.limited import run_tool
 from es.project.link import ObjectEdit, SharingLink
 from es.project.linker import LinkError
@@ -115,7 +115,8 @@ class _Proof:
         link = replace(self.link, modules={digest: digest for digest in objects})
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             output = Path(scratch, "image")
-            words, directory = link.command(objects, LIST_INPUTS, Path(scratch), output)
+            flags = listing_flags(link.linker_words()[0])
+            words, directory = link.command(objects, flags, Path(scratch), output)
             done = run_tool(words, scratch, cwd=directory, sandbox=link.sandbox(Path(scratch)))
             if done.returncode or not output.exists():
                 said = os.fsdecode(done.stderr).strip()[-4000:]

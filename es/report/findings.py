@@ -46,7 +46,6 @@ class Findings:
     frame_growth: FrameGrowth | None = None
     deepest_stack: tuple[int, int] | None = None  # Its bytes before and after.
     slowdown: float | None = None  # The share by which --time_command's number grew.
-    unconfined_options: Sequence[str] = ()  # They act on the functions of --keep_functions too.
     other_programs: Sequence[str] = ()  # Linked from some of the same modules.
     skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
 
@@ -87,15 +86,10 @@ class Findings:
             yield f"By --time_command, the result is {abs(self.slowdown):.1%} {direction}."
         for option, reason in self.dropped_options.items():
             yield f"The option {option} was dropped: {reason.rstrip('.')}."
-        if self.unconfined_options:
-            yield (
-                "--keep_functions does not hold for options that act on the whole program: "
-                f"{listed(self.unconfined_options)}."
-            )
         if self.other_programs:
             yield (
-                "Other programs of the build share these modules, so they change too and were "
-                f"not measured: {listed(self.other_programs)}."
+                "Other programs of the build share these modules, so they change too. Their "
+                f"sizes were not measured: {listed(self.other_programs)}."
             )
         if self.skipped_rivals:
             yield f"The budget left no room to measure {listed(self.skipped_rivals)}."

@@ -19,7 +19,7 @@ class OptionExceptions:
 
     excluded: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By source.
     unoutlined: frozenset[FunctionKey] = frozenset()
-    unconfined: frozenset[str] = frozenset()  # Options that reach kept functions all the same.
+    unconfined: frozenset[str] = frozenset()  # Options that would reach kept functions.
     required: Mapping[str, str] = field(default_factory=dict)  # By the user's own flags.
     unframed: frozenset[FunctionKey] = frozenset()  # Functions that gain no frame pointer.
     banned: frozenset[str] = frozenset()  # Options that cannot be kept from where they would harm.
@@ -65,7 +65,8 @@ class OptionExceptions:
         """The policy with these exceptions to its options, and none that has become needless."""
         if not (policy.has_options and self != OptionExceptions()):
             return policy
-        options = {name: value for name, value in policy.options.items() if name not in self.banned}
+        dropped = self.banned | self.unconfined
+        options = {name: value for name, value in policy.options.items() if name not in dropped}
         policy = replace(policy, options={**options, **self.required})
         by_file = {
             source: {name: value for name, value in changes.items() if name not in self.required}
@@ -122,8 +123,9 @@ def find_confinement(
     modes = {f: {catalog.modules[i].lto for i in _defining(catalog, [f])} for f in kept}
     in_lto = [function for function in kept if any(modes[function])]
     outlines = _NO_OUTLINE in table.attributes
+    required = table.required_by({flag for m in catalog.modules for flag in m.facts.flags})
     return OptionExceptions(
-        required=table.required_by({flag for m in catalog.modules for flag in m.facts.flags}),
+        required=required,
         excluded={source: frozenset(excluded[source]) for source in sorted(excluded)},
         unoutlined=frozenset([*in_lto, *with_seen_frames, *unoutlined] if outlines else ()),
         unframed=frozenset(recursive if _NO_FRAME_POINTER in table.attributes else ()),
@@ -137,7 +139,9 @@ def find_confinement(
             option.name
             for lto in set().union(*modes.values())
             for option in by_file
-            if in_link(option, lto) and (option.step is not BuildStep.LINKER or option.consent)
+            if in_link(option, lto)
+            and option.step is not BuildStep.LINKER
+            and option.name not in required
         ),
     )
 

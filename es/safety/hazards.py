@@ -21,6 +21,7 @@ from es.project.undefined import is_hosted, is_supplied
 from es.safety.images import Images, OtherProgram, linked_image
 from es.safety.inspection import revealed_image, shows_symbols
 from es.safety.layout import Layout, has_placed_code
+from es.safety.object_names import require_faithful_names
 from es.safety.placement import code_sections
 from es.safety.redirects import (
     link_text,
@@ -66,6 +67,7 @@ class Hazards:
 
 def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     """Compiles nothing. It links once more if it needs symbols or relocations that are absent."""
+    require_faithful_names(project.linker.link, project.modules)
     catalog, baseline = project.catalog, project.baseline
     modules = {i: m for i, m in enumerate(project.modules) if i not in baseline.failures}
     routines = {f: source.reached_from(f) for f in catalog.linkage if is_routine(f.name)}

@@ -80,10 +80,6 @@ class Protections:
             project = replace(project, outputs=project.outputs | _TRACED)
         return _call_graph(project, project.baseline)
 
-    def unconfined_options(self, policy: Policy) -> list[str]:
-        """The policy's options that act on the kept functions too."""
-        return sorted(self.confinement.unconfined.intersection(policy.options))
-
     @property
     def protected_sources(self) -> set[str]:
         """The files that a policy for register allocation must leave to the compiler."""
@@ -115,6 +111,8 @@ class Protections:
         yield from map(Violation, images.violations(build))
         for name in sorted(self.confinement.banned.intersection(build.policy.options)):
             yield Violation(f"{name} can rearrange floating-point arithmetic.", rule=FLOAT)
+        for name in sorted(self.confinement.unconfined.intersection(build.policy.options)):
+            yield Violation(f"{name} acts in the LTO link, and so on --keep_functions too.")
         for name, _, tuned in linked:
             yield from self.broken_rules(tuned, name)
 
@@ -162,6 +160,8 @@ class Protections:
                 "This program's machine code cannot be read, so each stack frame is bounded in "
                 "place of whole chains, and no option that deepens the stack is used."
             )
+        if self.confinement.unconfined:
+            yield "Options that act in the LTO link are left out, since --keep_functions is given."
         by_reason = defaultdict(list)
         for function, reason in self.protected.items():
             by_reason[reason].append(function.name)
@@ -367,7 +367,8 @@ def _near_frame_readers(
             continue
         frames = graph.with_inlined_into([reader])
         for _ in range(depth):
-            callers = _callers(graph, frames) | source.naming(frames) & graph.holders.keys()
+            possible = source.naming(frames) | source.calling_through_pointers(frames)
+            callers = _callers(graph, frames) | possible & graph.holders.keys()
             frames |= graph.with_inlined_into(callers)
         found = dict.fromkeys(frames, f"in a frame that {reader.name} depends on") | found
         found[reader] = "calling setjmp" if depth == RETURNS_TWICE else "looking at its own frame"

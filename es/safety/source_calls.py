@@ -13,6 +13,7 @@ class SourceCalls:
     def __init__(self, project: Project) -> None:
         self._project, self._catalog = project, project.catalog
         self._in_module = cache(self._read)
+        self._pointer_use = cache(lambda index: project.modules[index].functions.pointer_use())
 
     def symbols_named_by(self, function: FunctionKey) -> set[FunctionKey]:
         """All that its body names, with variables and symbols that the project lacks."""
@@ -42,6 +43,25 @@ class SourceCalls:
             if not wanted.isdisjoint(self._catalog.named_in(index))
             for function, named in self._in_module(index).items()
             if not wanted.isdisjoint(named)
+        }
+
+    def calling_through_pointers(self, functions: Collection[FunctionKey]) -> set[FunctionKey]:
+        """The functions with a call through a pointer that could reach any of these."""
+        key, wanted = self._catalog.key, set(functions)
+        modules = set(range(len(self._project.modules))) - self._project.baseline.failures.keys()
+        naming = [i for i in modules if not wanted.isdisjoint(self._catalog.named_in(i))]
+        taken = wanted & {key(i, name) for i in naming for name in self._pointer_use(i).taken}
+        signatures = {
+            signature
+            for index in naming
+            for name, signature in self._pointer_use(index).signatures.items()
+            if key(index, name) in taken
+        }
+        return {
+            key(index, name)
+            for index in (modules if signatures else ())
+            for name, calls in self._pointer_use(index).calls.items()
+            if any(signature.takes(call) for signature in signatures for call in calls)
         }
 
     def _read(self, index: int) -> dict[FunctionKey, set[FunctionKey]]:

@@ -14,7 +14,7 @@ from es.compilers.clang.flags import code_flags
 from es.errors import EsError
 from es.files import cache_directory, make_private_folder
 from es.jobs import Output
-from es.project.link import OBJECTS_FOLDER, LinkPlan, object_name
+from es.project.link import LinkPlan, object_file
 from es.project.linker import LinkRunner
 from es.runs.runner import JobRunner, require_some_success
 
@@ -72,10 +72,11 @@ def _link_stage(
 
 def _saved_by_linker(objects: Mapping[Module, bytes], linker: LinkRunner) -> dict[Module, bytes]:
     """Each module's bitcode just before the link inlines. Full LTO gives one merged module."""
-    named = {module.name: data for module, data in objects.items()}
+    key = linker.link.object_key
+    named = {key(module): data for module, data in objects.items()}
     with linker.linked(LinkPlan(named, ("--plugin-opt=save-temps",))) as (image, *_):
         files = {
-            module: image.parent / OBJECTS_FOLDER / f"{object_name(module.name)}{_THIN_SUFFIX}"
+            module: Path(f"{object_file(key(module), image.parent)}{_THIN_SUFFIX}")
             for module in objects
             if module.lto == "thin"
         }

@@ -1,9 +1,11 @@
 """The recorded link gives the build's own file, takes other objects, and touches nothing."""
 
+import shutil
 import subprocess
 
 import pytest
 
+from es.binaries.image_size import image_bytes
 from es.errors import EsError
 from tests.recording.support import (
     LINKED,
@@ -98,6 +100,23 @@ BUILDS = [
         f"{COMPILE} llvm-ar rcs x.a {MEMBERS}; clang -Oz -flto main.o x.a -o app",
         slow,
         flags="-flto",
+    ),
+    case(
+        "mold",
+        f"{COMPILE} ar rcs x.a lib/answer.o lib/base.o; clang -fuse-ld=mold main.o x.a -o app",
+        slow,
+        pytest.mark.skipif(not shutil.which("ld.mold"), reason="mold is not installed"),
+    ),
+    case(
+        "a script's own search folder",
+        f"{COMPILE} ar rcs lib/libx.a {MEMBERS}; echo 'SEARCH_DIR(\"lib\")' >dirs.ld\n"
+        f"{LLD} dirs.ld main.o -lx -o app",
+        slow,
+    ),
+    case(
+        "a value that looks like an output",
+        f"{COMPILE} {LLD} {OBJECTS} -o app -Wl,-mllvm,-outliner-benefit-threshold=8",
+        slow,
     ),
     case("gcc as the driver of the link", f"{COMPILE} gcc {OBJECTS} -o app", slow),
     case("static", f"{COMPILE} clang -static -s {OBJECTS} -o app", slow),
@@ -207,6 +226,12 @@ def test_a_change_that_cannot_be_repeated_is_said(project, pool):
     proof = proven(pool, "make; echo signature >>app", "app")
     assert "The build changes app after the link" in proof.caveats[0]
     assert proof.link.finished_digest == proof.link.step.linked_digest
+
+
+def test_memory_that_is_only_reserved_is_not_counted(project):
+    write(project, {"a.s": '.byte 1, 2, 3\n.section .stack, "a", @nobits\n.space 4096'})
+    shell("clang --target=x86_64-none-elf -c a.s && ld.lld -e 0 a.o -o app")
+    assert image_bytes((project / "app").read_bytes(), with_data=True) == 3
 
 
 FREESTANDING = "int answer(void);\nint start(void) { return answer(); }"

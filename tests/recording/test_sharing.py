@@ -79,8 +79,8 @@ def test_many_test_programs_are_linked_again_only_if_references_change(project, 
     images = find_protections(engine).hazards.images
     assert [each.name for each in images.of(engine.baseline)] == ["", "t1", "t2", "t3"]
     assert not list(images.violations(engine.baseline))
-    changes = list(images.violations(engine.build(deciding_all(engine, True))))
-    assert changes == ["In t6: The link now takes fewer constructors from archives."]
+    changes = list(images.violations(engine.build(deciding_all(engine, False))))
+    assert changes == ["In t6: The link now takes more constructors from archives."]
 
 
 STORE = {

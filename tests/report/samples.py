@@ -53,7 +53,6 @@ FINDINGS = Findings(
     ],
     frame_growth=FrameGrowth("_Z4goneii", 24),
     slowdown=0.031,
-    unconfined_options=["tail-merge-size=2"],
     other_programs=[f"test_{number}" for number in range(12)],
     skipped_rivals=["LTO"],
 )

@@ -160,7 +160,7 @@ def test_an_interrupt_handler_is_never_outlined(firmware):
 
 
 @pytest.mark.parametrize("lto", MODES)
-def test_options_leave_kept_functions_alone_or_are_named(firmware, lto):
+def test_options_leave_kept_functions_alone(firmware, lto):
     files = {"a.c": ALIKE, "b.c": RESET}
     project = firmware(files, [*CORTEX_M4, "-Os"], lto=lto)
     protections = find_protections(project, kept=[FunctionKey("f0")])
@@ -168,8 +168,8 @@ def test_options_leave_kept_functions_alone_or_are_named(firmware, lto):
     code = functools.partial(code_of, project, function="f0")
     assert code(project.build(policy)) != code(project.baseline)
     assert code(project.build(protections.applied(policy))) == code(project.baseline)
-    assert protections.unconfined_options(policy) == (["disable-lsr"] if lto else [])
-    assert not find_protections(project).unconfined_options(policy)
+    assert ("disable-lsr" in protections.applied(policy).options) == (not lto)
+    assert "disable-lsr" in find_protections(project).applied(policy).options
 
 
 def test_a_return_address_keeps_its_tail_calls(firmware):

@@ -174,7 +174,14 @@ def test_code_in_ram_is_not_copied_into_flash(toolchain, make, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "ending", ["-s", "&& llvm-strip {output}", "&& llvm-objcopy -O binary {output}"]
+    "ending",
+    [
+        "-s",
+        "-x",
+        "--oformat binary",
+        "&& llvm-strip {output}",
+        "&& llvm-objcopy -O binary {output}",
+    ],
 )
 def test_a_link_that_strips_or_converts_hides_nothing(toolchain, make, tmp_path, ending):
     link = f"{toolchain.tool('ld.lld')} -T {board_script(tmp_path, '*(.text.erase)')}"
@@ -188,6 +195,30 @@ def test_a_link_that_always_hides_its_placed_code_is_refused(toolchain, make, tm
     link = f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
     with pytest.raises(InputError, match=r"code in \.ramcode and \.text"):
         find_protections(make(FIRMWARE, [*CORTEX_M4, "-Os"], link))
+
+
+@pytest.mark.slow
+def test_a_link_that_never_writes_elf_is_refused(toolchain, make, tmp_path):
+    body = f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, "")} "$@" --oformat=binary'
+    project = make(
+        FIRMWARE, [*CORTEX_M4, "-Os"], f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
+    )
+    project.linker.size = lambda image: image.stat().st_size
+    with pytest.raises(InputError, match="not ELF"):
+        find_protections(project)
+
+
+def test_a_caller_through_a_pointer_keeps_its_frame(toolchain, make):
+    text = FRAMES["main.c"].replace("= get(n * 8)", "= hook(n * 8)")
+    text = text.replace("void *client", "extern void *(*hook)(size_t);\nvoid *client")
+    text = text.replace("void *(*volatile spare)(size_t) = get;", "").replace("spare = spare;", "")
+    files = {
+        "main.c": text + "\nvoid (*other)(int, int); void unrelated(void) { other(1, 2); }",
+        "hook.c": "void *get(unsigned long); void *(*hook)(unsigned long) = get;",
+    }
+    project = make(files, OZ, hosted_link(toolchain, "lld", "-Wl,-u,unrelated"))
+    assert_protected(project, deciding_all(project, True), "client is in a frame", output_of)
+    assert FunctionKey("unrelated") not in find_protections(project).protected
 
 
 def test_a_function_that_newly_lands_in_ram_is_noticed(toolchain, make, tmp_path):

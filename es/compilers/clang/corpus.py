@@ -73,6 +73,11 @@ class Module:
         indexed = self.corpus.index.get("modules", {}).get(self.name, {})
         return str(indexed.get("source") or self.name.removesuffix(".o"))
 
+    @property
+    def object_path(self) -> str | None:
+        path = self.corpus.index.get("modules", {}).get(self.name, {}).get("object")
+        return path if isinstance(path, str) and path and not IN_NO_PATH.search(path) else None
+
     def file(self, suffix: str) -> Path:
         return self.corpus.path / f"{self.name}{suffix}"
 

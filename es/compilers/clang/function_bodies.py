@@ -10,7 +10,7 @@ from pathlib import Path
 from es.binaries.bitcode import function_records
 from es.binaries.bitstream import spells_out
 from es.compilers.clang.facts import function_bodies, function_headers, names_in
-from es.compilers.facts import RETURNS_TWICE, Definition, Linkage
+from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.processes.limited import LimitedProcess
@@ -45,6 +45,9 @@ _EVALUATED = re.compile(
     rb"@(?:llvm\.)?(?:fmuladd|a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?"
     rb"|cbrt|erf)[fl]?(?:\.\w+)*\((?:half|float|double|x86_fp80|fp128|<)"
 )
+_NOT_CALLED = re.compile(rb'@(?:"[^"\n]*"|[\w.$-]++)(?!\()')
+_RESULT = re.compile(rb"\ndefine ([^@\n]*)@")
+_INDIRECT = re.compile(rb"\b(?:call|invoke) ([^@\n]*?) %[\w.]+(\([^\n]*)")
 _INTERRUPT_GROUP = re.compile(rb'\nattributes (#\d+) = [^\n]* "interrupt"')
 
 
@@ -90,6 +93,19 @@ class BitcodeFunctions:
         statements = _ASSEMBLY.findall(self.text())
         return any(_X86_FRAME_REGISTER.search(b" ".join(parts)) for parts in statements)
 
+    def pointer_use(self) -> PointerUse:
+        ir = self.text()
+        taken = names_in(b" ".join(_NOT_CALLED.findall(re.sub(rb"\n@llvm\.[^\n]*", b"", ir))))
+        defined = zip(function_headers(ir), _RESULT.findall(ir), strict=True)
+        return PointerUse(
+            frozenset(name.lstrip("\x01") for name in taken),
+            {name.lstrip("\x01"): _signature(result, rest) for (name, rest), result in defined},
+            {
+                name.lstrip("\x01"): {_signature(*call) for call in _INDIRECT.findall(body)}
+                for name, body in function_bodies(ir)
+            },
+        )
+
     def interrupt_handlers(self) -> list[str]:
         if not spells_out(self._path.read_bytes(), "interrupt"):
             return []
@@ -127,6 +143,18 @@ class BitcodeFunctions:
                     "\nRebuild the corpus with es_corpus.",
                 )
             return Path(folder, "module.ll").read_bytes()
+
+
+def _signature(result: bytes, rest: bytes) -> Signature:
+    """`rest` starts with the parameters in parentheses, whose types and attributes have more."""
+    depth, outermost = 0, b""
+    for piece in re.split(rb"([][(){}<>])", rest)[1:]:
+        depth += (piece in (b"(", b"[", b"{", b"<")) - (piece in (b")", b"]", b"}", b">"))
+        if not depth:
+            break
+        outermost += piece if depth == 1 else b" "
+    count = outermost.count(b",") + (outermost != b"(")
+    return Signature(b"void" not in result.split(), None if b"..." in outermost else count)
 
 
 def _depths(body: bytes) -> list[int]:

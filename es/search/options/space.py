@@ -56,6 +56,7 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
     decided |= for_all(*each_decides) if each_decides else set()
     target = project.modules[0].target
     decided |= table.unsafe_with(target, _user_flags(project))
+    decided |= view.limits.protections.confinement.unconfined
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(view))
     free = [option for option in offered if option.name not in decided]
     if not project.linker.takes_options:

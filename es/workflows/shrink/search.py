@@ -227,6 +227,5 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
         if has_frames
         else None,
         slowdown=tuning.slowdown,
-        unconfined_options=view.limits.protections.unconfined_options(policy),
         skipped_rivals=untried + view.measured.skipped,
     )

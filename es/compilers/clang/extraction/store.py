@@ -66,6 +66,7 @@ class PlannedModule:
     recipe: str  # A digest of all that shapes the module, apart from its input files.
     extract: Callable[[], Extracted]
     notes: Sequence[Note] = ()
+    object_path: str = ""  # As the build's link would spell it.
 
 
 @dataclass(frozen=True)
@@ -212,6 +213,8 @@ class _Findings:
             return
         self.made += outcome.made
         self.modules[name] = {"source": planned.source}
+        if planned.object_path:
+            self.modules[name]["object"] = planned.object_path
         if outcome.driver_flags:
             self.modules[name]["driver_flags"] = " ".join(outcome.driver_flags)
         self.notes.update(planned.notes, outcome.notes)
