@@ -1,4 +1,4 @@
-"""Reading which input files a link's scripts choose by name."""
+"""Reading a typed link's command: its files, and those that its scripts choose by name."""
 
 import os
 import re
@@ -32,10 +32,14 @@ def command_words(command: str) -> list[str]:
     return words
 
 
+def input_files(words: Sequence[str]) -> list[str]:
+    """The files that a link with these words may read."""
+    return files_read(["ld", *map(os.path.expanduser, words), "-o", os.devnull], os.curdir)
+
+
 def file_patterns(words: Sequence[str]) -> dict[str, str]:
     """Each pattern by which a script of this link picks files, with the script's path."""
-    words = [os.path.expanduser(word) for word in words]
-    paths = files_read(["ld", *words, "-o", os.devnull], os.curdir)
+    paths = input_files(words)
     texts = {path: script_text(path) for path in paths}
     scripts = [path for path in paths if re.search(r"SECTIONS\s*\{", texts[path])]
     for script in scripts:  # It grows.

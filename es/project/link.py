@@ -21,7 +21,7 @@ from es.compilers.gnu_driver import OBJECT_SUFFIXES, printed_jobs
 from es.errors import InputError
 from es.linkers.execute import write_response_file
 from es.linkers.linker import is_elf_target, through_driver
-from es.linkers.scripts import command_words, file_patterns
+from es.linkers.scripts import command_words, file_patterns, input_files
 from es.processes.limited import run_tool
 from es.processes.sandbox import Sandbox
 from es.project.overlay import overlaid_folder
@@ -97,6 +97,10 @@ class Link(ABC):
     ) -> LinkCommand:
         """As `command`, but the one run of the linker itself. Raises InputError if it does more."""
         return self.command(objects, flags, scratch, output)
+
+    def other_inputs(self) -> Sequence[Path]:
+        """The files that it may take besides the modules' objects, as far as they are known."""
+        return ()
 
     def sandbox(self, scratch: Path) -> Sandbox | None:
         """What confines the command, if anything does."""
@@ -189,6 +193,9 @@ class ShellLink(Link):
 
     def object_key(self, module: Module) -> str:
         return module.object_path or module.name
+
+    def other_inputs(self) -> Sequence[Path]:
+        return list(map(Path, input_files([*self.words, f"-L{self._folder}"])))
 
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path

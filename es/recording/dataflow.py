@@ -148,6 +148,13 @@ class _Flow:
         # What a shell took in through $(...), or any other program through a pipe of its own.
         self._captured: dict[ProgramRun, dict[Origin, int]] = defaultdict(dict)
 
+        self._compiled = {
+            os.path.realpath(path): (run.started, path, digest)
+            for run in runs
+            for digest, path in run.made.items()
+            if digest in self._sources
+        }
+
     def is_built(self, file: SeenFile) -> bool:
         """Whether the recording knows how it was made. An archive counts by its members."""
         known = file.digest in self._sources or file.digest in self._recording.producers
@@ -157,8 +164,13 @@ class _Flow:
         """The origins of a file that is not built."""
         if link := self._by_products.get(digest):
             return self._origin(link.command.path(link.linked), (link.linked_digest,))
-        found = (self._dataflow.origins_at(f.path, f.written) for f in self._files[digest])
-        return frozenset().union(*found)
+        found: set[Origin] = set()
+        for file in self._files[digest]:
+            found |= self._dataflow.origins_at(file.path, file.written)
+            started, path, compiled = self._compiled.get(file.path, (math.inf, "", ""))
+            if file.written >= started:  # Something has patched the object where it lies.
+                found |= self._origin(path, (compiled,))
+        return frozenset(found)
 
     def spread(self) -> bool:
         """Takes what is known one step further. False if nothing more was learnt."""

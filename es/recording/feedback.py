@@ -43,11 +43,19 @@ class Feedback:
         files = [*self._inputs(headers), *self._dataflow.among(sorted(self._dataflow.linked))]
         return {
             source: f"the build computes {shown_path(file.path)} from its object"
+            if file.path != os.path.realpath(origin.path)
+            else "the build changes its object with a program whose effect is not known"
             for file in reversed(files)
             for origin in file.origins
             if not origin.is_linked
             for source in origin.sources
         }
+
+    def hidden_sources(self) -> set[str]:
+        """Those whose objects reach the artifact only through a step that is not recorded."""
+        origins = (origin for file in self._inputs(()) for origin in file.origins)
+        behind = {source for origin in origins if not origin.is_linked for source in origin.sources}
+        return behind - self._sources
 
     def stale_finishing(self) -> str | None:
         """Why the steps after the link cannot be repeated, if they take a computed file."""

@@ -9,7 +9,7 @@ from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
 from es.processes.sandbox import Sandbox
 from es.project.link import Link, LinkCommand
-from es.recording.recording import RecordedStep, Recording
+from es.recording.recording import IN_PLACE, RecordedStep, Recording
 from es.recording.replay import Replay, link_other_names
 from es.recording.step_sandbox import scratch_sandbox
 
@@ -47,6 +47,15 @@ class RecordedLink(Link):
         replay = Replay(self.recording, self.toolchain, replaced, scratch)
         dropped = _STRIPS_SYMBOLS if self.keeps_symbols else ()
         return replay.link_command(self.step, flags, dropped, output)
+
+    def other_inputs(self) -> Sequence[Path]:
+        recording, step = self.recording, self.step
+        made = {*self.modules.values(), *recording.producers, *recording.archives}
+        kept = [
+            recording.file(key) for key in recording.behind(step.inputs.values()) if key not in made
+        ]
+        lying = [name for name, key in step.inputs.items() if key == IN_PLACE]
+        return [*kept, *(Path(step.command.path(name)) for name in lying)]
 
     def sandbox(self, scratch: Path) -> Sandbox | None:
         return scratch_sandbox(scratch)

@@ -87,6 +87,7 @@ def prove(
     unsafe |= {each.digest: read[each.source_path] for each in compiles if each.source_path in read}
     unequal |= {name: unsafe[key] for name, key in modules.digests.items() if key in unsafe}
     left_alone |= {name: unequal[name] for name in sorted(unequal)}
+    left_alone |= {shown_path(path): read[path] for path in sorted(feedback.hidden_sources())}
     # A policy goes by source, so one that is compiled twice takes part with both or neither.
     repeated = [each for name, each in modules.compiles.items() if name not in unequal]
     unfit = {each.source_path for each in compiles if each not in repeated} if left_alone else set()

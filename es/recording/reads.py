@@ -194,7 +194,7 @@ class ReadWatcher(contextlib.ExitStack):
             readers = [run for run in naming if run not in waiting]
             is_ours = path in ours or (skipped and skipped.role is Role.LINKS and _is_input(file))
             for run in readers or (() if is_ours else self._suspects(file, waiting)):
-                run.read.add(file)
+                run.read |= {known[1], file}  # It may have written the file after reading it.
                 self._has_reader |= run.role is not Role.LINKS and self._is_built(file.digest)
 
     def _suspects(self, file: SeenFile, waiting: Collection[object]) -> list[ProgramRun]:

@@ -76,13 +76,17 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     layout = Layout.of(image, catalog.linkage, routines, start_up) if image else None
     layouts, bindings = [layout] if layout else [], [baseline.bindings]
     redirected = redirected_by_steps(project)
-    redirected |= redirected_functions(catalog, link, image if link else None)
+    redirected |= redirected_functions(
+        catalog, link, image if link else None, project.linker.link.other_inputs
+    )
     others = []
     for sharing in project.linker.sharing_links:
         linker = LinkRunner(project.compiler, sharing.link)
         text = " ".join(sharing.link.linker_words())
         shown = _plain_image_of(sharing, linker, bool(routines)) if image else None
-        found = redirected_functions(catalog, text, shown if sharing.modules else None)
+        found = redirected_functions(catalog, text, None)
+        if sharing.modules:
+            found = redirected_functions(catalog, text, shown, sharing.link.other_inputs)
         redirected = {f: f"{reason} of {sharing.name}" for f, reason in found.items()} | redirected
         if not shown:
             continue

@@ -3,10 +3,12 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from es.binaries import lto
+from es.binaries.archives import ArchiveError, members
 from es.binaries.elf import Elf, is_elf
 from es.compilers.facts import Linkage
 from es.policy.names import FunctionKey, stable_name
@@ -17,6 +19,7 @@ from es.project.project import Project
 # The flag and its value may be apart, with a driver's words or a shell's quotes in between.
 _REDIRECTING_FLAG = re.compile(r"""(?<!\w)--?(wrap|defsym)(?:[=,\s'"]|-Xlinker|-Wl)+([\w.$]+)""")
 _FIRST_DEFINITION_WINS = re.compile(r"muldefs|-allow-multiple-definition")
+_ET_REL = 1
 _WRAPPER = re.compile(r"__(?:wrap|real)_(.+)")
 _RESPONSE_FILE = re.compile(r"""(?<!\w)@([^\s'",]+)""")
 
@@ -33,8 +36,13 @@ def link_text(words: Sequence[str], directory: Path | None) -> str:
     return "\n".join(texts)
 
 
-def redirected_functions(catalog: Catalog, link: str, image: Elf | None) -> dict[FunctionKey, str]:
-    """Each with the reason. A script may hide the link's flags, so the image is read too."""
+def redirected_functions(
+    catalog: Catalog, link: str, image: Elf | None, inputs: Callable[[], Iterable[Path]] = tuple
+) -> dict[FunctionKey, str]:
+    """Each with the reason. A script may hide the link's flags, so the image is read too.
+
+    `inputs` gives the link's files other than the modules' objects.
+    """
     named = [key.name for key in (*catalog.linkage, *catalog.declared)]
     if image:
         named += [image.symbol_name(symbol) for symbol in image.symbols]
@@ -46,7 +54,8 @@ def redirected_functions(catalog: Catalog, link: str, image: Elf | None) -> dict
     for flag, name in _REDIRECTING_FLAG.findall(link):
         reasons[name] = "wrapped" if flag == "wrap" else "reassigned"
     if _FIRST_DEFINITION_WINS.search(link):
-        reasons |= dict.fromkeys(_defined_twice(catalog), "defined twice")
+        others = (name for path in inputs() for name in _strong_functions(path))
+        reasons |= dict.fromkeys([*_defined_twice(catalog), *others], "defined twice")
     keys = {FunctionKey(stable_name(name)): reason for name, reason in reasons.items()}
     return {key: f"{reason} in the link" for key, reason in keys.items() if key in catalog.linkage}
 
@@ -57,7 +66,9 @@ def redirected_by_steps(project: Project) -> dict[FunctionKey, str]:
     found: dict[FunctionKey, str] = {}
     for edit in project.linker.object_edits:
         if edit.link_words:
-            found |= redirected_functions(catalog, " ".join(edit.link_words), None)
+            found |= redirected_functions(
+                catalog, " ".join(edit.link_words), None, project.linker.link.other_inputs
+            )
         # "*" comes from --weaken, which does nothing to a local function.
         spared = {Linkage.DECLARED, *([Linkage.LOCAL] if edit.symbols == ("*",) else [])}
         found |= {
@@ -114,6 +125,16 @@ def _reassigned(image: Elf, catalog: Catalog, folds: bool) -> Iterator[str]:
 
 def _is_external(name: str, catalog: Catalog) -> bool:
     return catalog.linkage.get(FunctionKey(name)) == Linkage.EXTERNAL
+
+
+def _strong_functions(path: Path) -> Iterator[str]:
+    """Those of an object, or of an archive's members. Any other file has none."""
+    with contextlib.suppress(OSError, ArchiveError):
+        for member in members(path):
+            if lto.is_bitcode(data := member.data[:]):
+                yield from lto.offered_symbols(data)
+            elif is_elf(data) and (elf := Elf(data)).type == _ET_REL:
+                yield from (elf.symbol_name(s) for s in elf.symbols if s.section and s.is_strong)
 
 
 def _defined_twice(catalog: Catalog) -> Iterable[str]:

@@ -120,6 +120,8 @@ def test_symbols_that_a_step_rebinds_are_protected(project, pool, step, protecte
 @pytest.mark.parametrize(
     ("step", "named"),
     [
+        pytest.param("echo >>store.o; mv store.o out.o", "changes its object", marks=slow),
+        pytest.param("sh patch.sh store.o out.o", "computes out.o from its", marks=slow),
         ("objcopy --add-symbol mid=.text:4 store.o out.o", "objcopy --add-symbol"),
         pytest.param("ld -r --sort-common store.o -o out.o", "ld --sort-common", marks=slow),
         pytest.param("ld -r store.o -o r.o; sh patch.sh r.o out.o", "through sh", marks=slow),
@@ -129,3 +131,12 @@ def test_a_source_behind_an_unknown_step_is_left_alone(project, pool, step, name
     proof = edited(project, pool, step)
     assert sources_of(proof) == ["main.c"]
     assert named in proof.left_alone["store.c"]
+
+
+@slow
+def test_a_function_that_a_test_defines_first_is_protected(project, pool):
+    write(project, {**STORE, "fake.c": "int put(int k) { return 0; }"})
+    build = """clang -Oz -c store.c main.c fake.c; clang main.o store.o -o app
+        clang -Wl,-z,muldefs main.o fake.o store.o -o test"""
+    protections = find_protections(project_of(proven(pool, build, "app"), pool))
+    assert protections.protected == {FunctionKey("put"): "defined twice in the link of test"}

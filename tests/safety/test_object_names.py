@@ -72,5 +72,6 @@ def test_patterns_are_told_from_sections_and_expressions(tmp_path, monkeypatch):
     (tmp_path / "more.ld").write_text('"my.o"(.text) *isr*(.text .text.*)')
     (tmp_path / "all.ld").write_text("""INPUT(start.o) /* *old.o(.text) */
         SECTIONS { .text (READONLY) : { *(.text.a .text.*) KEEP(*(SORT(.init_array.*)))
-          . += 2*(SIZE); *(EXCLUDE_FILE(*fast* a.o) .rodata*) *libx.a:*(.data) INCLUDE more.ld } }""")
+          . += 2*(SIZE); *(EXCLUDE_FILE(*fast* a.o) .rodata*)
+          *libx.a:*(.data) INCLUDE more.ld } }""")
     assert set(file_patterns(["-Tall.ld"])) == {"my.o", "*isr*", "*fast*", "a.o", "*libx.a:*"}

@@ -178,7 +178,6 @@ def test_code_in_ram_is_not_copied_into_flash(toolchain, make, tmp_path):
     [
         "-s",
         "-x",
-        "--oformat binary",
         "&& llvm-strip {output}",
         "&& llvm-objcopy -O binary {output}",
     ],
@@ -198,14 +197,20 @@ def test_a_link_that_always_hides_its_placed_code_is_refused(toolchain, make, tm
 
 
 @pytest.mark.slow
-def test_a_link_that_never_writes_elf_is_refused(toolchain, make, tmp_path):
-    body = f'{toolchain.tool("ld.lld")} -T {board_script(tmp_path, "")} "$@" --oformat=binary'
-    project = make(
-        FIRMWARE, [*CORTEX_M4, "-Os"], f"{script(tmp_path / 'ld', body)} {{objects}} -o {{output}}"
-    )
-    project.linker.size = lambda image: image.stat().st_size
+def test_a_link_that_writes_a_raw_image_is_read_as_elf_or_refused(toolchain, make, tmp_path):
+    layout = tmp_path / "raw.ld"
+    layout.write_text("SECTIONS { .ramcode : { *(.text.erase) } .text : { *(.text*) } }")
+    link = f"{toolchain.tool('ld.lld')} -e reset -T {layout} --oformat binary"
+    hidden = script(tmp_path / "ld", f'{link} "$@"')
+
+    def protections(command):
+        project = make(FIRMWARE, [*CORTEX_M4, "-Os"], command + " {objects} -o {output}")
+        project.linker.size = lambda image: image.stat().st_size
+        return find_protections(project)
+
+    assert FunctionKey("erase") in protections(link).protected
     with pytest.raises(InputError, match="not ELF"):
-        find_protections(project)
+        protections(str(hidden))
 
 
 def test_a_caller_through_a_pointer_keeps_its_frame(toolchain, make):
