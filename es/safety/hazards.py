@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from es.binaries.bindings import read_bindings
+from es.binaries.bindings import Bindings, read_bindings
 from es.binaries.elf import Elf, is_elf
 from es.compilers.base import Module
 from es.compilers.facts import Linkage
@@ -20,7 +21,7 @@ from es.project.project import Project
 from es.project.undefined import is_hosted, is_supplied
 from es.safety.images import Images, OtherProgram, linked_image
 from es.safety.inspection import revealed_image, shows_symbols
-from es.safety.layout import Layout, has_placed_code
+from es.safety.layout import Groups, Layout, has_placed_code
 from es.safety.object_names import require_faithful_names
 from es.safety.placement import code_sections
 from es.safety.redirects import (
@@ -65,6 +66,16 @@ class Hazards:
         return any([*functions, self.bodiless, *self.start_up.values()])
 
 
+class _LinkHazards(NamedTuple):
+    """What one link shows."""
+
+    redirected: Mapping[FunctionKey, str]
+    start_up: Mapping[FunctionKey, frozenset[FunctionKey]]
+    layout: Layout | None
+    bindings: Bindings
+    program: OtherProgram | None = None  # For another program whose images are to be checked.
+
+
 def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     """Compiles nothing. It links once more if it needs symbols or relocations that are absent."""
     require_faithful_names(project.linker.link, project.modules)
@@ -72,37 +83,24 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     modules = {i: m for i, m in enumerate(project.modules) if i not in baseline.failures}
     routines = {f: source.reached_from(f) for f in catalog.linkage if is_routine(f.name)}
     image, link = _plain_image(project, bool(routines)), _link_text(project)
-    start_up = {f: source.named_by(f) for f in _start_up_functions(catalog, source, image)}
+    start_up = _start_up_functions(catalog, source, image)
     layout = Layout.of(image, catalog.linkage, routines, start_up) if image else None
-    layouts, bindings = [layout] if layout else [], [baseline.bindings]
     redirected = redirected_by_steps(project)
-    redirected |= redirected_functions(
-        catalog, link, image if link else None, project.linker.link.other_inputs
-    )
-    others = []
+    inputs = project.linker.link.other_inputs
+    redirected |= redirected_functions(catalog, link, image if link else None, inputs)
+    links = [_LinkHazards(redirected, start_up, layout, baseline.bindings)]
     for sharing in project.linker.sharing_links:
-        linker = LinkRunner(project.compiler, sharing.link)
-        text = " ".join(sharing.link.linker_words())
-        shown = _plain_image_of(sharing, linker, bool(routines)) if image else None
-        found = redirected_functions(catalog, text, None)
-        if sharing.modules:
-            found = redirected_functions(catalog, text, shown, sharing.link.other_inputs)
-        redirected = {f: f"{reason} of {sharing.name}" for f, reason in found.items()} | redirected
-        if not shown:
-            continue
-        start_up |= {f: source.named_by(f) for f in _start_up_functions(catalog, source, shown)}
-        layouts.append(own := Layout.of(shown, catalog.linkage, routines, start_up))
-        if sharing.modules:
-            bindings.append(read_bindings(shown.data[:]))
-            is_plain = not (sharing.has_script or own.needs_references(True) or own.variables)
-            is_ordinary = is_plain and is_hosted(project.modules[0].target)
-            others.append(OtherProgram(sharing, linker, own, _has_archives(text), is_ordinary))
+        links.append(_hazards_of_other(project, source, sharing, routines, is_read=bool(image)))
+    links.reverse()  # What the artifact's own link says of a function comes last, and so counts.
+    layouts = [each.layout for each in links if each.layout]
+    bindings = [each.bindings for each in links]
+    others = [each.program for each in reversed(links) if each.program]
     exported = (FunctionKey(stable_name(n)) for each in bindings for n in each.interposable)
     return Hazards(
         images=Images(project, layout, image, _has_archives(link), others),
-        placed={f: section for each in reversed(layouts) for f, section in each.placed.items()},
+        placed={f: section for each in layouts for f, section in each.placed.items()},
         placed_alone=frozenset(f for each in layouts for f in each.placed_without_outlined_code),
-        redirected=redirected,
+        redirected={f: reason for each in links for f, reason in each.redirected.items()},
         interposable=frozenset(key for key in exported if key in catalog.linkage),
         bound_at_load=frozenset(stable_name(n) for each in bindings for n in each.bound_at_load),
         rebound=_functions_of(catalog, modules_with_rebound_symbols(project)),
@@ -118,7 +116,7 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
             for index, module in modules.items()
             for symbol in module.functions.interrupt_handlers()
         ),
-        start_up=start_up,
+        start_up={f: callees for each in links for f, callees in each.start_up.items()},
         routines=routines,
     )
 
@@ -149,6 +147,29 @@ def callers_of_absent_functions(project: Project, source: SourceCalls) -> set[Fu
         and not is_supplied(function.name, project.modules[0].target)
     }
     return source.naming(absent)
+
+
+def _hazards_of_other(
+    project: Project, source: SourceCalls, sharing: SharingLink, routines: Groups, is_read: bool
+) -> _LinkHazards:
+    """A link that has its own compiles of the sources adds protections, but is not checked."""
+    catalog, text = project.catalog, " ".join(sharing.link.linker_words())
+    linker = LinkRunner(project.compiler, sharing.link)
+    image = _plain_image_of(sharing, linker, bool(routines)) if is_read else None
+    start_up = _start_up_functions(catalog, source, image)
+    layout = Layout.of(image, catalog.linkage, routines, start_up) if image else None
+    bindings, program = Bindings(), None
+    if sharing.modules:
+        found = redirected_functions(catalog, text, image, sharing.link.other_inputs)
+    else:
+        found = redirected_functions(catalog, text, None)
+    if sharing.modules and image and layout:
+        is_plain = not (sharing.has_script or layout.needs_references(True) or layout.variables)
+        is_ordinary = is_plain and is_hosted(project.modules[0].target)
+        program = OtherProgram(sharing, linker, layout, _has_archives(text), is_ordinary)
+        bindings = read_bindings(image.data[:])
+    redirected = {function: f"{reason} of {sharing.name}" for function, reason in found.items()}
+    return _LinkHazards(redirected, start_up, layout, bindings, program)
 
 
 def _plain_image(project: Project, needs_references: bool) -> Elf | None:
@@ -206,7 +227,7 @@ def _functions_of(catalog: Catalog, names: Collection[str]) -> frozenset[Functio
 
 def _start_up_functions(
     catalog: Catalog, source: SourceCalls, image: Elf | None
-) -> list[FunctionKey]:
+) -> dict[FunctionKey, frozenset[FunctionKey]]:
     """Functions with the usual names, and an entry point that prepares memory or calls main."""
     entries = set()
     if image and image.entry_point and not is_hosted(catalog.modules[0].target):
@@ -217,12 +238,12 @@ def _start_up_functions(
         near = (entry, *source.named_by(entry))
         return any(_PREPARED.fullmatch(s.name) for f in near for s in source.symbols_named_by(f))
 
-    return [
-        function
+    return {
+        function: source.named_by(function)
         for function in catalog.linkage
         if _START_UP.fullmatch(function.name)
         or (function.name in entries - {"main"} and prepares(function))
-    ]
+    }
 
 
 def _bodiless(catalog: Catalog) -> frozenset[FunctionKey]:
