@@ -27,8 +27,19 @@ _OUR_TRACEES = 0x40000000 | 0x20000000
 _ENDED = (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED)
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _GRACE_SECONDS = 3
-# Holds the command back until it is traced.
-_GATE = ("/bin/sh", "-c", 'read -r go && exec "$@"', "sh")
+# Holds the command back until it is traced. A shell would drop variables with unusual names.
+# Python changes its own locale and signals as it starts, so the command gets the original ones.
+_GATE = """
+import _signal, os, sys
+gate, *words = sys.argv[1:]
+if os.read(int(gate), 1):
+    os.close(int(gate))
+    with open("/proc/self/environ", "rb") as file:
+        pairs = [each.partition(b"=")[::2] for each in file.read().split(b"\\0")]
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
+    os.execvpe(words[0], words, {name: value for name, value in pairs if name})
+"""
 _WITHOUT_TRACING = "es_corpus and es_tune do without it; see docs/shrink.md."
 
 
@@ -103,19 +114,21 @@ class _Tracer:
                 os.kill(pid, number)
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        build = subprocess.Popen([*_GATE, *self._command], stdin=subprocess.PIPE, stdout=2)
-        assert build.stdin
-        if self._libc.ptrace(_SEIZE, build.pid, 0, _FOLLOW_FORKS_THREADS_AND_EXECS):
-            reason = os.strerror(ctypes.get_errno())
-            build.communicate()
-            raise EsError(
-                f"Watching the build needs ptrace, which this system refuses ({reason}).",
-                "Run outside any debugger, or give the container --cap-add=SYS_PTRACE. "
-                + _WITHOUT_TRACING,
-            )
-        self._traced.add(build.pid)
-        with build.stdin:
-            build.stdin.write(b"\n")
+        theirs, ours = os.pipe()
+        with open(theirs, "rb"), open(ours, "wb") as gate:
+            python = [sys.executable, "-I", "-S", "-c", _GATE, str(theirs)]
+            build = subprocess.Popen([*python, *self._command], stdout=2, pass_fds=[theirs])
+            if self._libc.ptrace(_SEIZE, build.pid, 0, _FOLLOW_FORKS_THREADS_AND_EXECS):
+                reason = os.strerror(ctypes.get_errno())
+                gate.close()
+                build.wait()
+                raise EsError(
+                    f"Watching the build needs ptrace, which this system refuses ({reason}).",
+                    "Run outside any debugger, or give the container --cap-add=SYS_PTRACE. "
+                    + _WITHOUT_TRACING,
+                )
+            self._traced.add(build.pid)
+            gate.write(b"\n")
         return build
 
     def _next_event(self, build: "subprocess.Popen[bytes]") -> None:
@@ -150,7 +163,6 @@ class _Tracer:
                 os.fsdecode((folder / name).read_bytes()).split("\0")[:-1]
                 for name in ("cmdline", "environ")
             )
-            parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
             executable, directory = os.readlink(folder / "exe"), os.readlink(folder / "cwd")
         except OSError:
             return None
@@ -159,10 +171,17 @@ class _Tracer:
             words or [executable],
             directory,
             dict(variable.partition("=")[::2] for variable in variables),
-            self._running.get(pid) or self._running.get(parent),
+            self._program_of(pid),
             pid,
             (_opened(folder, 0), _opened(folder, 1)),
         )
+
+    def _program_of(self, pid: int) -> Process | None:
+        """A process that has only forked, such as a subshell, runs the program of its parent."""
+        with contextlib.suppress(OSError):
+            while pid in self._traced and pid not in self._running:
+                pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+        return self._running.get(pid)
 
 
 def _opened(process_folder: Path, descriptor: int) -> str:

@@ -71,3 +71,28 @@ def test_the_build_ends_if_we_are_killed(tmp_path):
         ours.kill()
     pid = int(pid_file.read_text())
     wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+
+
+def test_the_build_gets_our_input_variables_and_signals(tmp_path):
+    code = "import sys; from unittest.mock import Mock; from es.recording.trace import trace\n"
+    code += (
+        "for words in (['cat'], ['printenv', 'CC_a-b'], ['grep', 'SigIgn', '/proc/self/status']):\n"
+    )
+    code += "    trace(words, Mock())"
+    environment = {**os.environ, "CC_a-b": "clang"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=b"yes\n", env=environment, capture_output=True
+    )
+    answer, variable, _, ignored = done.stderr.split()
+    assert (answer, variable) == (b"yes", b"clang")
+    assert not int(ignored, 16) >> (signal.SIGPIPE - 1) & 1
+
+
+def test_a_subshell_does_not_hide_the_program_above_it():
+    class Parents(Log):
+        def started(self, process):
+            self.events.append((process.words[0], process.parent and process.parent.words[0]))
+
+    log = Parents()
+    trace(["sh", "-c", "( (/bin/true && :) && :); :"], log)
+    assert ("/bin/true", "sh") in log.events
