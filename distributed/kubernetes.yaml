@@ -30,7 +30,7 @@ spec:
       labels: {app: es-worker}
     spec:
       terminationGracePeriodSeconds: 45
-      # Bubblewrap seldom works in a pod. A client can then read what the pod can.
+      # Bubblewrap seldom works in a pod, so the nodes need Landlock (Linux 5.13 or later).
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:

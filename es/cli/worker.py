@@ -11,9 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from es import __version__
 from es.cli.command import command
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
-from es.distributed.daemon.sandbox import SandboxError, bubblewrap, job_environment
+from es.distributed.daemon.peers import can_tell_users
+from es.distributed.daemon.sandbox import SandboxError, job_environment, with_sandbox
 from es.distributed.daemon.server import Worker, WorkerSettings
 from es.distributed.daemon.store import Store
 from es.distributed.daemon.telemetry import log
@@ -32,7 +34,9 @@ _FLAGS = (
     inputs.CLANG,
     *pools.KEY_FLAGS,
     flags.switch("insecure", "Let anyone who reaches --listen compile here."),
-    flags.choice("sandbox", "Whether to use bubblewrap.", ["auto", "require", "off"], "auto"),
+    flags.choice(
+        "sandbox", "Only off lets it start with no sandbox.", ["auto", "require", "off"], "auto"
+    ),
     flags.repeated("sandbox_path", "Another path that jobs may read."),
     flags.repeated("allow_flag", "Another flag to accept, as in '-mllvm -new-option=*'."),
     flags.text("store_path", "Where to keep modules; by default, ~/.cache."),
@@ -73,11 +77,23 @@ def _serve(values: flags.Values, keys: Keys) -> None:
     allow_list = toolchain.allow_list(values.allow_flag)
     root = Path(values.store_path).expanduser() if values.store_path else cache_directory()
     store = Store(root, values.store_mb << 20)
-    confinement, unconfined_because = _confinement(values, toolchain, store)
+    confinement = _confinement(values, toolchain, store, keys)
     slots = values.slots or usable_cores()
     settings = WorkerSettings(
-        toolchain, slots, values.max_cpu_seconds, confinement, allow_list, keys
+        toolchain,
+        slots,
+        values.max_cpu_seconds,
+        confinement,
+        allow_list,
+        keys,
+        values.insecure,
+        __version__,
     )
+    if settings.serves_own_user_only and not can_tell_users():
+        raise InputError(
+            "This system does not say which user a client is.",
+            "Give --token_file, or --insecure to serve every user of this machine.",
+        )
     worker = Worker(settings, store)
     metrics = values.metrics_listen and worker.metrics.serve(
         Address.parse(values.metrics_listen, "--metrics_listen")
@@ -93,14 +109,14 @@ def _serve(values: flags.Values, keys: Keys) -> None:
             address=str(address),
             slots=slots,
             toolchain=toolchain.identity,
-            sandbox="none" if unconfined_because else "bubblewrap",
+            sandbox=confinement.sandbox_name,
+            release=__version__,
             secured=secured,
             store=store.directory,
             metrics=metrics and str(metrics),
         )
-        if unconfined_because:
-            risk = "a client can read any file that this user can"
-            log("no_sandbox", "warning", message=f"{unconfined_because}; {risk}")
+        if values.sandbox == "off":
+            log("no_sandbox", "warning", message="a client can read any file that this user can")
         print(f"listening on {address}", flush=True)
         while not signals:
             time.sleep(0.1)
@@ -111,28 +127,27 @@ def _serve(values: flags.Values, keys: Keys) -> None:
 
 
 def _confinement(
-    values: flags.Values, toolchain: Toolchain, store: Store
-) -> tuple[Confinement, str | None]:
-    """Also returns why there is no sandbox, if there is none."""
-    environment = job_environment(toolchain, store.cache)
+    values: flags.Values, toolchain: Toolchain, store: Store, keys: Keys
+) -> Confinement:
     readable = [Path(path).expanduser() for path in values.sandbox_path]
     if missing := [path for path in readable if not path.exists()]:
         raise InputError(f"--sandbox_path {missing[0]} does not exist.")
-    sandbox: tuple[str, ...] = ()
-    reason: str | None = "--sandbox is off"
-    if values.sandbox != "off":
-        try:
-            sandbox = bubblewrap(toolchain, [store.blobs, *readable], store.cache, environment)
-            reason = None
-        except SandboxError as error:
-            reason = str(error)
-    if reason and values.sandbox == "require":
-        raise InputError(
-            f"The sandbox does not work here: {reason}. It needs user namespaces, and "
-            "--sandbox_path for a compiler's files in unusual places."
-        )
     limits = ResourceLimits(values.max_memory_mb << 20, values.max_output_mb << 20)
-    return Confinement(limits, values.nice, store.scratch, environment, sandbox), reason
+    plain = Confinement(limits, values.nice, store.scratch, job_environment(toolchain, store.cache))
+    if values.sandbox == "off":
+        return plain
+    try:
+        confinement = with_sandbox(plain, toolchain, [store.blobs, *readable], store.cache)
+    except SandboxError as error:
+        raise InputError(
+            f"No sandbox works here: {error}.",
+            "Install bubblewrap, or give --sandbox_path for a compiler's files in unusual places. "
+            "With --sandbox off, a client can read any file that this user can.",
+        ) from None
+    for secret in filter(None, (keys.key, keys.token_file)):
+        if shown := next(filter(secret.resolve().is_relative_to, confinement.readable), None):
+            raise InputError(f"Clients could read {secret}, as jobs see {shown}.", "Move it.")
+    return confinement
 
 
 def _status_line(worker: dict[str, Any]) -> str:
@@ -144,5 +159,6 @@ def _status_line(worker: dict[str, Any]) -> str:
         f"slots {load['running']}/{worker['slots']}  queued {load['queued']}  "
         f"clients {load['sessions']}  done {load['finished']}  "
         f"store {load['stored_bytes'] >> 20}/{worker['limits']['store_bytes'] >> 20} MB  "
-        f"sandbox {worker['sandbox']}  {worker['toolchain']}"
+        f"sandbox {worker['sandbox']}  release {worker['release'] or 'unknown'}  "
+        f"{worker['toolchain']}"
     )

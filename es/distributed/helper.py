@@ -25,7 +25,7 @@ from es.processes.limited import compilers
 
 def serve() -> None:
     connection, scratch = Connection(int(sys.argv[2])), Path(sys.argv[3])
-    _lower_priority(int(sys.argv[4]))
+    os.nice(int(sys.argv[4]))
     tempfile.tempdir = str(scratch)
     # Some Pythons pickle an enum through `getattr`, which the parent will not call.
     copyreg.pickle(FailureKind, lambda kind: (FailureKind, (kind.value,)))
@@ -49,14 +49,6 @@ def serve() -> None:
                 reply = _reply(job, toolchain, scratch)
             connection.send(reply)
     watcher.join()
-
-
-def _lower_priority(niceness: int) -> None:
-    if niceness:
-        os.nice(niceness)
-        # Where Linux shares the CPU by session, only the session's own niceness counts.
-        with contextlib.suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(niceness))
 
 
 def _reply(job: Job | LinkJob, toolchain: Compiler, scratch: Path) -> Result | str:

@@ -11,8 +11,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from es.errors import EsError, MachineError
 from es.jobs import Job, LinkJob, Result
 from es.machine import raise_if_exhausted
 from es.processes.limited import ResourceLimits
+from es.processes.sandbox import Sandbox, start_program
 from es.processes.watchdog import end_session
 
 PACKAGE = Path(__file__).parents[1]
@@ -45,7 +46,13 @@ class Confinement:
     niceness: int = 0
     scratch: Path | None = None
     environment: Mapping[str, str] | None = None
-    sandbox: tuple[str, ...] = ()  # A command prefix, which must provide SANDBOX_SCRATCH.
+    readable: Sequence[Path] = ()  # What either sandbox shows.
+    bubblewrap: tuple[str, ...] = ()  # A command prefix, which must provide SANDBOX_SCRATCH.
+    landlock: Sandbox | None = None  # Each slot adds its own scratch folder.
+
+    @property
+    def sandbox_name(self) -> str:
+        return "bubblewrap" if self.bubblewrap else "landlock" if self.landlock else "none"
 
 
 class Slot:
@@ -86,23 +93,30 @@ class Slot:
 
 class _Helper:
     def __init__(self, confinement: Confinement) -> None:
-        self._scratch = None
-        if not confinement.sandbox:
+        self._scratch, landlock = None, confinement.landlock
+        if not confinement.bubblewrap:
             self._scratch = tempfile.mkdtemp(prefix="es-slot-", dir=confinement.scratch)
+            if landlock:
+                landlock = replace(landlock, writable=[*landlock.writable, Path(self._scratch)])
         self._connection, theirs = Pipe()
-        self._guarded = bool(confinement.sandbox)
+        self._guarded = bool(confinement.bubblewrap or landlock)
         environment = os.environ if confinement.environment is None else confinement.environment
         arguments = [theirs.fileno(), self._scratch or SANDBOX_SCRATCH, confinement.niceness]
         python = [sys.executable, "-P", "-c", _START, str(PACKAGE.parent)]
         with theirs:
-            self._process = subprocess.Popen(
-                [*confinement.sandbox, *python, *map(str, arguments)],
+            self._process = start_program(
+                [*confinement.bubblewrap, *python, *map(str, arguments)],
+                landlock,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**environment, **_ONE_THREAD},
                 start_new_session=True,
             )
+        if confinement.niceness:
+            # Where Linux shares the CPU by session, only the session's own niceness counts.
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{self._process.pid}/autogroup").write_text(str(confinement.niceness))
 
     def ask(self, request: object, wanted: Callable[[], bool]) -> object:
         self._connection.send(request)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ _STDERR_BYTES = 8 << 10
 # The limit is on CPU time. A compiler that uses none may wait this many times as long.
 _STALL_FACTOR = 4
 _TICK_SECONDS = 0.5
+_SCHEDULER_CLOCK = 2
 
 _KILLING_SIGNALS = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
@@ -307,9 +309,12 @@ def _output_file(directory: Path) -> IO[bytes]:
 
 
 def _activity(pid: int) -> tuple[float, bool]:
-    """A process's CPU seconds, and whether it is runnable. Without /proc it seems idle."""
+    """A process's CPU seconds, and whether it is runnable, which only /proc shows."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"), fields[0] == b"R"
     except (OSError, IndexError):
+        if sys.platform == "linux":  # Landlock hides /proc, but each process has a CPU clock.
+            with contextlib.suppress(OSError):
+                return time.clock_gettime(~pid << 3 | _SCHEDULER_CLOCK), False
         return 0.0, False

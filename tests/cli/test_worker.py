@@ -3,14 +3,17 @@
 import http.client
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
+from es import __version__
 from es.distributed.remote.pool import RemotePool
 from es.distributed.transport import Address
 from es.errors import InputError
 from es.jobs import Blob, FailureKind, Job, Output
+from es.processes.sandbox import why_unavailable
 from es.requests import flags, pools
 from tests.distributed.support import Daemon
 from tests.support import run, script
@@ -42,6 +45,7 @@ def test_status_and_metrics_show_the_compiler_and_the_load(daemon, toolchain, co
     assert compile_ir("").sizes
     [status] = json.loads(run("es_worker", "--status", daemon.address, "--json").stdout)
     assert (status["toolchain"], status["slots"]) == (toolchain.identity, 1)
+    assert status["release"] == __version__
     assert status["load"]["finished"] >= 1
     assert status["sandbox"] == daemon.events("started")[0]["sandbox"]
     line = run("es_worker", "--status", daemon.address).stdout
@@ -75,9 +79,13 @@ def test_the_limits_on_output_and_memory(compile_ir):
     assert greedy.failure.kind is FailureKind.OUT_OF_MEMORY
 
 
-def test_the_sandbox_hides_the_operators_files(daemon, compile_ir, toolchain, tmp_path):
-    if daemon.events("no_sandbox"):
-        pytest.skip(daemon.events("no_sandbox")[0]["message"])
+@pytest.fixture
+def broken_bubblewrap(tmp_path, monkeypatch):
+    script(tmp_path / "bwrap", "echo 'bwrap: No permissions' >&2; exit 1")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+
+def test_the_sandbox_hides_the_operators_files(compile_ir, toolchain, tmp_path):
     (tmp_path / "table").write_text("a table of the test's own")
     including = f'module asm ".incbin \\22{tmp_path}/table\\22"'
     assert "Could not find incbin file" in compile_ir(including).failure.message
@@ -85,13 +93,37 @@ def test_the_sandbox_hides_the_operators_files(daemon, compile_ir, toolchain, tm
         assert b"a table of the test's own" in compile_ir(including, shown).object
 
 
-def test_a_sandbox_that_does_not_work_is_said_or_stops_the_start(toolchain, tmp_path, monkeypatch):
-    script(tmp_path / "bwrap", "echo 'bwrap: No permissions' >&2; exit 1")
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    with Daemon(tmp_path / "w", toolchain.clang) as daemon:
-        assert "No permissions" in daemon.events("no_sandbox")[0]["message"]
-    arguments = ["--sandbox", "require", "--store_path", tmp_path, "--clang_path", toolchain.clang]
-    assert "No permissions" in run("es_worker", *arguments, expect=2).stderr
+@pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
+def test_landlock_stands_in_for_bubblewrap(broken_bubblewrap, compile_ir, toolchain, tmp_path):
+    for name in ("shown", "hidden"):
+        (tmp_path / name).write_text(f"the {name} table")
+    with Daemon(tmp_path / "w", toolchain.clang, "--sandbox_path", tmp_path / "shown") as daemon:
+        shown, hidden = (
+            compile_ir(f'module asm ".incbin \\22{tmp_path}/{name}\\22"', daemon)
+            for name in ("shown", "hidden")
+        )
+    assert daemon.events("started")[0]["sandbox"] == "landlock"
+    assert b"the shown table" in shown.object
+    assert "Could not find incbin file" in hidden.failure.message
+
+
+@pytest.mark.slow
+def test_with_no_sandbox_it_does_not_start(broken_bubblewrap, toolchain, tmp_path):
+    code = "import es.processes.sandbox as s; s.why_unavailable = lambda: 'the kernel is old'\n"
+    code += "from es.cli.worker import main; main()"
+    arguments = ["--listen=127.0.0.1:0", "--store_path", tmp_path, "--clang_path", toolchain.clang]
+    words = [sys.executable, "-c", code, *arguments]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    assert all(each in done.stderr for each in ("No permissions", "is old", "--sandbox off"))
+
+
+@pytest.mark.slow
+def test_it_does_not_start_with_a_token_that_jobs_could_read(toolchain, tmp_path):
+    (tmp_path / "token").write_text("0123456789abcdef")
+    arguments = ["--listen=127.0.0.1:0", "--store_path", tmp_path, "--clang_path", toolchain.clang]
+    arguments += ["--sandbox_path", tmp_path, "--token_file", tmp_path / "token"]
+    assert "Clients could read" in run("es_worker", *arguments, expect=2).stderr
 
 
 def test_an_open_address_needs_keys(tmp_path):

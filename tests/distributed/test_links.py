@@ -141,11 +141,12 @@ def test_a_path_that_leaves_the_folder_is_refused(refused, link, word, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "name", ["{outside}/a.o", "../a.o", "main.o", "main.o/a.o", "./a.o", "es-image.lto.o"]
+    "name",
+    ["{outside}/a.o", "../a.o", "main.o", "main.o/a.o", "./a.o", "es-image.lto.o", "é" * 150],
 )
 def test_a_file_with_a_bad_name_is_refused(refused, link, name, tmp_path):
     file = name.format(outside=tmp_path), link.inputs[0]
-    refused(with_more(link, files=[file]), "does not lie inside|may not be named")
+    refused(with_more(link, files=[file]), "does not lie inside|may not be named|too long")
     assert not list(tmp_path.iterdir())
 
 

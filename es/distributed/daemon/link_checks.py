@@ -18,6 +18,7 @@ from es.linkers.execute import IMAGE
 
 _MAX_FILES = 100_000
 _MAX_NAME_LENGTH = 1024
+_MAX_PART_BYTES = 255
 _PLUGIN_OPTION = re.compile(r"O\d|thinlto|disable-verify|mcpu=[\w.+-]+|lto-partitions=\d\d?")
 # What clang's driver passes to LTO in place of its own flags.
 _FROM_DRIVER = re.compile(
@@ -86,8 +87,11 @@ def _check_argument(word: str, allow_list: AllowList) -> None:
 
 def _require_inside(path: str) -> None:
     is_relative = not path.startswith(("/", "=", "$")) and ".." not in path.split("/")
-    if not is_relative or not 0 < len(path) <= _MAX_NAME_LENGTH or "\0" in path:
+    if not is_relative or not path or "\0" in path:
         raise InputError(f"The path {path[:200]!r} does not lie inside the link's folder.")
+    name = os.fsencode(path)
+    if len(name) > _MAX_NAME_LENGTH or max(map(len, name.split(b"/"))) > _MAX_PART_BYTES:
+        raise InputError(f"The path {path[:200]!r} is too long for a file's name.")
 
 
 def _refusal(word: str) -> InputError:

@@ -1,5 +1,6 @@
 """The worker: a gRPC server in front of slots."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from es.compilers.base import AllowList, Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.link_checks import check_link, check_link_inputs
+from es.distributed.daemon.peers import user_of
 from es.distributed.daemon.session import DRAINING, AcceptedJob, ClientSession, WorkerResources
 from es.distributed.daemon.store import Store
 from es.distributed.daemon.telemetry import WorkerMetrics, log
@@ -40,6 +42,13 @@ class WorkerSettings:
     confinement: Confinement = field(default_factory=Confinement)
     allow_list: AllowList | None = None  # By default, the compiler's own.
     keys: Keys = field(default_factory=Keys)
+    is_insecure: bool = False
+    release: str = ""  # Of es-inliner.
+
+    @property
+    def serves_own_user_only(self) -> bool:
+        """Whether nothing else says who may use it."""
+        return not (self.keys.token or self.keys.roots or self.is_insecure)
 
 
 class Worker(worker_pb2_grpc.WorkerServicer):
@@ -60,7 +69,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         )
         self._sessions: set[ClientSession] = set()
         self._lock = threading.Lock()
-        self._draining, self._finished = False, 0
+        self._draining, self._finished, self._port = False, 0, 0
         self._health = health.HealthServicer()
         threads = ThreadPoolExecutor(MAX_SESSIONS + _SPARE_THREADS, "es-call")
         self._server = grpc.server(threads, options=SERVER_OPTIONS)
@@ -90,6 +99,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 f"Cannot listen on {address}: the port is taken or reserved, or the address is "
                 "not this machine's. Name another --listen."
             ) from None
+        self._port = port
         for runner in self._runners:
             runner.start()
         self._server.start()
@@ -138,6 +148,12 @@ class Worker(worker_pb2_grpc.WorkerServicer):
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         if not self._settings.keys.admits(context):
             reason = "the token is missing or wrong. Give the worker's with --token_file."
+            _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
+        if (
+            self._settings.serves_own_user_only
+            and user_of(context.peer(), self._port) != os.geteuid()
+        ):
+            reason = "it serves only the user who started it. Give it and its clients --token_file."
             _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
 
     def _open_session(self, context: grpc.ServicerContext) -> ClientSession:
@@ -192,7 +208,8 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             protocol_version=PROTOCOL_VERSION,
             toolchain=settings.toolchain.identity,
             slots=settings.slots,
-            sandbox="bubblewrap" if settings.confinement.sandbox else "none",
+            sandbox=settings.confinement.sandbox_name,
+            release=settings.release,
             limits=pb.Limits(
                 cpu_seconds=settings.max_cpu_seconds,
                 memory_bytes=limits.memory_bytes,

@@ -10,7 +10,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("protocol_version", "toolchain", "slots", "sandbox", "limits", "load", "draining")
+    __slots__ = ("protocol_version", "toolchain", "slots", "sandbox", "limits", "load", "draining", "release")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     TOOLCHAIN_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Description(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     toolchain: str
     slots: int
@@ -25,7 +26,8 @@ class Description(_message.Message):
     limits: Limits
     load: Load
     draining: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., slots: _Optional[int] = ..., sandbox: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., draining: bool = ...) -> None: ...
+    release: str
+    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., slots: _Optional[int] = ..., sandbox: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., draining: bool = ..., release: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("cpu_seconds", "memory_bytes", "output_bytes", "store_bytes", "max_message_bytes")
