@@ -255,7 +255,7 @@ class FrozenCorpus(NamedTuple):
     corpus: Corpus
     names: Sequence[str]  # Of each compile's module, in order. The corpus lacks a skipped one.
     skipped: Mapping[str, str]  # Why a source gave no module.
-    inputs: Sequence[str] = ()  # The sources and headers that the modules were made from.
+    inputs: Mapping[str, Sequence[str]]  # The source and headers of each module, by its name.
 
 
 class LinkShare(NamedTuple):

@@ -16,6 +16,7 @@ from es.recording.recording import RecordedCompile, Recording, file_digest
 # The driver refuses a command that names a file which the build has since deleted.
 _LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
 _ADDED_BY_SHIP = re.compile(r"\0-Xclang\0-fdepfile-entry=[^\0]*|\0-DES_SHIP_[0-9a-f]{32}\b")
+_KEPT_SOURCES = "generated"  # In the cache.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,11 @@ class RecordedCorpus:
     corpus: Corpus
     compiles: dict[str, RecordedCompile]  # By module name.
     skipped: Mapping[str, str]  # Why a source gave no module.
-    inputs: Sequence[str] = ()  # The paths of the sources and headers.
+    inputs: Mapping[str, Sequence[str]]  # The files of the user's that each module reads.
+
+    @property
+    def all_inputs(self) -> list[str]:
+        return sorted({path for paths in self.inputs.values() for path in paths})
 
     @property
     def digests(self) -> dict[str, str]:
@@ -48,6 +53,8 @@ def write_modules(
         for each in compiles
     ]
     corpus, names, skipped, inputs = toolchain.freeze(singles, recording.folder / "corpus", threads)
+    copies = str(cache_directory() / _KEPT_SOURCES)
+    inputs = {name: [p for p in paths if copies not in p] for name, paths in inputs.items()}
     by_name = dict(zip(names, compiles, strict=True))
     return RecordedCorpus(
         corpus, {each.name: by_name[each.name] for each in corpus.modules}, skipped, inputs
@@ -82,7 +89,7 @@ def _with_kept_source(
     words: Sequence[str], recording: Recording, compiled: RecordedCompile
 ) -> tuple[list[str], str]:
     """For a source that the build generated and then deleted or wrote again."""
-    root = make_private_folder(cache_directory() / "generated") / compiled.generated
+    root = make_private_folder(cache_directory() / _KEPT_SOURCES) / compiled.generated
     copy = Path(f"{root}{compiled.source_path}")
     if file_digest(copy) != compiled.generated:
         copy.parent.mkdir(parents=True, exist_ok=True)

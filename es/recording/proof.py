@@ -23,7 +23,7 @@ from es.recording.feedback import Feedback
 from es.recording.link import RecordedLink
 from es.recording.modules import RecordedCorpus, write_modules
 from es.recording.object_steps import ObjectSteps
-from es.recording.recording import RecordedCompile, Recording, digest_of
+from es.recording.recording import RecordedCompile, Recording, change_time, digest_of, file_digest
 from es.recording.sharing import OtherLink, has_script, other_links
 from es.runs.runner import JobRunner
 
@@ -42,6 +42,7 @@ class ProvenBuild:
     caveats: Sequence[str]
     sharing_links: Sequence[SharingLink] = ()
     object_edits: Sequence[ObjectEdit] = ()
+    finished: bytes | None = None  # What the later steps make of `linked`, if always the same.
 
     @property
     def is_elf(self) -> bool:
@@ -75,7 +76,7 @@ def prove(
     if not compiles:
         raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
     modules = write_modules(recording, compiles, toolchain, threads)
-    feedback.require_one_pass(modules.inputs)
+    feedback.require_one_pass(modules.all_inputs)
     left_alone = dict(modules.skipped)
     unequal = proof.unequal_modules(modules, runner, outputs, linked)
     others = other_links(recording, artifact, compiles, toolchain)
@@ -83,7 +84,7 @@ def prove(
     for step in (artifact.link, *(other.link.step for other in others)):
         steps.add(recording, step, needs_locals=is_bare or has_script(recording, step))
     unsafe = _in_unrepeatable_links(others, compiles, is_elf(linked), threads) | steps.unknown
-    read = feedback.sources_to_leave_alone(modules.inputs)
+    read = feedback.sources_to_leave_alone(modules.all_inputs)
     unsafe |= {each.digest: read[each.source_path] for each in compiles if each.source_path in read}
     unequal |= {name: unsafe[key] for name, key in modules.digests.items() if key in unsafe}
     left_alone |= {name: unequal[name] for name in sorted(unequal)}
@@ -100,7 +101,9 @@ def prove(
     link = replace(link, modules=modules.digests)
     sharing = [each for other in others if (each := other.sharing(modules.compiles))]
     edits = steps.by_module(modules.digests)
-    return ProvenBuild(artifact, modules, link, linked, left_alone, proof.caveats, sharing, edits)
+    return ProvenBuild(
+        artifact, modules, link, linked, left_alone, proof.caveats, sharing, edits, proof.finished
+    )
 
 
 class _Proof:
@@ -110,6 +113,7 @@ class _Proof:
         self.link = RecordedLink(name, recording, artifact.link, toolchain, path, artifact.digest)
         self.name = shown_path(artifact.path)
         self.caveats: list[str] = []
+        self.finished: bytes | None = None
 
     def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, ListedInputs]:
         """The linked file, and the linker's list of its inputs. `objects` go by digest."""
@@ -149,6 +153,7 @@ class _Proof:
             if image_bytes(theirs, with_data=True) != image_bytes(ours, with_data=True):
                 raise EsError(cause, f"So no figure would describe your file. {_BY_HAND}")
             self.caveats.append(f"{cause} Its size is the same.")
+        self.finished = ours if ours == theirs else None
         sizes = {image_bytes(file, with_data=True) for file in (linked, ours)} - {None}
         return replace(self.link, finishing_changes_size=len(sizes) > 1)
 
@@ -166,12 +171,26 @@ class _Proof:
                 unequal[module.name] = result.failure.message.partition("\n")[0]
             elif image_bytes(theirs, with_data=True) != image_bytes(result.object, with_data=True):
                 unequal[module.name] = "compiled again, it gives other code than the build's"
+            elif theirs != result.object and (
+                edited := self._edited_input(modules, module.name, theirs, result.object)
+            ):
+                unequal[module.name] = f"{shown_path(edited)} has changed since it was compiled"
             elif theirs != result.object:
                 objects[digests[module.name]] = result.object
         if objects and (where := difference(linked, self.link_again(objects)[0])):
             hint = " __DATE__ and __TIME__ do this." if is_elf(linked) and "rodata" in where else ""
             self.caveats.append(f"Compiled again, {self.name} differs {where}.{hint}")
         return unequal
+
+    def _edited_input(
+        self, modules: RecordedCorpus, name: str, theirs: bytes, ours: bytes
+    ) -> str | None:
+        """A source or header that is newer than the build's object, if the code differs too."""
+        compiled = modules.compiles[name]
+        is_left = file_digest(compiled.output) == compiled.digest
+        made = change_time(compiled.output if is_left else self._recording.file(compiled.digest))
+        edited = next((path for path in modules.inputs[name] if change_time(path) > made), None)
+        return edited if edited and difference(theirs, ours) else None
 
 
 def _in_unrepeatable_links(

@@ -4,9 +4,10 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -57,8 +58,15 @@ class BuildRun:
     programs: list[Process] = field(default_factory=list)  # The first of each name.
 
 
-def record(command: Sequence[str], folder: Path) -> tuple[Recording, BuildRun]:
-    """Runs the build, and adds what it does to the recording in `folder`, even if it fails."""
+def record(
+    command: Sequence[str],
+    folder: Path,
+    prune: Callable[[Recording, BuildRun], None] = lambda recording, run: None,
+) -> tuple[Recording, BuildRun]:
+    """Runs the build, and adds what it does to the recording in `folder`, even if it fails.
+
+    `prune` takes out what is not to be stored.
+    """
     recording = Recording.load(folder)
     recorder = _Recorder(recording)
     # A build that has adopted an earlier result is recorded without it.
@@ -66,9 +74,10 @@ def record(command: Sequence[str], folder: Path) -> tuple[Recording, BuildRun]:
         try:
             recorder.run.exit_code = trace(["env", "ES_SHIP=off", *command], recorder)
         except KeyboardInterrupt:
-            recorder.finish()
+            recorder.run.exit_code = -signal.SIGINT
+            recorder.finish(prune)
             raise
-        recorder.finish()
+        recorder.finish(prune)
     except (MachineError, OSError):
         recorder.expire_outputs()
         raise
@@ -150,7 +159,7 @@ class _Recorder:
         else:
             self._step_ended(process, started)
 
-    def finish(self) -> None:
+    def finish(self, prune: Callable[[Recording, BuildRun], None]) -> None:
         def key(each: RecordedCompile) -> tuple[str, ...]:
             return (each.command.directory, each.source, *each.command.words)
 
@@ -163,6 +172,7 @@ class _Recorder:
         dataflow = Dataflow.load(self._recording)
         dataflow.add(self._recording, self._reads.runs, self._reads.files)
         dataflow.save(self._recording)
+        prune(self._recording, self.run)
         self._recording.save()
 
     def expire_outputs(self) -> None:

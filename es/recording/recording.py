@@ -32,6 +32,14 @@ def file_digest(path: str | Path) -> str | None:
         return None
 
 
+def change_time(path: str | Path) -> int:
+    """When a file last changed, which no copy or checkout can set back. 0 if it is missing."""
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return 0
+
+
 @dataclass(frozen=True)
 class RecordedCompile:
     """One source that a compiler's driver made into one object."""
@@ -88,6 +96,9 @@ class Recording:
     archives: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)  # Outputs' digests, by absolute path.
     prebuilt: list[str] = field(default_factory=list)  # What even a full build does not compile.
+    # The source of each compile outside the artifact, with its object's path if that is left.
+    forgotten_compiles: list[tuple[str, str]] = field(default_factory=list)
+    forgotten_links: list[str] = field(default_factory=list)  # The paths that they wrote.
 
     @classmethod
     def load(cls, folder: Path) -> "Recording":
@@ -103,6 +114,8 @@ class Recording:
                 {key: list(map(tuple, members)) for key, members in stored["archives"].items()},
                 stored["places"],
                 stored["prebuilt"],
+                list(map(tuple, stored.get("forgotten_compiles", ()))),
+                stored.get("forgotten_links", []),
             )
             is_whole = all(recording.file(digest).exists() for digest in stored["files"])
             return recording if is_whole and stored["format"] == _FORMAT_VERSION else cls(folder)
@@ -129,11 +142,18 @@ class Recording:
             "archives": self.archives,
             "places": self.places,
             "prebuilt": self.prebuilt,
+            "forgotten_compiles": self.forgotten_compiles,
+            "forgotten_links": self.forgotten_links,
             "files": sorted(kept & live),
         }
         write_atomically(self.folder / INDEX_FILE, json.dumps(stored))
         for digest in kept - live:
             self.file(digest).unlink()
+
+    @property
+    def saved(self) -> int:
+        """The file time of the last `save`, which follows the build."""
+        return change_time(self.folder / INDEX_FILE)
 
     def behind(self, digests: Iterable[str], through_programs: bool = False) -> Iterator[str]:
         """These files, and all that went into them, as far back as objects and linked programs."""
@@ -157,6 +177,8 @@ class Recording:
         if not path.exists() or path.stat().st_size != len(content):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
+        else:
+            path.touch()  # Its time says when a step last read such a file.
         return digest
 
 

@@ -13,6 +13,8 @@ def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
     sources = {each.source_path for each in build.recording.compiles}
     links = (step for step in build.recording.producers.values() if step.linked)
     outputs = {step.command.path(step.linked) for step in links}
+    sources.update(source for source, _ in build.recording.forgotten_compiles)
+    outputs.update(build.recording.forgotten_links)
     return scope_of(own, output, sources - own, outputs - {output})
 
 

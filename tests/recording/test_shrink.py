@@ -271,7 +271,7 @@ def test_the_builds_own_file_is_never_overwritten(project):
 def test_the_result_for_another_artifact_is_not_overwritten(project):
     write(project, {"tool.c": "int main(void) {}"})
     verdict("--artifact", "app", build="make app tool")
-    refusal = shrink("--artifact", "tool", build="make app tool", expect=2)
+    refusal = shrink("--artifact", "tool", build="make -B app tool", expect=2)
     assert "small holds the result for app" in refusal.stderr
 
 

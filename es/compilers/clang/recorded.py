@@ -11,6 +11,7 @@ from es.compilers.clang.extraction.store import (
     CorpusPlan,
     PlannedModule,
     digest,
+    inputs_of,
     module_names,
     write_corpus,
 )
@@ -40,5 +41,5 @@ def freeze(
     write_corpus(folder, CorpusPlan(toolchain, planned), threads)
     corpus = Corpus(folder, toolchain)
     skipped = {skip["file"]: skip["reason"] for skip in corpus.index["skipped"]}
-    inputs = [path for files in corpus.index.get("inputs", {}).values() for path in files]
+    inputs = {each.name: inputs_of(folder, each.name, corpus.index) for each in corpus.modules}
     return FrozenCorpus(corpus, module_names(planned), skipped, inputs)

@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.artifact import RecordedBuild
+from es.recording.edits import RecordedInputs
 from es.recording.from_source import LaunchedLink, compile_from_source
 from es.recording.proof import ProvenBuild
 from es.recording.replay import link_other_names
@@ -32,6 +34,7 @@ class Handover:
     folder: ShrinkFolder
     policy: Policy
     all_levels: bool
+    inputs: RecordedInputs
 
     @property
     def artifact(self) -> Path:
@@ -62,20 +65,23 @@ class Handover:
         """Compiles and links behind the launcher, writes the artifact, and returns its size."""
         proof, link, launcher = self.proof, self.proof.link, ["env", "ES_SHIP=", *launcher]
         compiles = {} if self.policy.is_compiler else proof.modules.compiles
-        objects = compile_from_source(link.recording, compiles, launcher, threads)
         if link.takes_options:
             link = LaunchedLink(
                 **{f.name: getattr(link, f.name) for f in fields(link)}, launcher=launcher
             )
         linker = LinkRunner(link.toolchain, link, size_command)
-        with linker.linked(LinkPlan(objects)) as image:
-            shipped = linker.shipped(image.path)
+        with ExitStack() as stack:
+            with self.inputs.unchanged(self.folder.policy):
+                objects = compile_from_source(link.recording, compiles, launcher, threads)
+                image = stack.enter_context(linker.linked(LinkPlan(objects)))
+                shipped = linker.shipped(image.path)
+                content = shipped.read_bytes()
             if check and (failure := check.failure(shipped)):
                 cause = f"{failure}\nThat was {shipped.name}, built from source with the policy."
                 raise EsError(cause, f"Do not ship {self.folder.policy}.")
             size = linker.size(image.path)
             make_output_folder(self.artifact.parent)
-            write_atomically(self.artifact, shipped.read_bytes())
+            write_atomically(self.artifact, content)
         self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
         link_other_names(link.finished_path, self.artifact)
         return size

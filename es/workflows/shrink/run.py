@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from es.comparison import Comparison, compare
@@ -16,7 +17,9 @@ from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.recording.artifact import RecordedBuild, shown_path
+from es.recording.edits import RecordedInputs
 from es.recording.proof import ProvenBuild, prove
+from es.recording.pruning import prune, require_sources_known
 from es.recording.recorder import record
 from es.recording.scope import artifact_scope
 from es.report.blocks import Advice, Snippet, Text, counted, listed
@@ -53,8 +56,11 @@ def shrink(
     source.command.require_runnable()
     folder = ShrinkFolder(request.output_path)
     with folder.held():
-        build = RecordedBuild(*record(source.command.build, folder.recording), source.command)
+        pruning = partial(prune, source.command, source.artifact)
+        recording, run = record(source.command.build, folder.recording, pruning)
+        build = RecordedBuild(recording, run, source.command)
         artifact = build.artifact(source.artifact)
+        require_sources_known(build, artifact)
         toolchain = source.toolchain or build.toolchain(artifact)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
@@ -63,6 +69,7 @@ def shrink(
             proof = prove(
                 build.recording, artifact, toolchain, session.runner, request.threads, outputs
             )
+            inputs = RecordedInputs(proof)
             modules = counted(len(proof.modules.compiles), "module")
             session.say(f"Recorded {shown_path(artifact.path)}, of {modules}, and linked it again.")
             for advice in _level_advice(proof, request.all_levels):
@@ -70,7 +77,7 @@ def shrink(
             proven = _Proven(build, proof, folder)
             verdict = (_measure if request.only_measures else _search)(request, proven, session)
             session.say("Building the result from source.")
-        verdict = _hand_over(request, proven, verdict)
+        verdict = _hand_over(request, proven, inputs, verdict)
         out = folder.path
         report = Report("evaluation", verdict)
         if not request.only_measures:
@@ -144,10 +151,14 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     )
 
 
-def _hand_over(request: ShrinkRequest, proven: _Proven, verdict: Verdict) -> Verdict:
+def _hand_over(
+    request: ShrinkRequest, proven: _Proven, inputs: RecordedInputs, verdict: Verdict
+) -> Verdict:
     """The verdict's figure becomes that of the file that is handed over."""
     build, proof, folder = proven
-    handover = Handover(build, proof, folder, read_policy(folder.policy), request.all_levels)
+    handover = Handover(
+        build, proof, folder, read_policy(folder.policy), request.all_levels, inputs
+    )
     size = handover.deliver(request.size_command, request.settings.check, request.threads)
     (project,), notes = verdict.comparison.projects, list(_notes(build, proof))
     notes += _level_advice(proof, request.all_levels)

@@ -136,6 +136,18 @@ def write_corpus(
     return UpdateCounts(found.made, len(found.modules) - found.made, len(stale))
 
 
+def inputs_of(path: Path, name: str, index: Mapping[str, Any]) -> list[str]:
+    """The files that a module was made from. If one was edited meanwhile, those of all modules."""
+    try:
+        return json.loads(_stamp_of(path, name).read_bytes())["inputs"]
+    except FileNotFoundError:
+        return [file for files in index["inputs"].values() for file in files]
+
+
+def _stamp_of(path: Path, name: str) -> Path:
+    return path / STAMPS / digest(name)[:32]
+
+
 def _nothing_imported(skipped: Sequence[Skip]) -> InputError:
     if not skipped:
         return InputError("No module is left to import. Check --include and --exclude.")
@@ -305,7 +317,7 @@ class _Store:
                 (self._path / folder).rmdir()
 
     def _files(self, name: str) -> _ModuleFiles:
-        stamp = self._path / STAMPS / digest(name)[:32]
+        stamp = _stamp_of(self._path, name)
         return _ModuleFiles(self._path / f"{name}.bc", self._path / f"{name}.cmd", stamp)
 
     def _staged_files(self, name: str) -> _ModuleFiles:
