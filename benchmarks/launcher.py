@@ -1,16 +1,21 @@
 """What es_cc or ship/cc adds to a command, in CPU time of the whole process tree.
 
 python benchmarks/launcher.py [--clang clang++] [--repeats 5]
+python benchmarks/launcher.py --builds logger sheet regex    # what ship/ adds to whole builds
 """
 
 import argparse
 import json
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import c_programs
 
 from es.compilers.clang.answers import Recorder, feature_rows, network_answerer
 from es.compilers.clang.channel import INLINER, Channel
@@ -21,7 +26,8 @@ from es.policy.policy import Policy
 from es.processes.limited import LimitedProcess
 
 ES_CC = str(Path(sys.executable).with_name("es_cc"))
-SOURCE = Path(__file__).resolve().parents[1] / "demo/sheet/src/parser.cpp"
+DEMOS = Path(__file__).resolve().parents[1] / "demo"
+SOURCE = DEMOS / "sheet/src/parser.cpp"
 DECISIONS = 1000
 OPTIONS = {"inline-threshold": "15", "disable-lsr": "1", "disable-machine-licm": "1"}
 
@@ -62,11 +68,44 @@ def write_options(clang: str, folder: Path) -> None:
         cpu_seconds([str(Path(ES_CC).with_name(name)), *flags], folder)
 
 
+def print_builds(names: list[str], repeats: int) -> None:
+    """Each build runs in turn without and with a ship/ that holds a short search's result."""
+    print("| Build | Plain, CPU | Added, CPU | Plain, wall | Added, wall |\n|---|---|---|---|---|")
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, name)
+            if (DEMOS / name).is_dir():
+                shutil.copytree(DEMOS / name, folder)
+                build, shipped = "make -sB", "make -sB -f Makefile -f small/ship/ship.mk"
+            else:
+                c_programs.lay_out(name, folder)
+                build, shipped = "sh build.sh", 'CLANG="$PWD/small/ship/cc clang" sh build.sh'
+            search = ["--max_builds=1", "--output_path=small", "--", *build.split()]
+            cpu_seconds([str(Path(ES_CC).with_name("es_shrink")), *search], folder)
+            times = [[timed(text, folder) for text in (build, shipped)] for _ in range(repeats)]
+            cells = []
+            for clock in (0, 1):
+                plain = statistics.median(pair[0][clock] for pair in times)
+                share = statistics.median(pair[1][clock] / pair[0][clock] - 1 for pair in times)
+                cells += [f"{plain:.2f} s", f"{share:.1%}"]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def timed(text: str, folder: Path) -> tuple[float, float]:
+    """The CPU seconds and the seconds on the wall clock that a shell command takes."""
+    started = time.monotonic()
+    return cpu_seconds(["sh", "-c", text], folder), time.monotonic() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clang", default="clang++")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--builds", nargs="+", help="Demos, or programs of c_programs.py.")
     options = parser.parse_args()
+    if options.builds:
+        print_builds(options.builds, options.repeats)
+        return
     empty, real = ["-Oz", "-c", "empty.cpp"], ["-std=c++17", "-Oz", "-c", str(SOURCE)]
     cases = [
         ("`--version`, passed through", "network.json", ["--version"]),

@@ -20,11 +20,13 @@ from es.policy.names import Decisions
 from es.policy.policy import PROBLEMS
 from es.requests import flags, inputs
 from es.requests.keywords import notice
+from es.runs.directory import stored_identity
 from es.ship.adoption import adoption_table
 from es.ship.mlgo.export import export_mlgo
 from es.ship.plugin_export import export_plugin
 from es.ship.policies import load_policy
-from es.ship.ship import require_no_allocators, write_ship
+from es.ship.ship import require_no_allocators, require_plain_flags, write_ship
+from es.ship.survey import corpus_survey
 
 _FORMATS = ("ship", "plugin", "mlgo")
 
@@ -35,6 +37,7 @@ _FLAGS = (
     flags.listed(
         "corpus", "The corpus of the project, for ship. By default, that of the es_tune run.", []
     ),
+    flags.text("link_command", "For ship, the link that was tuned. By default, that of the run."),
     flags.switch("all_levels", "Apply the policy to -O3 files too."),
     flags.choice(
         "problem",
@@ -46,10 +49,14 @@ _FLAGS = (
 )
 
 
+def _run_folder(policy: str) -> Path:
+    path = Path(policy).expanduser()
+    return path if path.is_dir() else path.parent
+
+
 def _corpus_paths(values: flags.Values) -> list[str]:
     """Returns --corpus, or else the corpus of the es_tune run whose folder holds the policy."""
-    path = Path(values.policy).expanduser()
-    note = (path if path.is_dir() else path.parent) / "corpus_path.txt"
+    note = _run_folder(values.policy) / "corpus_path.txt"
     noted = note.read_bytes().splitlines() if note.is_file() else []
     if paths := values.corpus or [os.fsdecode(line) for line in noted if os.path.isdir(line)]:
         return paths
@@ -78,6 +85,8 @@ def main(values: flags.Values) -> None:
     if values.problem or values.sampling:
         raise InputError("--problem and --sampling go with --format mlgo.", "Leave them out.")
     require_no_allocators(policy)
+    if values.format == "ship":
+        require_plain_flags(policy)
     toolchain = find_toolchain(values.clang_path)
     if values.format == "plugin" and not policy.has_options:
         print(export_plugin(policy, toolchain, output, values.all_levels))
@@ -87,5 +96,7 @@ def main(values: flags.Values) -> None:
         print(export_plugin(policy, toolchain, output, values.all_levels))
         print("A plugin cannot set options, so use this folder as well.")
         policy, output = replace(policy, network=None, decisions=Decisions()), output / "ship"
-    write_ship(policy, modules, output, (), [toolchain.path.name], values.all_levels)
+    link = values.link_command or stored_identity(_run_folder(values.policy)).get("--link_command")
+    survey = corpus_survey(modules, link or "")
+    write_ship(policy, modules, output, (), [toolchain.path.name], values.all_levels, survey)
     print(f"Wrote {output}. Add one line to the build.\n{adoption_table(output)}")

@@ -91,6 +91,9 @@ class Compiler(Hashable, Protocol):
     ) -> SourceFlags:
         """What a ship folder adds to a compile of the one source that these modules come from."""
 
+    def origin(self, module: Module) -> Origin:
+        """What a ship folder can compare a later compile with, if no build was recorded."""
+
     def link_flags(
         self,
         policy: Policy,
@@ -268,11 +271,16 @@ class LinkShare(NamedTuple):
 class SourceFlags(NamedTuple):
     """A policy as flags for one source. A setting is the few words that go or stay together."""
 
-    level: str = ""  # The one that the source was tuned at.
     settings: Sequence[Sequence[str]] = ()
     attributes: bytes = b""  # A side file of attributes for its functions.
-    conflicting_flags: str = ""  # A POSIX pattern for flags of the user's that contradict these.
-    spare: SourceFlags | None = None  # What is left for a compile that has such a flag.
+
+
+class Origin(NamedTuple):
+    """What a corpus knows of the compile that one of its modules came from."""
+
+    source: str  # An absolute path.
+    flags: Sequence[str]  # As the driver passed them on.
+    unedited_files: Sequence[str]  # The source and its headers, or none if any has changed since.
 
 
 class LinkFlags(NamedTuple):
@@ -280,6 +288,7 @@ class LinkFlags(NamedTuple):
 
     settings: Mapping[tuple[str, ...], str]  # Each has a POSIX pattern for flags that rule it out.
     needs_gold_plugin: bool = False  # The policy adds LTO, which this linker has only by a plugin.
+    required: Sequence[Sequence[str]] = ()  # Settings without which tuned objects would be wrong.
 
 
 class LinkerProgram(NamedTuple):

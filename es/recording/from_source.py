@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.compilers.driver_flags import without_outputs
+from es.compilers.gnu_driver import Invocation
 from es.errors import EsError
 from es.processes.limited import run_tool
 from es.project.link import LinkCommand
@@ -40,30 +41,53 @@ def compile_from_source(
     """The objects, by module name. The user's tree is only read."""
 
     def compiled(each: RecordedCompile) -> bytes:
-        command, _ = single_source_command(recording, each)
-        arguments = without_outputs(command.words[1:])
         with tempfile.TemporaryDirectory(prefix="es-source-") as scratch:
-            output = Path(scratch, os.path.basename(each.output))
-            # A command that also linked now has flags that go unused.
-            own = ["-c", "-Qunused-arguments", "-o", str(output)]
-            if "-fmodules" in arguments:
-                arguments.append(f"-fmodules-cache-path={scratch}")
-            done = run_tool(
-                [*launcher, command.words[0], *own, *arguments],
-                scratch,
-                sandbox=scratch_sandbox(Path(scratch)),
-                cwd=command.directory,
-                env={**os.environ, **command.variables, "TMPDIR": scratch},
-            )
-            if done.returncode:
-                said = os.fsdecode(done.stderr).strip()[-4000:]
-                raise EsError(
-                    f"{shown_path(each.source_path)} fails to compile with the policy:\n{said}"
-                )
-            return output.read_bytes()
+            return compile_in(Path(scratch), recording, each, launcher, {})[0]
 
     executor = ThreadPoolExecutor(threads)
     try:
         return dict(zip(compiles, executor.map(compiled, compiles.values()), strict=True))
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def compile_in(
+    scratch: Path,
+    recording: Recording,
+    each: RecordedCompile,
+    launcher: Sequence[str],
+    variables: Mapping[str, str],
+) -> tuple[bytes, str]:
+    """The object, if the launcher makes one, and the messages. It can write only to `scratch`."""
+    command, _ = single_source_command(recording, each)
+    arguments = without_outputs(command.words[1:])
+    output = scratch / os.path.basename(each.output)
+    # A command that also linked now has flags that go unused.
+    own = ["-c", "-Qunused-arguments", "-o", str(output)]
+    if "-fmodules" in arguments:
+        arguments.append(f"-fmodules-cache-path={scratch}")
+    done = run_tool(
+        [*launcher, command.words[0], *own, *arguments],
+        scratch,
+        sandbox=scratch_sandbox(scratch),
+        cwd=command.directory,
+        env={**os.environ, **command.variables, **variables, "TMPDIR": str(scratch)},
+    )
+    said = os.fsdecode(done.stderr)
+    if done.returncode:
+        raise EsError(
+            f"{shown_path(each.source_path)} fails to compile with the policy:\n"
+            f"{said.strip()[-4000:]}"
+        )
+    return output.read_bytes() if output.exists() else b"", said
+
+
+def links_too(each: RecordedCompile) -> bool:
+    """Whether its command also links, so that the object has a name of the driver's choice."""
+    return Invocation(list(each.command.words[1:]), each.command.directory).links
+
+
+def product_of(each: RecordedCompile) -> str:
+    """The object, or the program if the command also links."""
+    given = Invocation(list(each.command.words[1:]), each.command.directory)
+    return each.command.path(given.output or "a.out") if given.links else each.output

@@ -105,6 +105,7 @@ def _request(
         output_path=out,
         settings=settings,
         policy=settings.start if values.policy and not _is_own(values.policy, out) else None,
+        policy_folder=_folder_of(values.policy),
         size_command=values.size_command,
         all_levels=values.all_levels,
         threads=values.num_workers or usable_cores(),
@@ -115,6 +116,13 @@ def require_within_limit(verdict: Verdict, values: flags.Values) -> None:
     size, most = verdict.policy_bytes, getattr(values, "max_bytes", None)
     if most is not None and size > most:
         raise EsError(f"The result has {size:,} bytes, {size - most:,} more than --max_bytes.")
+
+
+def _folder_of(policy: object) -> Path | None:
+    if not isinstance(policy, (str, Path)):
+        return None
+    path = Path(policy).expanduser()
+    return path.parent if path.name == POLICY_FILE else path if path.is_dir() else None
 
 
 def _is_own(policy: object, out: Path) -> bool:

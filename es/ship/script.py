@@ -1,30 +1,45 @@
 """The launcher's shell script. A ship folder holds it as `cc`, and es_cc runs it as well."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from es.compilers.gnu_driver import SUFFIXES, WITH_VALUE
 
 _TEMPLATES = Path(__file__).with_name("ship_files")
+_WITH_VALUE = " | ".join(sorted(WITH_VALUE - {"-o", "--output", "-x", "--language"}))
+SCRIPT_PARTS = ("result.sh", "sources.sh", "links.sh", "source.awk", "link.awk", "checksum.awk")
 
 
-def script_text(clang: str, main: str = "main", **tables: str) -> str:
+def script_text(clang: str, main: str = "main", digest: str = "") -> str:
     """Returns the script. Its last command is `main`, which gets the build's words as arguments.
 
-    `tables` are the branches of its look-ups. `clang` finds LLVMgold for a linker that the build
-    runs itself.
+    `clang` finds LLVMgold for a linker that the build runs itself.
     """
     return filled_template(
         "cc",
-        **{"patterns": "", "sources": "", "outputs": "", "link_settings": "", **tables},
+        digest=digest,
         clang=shlex.quote(clang),
         main=main,
-        with_value=" | ".join(sorted(WITH_VALUE - {"-o", "--output", "-x", "--language"})),
+        with_value=_WITH_VALUE,
         code=_suffix_patterns("code", "ir"),
         assembly=_suffix_patterns("assembly"),
     )
+
+
+def script_files(clang: str, **tables: str) -> dict[str, str]:
+    """Returns the script of a ship folder and its parts, by name. `tables` fill result.sh."""
+    words = dict.fromkeys(("variables", "sources", "outputs", "link_settings"), "") | tables
+    parts = {name: filled_template(name, with_value=_WITH_VALUE, **words) for name in SCRIPT_PARTS}
+    digest = f"{zlib.crc32(os.fsencode(''.join(parts.values()))):08x}"
+    return {**parts, "cc": script_text(clang, digest=digest)}
+
+
+def shell_variables(values: Mapping[str, str]) -> str:
+    return "\n".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
 
 
 def filled_template(name: str, /, **words: str) -> str:

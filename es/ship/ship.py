@@ -1,15 +1,17 @@
 """The folder `ship/`: a policy as plain flags, with a shell script that hands them out.
 
 A build needs only its compiler and /bin/sh. The script, `cc`, stands before the compiler and picks
-the flags by source and by the link's output. ship.cmake and ship.mk put it there.
+the flags by source and by the link's output, if those still are what was tuned.
+ship.cmake and ship.mk put it there.
 """
 
 import hashlib
 import os
 import re
 import shlex
+import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from es.compilers.base import LinkFlags, Module, SourceFlags, first_lto
@@ -17,12 +19,31 @@ from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
 from es.policy.policy import Policy
-from es.policy.scope import portable_suffixes
 from es.ship.ownership import require_own_ship
-from es.ship.script import filled_template, script_text, settings_text
+from es.ship.script import (
+    SCRIPT_PARTS,
+    filled_template,
+    script_files,
+    settings_text,
+    shell_variables,
+)
+from es.ship.survey import SourceRecord, Survey, corpus_survey
 
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
-_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|rsp)")
+_RETUNE = "Run es_shrink again, or set ES_SHIP=off for a clean, plain build."
+_RETUNE_WITH_LINK = (
+    "Run es_tune with this link as --link_command and export again, or set ES_SHIP=off for a "
+    "clean, plain build."
+)
+# A record sets all of these, since the script may have read another before it.
+_RECORD = dict.fromkeys(
+    (
+        *("tuned_flags", "tuned_compiler", "tuned_facts", "tuned_objects", "other_objects"),
+        *("files", "stamp", "is_large", "corpus_flags", "corpus_sum"),
+    ),
+    "",
+)
+_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|rsp|sh)")
 
 
 def write_ship(
@@ -32,37 +53,58 @@ def write_ship(
     linker_words: Sequence[str] | None = (),
     programs: Iterable[str] = (),
     all_levels: bool = False,
+    survey: Survey | None = None,
 ) -> None:
     """Writes or refreshes the folder. Objects depend on its `cc`, which always gets a new time.
 
     `linker_words` are the linker and its arguments in the build's own link. With none, the link is
     taken to be lld's. With None, it is one that can be given no flags.
     `programs` are the compilers and linkers that the build runs, for which bin/ stands in.
+    Without a `survey` of the build, the folder knows only what the corpus shows.
     """
-    _require_plain_flags(policy)
+    require_plain_flags(policy)
     require_own_ship(folder)
-    link, side_files = _link_flags(policy, modules, linker_words), _SideFiles()
-    table = _flags_by_suffix(policy, modules, all_levels)
-    patterns = sorted({flags.conflicting_flags for flags in table.values()} - {""})
+    survey, side_files = survey or corpus_survey(modules), _SideFiles()
+    link = _link_flags(policy, modules, linker_words)
+    flags = _flags_by_module(policy, modules, all_levels)
     names = list(dict.fromkeys([*map(os.path.basename, programs), "clang", "clang++"]))
-    script = script_text(
+    scripts = script_files(
         next(name for name in names if "clang" in name),
-        patterns="".join(
-            f"conflicts_{at}={shlex.quote(each)}\n" for at, each in enumerate(patterns)
-        ),
-        sources=_cases({k: _source_case(k, f, side_files, patterns) for k, f in table.items()}),
+        variables=shell_variables(_variables(policy, modules, survey, link, folder)),
+        sources=_source_cases(survey, flags, side_files),
         outputs=_output_cases(policy, link, side_files),
         link_settings=_link_setting_cases(link),
     )
-    objects = " ".join(_built_files(policy, [key for key, flags in table.items() if flags.level]))
+    objects = " ".join(_built_files(policy, [record.source for record in survey.sources]))
     texts = {name: filled_template(name, objects=objects) for name in ("ship.cmake", "ship.mk")}
-    files = {folder / name: os.fsencode(text) for name, text in {"cc": script, **texts}.items()}
+    files = {folder / name: os.fsencode(text) for name, text in (scripts | texts).items()}
     shims = {folder / "bin" / name: _SHIM for name in sorted(names)}
     make_output_folder(folder / "bin")
     side_files.write(folder / "flags", then={**shims, **files})
     for program in (folder / "cc", *shims):
         program.chmod(0o755)
         program.touch()  # A ccache in front of bin/ knows a compiler by its time.
+
+
+def copy_ship(original: Path, folder: Path) -> None:
+    """Gives another folder of the same project the same result, with the same checks."""
+    if folder.resolve() == original.resolve():
+        return
+    require_own_ship(folder)
+    shutil.copytree(original, folder, ignore=shutil.ignore_patterns(".built"), dirs_exist_ok=True)
+    (folder / "cc").touch()
+
+    def from_folder(line: re.Match[str]) -> str:
+        root = original.resolve() / shlex.split(line[1])[0]
+        return shell_variables({"to_root": os.path.relpath(root, folder.resolve())})
+
+    if (original / "result.sh").exists():
+        text = os.fsdecode((original / "result.sh").read_bytes())
+        moved = re.sub(r"(?m)^to_root=(.*)$", from_folder, text, count=1)
+        write_if_changed(folder / "result.sh", os.fsencode(moved))
+    else:  # The original has format 1.
+        for name in SCRIPT_PARTS:
+            (folder / name).unlink(missing_ok=True)
 
 
 def require_no_allocators(policy: Policy) -> None:
@@ -73,7 +115,7 @@ def require_no_allocators(policy: Policy) -> None:
         )
 
 
-def _require_plain_flags(policy: Policy) -> None:
+def require_plain_flags(policy: Policy) -> None:
     require_no_allocators(policy)
     if policy.network or policy.decisions.pairs:
         held = "a network" if policy.network else "decisions by caller"
@@ -114,25 +156,46 @@ class _SideFiles(dict[str, bytes]):
                 path.unlink()
 
 
-def _flags_by_suffix(
+def _flags_by_module(
     policy: Policy, modules: Sequence[Module], all_levels: bool
 ) -> dict[str, SourceFlags]:
-    """Each source's flags, by the end of its path. For any file, the longest suffix counts."""
     builds = defaultdict(list)
     for module in modules:
         builds[module.source].append(module)
-    by_source = {
-        source: own[0].compiler.source_flags(policy, own, all_levels)
-        for source, own in builds.items()
+    flags: dict[str, SourceFlags] = {}
+    for own in builds.values():
+        shared = own[0].compiler.source_flags(policy, own, all_levels)
+        flags |= {module.name: shared for module in own}
+    return flags
+
+
+def _variables(
+    policy: Policy, modules: Sequence[Module], survey: Survey, link: LinkFlags, folder: Path
+) -> dict[str, str]:
+    """What sources.sh and links.sh know of the whole build."""
+    own, root = survey.link, survey.root
+    layouts = {f"{record.layout} {name}" for name, record in survey.other_links.items()}
+    written = (Path(each.source) for each in survey.sources if not each.in_build_folder)
+    inside = sorted({str(path.relative_to(root)) for path in written if path.is_relative_to(root)})
+    return {
+        "to_root": os.path.relpath(root, folder.resolve()),
+        "landmarks": "\n".join(inside[:: len(inside) // 3 + 1]),
+        "watched": "\n".join(sorted(survey.watched)),
+        "layouts": "\n".join(sorted(layouts | ({own.layout} if own else set()))),
+        "tuned_link": f"{own.layout} {own.flags}" if own and survey.has_exact_link else "",
+        "object_names": _lines(survey.object_names),
+        "renamed": _lines(survey.renamed),
+        "prebuilt_names": _lines(survey.prebuilt_names),
+        "required_settings": settings_text(link.required),
+        "uses_lto": "yes" if first_lto(modules) or "lto" in policy.options else "",
+        "has_decisions": "yes" if policy.decisions else "",
+        "retune": _RETUNE if survey.has_exact_link else _RETUNE_WITH_LINK,
     }
-    if policy.scope is None:
-        keys: Mapping[str, str | None] = portable_suffixes(by_source)
-        others: Collection[str] = ()
-    else:
-        keys = {source: policy.scope.source_key(source) for source in by_source}
-        others = policy.scope.other_sources
-    table = {key: by_source[source] for source, key in keys.items() if key}
-    return dict(sorted({**dict.fromkeys(others, SourceFlags()), **table}.items()))
+
+
+def _lines(names: Iterable[str]) -> str:
+    """Each name between two line ends, so that the script finds one with a plain pattern."""
+    return "".join(f"\n{name}" for name in sorted(names)) + "\n"
 
 
 def _link_flags(
@@ -147,26 +210,54 @@ def _link_flags(
     )
 
 
-def _source_case(
-    suffix: str, flags: SourceFlags, side_files: _SideFiles, patterns: Sequence[str]
-) -> str:
-    def files(of: SourceFlags, prefix: str) -> list[str]:
-        names = {
-            "rsp": side_files.add_settings("compile", of.settings),
-            "csv": side_files.add(PurePosixPath(suffix).name, "csv", of.attributes),
-        }
-        return [f"{prefix}{kind}={name}" for kind, name in names.items() if name]
+def _source_cases(survey: Survey, flags: Mapping[str, SourceFlags], side_files: _SideFiles) -> str:
+    """The branches of a `case` on a source's absolute path."""
+    records = defaultdict(list)
+    for record in survey.sources:
+        name = _record_file(record, flags.get(record.module, SourceFlags()), side_files)
+        patterns = [_path_pattern(record.source, survey.root)]
+        if record.in_build_folder:
+            patterns.append(f'"$cwd"/{shlex.quote(record.in_build_folder)}')
+        records[" | ".join(patterns)].append(name)
+    cases = [
+        f"    {pattern}) records={'$newline'.join(map(_quoted, names))} ;;"
+        for pattern, names in sorted(records.items())
+    ]
+    own = {record.source for record in survey.sources}
+    others = (
+        path
+        for path in sorted({*survey.other_sources} - own)
+        if Path(path).is_relative_to(survey.root)
+    )
+    cases += [f"    {_path_pattern(path, survey.root)}) is_other=yes ;;" for path in others]
+    return "\n".join(cases)
 
-    if not (variables := files(flags, "")):
-        return ""
-    if flags.spare:
-        variables.append(f"conflicts=$conflicts_{patterns.index(flags.conflicting_flags)}")
-        variables += files(flags.spare, "spare_")
-    return " ".join([*variables, f"tuned={flags.level}"])
+
+def _quoted(name: str) -> str:
+    return f"'{name}'"
+
+
+def _record_file(record: SourceRecord, flags: SourceFlags, side_files: _SideFiles) -> str:
+    name = PurePosixPath(record.source).name
+    variables = {
+        "rsp": side_files.add_settings("compile", flags.settings),
+        "csv": side_files.add(name, "csv", flags.attributes),
+        **_RECORD,
+        **record.variables,
+    }
+    return side_files.add(name, "sh", os.fsencode(f"{shell_variables(variables)}\n"))
+
+
+def _path_pattern(path: str, root: Path) -> str:
+    """A source outside the project may move with it, or stay where it is."""
+    parts = Path(os.path.relpath(path, root)).parts
+    ups = parts.count("..")
+    rest = shlex.quote("/".join(parts[ups:]))
+    return f'"${{root%{"/*" * ups}}}"/{rest} | {shlex.quote(path)}' if ups else f'"$root"/{rest}'
 
 
 def _output_cases(policy: Policy, link: LinkFlags, side_files: _SideFiles) -> str:
-    own = f"rsp={side_files.add_settings('link', link.settings)}"
+    own = f"is_artifact=yes rsp={side_files.add_settings('link', link.settings)}"
     own += " bitcode=gold" if link.needs_gold_plugin else ""
     if policy.scope is None:
         return f"    *) {own} ;;"

@@ -256,6 +256,15 @@ def apply_to_link(
     return LinkApplication(_settings(words), needs_plugin, needs_gold)
 
 
+def is_required(policy: Policy, setting: Sequence[str]) -> bool:
+    """Whether the objects are sound only with this setting, which one of their options needs."""
+    chosen = {*policy.options, *(name for own in policy.file_options.values() for name in own)}
+    needed = (
+        OPTIONS[name].words(value) for each in chosen for name, value in OPTIONS[each].requires
+    )
+    return setting[-1].endswith(tuple(word for words in needed for word in words))
+
+
 def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
     remaining = iter(words)
     return tuple((w, next(remaining)) if w in ("-mllvm", "-z") else (w,) for w in remaining)

@@ -1,13 +1,17 @@
 """A policy as plain flags for clang and its linker, which a ship folder hands out."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from functools import lru_cache
 
-from es.compilers.base import LinkFlags, Module, SourceFlags
+from es.compilers.base import LinkFlags, Module, Origin, SourceFlags
 from es.compilers.clang import attributes
-from es.compilers.clang.apply import Application, apply, apply_to_link
-from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
+from es.compilers.clang.apply import Application, apply, apply_to_link, is_required
+from es.compilers.clang.corpus import Corpus
+from es.compilers.clang.corpus import Module as ClangModule
+from es.compilers.clang.extraction.freshness import changed_source
+from es.compilers.clang.option_table import OPTIONS
 from es.compilers.clang.options import LINK_NEEDS_SUMMARY
 from es.compilers.facts import ModuleFacts
 from es.policy.options import BuildStep, Hazard, LinkerKind
@@ -21,11 +25,24 @@ def source_flags(policy: Policy, modules: Sequence[Module], all_levels: bool) ->
         each for each in applied if each.facts.contents and each.facts.contents.in_named_sections
     ]
     applied = placed or [each for each in applied if not each.left_alone] or applied
-    flags, conflicts = _flags_of(applied), _compile_conflicts(applied[0])
-    if not conflicts:
-        return flags
-    spare = _flags_of([_without_conflicting_parts(each) for each in applied])
-    return flags._replace(conflicting_flags=conflicts, spare=spare)
+    return _flags_of(applied)
+
+
+def origin(module: Module) -> Origin:
+    assert isinstance(module, ClangModule)
+    sources, headers = _inputs(module.corpus)
+    own = [path for path in sources if f"/{path}".endswith(f"/{module.source}")]
+    source = min(own, key=len, default=os.path.abspath(module.source))
+    is_unedited = own and os.path.isfile(source) and headers is not None
+    return Origin(source, module.flags, [source, *(headers or ())] if is_unedited else [])
+
+
+@lru_cache(maxsize=1)
+def _inputs(corpus: Corpus) -> tuple[list[str], list[str] | None]:
+    """The paths of a corpus's sources, and those of its headers unless a file has changed."""
+    inputs = corpus.index.get("inputs", {})
+    headers = None if changed_source(corpus) else list(inputs.get("headers", ()))
+    return list(inputs.get("sources", ())), headers
 
 
 def link_flags(
@@ -33,7 +50,9 @@ def link_flags(
 ) -> LinkFlags:
     applied = apply_to_link(policy, target, lto, linker, command)
     settings = {setting: _link_conflicts(policy, setting) for setting in applied.settings}
-    return LinkFlags(settings, applied.needs_gold_plugin)
+    required = [setting for setting in applied.settings if is_required(policy, setting)]
+    others = {setting: flags for setting, flags in settings.items() if setting not in required}
+    return LinkFlags(others, applied.needs_gold_plugin, required)
 
 
 def _flags_of(applied: Sequence[Application]) -> SourceFlags:
@@ -50,18 +69,11 @@ def _flags_of(applied: Sequence[Application]) -> SourceFlags:
     full_cost = [attributes.FULL_COST] if first.policy.decisions else []
     for_llvm = [("-mllvm", option) for option in (*first.option_flags[1::2], *removals, *full_cost)]
     settings = [*first.driver_settings, *for_llvm]
-    return SourceFlags(first.facts.level, settings, attributes.attribute_file(sorted(rows)))
+    return SourceFlags(settings, attributes.attribute_file(sorted(rows)))
 
 
 def _defines(facts: ModuleFacts, function: str) -> bool:
     return bool(facts.contents and function in facts.contents.functions)
-
-
-def _compile_conflicts(application: Application) -> str:
-    given = application.policy.attributes_for(application.facts.source).values()
-    patterns = {FUNCTION_ATTRIBUTES[name].conflicting_flags for names in given for name in names}
-    patterns |= {OPTIONS[name].conflicting_flags for name in application.options if name != "lto"}
-    return _for_grep(patterns)
 
 
 def _link_conflicts(policy: Policy, setting: Sequence[str]) -> str:
@@ -85,15 +97,3 @@ def _for_grep(patterns: Iterable[str]) -> str:
     """Joins Python's patterns into a POSIX one. No look-ahead concerns a flag that a user types."""
     pattern = "|".join(sorted(filter(None, patterns)))
     return re.sub(r"\(\?![^)]*\)", "", pattern).replace("(?:", "(").replace(r"\d", "[0-9]")
-
-
-def _without_conflicting_parts(application: Application) -> Application:
-    policy = application.policy
-    options = {
-        n: v for n, v in policy.options.items() if n == "lto" or not OPTIONS[n].conflicting_flags
-    }
-    free = {
-        name for name, attribute in FUNCTION_ATTRIBUTES.items() if not attribute.conflicting_flags
-    }
-    given = {key: names & free for key, names in policy.attributes.items()}
-    return replace(application, policy=replace(policy, options=options, attributes=given))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         LinkFlags,
         LinkShare,
         Module,
+        Origin,
         SourceFlags,
     )
     from es.compilers.facts import ModuleFacts
@@ -95,6 +96,11 @@ class Toolchain(Installation):
         from es.compilers.clang.shipping import source_flags
 
         return source_flags(policy, modules, all_levels)
+
+    def origin(self, module: Module) -> Origin:
+        from es.compilers.clang.shipping import origin
+
+        return origin(module)
 
     def link_flags(
         self,

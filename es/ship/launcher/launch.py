@@ -7,6 +7,7 @@ import os
 
 from es.compilers.gnu_driver import Command, Invocation
 from es.errors import InputError
+from es.ship.launcher.guarded import run_guarded, script_beside
 from es.ship.launcher.own_process import LauncherFlags, become
 from es.tool_names import CLANG, LINKERS, tool_name
 
@@ -27,6 +28,8 @@ def launch(options: LauncherFlags, words: list[str]) -> int:
     os.environ.update(command.variables)
     if options.policy == "compiler" and not (invocation.preprocesses or options.allocation_policy):
         return become(words)
+    if invocation.makes_code and (script := script_beside(options)):
+        return run_guarded(script, options, words)
     is_linker = tool_name(command.compiler) in LINKERS
     if invocation.is_one_compile and not is_linker:
         from es.ship.launcher.compile import compile_one

@@ -9,6 +9,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
+from es.compilers.clang.apply import is_required
 from es.compilers.gnu_driver import Command
 from es.files import cache_directory
 from es.ship.launcher.child import Workspace, exit_code, shows_colour
@@ -42,6 +43,9 @@ def run_link(
         "bitcode": "gold" if gold_clang else "",
         "path": command.invocation.output or "a.out",
     }
+    required = [setting for setting in settings if is_required(chosen.policy, setting)]
+    settings = [setting for setting in settings if setting not in required]
+    variables["required"] = settings_text(required)
     with Workspace(command) as workspace:
         words = _step_words(
             "run_link", chosen, command, workspace, settings, gold_clang, **variables

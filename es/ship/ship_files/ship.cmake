@@ -1,4 +1,4 @@
-# Written by es-inliner; format 1. Needs CMake 3.21, and a Ninja or Makefile generator.
+# Written by es-inliner; format 2. Needs CMake 3.21, and a Ninja or Makefile generator.
 #   include(<this file>)
 # Every compile and link then goes through `cc` in this folder, which adds the tuned flags to the
 # artifact's own sources and link, and leaves all others as they are.
@@ -14,9 +14,36 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21)
 
+# Puts shell words before a target's rule of this kind, and before a launcher that it inherits.
+# Sets `result` to whether it did. With `only_if_set`, it leaves a rule that has no launcher.
+function(_es_ship_before_rule result folder target kind only_if_set)
+  get_property(earlier TARGET ${target} PROPERTY RULE_LAUNCH_${kind})
+  if(NOT earlier)
+    get_property(earlier DIRECTORY "${folder}" PROPERTY RULE_LAUNCH_${kind})
+  endif()
+  if(NOT earlier)
+    get_property(earlier GLOBAL PROPERTY RULE_LAUNCH_${kind})
+  endif()
+  set(${result} FALSE PARENT_SCOPE)
+  if(earlier OR NOT only_if_set)
+    set_property(TARGET ${target} PROPERTY RULE_LAUNCH_${kind} "${ARGV5} ${earlier}")
+    set(${result} TRUE PARENT_SCOPE)
+  endif()
+endfunction()
+
 function(_es_ship_folder folder launcher digest)
   get_property(targets DIRECTORY "${folder}" PROPERTY BUILDSYSTEM_TARGETS)
+  string(REPLACE "'" "'\\''" quoted "${launcher}")
   foreach(target IN LISTS targets)
+    # ExternalProject configures a build of its own, which takes launchers from the environment.
+    get_property(is_external TARGET ${target} PROPERTY _EP_IS_EXTERNAL_PROJECT)
+    if(is_external)
+      set(words env)
+      foreach(tool C_COMPILER CXX_COMPILER C_LINKER CXX_LINKER)
+        string(APPEND words " 'CMAKE_${tool}_LAUNCHER=/bin/sh;${quoted}'")
+      endforeach()
+      _es_ship_before_rule(is_set "${folder}" ${target} CUSTOM FALSE "${words}")
+    endif()
     get_property(type TARGET ${target} PROPERTY TYPE)
     if(type MATCHES "^(UTILITY|INTERFACE_LIBRARY)$")
       continue()
@@ -24,8 +51,13 @@ function(_es_ship_folder folder launcher digest)
     # Build tools notice a new flag, but not always a new launcher.
     set_property(TARGET ${target} APPEND PROPERTY COMPILE_DEFINITIONS ES_SHIP_${digest})
     set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${launcher}")
-    foreach(tool C_COMPILER CXX_COMPILER OBJC_COMPILER OBJCXX_COMPILER
-                 C_LINKER CXX_LINKER OBJC_LINKER OBJCXX_LINKER)
+    set(tools C_LINKER CXX_LINKER OBJC_LINKER OBJCXX_LINKER)
+    # A rule's launcher, such as ccache, comes first, and must see the compiler itself.
+    _es_ship_before_rule(is_set "${folder}" ${target} COMPILE TRUE "/bin/sh '${quoted}'")
+    if(NOT is_set)
+      list(APPEND tools C_COMPILER CXX_COMPILER OBJC_COMPILER OBJCXX_COMPILER)
+    endif()
+    foreach(tool IN LISTS tools)
       get_property(earlier TARGET ${target} PROPERTY ${tool}_LAUNCHER)
       set_property(TARGET ${target} PROPERTY ${tool}_LAUNCHER /bin/sh "${launcher}" ${earlier})
     endforeach()

@@ -1,4 +1,4 @@
-# Written by es-inliner; format 1. Needs GNU Make.
+# Written by es-inliner; format 2. Needs GNU Make.
 #   include <this file>
 # CC, CXX and LD then go through `cc` in this folder, which adds the tuned flags to the artifact's
 # own sources and link, and leaves all others as they are.
@@ -12,13 +12,22 @@ es_ship_launcher = /bin/sh '$(subst ','\'',$(call es_ship_absolute,$1))/cc'
 # For recipes and sub-makes that name the compiler themselves.
 export PATH := $(call es_ship_absolute,$(es_ship_folder))/bin:$(PATH)
 
-# A variable that is set from another, as in LD = $(CC), has the launcher already.
+# A variable that is set from another, as in LD = $(CC), has the launcher already. The value of one
+# that was set with := must not be expanded again.
 es_ship_wrap = $(if $(value $2),$(if $(findstring $1/cc',$(value $2) $($2)),,\
-  $(eval override $2 = $$(call es_ship_launcher,$1) $(value $2))))
+  $(if $(filter simple,$(flavor $2)),\
+    $(eval override $2 := $$(call es_ship_launcher,$1) $$($2)),\
+    $(eval override $2 = $$(call es_ship_launcher,$1) $(value $2)))))
+
+# COMPILE := $(CC) -Oz keeps a copy of the compiler, which PATH cannot catch if it is a path.
+es_ship_is_command = $(and $(filter simple,$(flavor $2)),$(filter file override,$(origin $2)),\
+  $(or $(filter -%,$(word 2,$($2))),$(filter COMPILE% LINK% CCLD,$2)),\
+  $(findstring /,$(firstword $($2))),$(filter $(notdir $(wildcard $1/bin/*)),$(notdir $(firstword $($2)))))
+es_ship_commands = $(foreach name,$(.VARIABLES),$(if $(call es_ship_is_command,$1,$(name)),$(name)))
 
 # Make expands GPATH once it has read every makefile, so the include can stand anywhere.
 es_ship_wrap_all = $(strip $(foreach folder,$(es_ship_folders),\
-  $(foreach tool,CC CXX LD,$(call es_ship_wrap,$(folder),$(tool)))))
+  $(foreach tool,CC CXX LD $(call es_ship_commands,$(folder)),$(call es_ship_wrap,$(folder),$(tool)))))
 GPATH += $(es_ship_wrap_all)
 
 # What was built before a new result is built again: from Make 4.3, also without depfiles.

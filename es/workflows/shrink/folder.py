@@ -25,10 +25,19 @@ from es.runs.directory import (
 )
 from es.runs.reproducers import FAILURES_FOLDER
 from es.search.run import POLICY_FILE
+from es.ship.launcher.guarded import CHECKS_FOLDER
 from es.ship.ownership import require_own_ship
 
 _SHIP = "ship"
-_OWN_NAMES = {_SHIP, POLICY_FILE, REPORT_FILE, CHECKPOINT_FILE, METRICS_FILE, FAILURES_FOLDER}
+_OWN_NAMES = {
+    _SHIP,
+    CHECKS_FOLDER,
+    POLICY_FILE,
+    REPORT_FILE,
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    FAILURES_FOLDER,
+}
 _ELSEWHERE = "Choose another --output_path."
 
 
@@ -49,6 +58,15 @@ class ShrinkFolder:
     @property
     def ship(self) -> Path:
         return self.path / _SHIP
+
+    @property
+    def checks(self) -> Path:
+        """What es_cc knows of the build, for a policy that ship/ cannot carry."""
+        return self.path / CHECKS_FOLDER
+
+    @property
+    def has_checks(self) -> bool:
+        return (self.checks / "result.sh").is_file() and (self.checks / "links.sh").is_file()
 
     def artifact(self, name: str) -> Path:
         return self.path / (f"artifact/{name}" if name in _OWN_NAMES else name)

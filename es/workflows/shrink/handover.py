@@ -6,23 +6,25 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from es.errors import EsError
 from es.files import make_output_folder, write_atomically
+from es.policy.names import Decisions
 from es.policy.policy import Policy
-from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.artifact import RecordedBuild
 from es.recording.edits import RecordedInputs
-from es.recording.from_source import LaunchedLink, compile_from_source
 from es.recording.proof import ProvenBuild
 from es.recording.replay import link_other_names
 from es.ship.adoption import Adoption, adoption_lines
 from es.ship.ship import write_ship
+from es.ship.survey import Survey
 from es.workflows.shrink.folder import ShrinkFolder
+from es.workflows.shrink.rebuild import Rebuild, rebuild_through
+from es.workflows.shrink.survey import recorded_survey
 
 
 @dataclass(frozen=True)
@@ -48,32 +50,29 @@ class Handover:
     def deliver(self, size_command: str | None, check: UserCommand | None, threads: int) -> int:
         """Builds the artifact from source, checks it, and writes it and ship/. Returns its size."""
         self.artifact.unlink(missing_ok=True)
+        es_cc = []
         if not self.has_plain_flags:
             flags = [f"--policy={self.folder.policy.absolute()}", f"--all_levels={self.all_levels}"]
             es_cc = [sys.executable, "-P", "-m", "es.cli.cc", *flags]
-            return self._build_through(es_cc, size_command, check, threads)
         # The user's build may read ship/, so it gets no result until that has passed its check.
         with tempfile.TemporaryDirectory(prefix="es-ship-") as draft:
-            self._write_ship(Path(draft))
-            size = self._build_through(["/bin/sh", f"{draft}/cc"], size_command, check, threads)
-        self._write_ship(self.folder.ship)
+            with self.inputs.unchanged(self.folder.policy):
+                survey = recorded_survey(self.build, self.proof, threads)
+                self._write_ship(Path(draft), survey)
+                rebuild = rebuild_through(Path(draft), self.proof, threads, es_cc)
+            size = self.keep(rebuild, size_command, check)
+        self._write_ship(self.folder.ship if self.has_plain_flags else self.folder.checks, survey)
+        if self.has_plain_flags and self.folder.has_checks:
+            (self.folder.checks / "result.sh").unlink()  # es_cc would prefer it to ship/.
         return size
 
-    def _build_through(
-        self, launcher: list[str], size_command: str | None, check: UserCommand | None, threads: int
-    ) -> int:
-        """Compiles and links behind the launcher, writes the artifact, and returns its size."""
-        proof, link, launcher = self.proof, self.proof.link, ["env", "ES_SHIP=", *launcher]
-        compiles = {} if self.policy.is_compiler else proof.modules.compiles
-        if link.takes_options:
-            link = LaunchedLink(
-                **{f.name: getattr(link, f.name) for f in fields(link)}, launcher=launcher
-            )
+    def keep(self, rebuild: Rebuild, size_command: str | None, check: UserCommand | None) -> int:
+        """Links and checks the artifact, writes it, and returns its size."""
+        proof, link = self.proof, rebuild.link
         linker = LinkRunner(link.toolchain, link, size_command)
         with ExitStack() as stack:
             with self.inputs.unchanged(self.folder.policy):
-                objects = compile_from_source(link.recording, compiles, launcher, threads)
-                image = stack.enter_context(linker.linked(LinkPlan(objects)))
+                image = stack.enter_context(linker.linked(rebuild.plan))
                 shipped = linker.shipped(image.path)
                 content = shipped.read_bytes()
             if check and (failure := check.failure(shipped)):
@@ -86,12 +85,15 @@ class Handover:
         link_other_names(link.finished_path, self.artifact)
         return size
 
-    def _write_ship(self, folder: Path) -> None:
+    def _write_ship(self, folder: Path, survey: Survey) -> None:
         link, modules = self.proof.link, self.proof.modules.corpus.modules
         words = link.linker_words() if link.takes_options else None
         linkers = [link.step.command.spelling] if self._calls_linker else []
         programs = [*self._compilers(), *linkers]
-        write_ship(self.policy, modules, folder, words, programs, self.all_levels)
+        policy = self.policy
+        if not self.has_plain_flags:
+            policy = replace(policy, network=None, decisions=Decisions(), allocators={})
+        write_ship(policy, modules, folder, words, programs, self.all_levels, survey)
 
     def adoption(self) -> Adoption | None:
         """What to add to the build system that was seen. None if only es_cc will do."""

@@ -34,6 +34,7 @@ class ShrinkRequest:
     output_path: Path
     settings: TuningSettings
     policy: Policy | None = None  # What --policy gave, unless that is the folder's own result.
+    policy_folder: Path | None = None  # Where --policy lies, if it is a folder's policy.json.
     toolchain: Compiler | None = None  # By default, the build's own.
     size_command: str | None = None
     all_levels: bool = False

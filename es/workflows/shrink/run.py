@@ -27,11 +27,15 @@ from es.report.content import Report
 from es.report.page import REPORT_FILE, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
+from es.safety.protections import find_protections
 from es.search.limits import find_limits
+from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
+from es.workflows.shrink.committed import shipped_violation
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
+from es.workflows.shrink.rebuild import Rebuild, rebuild_through
 from es.workflows.shrink.request import CorpusSource, ShrinkRequest
 from es.workflows.shrink.search import search
 
@@ -75,9 +79,13 @@ def shrink(
             for advice in _level_advice(proof, request.all_levels):
                 session.say(advice)
             proven = _Proven(build, proof, folder)
-            verdict = (_measure if request.only_measures else _search)(request, proven, session)
+            shipped = _through_committed_ship(request, proven)
+            if request.only_measures:
+                verdict = _measure(request, proven, session, shipped)
+            else:
+                verdict = _search(request, proven, session)
             session.say("Building the result from source.")
-        verdict = _hand_over(request, proven, inputs, verdict)
+        verdict = _hand_over(request, proven, inputs, verdict, shipped)
         out = folder.path
         report = Report("evaluation", verdict)
         if not request.only_measures:
@@ -114,7 +122,20 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     return verdict
 
 
-def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
+def _through_committed_ship(request: ShrinkRequest, proven: _Proven) -> Rebuild | None:
+    """For a run that only measures, the build through the ship/ beside its policy, if any."""
+    beside = ShrinkFolder(request.policy_folder or proven.folder.path)
+    is_beside = request.policy_folder or not request.policy
+    if not (request.only_measures and is_beside and (beside.ship / "cc").is_file()):
+        return None
+    return (
+        None if beside.has_checks else rebuild_through(beside.ship, proven.proof, request.threads)
+    )
+
+
+def _measure(
+    request: ShrinkRequest, proven: _Proven, session: Session, shipped: Rebuild | None
+) -> Verdict:
     """The policy is taken as it is, with the scope that it has, since that is what would ship."""
     _, proof, folder = proven
     settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
@@ -122,8 +143,21 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
     folder.store_measured(policy)
     linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
-    comparison = Comparison([compare(project, policy, thresholds=(), allow=settings.allow)])
+    compared = compare(project, policy, thresholds=(), allow=settings.allow)
+    if compared.policy.violation and not (policy.scope or shipped):  # No search made it.
+        session.say(
+            f"The policy gets this project's protections, since it breaks a rule as it is. "
+            f"{compared.policy.violation}"
+        )
+        policy = find_protections(project, allow=settings.allow).applied(policy)
+        folder.store_measured(policy)
+        compared = compare(project, policy, thresholds=(), allow=settings.allow)
+    if shipped and shipped.messages:  # That build does not follow the policy everywhere.
+        compared = replace(compared, policy=replace(compared.policy, violation=None))
+    comparison = Comparison([compared])
     violation = next(iter(comparison.violations), None)
+    if shipped and not violation:
+        violation = shipped_violation(project, policy, shipped, settings.allow)
     if not violation and (settings.keep_functions or settings.max_stack_growth is not None):
         limits = find_limits(
             project, settings.keep_functions, settings.max_stack_growth, settings.allow
@@ -152,17 +186,27 @@ def _measure(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdi
 
 
 def _hand_over(
-    request: ShrinkRequest, proven: _Proven, inputs: RecordedInputs, verdict: Verdict
+    request: ShrinkRequest,
+    proven: _Proven,
+    inputs: RecordedInputs,
+    verdict: Verdict,
+    shipped: Rebuild | None,
 ) -> Verdict:
     """The verdict's figure becomes that of the file that is handed over."""
     build, proof, folder = proven
     handover = Handover(
         build, proof, folder, read_policy(folder.policy), request.all_levels, inputs
     )
-    size = handover.deliver(request.size_command, request.settings.check, request.threads)
+    if shipped:
+        size = handover.keep(shipped, request.size_command, request.settings.check)
+        copy_ship(shipped.ship, folder.ship)
+    else:
+        size = handover.deliver(request.size_command, request.settings.check, request.threads)
     (project,), notes = verdict.comparison.projects, list(_notes(build, proof))
     notes += _level_advice(proof, request.all_levels)
-    if size != project.policy.linked_bytes:
+    if shipped and shipped.messages:
+        notes += shipped.messages
+    elif size != project.policy.linked_bytes:
         notes.append(
             f"The search measured {project.policy.linked_bytes:,} bytes, but built from source it "
             f"has {size:,}. The figures here are those of the build from source."
@@ -174,7 +218,10 @@ def _hand_over(
             Snippet(adoption.instruction.removesuffix(":"), "\n".join(adoption.lines)),
         ]
     else:
-        notes.append(f"{folder.ship} is not written, since this policy needs es_cc.")
+        notes.append(
+            f"{folder.ship} is not written, since this policy needs es_cc. Keep {folder.checks} "
+            "beside it, so that es_cc notices later edits."
+        )
     if proof.caveats:  # The modules may then not give the size of the build's own file.
         linker = LinkRunner(proof.link.toolchain, proof.link, request.size_command)
         plain = replace(project.baseline, linked_bytes=linker.linked_bytes(LinkPlan({})))

@@ -15,8 +15,10 @@ from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
 from es.compilers.clang.facts import IrContents
 from es.compilers.clang.plugin.build import find_plugin
+from es.compilers.recorded import RecordedCommand
 from es.jobs import Output
 from es.ship.ship import write_ship
+from es.ship.survey import ShippedCompile, Survey, source_records
 from tests.ship.launcher import support
 from tests.ship.launcher.support import (
     ADD,
@@ -63,7 +65,10 @@ class Route:
         path, folder = Path(cwd, source).absolute(), Path("ship").absolute()
         module = self._module(path, flags)
         module.__dict__["facts"] = replace(module.facts, source=str(path))
-        write_ship(policy, [module], folder, all_levels=all_levels)
+        root, words = Path(cwd).absolute(), [str(self._toolchain.clang), *flags, "-c", str(source)]
+        seen = ShippedCompile(module.name, RecordedCommand(words, str(root), {}), str(path))
+        survey = Survey(root, source_records(root, [seen])[0])
+        write_ship(policy, [module], folder, all_levels=all_levels, survey=survey)
         return support.compiled([folder / "cc", self._toolchain.clang], source, flags, cwd=cwd)
 
     def _as_job(self, policy, all_levels, source, flags, cwd="."):

@@ -2,14 +2,17 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from es.compilers.recorded import RecordedCommand
 from es.errors import InputError
 from es.policy.policy import Policy
 from es.ship.adoption import adoption_lines
 from es.ship.ship import write_ship
+from es.ship.survey import ShippedCompile, Survey, source_records
 from tests.ship.launcher.support import compiled, need, succeed
 from tests.ship.launcher.two_programs import APP, POLICY, Measured
 from tests.support import FIXTURES, INLINE_ALL, run
@@ -77,7 +80,7 @@ def follows_the_result(build, program, measured, folder="ship"):
     built = os.stat(program).st_mtime_ns
     shell(build)
     assert os.stat(program).st_mtime_ns == built
-    write_ship(Policy(scope=POLICY.scope), measured.modules, Path(folder))
+    measured.ship(folder, Policy(scope=POLICY.scope))
     shell(build)
     assert Path(program).read_bytes() == measured.build(output="plain")
 
@@ -86,7 +89,7 @@ def test_make_with_objects_from_before_and_no_depfiles(measured):
     Path("Makefile").write_text(MAKEFILE)
     shell("make")
     append("Makefile", line_for("make"))
-    write_ship(measured.policy, measured.modules, Path("ship"), measured.linker)
+    measured.ship("ship")
     follows_the_result("make", "app", measured)
 
 
@@ -118,7 +121,7 @@ def test_cmake_in_a_folder_that_was_built_before(measured, generator):
     Path("CMakeLists.txt").write_text(CMAKE_LISTS)
     Path("tools/CMakeLists.txt").write_text(CMAKE_TOOL)
     shell(f"cmake -B build -G '{generator}' && cmake --build build")
-    write_ship(measured.policy, measured.modules, Path(folder), measured.linker)
+    measured.ship(folder)
     append("CMakeLists.txt", line_for("cmake", folder))
     follows_the_result("cmake --build build", "build/app", measured, folder)
 
@@ -162,11 +165,13 @@ def test_gcc_builds_as_before(measured):
     )
 
 
-def test_a_compile_that_a_stale_decision_breaks_is_made_plainly(measured):
-    Path("src/util.c").write_text(
+def test_a_compile_that_the_tuned_flags_break_is_made_plainly(toolchain):
+    text = (
         'static void note(int x) { __asm__ volatile("" :: "i"(x)); }\n'
         "void classify(void) { note(1); note(2); }\n"
     )
+    measured = Measured(toolchain, policy=Policy(), edits={"src/util.c": text})
+    measured.ship("ship", POLICY)
     done = succeed("ship/cc", "clang", "-Oz", "-c", "src/util.c")
     assert "built without them" in done.stderr
     assert Path("util.o").read_bytes() == compiled(["clang"], "src/util.c")
@@ -175,12 +180,13 @@ def test_a_compile_that_a_stale_decision_breaks_is_made_plainly(measured):
 def test_a_name_is_text_to_the_script(toolchain, measured):
     name = "it's $(touch hit) *;).c"
     shutil.copy("checksum.c", name)
-    module = measured.modules[-1]
-    module.corpus.index["modules"][module.name]["source"] = name
-    del module.__dict__["facts"]
-    write_ship(Policy(options={"level": "Os"}), [module], Path("ship"))
+    command = RecordedCommand([shutil.which("clang"), "-Oz", "-c", name], os.getcwd(), {})
+    records, _ = source_records(
+        Path.cwd(), [ShippedCompile(APP[2], command, os.path.abspath(name))]
+    )
+    measured.survey = Survey(Path.cwd(), records)
+    measured.ship("ship", Policy(options={"level": "Os"}))
     assert compiled(["ship/cc", "clang"], name) != compiled(["clang"], name)
-    assert compiled(["ship/cc", "clang"], "checksum.c") == compiled(["clang"], "checksum.c")
     assert not Path("hit").exists()
 
 
@@ -189,7 +195,7 @@ def test_a_new_result_replaces_a_folder_of_the_second_release(measured):
     fresh = {path: path.read_bytes() for path in Path("ship/flags").iterdir()}
     shutil.rmtree("ship")
     shutil.copytree(earlier.parent, "ship")
-    write_ship(measured.policy, measured.modules, Path("ship"), measured.linker)
+    measured.ship("ship")
     assert {path: path.read_bytes() for path in Path("ship/flags").iterdir()} == fresh
     assert measured.build("ship/cc") == measured.image
 
@@ -197,6 +203,7 @@ def test_a_new_result_replaces_a_folder_of_the_second_release(measured):
 def test_a_network_is_refused(measured):
     with pytest.raises(InputError, match="holds a network"):
         write_ship(INLINE_ALL, measured.modules, Path("other"))
+    assert "a network" in run("es_export", "--format=ship", "--output_path=other", expect=2).stderr
 
 
 @slow
@@ -204,10 +211,18 @@ def test_es_export(measured):
     shutil.rmtree("ship")
     export = ["es_export", "--policy=policy.json", "--format=ship", "--output_path=ship"]
     assert "Give --corpus" in run(*export, expect=2).stderr
-    run(*export, "--corpus=measured/corpus")
+    from_corpus = [word.replace("=", "=../") for word in export if word != "--format=ship"]
+    run(*from_corpus, "--format=ship", "--corpus=corpus", cwd="measured")
     Path("Makefile").write_text(f"{MAKEFILE}include ship/ship.mk\n")
     shell("make app")
     assert Path("app").read_bytes() == measured.image
+    assert "other flags" in shell("make -B app CFLAGS='-Oz -flto -fstack-protector'").stderr
+    append("checksum.c", "void *caller(void) { return __builtin_return_address(0); }")
+    assert "checksum.c has changed" in shell("make -B checksum.o").stderr
+    Path("checksum.c").write_text(Path("measured/checksum.c").read_text() + "int more;")
+    wrapping = subprocess.run(["make", "-B", "LDFLAGS=-Wl,--wrap=mix"], capture_output=True)
+    assert b"--link_command" in wrapping.stderr
+    assert wrapping.returncode
 
 
 def test_asking_for_attributes_names_ship():

@@ -12,14 +12,16 @@ from es.binaries.image_size import image_bytes
 from es.binaries.lto import is_bitcode
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
+from es.compilers.recorded import RecordedCommand
 from es.jobs import Output
 from es.policy.names import FunctionKey
 from es.policy.policy import Policy
+from es.ship.survey import link_record
 from tests.ship.launcher.support import compiled, es_cc, need, saved, succeed
 from tests.ship.launcher.two_programs import APP, POLICY, TOOL, Measured, output_of, quietly
 from tests.support import make_corpus
 
-LAUNCHERS = {"es_cc": es_cc("policy.json"), "ship": ["ship/cc"]}
+LAUNCHERS = {"es_cc": es_cc("alone.json"), "ship": ["ship/cc"]}
 WITH_LTO = replace(POLICY, options={**POLICY.options, "lto": "full"})
 slow = pytest.mark.slow
 
@@ -105,6 +107,11 @@ def test_gcc_can_build_the_other_programs(toolchain, launcher):
 def test_a_linker_that_the_build_calls_itself(toolchain, launcher, linker):
     measured = Measured(toolchain, ["-Oz", "-flto"], [f"-fuse-ld={linker}"])
     Path("measured/app").unlink()
+    link = link_record(RecordedCommand(measured.linker, str(Path.cwd()), {}))
+    measured.survey = replace(measured.survey, link=link)
+    measured.ship("ship")
+    for source in APP:
+        quietly(*launcher, "clang", *measured.flags, "-c", source, "-o", f"measured/{source}.o")
     at = measured.linker.index("-o")
     quietly(*launcher, *measured.linker[:at], "-x", *measured.linker[at:])
     assert Path("measured/app").read_bytes() == measured.image
@@ -145,7 +152,7 @@ def test_a_linker_flag_of_the_user_is_not_overridden(toolchain, launcher, own):
 def test_sources_named_by_their_language_each_get_their_flags(toolchain, launcher):
     measured = Measured(toolchain)
     Path("empty.txt").write_text("typedef int unused;")
-    quietly(*launcher, "clang", *measured.link_flags, "-x", "c", *APP, "empty.txt", "-o", "app")
+    succeed(*launcher, "clang", *measured.link_flags, "-x", "c", *APP, "empty.txt", "-o", "app")
     assert image_bytes(Path("app").read_bytes()) == image_bytes(measured.image)
 
 
@@ -157,9 +164,10 @@ def test_a_flag_that_only_the_driver_sees_holds_before_and_after_tuning(toolchai
     )
     Measured(toolchain, policy=policy)
     flags = ["-Oz", own, "-mllvm", "-disable-block-placement=1"]
+    after = ["-Oz", own] if launcher == ["ship/cc"] else flags
     for source in APP:
         succeed(*launcher, "clang", "-Oz", own, "-c", source, "-o", "added.o")
-        assert Path("added.o").read_bytes() == compiled(["clang"], source, flags)
+        assert Path("added.o").read_bytes() == compiled(["clang"], source, after)
     measured = Measured(toolchain, ["-Oz", own], policy=policy)
     assert measured.build(*launcher) == measured.image
     assert Path("src/main.c.o").read_bytes() == compiled(["clang"], "src/main.c", flags)
@@ -176,7 +184,9 @@ def test_a_link_that_the_options_break_is_made_without_them(toolchain, launcher)
         "-Wl,-Ttext=0x200000,-Tbss=0x4000000",
         *(f"{source}.o" for source in APP),
     ]
-    assert "without them" in succeed(*launcher, "clang", *far, "-o", "app").stderr
+    assert re.search(
+        "without them|no tuned options", succeed(*launcher, "clang", *far, "-o", "app").stderr
+    )
     quietly("clang", *far, "-o", "plain")
     assert Path("app").read_bytes() == Path("plain").read_bytes()
     failed = subprocess.run([*launcher, "clang", *far, "-lnone", "-o", "app"], capture_output=True)
@@ -289,8 +299,9 @@ def test_an_error_keeps_its_message_and_its_status(toolchain, launcher):
 
 @slow
 def test_an_option_that_another_clang_lacks_is_dropped_with_one_warning(
-    toolchain, second_toolchain, launcher
+    toolchain, second_toolchain
 ):
+    launcher = LAUNCHERS["es_cc"]
     older, newer = sorted([toolchain, second_toolchain], key=lambda found: found.major)
     Measured(newer, policy=Policy(options={"skip-licm": "1", "disable-lsr": "1"}))
     words = [*launcher, older.clang, "-Oz", "-c", "checksum.c", "-o", "first.o"]

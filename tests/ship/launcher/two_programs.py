@@ -12,13 +12,14 @@ from es.compilers.clang.extraction.drivers import Driver
 from es.compilers.clang.extraction.frontend import FrontendCompile
 from es.compilers.clang.extraction.store import CorpusPlan, PlannedModule, write_corpus
 from es.compilers.gnu_driver import printed_jobs
-from es.compilers.recorded import Entry
+from es.compilers.recorded import Entry, RecordedCommand
 from es.jobs import Output
 from es.linkers.linker import linker_named
 from es.policy.names import FunctionKey
 from es.policy.policy import TrainedOn
 from es.policy.scope import scope_of
 from es.ship.ship import write_ship
+from es.ship.survey import ShippedCompile, Survey, link_record, source_records
 from tests.ship.launcher.support import PROGRAMS, by_callee, saved, succeed
 
 APP = ["src/main.c", "src/util.c", "checksum.c"]
@@ -61,7 +62,28 @@ class Measured:
         self.policy = replace(policy, trained_on=made_with)
         self.image = self._linked()
         saved(self.policy, "policy.json")
-        write_ship(self.policy, self.modules, Path("ship"), self.linker, ["clang", self.linker[0]])
+        saved(self.policy, "alone.json")  # No ship folder checks the commands of this one.
+        self.survey = self._survey()
+        self.ship("ship")
+
+    def ship(self, folder, policy=None):
+        programs, chosen = ["clang", self.linker[0]], policy or self.policy
+        write_ship(chosen, self.modules, Path(folder), self.linker, programs, survey=self.survey)
+
+    def _survey(self):
+        """It names no objects, so that one folder serves every build system."""
+        root, clang = Path.cwd(), shutil.which("clang")
+
+        def command(*words):
+            return RecordedCommand([clang, *words], str(root), {})
+
+        compiles = [
+            ShippedCompile(source, command(*self.flags, "-c", source), str(root / source))
+            for source in APP
+        ]
+        records, _ = source_records(root, compiles)
+        link = link_record(command(*self.link_flags))
+        return Survey(root, records, link, other_sources=[str(root / TOOL[0])], has_exact_link=True)
 
     def _corpus(self):
         clang, plan = str(self._toolchain.clang), CorpusPlan(self._toolchain)

@@ -1,0 +1,28 @@
+"""Checking the file that a build through a committed ship/ gives from today's sources."""
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import replace
+
+from es.policy.policy import Policy
+from es.project.linker import LinkError
+from es.project.project import Project
+from es.safety.protections import find_protections
+from es.workflows.shrink.rebuild import Rebuild
+
+
+def shipped_violation(
+    project: Project, policy: Policy, rebuild: Rebuild, allow: Collection[str]
+) -> str | None:
+    """The first way in which the images made of these objects break a rule, if there is one."""
+    protections, plan = find_protections(project, allow=allow), rebuild.plan
+    if rebuild.takes_link_options:
+        with contextlib.suppress(LinkError):
+            plan = project.build(policy).link._replace(objects=plan.objects)
+    build = replace(project.baseline, policy=policy, link=plan, image=b"")
+    images = protections.hazards.images
+    if changed := next(images.violations(build), None):
+        return changed
+    linked = images.of(build)
+    broken = (each for name, _, image in linked for each in protections.broken_rules(image, name))
+    return next((each.message for each in broken), None)

@@ -1,0 +1,164 @@
+"""The survey of a build that es_shrink has recorded."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from es.binaries.elf import Elf
+from es.compilers.base import first_lto
+from es.linkers.words import script_words
+from es.project.link import LinkPlan
+from es.project.linker import LinkRunner
+from es.recording.artifact import RecordedBuild
+from es.recording.from_source import links_too, product_of
+from es.recording.modules import single_source_command
+from es.recording.proof import ProvenBuild
+from es.recording.recording import RecordedCompile, RecordedStep
+from es.safety.inspection import revealed_image
+from es.safety.placement import placed_sections
+from es.ship.survey import (
+    LinkRecord,
+    ShippedCompile,
+    Survey,
+    link_record,
+    object_spellings,
+    physical,
+    project_root,
+    source_records,
+)
+
+_REDIRECTION = re.compile(r"(?<!\w)--?(?:wrap|defsym)[= ](\w+)")
+_FUNCTION_SECTION = re.compile(r"\.text\.([\w*?]*\w[\w*?]*)")
+_BY_TEMPERATURE = re.compile(r"(?:startup|exit|hot|unlikely|split|unknown|sorted)\*?")
+
+
+def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> Survey:
+    """Reads the sources and the scripts where they lie, so they must not have changed."""
+    recording, own = build.recording, proof.artifact.compiles
+    modules = {each.digest: name for name, each in proof.modules.compiles.items()}
+    written = [physical(each.source_path) for each in own if not each.generated]
+    root = project_root(written or [physical(each.source_path) for each in own])
+    source_folders = {folder for path in written for folder in Path(path).parents}
+    compiles = [
+        ShippedCompile(
+            modules.get(each.digest, ""),
+            single_source_command(recording, each)[0],
+            physical(each.source_path),
+            product_of(each),
+            bool(each.generated) and Path(each.command.directory) not in source_folders,
+        )
+        for each in own
+    ]
+    links = _links_taking(build, set(modules))
+    watched = {line for link in links for line in _named_by_link(link)} | set(_placed(proof))
+    uses_lto = bool(first_lto(proof.modules.corpus.modules))
+    records, watched = source_records(root, compiles, watched, uses_lto, threads)
+    others: dict[str, set[str]] = defaultdict(set)
+    for each in (each for each in recording.compiles if each not in own):
+        names = object_spellings(product_of(each), root, each.command.directory)
+        others[physical(each.source_path)].update(names)
+    for source, made in recording.forgotten_compiles:
+        folder = proof.artifact.link.command.directory
+        others[physical(source)].update(object_spellings(made, root, folder))
+    for at, record in enumerate(records):
+        listed = "\n".join(sorted(others.get(record.source, ())))
+        records[at] = record._replace(variables={**record.variables, "other_objects": listed})
+    artifact = proof.artifact.link
+    return Survey(
+        root,
+        records,
+        _link_record(artifact),
+        other_links={
+            os.path.basename(link.linked): _link_record(link)
+            for link in links
+            if link is not artifact and os.path.isdir(link.command.directory)
+        },
+        other_sources=others.keys(),
+        object_names={os.path.basename(each.output) for each in own if not links_too(each)},
+        renamed={name for link in links for name in _renamed(build, link, own)},
+        prebuilt_names=_prebuilt_names(build, artifact),
+        watched=watched,
+        has_exact_link=True,
+    )
+
+
+def _link_record(link: RecordedStep) -> LinkRecord:
+    """The script will see gcc's words, which share only scripts and redirections with these."""
+    record = link_record(link.driver or link.command)
+    return record._replace(layout=record.layout.partition(".")[0]) if link.is_run_by_gcc else record
+
+
+def _files_of(build: RecordedBuild, link: RecordedStep) -> list[tuple[str, str]]:
+    """The name and digest of each input of a link, and of each member of its archives."""
+    archives = build.recording.archives
+    members = (member for digest in link.inputs.values() for member in archives.get(digest, ()))
+    return [(os.path.basename(name), digest) for name, digest in (*link.inputs.items(), *members)]
+
+
+def _renamed(
+    build: RecordedBuild, link: RecordedStep, compiles: Sequence[RecordedCompile]
+) -> Iterator[str]:
+    """The objects that reach the link as copies, or through a tool such as objcopy."""
+    names = {each.digest: os.path.basename(each.output) for each in compiles}
+    for name, digest in _files_of(build, link):
+        behind = [names[key] for key in build.recording.behind([digest]) if key in names]
+        if digest not in build.recording.archives and len(behind) == 1 and behind != [name]:
+            yield f"{name}/{behind[0]}"
+
+
+def _links_taking(build: RecordedBuild, digests: set[str]) -> list[RecordedStep]:
+    steps = {id(step): step for step in build.recording.producers.values() if step.linked}
+    return [
+        step
+        for step in steps.values()
+        if not digests.isdisjoint(build.recording.behind(step.inputs.values()))
+    ]
+
+
+def _prebuilt_names(build: RecordedBuild, link: RecordedStep) -> set[str]:
+    """The names of the link's objects, archives and members that no recorded compile went into."""
+    compiled = {each.digest for each in build.recording.compiles}
+    return {
+        name
+        for name, digest in _files_of(build, link)
+        if compiled.isdisjoint(build.recording.behind([digest])) and name.endswith((".o", ".a"))
+    }
+
+
+def _named_by_link(link: RecordedStep) -> Iterator[str]:
+    """The functions that a link redirects, and patterns for those that its scripts place."""
+    yield from (f"redirected {name}" for name in _REDIRECTION.findall(" ".join(link.command.words)))
+    for path in filter(os.path.isfile, map(link.command.path, link.inputs)):
+        for word in script_words(path):
+            found = _FUNCTION_SECTION.fullmatch(word)
+            if found and not _BY_TEMPERATURE.fullmatch(found[1]):
+                yield f"pattern {found[1].replace('?', '.').replace('*', '.*')}"
+
+
+def _placed(proof: ProvenBuild) -> Iterator[str]:
+    """The functions outside the main section of code, by their names in the source."""
+    if not proof.is_elf:
+        return
+    image = Elf(proof.linked)
+    if not image.symbols:
+        linker = LinkRunner(proof.link.toolchain, replace(proof.link, keeps_symbols=True))
+        image = revealed_image(linker, LinkPlan({})) or image
+    sections = placed_sections(image)
+    for symbol in image.symbols:
+        section = image.section_of(symbol)
+        if symbol.is_function and section and image.section_name(section) in sections:
+            yield from (f"placed {name}" for name in _identifiers(image.symbol_name(symbol)))
+
+
+def _identifiers(symbol: str) -> Iterator[str]:
+    """A C function's name, or each name within that of a C++ function."""
+    if not symbol.startswith("_Z"):
+        yield symbol.partition(".")[0]
+        return
+    while found := re.search(r"\d+", symbol):
+        end = found.end() + int(found[0])
+        yield symbol[found.end() : end]
+        symbol = symbol[end:]
