@@ -147,7 +147,8 @@ class _Flow:
         self._consumed = {run.stdin for run in runs}
         # What a shell took in through $(...), or any other program through a pipe of its own.
         self._captured: dict[ProgramRun, dict[Origin, int]] = defaultdict(dict)
-
+        # An object depends on what its own compile read, whatever else ran at that time.
+        self._objects: dict[str, set[Origin]] = {key: set() for run in runs for key in run.objects}
         self._compiled = {
             os.path.realpath(path): (run.started, path, digest)
             for run in runs
@@ -164,6 +165,8 @@ class _Flow:
         """The origins of a file that is not built."""
         if link := self._by_products.get(digest):
             return self._origin(link.command.path(link.linked), (link.linked_digest,))
+        if digest in self._objects:
+            return frozenset(self._objects[digest])
         found: set[Origin] = set()
         for file in self._files[digest]:
             found |= self._dataflow.origins_at(file.path, file.written)
@@ -184,14 +187,21 @@ class _Flow:
                 is_redirected = run.parent and any(a.stdout != run.stdout for a in run.ancestors())
                 is_kept = is_redirected and run.stdout.startswith("/")
                 learnt = {origin: run.started for each in made if is_kept for origin in each}
+            # Files that a driver's own stages pass to each other are no inputs.
+            starts = {key: each.started for each in (run, *run.ancestors()) for key in each.objects}
+            for digest, start in starts.items():
+                self._objects[digest] |= self.fed_to(run, before=start)
             if learnt:
                 self._pass_on(run, learnt)
         return self._amount() != before
 
-    def fed_to(self, run: ProgramRun) -> frozenset[Origin]:
-        """What a compile or a recorded step was given, and would not compute again if repeated."""
+    def fed_to(self, run: ProgramRun, before: float = math.inf) -> frozenset[Origin]:
+        """What a compile or a recorded step was given, and would not compute again if repeated.
+
+        Files that were written after `before` do not count.
+        """
         origins = set(self._piped.get(run.stdin, ()))
-        for file in run.read:
+        for file in (each for each in run.read if each.written <= before):
             was_there = not self.is_built(file) and file.written <= run.started
             if was_there or run.role is Role.COMPILES:
                 origins |= self._origins_in(run, file)
@@ -236,5 +246,5 @@ class _Flow:
                 self._captured[owner].setdefault(origin, run.started)
 
     def _amount(self) -> int:
-        flows = (*self._piped.values(), *self._captured.values())
+        flows = (*self._piped.values(), *self._captured.values(), *self._objects.values())
         return len(self._dataflow.spans) + sum(map(len, flows))

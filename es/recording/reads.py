@@ -71,6 +71,7 @@ class ProgramRun:
     named: set[str] = field(default_factory=set)  # The real paths of the build's own files.
     read: set[SeenFile] = field(default_factory=set)
     made: dict[str, str] = field(default_factory=dict)  # The path of each recorded output.
+    objects: set[str] = field(default_factory=set)  # What a compiler wrote, also from assembly.
 
     def ancestors(self) -> Iterator["ProgramRun"]:
         run = self.parent
@@ -128,6 +129,8 @@ class ReadWatcher(contextlib.ExitStack):
         for name in (*named_paths(process.words), *outputs):
             if file := self._look(os.path.join(process.directory, name)):
                 self._watch(file)
+                if run.role is Role.COMPILES and file.is_object and file.written >= run.started:
+                    run.objects.add(file.digest)
         self._end(process)
         self._collect(skipped=run)
         self._now(run)

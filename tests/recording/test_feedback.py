@@ -38,6 +38,7 @@ def slow(*values):
         slow(f'echo "const long table[] = {{{ADDRESS}}};" >table.c; {COMPILE}', "table.c"),
         slow(f"clang -Oz -DFIRST={ADDRESS} -c empty.c -g -o table.o", "table.o"),
         slow(f"{sys.executable} -S gen.py made/table; clang -c included.c -o table.o", "table.h"),
+        slow("llvm-nm first.elf | awk -f row.awk >table.c; gcc -c table.c -o table.o", "table.o"),
         slow("llvm-objcopy -O binary first.elf first.bin; clang -c blob.s -o table.o", "table.o"),
         slow(
             "llvm-objcopy -I binary -O elf64-x86-64 --add-symbol table=.data:0 first.elf table.o",
@@ -88,3 +89,16 @@ def test_an_image_never_gets_the_checksum_of_the_plain_build(project, pool):
     proof = proven(pool, "make; cksum app >sum; objcopy --add-section .sum=sum app fw", "fw")
     assert "Another step computes a part of it from app" in proof.caveats[0]
     assert proof.link.finished_path.name == "app"
+
+
+@pytest.mark.slow
+def test_an_object_that_is_assembled_while_a_program_is_read_is_no_feedback(project, pool):
+    wait = "while [ ! -e {} ]; do sleep 0.05; done"
+    write(
+        project,
+        {"start.S": ".data\n.byte 1", "pack.sh": f'read x <"$1"; >began; {wait.format("done")}'},
+    )
+    build = f"""clang -Oz -c main.c lib/answer.c lib/base.c; clang main.o answer.o base.o -o test
+        sh pack.sh test & {wait.format("began")}; clang -c start.S -o start.o; >done; wait
+        clang main.o answer.o base.o start.o -o app"""
+    assert not proven(pool, build, "app").left_alone
