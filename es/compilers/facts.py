@@ -48,7 +48,7 @@ class PointerUse(NamedTuple):
     calls: dict[str, set[Signature]]  # What each of those calls through a pointer.
 
 
-class Contents(Protocol):
+class ModuleContents(Protocol):
     """The functions that a module defines."""
 
     @property
@@ -70,7 +70,7 @@ class ModuleFacts:
     level: str
     target: str
     lto: str | None  # "thin" or "full".
-    contents: Contents | None = None
+    contents: ModuleContents | None = None
     flags: tuple[str, ...] = ()  # As a job holds them.
     has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
     driver_flags: tuple[str, ...] = ()  # Those of the user's that `deciding_flags` picks.

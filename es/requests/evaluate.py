@@ -10,6 +10,7 @@ from es.project.linker import LinkRunner
 from es.report.verdict import Verdict
 from es.requests import flags, inputs, pools
 from es.requests.keywords import notice
+from es.safety.violation import LIFTABLE_RULES
 from es.ship.policies import load_policies
 from es.workflows.evaluate import EvaluationRequest
 
@@ -25,6 +26,7 @@ FLAGS = (
     flags.switch("all_levels", "Apply the policy to -O3 modules too."),
     flags.number("min_gain", "Exit with 1 if the linked gain, in percent, is less.", least=None),
     flags.text("report", "Also write an HTML report to this file."),
+    inputs.ALLOW,
     inputs.LINK,
     inputs.SIZE,
     *pools.SESSION_FLAGS,
@@ -60,6 +62,7 @@ def requested(values: flags.Values) -> EvaluationRequest:
         thresholds=thresholds,
         all_levels=values.all_levels,
         report_path=report_path,
+        allow=inputs.chosen_names(values, "allow", LIFTABLE_RULES),
     )
 
 

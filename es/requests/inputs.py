@@ -7,14 +7,17 @@ from pathlib import Path
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
+from es.errors import InputError
 from es.policy.policy import Policy
 from es.report.text import verdict_text
 from es.report.verdict import Verdict
 from es.requests import flags
 from es.requests.keywords import notice
+from es.safety.violation import LIFTABLE_RULES
 
 CLANG = flags.text("clang_path", "The compiler; by default, clang on PATH.")
 JSON = flags.switch("json", "Print the result as JSON, for scripts.")
+ALLOW = flags.listed("allow", f"Rules to lift: {','.join(LIFTABLE_RULES)}.", [])
 LINK = flags.text(
     "link_command",
     "Your own link, as in 'clang++ -Wl,--gc-sections {objects} -o {output}'. "
@@ -54,3 +57,11 @@ def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:
     for warning in dict.fromkeys(policy.mismatch(*use) for use in uses):
         if warning:
             notice(warning)
+
+
+def chosen_names(values: flags.Values, flag: str, known: Sequence[str]) -> tuple[str, ...]:
+    """The names that a flag lists, in the order of the known ones."""
+    given = values[flag].value or []
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"--{flag} has no {unknown[0]!r}.", f"It takes {', '.join(known)}.")
+    return tuple(name for name in known if name in given)

@@ -1,7 +1,6 @@
 """The flags of es_tune and es_shrink, and the request that they make."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from es.compilers.clang.toolchain import find_toolchain
@@ -133,7 +132,10 @@ def _is_own(policy: object, out: Path) -> bool:
 def _settings(values: flags.Values) -> TuningSettings:
     values.refuse_empty("artifact", "link_command", "check_command", "time_command", "policy")
     check = values.check_command
-    levers, allow = _names(values, "levers", LEVERS), _names(values, "allow", list(CONSENT))
+    levers, allow = (
+        inputs.chosen_names(values, "levers", LEVERS),
+        inputs.chosen_names(values, "allow", list(CONSENT)),
+    )
     if not levers:
         raise InputError("--levers is empty.", f"Give one or more of {','.join(LEVERS)}.")
     if set(allow) - set(LIFTABLE_RULES) and OPTIONS not in levers:
@@ -154,13 +156,6 @@ def _settings(values: flags.Values) -> TuningSettings:
         max_stack_growth=values.max_stack_growth,
         keep_functions=tuple(values.keep_functions),
     )
-
-
-def _names(values: flags.Values, flag: str, known: Sequence[str]) -> tuple[str, ...]:
-    given = values[flag].value or []
-    if unknown := [name for name in given if name not in known]:
-        raise InputError(f"--{flag} has no {unknown[0]!r}.", f"It takes {', '.join(known)}.")
-    return tuple(name for name in known if name in given)
 
 
 def _budget(values: flags.Values) -> Budget:

@@ -20,6 +20,7 @@ from es.policy.policy import INLINING, PROBLEMS, Policy
 from es.requests import flags, inputs, pools
 from es.requests.keywords import notice
 from es.runs.budget import Budget
+from es.safety.violation import LIFTABLE_RULES
 from es.ship.policies import load_policy
 from es.training.request import TrainingRequest
 from es.training.settings import TrainingSettings
@@ -68,6 +69,7 @@ RUN_FLAGS = (
         "base_policy",
         "A policy that holds throughout, such as a result of es_shrink. The result contains it.",
     ),
+    inputs.ALLOW,
     inputs.LINK,
     inputs.SIZE,
     *pools.SESSION_FLAGS,
@@ -191,6 +193,7 @@ def training_request(
         link_command=values.link_command,
         size_command=values.size_command,
         config_text=configuration.text,
+        allow=inputs.chosen_names(values, "allow", LIFTABLE_RULES),
     )
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:
         raise InputError("--link_command links one corpus. Name that one with --eval_corpora.")

@@ -13,6 +13,7 @@ from es.binaries.elf import Elf
 from es.compilers.facts import RETURNS_TWICE
 from es.jobs import Output
 from es.policy.names import EVERY_CALLER, Choices, Decisions, FunctionKey
+from es.policy.options import CONSENT, OptionTable
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
@@ -24,7 +25,7 @@ from es.safety.confinement import OptionExceptions, find_confinement
 from es.safety.hazards import Hazards, callers_of_absent_functions, find_hazards
 from es.safety.rules import ImageRules
 from es.safety.source_calls import SourceCalls
-from es.safety.violation import FLOAT, STACK, Violation
+from es.safety.violation import FLOAT, LIFTABLE_RULES, STACK, Violation
 
 _TRACED = Output.FUNCTION_SIZES | Output.CALL_SITES
 _NAMES_SHOWN = 3
@@ -113,6 +114,10 @@ class Protections:
             yield Violation(f"{name} can rearrange floating-point arithmetic.", rule=FLOAT)
         for name in sorted(self.confinement.unconfined.intersection(build.policy.options)):
             yield Violation(f"{name} acts in the LTO link, and so on --keep_functions too.")
+        table, target = self.project.compiler.options, self.project.modules[0].target
+        for setting, rule in _consents(build.policy, table, target):
+            if rule in LIFTABLE_RULES and rule not in self.allow:
+                yield Violation(f"{setting} needs --allow {rule}. {CONSENT[rule]}", rule=rule)
         for name, _, tuned in linked:
             yield from self.broken_rules(tuned, name)
 
@@ -323,6 +328,16 @@ def _rounding_functions(project: Project) -> dict[FunctionKey, bool]:
         for index, functions in zip(modules, found, strict=True)
         for symbol, is_loose in functions.items()
     }
+
+
+def _consents(policy: Policy, table: OptionTable, target: str) -> Iterator[tuple[str, str | None]]:
+    """Each option and attribute of the policy, with the name that --allow must give for it."""
+    for options in (policy.options, *policy.file_options.values()):
+        for name, value in options.items():
+            if value is not None:
+                yield f"The option {name}={value}", table.rows[name].consent_for(value, target)
+    for name in sorted(set().union(*policy.attributes.values())):
+        yield f"The attribute {name}", table.attributes[name].consent_for(target)
 
 
 def _keys(catalog: Catalog, names: Collection[str]) -> set[FunctionKey]:

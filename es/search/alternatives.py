@@ -7,7 +7,7 @@ from es.linkers.linker import lld_for
 from es.project.build import Build
 from es.project.project import Project
 from es.search.options.offers import WITH_LTO
-from es.search.passes import UNAFFORDABLE, Failure, Steps, Trial, View, build, relink
+from es.search.passes import UNAFFORDABLE, Rejection, Steps, Trial, View, build, relink
 from es.search.settings import INLINING, OPTIONS
 
 _WORTH_TELLING = 0.01
@@ -34,13 +34,13 @@ class AlternativesPass:
     def finish(self, view: View) -> Steps[None]:
         project, baseline = view.project, view.project.baseline
         least, compares = self._least_thresholds(view), OPTIONS not in self.levers
-        sizes: dict[str, int | Failure] = {}
+        sizes: dict[str, int | Rejection] = {}
         if compares:
             yield from _try_thresholds(view, least, max(least, 1))
         for flag in self._link_flags(project):
             sizes[flag] = yield from relink(baseline.link.with_flags(flag.removeprefix("-Wl,")))
         if compares and _could_use_lto(project):
-            built: Build | Failure = UNAFFORDABLE
+            built: Build | Rejection = UNAFFORDABLE
             if least > 1 or view.meter.allows(1, whole=True):
                 policy = replace(project.blank_policy, options=WITH_LTO)
                 (built,) = yield from build(Trial.of(policy, None, call_sites=False, to_beat=0))

@@ -15,8 +15,8 @@ from es.safety.violation import Violation
 from es.search.passes import (
     UNAFFORDABLE,
     Candidate,
-    Failure,
     OptionChange,
+    Rejection,
     Result,
     Steps,
     Trial,
@@ -97,7 +97,7 @@ class Loop:
             return replace(built, parts=(), link=LinkPlan({}), image=b"")
         return built
 
-    def _built(self, trials: Sequence[Trial]) -> list[Build | Failure]:
+    def _built(self, trials: Sequence[Trial]) -> list[Build | Rejection]:
         """Builds as many of the trials as the budget has room for. They are of one project."""
         project, meter = self.view.project, self.view.meter
         sample = trials[0].sample if trials else None
@@ -117,7 +117,7 @@ class Loop:
         ]
         return outcomes + [UNAFFORDABLE] * (len(trials) - count)
 
-    def _linked_bytes(self, plan: LinkPlan) -> int | Failure:
+    def _linked_bytes(self, plan: LinkPlan) -> int | Rejection:
         project, meter = self.view.project, self.view.meter
         if meter.budget.max_builds is not None and not meter.has_room(1):
             return UNAFFORDABLE
@@ -125,9 +125,9 @@ class Loop:
         try:
             return project.linker.linked_bytes(plan)
         except InputError as error:
-            return Failure(error.cause)
+            return Rejection(error.cause)
 
-    def _bisected(self, trial: Trial, failure: Violation, checked: bool) -> Failure:
+    def _bisected(self, trial: Trial, failure: Violation, checked: bool) -> Rejection:
         """Names the change at fault. An option is then kept from the functions that it harmed, or
         else no pass will try it again.
 
@@ -135,9 +135,9 @@ class Loop:
         """
         view, message = self.view, failure.message
         if known := [change for change in trial.changes if change in self._culprits]:
-            return Failure(message, known[0])
+            return Rejection(message, known[0])
         if not trial.changes or not (found := self._first_to_fail(trial, failure, checked)):
-            return Failure(message)
+            return Rejection(message)
         culprit, failure = found
         self._culprits.append(culprit)
         outcome = "The search goes on without that."
@@ -154,7 +154,7 @@ class Loop:
             else:
                 view.dropped_options[str(culprit)] = failure.message.partition("\n")[0].rstrip(":.")
         view.say(f"{failure.message}\nAt fault: {culprit}. {outcome}")
-        return Failure(message, culprit)
+        return Rejection(message, culprit)
 
     def confine(self, option: str, functions: list[str]) -> bool:
         """Keeps an option from these functions in all later trials, if that can be done."""

@@ -33,7 +33,7 @@ class OptionChange(NamedTuple):
         return f"leaving out {self.name}" if self.value is None else f"{self.name}={self.value}"
 
 
-class Sample(NamedTuple):
+class ModuleSample(NamedTuple):
     """Some of a project's modules. So many trials on them as `parts` count as one build."""
 
     project: Project
@@ -50,7 +50,7 @@ class Trial:
     call_sites: bool = True  # A build without them is quicker, and cannot be kept.
     to_beat: float = math.inf  # A build that is no smaller has only its size, and cannot be kept.
     protected: bool = True  # Whether the policy is first confined to what may change.
-    sample: Sample | None = None  # What to build in place of the whole project.
+    sample: ModuleSample | None = None  # What to build in place of the whole project.
 
     @classmethod
     def of(cls, policy: Policy, reuse_from: Build | None, **fields: Any) -> "Trial":
@@ -58,14 +58,14 @@ class Trial:
         return cls((), lambda _: policy, reuse_from, **fields)
 
 
-class Failure(NamedTuple):
+class Rejection(NamedTuple):
     """Why a trial was not built or not kept, and the change at fault if the loop found one."""
 
     message: str
     culprit: Any = None
 
 
-UNAFFORDABLE = Failure("The budget leaves no room for this build.")
+UNAFFORDABLE = Rejection("The budget leaves no room for this build.")
 
 
 class Candidate(NamedTuple):
@@ -142,21 +142,21 @@ class FinalPass(Protocol):
     def finish(self, view: View) -> Steps[None]: ...
 
 
-def build(*trials: Trial) -> Steps[list[Build | Failure]]:
+def build(*trials: Trial) -> Steps[list[Build | Rejection]]:
     """Asks for builds that run side by side. Those past the budget are `UNAFFORDABLE`."""
-    outcomes: list[Build | Failure] = yield list(trials)
+    outcomes: list[Build | Rejection] = yield list(trials)
     return outcomes
 
 
-def keep(trial: Trial, built: Build) -> Steps[Failure | None]:
+def keep(trial: Trial, built: Build) -> Steps[Rejection | None]:
     """Asks for a build to become the best one, which it does if it passes every check."""
-    failure: Failure | None = yield Candidate(trial, built)
+    failure: Rejection | None = yield Candidate(trial, built)
     return failure
 
 
-def relink(plan: LinkPlan) -> Steps[int | Failure]:
+def relink(plan: LinkPlan) -> Steps[int | Rejection]:
     """Asks for the size of a link of objects that are already compiled."""
-    size: int | Failure = yield plan
+    size: int | Rejection = yield plan
     return size
 
 

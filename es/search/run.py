@@ -21,7 +21,7 @@ from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.offers import LTO, take_allowed
 from es.search.passes import FinalPass, Pass, View
-from es.search.schedule import Schedule
+from es.search.schedule import PassSchedule
 from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
 from es.trajectories.file import TRAJECTORY_FILE, store_build
@@ -47,7 +47,7 @@ class Tuning:
     ) -> None:
         self.plain = self.project = project
         self.settings, self._directory, self._say = settings, directory, say
-        self.meter, self.schedule = Meter(project, settings.budget), Schedule()
+        self.meter, self.schedule = Meter(project, settings.budget), PassSchedule()
         self.rounds_played = 0
         self.latest_pass: str | None = None
         self.slowdown: float | None = None
@@ -178,10 +178,15 @@ class Tuning:
             self._loop.confine(option, functions)
         policy = stored_policy(values, project.blank_policy, self.settings.start.network)
         view.best = project.build(view.limits.protections.applied(policy), project.baseline)
+        if violation := view.limits.violation(view.best):
+            self._say(f"The stored result breaks a rule. {violation.message}")
+            view.best = project.baseline
+            if fault := adopt(applicable_policy(policy, view, self.settings.allow), self._loop):
+                self._say(f"{fault}\nThe search goes on from the compiler's decisions.")
         view.dropped_options = dict(values["dropped_options"])
         view.costly_options = dict(values["costly_options"])
         view.states = {each.name: each.start(view, checkpoint) for each in self._passes.rounds}
-        self.rounds_played, self.schedule = values["rounds"], Schedule(**values["schedule"])
+        self.rounds_played, self.schedule = values["rounds"], PassSchedule(**values["schedule"])
         self.meter.resume_at(values["compiles"], values["builds"])
         self._write(without_idle_decisions(view.best, project.baseline))
         self._say(f"Resuming after round {self.rounds_played}, at {self.gain:.2%}.")

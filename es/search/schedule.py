@@ -11,7 +11,7 @@ _PROMISE_BUILDS = 2  # After this many, a pass's promise does.
 
 
 @dataclass(frozen=True)
-class Schedule:
+class PassSchedule:
     """For each pass by name: the bytes that it saved, its builds, and its recent rate.
 
     A rate is the share of the size that one build saves. Gains come in bursts, so a pass is also
@@ -30,7 +30,7 @@ class Schedule:
 
         return max(ready, key=expected)
 
-    def after_round(self, played: Pass[Any], saved: int, builds: int, size: int) -> "Schedule":
+    def after_round(self, played: Pass[Any], saved: int, builds: int, size: int) -> "PassSchedule":
         """A first round takes what is easy, so a rate above the promise lasts for one round."""
         name, builds = played.name, max(builds, 1)
         kept = 0.5 ** (builds / _MEMORY_BUILDS)
@@ -42,5 +42,5 @@ class Schedule:
             rates={**self.rates, name: rate},
         )
 
-    def with_saving(self, name: str, saved: int) -> "Schedule":
+    def with_saving(self, name: str, saved: int) -> "PassSchedule":
         return replace(self, saved={**self.saved, name: self.saved.get(name, 0) + saved})

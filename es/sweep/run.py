@@ -49,7 +49,7 @@ Train = Callable[[SeedRun, Callable[[], bool]], Score | None]
 
 
 @dataclass
-class Trial:
+class SweepTrial:
     """One combination of settings, with the scores that it has reached so far."""
 
     name: str
@@ -113,7 +113,7 @@ class Sweep:
         saved = directory.resume()
         values = saved.values if saved else {"stages": [], "trials": []}
         self.stages = plan.stages(values["stages"])
-        self.trials: list[Trial] = []
+        self.trials: list[SweepTrial] = []
         self.finished = False
         for stored in values["trials"]:
             trial = self._add(stored["point"])
@@ -121,19 +121,21 @@ class Sweep:
                 scores |= {seed: Score(*score) for seed, *score in rows}
             self._count_stages(trial)
 
-    def ranking(self) -> list[Trial]:
-        return sorted(self.trials, key=Trial.standing)
+    def ranking(self) -> list[SweepTrial]:
+        return sorted(self.trials, key=SweepTrial.standing)
 
-    def path(self, trial: Trial, seed: int) -> Path:
+    def path(self, trial: SweepTrial, seed: int) -> Path:
         return self.output_path / trial.name / f"seed_{seed}"
 
-    def configuration(self, trial: Trial) -> Configuration:
+    def configuration(self, trial: SweepTrial) -> Configuration:
         """A trial that has begun keeps the settings of its config.gin, for all its seeds."""
         folders = (self.path(trial, seed) for seed in self._plan.seeds)
         begun = next((folder for folder in folders if (folder / CHECKPOINT_FILE).exists()), None)
         return self._space.configuration(trial.point, begun)
 
-    def run(self, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[tuple[Trial, int]]:
+    def run(
+        self, out_of_time: Callable[[], bool] = lambda: False
+    ) -> Iterator[tuple[SweepTrial, int]]:
         """Yields a trial and a stage's index whenever all its seeds have finished that stage."""
         start, size = 0, self._search.cohort_size
         while cohort := self._cohort(start, min(start + size, self._search.trials)):
@@ -146,7 +148,7 @@ class Sweep:
                     cohort = self._survivors(cohort, stage, self.trials[:start])
         self.finished = True
 
-    def _cohort(self, start: int, end: int) -> list[Trial]:
+    def _cohort(self, start: int, end: int) -> list[SweepTrial]:
         if end > len(self.trials):
             standings = sorted(trial.standing() for trial in self.trials)
             history = [(t.point, float(standings.index(t.standing()))) for t in self.trials]
@@ -155,7 +157,9 @@ class Sweep:
             self._save()
         return self.trials[start:end]
 
-    def _survivors(self, cohort: list[Trial], stage: int, so_far: list[Trial]) -> list[Trial]:
+    def _survivors(
+        self, cohort: list[SweepTrial], stage: int, so_far: list[SweepTrial]
+    ) -> list[SweepTrial]:
         """The trials that are no worse than the median of all that reached this stage."""
         sizes = sorted(trial.mean_bytes(stage) for trial in so_far if trial.stages_done > stage)
         # The runner-up always goes on too, so that the winner is compared at its own budget.
@@ -166,8 +170,8 @@ class Sweep:
         return [trial for trial in cohort if not trial.stopped_early]
 
     def _run_stage(
-        self, cohort: list[Trial], stage: int, out_of_time: Callable[[], bool]
-    ) -> Iterator[tuple[Trial, int]]:
+        self, cohort: list[SweepTrial], stage: int, out_of_time: Callable[[], bool]
+    ) -> Iterator[tuple[SweepTrial, int]]:
         due = [
             (t, seed) for t in cohort for seed in self._plan.seeds if seed not in t.scores[stage]
         ]
@@ -206,12 +210,12 @@ class Sweep:
             finally:
                 abandoned.set()
 
-    def _add(self, point: Point) -> Trial:
+    def _add(self, point: Point) -> SweepTrial:
         name = f"trial_{len(self.trials):03}"
-        self.trials.append(Trial(name, point, [{} for _ in self.stages]))
+        self.trials.append(SweepTrial(name, point, [{} for _ in self.stages]))
         return self.trials[-1]
 
-    def _count_stages(self, trial: Trial) -> None:
+    def _count_stages(self, trial: SweepTrial) -> None:
         trial.stages_done = sum(len(scores) == len(self._plan.seeds) for scores in trial.scores)
 
     def _save(self) -> None:
@@ -241,7 +245,7 @@ def write_results(sweep: Sweep, space: Space) -> dict[str, Any]:
     return summary
 
 
-def _row(sweep: Sweep, space: Space, trial: Trial) -> dict[str, Any]:
+def _row(sweep: Sweep, space: Space, trial: SweepTrial) -> dict[str, Any]:
     scores, last = trial.latest, trial.stages_done - 1
     gains = [score.gain for score in scores]
     status = "stopped early" if trial.stopped_early else "unfinished"

@@ -57,7 +57,7 @@ class AllocationWorkload(Workload):
 
     @cached_property
     def protections(self) -> list[Protections]:
-        return [find_protections(project) for project in self.validation]
+        return [find_protections(project, allow=self.request.allow) for project in self.validation]
 
     @cached_property
     def modules_by_corpus(self) -> list[list[Module]]:

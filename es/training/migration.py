@@ -27,6 +27,7 @@ def migrated_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[st
         start = wanted["starting policy"]
     return {
         **_FIRST_SETTINGS,
+        "--allow": [],
         **stored,
         "kind of run": "sweep" if stored["kind of run"] == "sweep" else "training",
         "starting policy": None if start == "None" else start,

@@ -32,6 +32,7 @@ class TrainingRequest:
     base: Policy | None = None  # A policy that stays in force while the network is trained.
     link_command: str | None = None
     size_command: str | None = None
+    allow: Sequence[str] = ()  # The rules that the user has lifted.
     config_text: str = ""
     keeps_step_policies: bool = False
     saves_models: bool = True  # Whether a run of PPO ends by writing its two SavedModels.
@@ -59,6 +60,7 @@ class TrainingRequest:
             "base policy": self.base and short_digest(self.base),
             "link command": self.link_command,
             "size command": self.size_command,
+            "--allow": list(self.allow),
             "clang": toolchain.version,
         }
 

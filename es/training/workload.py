@@ -164,7 +164,10 @@ class Workload:
     @cached_property
     def protections(self) -> list[Protections]:
         """The protections of each validation project."""
-        return [find_protections(project, for_network=True) for project in self.validation]
+        return [
+            find_protections(project, for_network=True, allow=self.request.allow)
+            for project in self.validation
+        ]
 
     @cached_property
     def all_protections(self) -> list[Protections]:

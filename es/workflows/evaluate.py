@@ -31,6 +31,7 @@ class EvaluationRequest:
     thresholds: Sequence[int] = THRESHOLDS
     all_levels: bool = False
     report_path: Path | None = None
+    allow: Sequence[str] = ()  # The rules that the user has lifted.
 
 
 def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
@@ -44,7 +45,7 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
         project = Project(
             corpus.modules, session.runner, request.linker, request.all_levels, outputs
         )
-        result = compare(project, policy, request.thresholds)
+        result = compare(project, policy, request.thresholds, request.allow)
         if applicable and not result.trained_on:  # It was tuned on at least some of this code.
             result = replace(result, trained_on=None)
         measured.append(result)

@@ -141,7 +141,7 @@ def test_exports_that_would_lose_it_refuse(trained, tmp_path, kind):
 
 def test_a_run_is_not_resumed_for_another_problem(trained, train, tmp_path):
     out = shutil.copytree(trained[0], tmp_path / "run")
-    assert "another kind of run" in train(out, "--problem=eviction", SOON, expect=2).stderr
+    assert '"priority", not "eviction"' in train(out, "--problem=eviction", SOON, expect=2).stderr
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from tests.support import run
     ("arguments", "said"),
     [
         (["--output_path=out"], "--format must be given"),
-        (["--format=onnx", "--output_path=out"], "plugin|attributes|mlgo"),
+        (["--format=onnx", "--output_path=out"], "--format ship"),
         (["--format=plugin", "--output_path=out", "--policy=none.json"], "none.json"),
         (["--format=plugin", "--output_path=taken", "--policy=compiler"], "is a file"),
         (["--format=plugin", "--output_path=taken/out", "--policy=compiler"], "Cannot make"),

@@ -117,3 +117,10 @@ def test_es_shrink_keeps_a_rule_until_it_is_lifted(tmp_path):
     lifted, other = shrunk("--allow=float")
     assert other != printed
     assert lifted["policy_bytes"] < kept["policy_bytes"]
+
+
+def test_a_stored_option_that_a_rule_forbids_is_named(make):
+    project = make({"main.c": "int main(void) { return 0; }"})
+    build = project.build(replace(project.blank_policy, options={"skip-tailcallelim": "1"}))
+    assert "skip-tailcallelim=1 needs --allow stack" in find_protections(project).violation(build)
+    assert find_protections(project, allow=["stack"]).violation(build) is None

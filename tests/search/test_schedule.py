@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from es.search.options.pruning import Pruner
-from es.search.schedule import Schedule
+from es.search.schedule import PassSchedule
 
 SIZE = 100_000
 
@@ -11,7 +11,7 @@ SIZE = 100_000
 def turns(savings, rounds=30):
     """Which pass plays each round, if each always saves these bytes in four builds."""
     passes = [SimpleNamespace(name=name, promise=0.003) for name in savings]
-    schedule, played = Schedule(), []
+    schedule, played = PassSchedule(), []
     for _ in range(rounds):
         chosen = schedule.choose(passes)
         schedule = schedule.after_round(chosen, savings[chosen.name], 4, SIZE)

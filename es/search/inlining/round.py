@@ -29,7 +29,7 @@ from es.search.inlining.proposals import Proposer
 from es.search.inlining.ranking import RankedMove
 from es.search.inlining.state import InliningState
 from es.search.passes import (
-    Failure,
+    Rejection,
     Steps,
     Trial,
     View,
@@ -272,7 +272,7 @@ class Round:
             moves = self._without_culprit(moves, built)
         return self._start, []
 
-    def _without_culprit(self, moves: Sequence[Move], failure: Failure) -> list[Move]:
+    def _without_culprit(self, moves: Sequence[Move], failure: Rejection) -> list[Move]:
         """No later move may decide on the functions of the one at fault."""
         if failure.culprit is None:
             return []

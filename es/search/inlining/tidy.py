@@ -10,7 +10,7 @@ from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.search.passes import (
-    Failure,
+    Rejection,
     Steps,
     Trial,
     View,
@@ -56,7 +56,7 @@ def tidy(view: View, banned: Collection[FunctionKey]) -> Steps[None]:
     needed, by_cost = lean.decisions.choices(), _costs_decide(best.policy)
     if not needed or not view.meter.allows(1 if by_cost else 2, whole=True):
         return
-    undecided: Build | Failure = project.baseline
+    undecided: Build | Rejection = project.baseline
     if not by_cost:
         policy = replace(best.policy, decisions=Decisions())
         (undecided,) = yield from build(Trial.of(policy, best, protected=False))

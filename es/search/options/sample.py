@@ -13,7 +13,7 @@ from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.search.options.program import ProgramOptionsPass, ProgramOptionsState
 from es.search.passes import (
-    Sample,
+    ModuleSample,
     Steps,
     Trial,
     View,
@@ -64,7 +64,9 @@ class SampledOptionsPass(ProgramOptionsPass):
 
     def _sample_sizes(self, asked: Sequence[Mapping[str, str]]) -> Steps[list[int | None]]:
         blank, given = self.sample.blank_policy, self.sample.given_options
-        trial = partial(Trial.of, to_beat=0, protected=False, sample=Sample(self.sample, _PARTS))
+        trial = partial(
+            Trial.of, to_beat=0, protected=False, sample=ModuleSample(self.sample, _PARTS)
+        )
         policies = [replace(blank, options={**options, **given}) for options in asked]
         outcomes = yield from build(*(trial(policy, None) for policy in policies))
         return [each.linked_bytes if isinstance(each, Build) else None for each in outcomes]
