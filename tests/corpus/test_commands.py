@@ -264,13 +264,13 @@ def test_a_plugin_is_left_out_and_named(tree):
 
 def test_a_compile_that_never_ends_is_skipped(tree, monkeypatch):
     tree.write("a.c")
-    real = subprocess.run
+    real = subprocess.Popen.communicate
 
-    def stall(command, **options):
-        if "-emit-llvm-uselists" in command:
-            raise subprocess.TimeoutExpired(command, options["timeout"])
-        return real(command, **options)
+    def stall(process, input=None, timeout=None):
+        if "-emit-llvm-uselists" in process.args:
+            raise subprocess.TimeoutExpired(process.args, timeout)
+        return real(process, input, timeout)
 
-    monkeypatch.setattr(subprocess, "run", stall)
+    monkeypatch.setattr(subprocess.Popen, "communicate", stall)
     with pytest.raises(InputError, match=r"a\.c: clang took over 900 s"):
         tree.extract([tree.entry("a.c")])

@@ -286,3 +286,15 @@ def test_the_result_for_another_artifact_is_not_overwritten(project):
 def test_a_faulty_command_line_runs_no_build(project, words, said):
     assert said in run("es_shrink", *words, expect=2).stderr
     assert not Path("app").exists() and not Path("small").exists()
+
+
+@pytest.mark.slow
+def test_a_file_named_like_the_artifact_is_replaced_only_if_it_is_ours(project):
+    write(project, {"small/app": "mine"})
+    for _ in range(2):  # The first refusal must not make the folder look like ours.
+        assert "small/app would be replaced" in shrink(builds=0, expect=2).stderr
+    assert Path("small/app").read_text() == "mine\n"
+    Path("small/app").unlink()
+    for _ in range(2):
+        shrink(builds=0)
+    assert subprocess.check_output(["small/app"], text=True) == "42\n"
