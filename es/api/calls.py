@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from es.api.inputs import CompilePool, corpus_for, session_on, toolchain_for
 from es.compilers.clang.answers import feature_rows
@@ -88,14 +89,9 @@ def _compiled(modules: Sequence[Module], policy: Policy, runner: JobRunner) -> l
     jobs = [(module, module.job(shares[module], _SEEN | Output.TRAJECTORY)) for module in asking]
     results = dict(zip(asking, runner.run(jobs), strict=True))
     # Clang's own inliner shows no features, so its answers are replayed over the channel.
-    others: list[tuple[Policy, list[Module]]] = []
-    for module in modules:
-        if module not in results:
-            share = shares[module]
-            if not others or others[-1][0] != share:
-                others.append((share, []))
-            others[-1][1].append(module)
-    for share, group in others:
+    others = [module for module in modules if module not in results]
+    for share, alike in groupby(others, shares.__getitem__):
+        group = list(alike)
         recorded = record_build(group, share, runner, _SEEN, may_all_fail=True)
         results |= {module: recorded[module].replayed for module in group if module in recorded}
     failed = [module for module in modules if module not in results]

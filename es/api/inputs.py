@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from es.compilers.base import Compiler
 from es.compilers.clang.corpus import Clang, Corpus
@@ -24,7 +24,7 @@ from es.workflows.session import Session
 
 
 @dataclass(frozen=True)
-class CompilePool:
+class CompilePool(contextlib.AbstractContextManager["CompilePool"]):
     """A compiler and the place where it runs. Close it, or use it in a `with` block."""
 
     pool: Pool
@@ -33,9 +33,6 @@ class CompilePool:
 
     def close(self) -> None:
         self.pool.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -11,6 +11,7 @@ from pathlib import Path
 from es.cli.command import command
 from es.compilers.clang.extraction.store import CorpusPlan
 from es.compilers.clang.toolchain import find_toolchain
+from es.corpus.census import take_census
 from es.corpus.commands import plan_commands
 from es.corpus.database import split_words
 from es.corpus.objects import plan_objects
@@ -85,11 +86,11 @@ def main(values: flags.Values) -> None:
     written = make_corpus(path, plan, values.num_workers) if plan else None
     toolchain = find_toolchain(plan.toolchain.clang if plan else values.clang_path)
     (corpus,) = inputs.open_corpora([str(path)], toolchain)
-    summary = CorpusSummary.of(corpus, written)
+    summary = CorpusSummary(corpus, take_census(corpus), written)
     if values.describe or values.trial:
         linker = LinkRunner(toolchain, values.link_command)
         with pools.open_session(values, toolchain) as session:
-            summary = summary.with_call_sites(session.runner)
+            summary.count_call_sites(session.runner)
             if values.trial:
-                summary = summary.with_trial(session.runner, linker)
+                summary.run_trial(session.runner, linker)
     print(json.dumps(summary.to_json(), indent=1) if values.json else summary)

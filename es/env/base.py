@@ -7,7 +7,7 @@ import operator
 import os
 import string
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,8 +19,16 @@ from es.compilers.clang.corpus import Corpus, Module
 from es.compilers.clang.execute import bitcode_command
 from es.compilers.clang.flags import code_flags
 from es.compilers.clang.toolchain import find_toolchain
-from es.compilers.costs import Cost
-from es.env.rewards import BYTES, INSTRUCTIONS, OPCODES, Measure, Measurement, object_size
+from es.compilers.costs import Cost, ObjectFile, cost_of
+from es.env.rewards import (
+    BYTES,
+    INSTRUCTIONS,
+    OPCODES,
+    Measurement,
+    cost_function,
+    instruction_counts,
+    object_size,
+)
 from es.env.state import EpisodeState
 from es.env.workbench import StepError, Workbench
 from es.errors import EsError, InputError, KilledError
@@ -59,7 +67,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         self.observation = observation or self.observations[0]
         checks.choice("observation", self.observation, self.observations)
         checks.positive("cpu_seconds", cpu_seconds)
-        self._measure, self._cpu_seconds = Measure(reward), cpu_seconds
+        self._cost_function, self._cpu_seconds = cost_function(reward), cpu_seconds
         if clang_path or not isinstance(corpus, Corpus):
             path = corpus.path if isinstance(corpus, Corpus) else Path(corpus).expanduser()
             corpus = Corpus(path.absolute(), find_toolchain(clang_path))
@@ -275,7 +283,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         try:
             if self._begin():
                 if module not in self._baselines:
-                    self._baselines[module] = self._plain_measurement()
+                    plain = self._made(self._command(OBJECT), OBJECT)
+                    self._baselines[module] = self._measure_built(plain, self._plain_ir)
                 self.done = False
                 return True
             self._unusable[module] = "has nothing to decide."
@@ -353,13 +362,26 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         self._bench.run(command)
         return path
 
-    def _plain(self, output: str) -> Path:
-        return self._made(self._command(output), output)
+    def _plain_ir(self) -> bytes:
+        return self._made(self._command(TEXT), TEXT).read_bytes()
 
-    def _plain_measurement(self) -> Measurement:
-        path = self._plain(OBJECT)
-        cost, _ = self._measure(self.module, lambda: path, lambda: self._plain(TEXT).read_bytes())
-        return Measurement(cost, object_size(self.module, path))
+    def _measure(
+        self, make_object: Callable[[], Path], make_ir: Callable[[], bytes]
+    ) -> Measurement:
+        """Measures the object or the IR. Raises StepError if the user's measure fails."""
+        if self.settings["reward"] == INSTRUCTIONS:
+            return Measurement(int(instruction_counts(make_ir()).sum(dtype=np.float64)), None)
+        path, name = make_object(), self.module.name
+        size = object_size(self.module, path)
+        if (cost := cost_of(self._cost_function, ObjectFile(name, path, size))) is None:
+            raise StepError(f"The reward function reported a failure for {name}.")
+        return Measurement(cost, size)
+
+    def _measure_built(self, path: Path, make_ir: Callable[[], bytes]) -> Measurement:
+        """Measures an object that is made already, so that its size is always known."""
+        return Measurement(
+            self._measure(lambda: path, make_ir).cost, object_size(self.module, path)
+        )
 
     def _set_ir_spaces(self) -> None:
         """Sets the space of the observations that are made from the IR."""

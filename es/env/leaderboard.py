@@ -1,6 +1,5 @@
 """Evaluating agents over a corpus, with every result checked by a replay."""
 
-import math
 import os
 import statistics
 import tempfile
@@ -166,9 +165,8 @@ def _problem(judge: CompilerEnv, state: EpisodeState, tolerance: float) -> str |
         return "The list of actions ends early: the compiler has more questions."
     slack = max(tolerance, 1e-9) * abs(judge.baseline.cost)
     if abs(judge.total_reward - state.reward) > slack:
-        return (
-            f"The reward is given as {state.reward:g}, but a replay earns {judge.total_reward:g}."
-        )
+        earned = judge.total_reward
+        return f"The reward is given as {state.reward:g}, but a replay earns {earned:g}."
     return None
 
 
@@ -194,17 +192,13 @@ def _standings(rows: Sequence[Mapping[str, str]], path: Path) -> list[Standing]:
             plain, size = (int(number_in(row, key, path)) for key in ("baseline_bytes", "bytes"))
             if row["problem"]:
                 reward, size = min(reward, 0.0), max(size, plain)
-            ratios.append(_ratio(baseline, baseline - reward))
+            cost = baseline - reward  # One of zero or less has no ratio, and counts as a tie.
+            ratios.append(baseline / cost if baseline > 0 and cost > 0 else 1.0)
             baseline_bytes, total_bytes = baseline_bytes + plain, total_bytes + size
-        mean = math.exp(statistics.fmean(map(math.log, ratios)))
+        mean = statistics.geometric_mean(ratios)
         seconds = round(sum(number_in(row, "seconds", path) for row in own), 3)
         problems = sum(bool(row["problem"]) for row in own)
         standings.append(
             Standing(agent, len(own), mean, baseline_bytes, total_bytes, seconds, problems)
         )
     return sorted(standings, key=lambda standing: -standing.geometric_mean)
-
-
-def _ratio(baseline: float, cost: float) -> float:
-    """A cost of zero or less has no ratio, and counts as a tie."""
-    return baseline / cost if baseline > 0 and cost > 0 else 1.0

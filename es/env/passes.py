@@ -133,7 +133,7 @@ class PassesEnv(CompilerEnv):
             return shlex.join(self._command(OBJECT))
         source, steps = str(self.module.bitcode.path), []
         if self._pipeline == _BEFORE:
-            steps, source = [_to_pipe(self._command(TEXT))], "-"
+            steps, source = [self._command("-")], "-"
         for action in self._effective:
             steps.append(self._opt_command(source, "-", action))
             source = "-"
@@ -155,7 +155,7 @@ class PassesEnv(CompilerEnv):
         module, history = self.module, self._history
         if (version := history.first.get(module)) is None:
             if self._pipeline == _BEFORE:
-                version = _Version(self._plain(TEXT).read_bytes())
+                version = _Version(self._plain_ir())
             else:
                 version = _Version(self._run_opt(str(module.bitcode.path)), is_original=True)
             history.make_room(version)
@@ -186,9 +186,7 @@ class PassesEnv(CompilerEnv):
 
     def _last_size(self) -> int:
         size = self._measured(self._version).size
-        return (
-            object_size(self.module, self._built(self._version, OBJECT)) if size is None else size
-        )
+        return size or object_size(self.module, self._built(self._version, OBJECT))
 
     def _after(self, version: _Version, action: int) -> _Version:
         history = self._history
@@ -211,8 +209,7 @@ class PassesEnv(CompilerEnv):
             return version.ir if is_final else self._built(version, TEXT).read_bytes()
 
         if version.measurement is None:
-            made = self._measure(self.module, lambda: self._built(version, OBJECT), final_ir)
-            version.measurement = made
+            version.measurement = self._measure(lambda: self._built(version, OBJECT), final_ir)
         return version.measurement
 
     def _file_of(self, version: _Version) -> str:
@@ -234,7 +231,3 @@ class PassesEnv(CompilerEnv):
     def _last_command(self, output: str, source: str) -> list[str]:
         only_code = [] if self._pipeline == _AFTER else ["-disable-llvm-passes"]
         return [*self._command(output, source), *only_code]
-
-
-def _to_pipe(command: Sequence[str]) -> list[str]:
-    return ["-" if word == TEXT else word for word in command]

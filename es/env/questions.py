@@ -14,7 +14,7 @@ from es.compilers.clang.corpus import Module
 from es.compilers.clang.episode import CHANNEL_BASE, Episode
 from es.compilers.clang.facts import function_bodies
 from es.env.base import FEATURES, IR, LARGEST, OBJECT, TEXT, CompilerEnv, Info, ir_text
-from es.env.rewards import BYTES, INSTRUCTIONS, Measurement, instruction_counts, object_size
+from es.env.rewards import BYTES, INSTRUCTIONS, instruction_counts
 from es.env.workbench import StepError
 from es.errors import EsError, InputError
 from es.policy.policy import OZ_RULE
@@ -70,10 +70,9 @@ class QuestionEnv(CompilerEnv):
     def observe(self) -> Any:
         """After the last question, an observation is empty or all zeros."""
         record = None if self.done else self._record
-        if self.observation == FEATURES:
-            return self._features(record or bytes(self._tensors[-1].end))
-        if self.observation == SCALED_FEATURES:
-            return np.arcsinh(self._features(record or bytes(self._tensors[-1].end)))
+        if self.observation in (FEATURES, SCALED_FEATURES):
+            features = self._features(record or bytes(self._tensors[-1].end))
+            return features if self.observation == FEATURES else np.arcsinh(features)
         ir = self._current_ir() if record else b""
         return ir_text(ir) if self.observation == IR else instruction_counts(ir)
 
@@ -118,9 +117,8 @@ class QuestionEnv(CompilerEnv):
         self.actions.append(action)
         self._episode.answer(action)
         if not self._ask():
-            path = self._folder / OBJECT
-            cost, _ = self._measure(self.module, lambda: path, self._final_ir)
-            self._reached, self.done = Measurement(cost, object_size(self.module, path)), True
+            self._reached = self._measure_built(self._folder / OBJECT, self._final_ir)
+            self.done = True
             self._bench.end_episode()
 
     def _final_ir(self) -> bytes:
@@ -252,7 +250,7 @@ class EvictionEnv(QuestionEnv):
     def _current_ir(self) -> bytes:
         """The function's body after optimization, which no action changes."""
         if self._bodies is None or self._bodies[0] is not self.module:
-            self._bodies = self.module, dict(function_bodies(self._plain(TEXT).read_bytes()))
+            self._bodies = self.module, dict(function_bodies(self._plain_ir()))
         return self._bodies[1].get(self._episode.channel.context, b"")
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es.compilers.clang.corpus import Module
-from es.compilers.costs import Cost, ObjectFile, cost_of
+from es.compilers.costs import Cost, ObjectFile
 from es.config.imports import imported, is_import
 from es.env.workbench import StepError
 from es.errors import InputError
@@ -42,34 +41,14 @@ class Measurement(NamedTuple):
     size: int | None
 
 
-class Measure:
-    """The measure that an environment's `reward` names."""
-
-    def __init__(self, reward: str | Cost) -> None:
-        self.counts_instructions = reward == INSTRUCTIONS
-        self._function = _function(reward)
-
-    def __call__(
-        self, module: Module, make_object: Callable[[], Path], make_ir: Callable[[], bytes]
-    ) -> Measurement:
-        """Measures the object or the IR. Raises StepError if the user's measure fails."""
-        if self.counts_instructions:
-            return Measurement(instruction_count(make_ir()), None)
-        path = make_object()
-        size = object_size(module, path)
-        cost = cost_of(self._function, ObjectFile(module.name, path, size))
-        if cost is None:
-            raise StepError(f"The reward function reported a failure for {module.name}.")
-        return Measurement(cost, size)
-
-
 def object_size(module: Module, path: Path) -> int:
     if not (path.exists() and path.stat().st_size):
         raise StepError("The compiler wrote no object.")
     return module.compiler.code_bytes(path)
 
 
-def _function(reward: str | Cost) -> Cost:
+def cost_function(reward: str | Cost) -> Cost:
+    """The measure of an object that an environment's `reward` names."""
     if callable(reward):
         return reward
     if reward in (BYTES, INSTRUCTIONS):
@@ -99,7 +78,3 @@ def instruction_counts(ir: bytes) -> NDArray[np.float32]:
     """The number of instructions of each kind, in the order of `OPCODES`."""
     found = Counter(_INSTRUCTION.findall(ir))
     return np.array([found[opcode] for opcode in _SPELT], np.float32)
-
-
-def instruction_count(ir: bytes) -> int:
-    return int(instruction_counts(ir).sum(dtype=np.float64))

@@ -19,11 +19,12 @@ from es.errors import EsError, InputError
 _UNWANTED = ("do_edit", "do_ipy", "do_macro", "do_py", "do_run_pyscript", "do_shortcuts")
 
 
-def _parser(description: str, name: str = "", **argument: Any) -> Cmd2ArgumentParser:
+def _command(description: str, name: str = "", **argument: Any) -> Callable[[Any], Any]:
+    """Decorates a command that takes no argument, or the one that is described."""
     parser = Cmd2ArgumentParser(description=description)
     if name:
         parser.add_argument(name, **argument)
-    return parser
+    return with_argparser(parser)
 
 
 def _count(text: str) -> int:
@@ -32,9 +33,9 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _steps(description: str, default: int | None) -> Cmd2ArgumentParser:
+def _agent(description: str, default: int | None) -> Callable[[Any], Any]:
     meaning = f"by default {default or 'until the episode ends'}"
-    return _parser(description, "steps", nargs="?", type=_count, default=default, help=meaning)
+    return _command(description, "steps", nargs="?", type=_count, default=default, help=meaning)
 
 
 def _of(words: Callable[[CompilerEnv], Any]) -> Callable[[Any], Choices]:
@@ -82,27 +83,25 @@ class EnvShell(cmd2.Cmd):
         self.failed = True
         super().perror(*objects, **options)
 
-    @with_argparser(_parser("List the corpus's modules."))
+    @_command("List the corpus's modules.")
     def do_modules(self, _: argparse.Namespace) -> None:
         self.poutput("\n".join(module.name for module in self.env.modules))
 
-    @with_argparser(_parser("Start on a module.", "name", choices_provider=_MODULES))
+    @_command("Start on a module.", "name", choices_provider=_MODULES)
     def do_module(self, arguments: argparse.Namespace) -> None:
         self._replace(lambda env: env.reset(options={"module": arguments.name}))
         self._show_status()
 
-    @with_argparser(_parser("Start again on the same module."))
+    @_command("Start again on the same module.")
     def do_reset(self, _: argparse.Namespace) -> None:
         self.env.reset(options={"module": self.env.module.name})
         self._show_status()
 
-    @with_argparser(_parser("List the actions that are legal now."))
+    @_command("List the actions that are legal now.")
     def do_actions(self, _: argparse.Namespace) -> None:
         self.poutput(" ".join(each.text for each in _ACTIONS(self)))
 
-    @with_argparser(
-        _parser("Take actions, by name or number.", "names", nargs="+", choices_provider=_ACTIONS)
-    )
+    @_command("Take actions, by name or number.", "names", nargs="+", choices_provider=_ACTIONS)
     def do_action(self, arguments: argparse.Namespace) -> None:
         names = [int(name) if name.isdecimal() else name for name in arguments.names]
         for action in self.env.action_numbers(names):
@@ -112,36 +111,32 @@ class EnvShell(cmd2.Cmd):
             self.poutput(f"{self.env.state.actions[-1]}: reward {reward:+g}{remark}")
         self._show_status()
 
-    @with_argparser(_parser("Undo the last actions.", "count", nargs="?", type=_count, default=1))
+    @_command("Undo the last actions.", "count", nargs="?", type=_count, default=1)
     def do_back(self, arguments: argparse.Namespace) -> None:
         self.env.undo(arguments.count)
         self._show_status()
 
-    @with_argparser(_parser("Take the default action until the episode ends."))
+    @_command("Take the default action until the episode ends.")
     def do_finish(self, _: argparse.Namespace) -> None:
         with self._showing_actions():
             self.env.finish()
 
-    @with_argparser(
-        _parser(
-            "Show the observation. With a name, first change to that kind.",
-            "name",
-            nargs="?",
-            choices_provider=_of(lambda env: env.observations),
-        )
+    @_command(
+        "Show the observation. With a name, first change to that kind.",
+        "name",
+        nargs="?",
+        choices_provider=_of(lambda env: env.observations),
     )
     def do_observation(self, arguments: argparse.Namespace) -> None:
         if arguments.name:
             self._change(observation=arguments.name)
         self.poutput(_shown(self.env))
 
-    @with_argparser(
-        _parser(
-            "Show the total reward. With a name or a quoted command, first change to that reward.",
-            "name",
-            nargs="?",
-            choices_provider=_of(lambda env: [BYTES, INSTRUCTIONS]),
-        )
+    @_command(
+        "Show the total reward. With a name or a quoted command, first change to that reward.",
+        "name",
+        nargs="?",
+        choices_provider=_of(lambda env: [BYTES, INSTRUCTIONS]),
     )
     def do_reward(self, arguments: argparse.Namespace) -> None:
         if arguments.name:
@@ -150,7 +145,7 @@ class EnvShell(cmd2.Cmd):
         baseline = f"against a baseline of {env.baseline.cost:g}"
         self.poutput(f"{env.settings['reward']}: {env.total_reward:+g} {baseline}")
 
-    @with_argparser(_parser("Show what each legal action would gain, best first."))
+    @_command("Show what each legal action would gain, best first.")
     def do_try_all_actions(self, _: argparse.Namespace) -> None:
         gains = agents.try_all_actions(self.env)
         width = max(len("Action"), *(len(each.action) for each in gains))
@@ -158,34 +153,30 @@ class EnvShell(cmd2.Cmd):
         for action, gain in gains:
             self.poutput(f"{action:{width}} {'fails' if gain is None else f'{gain:+g}':>10}")
 
-    @with_argparser(_steps("Try every action, and take the best, again and again.", None))
+    @_agent("Try every action, and take the best, again and again.", None)
     def do_greedy(self, arguments: argparse.Namespace) -> None:
         with self._showing_actions():
             agents.greedy(self.env, arguments.steps)
 
-    @with_argparser(_steps("Try random actions, and take each one that gains.", 50))
+    @_agent("Try random actions, and take each one that gains.", 50)
     def do_hill_climb(self, arguments: argparse.Namespace) -> None:
         with self._showing_actions():
             agents.hill_climb(self.env, arguments.steps)
 
-    @with_argparser(_steps("Take random legal actions.", None))
+    @_agent("Take random legal actions.", None)
     def do_random_walk(self, arguments: argparse.Namespace) -> None:
         with self._showing_actions():
             agents.random_walk(self.env, arguments.steps)
 
-    @with_argparser(_parser("Print a command that makes this episode's object, as module.o."))
+    @_command("Print a command that makes this episode's object, as module.o.")
     def do_commandline(self, _: argparse.Namespace) -> None:
         self.poutput(self.env.commandline())
 
-    @with_argparser(
-        _parser("Add this state to a CSV file.", "file", completer=cmd2.Cmd.path_complete)
-    )
+    @_command("Add this state to a CSV file.", "file", completer=cmd2.Cmd.path_complete)
     def do_save(self, arguments: argparse.Namespace) -> None:
         append_state(Path(arguments.file).expanduser(), self.env.state)
 
-    @with_argparser(
-        _parser("Replay the last state of a CSV file.", "file", completer=cmd2.Cmd.path_complete)
-    )
+    @_command("Replay the last state of a CSV file.", "file", completer=cmd2.Cmd.path_complete)
     def do_load(self, arguments: argparse.Namespace) -> None:
         states = read_states(Path(arguments.file).expanduser())
         if not states:
@@ -240,9 +231,8 @@ def _shown(env: CompilerEnv) -> str:
     table = observation[legal].T if observation.ndim == 2 else observation[:, None]
     for name, values in zip(env.observation_names, table, strict=True):
         if values.any():
-            lines.append(
-                (name, [f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values])
-            )
+            cells = [f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values]
+            lines.append((name, cells))
     width = max((len(name) for name, _ in lines), default=0)
     text = (f"{name:{width}}" + "".join(f" {cell:>7}" for cell in cells) for name, cells in lines)
     return "\n".join(text) or "Every value is zero."

@@ -13,8 +13,8 @@ import jinja2
 from es.files import write_atomically
 from es.report.blocks import PageSection
 from es.report.changes import function_changes, module_changes
+from es.report.charts import learning_curve
 from es.report.content import Report
-from es.report.curves import learning_curve
 from es.report.features import driving_features
 from es.report.summary import failures, next_steps, savings, summary
 from es.report.sweep import trial_ranking

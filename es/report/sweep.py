@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from es.report.blocks import Block, Ranking, Row, Text, clipped, counted, smaller_by, tone_of
-from es.report.charts import chart, hover, label
+from es.report.charts import COMPILES_AXIS, GAIN_AXIS, chart, gain_curve, hover, label
 from es.report.content import Report
-from es.report.curves import COMPILES_AXIS, GAIN_AXIS, gain_curve
 from es.report.sweep_verdict import TrialResult
 
 _CURVE_COLOURS = ("#2676c9", "#d2620f", "#1b9e77", "#b5589f", "#b59a12", "#8a929c")

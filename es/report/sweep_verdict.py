@@ -22,12 +22,13 @@ class TrialResult:
     budget: int = 0
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
+    def from_row(cls, row: Mapping[str, Any], curves: Sequence[Any] = ()) -> Self:
         """`row` is an entry of `trials` in sweep.json."""
         return cls(
             row["name"],
             row["settings"],
             gains=[gain(run["baseline_bytes"], run["best_bytes"]) for run in row["runs"]],
+            curves=curves,
             note="" if row["status"] == "finished" else row["status"],
             mean_bytes=row["mean_bytes"] or 0,
             budget=row["budget"],
@@ -42,10 +43,8 @@ class TrialResult:
         return stdev(self.gains) if len(self.gains) > 1 else None
 
     def ties_with(self, other: "TrialResult") -> bool:
-        return bool(other.gains) and (self.mean_bytes, self.budget) == (
-            other.mean_bytes,
-            other.budget,
-        )
+        is_equal = (self.mean_bytes, self.budget) == (other.mean_bytes, other.budget)
+        return is_equal and bool(other.gains)
 
 
 @dataclass(frozen=True)

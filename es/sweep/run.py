@@ -88,9 +88,8 @@ class SweepPlan:
                 "grow. Give at least that, or choose another --output_path."
             )
         shares = (4, 2) if self.early_stopping and not earlier else ()
-        return sorted(
-            {*earlier, *(self.max_compiles // s for s in shares), self.max_compiles} - {0}
-        )
+        early = (self.max_compiles // share for share in shares)
+        return sorted({*earlier, *early, self.max_compiles} - {0})
 
 
 class Sweep:

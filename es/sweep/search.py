@@ -1,28 +1,18 @@
-"""Which points a sweep tries next."""
+"""Which points a sweep tries next.
+
+Trials run in cohorts, whose members take each stage of the budget together. A search proposes up
+to `count` new points, which depend on nothing but the history.
+"""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from es.errors import InputError
 from es.sweep.space import Point, Range, Space
 
 # A tried point, and its rank among those tried: lower is better.
 History = Sequence[tuple[Point, float]]
-
-
-class TrialSearch(Protocol):
-    """A way to choose which settings a sweep tries.
-
-    Trials run in cohorts, whose members take each stage of the budget together.
-    """
-
-    name: str
-    trials: int
-    cohort_size: int
-
-    def propose(self, history: History, count: int) -> list[Point]:
-        """Up to `count` new points. The result depends on the arguments alone."""
 
 
 class GridSearch:
@@ -89,3 +79,6 @@ class OptunaSearch:
             return kinds.CategoricalDistribution(range(len(options)))
         kind = kinds.IntDistribution if options.is_whole else kinds.FloatDistribution
         return kind(options.low, options.high, log=options.log)
+
+
+TrialSearch = GridSearch | OptunaSearch

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from es.comparison import Comparison, ProjectComparison, compare
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.extraction.store import CorpusPlan, UpdateCounts, write_corpus
 from es.compilers.clang.toolchain import find_toolchain
-from es.corpus.census import CallSites, Census, count_call_sites, take_census, trial_sample
+from es.corpus.census import CallSites, Census, count_call_sites, trial_sample
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.project.linker import LinkRunner
@@ -28,7 +28,7 @@ def make_corpus(path: Path, plan: CorpusPlan, threads: int | None) -> UpdateCoun
         return write_corpus(path, plan, threads or usable_cores(), progress.advance)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CorpusSummary:
     """What es_corpus has found out about a corpus."""
 
@@ -38,20 +38,15 @@ class CorpusSummary:
     call_sites: CallSites | None = None
     trial: ProjectComparison | None = None
 
-    @classmethod
-    def of(cls, corpus: Corpus, written: UpdateCounts | None) -> "CorpusSummary":
-        return cls(corpus, take_census(corpus), written)
+    def count_call_sites(self, runner: JobRunner) -> None:
+        self.call_sites = count_call_sites(self.corpus, self.census.bitcode_bytes, runner)
 
-    def with_call_sites(self, runner: JobRunner) -> "CorpusSummary":
-        counted = count_call_sites(self.corpus, self.census.bitcode_bytes, runner)
-        return replace(self, call_sites=counted)
-
-    def with_trial(self, runner: JobRunner, linker: LinkRunner) -> "CorpusSummary":
+    def run_trial(self, runner: JobRunner, linker: LinkRunner) -> None:
         # The user's own link needs every object.
         takes_sample = linker.link.keeps_every_function
         modules = trial_sample(self.corpus) if takes_sample else self.corpus.modules
         project = Project(modules, runner, linker)
-        return replace(self, trial=compare(project, load_policy("pretrained"), _TRIAL_THRESHOLDS))
+        self.trial = compare(project, load_policy("pretrained"), _TRIAL_THRESHOLDS)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -117,10 +117,7 @@ def _train(
 def _publish(sweep: Sweep, request: SweepRequest) -> SweepVerdict:
     results = write_results(sweep, request.space)
     trials = [
-        replace(
-            TrialResult.from_row(row),
-            curves=[read_metrics(sweep.path(trial, run["seed"])) for run in row["runs"]],
-        )
+        TrialResult.from_row(row, [read_metrics(sweep.path(trial, r["seed"])) for r in row["runs"]])
         for trial, row in zip(sweep.ranking(), results["trials"], strict=True)
     ]
     steps: list[Advice] = []

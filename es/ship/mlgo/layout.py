@@ -12,11 +12,7 @@ OUTPUT_SPEC_FILE = "output_spec.json"
 TAG = "serve"
 SIGNATURE = "action"
 DECISION = "inlining_decision"
-OUTPUTS = {
-    "inlining": DECISION,
-    "eviction": "index_to_evict",
-    "priority": "priority",
-}  # By problem.
+OUTPUTS = {"inlining": DECISION, "eviction": "index_to_evict", "priority": "priority"}
 GREEDY, SAMPLING = KINDS = ("greedy", "sampling")
 
 MAX_FILE_BYTES = 64 << 20

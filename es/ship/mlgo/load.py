@@ -36,8 +36,11 @@ def load_saved_model(directory: Path) -> Policy:
     cached = cache_directory() / _CONVERSIONS / f"{digest.hexdigest()}.json"
     with contextlib.suppress(InputError):
         return read_policy(cached)
-    with contextlib.suppress(OSError):
-        return _convert_once(folder, cached)
+    # A parallel build starts many launchers at once. One converts while the rest wait.
+    with contextlib.suppress(OSError), locked(cached.with_suffix(".lock")):
+        with contextlib.suppress(InputError):
+            return read_policy(cached)
+        return _convert(folder, cached)
     with tempfile.TemporaryDirectory(prefix="es-import-") as scratch:  # The cache is not writable.
         return _convert(folder, Path(scratch) / "policy.json")
 
@@ -61,14 +64,6 @@ def _find(directory: Path) -> Path:
         f"{directory} holds neither policy.json nor {layout.GRAPH_FILE}. Give a policy file, the "
         "output folder of es_trainer or es_tune, or a policy saved by ml-compiler-opt."
     )
-
-
-def _convert_once(folder: Path, cached: Path) -> Policy:
-    """A parallel build starts many launchers at once; one converts while the rest wait."""
-    with locked(cached.with_suffix(".lock")):
-        with contextlib.suppress(InputError):
-            return read_policy(cached)
-        return _convert(folder, cached)
 
 
 def _convert(folder: Path, target: Path) -> Policy:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from es.compilers.clang.extraction.cc1 import run_cc1
+from es.compilers.clang.extraction.freshness import SizeAndTime, size_and_time
 from es.compilers.clang.extraction.store import SkipError
 from es.compilers.clang.flags import bitcode_flags
 from es.compilers.recorded import absolute
@@ -38,7 +39,7 @@ def require_assembly_to_stand_alone(
 
     Only a module whose sources hold such a directive pays for the compile that shows it.
     """
-    if not any(_mentions_include(path, _modified(path)) for path in sources):
+    if not any(_mentions_include(path, size_and_time(path)) for path in sources):
         return
     with tempfile.TemporaryDirectory(prefix="es-corpus-") as scratch:
         Path(scratch, "module.bc").write_bytes(bitcode)
@@ -55,10 +56,6 @@ def require_assembly_to_stand_alone(
             ) from None
 
 
-def _modified(path: str) -> float | None:
-    return os.path.getmtime(path) if os.path.isfile(path) else None
-
-
 @lru_cache(maxsize=1 << 16)
-def _mentions_include(path: str, modified: float | None) -> bool:
-    return modified is not None and bool(_ASSEMBLER_INCLUDE.search(Path(path).read_bytes()))
+def _mentions_include(path: str, seen: SizeAndTime | None) -> bool:
+    return os.path.isfile(path) and bool(_ASSEMBLER_INCLUDE.search(Path(path).read_bytes()))
