@@ -54,8 +54,12 @@ class Loop:
 
     def _answer(self, asked: list[Trial] | Candidate | LinkPlan) -> object:
         if isinstance(asked, Candidate):
-            violation = self.accept(asked.build)
-            return violation and self._bisected(asked.trial, violation, checked=True)
+            if not (violation := self.accept(asked.build)):
+                return None
+            policy, protections = asked.build.policy, self.view.limits.protections
+            if self.view.confined_options and protections.applied(policy) != policy:
+                return Rejection(violation.message, is_confined=True)  # It was built before that.
+            return self._bisected(asked.trial, violation, checked=True)
         return self._linked_bytes(asked) if isinstance(asked, LinkPlan) else self._built(asked)
 
     def accept(self, build: Build) -> Violation | None:
@@ -139,21 +143,21 @@ class Loop:
         if not trial.changes or not (found := self._first_to_fail(trial, failure, checked)):
             return Rejection(message)
         culprit, failure = found
-        self._culprits.append(culprit)
-        outcome = "The search goes on without that."
+        cause = f"{failure.message}\nAt fault: {culprit}."
         if isinstance(culprit, OptionChange) and culprit.value is not None:
             if failure.rule:
                 view.costly_options[str(culprit)] = failure.rule
             # The best build must stay what its policy gives under the protections.
             policy = view.best.policy
-            is_new = not any(
-                culprit.name in own for own in (policy.options, *policy.file_options.values())
-            )
-            if is_new and self.confine(culprit.name, sorted(failure.functions)):
-                outcome = "The search keeps it away from there."
-            else:
-                view.dropped_options[str(culprit)] = failure.message.partition("\n")[0].rstrip(":.")
-        view.say(f"{failure.message}\nAt fault: {culprit}. {outcome}")
+            in_use = {
+                name for own in (policy.options, *policy.file_options.values()) for name in own
+            }
+            if culprit.name not in in_use and self.confine(culprit.name, sorted(failure.functions)):
+                view.say(f"{cause} The search keeps it away from there.")
+                return Rejection(message, culprit, is_confined=True)
+            view.dropped_options[str(culprit)] = failure.message.partition("\n")[0].rstrip(":.")
+        self._culprits.append(culprit)
+        view.say(f"{cause} The search goes on without that.")
         return Rejection(message, culprit)
 
     def confine(self, option: str, functions: list[str]) -> bool:

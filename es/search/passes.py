@@ -63,6 +63,7 @@ class Rejection(NamedTuple):
 
     message: str
     culprit: Any = None
+    is_confined: bool = False  # Whether the same changes now stay away from where they did harm.
 
 
 UNAFFORDABLE = Rejection("The budget leaves no room for this build.")
@@ -167,10 +168,18 @@ def keep_if_smaller(trial: Trial, view: View) -> Steps[bool]:
         if isinstance(built, Build) and built.linked_bytes >= view.best.linked_bytes:
             break
         failure = (yield from keep(trial, built)) if isinstance(built, Build) else built
-        if failure is None or failure.culprit is None:
-            return failure is None
-        trial = replace(trial, changes=[c for c in trial.changes if c != failure.culprit])
+        if failure is None:
+            return True
+        trial = second_try(trial, failure)
     return False
+
+
+def second_try(trial: Trial, failure: Rejection) -> Trial:
+    """The trial without the change at fault. It has no changes if that was not found."""
+    if failure.is_confined:
+        return trial
+    rest = [change for change in trial.changes if change != failure.culprit]
+    return replace(trial, changes=rest if failure.culprit is not None else [])
 
 
 def keep_winners(

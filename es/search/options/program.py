@@ -10,7 +10,16 @@ from es.project.build import Build
 from es.runs.directory import Checkpoint
 from es.search.options.pruning import Pruner
 from es.search.options.space import changed, changes_between, options_trial, search_over
-from es.search.passes import OptionChange, Steps, Trial, View, build, keep
+from es.search.passes import (
+    OptionChange,
+    Steps,
+    Trial,
+    View,
+    build,
+    keep,
+    keep_if_smaller,
+    second_try,
+)
 
 _BUILDS_PER_ROUND = 4
 _PRUNING_SHARE = 0.15
@@ -60,7 +69,7 @@ class ProgramOptionsPass:
             search, before = self._search(view), view.best
             if not (asked := search.ask(known, count)):
                 return ProgramOptionsState(known, _PATIENCE)
-            known = search.tell(known, asked, (yield from self._sizes(asked, view)))
+            known = yield from self._after_trying(known, asked, view)
             fruitless = fruitless + min(count, _BUILDS_PER_ROUND) if view.best is before else 0
             left -= count
         return ProgramOptionsState(known, fruitless)
@@ -104,8 +113,10 @@ class ProgramOptionsPass:
             self._search(view), known, self._searched(best.policy.options), best.linked_bytes
         )
 
-    def _sizes(self, asked: Sequence[Mapping[str, str]], view: View) -> Steps[list[int | None]]:
-        """The size under each set, or None if it fails. The smallest that passes is kept."""
+    def _after_trying(
+        self, known: ThompsonState, asked: Sequence[Mapping[str, str]], view: View
+    ) -> Steps[ThompsonState]:
+        """Builds each set, and keeps the smallest that passes, if need be without what fails."""
         best, trials = view.best, []
         for options in asked:
             changes = changes_between(self._searched(best.policy.options), options)
@@ -115,9 +126,15 @@ class ProgramOptionsPass:
         builds = {at: each for at, each in enumerate(outcomes) if isinstance(each, Build)}
         for at in sorted(builds, key=lambda at: builds[at].linked_bytes):
             is_winner = view.best is best and builds[at].linked_bytes < trials[at].to_beat
-            if is_winner and (yield from keep(trials[at], builds[at])):
+            if is_winner and (failure := (yield from keep(trials[at], builds[at]))):
                 del builds[at]
-        return [builds[at].linked_bytes if at in builds else None for at in range(len(trials))]
+                yield from keep_if_smaller(second_try(trials[at], failure), view)
+        tried = [*asked]
+        sizes = [builds[at].linked_bytes if at in builds else None for at in range(len(trials))]
+        if view.best is not best and view.best.linked_bytes not in sizes:
+            tried.append(self._searched(view.best.policy.options))
+            sizes.append(view.best.linked_bytes)
+        return self._search(view).tell(known, tried, sizes)
 
 
 def _leave_out(pruner: Pruner, count: int, view: View) -> Steps[None]:

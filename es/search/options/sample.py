@@ -46,7 +46,7 @@ class SampledOptionsPass(ProgramOptionsPass):
         best = on_sample.best.choices if on_sample.best else {}
         asked = [dict(best)] if best not in tried else []
         if asked:
-            known = search.tell(known, asked, (yield from self._sizes(asked, view)))
+            known = yield from self._after_trying(known, asked, view)
         fruitless = state.fruitless + _PARTS if view.best is before else 0
         return ProgramOptionsState(known, fruitless, on_sample)
 
