@@ -33,8 +33,11 @@ note_object() {
 count_object() {
   if [ -f "$entry" ] && IFS=' ' read -r state form shown <"$entry"; then
     entries=$entries$entry$newline
-    # Whatever wrote the object since may or may not have kept the tuned code.
-    [ -z "$1" ] || [ ! "$1" -nt "$entry" ] || is_unchecked=yes
+    # Whatever wrote the object since, such as a cache before this script, may have put tuned code there.
+    if [ -n "$1" ] && [ "$1" -nt "$entry" ]; then
+      is_unchecked=yes
+      case $state:$object_names in plain:*"$newline$2$newline"*) state=tuned ;; esac
+    fi
     case $state:$form in
       tuned:*) tuned_input=${tuned_input:-$2} has_known=yes ;;
       unchanged:*) has_known=yes ;;

@@ -31,6 +31,7 @@ from es.ship.survey import (
 )
 
 _REDIRECTION = re.compile(r"(?<!\w)--?(?:wrap|defsym)[= ](\w+)")
+_ASSIGNMENT = re.compile(r"\b(\w+)\s*=\s*\w+\s*;")
 _FUNCTION_SECTION = re.compile(r"\.text\.([\w*?]*\w[\w*?]*)")
 _BY_TEMPERATURE = re.compile(r"(?:startup|exit|hot|unlikely|split|unknown|sorted)\*?")
 
@@ -132,7 +133,10 @@ def _named_by_link(link: RecordedStep) -> Iterator[str]:
     """The functions that a link redirects, and patterns for those that its scripts place."""
     yield from (f"redirected {name}" for name in _REDIRECTION.findall(" ".join(link.command.words)))
     for path in filter(os.path.isfile, map(link.command.path, link.inputs)):
-        for word in script_words(path):
+        words = script_words(path)
+        text = Path(path).read_text(errors="replace") if words else ""
+        yield from (f"redirected {name}" for name in _ASSIGNMENT.findall(text))
+        for word in words:
             found = _FUNCTION_SECTION.fullmatch(word)
             if found and not _BY_TEMPERATURE.fullmatch(found[1]):
                 yield f"pattern {found[1].replace('?', '.').replace('*', '.*')}"

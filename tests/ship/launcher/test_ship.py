@@ -100,10 +100,13 @@ def test_make_with_objects_from_before_and_no_depfiles(measured):
         "include ship/ship.mk\n" + MAKEFILE,
         MAKEFILE.replace("$(CC)", "clang").replace("CC = clang\n", "CC := clang\n")
         + "include ship/ship.mk\n",
+        "CC := $(shell command -v clang)\nCOMPILE.c := $(CC) -Oz -flto -c\n"
+        + MAKEFILE.replace("CC = clang\n", "")
+        + "include ship/ship.mk\n",
         "all:\n\t$(MAKE) -f inner.mk\ninclude ship/ship.mk\n",
         "export CC = ccache clang\nall:\n\t$(MAKE) -e -f inner.mk\ninclude ship/ship.mk\n",
     ],
-    ids=["at the top", "named in a recipe", "recursive", "exported with ccache"],
+    ids=["at the top", "named in a recipe", "a copied path", "recursive", "exported with ccache"],
 )
 def test_other_makefiles(measured, makefile):
     need("ccache")
@@ -124,6 +127,32 @@ def test_cmake_in_a_folder_that_was_built_before(measured, generator):
     measured.ship(folder)
     append("CMakeLists.txt", line_for("cmake", folder))
     follows_the_result("cmake --build build", "build/app", measured, folder)
+
+
+def test_make_does_not_expand_a_variable_twice(measured):
+    lines = ["LD := clang -Wl,-rpath,'$$ORIGIN'", "all: ; $(LD)", line_for("make")]
+    Path("Makefile").write_text("\n".join(lines))
+    assert shell("make -n").stdout.endswith("/cc' clang -Wl,-rpath,'$ORIGIN'\n")
+
+
+@slow
+def test_cmake_with_a_rule_launcher_and_an_external_project(measured):
+    need("cmake", "ccache")
+    Path("inner").mkdir()
+    head = "".join(CMAKE_LISTS.splitlines(keepends=True)[:4])
+    Path("inner/CMakeLists.txt").write_text(f"{head}add_library(checksum ../checksum.c)\n")
+    Path("CMakeLists.txt").write_text(f"""{head}include(ExternalProject)
+set_property(GLOBAL PROPERTY RULE_LAUNCH_COMPILE ccache)
+ExternalProject_Add(inner SOURCE_DIR ${{CMAKE_SOURCE_DIR}}/inner
+  BINARY_DIR inner INSTALL_COMMAND "")
+add_executable(app src/main.c src/util.c)
+add_dependencies(app inner)
+target_link_libraries(app ${{CMAKE_BINARY_DIR}}/inner/libchecksum.a)
+{line_for("cmake")}
+""")
+    shell("cmake -B build && cmake --build build && cmake --build build --clean-first")
+    assert Path("build/app").read_bytes() == measured.image
+    assert "direct_cache_hit\t2" in shell("ccache --print-stats").stdout
 
 
 @slow

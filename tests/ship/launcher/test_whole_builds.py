@@ -194,6 +194,31 @@ def test_a_link_that_the_options_break_is_made_without_them(toolchain, launcher)
     assert failed.stderr.count(b"-lnone") == 1
 
 
+@slow
+def test_a_link_that_loses_its_options_keeps_the_one_that_its_objects_need(toolchain, launcher):
+    flags = ["--target=riscv32-unknown-elf", "-march=rv32imc", "-Oz", "-flto"]
+    link = ["-nostdlib", "-fuse-ld=lld", "-Wl,-e,main,--unresolved-symbols=ignore-all"]
+    policy = Policy(options={"save-restore": "1", "disable-machine-licm": "1"})
+    measured = Measured(toolchain, flags, link, policy)
+    measured.build(*launcher)
+    Path("clang").write_text(
+        '#!/bin/sh\necho "$*" > last\ncase $* in *machine-licm*) exit 1 ;; esac\nexec clang "$@"\n'
+    )
+    Path("clang").chmod(0o755)
+    objects = [f"{source}.o" for source in APP]
+    said = succeed(*launcher, "./clang", *measured.link_flags, *objects, "-o", "app").stderr
+    assert "without them" in said
+    assert "-enable-shrink-wrap=0" in Path("last").read_text()
+
+
+def test_a_response_file_is_read_as_clang_reads_it(toolchain):
+    measured = Measured(toolchain)
+    Path("name.c").write_text("const char *name = NAME;")
+    Path("words").write_text(r""""-DNAME=\"it\'s two\"" name.c""")
+    succeed("ship/cc", "clang", *measured.link_flags, "@words", *APP, "-o", "app")
+    assert b"it's two" in Path("app").read_bytes()
+
+
 TARGETS = {
     "cortex-m4": (
         "--target=thumbv7em-none-eabi -mcpu=cortex-m4",
