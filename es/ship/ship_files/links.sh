@@ -23,15 +23,17 @@ note_object() {
   case $code_flags in *-flto*) form=bitcode ;; *) form=native ;; esac
   [ "$state" != tuned ] || [ -n "$rsp$csv$ES_SHIP_VIA" ] || state=unchanged
   {
-    printf '%s\n' "$state $form $shown" "$tuned_facts"
+    printf '%s\n' "$state $form $shown"
     for line in $new_facts; do printf 'new %s\n' "$line"; done
+    printf '%s\n' "$tuned_facts"
   } 2>/dev/null >"$entry"
   return 0
 }
 
 # Counts an object by its entry. `$1` is the file that holds it, and `$2` is its name.
 count_object() {
-  if [ -f "$entry" ] && IFS=' ' read -r state form shown <"$entry"; then
+  if [ -f "$entry" ] && { IFS=' ' read -r state form shown && { read -r line || :; }; } <"$entry"; then
+    [ -z "$line" ] || has_news=yes
     entries=$entries$entry$newline
     # Whatever wrote the object since, such as a cache before this script, may have put tuned code there.
     if [ -n "$1" ] && [ "$1" -nt "$entry" ]; then
@@ -150,7 +152,7 @@ is_known_layout() {
 check_link() {
   ! is_configure_check || { takes_options='' && return; }
   read_link
-  entries='' tuned_input='' has_known='' is_unchecked=''
+  entries='' tuned_input='' has_known='' has_news='' is_unchecked=''
   for input in $inputs; do
     case $input in
       *.a) case $prebuilt_names in *"$newline${input##*/}$newline"*) ;; *) count_archive "$input" ;; esac ;;
@@ -165,7 +167,8 @@ check_link() {
   if [ -n "$tuned_input" ]; then
     is_known_layout ||
       stop_link "The link of $linked takes the tuned $tuned_input, but has scripts, redirections or linker flags that it was not tuned with."
-    clash=$(print_clash "${takes_options:+$has_decisions$ES_SHIP_VIA}")
+    clash=''
+    [ -z "$has_news" ] || clash=$(print_clash "${takes_options:+$has_decisions$ES_SHIP_VIA}")
     [ -z "$clash" ] || stop_link "$clash"
     required=$required_settings
   fi

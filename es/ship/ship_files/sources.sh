@@ -63,10 +63,10 @@ sort_flags() {
   done
 }
 
-# Sets `program` to the compiler's file, past any cache. It is empty for a script, which hides it.
+# Sets `program` to the compiler's file, past any cache.
 find_program() {
   set -- "$tool"
-  program='' line=''
+  program=''
   case $1 in */*) resolve "$1" && program=$path ;; *)
     IFS=:
     for folder in $PATH; do
@@ -75,34 +75,45 @@ find_program() {
     done
     IFS=$newline
   esac
-  [ -f "$program" ] && read -r line <"$program"
-  case $line in '' | '#!'*) program='' ;; esac
-  IFS=:
-  for folder in $PATH; do [ ! "$program" -ef "$folder/ccache" ] || program=''; done
-  IFS=$newline
 }
 
-# Prints a checksum of the flags, the compiler, `files`, and the names of the headers beside them.
-# A large compiler is known by its size, since reading it would take as long as a compile.
-print_stamp() {
-  cd "$root/" || return
-  places=$newline
+# A script or a cache may stand for another compiler tomorrow, so no stamp can vouch for it.
+is_real_program() {
+  [ -f "$program" ] && read -r line <"$program" && [ "$line" = "${line#'#!'}" ] &&
+    ! [ "$program" -ef "$(command -v ccache)" ]
+}
+
+# Sets `sum` to a checksum of the flags, the compiler, `files`, and the names of the headers beside
+# them. A large compiler is known by its size, since reading it would take as long as a compile.
+# It takes one process, since a small compile takes little longer than a few of those.
+take_stamp() {
+  places=$newline text=$code_flags$newline$text_flags$newline$folders summed=$program
   for file in $files; do
     case $file in */*) file=${file%/*} ;; *) file=. ;; esac
     case $places in *"$newline$file$newline"*) ;; *) places=$places$file$newline ;; esac
   done
-  printf '%s\n' "$code_flags" "$text_flags" "$folders" "${program##*/}"
   for folder in $folders $places; do
+    case $folder in /*) ;; *) folder=$root/$folder ;; esac
     set +f
-    printf '%s\n' "$folder"/*.h "$folder"/*.h[hpx]* "$folder"/*.inc "$folder"/*/*.h
+    for file in "$folder"/*.h "$folder"/*.h[hpx]* "$folder"/*.inc "$folder"/*/*.h; do
+      text="$text ${file#"$folder"}"
+    done
     set -f
   done
-  [ -z "$is_large" ] || { wc -c <"$program" && program=''; }
-  exec cksum -- $program $files
+  [ -z "$is_large" ] || { text=$text$(wc -c <"$program") && summed=''; } || return
+  sums=$(cd "$root/" && exec cksum -- $summed $files /dev/stdin 2>/dev/null <<END
+$text
+END
+  ) || return
+  sum=0 other_sum=0
+  for line in $sums; do
+    sum=$(((sum * 65599 + ${line%% *}) % 4294967291)) other_sum=$(((other_sum * 257 + ${line%% *}) % 4294967279))
+  done
+  sum=$sum.$other_sum
 }
 
 has_stamp() {
-  [ -n "$stamp" ] && [ -n "$program" ] && [ "$(print_stamp 2>&1 | cksum)" = "$stamp" ]
+  [ -n "$stamp" ] && [ -n "$program" ] && take_stamp && [ "$sum" = "$stamp" ]
 }
 
 # Runs the command without the flags that name a file to write, and with those in `$instead`.
@@ -142,9 +153,9 @@ look_closely() {
       *) facts=$facts$line$newline ;;
     esac
   done
-  [ -n "$program" ] || return 0
+  is_real_program || return 0
   [ $(($(wc -c <"$program"))) -lt 2000000 ] || is_large=yes
-  stamp=$(print_stamp 2>&1 | cksum)
+  ! take_stamp || stamp=$sum
 }
 
 # Sets `new_facts` to the facts that the record lacks, and fails if one of them forbids tuning.
