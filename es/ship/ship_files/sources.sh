@@ -118,10 +118,12 @@ has_stamp() {
 
 # Runs the command without the flags that name a file to write, and with those in `$instead`.
 run_without_outputs() {
-  skip='' is_first=yes
+  skip='' is_first=yes before=''
   for word; do
     shift
     [ -z "$skip" ] || { skip='' && continue; }
+    case $before in -mllvm | -X[a-z]*) before='' && set -- "$@" "$word" && continue ;; esac
+    before=$word
     case $word in
       ccache | */ccache | sccache | */sccache) [ -z "$is_first" ] || continue ;;
       -o | --output | -M[FTQJ] | -*serialize-diagnostics) skip=yes && continue ;;
