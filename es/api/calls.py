@@ -84,7 +84,7 @@ def _to_code(module: Module) -> Module:
 
 def _compiled(modules: Sequence[Module], policy: Policy, runner: JobRunner) -> list[Result]:
     """Each module's compile under its share of the policy, with the questions that it asked."""
-    shares = {module: apply(policy, module.facts).policy for module in modules}
+    shares = {m: apply(policy, m.facts, unchecked=not policy.is_tuned).policy for m in modules}
     asking = [module for module in modules if shares[module].network]
     jobs = [(module, module.job(shares[module], _SEEN | Output.TRAJECTORY)) for module in asking]
     results = dict(zip(asking, runner.run(jobs), strict=True))

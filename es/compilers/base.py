@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import importlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from es.compilers.facts import Definition, ModuleFacts, PointerUse
+from es.compilers.facts import Definition, ModuleFacts, PointerUse, Untested
 from es.errors import InputError
 from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
@@ -66,13 +66,24 @@ class Compiler(Hashable, Protocol):
     def decides_by_caller(self) -> bool:
         """Whether a decision to inline can name the caller as well as the callee."""
 
-    def share(self, policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Policy:
-        """The part of a policy that applies to one module. Equal shares give equal objects."""
+    def untested(self, facts: ModuleFacts) -> Untested:
+        """What `share` and `link_share` keep from a module, whatever the policy."""
+
+    def share(
+        self, policy: Policy, facts: ModuleFacts, all_levels: bool = False, unchecked: bool = False
+    ) -> Policy:
+        """The part of a policy that applies to one module. Equal shares give equal objects.
+
+        With `unchecked`, nothing will check the linked program, so fragile code is left alone.
+        """
 
     def reason_not_to_allocate(
         self, policy: Policy, problem: str, facts: ModuleFacts, all_levels: bool = False
     ) -> str | None:
         """Why a module's share leaves out the policy's answers to the register allocator."""
+
+    def lto_inputs(self, paths: Iterable[Path], known: Container[bytes]) -> list[ModuleFacts]:
+        """The modules for LTO that these objects and archives hold, but the `known` objects."""
 
     def link_share(
         self,
@@ -83,8 +94,13 @@ class Compiler(Hashable, Protocol):
         command: Sequence[str],
         all_levels: bool,
         outputs: Output,
+        inputs: Sequence[ModuleFacts] = (),
+        unchecked: bool = False,
     ) -> LinkShare:
-        """What a link must do to follow a policy. No option overrides the linker's `command`."""
+        """What a link must do to follow a policy. No option overrides the linker's `command`.
+
+        `inputs` are the modules whose code the link generates, under LTO.
+        """
 
     def source_flags(
         self, policy: Policy, modules: Sequence[Module], all_levels: bool
@@ -101,6 +117,7 @@ class Compiler(Hashable, Protocol):
         lto: str | None,
         linker: LinkerKind | None,
         command: Sequence[str],
+        modules: Sequence[Module] = (),
     ) -> LinkFlags:
         """What a ship folder adds to the artifact's link."""
 

@@ -1,6 +1,7 @@
 """What is known of a module, whichever compiler it belongs to. es_cc imports this for each file."""
 
 import enum
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ BUILT_WITH_LTO = "built with LTO"
 OUT_OF_SCOPE = "not part of the artifact"
 # Not a depth of frames. After longjmp, a local that inlining moved to a register has an old value.
 RETURNS_TWICE = -1
+_CAUSES_SHOWN = 6
 
 
 class Linkage(enum.IntEnum):
@@ -62,6 +64,22 @@ class ModuleContents(Protocol):
         """The version tag in libc++'s names, or nothing without that library."""
 
 
+class CompilerBuild(Protocol):
+    """The installed compiler that builds a module."""
+
+    @property
+    def version(self) -> str: ...
+
+
+class Untested(NamedTuple):
+    """What a module does without, because that has not been run on code like it."""
+
+    causes: frozenset[str] = frozenset()  # Phrases for a message, such as a flag.
+    options: frozenset[str] = frozenset()
+    takes_attributes: bool = True
+    spared: frozenset[str] = frozenset()  # Functions that take no attribute and no outlining.
+
+
 @dataclass(frozen=True)
 class ModuleFacts:
     """How a module is compiled, and what it holds. es_cc learns `contents` only as it compiles."""
@@ -74,6 +92,7 @@ class ModuleFacts:
     flags: tuple[str, ...] = ()  # As a job holds them.
     has_thinlto_index: bool = False  # The compile is then ThinLTO's own back end.
     driver_flags: tuple[str, ...] = ()  # Those of the user's that `deciding_flags` picks.
+    compiler: CompilerBuild | None = None
 
     @property
     def user_flags(self) -> tuple[str, ...]:
@@ -105,3 +124,13 @@ def reason_to_leave_alone(
     if contents and contents.in_named_sections:
         return "holds code in a named section"
     return None
+
+
+def untested_sentence(causes: Collection[str]) -> str:
+    """Attributes and target features mostly follow from flags, so flags are named first."""
+    named = sorted(causes, key=lambda cause: (cause.startswith("the "), cause))
+    more = f" and {len(named) - _CAUSES_SHOWN} more" if len(named) > _CAUSES_SHOWN else ""
+    return (
+        "Some options are left out, because they are not known to be safe with "
+        f"{', '.join(named[:_CAUSES_SHOWN])}{more}."
+    )

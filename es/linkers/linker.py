@@ -44,10 +44,14 @@ class Linker:
 
     def cache_key_flags(self, added: Sequence[str], arguments: Iterable[str]) -> list[str]:
         """The flags that keep a ThinLTO cache from ignoring the flags that were `added`."""
-        if not (added and self is LLD and any("cache-dir=" in word for word in arguments)):
+        folders = [word.partition("cache-dir=")[2] for word in arguments if "cache-dir=" in word]
+        if not (added and folders):
             return []
+        key = zlib.crc32(" ".join(added).encode())
+        if self is GNU:  # LLVMgold's cache overlooks all options, so each set gets a folder.
+            return [f"--plugin-opt=cache-dir={folders[-1]}/options-{key}"]
         # The cache overlooks --plugin-opt, but knows -mllvm. This option changes no code.
-        return [f"-mllvm=-rng-seed={zlib.crc32(' '.join(added).encode())}"]
+        return [f"-mllvm=-rng-seed={key}"] if self is LLD else []
 
 
 LLD = Linker(

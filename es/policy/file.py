@@ -33,9 +33,9 @@ from es.policy.scope import Scope
 
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
-_KNOWN_NEEDS = {
-    *("callee_names", "caller_names", "options", "file_options", "attributes", "scope"),
-    "allocators",
+# Each need that a policy can state, and the key that holds what it speaks of.
+_KEY_OF_NEED = {"callee_names": "decisions", "caller_names": "decisions"} | {
+    key: key for key in ("options", "file_options", "attributes", "scope", "allocators")
 }
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
@@ -103,8 +103,10 @@ def policy_from_json(document: Any, origin: str) -> Policy:
         )
     try:
         _require(document["problem"] in PROBLEMS, f"its problem is {document['problem']!r}")
-        unknown = set(document.get("needs", [])) - _KNOWN_NEEDS
+        unknown = set(document.get("needs", [])) - _KEY_OF_NEED.keys()
         _require(not unknown, f"it needs {sorted(unknown)}, which this es-inliner cannot supply")
+        for key in map(_KEY_OF_NEED.get, document.get("needs", [])):
+            _require(key in document, f'it needs "{key}", but has no key that is spelt so')
         decisions = _decisions(document.get("decisions", []))
         policy = Policy(_network(document), decisions, _trained_on(document.get("trained_on")))
         rows = document.get("allocators", [])

@@ -131,6 +131,8 @@ class FunctionAttribute(NamedTuple):
     conflicting_flags: str = ""
     consent: str | None = None
     consent_targets: tuple[str, ...] = ()
+    other_spellings: tuple[str, ...] = ()  # A probe finds the one that a compiler obeys.
+    is_searched: bool = True
 
     def consent_for(self, triple: str) -> str | None:
         return self.consent if _holds(self.consent_targets, triple) else None
@@ -139,7 +141,7 @@ class FunctionAttribute(NamedTuple):
 class OptionTable:
     """One compiler's options and function attributes, and the file that holds their prior.
 
-    A compiler overrides the last four methods where its rows alone do not say enough.
+    A compiler overrides the last three methods where its rows alone do not say enough.
     """
 
     def __init__(
@@ -211,7 +213,8 @@ class OptionTable:
         return [
             name
             for name, each in self.attributes.items()
-            if _holds(each.targets, triple)
+            if each.is_searched
+            and _holds(each.targets, triple)
             and each.consent_for(triple) in (None, *allow)
             and not each.hazards & avoid
             and not _conflicts(each, words)
@@ -234,10 +237,6 @@ class OptionTable:
     def decided_by(self, words: tuple[str, ...]) -> frozenset[str]:
         """The options that these flags already decide."""
         return frozenset(name for name, option in self.rows.items() if _conflicts(option, words))
-
-    def unsafe_with(self, triple: str, flags: Collection[str]) -> set[str]:
-        """The options that no part of a build may take if any of its compiles has these flags."""
-        return set()
 
     def required_by(self, flags: Collection[str]) -> dict[str, str]:
         """The options that a build with these flags needs as soon as it takes any other."""

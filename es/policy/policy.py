@@ -157,6 +157,12 @@ class Policy:
         return bool(self.options or self.file_options or self.attributes)
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether a search made it for one program, and so has checked that program's link."""
+        was_searched = self.trained_on and self.trained_on.corpora and not self.network
+        return bool(self.scope or was_searched)
+
+    @property
     def only_allocates(self) -> bool:
         return bool(self.allocators) and replace(self, allocators={}).is_compiler
 

@@ -2,18 +2,23 @@
 
 import contextlib
 import math
+import tempfile
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import TypeVar
 
+from es.binaries.lto import is_bitcode
 from es.compilers.base import Compiler, Module, PluginUnavailableError, first_lto, usual_level
-from es.compilers.facts import Linkage, reason_to_leave_alone
+from es.compilers.facts import Linkage, ModuleFacts, reason_to_leave_alone
+from es.errors import InputError
 from es.jobs import Output
 from es.linkers.linker import linker_of
+from es.linkers.words import files_read
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
 from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
@@ -46,6 +51,7 @@ class Project:
     outputs: Output = Output.NONE
     given_options: Mapping[str, str] = field(default_factory=dict)  # In the baseline too.
     given_file_options: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    unchecked: bool = False  # It builds as es_cc does under a policy that was tuned elsewhere.
     builds: int = field(default=0, init=False)  # How many it has linked.
     _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
 
@@ -192,6 +198,22 @@ class Project:
         return self.linker.link.linker_words()
 
     @cached_property
+    def foreign_lto_inputs(self) -> list[ModuleFacts]:
+        """The code that an LTO link compiles besides the modules, as from a prebuilt library."""
+        objects = self.baseline.link.objects
+        with tempfile.TemporaryDirectory(prefix="es-inputs-") as name:
+            scratch = Path(name)
+            try:
+                words, folder = self.linker.link.linker_command(
+                    objects, (), scratch, scratch / "out"
+                )
+            except InputError:
+                words, folder = self.linker_words, None
+            folder = folder or Path.cwd()
+            paths = [folder / each for each in files_read(words[1:], str(folder))]
+            return self.compiler.lto_inputs(paths, set(objects.values()))
+
+    @cached_property
     def linker_kind(self) -> LinkerKind:
         return linker_of(self.linker_words, self.modules[0].target).kind
 
@@ -242,7 +264,7 @@ class Project:
         return keys if len(set(keys)) == len(keys) else [module.name for module in self.modules]
 
     def _share(self, policy: Policy, module: Module) -> Policy:
-        return module.compiler.share(policy, module.facts, self.all_levels)
+        return module.compiler.share(policy, module.facts, self.all_levels, self.unchecked)
 
     def _shares(self, policy: Policy) -> dict[int, Policy]:
         """The policy as each module needs it. Options reach modules that no decision can."""
@@ -312,8 +334,23 @@ class Project:
         if any(name == "lto" or in_link(rows[name], plan.lto) for name in policy.options):
             linker, words = self.linker_kind, self.linker_words[1:]
         target, recorded = self.modules[0].target, outputs & self.outputs
+        in_lto = [
+            module.facts
+            for module, part in zip(self.modules, parts, strict=True)
+            if plan.lto and is_bitcode(part.result.object)
+        ]
+        if plan.lto and any(in_link(rows[name], plan.lto) for name in policy.options):
+            in_lto += self.foreign_lto_inputs
         share = self.compiler.link_share(
-            policy, target, plan.lto, linker, words, self.all_levels, recorded
+            policy,
+            target,
+            plan.lto,
+            linker,
+            words,
+            self.all_levels,
+            recorded,
+            in_lto,
+            self.unchecked,
         )
         return Build(
             policy=policy,

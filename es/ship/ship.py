@@ -206,7 +206,7 @@ def _link_flags(
     first, linker = modules[0], linker_named(linker_words[0]) if linker_words else None
     kind = linker.kind if linker else None
     return first.compiler.link_flags(
-        policy, first.target, first_lto(modules), kind, linker_words[1:]
+        policy, first.target, first_lto(modules), kind, linker_words[1:], modules
     )
 
 

@@ -111,7 +111,9 @@ class Workload:
             cap = min(self.settings.validation_modules, module_cap)
             judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
         self.validation = [
-            Project(m, runner, linker, outputs=Output.FUNCTION_SIZES) for m in judged if m
+            Project(m, runner, linker, outputs=Output.FUNCTION_SIZES, unchecked=True)
+            for m in judged
+            if m
         ]
         self.validation_modules = {module for modules in judged for module in modules}
         self.validation_cost = len(self.validation_modules)

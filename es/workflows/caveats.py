@@ -5,8 +5,9 @@ from functools import cache
 
 from es.compilers.base import Corpus, Module
 from es.compilers.clang.extraction.freshness import changed_source
+from es.compilers.facts import untested_sentence
 from es.project.project import Project
-from es.report.blocks import listed
+from es.report.blocks import counted, listed
 
 
 def default_link_notes(project: Project) -> list[str]:
@@ -20,6 +21,17 @@ def default_link_notes(project: Project) -> list[str]:
         f"{modules[0].corpus.name} define main ({listed(programs, most=4)}), and the default link "
         "joins them all. es_shrink measures one program, with your build's own link."
     ]
+
+
+def untested_notes(project: Project) -> list[str]:
+    """One line that names whatever keeps options away from some of the project's code."""
+    foreign = project.foreign_lto_inputs if project.is_lto else []
+    every = [*(module.facts for module in project.modules), *foreign]
+    found = [project.compiler.untested(facts).causes for facts in every]
+    if not any(found):
+        return []
+    share = f"{sum(map(bool, found)):,} of {counted(len(found), 'module')}"
+    return [f"{untested_sentence(frozenset().union(*found))} That affects {share}."]
 
 
 def stale_corpus_notes(corpora: Iterable[Corpus]) -> list[str]:

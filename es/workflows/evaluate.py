@@ -15,7 +15,7 @@ from es.report.content import Report
 from es.report.features import sample_observations
 from es.report.page import write_report
 from es.report.verdict import Verdict
-from es.workflows.caveats import default_link_notes, stale_corpus_notes
+from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
 from es.workflows.session import Session
 
 
@@ -43,13 +43,19 @@ def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
     measured, notes = [], stale_corpus_notes(request.corpora)
     for corpus in request.corpora:
         project = Project(
-            corpus.modules, session.runner, request.linker, request.all_levels, outputs
+            corpus.modules,
+            session.runner,
+            request.linker,
+            request.all_levels,
+            outputs,
+            unchecked=not policy.is_tuned,
         )
         result = compare(project, policy, request.thresholds, request.allow)
         if applicable and not result.trained_on:  # It was tuned on at least some of this code.
             result = replace(result, trained_on=None)
         measured.append(result)
         notes += default_link_notes(project)
+        notes += untested_notes(project) if policy.has_options else []
     comparison = Comparison(measured)
 
     left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)

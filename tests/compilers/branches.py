@@ -2,10 +2,12 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from es.compilers.clang.apply import apply, apply_to_link
 from es.compilers.clang.facts import BitcodeContents
+from es.compilers.clang.options import TABLE
 from es.compilers.facts import ModuleFacts
 from es.policy.policy import COMPILER
 
@@ -33,11 +35,9 @@ class Idioms:
 
     def __init__(self, toolchain, folder, target, level, lto=None):
         self._toolchain, self._folder, self._lto = toolchain, folder, lto
-        # Vectors hide what the scalar form of an idiom does.
         self._flags = [
             *TARGETS[target],
             f"-{level}",
-            "-fno-vectorize",
             "-fPIC",
             *(["-flto"] if lto else []),
         ]
@@ -46,6 +46,7 @@ class Idioms:
         self._run(toolchain.clang, *self._flags, *unoptimized, SOURCE, "-o", "idioms.bc")
         contents = BitcodeContents(folder / "idioms.bc")
         self.facts = ModuleFacts(SOURCE.name, level, self.triple, lto, contents)
+        self._required = TABLE.required_by(toolchain.cc1_arguments(self._flags))
         with_one = set(_WITH_ONE_BRANCH.findall(SOURCE.read_text()))
         # A core without conditional moves branches in some idioms, whatever the policy.
         self.allowed = {
@@ -55,7 +56,7 @@ class Idioms:
         }
 
     def branching_under(self, policy):
-        counts = self._branches(policy)
+        counts = self._branches(replace(policy, options={**policy.options, **self._required}))
         return [name for name, allowed in self.allowed.items() if counts[name] > allowed]
 
     def _branches(self, policy):

@@ -182,7 +182,7 @@ def test_a_value_that_seldom_pays_is_left_out_of_the_search():
 
 
 @pytest.mark.parametrize(
-    ("name", "consent"), [("skip-tailcallelim", "stack"), ("code-model", "experimental")]
+    ("name", "consent"), [("skip-tailcallelim", "stack"), ("enable-ipra", "experimental")]
 )
 def test_options_that_give_wrong_programs_need_consent(name, consent):
     assert name not in names(TABLE.offered("aarch64-linux-gnu", "full"))
@@ -196,8 +196,3 @@ def test_consent_is_asked_only_for_the_values_and_targets_that_need_it():
     assert values("bonus-inst-threshold", M4) == ("3",)
     assert values("bonus-inst-threshold", M4, ["timing"]) == ("0", "3")
     assert (values("level", M4), values("level", "aarch64-linux-gnu")) == (("Os", "Oz"), ("Oz",))
-
-
-def test_rv32e_saves_no_registers_by_a_call():
-    assert "save-restore" in TABLE.contradicted(["-target-abi", "ilp32e"])
-    assert "save-restore" not in TABLE.contradicted(["-target-abi", "ilp32"])

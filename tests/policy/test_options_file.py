@@ -69,3 +69,11 @@ def test_a_scope_tells_namesakes_apart_in_any_checkout(seed):
     assert {path for path in paths if scope.source_key(f"/second/{path}")} == set(own)
     assert scope.holds_output("/second/app")
     assert not scope.holds_output("/second/tests/app")
+
+
+@pytest.mark.parametrize("key", ["options", "attributes", "scope"])
+def test_a_misspelt_key_is_refused(key):
+    document = json.loads(SAVED.read_text())
+    document[key[:-1]] = document.pop(key)
+    with pytest.raises(InputError, match=f'needs "{key}"'):
+        policy_from_json(document, "policy.json")

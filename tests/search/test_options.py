@@ -50,7 +50,7 @@ def corpora(toolchain, tmp_path_factory):
     return {
         "plain": make(),
         "lto": make("-flto", "-fno-asynchronous-unwind-tables"),
-        "hardened": make("-fstack-protector-strong"),
+        "hardened": make("-fcf-protection"),
     }
 
 

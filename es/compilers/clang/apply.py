@@ -5,15 +5,21 @@ measured is what ships. es_cc imports it for every source file, so it must stay 
 """
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from es.compilers.clang import attributes
-from es.compilers.clang.facts import BitcodeContents
+from es.compilers.clang.facts import BitcodeContents, ReadableContents
 from es.compilers.clang.installation import Installation, gold_plugin_flags
-from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, OPTIONS
+from es.compilers.clang.option_table import (
+    FUNCTION_ATTRIBUTES,
+    NO_INLINE,
+    NO_OUTLINE,
+    OPTIONS,
+    PROTECTING_ATTRIBUTES,
+)
 from es.compilers.clang.options import (
     TABLE,
     compile_flags,
@@ -21,14 +27,30 @@ from es.compilers.clang.options import (
     front_end_flags,
     linker_flags,
 )
-from es.compilers.facts import BUILT_WITH_LTO, OUT_OF_SCOPE, ModuleFacts, reason_to_leave_alone
-from es.linkers.linker import is_elf_target, linker_of_kind, lld_for
-from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey
-from es.policy.options import CONSENT, BuildStep, Hazard, LinkerKind, in_compile, target_family
+from es.compilers.facts import (
+    BUILT_WITH_LTO,
+    OUT_OF_SCOPE,
+    ModuleFacts,
+    Untested,
+    reason_to_leave_alone,
+)
+from es.linkers.linker import is_elf_target, linker_of_kind, lld_for, passed_to_llvm
+from es.policy.names import ANY_LIBCXX_TAG, LITERAL_LABEL, Decisions, FunctionKey, stable_name
+from es.policy.options import (
+    CONSENT,
+    BuildStep,
+    Hazard,
+    LinkerKind,
+    in_compile,
+    in_link,
+    target_family,
+)
 from es.policy.policy import COMPILER, EVICTION, Network, Policy, growth_flags
 
 # It may list a hinted register twice, and so have more than 32 candidates: llvm-project#193011.
 OVERRUNS_EVICTION = "built for AArch64, where LLVM's eviction channel overruns its memory"
+
+_Attributes = Mapping[FunctionKey, frozenset[str]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,7 @@ class Application:
     facts: ModuleFacts
     left_alone: str | None = None  # Why the compiler decides what to inline here.
     provisional: bool = False  # It may change once the module's contents are known.
+    untested: frozenset[str] = frozenset()  # The traits for which it lost some of the policy.
 
     @property
     def adds_lto(self) -> bool:
@@ -67,7 +90,8 @@ class Application:
     @property
     def option_flags(self) -> list[str]:
         """LLVM's options, as both the driver and `-cc1` take them."""
-        return compile_flags(self.options, self.lto_to_come) if self.options else []
+        major = self.facts.compiler.major if isinstance(self.facts.compiler, Installation) else 0
+        return compile_flags(self.options, self.lto_to_come, major) if self.options else []
 
     @property
     def front_end_options(self) -> dict[str, str]:
@@ -148,9 +172,10 @@ class Application:
 
     def _attributes(self, guessed_tags: Sequence[str], removed: bool) -> Iterator[tuple[str, str]]:
         for function, names in sorted(self.policy.attributes_for(self.facts.source).items()):
-            for attribute in map(FUNCTION_ATTRIBUTES.__getitem__, sorted(names)):
-                if attribute.removed == removed:
-                    yield from ((s, attribute.text) for s in self._symbols(function, guessed_tags))
+            for name in sorted(names):
+                text = _spelling(name, self.facts)
+                if text and FUNCTION_ATTRIBUTES[name].removed == removed:
+                    yield from ((symbol, text) for symbol in self._symbols(function, guessed_tags))
 
     def _symbols(self, name: str, guessed_tags: Sequence[str]) -> list[str]:
         """The names that the function may have in the IR."""
@@ -194,22 +219,36 @@ def reason_not_to_allocate(
     return reason_to_leave_alone(replace(policy, network=None), facts, all_levels)
 
 
-def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Application:
+def apply(
+    policy: Policy, facts: ModuleFacts, all_levels: bool = False, unchecked: bool = False
+) -> Application:
     """The module's share of the policy. Equal shares give equal objects.
 
     A module whose inlining is left alone still takes its attributes, since they are what keeps an
     LTO link's options out of a function. One with a named section takes the options that can be
-    confined.
+    confined. With `unchecked`, nothing will check the linked program, so fragile code is spared.
     """
     reason = reason_to_leave_alone(policy, facts, all_levels)
     if reason == OUT_OF_SCOPE or facts.level == "O0":
         return Application(COMPILER, facts, reason)
     wanted = policy.options_for(facts.source) if policy.applies_at(facts.level, all_levels) else {}
     given = _uncontradicted(policy.attributes, facts) if policy.attributes_for(facts.source) else {}
+    lost: frozenset[str] = frozenset()
+    if policy.has_options:
+        wanted, given, lost = _tested_part(policy, wanted, given, facts)
+    inlines = not reason and bool(policy.network or policy.decisions)
+    if unchecked and (inlines or wanted or given) and isinstance(facts.contents, ReadableContents):
+        fragile = facts.contents.fragility
+        # Under LTO, any other module may call the function.
+        has_lto = facts.lto or "lto" in wanted
+        buffers = fragile.with_buffers if has_lto else fragile.with_buffers & fragile.called
+        if fragile.reason or (buffers and not _spelling(NO_INLINE, facts)):
+            return Application(COMPILER, facts, fragile.reason or "holds buffers on the stack")
+        given = _with_attribute(given, buffers, NO_INLINE)
     outlines = any(OPTIONS[name].is_outliner for name in wanted)
     if wanted and facts.contents and (placed := facts.contents.in_named_sections):
         wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
-        given = _with_attribute(given, placed, "no-outline") if outlines else given
+        given = _with_attribute(given, placed, NO_OUTLINE) if outlines else given
     options = Application(Policy(options=wanted), facts).options
     share = replace(policy, options=options, file_options={}, attributes=given, scope=None)
     if reason:
@@ -222,7 +261,7 @@ def apply(policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Appli
         }
         share = replace(share, allocators=allocators)
     provisional = not facts.contents and (outlines or not share.is_compiler)
-    return Application(COMPILER if share.is_compiler else share, facts, reason, provisional)
+    return Application(COMPILER if share.is_compiler else share, facts, reason, provisional, lost)
 
 
 def apply_to_link(
@@ -232,11 +271,14 @@ def apply_to_link(
     linker: LinkerKind | None = None,
     command: Sequence[str] = (),
     output: str | None = None,
+    inputs: Iterable[ModuleFacts] = (),
+    unchecked: bool = False,
 ) -> LinkApplication:
     """How the policy applies to a link. With `lto`, "full" or "thin", the linker inlines again.
 
     `command` holds the linker's own arguments, which no option overrides. A link whose `output` is
     given and is not the policy's artifact gets only what it needs to read the artifact's objects.
+    `inputs` are the modules whose code the link generates. They are read only if that matters.
     """
     program = linker_of_kind(linker) if linker else lld_for(target)
     adds_lto = "lto" in policy.options
@@ -246,8 +288,18 @@ def apply_to_link(
     lto = lto or ("full" if adds_lto else None)
     decided = TABLE.contradicted(command, is_linker=True) if policy.options else ()
     options = {name: value for name, value in policy.options.items() if name not in decided}
-    words = linker_flags(options, lto, program.kind)
     inlines = bool(lto) and not policy.is_library_only
+    in_lto = {n for n in options if in_link(OPTIONS[n], lto) and not in_link(OPTIONS[n], None)}
+    inputs = list(inputs) if in_lto or (inlines and unchecked) else []
+    if unchecked and any(map(_is_fragile, inputs)):
+        # The link cannot tell files apart. Objects that rely on a second option still get it.
+        required = dict(pair for name in options for pair in OPTIONS[name].requires)
+        options = {name: options[name] for name in options.keys() - in_lto} | required
+        inlines = False
+    elif in_lto:
+        left_out = _untested_in_link(policy, command, inputs)
+        options = {name: options[name] for name in options.keys() - (in_lto & left_out)}
+    words = linker_flags(options, lto, program.kind)
     needs_plugin = inlines and _needs_plugin(policy, lto)
     if inlines and policy.decisions and not needs_plugin:
         # The attributes themselves travel in the bitcode.
@@ -265,6 +317,68 @@ def is_required(policy: Policy, setting: Sequence[str]) -> bool:
     return setting[-1].endswith(tuple(word for words in needed for word in words))
 
 
+def _tested_part(
+    policy: Policy, wanted: dict[str, str], given: _Attributes, facts: ModuleFacts
+) -> tuple[dict[str, str], _Attributes, frozenset[str]]:
+    """The options and attributes that have been run on such code, and why any others are lost."""
+    from es.compilers.clang.tested import STRUCTURAL, outlining_options, untested
+
+    named = {*wanted, *policy.options}  # Those of the link count even where the file unsets them.
+    tunes_functions = any(names - {*PROTECTING_ATTRIBUTES} for names in given.values())
+    found = Untested() if named.isdisjoint(STRUCTURAL) and not tunes_functions else untested(facts)
+    kept = {name: value for name, value in wanted.items() if name not in found.options}
+    allowed = given
+    if found.spared or not found.takes_attributes:
+        spared = {stable_name(name) for name in found.spared}
+        allowed = {
+            key: names if found.takes_attributes and key.name not in spared else protecting
+            for key, names in given.items()
+            if (protecting := names & {*PROTECTING_ATTRIBUTES})
+            or (found.takes_attributes and key.name not in spared)
+        }
+    is_less = kept != wanted or allowed != given
+    if (named - found.options) & outlining_options(facts.target):
+        allowed = _with_attribute(allowed, found.spared, NO_OUTLINE)
+    return kept, allowed, found.causes if is_less else frozenset()
+
+
+def _untested_in_link(
+    policy: Policy, command: Sequence[str], inputs: Sequence[ModuleFacts]
+) -> set[str]:
+    """A link cannot tell files apart, so it does without what any one of them must."""
+    from es.compilers.clang.tested import MACHINE_OUTLINERS, STRUCTURAL, untested
+    from es.compilers.clang.traits import llvm_option_traits
+
+    if STRUCTURAL.isdisjoint(policy.options):
+        return set()
+    left_out = set(STRUCTURAL if llvm_option_traits(passed_to_llvm(command)) else ())
+    for facts in inputs:
+        found = untested(facts)
+        left_out |= found.options
+        # A module with no level has been compiled already, and shows the attributes that it took.
+        gets_attributes = facts.level not in ("", "O0") and (
+            not policy.scope or policy.scope.source_key(facts.source)
+        )
+        contents = facts.contents
+        marked = contents.traits.never_outlined if isinstance(contents, ReadableContents) else ()
+        if found.spared.difference(marked) and not gets_attributes:
+            left_out |= MACHINE_OUTLINERS
+    return left_out
+
+
+def _is_fragile(facts: ModuleFacts) -> bool:
+    return isinstance(facts.contents, ReadableContents) and bool(facts.contents.fragility.reason)
+
+
+def _spelling(attribute: str, facts: ModuleFacts) -> str | None:
+    """An attribute that protects code is spelt as a probe has seen the compiler obey it."""
+    if attribute in PROTECTING_ATTRIBUTES and isinstance(facts.compiler, Installation):
+        from es.compilers.clang.option_probe import attribute_spelling
+
+        return attribute_spelling(facts.compiler, attribute)
+    return FUNCTION_ATTRIBUTES[attribute].text
+
+
 def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
     remaining = iter(words)
     return tuple((w, next(remaining)) if w in ("-mllvm", "-z") else (w,) for w in remaining)
@@ -280,10 +394,9 @@ def _suits(families: Sequence[str], target: str) -> bool:
     return not (families and target) or target_family(target) in families
 
 
-def _uncontradicted(
-    given: Mapping[FunctionKey, frozenset[str]], facts: ModuleFacts
-) -> Mapping[FunctionKey, frozenset[str]]:
-    allowed = frozenset(TABLE.offered_attributes(facts.target, facts.user_flags, allow=CONSENT))
+def _uncontradicted(given: _Attributes, facts: ModuleFacts) -> _Attributes:
+    offered = TABLE.offered_attributes(facts.target, facts.user_flags, allow=CONSENT)
+    allowed = frozenset([*offered, *PROTECTING_ATTRIBUTES])
     if all(names <= allowed for names in given.values()):
         return given  # Workers are sent the same mapping only once.
     return {key: names & allowed for key, names in given.items() if names & allowed}
@@ -295,8 +408,8 @@ def _can_be_confined(name: str) -> bool:
     return OPTIONS[name].step is BuildStep.BACK_END and (not moves or OPTIONS[name].is_outliner)
 
 
-def _with_attribute(
-    given: Mapping[FunctionKey, frozenset[str]], functions: frozenset[str], name: str
-) -> dict[FunctionKey, frozenset[str]]:
+def _with_attribute(given: _Attributes, functions: frozenset[str], name: str) -> _Attributes:
+    if not functions:
+        return given
     keys = map(FunctionKey, sorted(functions))
     return {**given, **{key: given.get(key, frozenset()) | {name} for key in keys}}

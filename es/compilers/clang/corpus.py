@@ -123,13 +123,15 @@ class Module:
 
     @cached_property
     def contents(self) -> BitcodeContents:
-        return BitcodeContents(self.bitcode.path)
+        return BitcodeContents(self.bitcode.path, lambda: self.functions.text())
 
     @cached_property
     def facts(self) -> ModuleFacts:
         indexed = self.corpus.index.get("modules", {}).get(self.name, {})
         driver_flags = tuple(str(indexed.get("driver_flags", "")).split())
-        return replace(facts_of(self.job()), contents=self.contents, driver_flags=driver_flags)
+        return replace(
+            facts_of(self.job(), self.compiler), contents=self.contents, driver_flags=driver_flags
+        )
 
     @property
     def functions(self) -> BitcodeFunctions:

@@ -107,7 +107,7 @@ class _JobRun:
 
     def __init__(self, job: Job, toolchain: Installation, directory: Path) -> None:
         self._job, self._toolchain, self._directory = job, toolchain, directory
-        self._facts = facts = facts_of(job)
+        self._facts = facts = facts_of(job, toolchain)
         self._application = Application(job.policy, facts)
         self._command = plain_command(replace(job, flags=self._application.cc1_flags), toolchain)
         self._before_link = bool(self._application.lto_to_come)

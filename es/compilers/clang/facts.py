@@ -1,6 +1,7 @@
 """What must be known of a module to apply a policy to it, from its bitcode or its textual IR."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from es.binaries import bitcode
 from es.compilers.clang.flags import lto_mode, optimization_level, target_triple
-from es.compilers.facts import ModuleFacts
+from es.compilers.facts import CompilerBuild, ModuleFacts
+from es.errors import InputError
 from es.policy.names import LIBCXX_TAG
 
 if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
+    from es.compilers.clang.fragile import Fragility
+    from es.compilers.clang.traits import CodeTraits
     from es.jobs import Job
 
 _DEFINITION = re.compile(rb'\ndefine [^@\n]*@(?:"([^"\n]*)"|([^(\n]+))(\([^\n]*)')
@@ -30,10 +34,35 @@ def is_named_section(section: str) -> bool:
     return not _COMPILER_SECTION.fullmatch(section)
 
 
-class IrContents:
+class ReadableContents(ABC):
+    """A module that can be read as textual IR. Each fact is found when it is first asked for."""
+
+    @abstractmethod
+    def text(self) -> bytes: ...
+
+    @cached_property
+    def traits(self) -> "CodeTraits":
+        from es.compilers.clang.traits import code_traits
+
+        ir = self.text()
+        return code_traits(ir, function_headers(ir))
+
+    @cached_property
+    def fragility(self) -> "Fragility":
+        from es.compilers.clang.fragile import fragility
+
+        ir = self.text()
+        bodies = dict(function_bodies(ir))
+        groups = set(re.findall(rb"\nattributes (#\d+) = [^\n]* alwaysinline ", ir))
+        always = {name for name, rest in function_headers(ir) if groups.intersection(rest.split())}
+        return fragility(ir, bodies, {name: names_in(bodies[name]) for name in bodies}, always)
+
+
+class IrContents(ReadableContents):
     """The functions that a module defines before inlining, read from its textual IR."""
 
     def __init__(self, ir: bytes) -> None:
+        self._ir = ir
         sections = {
             _unescaped(bare or quoted): _unescaped(b"".join(_SECTION.findall(rest)))
             for quoted, bare, rest in _DEFINITION.findall(ir)
@@ -42,6 +71,9 @@ class IrContents:
         self.in_named_sections = frozenset(f for f in sections if is_named_section(sections[f]))
         self.libcxx_tag = _libcxx_tag("\n".join(sections))
         self.has_decisions = b' "function-inline-' in ir
+
+    def text(self) -> bytes:
+        return self._ir
 
 
 def function_headers(ir: bytes) -> Iterator[tuple[str, bytes]]:
@@ -56,11 +88,18 @@ def function_bodies(ir: bytes) -> Iterator[tuple[str, bytes]]:
         yield _unescaped(found[2] or found[1]), ir[found.end() : ir.find(b"\n}\n", found.end())]
 
 
-class BitcodeContents:
+class BitcodeContents(ReadableContents):
     """The functions that a bitcode file defines. Each fact is read when it is first asked for."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, printer: Callable[[], bytes] = bytes) -> None:
+        """`printer` gives the file as textual IR."""
+        self._path, self._printer = path, printer
+
+    def text(self) -> bytes:
+        try:
+            return self._printer()
+        except InputError:
+            return b""  # The compiler will report the damage, as this module's failure.
 
     @cached_property
     def functions(self) -> frozenset[str]:
@@ -88,11 +127,11 @@ class BitcodeContents:
             return []  # The compiler will report the damage, as this module's failure.
 
 
-def facts_of(job: "Job") -> ModuleFacts:
+def facts_of(job: "Job", compiler: CompilerBuild) -> ModuleFacts:
     level, target = optimization_level(job.flags), target_triple(job.flags)
     has_index, contents = job.thinlto_index is not None, BitcodeContents(job.module.path)
     lto = "thin" if has_index else lto_mode(job.flags)
-    return ModuleFacts(job.source, level, target, lto, contents, job.flags, has_index)
+    return ModuleFacts(job.source, level, target, lto, contents, job.flags, has_index, (), compiler)
 
 
 def names_in(instructions: bytes) -> set[str]:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from es.compilers.base import LinkerProgram
 from es.compilers.clang.installation import Installation
-from es.compilers.clang.option_table import OPTIONS
-from es.compilers.clang.options import LLVM_STEPS, TABLE, llvm_name
+from es.compilers.clang.option_table import FUNCTION_ATTRIBUTES, NO_INLINE, NO_OUTLINE, OPTIONS
+from es.compilers.clang.options import LLVM_STEPS, TABLE, llvm_name, respelt
 from es.errors import EsError
 from es.files import cache_directory, write_atomically
 from es.linkers.linker import linker_of_kind, through_driver
@@ -26,6 +26,23 @@ from es.processes.limited import run_tool
 
 _SOURCE = "void _start(void) {}\nvoid mainCRTStartup(void) {}\nint main(void) { return 0; }\n"
 _SECONDS = 120
+_BODY = "{ p[0] = a * 77; p[1] = a ^ 0x1234567; p[2] = a + 0x7654321; p[3] = 9; p[4] = a - %d; }"
+# For each protecting attribute: a source, its flags, and a word that is in the assembly only with
+# the attribute on all of the source's functions, or only without it.
+_ATTRIBUTE_PROBES = {
+    NO_OUTLINE: (
+        "".join(f"void f{n}(volatile int *p, int a) {_BODY % n}\n" for n in range(4)),
+        ["-mllvm", "-enable-machine-outliner=always"],
+        "OUTLINED_FUNCTION",
+    ),
+    NO_INLINE: (
+        "static int f0(int a) { return a * a; }\nint f1(int a) { return f0(a); }",
+        [],
+        "f0",
+    ),
+}
+# A clang for a target without an outliner may have one of these too.
+_PROBE_TARGETS = ("", "--target=aarch64-elf", "--target=thumbv7m-eabi", "--target=riscv32")
 
 # A program's complaint about some words, or None if it takes them.
 _Attempt = Callable[[Sequence[str]], str | None]
@@ -45,11 +62,55 @@ def has_option(
     linked = in_link(option, lto, linker.kind if linker else LinkerKind.LLD)
     if option.step in LLVM_STEPS and (linked or in_compile(option, lto)):
         words = set(option.words(value))
-        if words & _compiler_lacks(toolchain):
+        # A link gets the table's own spelling, whatever its version.
+        in_compiler = words if linked else respelt(sorted(words), toolchain.major)
+        if not _compiler_lacks(toolchain).isdisjoint(in_compiler):
             return False
         return not (linked and linker and words & _linker_lacks(toolchain, linker))
     spelt = " ".join(option.words(value))
     return not (linked and linker and spelt in _linker_lacks(toolchain, linker))
+
+
+@cache
+def attribute_spelling(toolchain: Installation, name: str) -> str | None:
+    """The spelling of a protecting attribute that this clang is seen to obey, if there is one."""
+    attribute = FUNCTION_ATTRIBUTES[name]
+    spellings = [attribute.text, *attribute.other_spellings]
+    ignored = _remembered(
+        [toolchain.identity, spellings],
+        lambda folder: _ignored_spellings(toolchain, name, spellings, folder),
+    )
+    return next((spelling for spelling in spellings if spelling not in ignored), None)
+
+
+def _ignored_spellings(
+    toolchain: Installation, name: str, spellings: Sequence[str], folder: Path
+) -> list[str]:
+    source, flags, word = _ATTRIBUTE_PROBES[name]
+    (folder / "probe.c").write_text(source)
+
+    def shows_word(target: Sequence[str], spelling: str = "") -> bool | None:
+        (folder / "probe.csv").write_text("".join(f"f{n},{spelling}\n" for n in range(4)))
+        forced = ["-mllvm", "-forceattrs-csv-path=probe.csv"] if spelling else []
+        command = [
+            str(toolchain.clang),
+            *target,
+            "-Oz",
+            "-S",
+            "probe.c",
+            "-o",
+            "-",
+            *flags,
+            *forced,
+        ]
+        status, said = _run(command, folder)
+        return None if status else bool(re.search(rf"(?m)^_?{word}\w*:", said))
+
+    is_shown_when_obeyed = name == NO_INLINE
+    for target in map(str.split, _PROBE_TARGETS):
+        if shows_word(target) == (not is_shown_when_obeyed):
+            return [each for each in spellings if shows_word(target, each) != is_shown_when_obeyed]
+    return list(spellings)
 
 
 @cache
@@ -88,7 +149,11 @@ def _probe_compiler(toolchain: Installation, folder: Path) -> list[str]:
     if complaint := attempt([]):
         raise EsError(f"{toolchain.clang} cannot compile a trivial file: {complaint.strip()}")
     words = _llvm_words(OPTIONS.values())
+    words += sorted(set(respelt(words, toolchain.major)) - set(words))
     lacks = _refused(words, attempt)
+    # Older versions take these two, but only for Hexagon.
+    if toolchain.major < 22:
+        lacks += [word for word in words if llvm_name(word).startswith("max-store-mem")]
     # -cc1 reads only the last of a flag's values, so each gets a process of its own.
     settings = _spelt(OPTIONS.values(), BuildStep.FRONT_END)
     lacks += [setting for setting in settings if attempt(setting.split(), "-Xclang")]

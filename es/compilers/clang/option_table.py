@@ -10,6 +10,7 @@ from typing import Any
 from es.policy.options import BuildStep, FunctionAttribute, Hazard, LinkerKind, Option
 
 USUAL_PIPELINE = "lto<O2>"
+NO_OUTLINE, NO_INLINE = PROTECTING_ATTRIBUTES = ("no-outline", "no-inline")
 
 _INLINER: dict[str, Any] = {
     "hazards": Hazard.MOVES_CODE,
@@ -129,9 +130,7 @@ _ROWS = [
         "-target-feature +save-restore",
         targets=("riscv",),
         hazards=Hazard.MOVES_CODE,
-        # On RV32E, LLVM and libgcc disagree on the size of the saved registers.
-        conflicting_flags=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?"
-        r"|(?:-mabi=)?(?:ilp32|lp64)e|\+e|-march=rv\d+e.*",
+        conflicting_flags=r"-m(?:no-)?save-restore|[+-]save-restore|.*-enable-shrink-wrap(?:=.*)?",
         # LLVM may move the call to a place where t1 is live, and the routine overwrites t1.
         requires=(("enable-shrink-wrap", "0"),),
     ),
@@ -294,10 +293,12 @@ _ROWS = [
     _back("disable-ifcvt-simple", "1", "arm", **_BRANCHES),
     _back("arm-prera-ldst-opt-reorder-limit", "32", "arm thumb1"),
     _back("arm-atomic-cfg-tidy", "0", "arm thumb1"),
-    _back("disable-shifter-op", "1", "arm"),
+    # Outside Thumb code, this one crashes instruction selection.
+    _back("disable-shifter-op", "1", "arm", conflicting_flags=r"-marm|arm(?:eb)?v\d[\w.]*-\w+-.*"),
     _back("arm-use-mulops", "0", "arm"),
     _back("x86-br-merging-base-cost", "-1 6", "x86", consent_values=("-1",), **_BRANCHES),
     _back("x86-cmov-converter-force-all", "1", "x86", **_BRANCHES),
+    _back("x86-cmov-converter-force-mem-operand", "0", "x86"),
     _back("x86-disable-avoid-SFB", "1", "x86"),
     _back("x86-promote-anyext-load", "0", "x86"),
     _back("disable-x86-lea-opt", "1", "x86"),
@@ -351,15 +352,13 @@ _ROWS = [
         linkers=_LLD,
         conflicting_flags=r"--lto-CGO\d",
     ),
-    # One instruction makes an address, not two. The link fails if the image passes 1 MB, and
-    # the stack protector takes its guard's address for the canary.
+    # One instruction makes an address, not two. The link fails if the image passes 1 MB.
     Option(
         "code-model",
         ("tiny",),
         BuildStep.LINK_LEVEL,
         "--plugin-opt=-code-model={}",
         targets=("aarch64",),
-        consent="experimental",
         linkers=(LinkerKind.LLD, LinkerKind.GNU),
         conflicting_flags=r"-mcmodel=.*|.*-code-model=.*",
     ),
@@ -456,7 +455,8 @@ FUNCTION_ATTRIBUTES = {
         "no-jump-tables=true", conflicting_flags="-fjump-tables", **_BRANCHES
     ),
     "no-tail-calls": FunctionAttribute("disable-tail-calls=true", **_TAIL_CALLS),
-    "no-outline": FunctionAttribute("nooutline=true"),
+    NO_OUTLINE: FunctionAttribute("nooutline=true", other_spellings=("nooutline",)),
+    NO_INLINE: FunctionAttribute("noinline", is_searched=False),
     "frame-pointer": FunctionAttribute(
         "frame-pointer=non-leaf",
         hazards=Hazard.TAKES_REGISTER,

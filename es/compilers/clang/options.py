@@ -21,7 +21,6 @@ from es.policy.options import (
     OptionTable,
     in_compile,
     in_link,
-    target_family,
 )
 
 _LISTS = frozenset({"opt-disable", "force-attribute", "force-remove-attribute"})
@@ -32,11 +31,9 @@ _NEEDS_SUMMARY = re.compile(
     r"-fsanitize=.*\bcfi\b.*|-fwhole-program-vtables|-fvirtual-function-elimination|-funified-lto"
     f"|{LINK_NEEDS_SUMMARY}"
 )
-_HARDENING = re.compile(
-    r"-fcf-protection(?!=none)|-mfunction-return=(?!keep)|-stack-protector$|-fstack-clash"
-    r"|-fsanitize=|-fzero-call-used-regs|-mspeculative-load|-mindirect-branch|-cfguard"
-    r"|\+(?:retpoline|lvi-|harden-sls|seses)"
-)
+_X86_TRIPLE = re.compile(r"(?:x86_64|i[3-6]86)-")
+_RENAMED_IN_23 = {"-enable-pre=0": "-enable-scalar-pre=0"}
+_QUIET_SKIPS = "-opt-bisect-verbose=0"
 _ELSEWHERE_SHARE = 0.7  # Of a mean that is used on a build unlike those that were measured.
 _IDLE_UNDER_LTO = {"enable-linkonceodr-outlining"}  # Full LTO makes such functions internal.
 
@@ -54,14 +51,12 @@ class _ClangTable(OptionTable):
             or (decided and not decided.isdisjoint(map(llvm_name, _llvm_words(option))))
         }
 
-    def unsafe_with(self, triple: str, flags: Collection[str]) -> set[str]:
-        """The x86 outliner moves landing pads out of functions, and drops return thunks."""
-        if target_family(triple) == "x86" and any(map(_HARDENING.match, flags)):
-            return {option.name for option in OPTIONS.values() if option.is_outliner}
-        return set()
-
     def required_by(self, flags: Collection[str]) -> dict[str, str]:
-        return dict(OPTIONS["save-restore"].requires if "+save-restore" in flags else ())
+        required = dict(OPTIONS["save-restore"].requires if "+save-restore" in flags else ())
+        # x86 branches around a selected load. Vectors avoid that, but an option can lose them.
+        if "-vectorize-loops" in flags and any(map(_X86_TRIPLE.match, flags)):
+            required["x86-cmov-converter-force-mem-operand"] = "0"
+        return required
 
     def belief(
         self, option: Option, value: str, measured: Belief, lto: str | None, level: str
@@ -80,10 +75,20 @@ class _ClangTable(OptionTable):
 TABLE = _ClangTable(OPTIONS, FUNCTION_ATTRIBUTES, Path(__file__).with_name("option_prior.json"))
 
 
-def compile_flags(options: Mapping[str, str], lto: str | None) -> list[str]:
-    """LLVM's options for a compile. The driver and `-cc1` take the same ones."""
+def compile_flags(options: Mapping[str, str], lto: str | None, major: int = 0) -> list[str]:
+    """LLVM's options for a compile by this version. The driver and `-cc1` take the same ones."""
     chosen = [w for o, w in TABLE.spelt(options) if o.step in LLVM_STEPS and in_compile(o, lto)]
-    return [flag for words in chosen for word in words for flag in ("-mllvm", word)]
+    words = respelt([word for each in chosen for word in each], major)
+    return [flag for word in words for flag in ("-mllvm", word)]
+
+
+def respelt(words: Sequence[str], major: int) -> list[str]:
+    """The table's words as this version of clang takes them."""
+    if major < 23:
+        return list(words)
+    # It would print a line for each pass that it runs.
+    quiet = [_QUIET_SKIPS] if any(llvm_name(word) == "opt-disable" for word in words) else []
+    return [*(_RENAMED_IN_23.get(word, word) for word in words), *quiet]
 
 
 def front_end_flags(options: Mapping[str, str]) -> list[str]:
@@ -163,4 +168,5 @@ def _llvm_words(option: Option) -> list[str]:
 
 @cache
 def _table_words() -> frozenset[str]:
-    return frozenset(word for option in OPTIONS.values() for word in _llvm_words(option))
+    words = (word for option in OPTIONS.values() for word in _llvm_words(option))
+    return frozenset([*words, *_RENAMED_IN_23.values(), _QUIET_SKIPS])

@@ -46,9 +46,15 @@ def _inputs(corpus: Corpus) -> tuple[list[str], list[str] | None]:
 
 
 def link_flags(
-    policy: Policy, target: str, lto: str | None, linker: LinkerKind | None, command: Sequence[str]
+    policy: Policy,
+    target: str,
+    lto: str | None,
+    linker: LinkerKind | None,
+    command: Sequence[str],
+    modules: Sequence[Module],
 ) -> LinkFlags:
-    applied = apply_to_link(policy, target, lto, linker, command)
+    inputs = (module.facts for module in modules if apply(policy, module.facts).lto_to_come)
+    applied = apply_to_link(policy, target, lto, linker, command, inputs=inputs)
     settings = {setting: _link_conflicts(policy, setting) for setting in applied.settings}
     required = [setting for setting in applied.settings if is_required(policy, setting)]
     others = {setting: flags for setting, flags in settings.items() if setting not in required}

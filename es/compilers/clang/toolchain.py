@@ -5,7 +5,7 @@ es_cc finds a toolchain for every source file and runs no job, so methods import
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         Origin,
         SourceFlags,
     )
-    from es.compilers.facts import ModuleFacts
+    from es.compilers.facts import ModuleFacts, Untested
     from es.compilers.recorded import RecordedCommand, SeenCompile, SingleCompile
     from es.jobs import Job, Output, Result
     from es.policy.options import LinkerKind, Option
@@ -66,8 +66,20 @@ class Toolchain(Installation):
 
         return find_plugin(self) is not None
 
-    def share(self, policy: Policy, facts: ModuleFacts, all_levels: bool = False) -> Policy:
-        return apply(policy, facts, all_levels).policy
+    def untested(self, facts: ModuleFacts) -> Untested:
+        from es.compilers.clang.tested import untested
+
+        return untested(facts)
+
+    def share(
+        self, policy: Policy, facts: ModuleFacts, all_levels: bool = False, unchecked: bool = False
+    ) -> Policy:
+        return apply(policy, facts, all_levels, unchecked).policy
+
+    def lto_inputs(self, paths: Iterable[Path], known: Container[bytes]) -> list[ModuleFacts]:
+        from es.compilers.clang.link_inputs import bitcode_inputs
+
+        return list(bitcode_inputs(paths, lambda: self, known))
 
     def link_share(
         self,
@@ -78,13 +90,15 @@ class Toolchain(Installation):
         command: Sequence[str],
         all_levels: bool,
         outputs: Output,
+        inputs: Sequence[ModuleFacts] = (),
+        unchecked: bool = False,
     ) -> LinkShare:
         from es.compilers.base import LinkShare
         from es.compilers.clang.plugin.link import PluginInLink
         from es.compilers.clang.plugin.settings import PluginSettings
         from es.jobs import Output
 
-        applied = apply_to_link(policy, target, lto, linker, command)
+        applied = apply_to_link(policy, target, lto, linker, command, None, inputs, unchecked)
         traced = Output.CALL_SITES in outputs
         settings = PluginSettings(policy, all_levels=all_levels, trace_sites=traced)
         plugin = PluginInLink(self, settings) if applied.needs_plugin else None
@@ -109,10 +123,11 @@ class Toolchain(Installation):
         lto: str | None,
         linker: LinkerKind | None,
         command: Sequence[str],
+        modules: Sequence[Module] = (),
     ) -> LinkFlags:
         from es.compilers.clang.shipping import link_flags
 
-        return link_flags(policy, target, lto, linker, command)
+        return link_flags(policy, target, lto, linker, command, modules)
 
     def remark_passes(self, outputs: Output) -> str:
         from es.compilers.clang.remarks import link_passes

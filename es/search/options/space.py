@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from es.binaries.lto import is_bitcode
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
@@ -47,15 +48,17 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
     project = view.project
     table = project.compiler.options
     decided = table.contradicted(project.linker_words[1:], is_linker=True)
+    tunable = [project.modules[index].facts for index in project.tunable_modules]
+    contradicted = {flags: table.contradicted(flags) for flags in {f.user_flags for f in tunable}}
     each_decides = [
-        table.contradicted(flags)
-        for flags in {project.modules[i].facts.user_flags for i in project.tunable_modules}
+        contradicted[facts.user_flags] | project.compiler.untested(facts).options
+        for facts in tunable
     ]
     # A compile leaves out what its own flags decide, but an LTO link cannot tell files apart.
-    for_all = set.union if project.is_lto else set.intersection
-    decided |= for_all(*each_decides) if each_decides else set()
+    decided |= set.intersection(*each_decides) if each_decides else set()
+    if project.is_lto:
+        decided = decided.union(*contradicted.values(), _untested_in_link(project))
     target = project.modules[0].target
-    decided |= table.unsafe_with(target, _user_flags(project))
     decided |= view.limits.protections.confinement.unconfined
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(view))
     free = [option for option in offered if option.name not in decided]
@@ -69,7 +72,22 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
 def available_attributes(view: View, allow: Collection[str] = ()) -> list[str]:
     project = view.project
     target, flags = project.modules[0].target, _user_flags(project)
+    if not any(project.compiler.untested(m.facts).takes_attributes for m in project.modules):
+        return []
     return project.compiler.options.offered_attributes(target, flags, _avoided(view), allow)
+
+
+def _untested_in_link(project: Project) -> set[str]:
+    """The options that an LTO link does without, for the sake of any module that it compiles."""
+    rows = project.compiler.options.rows
+    pairs = zip(project.modules, project.baseline.parts, strict=True)
+    own = [module.facts for module, part in pairs if is_bitcode(part.result.object)]
+    return {
+        name
+        for facts in [*own, *project.foreign_lto_inputs]
+        for name in project.compiler.untested(facts).options
+        if in_link(rows[name], project.lto)
+    }
 
 
 def _user_flags(project: Project) -> list[str]:
@@ -95,6 +113,9 @@ def usable_options(
     """Those of a policy's options that the project's tools have, and the names of the rest."""
     if not options:
         return {}, []
+    if project.is_lto:
+        left_out = _untested_in_link(project)
+        options = {name: value for name, value in options.items() if name not in left_out}
     return usable(options, project.compiler, project.lto, _linker_program(project))
 
 

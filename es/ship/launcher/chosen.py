@@ -15,7 +15,7 @@ from es.ship.launcher.own_process import LauncherFlags
 from es.ship.policies import PRETRAINED, load_policies
 
 # Raise it when the same policy would give other objects, so that caches forget the old ones.
-_BEHAVIOUR_VERSION = 1
+_BEHAVIOUR_VERSION = 2
 # Make or Ninja misreads a path with one of these signs, as clang spells it in a depfile.
 _MISREAD = re.compile(r"""[\x00-\x1f:"&'*;<=>?[\\\]^`|%]""")
 
@@ -28,7 +28,7 @@ class ChosenPolicy:
         self.flags, self.policy = options, load_policies(self.name, options.allocation_policy)
 
     def applied(self, facts: ModuleFacts) -> Application:
-        return apply(self.policy, facts, self.all_levels)
+        return apply(self.policy, facts, self.all_levels, unchecked=not self.policy.is_tuned)
 
     @property
     def is_for_whole_builds(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from es.compilers.clang.apply import OVERRUNS_EVICTION, reason_not_to_allocate
 from es.compilers.clang.flags import lto_mode, optimization_level
 from es.compilers.clang.options import TABLE
-from es.compilers.facts import BUILT_WITH_LTO, ModuleFacts
+from es.compilers.facts import BUILT_WITH_LTO, ModuleFacts, untested_sentence
 from es.compilers.gnu_driver import Command, Invocation, source_kind
 from es.ship.launcher import ccache
 from es.ship.launcher.child import Workspace, driver_jobs, exit_code
@@ -42,6 +42,8 @@ def compile_one(options: LauncherFlags, command: Command) -> int:
             warn_once(
                 f"The policy for {problem} does not apply to files {reason}.", chosen, command
             )
+    if application.untested and not options.within_ccache:
+        warn_once(untested_sentence(application.untested), chosen, command)
     applies = effective.makes_code and (
         application.provisional or not application.policy.is_compiler
     )
@@ -84,7 +86,9 @@ def _compile_under_policy(chosen: ChosenPolicy, command: Command, facts: ModuleF
         target = facts.target or toolchain.target
         if warning := chosen.policy.mismatch(target, facts.level, facts.lto):
             warn_once(warning, chosen, command)
-    application = chosen.applied(facts)
+    application = chosen.applied(replace(facts, compiler=toolchain))
+    if application.untested and is_outermost:
+        warn_once(untested_sentence(application.untested), chosen, command)
     plugin = plugin_for(chosen, command, toolchain) if application.needs_plugin else None
     with Workspace(command) as workspace:
         if is_outermost and ccache.is_behind_ccache(command) and not command.invocation.links:

@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from es.binaries import bitcode
 from es.compilers.clang.apply import apply_to_link
 from es.compilers.clang.flags import lto_mode
 from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.facts import ModuleFacts
 from es.compilers.gnu_driver import Command, expand_response_files, output_of
 from es.errors import InputError
 from es.linkers.linker import GNU, Linker, linker_named
@@ -45,11 +46,18 @@ def _additions(
     linker, words = linker_named(program) or GNU, expand_response_files(words)
     output = os.path.abspath(output_of(words) or command.invocation.output or "a.out")
     lto = _lto_of_link(chosen, flagged, linker, words)
-    applied = apply_to_link(policy, "", lto, linker.kind, words, output)
+
+    def find_clang() -> Toolchain:
+        return _toolchain_beside(program) if is_direct else toolchain_behind(command)
+
+    inputs = _bitcode_inputs(words, find_clang)
+    applied = apply_to_link(
+        policy, "", lto, linker.kind, words, output, inputs, not policy.is_tuned
+    )
     settings: list[Sequence[str]] = [*applied.settings]
     if not (applied.needs_plugin or applied.needs_gold_plugin):
         return settings, ""
-    toolchain = _toolchain_beside(program) if is_direct else toolchain_behind(command)
+    toolchain = find_clang()
     if applied.needs_plugin and (plugin := plugin_for(chosen, command, toolchain)):
         settings += [[flag] for flag in linker.plugin_flags(plugin)]
         if not linker.loads_pass_plugins:
@@ -59,6 +67,16 @@ def _additions(
             )
             warn_once(warning, chosen, command)
     return settings, str(toolchain.clang) if applied.needs_gold_plugin else ""
+
+
+def _bitcode_inputs(
+    words: Sequence[str], find_clang: Callable[[], Toolchain]
+) -> Iterator[ModuleFacts]:
+    """A link that never asks for these imports and reads nothing."""
+    from es.compilers.clang.link_inputs import bitcode_inputs
+    from es.linkers.words import files_read
+
+    yield from bitcode_inputs(map(Path, files_read(words, os.getcwd())), find_clang)
 
 
 def _lto_of_link(

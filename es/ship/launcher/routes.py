@@ -12,6 +12,7 @@ from pathlib import Path
 from es.compilers.clang.apply import Application
 from es.compilers.clang.channel import INLINER, Answerer, Channel, ChannelError
 from es.compilers.clang.facts import IrContents
+from es.compilers.facts import untested_sentence
 from es.compilers.gnu_driver import Command, Invocation
 from es.errors import EsError, InputError
 from es.files import cache_directory
@@ -19,7 +20,7 @@ from es.policy.names import ANY_LIBCXX_TAG
 from es.policy.policy import Allocator, Network
 from es.ship.launcher.child import Child, Workspace
 from es.ship.launcher.chosen import ChosenPolicy
-from es.ship.launcher.script_run import compile_words
+from es.ship.launcher.script_run import compile_words, warn_once
 
 # A ccache hidden in a wrapper script would answer from its store, whatever the policy.
 _NO_CACHE = {"CCACHE_DISABLE": "1"}
@@ -36,7 +37,11 @@ def compile_under(
     # A remote compiler could not reach the policy, so the command loses its wrappers.
     attempts = _Attempts(Command(command.with_flags([])), chosen, workspace)
     try:
-        if plugin and not (chosen.policy.has_options or application.policy.allocators):
+        if (
+            plugin
+            and chosen.policy.is_tuned
+            and not (chosen.policy.has_options or application.policy.allocators)
+        ):
             # The plugin sees sections itself, and was shown to work with this compiler when built.
             status = attempts.start(_plugin_flags(plugin)).wait()
         else:
@@ -65,6 +70,8 @@ def _compile_until_settled(
         status, contents = attempts.run(application, plugin, tags)
     except _OtherShareError as found:
         _discard_output(attempts.command.invocation)
+        if found.application.untested - application.untested:
+            attempts.warn(untested_sentence(found.application.untested))
         if found.application.policy.is_compiler:
             return attempts.start([]).wait()
         status, _ = attempts.run(found.application, plugin, tags)
@@ -106,6 +113,9 @@ class _Attempts:
         self._built_plainly.unlink(missing_ok=True)
         words = compile_words(self._chosen, self.command, self._workspace, flags)
         return self._workspace.start(words, _NO_CACHE, hold_output=True, on_exit=on_exit)
+
+    def warn(self, warning: str) -> None:
+        warn_once(warning, self._chosen, self.command)
 
     def run(
         self, application: Application, plugin: Path | None, libcxx_tags: list[str]

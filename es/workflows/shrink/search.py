@@ -31,7 +31,7 @@ from es.search.meter import forecast
 from es.search.options.offers import LTO
 from es.search.run import POLICY_FILE, Tuning
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
-from es.workflows.caveats import default_link_notes, stale_corpus_notes
+from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
 from es.workflows.session import Session
 from es.workflows.shrink.request import CorpusSource, ShrinkRequest
 
@@ -188,6 +188,7 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
             f"({gain(before, size):.2%}){more}. Turn it on and tune again."
         )
     yield from default_link_notes(project)
+    yield from untested_notes(project) if OPTIONS in tuning.settings.levers else ()
     yield from stale_corpus_notes([project.modules[0].corpus])
     if project.linker.link.keeps_every_function:
         yield "This link keeps every function. Give --link_command to tune what you ship."

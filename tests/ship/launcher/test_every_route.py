@@ -17,6 +17,7 @@ from es.compilers.clang.facts import IrContents
 from es.compilers.clang.plugin.build import find_plugin
 from es.compilers.recorded import RecordedCommand
 from es.jobs import Output
+from es.policy.scope import Scope
 from es.ship.ship import write_ship
 from es.ship.survey import ShippedCompile, Survey, source_records
 from tests.ship.launcher import support
@@ -85,14 +86,14 @@ class Route:
         on_top = replace(policy, network=INLINE_NONE.network)
         return self.under(on_top if self._name == "channel" else policy)
 
-    def inlining(self, inline, source, flags, all_levels=False):
+    def inlining(self, inline, source, flags, all_levels=False, scope=None):
         """Inlines every call that it may, or none."""
         policy = INLINE_ALL if inline else INLINE_NONE
         if self._name in ("es_cc", "ship"):
             as_text = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", "-"]
             ir = succeed(self._toolchain.clang, *flags, *as_text, source).stdout
             policy = by_callee(*((name, inline) for name in IrContents(ir.encode()).functions))
-        return self.under(policy, all_levels)
+        return self.under(replace(policy, scope=scope), all_levels)
 
 
 @pytest.fixture(
@@ -115,7 +116,8 @@ def functions(made):
 def test_inlining_everything_breaks_nothing(route, clang):
     source, flags = PROGRAMS / "hazards.cpp", ["-Oz", "-std=c++20", "-w"]
     assert "triple" in " ".join(functions(compiled([clang], source, flags)))
-    made = compiled(route.inlining(True, source, flags), source, flags)
+    scope = Scope(frozenset([source.name]), "program")  # Or es_cc would spare its recursion.
+    made = compiled(route.inlining(True, source, flags, scope=scope), source, flags)
     assert "triple" not in " ".join(functions(made))
     succeed(clang, "--driver-mode=g++", "-fuse-ld=lld", "compiled.o", "-o", "program")
     succeed("./program")

@@ -1,0 +1,6 @@
+SECTIONS {
+  . = 0;
+  .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
+  .data : { *(.data*) *(.bss*) }
+  /DISCARD/ : { *(.ARM.exidx*) }
+}
