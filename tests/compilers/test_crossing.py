@@ -14,7 +14,6 @@ from tests.compilers.crossing import Crossing, benchmarked_traits, builds_for, m
 from tests.tools import fetched_tool
 
 pytestmark = pytest.mark.slow
-SEED = 1
 
 
 def crossed(build, toolchain, folder):
@@ -23,7 +22,7 @@ def crossed(build, toolchain, folder):
     if not MACHINES[build.machine].emulator and platform.machine() != "x86_64":
         pytest.skip("this program runs natively, on x86-64")
     crossing = Crossing(build, toolchain, folder)
-    crossing.check(SEED)
+    crossing.check(seed=toolchain.major)
     return crossing
 
 
@@ -54,7 +53,7 @@ def test_the_oldest_and_the_newest_clang(major, tmp_path):
     if not clang:
         pytest.skip("clang-19 is not on PATH")
     toolchain = find_toolchain(clang)
-    for build in random.Random(SEED).sample(builds_for(toolchain, KNOWN), 8):
+    for build in random.Random(major).sample(builds_for(toolchain, KNOWN), 8):
         assert tested.untested(crossed(build, toolchain, tmp_path).facts).takes_attributes, build
 
 

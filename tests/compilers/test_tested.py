@@ -117,6 +117,8 @@ def test_the_verdict_names_an_invented_flag_in_one_line(toolchain, tmp_path):
     flags = [X86, "-Oz", *INVENTED_ATTRIBUTE.split()]
     corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [source_with(tmp_path)], flags)
     out = tmp_path / "out"
-    tuned = run("es_tune", "--corpus", corpus, "--output_path", out, "--max_builds=6")
+    tuned = run(
+        "es_tune", "--corpus", corpus, "--output_path", out, "--levers=options", "--max_builds=6"
+    )
     assert tuned.stdout.count("-default-function-attr shadow-moat") == 1
     assert "outliner" not in (out / "policy.json").read_text()

@@ -196,3 +196,11 @@ def test_consent_is_asked_only_for_the_values_and_targets_that_need_it():
     assert values("bonus-inst-threshold", M4) == ("3",)
     assert values("bonus-inst-threshold", M4, ["timing"]) == ("0", "3")
     assert (values("level", M4), values("level", "aarch64-linux-gnu")) == (("Os", "Oz"), ("Oz",))
+
+
+def test_clang_23_gets_its_own_spellings():
+    options = {"enable-pre": "0", "skip-licm": "1"}
+    assert compile_flags(options, None, 22)[1::2] == ["-enable-pre=0", "-opt-disable=licm"]
+    respelt = compile_flags(options, None, 23)[1::2]
+    assert respelt == ["-enable-scalar-pre=0", "-opt-disable=licm", "-opt-bisect-verbose=0"]
+    assert all(map(is_table_word, respelt))

@@ -11,6 +11,7 @@ from es.compilers.clang.apply import apply_to_link
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.option_table import OPTIONS
 from es.policy.file import read_policy
+from es.policy.options import LinkerKind
 from es.policy.policy import Policy
 from es.project.link import SharingLink
 from es.project.linker import LinkRunner
@@ -229,6 +230,15 @@ def test_assembly_that_uses_rbp_rules_out_frame_pointers(
     view = view_on("assembly", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
     assert ("frame-pointer" in [option.name for option in available_options(view, ())]) == is_safe
     assert ("frame-pointer" in available_attributes(view)) == is_safe
+
+
+def test_each_set_of_options_has_its_own_folder_in_llvmgolds_cache():
+    def folder(threshold):
+        policy, words = Policy(options={"inline-threshold": threshold}), ["-plugin-opt=cache-dir=c"]
+        return apply_to_link(policy, "x86_64-linux", "thin", LinkerKind.GNU, words).flags[-1]
+
+    assert folder("15").startswith("--plugin-opt=cache-dir=c/")
+    assert folder("15") != folder("25")
 
 
 def test_a_warm_thinlto_cache_hides_no_option(toolchain, tmp_path):

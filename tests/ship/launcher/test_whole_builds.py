@@ -12,6 +12,7 @@ from es.binaries.image_size import image_bytes
 from es.binaries.lto import is_bitcode
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.execute import execute
+from es.compilers.clang.tested import STRUCTURAL
 from es.compilers.recorded import RecordedCommand
 from es.jobs import Output
 from es.policy.names import FunctionKey
@@ -240,6 +241,9 @@ def test_other_targets(toolchain, target, lto):
     flags, link = TARGETS[target]
     own = {"riscv": {"save-restore": "1"}, "wasm": {"compress-relocations": "1"}}.get(target, {})
     policy = replace(POLICY, options={**POLICY.options, **own})
+    if target == "mach-o":  # Structural options have not been run there, and es_cc would say so.
+        options = {name: value for name, value in policy.options.items() if name not in STRUCTURAL}
+        policy = replace(policy, options=options, attributes={})
     measured = Measured(
         toolchain, [*flags.split(), "-Oz", lto], ["-nostdlib", "-fuse-ld=lld", link], policy
     )
