@@ -57,6 +57,7 @@ slow = pytest.mark.slow
 def measured(toolchain, monkeypatch):
     """Under full LTO, so that both the compiles and the link must get their flags."""
     monkeypatch.setenv("CC", "clang")
+    monkeypatch.setenv("TMPDIR", os.getcwd())  # ship/cc marks there what it has said.
     return Measured(toolchain, ["-Oz", "-flto"])
 
 
