@@ -77,7 +77,7 @@ def test_unknown_options_values_passes_and_flags_are_found(toolchain, lld, monke
 def test_a_later_process_runs_no_tool(toolchain, lld, monkeypatch):
     first = supported(TABLE.offered(M4, "full"), toolchain, "full", lld)
     forget()
-    monkeypatch.setattr(subprocess, "run", None)
+    monkeypatch.setattr(subprocess, "Popen", None)
     assert supported(TABLE.offered(M4, "full"), toolchain, "full", lld) == first
 
 
