@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     )
     from es.policy.policy import Policy
     from es.report.verdict import Verdict
+    from es.safety.execution import compare_programs
     from es.ship.policies import load_policy
 
 __all__ = [
@@ -66,6 +67,7 @@ __all__ = [
     "Step",
     "TrustRegion",
     "Verdict",
+    "compare_programs",
     "dataset",
     "dataset_names",
     "decisions",
@@ -91,6 +93,7 @@ _MODULES = (
         "es.api.inputs",
         "es.api.calls",
         "es.api.runs",
+        "es.safety.execution",
     ),
 )
 

@@ -26,6 +26,27 @@ class FrameGrowth:
     growth_bytes: int = 0
 
 
+@dataclass(frozen=True)
+class RunningSummary:
+    """What running the result beside the plain build showed."""
+
+    changed_code_run: float | None  # A share. None if the emulator cannot run the program.
+    differences: Sequence[str] = ()  # Their causes are left out of the result.
+
+    def sentences(self) -> Iterator[str]:
+        yield from self.differences
+        if self.changed_code_run is None:
+            yield (
+                "Nothing was run: the emulator takes only ELF files for Cortex-M, RISC-V, AArch64 "
+                "and x86-64. Give your tests as --check_command."
+            )
+        elif self.changed_code_run or not self.differences:
+            yield (
+                f"{self.changed_code_run:.0%} of the result's changed code was run beside the "
+                "plain build, on made-up inputs, and showed no difference."
+            )
+
+
 class SavingsTable(NamedTuple):
     """A list of things that save bytes, with a title and a sentence on how to read it."""
 
@@ -45,6 +66,7 @@ class Findings:
     offers: Sequence[Offer] = ()
     frame_growth: FrameGrowth | None = None
     deepest_stack: tuple[int, int] | None = None  # Its bytes before and after.
+    running: RunningSummary | None = None
     slowdown: float | None = None  # The share by which --time_command's number grew.
     other_programs: Sequence[str] = ()  # Linked from some of the same modules.
     skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
@@ -74,6 +96,7 @@ class Findings:
         return [table for table in tables if table.rows]
 
     def sentences(self) -> Iterator[str]:
+        yield from self.running.sentences() if self.running else ()
         if frame := self.frame_growth:
             name = short_name(demangled(frame.function))
             growth = f"The largest growth of a stack frame is {counted(frame.growth_bytes, 'byte')}"

@@ -11,6 +11,7 @@ from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkError
 from es.project.user_commands import UserCommand
+from es.safety.running import RunningCheck
 from es.safety.violation import Violation
 from es.search.passes import (
     UNAFFORDABLE,
@@ -32,6 +33,7 @@ class Loop:
     view: View
     check: UserCommand | None = None
     speed: SpeedLimit | None = None
+    running: RunningCheck | None = None  # It costs more than a build, so rounds go without it.
     # These last for one call of `run`, so that a checkpoint need not hold them.
     _culprits: list[Any] = field(default_factory=list, init=False)
     _sample_trials: int = field(default=0, init=False)  # Those not yet counted as a build.
@@ -73,6 +75,9 @@ class Loop:
     def check_failure(self, build: Build) -> Violation | None:
         """Every check of a result, the cheapest first. Returns the first that fails."""
         if violation := self.view.limits.violation(build):
+            return violation
+        images = self.view.limits.protections.hazards.images
+        if self.running and (violation := self.running.violation(build, images)):
             return violation
         speed = self.speed if self.speed and self.speed.max_slowdown is not None else None
         tests = [each for each in (self.check, speed) if each]

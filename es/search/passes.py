@@ -88,6 +88,7 @@ class Measurements:
     offers: dict[str, int] = field(default_factory=dict)  # What each name for --allow would save.
     thresholds: dict[int, BuildSummary] = field(default_factory=dict)
     unused_flags: dict[str, int] = field(default_factory=dict)  # The plain build's size with each.
+    differences: list[str] = field(default_factory=list)  # What running the result found.
     skipped: list[str] = field(default_factory=list)  # What the budget left no room for.
 
 

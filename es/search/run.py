@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from es.comparison import Comparison, ProjectComparison, gain
@@ -12,7 +13,9 @@ from es.policy.file import write_policy
 from es.policy.policy import Policy
 from es.project.project import Project
 from es.runs.directory import CORPUS_PATH_FILE, Checkpoint, RunDirectory
+from es.safety.running import RunningCheck
 from es.search.checkpoint import migrate, policy_values, stored_policy
+from es.search.differences import check_by_running
 from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
 from es.search.levers import passes_for
@@ -60,6 +63,7 @@ class Tuning:
             raise InputError(f"{folder} holds a training run.", "Choose another --output_path.")
         self._require_feasible()
         self._search_on(self.plain)
+        self._plain_images = self.view.limits.protections.hazards.images
         untimed = Loop(self.view, settings.check)
         if not checkpoint and (failure := untimed.check_failure(self.plain.baseline)):
             cause = f"{failure.message}\nThat was the plain build, before any tuning."
@@ -90,7 +94,7 @@ class Tuning:
         """Changes nothing in the checkpoint, so that a larger budget can go on from there."""
         project, view, measuring = self.project, self.view, self._passes.measuring
         self._run_final(self._passes.final, self._reserve(measuring) + self._trajectory_builds())
-        self._write(view.best.policy)
+        self.check_result()
         if (speed := self.settings.speed) and view.best.fits:
             with project.linker.linked(view.best.link) as image:
                 self.slowdown = speed.slowdown(project.linker.shipped(image.path), enough=-1)
@@ -100,6 +104,18 @@ class Tuning:
             path = self._directory.path / TRAJECTORY_FILE
             store_build(path, modules, self.policy, project.runner)
         self._run_final(measuring, builds_for_later=0)
+
+    @cached_property
+    def running(self) -> RunningCheck:
+        return RunningCheck(self._plain_images, self.settings.seed, self.meter.affordable_builds())
+
+    def check_result(self) -> None:
+        """Runs the best build beside the plain one, and writes what passes."""
+        size = self.view.best.linked_bytes
+        check_by_running(self._loop, self.running, self._directory.path)
+        if self.view.best.linked_bytes != size:
+            self._credit("the check by running", size)
+        self._write(self.view.best.policy)
 
     @property
     def saved_bytes(self) -> int:

@@ -27,7 +27,7 @@ from es.ship.script import (
     settings_text,
     shell_variables,
 )
-from es.ship.survey import SourceRecord, Survey, corpus_survey
+from es.ship.survey import BuildSurvey, SourceRecord, corpus_survey
 
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
 _RETUNE = "Run es_shrink again, or set ES_SHIP=off for a clean, plain build."
@@ -53,7 +53,7 @@ def write_ship(
     linker_words: Sequence[str] | None = (),
     programs: Iterable[str] = (),
     all_levels: bool = False,
-    survey: Survey | None = None,
+    survey: BuildSurvey | None = None,
 ) -> None:
     """Writes or refreshes the folder. Objects depend on its `cc`, which always gets a new time.
 
@@ -170,7 +170,7 @@ def _flags_by_module(
 
 
 def _variables(
-    policy: Policy, modules: Sequence[Module], survey: Survey, link: LinkFlags, folder: Path
+    policy: Policy, modules: Sequence[Module], survey: BuildSurvey, link: LinkFlags, folder: Path
 ) -> dict[str, str]:
     """What sources.sh and links.sh know of the whole build."""
     own, root = survey.link, survey.root
@@ -210,7 +210,9 @@ def _link_flags(
     )
 
 
-def _source_cases(survey: Survey, flags: Mapping[str, SourceFlags], side_files: _SideFiles) -> str:
+def _source_cases(
+    survey: BuildSurvey, flags: Mapping[str, SourceFlags], side_files: _SideFiles
+) -> str:
     """The branches of a `case` on a source's absolute path."""
     records = defaultdict(list)
     for record in survey.sources:

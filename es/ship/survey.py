@@ -50,7 +50,7 @@ class LinkRecord(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class BuildSurvey:
     """The sources and links of a build, as they were when it was tuned."""
 
     root: Path
@@ -107,7 +107,7 @@ def link_record(command: RecordedCommand) -> LinkRecord:
         return LinkRecord(*_described(script, "describe_link", command))
 
 
-def corpus_survey(modules: Sequence[Module], link_command: str = "") -> Survey:
+def corpus_survey(modules: Sequence[Module], link_command: str = "") -> BuildSurvey:
     """What a corpus shows of its build. It holds no text of the sources, and no driver's command.
 
     So an edited source keeps its flags only if it holds nothing that tuning must protect.
@@ -127,7 +127,7 @@ def corpus_survey(modules: Sequence[Module], link_command: str = "") -> Survey:
         records.append(SourceRecord(module.name, path, variables))
     names = {f"{name}.o" for path in map(Path, paths) for name in (path.name, path.stem)}
     link = link_record(_link_in(link_command)) if link_command else None
-    return Survey(root, records, link, object_names=names)
+    return BuildSurvey(root, records, link, object_names=names)
 
 
 def _link_in(link_command: str) -> RecordedCommand:

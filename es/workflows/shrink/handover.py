@@ -21,7 +21,7 @@ from es.recording.proof import ProvenBuild
 from es.recording.replay import link_other_names
 from es.ship.adoption import Adoption, adoption_lines
 from es.ship.ship import write_ship
-from es.ship.survey import Survey
+from es.ship.survey import BuildSurvey
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
 from es.workflows.shrink.survey import recorded_survey
@@ -85,7 +85,7 @@ class Handover:
         link_other_names(link.finished_path, self.artifact)
         return size
 
-    def _write_ship(self, folder: Path, survey: Survey) -> None:
+    def _write_ship(self, folder: Path, survey: BuildSurvey) -> None:
         link, modules = self.proof.link, self.proof.modules.corpus.modules
         words = link.linker_words() if link.takes_options else None
         linkers = [link.step.command.spelling] if self._calls_linker else []

@@ -12,7 +12,7 @@ from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
 from es.errors import EsError, abbreviated_list
 from es.policy.file import read_policy
-from es.policy.policy import COMPILER
+from es.policy.policy import COMPILER, Policy
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.project import Project
@@ -24,11 +24,14 @@ from es.recording.recorder import record
 from es.recording.scope import artifact_scope
 from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.content import Report
+from es.report.findings import Findings
 from es.report.page import REPORT_FILE, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.safety.protections import find_protections
+from es.safety.running import RunningCheck
 from es.search.limits import find_limits
+from es.search.settings import TuningSettings
 from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
@@ -37,10 +40,11 @@ from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
 from es.workflows.shrink.request import CorpusSource, ShrinkRequest
-from es.workflows.shrink.search import search
+from es.workflows.shrink.search import running_summary, search
 
 _SIZE_LEVELS = ("Oz", "Os")
 _REASONS_SHOWN = 3
+_BUILDS_OF_A_CHECK = 100  # A policy that is only measured is run as hard as such a search's.
 
 
 class _Proven(NamedTuple):
@@ -158,12 +162,9 @@ def _measure(
     violation = next(iter(comparison.violations), None)
     if shipped and not violation:
         violation = shipped_violation(project, policy, shipped, settings.allow)
-    if not violation and (settings.keep_functions or settings.max_stack_growth is not None):
-        limits = find_limits(
-            project, settings.keep_functions, settings.max_stack_growth, settings.allow
-        )
-        found = limits.violation(project.build(policy))
-        violation = found.message if found else None
+    findings = Findings()
+    if not (violation or policy.is_compiler):
+        violation, findings = _checked(project, policy, settings)
     if violation:
         raise EsError(
             f"The policy no longer suits these sources. {violation}",
@@ -176,6 +177,7 @@ def _measure(
         policy_path=folder.policy,
         all_levels=request.all_levels,
         size_command=request.size_command,
+        findings=findings,
         notes=[f"{applicable:,} of {named:,} decisions by name still apply."] if named else [],
         json_keys={
             "policy": str(folder.policy),
@@ -183,6 +185,20 @@ def _measure(
             "decisions_applicable": applicable,
         },
     )
+
+
+def _checked(
+    project: Project, policy: Policy, settings: TuningSettings
+) -> tuple[str | None, Findings]:
+    """Holds the policy's build to the user's own limits, and runs it beside the plain one."""
+    limits = find_limits(
+        project, settings.keep_functions, settings.max_stack_growth, settings.allow
+    )
+    built, images = project.build(policy), limits.protections.hazards.images
+    has_limits = settings.keep_functions or settings.max_stack_growth is not None
+    running = RunningCheck(images, settings.seed, _BUILDS_OF_A_CHECK)
+    found = (limits.violation(built) if has_limits else None) or running.violation(built, images)
+    return found.message if found else None, Findings(running=running_summary(running))
 
 
 def _hand_over(

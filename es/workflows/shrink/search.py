@@ -1,7 +1,7 @@
 """Searching one project within a budget, with its progress, its report and its verdict."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from es.policy.policy import Policy
 from es.project.project import Project
 from es.report.blocks import counted, listed
 from es.report.content import Report
-from es.report.findings import Findings, FrameGrowth, Offer, untried_thresholds
+from es.report.findings import Findings, FrameGrowth, Offer, RunningSummary, untried_thresholds
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import (
@@ -26,6 +26,7 @@ from es.runs.directory import (
     stored_identity,
 )
 from es.runs.reproducers import FAILURES_FOLDER
+from es.safety.running import RunningCheck
 from es.search.checkpoint import migrate_identity
 from es.search.meter import forecast
 from es.search.options.offers import LTO
@@ -65,13 +66,17 @@ def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Ve
         tuning.begin()
         if tuning.meter.has_room(1):
             session.say(forecast(tuning.meter))
-        try:
-            _take_rounds(tuning, out, session)
-        except KeyboardInterrupt:
-            return _publish(tuning, out, finished=False)
-        except EsError:
-            session.say(f"The best result so far is kept in {out / POLICY_FILE}: {_saved(tuning)}.")
-            raise
+        with tuning.running.finding_inputs():
+            try:
+                _take_rounds(tuning, out, session)
+            except KeyboardInterrupt:
+                session.say("Running the result so far, to check it. Ctrl-C again stops at once.")
+                tuning.check_result()
+                return _publish(tuning, out, finished=False)
+            except EsError:
+                kept = f"The best result so far is kept in {out / POLICY_FILE}: {_saved(tuning)}."
+                session.say(kept)
+                raise
         return _publish(tuning, out, finished=True)
 
 
@@ -208,6 +213,13 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     yield f"{out / POLICY_FILE} holds {listed(held)}."
 
 
+def running_summary(check: RunningCheck, differences: Sequence[str] = ()) -> RunningSummary | None:
+    if not check.plain:
+        return RunningSummary(None)
+    share = check.last.changed_covered if check.last else None
+    return RunningSummary(share or 0.0, differences) if check.last or differences else None
+
+
 def _findings(tuning: Tuning, finished: bool) -> Findings:
     view, levers, policy = tuning.view, tuning.settings.levers, tuning.policy
     saved = tuning.schedule.saved if levers != (INLINING,) else {}
@@ -227,6 +239,7 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
         frame_growth=FrameGrowth(*view.limits.largest_growth(tuning.written))
         if has_frames
         else None,
+        running=running_summary(tuning.running, view.measured.differences),
         slowdown=tuning.slowdown,
         skipped_rivals=untried + view.measured.skipped,
     )

@@ -20,9 +20,9 @@ from es.recording.recording import RecordedCompile, RecordedStep
 from es.safety.inspection import revealed_image
 from es.safety.placement import placed_sections
 from es.ship.survey import (
+    BuildSurvey,
     LinkRecord,
     ShippedCompile,
-    Survey,
     link_record,
     object_spellings,
     physical,
@@ -36,7 +36,7 @@ _FUNCTION_SECTION = re.compile(r"\.text\.([\w*?]*\w[\w*?]*)")
 _BY_TEMPERATURE = re.compile(r"(?:startup|exit|hot|unlikely|split|unknown|sorted)\*?")
 
 
-def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> Survey:
+def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> BuildSurvey:
     """Reads the sources and the scripts where they lie, so they must not have changed."""
     recording, own = build.recording, proof.artifact.compiles
     modules = {each.digest: name for name, each in proof.modules.compiles.items()}
@@ -68,7 +68,7 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> S
         listed = "\n".join(sorted(others.get(record.source, ())))
         records[at] = record._replace(variables={**record.variables, "other_objects": listed})
     artifact = proof.artifact.link
-    return Survey(
+    return BuildSurvey(
         root,
         records,
         _link_record(artifact),

@@ -19,7 +19,7 @@ from es.compilers.recorded import RecordedCommand
 from es.jobs import Output
 from es.policy.scope import Scope
 from es.ship.ship import write_ship
-from es.ship.survey import ShippedCompile, Survey, source_records
+from es.ship.survey import BuildSurvey, ShippedCompile, source_records
 from tests.ship.launcher import support
 from tests.ship.launcher.support import (
     ADD,
@@ -68,7 +68,7 @@ class Route:
         module.__dict__["facts"] = replace(module.facts, source=str(path))
         root, words = Path(cwd).absolute(), [str(self._toolchain.clang), *flags, "-c", str(source)]
         seen = ShippedCompile(module.name, RecordedCommand(words, str(root), {}), str(path))
-        survey = Survey(root, source_records(root, [seen])[0])
+        survey = BuildSurvey(root, source_records(root, [seen])[0])
         write_ship(policy, [module], folder, all_levels=all_levels, survey=survey)
         return support.compiled([folder / "cc", self._toolchain.clang], source, flags, cwd=cwd)
 

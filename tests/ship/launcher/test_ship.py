@@ -12,7 +12,7 @@ from es.errors import InputError
 from es.policy.policy import Policy
 from es.ship.adoption import adoption_lines
 from es.ship.ship import write_ship
-from es.ship.survey import ShippedCompile, Survey, source_records
+from es.ship.survey import BuildSurvey, ShippedCompile, source_records
 from tests.ship.launcher.support import compiled, need, succeed
 from tests.ship.launcher.two_programs import APP, POLICY, Measured
 from tests.support import FIXTURES, INLINE_ALL, run
@@ -214,7 +214,7 @@ def test_a_name_is_text_to_the_script(toolchain, measured):
     records, _ = source_records(
         Path.cwd(), [ShippedCompile(APP[2], command, os.path.abspath(name))]
     )
-    measured.survey = Survey(Path.cwd(), records)
+    measured.survey = BuildSurvey(Path.cwd(), records)
     measured.ship("ship", Policy(options={"level": "Os"}))
     assert compiled(["ship/cc", "clang"], name) != compiled(["clang"], name)
     assert not Path("hit").exists()

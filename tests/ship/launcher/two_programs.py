@@ -19,7 +19,7 @@ from es.policy.names import FunctionKey
 from es.policy.policy import TrainedOn
 from es.policy.scope import scope_of
 from es.ship.ship import write_ship
-from es.ship.survey import ShippedCompile, Survey, link_record, source_records
+from es.ship.survey import BuildSurvey, ShippedCompile, link_record, source_records
 from tests.ship.launcher.support import PROGRAMS, by_callee, saved, succeed
 
 APP = ["src/main.c", "src/util.c", "checksum.c"]
@@ -83,7 +83,9 @@ class Measured:
         ]
         records, _ = source_records(root, compiles)
         link = link_record(command(*self.link_flags))
-        return Survey(root, records, link, other_sources=[str(root / TOOL[0])], has_exact_link=True)
+        return BuildSurvey(
+            root, records, link, other_sources=[str(root / TOOL[0])], has_exact_link=True
+        )
 
     def _corpus(self):
         clang, plan = str(self._toolchain.clang), CorpusPlan(self._toolchain)

@@ -1,0 +1,461 @@
+"""Runs one function of an image on one input, and records what can be seen from outside."""
+
+from __future__ import annotations
+
+import enum
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import unicorn
+
+from es.safety.execution import library, strings
+from es.safety.execution.image import ImageSymbol, LoadedImage
+from es.safety.execution.inputs import (
+    ANSWER,
+    DEVICE,
+    MEMORY,
+    OUTPUT,
+    REFUSAL,
+    REGISTER,
+    STACK,
+    Place,
+    Values,
+    parse_output_key,
+)
+from es.safety.execution.instructions import Control, PlacedOperation
+from es.safety.execution.memory import (
+    MADE_UP_FUNCTIONS,
+    PAGE,
+    STACK_FILLINGS,
+    AddressMap,
+    Fault,
+    Memory,
+)
+from es.safety.execution.processor import Processor
+from es.safety.execution.signatures import Signatures, unread_writes
+
+MAX_EVENTS = 200
+TRAPS = "traps"
+_SCRUBBED_BYTES = 1024
+_NEAR_NULL = 1 << 16
+_READ, _WRITE, _FETCH = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_PROT_EXEC
+_JUNK = (0xA5A5_A5A5_A5A5_A5A5, 0x5A5A_5A5A_5A5A_5A5A)
+# The work of a run and of a call that is answered, in the time that one block takes.
+_RUN_WORK, _CALL_WORK = 120, 40
+
+
+class Ending(enum.Enum):
+    """How a run of a function ended."""
+
+    RETURNS = enum.auto()
+    STOPS = enum.auto()  # It calls a function that never returns, or traps.
+    GOES_ON = enum.auto()  # It made MAX_EVENTS calls and accesses to devices.
+    TOO_LONG = enum.auto()
+    FAULTS = enum.auto()
+    UNKNOWN_INSTRUCTION = enum.auto()
+
+
+class Event(NamedTuple):
+    """A call that got a made-up answer, or an access to a device."""
+
+    action: str  # It finishes the sentence "The function ...".
+    callee: str | None
+    values: dict[str, int]  # The registers for arguments, or what was written or printed.
+    sizes: dict[str, int]  # The bytes of those values that surely matter.
+
+
+@dataclass
+class Outcome:
+    """All that one run of a function did."""
+
+    ending: Ending
+    reason: str  # It finishes the sentence "The function ...".
+    events: list[Event]
+    registers: dict[str, int]
+    spoiled: list[str]  # The registers that it should have preserved, and did not.
+    pages: dict[int, bytes]
+    allocator: library.Heap
+    blocks: list[int]
+    stubs: dict[str, int]  # Those that it called, with the count of blocks before the first call.
+    inlinable: list[str]  # Its calls of imports that another build may have inlined.
+
+
+class Subject:
+    """An image with what is inferred about it."""
+
+    def __init__(self, image: LoadedImage, layout: AddressMap | None = None) -> None:
+        self.image, self.layout = image, layout or AddressMap(image)
+        self.signatures = Signatures(image)
+        self.library = frozenset(name for name in image.functions.by_name if library.stand_in(name))
+        self.string_members = frozenset(e.name for e in image.imports if strings.stand_in(e.name))
+        self.block_ends: dict[int, int] = {}  # For each block that has run.
+
+
+class Emulator:
+    """Runs inputs as they are given. What an input leaves out has a fixed value.
+
+    Variant 1 differs from variant 0 in all that a function must not depend on: the place and
+    filling of the stack, what earlier calls left there, and the registers that hold no argument.
+    """
+
+    def __init__(self, program: Subject, variant: int = 0) -> None:
+        self.program, self.image, self.layout = program, program.image, program.layout
+        self.target = target = self.image.target
+        self.memory = Memory(self.image, self.layout)
+        self.processor = processor = Processor(target)
+        self.filling, self.stack_top = STACK_FILLINGS[variant], self.layout.stack_tops[variant]
+        self.forgives_reads = False  # If set, a read near the null pointer gives zeros.
+        self.work = 0  # A count that stands for time, and is the same on every machine.
+        for region in self.memory.regions:
+            processor.map(*region)
+        processor.map_devices(
+            self.layout.device_window, self._on_device_read, self._on_device_write
+        )
+        processor.hook(unicorn.UC_HOOK_TLB_FILL, self._on_page)
+        processor.hook(unicorn.UC_HOOK_BLOCK, self._on_block)
+        thread = self.layout.thread_data.start + len(self.layout.thread_data) // 2
+        own = [(target.thread_pointer, thread)] if target.thread_pointer else []
+        processor.remember_state([*target.setup, *own])
+
+        junk = {
+            name: (_JUNK[variant] ^ 0x0101_0101 * position) & target.mask
+            for position, name in enumerate(processor.names)
+        }
+        junk["sp"] = self.stack_top - (0 if target.link else target.word)
+        if target.link:
+            junk[target.link] = self.layout.return_address | target.code_bit
+        if target.family == "riscv":
+            junk["gp"] = self.image.labels.get("__global_pointer$", 0)
+            # A single-precision value is valid only under 32 set bits.
+            junk |= {name: junk[name] | 0xFFFF_FFFF << 32 for name in target.floats}
+        self._junk = junk
+        self._outside = {self.layout.return_address: ""}
+        for number in range(MADE_UP_FUNCTIONS):
+            self._outside[self.layout.function(number)] = f"made-up function {number}"
+        for each in self.image.imports:
+            if not each.is_data:
+                self._outside[self.layout.imported(each.name, False)] = each.name
+        entries = [each.start for each in self.image.functions if variant and not each.is_fragment]
+        self._scrubbed = frozenset(entries)
+        self._sure_arguments: dict[tuple[int, ...], dict[str, int]] = {}
+
+    def run(
+        self, function: ImageSymbol, values: Values, stubs: Collection[str], limit: int
+    ) -> Outcome:
+        """Calls the function, and ends the run if it takes more than `limit` blocks."""
+        self.function, self.values, self._limit = function, values, limit
+        self.blocks: list[int] = []
+        self.events: list[Event] = []
+        self.allocator = library.Heap(self.layout)
+        self.stubs_called: dict[str, int] = {}
+        self.overran = False  # A callee's made-up output fell on stack that was in use.
+        self._counts: dict[object, int] = {}
+        self._device_pages: list[int] = []
+        self._inlinable: list[str] = []
+        self._end: tuple[Ending, str] | None = None
+        by_name = self.image.functions.by_name
+        self._stubs = {by_name[name].start: name for name in sorted(stubs) if name in by_name}
+        self._stubs.pop(function.start, None)
+        self._answered = stubs
+        try:
+            self._enter()
+            address: int | None = function.start | self.target.code_bit
+            while address is not None:
+                address = self._resume(address)
+        except Fault as fault:
+            self._end = (Ending.FAULTS, str(fault))
+        finally:
+            pages = self.memory.undo()
+        assert self._end
+        for start in pages:
+            if (page := self.memory.page(start)) and page.executable:
+                self.processor.engine.ctl_remove_cache(start, start + PAGE)
+        registers = dict(zip(self.processor.names, self.processor.registers(), strict=True))
+        spoiled = [name for name in self.target.saved if registers[name] != self._junk[name]]
+        spoiled += ["sp"] * (registers["sp"] != self.stack_top)
+        self.work += _RUN_WORK + len(self.blocks) + 2 * len(values) + 4 * len(pages)
+        return Outcome(
+            *self._end,
+            self.events,
+            registers,
+            spoiled,
+            pages,
+            self.allocator,
+            self.blocks,
+            self.stubs_called,
+            self._inlinable,
+        )
+
+    def inlinable_calls(self) -> Counter[str]:
+        """How many instructions call each import that a compiler may inline."""
+        code, calls = self.image.code, Counter[str]()
+        destinations = Counter(each.destination for each in code.values())
+        for entry, count in destinations.items():
+            if entry is not None and entry not in code:
+                self.run(ImageSymbol([""], entry, entry, True), {}, (), limit=1)
+                calls.update(dict.fromkeys(self._inlinable[:1], count))
+        return calls
+
+    def value(self, place: Place, size: int) -> int:
+        """The input's value for a call's answer or a device."""
+        return self.values.get(place) or 0
+
+    def load(self, address: int, size: int, site: str = library.TEXT) -> bytes:
+        self.work += 4
+        return self.memory.read(address, size)
+
+    def store(self, address: int, content: bytes) -> None:
+        self.work += len(content) >> 8
+        self.memory.write(address, content)
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self.store(to, self.memory.read(source, size))
+
+    def note_unequal(self, left: int, right: int, size: int, is_text: bool) -> None:
+        """Hears of two strings that a library function found to differ."""
+
+    def allocation_fails(self, size: int) -> bool:
+        return bool(self.value((REFUSAL, size, self._count((REFUSAL, size))), 0))
+
+    def put(self, address: int, value: int, size: int) -> None:
+        self.memory.write(address, (value & (1 << 8 * size) - 1).to_bytes(size, "little"))
+
+    def end(self, ending: Ending, reason: str) -> None:
+        """Ends the run from within a hook."""
+        self._end = self._end or (ending, reason)
+        self.processor.stop()
+
+    def _count(self, key: object) -> int:
+        count = self._counts[key] = self._counts.get(key, -1) + 1
+        return count
+
+    def _enter(self) -> None:
+        registers = self._junk.copy()
+        self._outputs: dict[str, list[tuple[str, int, int, int]]] = {}
+        if not self.target.link:
+            self.put(registers["sp"], self.layout.return_address, self.target.word)
+        for (kind, where, which), value in self.values.items():
+            if value is None:
+                continue
+            if kind == MEMORY:
+                self.put(where, value, which)
+            elif kind == REGISTER:
+                registers[where] = value
+            elif kind == STACK:
+                self.put(self.stack_top + where, value, which)
+            elif kind == OUTPUT:
+                self._outputs.setdefault(where, []).append((*parse_output_key(which), value))
+        self.processor.reset()
+        self.processor.set_registers(list(registers.values()))
+
+    def _resume(self, address: int) -> int | None:
+        """Runs up to the next call that is answered. Returns where to go on, or None at the end."""
+        self._stopped_at: int | None = None
+        status = self.processor.run(address)
+        if self._end:
+            return None
+        if self._stopped_at is None:
+            self._end = self._explain(status)
+        elif self._stopped_at == self.layout.return_address:
+            self._end = (Ending.RETURNS, "returns")
+        else:
+            address = self._answer(self._stopped_at)
+        return None if self._end else address
+
+    def _explain(self, status: int) -> tuple[Ending, str]:
+        last = self.instructions(self.blocks[-1]) if self.blocks else []
+        if self.blocks and (
+            refused := self.image.code.get(self.program.block_ends[self.blocks[-1]])
+        ):
+            last += [refused] * all(each.operation.flow is Control.NEXT for each in last)
+        flows = {each.operation.flow for each in last}
+        if Control.TRAP in flows:
+            asks = any(each.text.startswith(("svc", "bkpt", "ecall", "sys")) for each in last)
+            return Ending.STOPS, "makes a system call" if asks else TRAPS
+        if status == unicorn.UC_ERR_INSN_INVALID or Control.UNKNOWN in flows:
+            return Ending.UNKNOWN_INSTRUCTION, "meets an instruction that cannot be run"
+        return Ending.FAULTS, "raises a processor exception"
+
+    def instructions(self, block: int) -> list[PlacedOperation]:
+        return list(self.image.block(block, self.program.block_ends[block]))
+
+    def _on_block(self, _engine: int, address: int, size: int, _data: None) -> None:
+        if address in self._stubs or address in self._outside:
+            self._stopped_at = address
+            self.processor.stop()
+            return
+        blocks = self.blocks
+        blocks.append(address)
+        self.program.block_ends[address] = address + size
+        if len(blocks) > self._limit:
+            self.end(Ending.TOO_LONG, "does not end")
+        if address in self._scrubbed:
+            self._scrub(self.processor.register("sp"))
+
+    def _scrub(self, stack_pointer: int) -> None:
+        if self.layout.on_stack(stack_pointer - _SCRUBBED_BYTES):
+            self.memory.write(stack_pointer - _SCRUBBED_BYTES, self.filling * _SCRUBBED_BYTES)
+
+    def _on_page(self, _engine: int, address: int, access: int, entry: Any, _data: None) -> bool:
+        start, result = address & -PAGE, entry[0]
+        page = self.memory.page(start)
+        if page is None:
+            if self.forgives_reads and address < _NEAR_NULL and access == unicorn.UC_MEM_READ:
+                result.paddr, result.perms = self.layout.thread_data.start + address, _READ
+                return True
+            pages, window = self._device_pages, self.layout.device_window
+            possible = start and not self.image.is_hosted and len(pages) * PAGE < len(window)
+            if possible and access != unicorn.UC_MEM_FETCH:
+                pages += [start] * (start not in pages)
+                result.paddr = window.start + pages.index(start) * PAGE + address % PAGE
+                result.perms = _READ | _WRITE
+                return True
+        elif access == unicorn.UC_MEM_WRITE:
+            if page.writable:
+                self.memory.note_change(start, page)
+                result.paddr, result.perms = address, _READ | _WRITE | _FETCH * page.executable
+                return True
+        elif access == unicorn.UC_MEM_READ or page.executable:
+            result.paddr, result.perms = address, _READ | _FETCH * page.executable
+            return True
+        verb = {unicorn.UC_MEM_READ: "reads from", unicorn.UC_MEM_WRITE: "writes to"}
+        self.end(Ending.FAULTS, f"{verb.get(access, 'jumps to')} a bad address")
+        return False
+
+    def device_address(self, offset: int) -> int:
+        return self._device_pages[offset // PAGE] + offset % PAGE
+
+    def _on_device_read(self, _engine: object, offset: int, size: int, _data: None) -> int:
+        address = self.device_address(offset)
+        self._record(Event(f"reads {size} bytes from the device at {address:#x}", None, {}, {}))
+        return self.value((DEVICE, address, self._count(address)), size) & (1 << 8 * size) - 1
+
+    def _on_device_write(
+        self, _engine: object, offset: int, size: int, value: int, _data: None
+    ) -> None:
+        action = f"writes {size} bytes to the device at {self.device_address(offset):#x}"
+        self._record(Event(action, None, {"the value": value}, {"the value": size}))
+
+    def _record(self, event: Event) -> None:
+        if len(self.events) < MAX_EVENTS:
+            self.events.append(event)
+        else:
+            self.end(Ending.GOES_ON, "goes on")
+
+    def _answer(self, address: int) -> int:
+        """Stands in for the function that was just entered, and gives the address to return to."""
+        target, processor = self.target, self.processor
+        inside = self.image.functions.by_start.get(address)
+        name = self._stubs[address] if inside else self._outside[address]
+        if name in self._answered:
+            self.stubs_called.setdefault(name, len(self.blocks))
+        self.work += _CALL_WORK
+        if self._count(None) > self._limit:
+            self._end = (Ending.TOO_LONG, "does not end")
+        registers = dict(zip(processor.names, processor.registers(), strict=True))
+        if target.link:
+            back = registers[target.link]
+        else:
+            back = int.from_bytes(self.memory.read(registers["sp"], target.word), "little")
+        results = self.call(name, inside, registers)
+        if library.NEVER_RETURNS.fullmatch(name) or self._is_past_function(back):
+            self._end = self._end or (Ending.STOPS, f"stops in {name}")
+        for each in self.program.signatures.overwritten(inside) if inside else target.scratch:
+            processor.set_register(each, results.get(each, self._junk[each]))
+        if self._scrubbed:
+            self._scrub(registers["sp"])
+        if not target.link:
+            processor.set_register("sp", registers["sp"] + target.word)
+        return back
+
+    def _is_past_function(self, back: int) -> bool:
+        """Tells whether a call was its caller's last instruction, and so cannot return."""
+        back &= ~self.target.code_bit
+        following = self.image.code.get(back)
+        if following is None:
+            return self.image.functions.at(back - 1) is not None
+        return following.operation.flow is Control.TRAP or back in self.image.functions.by_start
+
+    def call(
+        self, name: str, inside: ImageSymbol | None, registers: dict[str, int]
+    ) -> dict[str, int]:
+        """Carries out a call, and returns the registers that hold its result."""
+        target = self.target
+        first, real = target.results[0], [r for r in target.results if r in target.floats][:1]
+        arguments = [registers[each] for each in target.arguments]
+        if found := self.stand_in(name):
+            self._inlinable += [name] * (library.stand_in(name) is None)
+            return {first: found[1](self, arguments) & target.mask}
+        if library.CONSTANT.fullmatch(name):
+            return {first: self.value((ANSWER, name, 0), target.word)}
+        if target.word == 8 and real and (function := library.MATHEMATICS.fullmatch(name)):
+            operands = [registers[r] for r in target.other_arguments if r in target.floats]
+            return {real[0]: library.calculate(function, operands)}
+        sizes = self.program.signatures.arguments(inside) if inside else self._arguments_here()
+        values = {each: registers[each] for each in (*target.arguments, *target.other_arguments)}
+        if not inside and name in library.PRINTED:
+            values["the checksum of the text"] = self._printed(name, arguments)
+            sizes = sizes | {"the checksum of the text": 4}
+        self._inlinable += [name] * bool(not inside and library.MAY_BE_INLINED.fullmatch(name))
+        self._record(Event(f"calls {name}", name, values, sizes))
+        count = self._count(name)
+        for register, offset, size, value in self._outputs.get(f"{name}#{count}", ()):
+            if self.layout.on_stack(registers[register]):
+                address = registers[register] + offset
+                self.overran |= (
+                    offset > 0 and self.memory.read(address, size) != self.filling * size
+                )
+                self.put(address, value, size)
+        answer = self.value((ANSWER, name, count), target.word)
+        results = dict.fromkeys(target.results, 0) | {first: answer}
+        return results | dict.fromkeys(real, as_float(answer % 1000, target.word))
+
+    def stand_in(self, name: str) -> tuple[int, library.StandIn] | None:
+        answered = name in self._answered or name in self.image.functions.by_name
+        return library.stand_in(name) or (None if answered else strings.stand_in(name))
+
+    def _printed(self, name: str, arguments: list[int]) -> int:
+        text, *factors = (arguments[position] for position in library.PRINTED[name])
+        if not factors:
+            return zlib.crc32(library.text_at(self, text))
+        size = min(factors[0] * factors[-1] if len(factors) > 1 else factors[0], 64)
+        return zlib.crc32(b"".join(self.load(text + offset, 1) for offset in range(size)))
+
+    def _arguments_here(self) -> dict[str, int]:
+        """The registers that surely hold arguments of the unknown function that is being called."""
+        key = tuple(self.blocks[-5:])
+        if key not in self._sure_arguments:
+            target = self.target
+            found = unread_writes(self._path_to_call(key))
+            count = max((n for n, r in enumerate(target.arguments, 1) if r in found), default=0)
+            # On 32 bits, an argument of 64 bits may leave the register before it unused.
+            gaps = target.arguments[1 : max(count - 2, 0) : 2] if target.word == 4 else ()
+            sure = [r for r in target.arguments[:count] if r in found or r not in gaps]
+            sure += [r for r in target.other_arguments if r in found]
+            self._sure_arguments[key] = {r: min(found.get(r, 4), 4) for r in sure}
+        return self._sure_arguments[key]
+
+    def _path_to_call(self, blocks: tuple[int, ...]) -> list[PlacedOperation]:
+        path: list[PlacedOperation] = []
+        for block in reversed(blocks):
+            code, owner = self.instructions(block), self.image.functions.at(block)
+            if code and path:
+                flow = code[-1].operation.flow
+                following = self.image.functions.at(path[0].address)
+                shared = any(each and each.is_fragment for each in (owner, following))
+                within = owner is following and flow in (Control.NEXT, Control.JUMP)
+                direct = flow is Control.RETURN or code[-1].destination == path[0].address
+                if not within and not (shared and direct and flow is not Control.BRANCH):
+                    break
+                if flow is Control.RETURN and not (owner and owner.is_fragment):
+                    break
+            path = code + path
+        return path
+
+
+def as_float(number: float, size: int) -> int:
+    return int.from_bytes(struct.pack("<d" if size == 8 else "<f", number), "little")

@@ -1,0 +1,68 @@
+"""A result that behaves differently is caught by running it, with no tests from the user."""
+
+import json
+import subprocess
+
+import pytest
+
+from es.policy.file import write_policy
+from tests.recording.support import write
+from tests.support import run
+from tests.tuning_support import choice, deciding
+
+# Inlined, `weigh` knows its argument, and so returns another number.
+FILES = {
+    "a.c": """
+int note(int);
+int weigh(int x) { return note(note(note(x) * 3) - x) + __builtin_constant_p(x); }
+int count(int x) { return note(note(note(x + 2) * 5) - x) ^ note(x); }
+int total(void) { return weigh(7) * 2 + count(note(1)); }
+""",
+    "main.c": """
+int total(void); volatile int cell;
+int note(int x) { cell = x; return x; }
+int main(void) { return total() & 127; }
+""",
+    "build.sh": """clang $TARGET -Oz -ffunction-sections -c a.c main.c
+clang $TARGET $LINK -fuse-ld=lld -Wl,--gc-sections a.o main.o -o app""",
+}
+
+
+@pytest.fixture
+def shrink(tmp_path):
+    write(tmp_path, FILES)
+
+    def shrink(*flags, target="", expect=0):
+        variables = [f"TARGET={target}", "LINK=-nostdlib -Wl,-e,main"] if target else []
+        flags = ["--output_path=small", "--num_workers=1", "--levers=inlining", "--json", *flags]
+        build = ["env", *variables, "sh", "-e", "build.sh"]
+        return run("es_shrink", *flags, "--", *build, cwd=tmp_path, expect=expect)
+
+    return shrink
+
+
+def test_the_decision_at_fault_is_dropped_and_the_rest_is_kept(shrink, tmp_path):
+    verdict = json.loads(shrink("--max_builds=4").stdout)
+    plain, small = (subprocess.call([tmp_path / name]) for name in ("app", "small/app"))
+    assert small == plain
+    assert verdict["policy_bytes"] < verdict["baseline_bytes"]
+    (said,) = verdict["running"]["differences"]
+    assert "At fault: inlining weigh" in said
+    assert verdict["running"]["changed_code_run"] > 0.9
+    (folder,) = (tmp_path / "small/failures").iterdir()
+    assert {"plain.elf", "tuned.elf", "message.txt"} <= {path.name for path in folder.iterdir()}
+    subprocess.run([folder / "a.c/reproduce.sh"], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["thumbv6m-none-eabi", "riscv32-none-elf", "aarch64-none-elf"])
+def test_a_policy_that_is_only_measured_is_run_too(shrink, tmp_path, target):
+    write_policy(deciding({choice("weigh"): True}), tmp_path / "p.json")
+    flags = ["--max_builds=0", "--policy=p.json"]
+    assert "behaves differently" in shrink(*flags, target=f"--target={target}", expect=1).stderr
+
+
+@pytest.mark.slow
+def test_the_verdict_says_where_nothing_can_be_run(shrink):
+    verdict = json.loads(shrink("--max_builds=2", target="--target=powerpc-linux-gnu").stdout)
+    assert verdict["running"]["changed_code_run"] is None
