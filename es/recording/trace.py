@@ -147,7 +147,8 @@ class _Tracer:
 
     def _resume(self, pid: int, event: int, number: int) -> None:
         self._traced.add(pid)
-        if event == _EVENT_EXEC and (process := self._describe(pid)):
+        process = self._describe(pid) if event == _EVENT_EXEC else None
+        if process and _GATE not in process.words:  # Tracing may begin before the gate has.
             self._running[pid] = process
             self._observer.started(process)
         if event == _EVENT_STOP and number in _JOB_CONTROL:

@@ -201,8 +201,8 @@ def test_a_module_that_cannot_be_repeated_stays_as_the_build_made_it(project, po
 
 
 def test_the_time_of_a_compile_is_named_as_a_difference(project, pool):
-    write(project, {"stamp.c": "const char stamp[] = __TIMESTAMP__;"})
-    build = "clang -Oz main.c lib/answer.c lib/base.c stamp.c -o app; touch -d 2001-01-01 stamp.c"
+    write(project, {"stamp.c": "const char stamp[] = __TIME__;"})
+    build = "clang -Oz main.c lib/answer.c lib/base.c stamp.c -o app; sleep 1"
     (caveat,) = proven(pool, build).caveats
     assert "app differs in .rodata, at 0x" in caveat and "(stamp)" in caveat
 

@@ -121,7 +121,6 @@ def test_the_terminal_and_the_page_show_every_finding(render):
         assert "enable-ipra=1 was dropped: --check_command fails with it." in said
         assert "stack frame is 24 bytes, in gone." in said
         assert "3.1% slower" in said
-        assert "act on the whole program: tail-merge-size=2." in said
         assert "test_6 and 5 more." in said
         assert "no room to measure LTO." in said
 

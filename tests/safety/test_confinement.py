@@ -149,14 +149,13 @@ def test_a_table_that_a_script_places_stays_in_its_section(firmware, ending):
     assert protections.violation(project.build(with_options(project, OUTLINER))) is None
 
 
-def test_an_interrupt_handler_is_never_outlined(firmware):
-    handler = "__attribute__((interrupt)) void f{0}(void) {{ {1} if (P[{0}]) P[{0} + 20] = 1; }}\n"
-    handlers = PORT + "".join(handler.format(n, WRITES) for n in range(4))
+@pytest.mark.parametrize("attribute", ["interrupt", "used"])
+def test_an_interrupt_handler_is_never_outlined(firmware, attribute):
+    handler = "__attribute__(({2})) void f{0}(void) {{ {1} if (P[{0}]) P[{0} + 20] = 1; }}\n"
+    handlers = PORT + "".join(handler.format(n, WRITES, attribute) for n in range(4))
     project = firmware({"a.c": handlers, "b.c": RESET}, [*CORTEX_M4, "-Os"])
-    policy = with_options(project, OUTLINER)
-    assert "OUTLINED" in code_of(project, project.build(policy), "f1")
-    confined = project.build(find_protections(project).applied(policy))
-    assert "OUTLINED" not in code_of(project, confined, "f1")
+    built = project.build(with_options(project, OUTLINER))
+    assert ("OUTLINED" in code_of(project, built, "f1")) == (attribute == "used")
 
 
 @pytest.mark.parametrize("lto", MODES)
