@@ -103,6 +103,17 @@ class Option:
     def is_outliner(self) -> bool:
         return "outlin" in self.name
 
+    @property
+    def is_structural(self) -> bool:
+        """Whether it changes frames, calls, sections or the code model.
+
+        A threshold only chooses among the calls that the inliner itself holds safe to inline.
+        """
+        if self.step is BuildStep.LINKER or "inline-" in self.name:
+            return False
+        is_setting = self.step in (BuildStep.MIDDLE_END, BuildStep.BACK_END)
+        return self.hazards != Hazard.NONE or not is_setting
+
     def consent_for(self, value: str, triple: str) -> str | None:
         """The name that --allow must give for this value on this target, if any."""
         is_named = not self.consent_values or value in self.consent_values

@@ -38,7 +38,8 @@ class RunningSummary:
         if self.changed_code_run is None:
             yield (
                 "Nothing was run: the emulator takes only ELF files for Cortex-M, RISC-V, AArch64 "
-                "and x86-64. Give your tests as --check_command."
+                "and x86-64. So no option was used that changes frames, calls or sections. Give "
+                "your tests as --check_command."
             )
         elif self.changed_code_run or not self.differences:
             yield (

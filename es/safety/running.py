@@ -83,11 +83,21 @@ class RunningCheck:
         if tuned == self.plain:
             self.last = None
             return None
+        if not (self.last or self.last_alarm):
+            self._attend_to_changes(tuned)
         if not (comparison := self._checker.compare(tuned)).details:
             self.last = comparison
             return None
         self.last_alarm = Alarm(build, tuned, comparison)
         return Violation(self.last_alarm.message)
+
+    def _attend_to_changes(self, tuned: bytes) -> None:
+        """If few functions have changed, they get as much effort again as all had together."""
+        checker = self._checker
+        affected = checker.affected_by(tuned)
+        if 0 < len(affected) < len(checker.functions) / 2 and self._effort < 1:
+            share = len(affected) / len(checker.functions)
+            checker.find_inputs(affected, min(self._effort / share, 1))
 
     @cached_property
     def _checker(self) -> Checker:

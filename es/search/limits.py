@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from es.binaries.symbols import demangled, short_name
 from es.errors import InputError
@@ -10,6 +11,7 @@ from es.policy.names import FunctionKey
 from es.project.build import Build
 from es.project.project import Project
 from es.project.undefined import is_hosted
+from es.safety.execution import supports
 from es.safety.protections import Protections, find_protections
 from es.safety.rules import chains_of
 from es.safety.stack import BARE_METAL, HOSTED
@@ -33,6 +35,12 @@ class Limits:
     def protected_bodies(self) -> frozenset[FunctionKey]:
         """The functions that no pass may give attributes to."""
         return self.protections.protected_bodies
+
+    @cached_property
+    def is_cautious(self) -> bool:
+        """Whether no result can be run in the emulator, which rules out structural options."""
+        plain = self.protections.hazards.images.plain
+        return not (plain and supports(bytes(plain.data)))
 
     def functions_at_fault(self, build: Build) -> set[FunctionKey]:
         """Those that pass a limit, as far as the build shows without another link."""

@@ -64,13 +64,14 @@ def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Poli
             name: value
             for name, value in options.items()
             if value is None or is_granted(table.rows[name].consent_for(value, target))
-            if name != LTO
+            if name != LTO and not (view.limits.is_cautious and table.rows[name].is_structural)
         }
 
     by_file = {file: consented(changes) for file, changes in start.file_options.items()}
     attributes = {
         stored: frozenset(n for n in names if is_granted(table.attributes[n].consent_for(target)))
         for stored, names in start.attributes.items()
+        if not view.limits.is_cautious
     }
     options, lacking = usable_options(consented(start.options), project)
     if consents := sorted(needed - {*allow}):

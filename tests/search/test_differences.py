@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-from es.policy.file import write_policy
+from es.compilers.clang.tested import STRUCTURAL
+from es.policy.file import read_policy, write_policy
+from es.policy.policy import Policy
 from tests.recording.support import write
 from tests.support import run
 from tests.tuning_support import choice, deciding
@@ -63,6 +65,14 @@ def test_a_policy_that_is_only_measured_is_run_too(shrink, tmp_path, target):
 
 
 @pytest.mark.slow
-def test_the_verdict_says_where_nothing_can_be_run(shrink):
-    verdict = json.loads(shrink("--max_builds=2", target="--target=powerpc-linux-gnu").stdout)
+@pytest.mark.parametrize("target", ["powerpc-linux-gnu", "i386-linux-gnu", "armv7a-linux-gnueabi"])
+def test_only_cautious_options_are_used_where_nothing_can_be_run(shrink, tmp_path, target):
+    start = Policy(options={"level": "Os", "frame-pointer": "non-leaf"})
+    write_policy(start, tmp_path / "p.json")
+    flags = ["--max_builds=12", "--levers=options", "--policy=p.json"]
+    verdict = json.loads(shrink(*flags, target=f"--target={target}").stdout)
     assert verdict["running"]["changed_code_run"] is None
+    result = read_policy(tmp_path / "small/policy.json")
+    used = {name for own in (result.options, *result.file_options.values()) for name in own}
+    assert not used & STRUCTURAL
+    assert not any(names - {"no-outline"} for names in result.attributes.values())

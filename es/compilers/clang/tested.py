@@ -16,20 +16,12 @@ from es.compilers.clang.option_probe import attribute_spelling
 from es.compilers.clang.option_table import NO_OUTLINE, OPTIONS
 from es.compilers.clang.traits import flag_traits, target_trait
 from es.compilers.facts import ModuleFacts, Untested
-from es.policy.options import BuildStep, Hazard, Option, target_family
+from es.policy.options import BuildStep, target_family
 
 TESTED_TRAITS = Path(__file__).with_name("tested_traits.json")
 
 
-def _is_structural(option: Option) -> bool:
-    """A threshold only chooses among the calls that the inliner itself holds safe to inline."""
-    if option.step is BuildStep.LINKER or "inline-" in option.name:
-        return False
-    is_setting = option.step in (BuildStep.MIDDLE_END, BuildStep.BACK_END)
-    return option.hazards != Hazard.NONE or not is_setting
-
-
-STRUCTURAL = frozenset(name for name, option in OPTIONS.items() if _is_structural(option))
+STRUCTURAL = frozenset(name for name, option in OPTIONS.items() if option.is_structural)
 MACHINE_OUTLINERS = frozenset(
     name for name, o in OPTIONS.items() if o.is_outliner and o.step is BuildStep.BACK_END
 )

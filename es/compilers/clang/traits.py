@@ -59,6 +59,7 @@ _INERT_LLVM_OPTIONS = """
 generate-arange-section generate-type-units dwarf-* debugger-tune function-sections data-sections
 treat-scalable-fixed-error-as-warning mattr inline-*threshold inlinehint-threshold x86-asm-syntax
 arm-add-build-attributes riscv-add-build-attributes stack-size-section arm-implicit-it
+enable-tlsdesc
 """
 # These state what a function does, or steer the middle end.
 _INERT_ATTRIBUTES = """

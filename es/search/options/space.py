@@ -62,6 +62,8 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
     decided |= view.limits.protections.confinement.unconfined
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(view))
     free = [option for option in offered if option.name not in decided]
+    if view.limits.is_cautious:
+        free = [option for option in free if not option.is_structural]
     if not project.linker.takes_options:
         free = [option for option in free if not in_link(option, project.lto, project.linker_kind)]
     if project.linker.sharing_links or not project.linker.takes_options:
@@ -72,7 +74,8 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
 def available_attributes(view: View, allow: Collection[str] = ()) -> list[str]:
     project = view.project
     target, flags = project.modules[0].target, _user_flags(project)
-    if not any(project.compiler.untested(m.facts).takes_attributes for m in project.modules):
+    is_known = any(project.compiler.untested(m.facts).takes_attributes for m in project.modules)
+    if view.limits.is_cautious or not is_known:
         return []
     return project.compiler.options.offered_attributes(target, flags, _avoided(view), allow)
 
