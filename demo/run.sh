@@ -1,5 +1,5 @@
 #!/bin/sh
-# Shrinks two bundled programs with es_shrink, and ships each result by adding one line to its Makefile.
+# Shrinks bundled programs with es_shrink, and ships each result by adding one line to its Makefile.
 # Needs the es_* commands and their Python on PATH, and $CLANG or a clang that es_toolchain finds.
 set -eu
 unset MAKEFLAGS MAKELEVEL # The builds below are not part of a make that started this script.
@@ -17,12 +17,14 @@ show() {
   sh -c "$1"
 }
 
-# shrink PROGRAM DESCRIPTION
+# shrink PROGRAM DESCRIPTION [MAKEFILE]
 shrink() {
   printf '\n== %s: %s\n' "$1" "$2"
-  rm -rf "${out:?}/$1"
-  cp -R "$demo/$1" "$out/$1"
-  cd "$out/$1"
+  copy=${out:?}/$1${3:+_$3}
+  rm -rf "$copy"
+  cp -R "$demo/$1" "$copy"
+  cd "$copy"
+  [ -z "${3-}" ] || mv "$3.mk" Makefile
   flags="--output_path small --max_builds ${DEMO_BUILDS:-20} --check_command '{output}'"
   show "es_shrink $flags -- make -s -j $jobs"
   before=$(bytes "$1")
@@ -44,6 +46,7 @@ mkdir -p "$out"
 out=$(cd "$out" && pwd)
 shrink logger 'C, clang -Oz with full LTO'
 shrink sheet 'C++, clang -Oz without LTO'
+if command -v gcc >/dev/null; then shrink logger 'C, gcc -Os without LTO' with_gcc; fi
 
 printf '\n== Code and data of each executable, as make built it before and after%s\n' "$summary"
 echo "All files are in $out."

@@ -7,9 +7,12 @@ Every command that goes through es_cc comes here, so this imports neither `re` n
 import os
 
 CLANG = frozenset("clang clang++ clang-cl".split())
-COMPILERS = CLANG | frozenset("gcc g++ cc c++".split())
+GCC = frozenset("gcc g++ cc c++".split())
+COMPILERS = CLANG | GCC
 # The programs whose compiles a recording takes, each with the name of its compiler's folder.
-RECORDED_COMPILERS = dict.fromkeys(CLANG, "clang")
+RECORDED_COMPILERS = dict.fromkeys(CLANG, "clang") | dict.fromkeys(GCC, "gcc")
+DRIVERS = {"clang": ("clang", "clang++"), "gcc": ("gcc", "g++")}  # For C and for C++.
+ASSEMBLER = "as"  # Where gcc runs it, it makes that compiler's objects.
 GCC_FRONT_ENDS = frozenset("cc1 cc1plus".split())
 # Each linker's name, with that of the linker whose options it shares.
 LINKERS = {
@@ -34,7 +37,7 @@ CACHES = {
 # They stand before a compiler in its command.
 WRAPPERS = frozenset([*CACHES, *"cmake env es_cc gomacc icerun libtool nice rewrapper".split()])
 
-_TAKE_A_PREFIX = COMPILERS | OBJECT_EDITORS | BYSTANDERS | MAKES | frozenset(LINKERS)
+_TAKE_A_PREFIX = COMPILERS | OBJECT_EDITORS | BYSTANDERS | MAKES | {ASSEMBLER, *LINKERS}
 _KNOWN = _TAKE_A_PREFIX | GCC_FRONT_ENDS | WRAPPERS
 _VERSION = ".0123456789"
 
@@ -62,8 +65,11 @@ def split_tool_name(program: str) -> tuple[str, str]:
 
 
 def c_driver(program: str) -> str:
-    """The path of clang for that of clang++ or clang-cl, if they are one program."""
+    """The path of clang for that of clang++ or clang-cl, and that of gcc for g++ or c++."""
     folder, name = os.path.split(program)
+    if tool_name(real := os.path.realpath(program)) in ("g++", "c++"):
+        start, _, end = real.rpartition("++")
+        return f"{start[:-1]}gcc{end}" if os.path.exists(f"{start[:-1]}gcc{end}") else program
     plain = os.path.join(folder, name.replace("clang++", "clang").replace("clang-cl", "clang"))
     is_same = os.path.exists(plain) and os.path.exists(program) and os.path.samefile(plain, program)
     return plain if is_same else program

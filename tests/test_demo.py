@@ -22,5 +22,5 @@ def test_the_demo_shows_smaller_programs_that_work(toolchain, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     rebuilt = re.findall(r"(\d+) -> +(\d+) bytes,", done.stdout)
     reported = re.findall(r"%; (\d+) -> (\d+)\)", done.stdout.replace(",", ""))
-    assert len(rebuilt) == 2 and rebuilt == reported
+    assert len(rebuilt) == 3 and rebuilt == reported
     assert all(int(after) < int(before) for before, after in rebuilt)

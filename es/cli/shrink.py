@@ -1,7 +1,7 @@
 """Run a build as it is, and make one of its programs or shared libraries smaller.
 
-The build must compile with clang. OUT then holds the smaller artifact, and ship/, which one line in
-the build system adopts. The same command resumes, or refreshes the result after the sources change.
+The build may compile with gcc or clang. OUT then holds the smaller artifact, and ship/, which one
+line in the build adopts. The same command resumes, or refreshes the result after an edit.
 
 Example:
   es_shrink --artifact build/app --output_path small -- cmake --build build --clean-first

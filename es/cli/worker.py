@@ -13,7 +13,7 @@ from typing import Any
 
 from es import __version__
 from es.cli.command import command
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.base import Compiler, find_compiler
 from es.distributed.daemon.peers import can_tell_users
 from es.distributed.daemon.sandbox import SandboxError, job_environment, with_sandbox
 from es.distributed.daemon.server import Worker, WorkerSettings
@@ -25,6 +25,7 @@ from es.distributed.slot import Confinement
 from es.distributed.transport import Address, Keys
 from es.errors import InputError
 from es.files import cache_directory
+from es.policy.policy import CLANG, GCC
 from es.processes.limited import ResourceLimits
 from es.requests import flags, inputs, pools
 
@@ -32,6 +33,7 @@ _FLAGS = (
     flags.text("listen", "HOST:PORT; port 0 picks one.", "127.0.0.1:7070"),
     flags.whole("slots", "Jobs at once; by default, one for each core.", None, 1, pools.MAX_SLOTS),
     inputs.CLANG,
+    flags.text("gcc_path", "Serve builds that use this gcc, in place of clang."),
     *pools.KEY_FLAGS,
     flags.switch("insecure", "Let anyone who reaches --listen compile here."),
     flags.choice(
@@ -73,7 +75,11 @@ def _serve(values: flags.Values, keys: Keys) -> None:
             f"{address} is not a loopback address. Give --tls_cert and --tls_key with --tls_ca "
             "or --token_file, or else --insecure to let anyone who reaches it compile here."
         )
-    toolchain = find_toolchain(values.clang_path)
+    if values.clang_path and values.gcc_path:
+        raise InputError("A worker serves one compiler.", "Give --clang_path or --gcc_path.")
+    toolchain = find_compiler(
+        GCC if values.gcc_path else CLANG, values.gcc_path or values.clang_path
+    )
     allow_list = toolchain.allow_list(values.allow_flag)
     root = Path(values.store_path).expanduser() if values.store_path else cache_directory()
     store = Store(root, values.store_mb << 20)
@@ -127,7 +133,7 @@ def _serve(values: flags.Values, keys: Keys) -> None:
 
 
 def _confinement(
-    values: flags.Values, toolchain: Toolchain, store: Store, keys: Keys
+    values: flags.Values, toolchain: Compiler, store: Store, keys: Keys
 ) -> Confinement:
     readable = [Path(path).expanduser() for path in values.sandbox_path]
     if missing := [path for path in readable if not path.exists()]:

@@ -19,6 +19,7 @@ from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
 
 if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
+    from es.compilers.allow_list import AllowList
     from es.compilers.recorded import RecordedCommand, SeenCompile, SingleCompile
     from es.jobs import Blob, CallSite, Job, Output, Result
 
@@ -44,6 +45,9 @@ class Compiler(Hashable, Protocol):
 
     @property
     def options(self) -> OptionTable: ...
+    @property
+    def ship_script(self) -> Path | None:
+        """Shell functions that take the place of those in `cc` which are written for clang."""
 
     def tool(self, name: str) -> Path | None:
         """A companion such as a linker: the one installed with this compiler, else any on PATH."""
@@ -62,6 +66,9 @@ class Compiler(Hashable, Protocol):
         self, option: Option, value: str, lto: str | None, linker: LinkerProgram | None
     ) -> bool:
         """Whether this version, and the linker if one is given, takes a value from the table."""
+
+    def has_attribute(self, name: str) -> bool:
+        """Whether this version takes a function attribute of the table."""
 
     def decides_by_caller(self) -> bool:
         """Whether a decision to inline can name the caller as well as the callee."""
@@ -235,26 +242,12 @@ class Functions(Protocol):
         """Whether inline assembly names x86's rbp, in its text or in its constraints."""
 
 
-class AllowList(Protocol):
-    """The flags that a worker accepts. Compilers have many that load code or name files."""
-
-    def check(self, flags: tuple[str, ...]) -> None:
-        """Raises InputError unless a job may have these flags."""
-
-    def operator_allows(self, flag: str) -> bool: ...
-
-    def allows_lto_option(self, option: str) -> bool:
-        """Whether a link may pass this option on to the compiler inside the linker."""
-
-    def allows_lto_pipeline(self, passes: str) -> bool: ...
-
-
 class PluginUnavailableError(InputError):
     """The compiler or the linker cannot build or load a plugin; the message says why."""
 
 
 class LinkPlugin(Protocol):
-    """Code that follows a policy inside an LTO link. Methods raise PluginUnavailableError."""
+    """Code that follows or records a policy in an LTO link. It raises PluginUnavailableError."""
 
     def flags(self) -> list[str]:
         """The linker's words that load it."""
@@ -290,6 +283,7 @@ class SourceFlags(NamedTuple):
 
     settings: Sequence[Sequence[str]] = ()
     attributes: bytes = b""  # A side file of attributes for its functions.
+    extension: str = "csv"  # Of that file.
 
 
 class Origin(NamedTuple):

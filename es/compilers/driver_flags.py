@@ -12,7 +12,7 @@ COMPILER_CHECK = re.compile(
 _OUTPUT_PAIRS = re.compile(r"-o|--output|-M[FTQJ]|-gen-cdb-fragment-path|--?serialize-diagnostics")
 _OUTPUT_WORDS = re.compile(
     r"-o(?!bj|pt-|penmp|rder_).+|--output=.*|-M[FTQJ].+|-MM?D|-MP|-Wp,-MM?D,.*"
-    r"|--?save-(?:temps|stats).*|-fproc-stat-report.*"
+    r"|-Wa(?:,-a[a-z]*(?:=[^,]*)?)+|--?save-(?:temps|stats).*|-fproc-stat-report.*"
     r"|-f(?:time-trace|optimization-record-file|module-output|thin-link-bitcode)=.*"
 )
 _PASS_THROUGH = frozenset(

@@ -30,6 +30,9 @@ class Definition(NamedTuple):
 
     name: str
     linkage: Linkage
+    takes_decisions: bool = True  # Whether a policy can say by its name if it is inlined.
+    takes_attributes: bool = True
+    statements: int | None = None  # Its length, from a compiler that gives its calls no cost.
 
 
 class Signature(NamedTuple):

@@ -51,6 +51,8 @@ def paths_in(before: str, word: str) -> list[str]:
     """The endings of a word that could be a path: all of it, and what follows `=` or `-T`."""
     if _TAKES_TEXT.fullmatch(before) or _TAKES_TEXT.fullmatch(word.partition("=")[0]):
         return []
+    if "-fresolution=" in word:  # A scratch file of gcc's plugin for LTO.
+        return []
     endings = (word, word.removeprefix("-T"), word.partition("=")[2], word.rpartition("=")[2])
     return [ending for ending in endings if ending and not ending.startswith("-")]
 

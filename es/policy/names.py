@@ -14,7 +14,9 @@ LITERAL_LABEL = "\x01"
 _LIBRARY = re.compile(r"_ZZ?(?:N[rVKRO]*)?(?:S[tabsiod]|9__gnu_cxx)")
 # A NUL, or a surrogate that stands for no byte.
 IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
-_RENAMING = re.compile(r"(?:\.llvm\.\d+|\.__uniq\.\d+|\.\d+)+$")
+_RENAMING = re.compile(
+    r"(?:(?:\.(?:llvm|__uniq|isra|constprop|part|lto_priv))?\.\d+|\.cold(?!\.)|\.localalias)+$"
+)
 
 
 class FunctionKey(NamedTuple):
@@ -31,7 +33,7 @@ Choices = Mapping[Choice, bool]  # Decisions of both kinds in one table: whether
 
 
 def stable_name(symbol: str) -> str:
-    """The symbol without LTO's renaming, and with libc++'s version tag as a wildcard."""
+    """The symbol without the suffix of LTO or of a clone, and with libc++'s tag as a wildcard."""
     return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol.removeprefix(LITERAL_LABEL)))
 
 

@@ -9,6 +9,8 @@ from statistics import NormalDist
 from es.policy.options import UNMEASURED, Belief, Option, OptionTable, target_family
 
 NEGLIGIBLE = 0.02  # A value whose expected saving is fewer percent is left out of a search.
+BY_FUNCTION = "in a function: "  # Starts the key of a value's effect there.
+_UNMEASURED_IN_FUNCTION = (0.0, 1.0)
 
 Beliefs = dict[str, dict[str, Belief]]
 
@@ -33,6 +35,14 @@ def measured(table: OptionTable, options: Iterable[Option], triple: str) -> Beli
         option.name: {v: stored.get(f"{option.name}={v}", UNMEASURED) for v in option.values}
         for option in options
     }
+
+
+def function_prior(
+    table: OptionTable, settings: Iterable[tuple[str, str]], triple: str
+) -> list[Belief]:
+    """The mean and spread of what each option's value adds to one function."""
+    stored = _stored(table.prior_file)[target_family(triple)]
+    return [stored.get(f"{BY_FUNCTION}{n}={v}", _UNMEASURED_IN_FUNCTION) for n, v in settings]
 
 
 def expected_saving(mean: float, spread: float) -> float:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Each compiler's folder, by the name that policies, modules and jobs use. It is imported on use.
-COMPILERS = {"clang": "es.compilers.clang"}
+COMPILERS = {"clang": "es.compilers.clang", "gcc": "es.compilers.gcc"}
 # What the user gives up with each name that --allow takes.
 CONSENT = {
     "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
@@ -42,6 +42,7 @@ class BuildStep(enum.Enum):
     FRONT_END = "front end"  # A flag that only puts an attribute on every function.
     LTO = "LTO"  # The compile leaves code generation to the link. `apply` spells this one.
     LEVEL = "level"  # Attributes that the compile puts on every function.
+    COMPILE = "compile"  # The compile alone, since it stays with each function through LTO.
     MIDDLE_END = "middle end"  # The compile, and an LTO link too.
     LINK_MIDDLE_END = "link's middle end"  # An LTO link alone.
     BACK_END = "back end"  # The compile, or with LTO the link.
@@ -50,7 +51,7 @@ class BuildStep(enum.Enum):
     LINKER = "linker"  # Any link.
 
 
-_COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL)
+_COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL, BuildStep.COMPILE)
 
 
 class Hazard(enum.Flag):
@@ -111,7 +112,7 @@ class Option:
         """
         if self.step is BuildStep.LINKER or "inline-" in self.name:
             return False
-        is_setting = self.step in (BuildStep.MIDDLE_END, BuildStep.BACK_END)
+        is_setting = self.step in (BuildStep.COMPILE, BuildStep.MIDDLE_END, BuildStep.BACK_END)
         return self.hazards != Hazard.NONE or not is_setting
 
     def consent_for(self, value: str, triple: str) -> str | None:
@@ -144,6 +145,7 @@ class FunctionAttribute(NamedTuple):
     consent_targets: tuple[str, ...] = ()
     other_spellings: tuple[str, ...] = ()  # A probe finds the one that a compiler obeys.
     is_searched: bool = True
+    setting: tuple[str, str] | None = None  # The option and value that it gives one function.
 
     def consent_for(self, triple: str) -> str | None:
         return self.consent if _holds(self.consent_targets, triple) else None

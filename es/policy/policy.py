@@ -12,7 +12,7 @@ from es.policy.names import Decisions, FunctionKey, path_suffixes
 from es.policy.scope import Scope, longest_suffix
 
 INLINING, EVICTION, PRIORITY = PROBLEMS = ("inlining", "eviction", "priority")
-CLANG = "clang"  # The compiler of a policy or a job that names none.
+CLANG, GCC = "clang", "gcc"  # The first is the compiler of a policy or a job that names none.
 AllocationChoices = Mapping[str, Mapping[str, "array[float]"]]  # Weights, by source and function.
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from es.compilers.base import Module
-from es.compilers.facts import Linkage
+from es.compilers.facts import Definition, Linkage
 from es.jobs import CallSite
 from es.policy.names import (
     EVERY_CALLER,
@@ -25,20 +25,25 @@ class Catalog:
         self.linkage: dict[FunctionKey, Linkage] = {}
         self.defining_modules: dict[FunctionKey, list[int]] = defaultdict(list)
         self.declared: set[FunctionKey] = set()  # Used by some module that lacks its body.
+        # The functions on which the compiler takes no decision by name, and no attribute.
+        self.without_decisions: set[FunctionKey] = set()
+        self.without_attributes: set[FunctionKey] = set()
+        self.statements: dict[FunctionKey, int] = {}
         self._by_name: dict[str, list[FunctionKey]] = defaultdict(list)
         suffixes = shortest_unique_suffixes({module.source for module in modules})
         self.sources = [suffixes[module.source] for module in modules]  # As policies name them.
         self._keys: list[dict[str, FunctionKey]] = [{} for _ in modules]
         shared: dict[str, FunctionKey] = {}
         for index, module in enumerate(modules):
-            for symbol, linkage in module.functions.definitions():
+            for definition in module.functions.definitions():
+                symbol, linkage = definition.name, definition.linkage
                 if linkage is Linkage.LOCAL:
                     key = FunctionKey(stable_name(symbol), self.sources[index])
                 elif symbol in shared:
                     key = shared[symbol]
                 else:
                     key = shared[symbol] = FunctionKey(stable_name(symbol))
-                self._add(index, symbol, key, linkage)
+                self._add(index, key, definition)
 
     @property
     def is_sample(self) -> bool:
@@ -46,18 +51,22 @@ class Catalog:
         return len(self.modules) < len(self.modules[0].corpus.modules)
 
     def key(self, module: int, symbol: str) -> FunctionKey:
-        """A symbol that the compiler made up, such as outlined code, is local."""
-        keys = self._keys[module]
-        return keys.get(symbol) or FunctionKey(stable_name(symbol), self.sources[module])
+        """A clone counts as its original. Any other symbol that the compiler made up is local."""
+        if key := self._keys[module].get(symbol):
+            return key
+        original = stable_name(symbol)
+        return self._keys[module].get(original) or FunctionKey(original, self.sources[module])
 
     def sites(self, module: int, calls: Iterable[CallSite], tunable: bool = True) -> list[Site]:
         """A module's call sites by key. No policy has a say in a module that is not `tunable`."""
-        return [
-            Site(
-                self.key(module, caller), self.key(module, callee), inlined, free and tunable, cost
-            )
-            for caller, callee, inlined, free, cost in calls
-        ]
+        found = []
+        for caller, name, inlined, free, cost in calls:
+            callee = self.key(module, name)
+            decidable = free and tunable and callee not in self.without_decisions
+            # Only a compiler with no costs lists the calls of what the module lacks.
+            decidable &= cost is not None or module in self.defining_modules.get(callee, ())
+            found.append(Site(self.key(module, caller), callee, inlined, decidable, cost))
+        return found
 
     def named_in(self, module: int) -> list[FunctionKey]:
         """All that the module defines or declares."""
@@ -97,8 +106,8 @@ class Catalog:
             if not stored.source or any(map(lies_in_source, self.defining_modules[key]))
         ]
 
-    def _add(self, module: int, symbol: str, key: FunctionKey, linkage: Linkage) -> None:
-        self._keys[module][symbol] = key
+    def _add(self, module: int, key: FunctionKey, definition: Definition) -> None:
+        self._keys[module][definition.name], linkage = key, definition.linkage
         if linkage is Linkage.DECLARED:
             self.declared.add(key)
             return
@@ -106,3 +115,7 @@ class Catalog:
             self._by_name[key.name].append(key)
         self.linkage[key] = max(linkage, self.linkage.get(key, linkage))
         self.defining_modules[key].append(module)
+        self.without_decisions.update(() if definition.takes_decisions else [key])
+        self.without_attributes.update(() if definition.takes_attributes else [key])
+        if definition.statements is not None:
+            self.statements[key] = definition.statements

@@ -47,6 +47,8 @@ def link_calls(records: Iterable[Sequence[CallSite]], catalog: Catalog) -> Calls
         for site in record:
             caller, callee = catalog.linked_key(site.caller), catalog.linked_key(site.callee)
             decidable = site.optional and not catalog.is_ambiguous(callee)
+            decidable &= callee not in catalog.without_decisions
+            decidable &= site.cost is not None or callee in catalog.linkage
             found[caller].append(Site(caller, callee, site.inlined, decidable, site.cost))
         calls = {**found, **calls}
     return calls

@@ -53,13 +53,14 @@ class LinkPlan(NamedTuple):
 
     @property
     def is_lto(self) -> bool:
-        return any(map(lto.is_bitcode, self.objects.values()))
+        return any(map(lto.is_for_lto, self.objects.values()))
 
     @property
     def lto(self) -> str | None:
-        """The kind of LTO, "full" or "thin", that the first object of bitcode asks for."""
-        first = next(filter(lto.is_bitcode, self.objects.values()), None)
-        return (bitcode.read_header(first).lto or "full") if first else None
+        """The kind of LTO, "full" or "thin", that the first object for LTO asks for."""
+        if not (first := next(filter(lto.is_for_lto, self.objects.values()), None)):
+            return None
+        return (lto.is_bitcode(first) and bitcode.read_header(first).lto) or "full"
 
     def with_flags(self, *flags: str) -> "LinkPlan":
         return self._replace(flags=(*self.flags, *flags))

@@ -12,6 +12,7 @@ from es.binaries.archives import is_archive
 from es.compilers.base import Compiler, find_compiler
 from es.compilers.gnu_driver import OBJECT_SUFFIXES
 from es.errors import EsError, InputError, abbreviated_list
+from es.policy.policy import CLANG
 from es.recording.build_system import (
     BuildSystem,
     ShrinkCommand,
@@ -60,11 +61,13 @@ class RecordedBuild:
 
     def toolchain(self, artifact: Artifact) -> Compiler:
         """The compiler that made most of the artifact's objects."""
-        uses = Counter((each.compiler, each.command.words[0]) for each in artifact.compiles)
+        uses = Counter((c.compiler, c_driver(c.command.words[0])) for c in artifact.compiles)
         name, program = uses.most_common(1)[0][0]
         try:
-            return find_compiler(name, c_driver(program))
+            return find_compiler(name, program)
         except InputError as error:
+            if name != CLANG:
+                raise
             command = self.command.with_clang(self.system(artifact.link))
             fix = (
                 f"Install clang 19 or later, or fetch it with es_toolchain. Then run:\n  {command}"
@@ -82,7 +85,7 @@ class RecordedBuild:
         return build_system_of(folder_in(self.command.build, os.getcwd()), make_folder)
 
     def unseen_inputs(self, link: RecordedStep) -> dict[str, str]:
-        """The link's objects from clang that no recorded build compiled, by name, with digests.
+        """The link's compiled objects that no recorded build compiled, by name, with digests.
 
         They are prebuilt, or were up to date. Files outside the project are left out.
         """
@@ -93,7 +96,7 @@ class RecordedBuild:
             path = Path(link.command.path(name))
             if digest in recording.archives:
                 for member, key in recording.archives[digest]:
-                    if key not in known and _is_from_clang(recording.file(key)):
+                    if key not in known and _is_compiled(recording.file(key)):
                         unseen[f"{shown_path(path)}({member})"] = key
             elif (
                 digest not in known
@@ -101,7 +104,7 @@ class RecordedBuild:
                 and self._is_old(path)
             ):
                 is_ours = digest != IN_PLACE or any(map(path.is_relative_to, roots))
-                if is_ours and _is_from_clang(path):
+                if is_ours and _is_compiled(path):
                     unseen[shown_path(path)] = digest or file_digest(path) or ""
         return unseen
 
@@ -165,16 +168,9 @@ class RecordedBuild:
         rebuilding = self.command.rebuilding(system) or self.command
         parts = self.recording.behind(link.inputs.values())
         if cache := next(filter(None, map(self.run.served.get, parts)), None):
-            if self.run.used_gcc and not artifact.compiles:
-                rebuilding = self.command.with_clang(system)
             raise InputError(
                 f"{cache} served objects of {name}, so their compiles were not seen.",
                 f"Run:\n  {rebuilding.with_variables(CACHES[cache])}",
-            )
-        if not artifact.compiles and self.run.used_gcc:
-            raise InputError(
-                f"{name} was compiled by gcc, and only a build with clang can be shrunk.",
-                f"Run:\n  {self.command.with_clang(system)}",
             )
         unseen = self.unseen_inputs(link)
         older = [name for name, key in unseen.items() if key not in self.recording.prebuilt]
@@ -186,7 +182,7 @@ class RecordedBuild:
             raise InputError(cause, self.rebuild_advice(link))
         if not artifact.compiles:
             raise InputError(
-                f"Clang compiled no C or C++ source into an object of {name}.",
+                f"Neither clang nor gcc compiled a C or C++ source into an object of {name}.",
                 f"If the build uses another compiler, run:\n  {self.command.with_clang(system)}",
             )
         folders = sorted({each.command.directory for each in artifact.compiles})
@@ -251,6 +247,6 @@ def _head(path: Path) -> bytes:
         return file.read(512)
 
 
-def _is_from_clang(path: Path) -> bool:
+def _is_compiled(path: Path) -> bool:
     content = path.read_bytes()
-    return lto.is_bitcode(content) or b"clang version" in content
+    return lto.is_bitcode(content) or b"clang version" in content or b"GCC: (" in content

@@ -63,7 +63,7 @@ def compile_in(
     arguments = without_outputs(command.words[1:])
     output = scratch / os.path.basename(each.output)
     # A command that also linked now has flags that go unused.
-    own = ["-c", "-Qunused-arguments", "-o", str(output)]
+    own = ["-c", "-Wno-unused-command-line-argument", "-o", str(output)]
     if "-fmodules" in arguments:
         arguments.append(f"-fmodules-cache-path={scratch}")
     done = run_tool(

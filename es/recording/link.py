@@ -7,6 +7,7 @@ from pathlib import Path
 
 from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
+from es.policy.policy import GCC
 from es.processes.sandbox import Sandbox
 from es.project.link import Link, LinkCommand
 from es.recording.recording import IN_PLACE, RecordedStep, Recording
@@ -35,7 +36,8 @@ class RecordedLink(Link):
 
     @property
     def takes_options(self) -> bool:
-        return not self.step.is_run_by_gcc
+        """A result for clang gives gcc no flags."""
+        return not self.step.is_run_by_gcc or self.toolchain.name == GCC
 
     def linker_words(self) -> Sequence[str]:
         return self.step.command.words

@@ -13,6 +13,7 @@ from es.compilers.base import Compiler
 from es.errors import EsError, InputError
 from es.jobs import Output
 from es.linkers.reports import ListedInputs, listing_flags
+from es.policy.policy import GCC
 from es.processes.limited import run_tool
 from es.project.link import ObjectEdit, SharingLink
 from es.project.linker import LinkError
@@ -52,9 +53,10 @@ class ProvenBuild:
     def fingerprint(self) -> str:
         """It changes with any module, and with whatever changes the size of their link."""
         size = image_bytes(self.linked, with_data=True)
-        return digest_of(
-            repr((self.modules.corpus.fingerprint, self.modules.digests, size)).encode()
-        )
+        corpus, digests = self.modules.corpus, self.modules.digests
+        if self.link.toolchain.name == GCC:  # Its objects for LTO differ in every build.
+            digests = {}
+        return digest_of(repr((corpus.fingerprint, digests, size)).encode())
 
 
 def prove(
@@ -72,9 +74,10 @@ def prove(
     proof, feedback = _Proof(recording, artifact, toolchain), Feedback(recording, artifact)
     linked, inputs = proof.link_again({})
     link = proof.finished_link(linked, feedback.stale_finishing())
-    compiles = _linked_compiles(recording, artifact, inputs)
-    if not compiles:
-        raise InputError(f"The link of {proof.name} takes no object that clang compiled.", _BY_HAND)
+    taken = _linked_compiles(recording, artifact, inputs)
+    if not (compiles := [each for each in taken if each.compiler == toolchain.name]):
+        cause = f"The link of {proof.name} takes no object that {toolchain.name} compiled."
+        raise InputError(cause, _BY_HAND)
     modules = write_modules(recording, compiles, toolchain, threads)
     feedback.require_one_pass(modules.all_inputs)
     left_alone = dict(modules.skipped)
@@ -89,6 +92,11 @@ def prove(
     unequal |= {name: unsafe[key] for name, key in modules.digests.items() if key in unsafe}
     left_alone |= {name: unequal[name] for name in sorted(unequal)}
     left_alone |= {shown_path(path): read[path] for path in sorted(feedback.hidden_sources())}
+    left_alone |= {
+        shown_path(each.source_path): f"{each.compiler} compiles it, and {toolchain.name} is tuned"
+        for each in taken
+        if each.compiler != toolchain.name
+    }
     # A policy goes by source, so one that is compiled twice takes part with both or neither.
     repeated = [each for name, each in modules.compiles.items() if name not in unequal]
     unfit = {each.source_path for each in compiles if each not in repeated} if left_alone else set()

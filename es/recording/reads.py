@@ -238,6 +238,8 @@ def _role(process: Process, tool: str) -> Role:
         return Role.PRINTS
     if tool in (*tools.COMPILERS, *tools.GCC_FRONT_ENDS, *tools.CACHES):
         return Role.COMPILES
+    if tool == tools.ASSEMBLER and "COLLECT_GCC" in process.environment:
+        return Role.COMPILES
     return Role.SHELL if _SHELL.fullmatch(os.path.basename(process.executable)) else Role.UNKNOWN
 
 

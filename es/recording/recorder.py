@@ -37,10 +37,10 @@ from es.recording.trace import Process, trace
 _VARIABLES = re.compile(
     r"C(?:|_INCLUDE_|PLUS_INCLUDE_|OMPILER_)PATH|SDKROOT|SOURCE_DATE_EPOCH|CCC_OVERRIDE_OPTIONS"
     r"|CLANG_NO_DEFAULT_CONFIG|\w+_DEPLOYMENT_TARGET|LD_(?:RUN|LIBRARY)_PATH|LIBRARY_PATH"
-    r"|LDEMULATION|GNUTARGET|ZERO_AR_DATE|COLLECT_GCC(?:_OPTIONS)?"
+    r"|LDEMULATION|GNUTARGET|ZERO_AR_DATE|COLLECT_GCC(?:_OPTIONS)?|GCC_EXEC_PREFIX"
 )
 # No step of these needs repeating. What they start is seen by itself.
-_IGNORED = tools.BYSTANDERS | tools.MAKES | tools.COMPILERS.difference(tools.RECORDED_COMPILERS)
+_IGNORED = tools.BYSTANDERS | tools.MAKES
 _FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanoseconds.
 
 
@@ -52,8 +52,7 @@ class BuildRun:
     exit_code: int = 0
     compiles: int = 0
     links: int = 0
-    used_gcc: bool = False
-    # The cache or distributor that made each object for which no clang ran here, by digest.
+    # The cache or distributor that made each object for which no compiler ran here, by digest.
     served: dict[str, str] = field(default_factory=dict)
     programs: list[Process] = field(default_factory=list)  # The first of each name.
 
@@ -138,12 +137,11 @@ class _Recorder:
             self.run.programs.append(process)
         if tool in _IGNORED or _checks_compiler(process):
             return
-        self.run.used_gcc |= tool in tools.GCC_FRONT_ENDS and "-E" not in process.words
         # A file that cannot be read is for the program itself to report.
         with contextlib.suppress(FileNotFoundError, PermissionError, ArchiveError):
             if tool in tools.LINKERS:
                 self._link_started(process)
-            elif tool in tools.RECORDED_COMPILERS or tool in tools.CACHES:
+            elif _compiler(process) or tool in tools.CACHES:
                 self._started[process] = _Started(_command(process), {}, {})
             elif tool not in tools.GCC_FRONT_ENDS:
                 self._tool_started(process)
@@ -152,7 +150,7 @@ class _Recorder:
         started, tool = self._started.pop(process, None), _tool(process)
         if not (started and succeeded):
             return
-        if compiler := tools.RECORDED_COMPILERS.get(tool):
+        if compiler := _compiler(process):
             self._compiler_ended(process, started.command, compiler)
         elif tool in tools.CACHES:
             self._cache_ended(process, started.command)
@@ -272,16 +270,11 @@ class _Recorder:
                 self._made.add(digest)
 
     def _driver_of(self, linker: Process) -> RecordedCommand | None:
-        """The compiler's command that runs a linker, perhaps through gcc and its collect2."""
-        parent = linker.parent
-        while parent and "COLLECT_GCC" in linker.environment and _tool(parent) in _IGNORED:
-            parent = parent.parent
-        started = (
-            self._started.get(parent)
-            if parent and _tool(parent) in tools.RECORDED_COMPILERS
-            else None
-        )
-        return started.command if started else None
+        """The compiler's command that runs a linker. Clang may do so through gcc and collect2."""
+        driver, parent = None, linker.parent
+        while parent and _tool(parent) in (*tools.RECORDED_COMPILERS, "collect2"):
+            driver, parent = self._started.get(parent, driver), parent.parent
+        return driver.command if driver else None
 
     def _keep(self, path: str) -> str:
         """Stores a step's input. An archive with objects of the build is stored as its members."""
@@ -308,6 +301,13 @@ def _checks_compiler(process: Process) -> bool:
         and _tool(process.parent) in tools.RECORDED_COMPILERS
         and _checks_compiler(process.parent)
     )
+
+
+def _compiler(process: Process) -> str | None:
+    """The name of the compiler that the program is a part of, if it can write an object."""
+    if _tool(process) == tools.ASSEMBLER and process.parent and _tool(process.parent) in tools.GCC:
+        process = process.parent
+    return tools.RECORDED_COMPILERS.get(_tool(process))
 
 
 def _tool(process: Process) -> str:

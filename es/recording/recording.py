@@ -15,6 +15,8 @@ from typing import Any
 from es.compilers.recorded import RecordedCommand
 from es.files import write_atomically
 from es.policy.policy import CLANG
+from es.tool_names import CLANG as CLANG_NAMES
+from es.tool_names import tool_name
 
 _FORMAT_VERSION = 1
 INDEX_FILE, _FILES = "recording.json", "files"
@@ -75,8 +77,9 @@ class RecordedStep:
 
     @property
     def is_run_by_gcc(self) -> bool:
-        """Neither es_cc nor ship/ stands before gcc, so no flag of theirs reaches such a link."""
-        return self.driver is None and "COLLECT_GCC" in self.command.variables
+        """Whether the build's own command for this link is one of gcc."""
+        is_clang = self.driver and tool_name(os.path.realpath(self.driver.words[0])) in CLANG_NAMES
+        return "COLLECT_GCC" in self.command.variables and not is_clang
 
     @property
     def is_final_link(self) -> bool:

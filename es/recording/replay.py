@@ -25,7 +25,8 @@ _LONG_COMMAND_BYTES = 100_000
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib)")
 _SEARCH_FOLDER = re.compile(r"(?:-L|--library-path=)(.+)")
 _READS_FOLDER = re.compile(r"--?(?:sysroot|syslibroot|rpath-link|F)")
-_WRITES_FOLDER = re.compile(r"(.*(?:dwo_dir|opt-remarks-filename)=)(/.*)")
+_WRITES_FOLDER = re.compile(r"(.*(?:dwo_dir|opt-remarks-filename|-fresolution)=)(/.*)")
+_BY_PRODUCTS = re.compile(r"('-(?:o|dumpdir)' ')(/[^']*)")
 # A ThinLTO cache lies in the user's tree, and does not know all that a trial changes.
 _CACHE = re.compile(r"--?(?:thinlto-cache-dir|plugin-opt=cache-dir|cache_path_lto)(=.*)?")
 
@@ -158,7 +159,13 @@ class _Mirror:
     def command(self, arguments: Sequence[str]) -> LinkCommand:
         if self._step.linked and sum(map(len, arguments)) > _LONG_COMMAND_BYTES:
             arguments = [write_response_file(self.path("es-link.rsp"), arguments)]
-        return LinkCommand([*self._step.command.program, *arguments], self.directory)
+        # gcc's LTO puts its by-products where the driver's own flags say.
+        program = [_BY_PRODUCTS.sub(self._moved_by_products, w) for w in self._step.command.program]
+        return LinkCommand([*program, *arguments], self.directory)
+
+    def _moved_by_products(self, found: re.Match[str]) -> str:
+        self._make_folder_of(found[2])
+        return found[1] + self._root + found[2]
 
     def arguments(self) -> list[str]:
         """The step's words after its program. Only absolute paths have to change."""

@@ -18,7 +18,7 @@ from es.search.options.offers import EXPERIMENTAL
 from es.search.run import POLICY_FILE
 from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.search.speed import SpeedLimit
-from es.ship.policies import load_policy
+from es.ship.policies import load_any_policy, load_policy
 from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
 
 _DEFAULT_MINUTES = 10
@@ -46,6 +46,7 @@ _SEARCH_FLAGS = (
         "It may use * and ?, and is matched to plain and mangled names. Repeat it for more.",
     ),
     flags.whole("max_stack_growth", "The most bytes by which any stack frame may grow."),
+    flags.whole("max_options", "The most options that the result sets for the whole program."),
     flags.switch("by_caller", "Also decide for each caller apart. The result needs the plugin."),
     flags.switch("all_levels", "Tune -O3 modules too."),
 )
@@ -80,6 +81,7 @@ SHRINK_FLAGS = (
 def tune_request(values: flags.Values) -> ShrinkRequest:
     values.require("corpus", "output_path")
     settings, toolchain = _settings(values), find_toolchain(values.clang_path)
+    load_policy(settings.start)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     (corpus,) = inputs.open_corpora([values.corpus], toolchain)
     inputs.warn_of_mismatch(settings.start, [corpus])
@@ -148,12 +150,13 @@ def _settings(values: flags.Values) -> TuningSettings:
         seed=values.seed,
         levers=levers,
         allow=frozenset(allow),
-        start=load_policy(values.policy or "compiler"),
+        start=load_any_policy(values.policy or "compiler"),
         adviser=load_policy("compiler" if values.policy else "pretrained"),
         by_caller=values.by_caller,
         check=check and UserCommand("--check_command", check, values.check_deadline),
         speed=_speed(values),
         max_stack_growth=values.max_stack_growth,
+        max_options=values.max_options,
         keep_functions=tuple(values.keep_functions),
     )
 

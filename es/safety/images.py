@@ -164,7 +164,9 @@ def linked_image(linker: LinkRunner, plan: LinkPlan, needs_references: bool) -> 
 
 
 def _undefined(data: bytes) -> set[str]:
+    if lto.is_for_lto(data):
+        return set(lto.undefined_symbols(data))
     if not is_elf(data):
-        return set(lto.undefined_symbols(data)) if lto.is_bitcode(data) else set()
+        return set()
     elf = Elf(data)
     return {elf.symbol_name(symbol) for symbol in elf.symbols if not symbol.section}

@@ -75,7 +75,7 @@ def redirected_by_steps(project: Project) -> dict[FunctionKey, str]:
             catalog.key(index, symbol): "weakened, renamed or hidden by the build"
             for index, module in enumerate(project.modules)
             if edit.symbols and module.name in edit.modules
-            for symbol, linkage in module.functions.definitions()
+            for symbol, linkage, *_ in module.functions.definitions()
             if linkage not in spared and _matches(symbol, edit)
         }
     return found
@@ -131,7 +131,7 @@ def _strong_functions(path: Path) -> Iterator[str]:
     """Those of an object, or of an archive's members. Any other file has none."""
     with contextlib.suppress(OSError, ArchiveError):
         for member in members(path):
-            if lto.is_bitcode(data := member.data[:]):
+            if lto.is_for_lto(data := member.data[:]):
                 yield from lto.offered_symbols(data)
             elif is_elf(data) and (elf := Elf(data)).type == _ET_REL:
                 yield from (elf.symbol_name(s) for s in elf.symbols if s.section and s.is_strong)

@@ -9,6 +9,7 @@ from es.search.alternatives import AlternativesPass
 from es.search.inlining.search import InliningPass
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
+from es.search.options.functions import FunctionOptionsPass
 from es.search.options.offers import OffersPass
 from es.search.options.program import ProgramOptionsPass
 from es.search.options.sample import SampledOptionsPass, sample_of
@@ -18,6 +19,7 @@ from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
 _RETUNING_LEAST_GAIN = 8
+_HEAD_START, _LONGEST_HEAD_START = 0.2, 30  # A share of the builds, and a number of them.
 _ALLOCATION_SHARE = 0.25  # Of the builds, beside other levers.
 
 
@@ -38,7 +40,15 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
             available_options(view, settings.allow),
             available_attributes(view, settings.allow),
         )
-        passes.rounds.append(AttributesPass(attributes=attributes, least_gain=least_gain))
+        by_function = None
+        if attributes and view.project.compiler.options.attributes[attributes[0]].setting:
+            head_start = min(int(_HEAD_START * view.meter.affordable_builds()), _LONGEST_HEAD_START)
+            by_function = FunctionOptionsPass(
+                attributes=attributes, seed=seed, least_gain=least_gain, head_start=head_start
+            )
+            passes.rounds.append(by_function)
+        else:
+            passes.rounds.append(AttributesPass(attributes=attributes, least_gain=least_gain))
         if not view.project.is_lto:
             per_file = [option for option in options if in_compile(option, None)]
             by_file = FileOptionsPass(options=per_file, seed=seed, least_gain=least_gain)
@@ -48,7 +58,7 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
         if sample := sample_of(view.project, seed):
             whole = SampledOptionsPass(**vars(whole), sample=sample)
         passes.rounds.append(whole)
-        passes.final.append(whole)
+        passes.final.extend([whole, by_function] if by_function else [whole])
         passes.measuring.append(OffersPass(settings.allow))
     if INLINING in settings.levers:
         inlining = InliningPass(

@@ -26,6 +26,7 @@ class TuningSettings:
     check: UserCommand | None = None
     speed: SpeedLimit | None = None
     max_stack_growth: int | None = None
+    max_options: int | None = None  # For the whole program.
     keep_functions: tuple[str, ...] = ()  # Patterns of names.
     scope: Scope | None = None  # The part of the user's build that the result is for.
 

@@ -6,12 +6,22 @@ from pathlib import Path
 
 from es.errors import InputError
 from es.policy.file import read_policy
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import CLANG, COMPILER, Policy
 
 PRETRAINED = Path(__file__).with_name("pretrained.json")
 
 
 def load_policy(name: Policy | str | os.PathLike[str]) -> Policy:
+    """As `load_any_policy`, for a command that works only with clang."""
+    if (policy := load_any_policy(name)).compiler != CLANG:
+        raise InputError(
+            f"This policy is for {policy.compiler}, and this command works only with clang.",
+            "Build with the ship/ folder beside it, or measure it with es_shrink --max_builds 0.",
+        )
+    return policy
+
+
+def load_any_policy(name: Policy | str | os.PathLike[str]) -> Policy:
     """`compiler`, `pretrained`, a policy file, a run's output folder, or a SavedModel.
 
     Only strings are taken for the two words; `./compiler` is a file of that name.

@@ -11,7 +11,9 @@ from es.compilers.gnu_driver import SUFFIXES, WITH_VALUE
 
 _TEMPLATES = Path(__file__).with_name("ship_files")
 _WITH_VALUE = " | ".join(sorted(WITH_VALUE - {"-o", "--output", "-x", "--language"}))
-SCRIPT_PARTS = ("result.sh", "sources.sh", "links.sh", "source.awk", "link.awk", "checksum.awk")
+_COMMON_PARTS = ("result.sh", "sources.sh", "links.sh", "source.awk", "link.awk", "checksum.awk")
+_COMPILER_PART = "compiler.sh"
+SCRIPT_PARTS = (*_COMMON_PARTS, _COMPILER_PART)
 
 
 def script_text(clang: str, main: str = "main", digest: str = "") -> str:
@@ -30,10 +32,12 @@ def script_text(clang: str, main: str = "main", digest: str = "") -> str:
     )
 
 
-def script_files(clang: str, **tables: str) -> dict[str, str]:
+def script_files(clang: str, compiler_part: Path | None = None, **tables: str) -> dict[str, str]:
     """Returns the script of a ship folder and its parts, by name. `tables` fill result.sh."""
     words = dict.fromkeys(("variables", "sources", "outputs", "link_settings"), "") | tables
-    parts = {name: filled_template(name, with_value=_WITH_VALUE, **words) for name in SCRIPT_PARTS}
+    parts = {name: filled_template(name, with_value=_WITH_VALUE, **words) for name in _COMMON_PARTS}
+    if compiler_part:
+        parts[_COMPILER_PART] = compiler_part.read_text(encoding="utf-8")
     digest = f"{zlib.crc32(os.fsencode(''.join(parts.values()))):08x}"
     return {**parts, "cc": script_text(clang, digest=digest)}
 

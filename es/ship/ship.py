@@ -18,7 +18,7 @@ from es.compilers.base import LinkFlags, Module, SourceFlags, first_lto
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
-from es.policy.policy import Policy
+from es.policy.policy import CLANG, Policy
 from es.ship.ownership import require_own_ship
 from es.ship.script import (
     SCRIPT_PARTS,
@@ -28,6 +28,7 @@ from es.ship.script import (
     shell_variables,
 )
 from es.ship.survey import BuildSurvey, SourceRecord, corpus_survey
+from es.tool_names import DRIVERS
 
 _SHIM = b'#!/bin/sh\n# Written by es-inliner.\nexec /bin/sh "${0%/*}/../cc" "${0##*/}" "$@"\n'
 _RETUNE = "Run es_shrink again, or set ES_SHIP=off for a clean, plain build."
@@ -43,7 +44,7 @@ _RECORD = dict.fromkeys(
     ),
     "",
 )
-_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|rsp|sh)")
+_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|h|rsp|sh)")
 
 
 def write_ship(
@@ -67,9 +68,11 @@ def write_ship(
     survey, side_files = survey or corpus_survey(modules), _SideFiles()
     link = _link_flags(policy, modules, linker_words)
     flags = _flags_by_module(policy, modules, all_levels)
-    names = list(dict.fromkeys([*map(os.path.basename, programs), "clang", "clang++"]))
+    compiler = modules[0].compiler
+    names = list(dict.fromkeys([*map(os.path.basename, programs), *DRIVERS[compiler.name]]))
     scripts = script_files(
-        next(name for name in names if "clang" in name),
+        next((name for name in names if "clang" in name), "clang"),
+        compiler.ship_script,
         variables=shell_variables(_variables(policy, modules, survey, link, folder)),
         sources=_source_cases(survey, flags, side_files),
         outputs=_output_cases(policy, link, side_files),
@@ -179,6 +182,7 @@ def _variables(
     inside = sorted({str(path.relative_to(root)) for path in written if path.is_relative_to(root)})
     return {
         "to_root": os.path.relpath(root, folder.resolve()),
+        "tuned_with": modules[0].compiler.name,
         "landmarks": "\n".join(inside[:: len(inside) // 3 + 1]),
         "watched": "\n".join(sorted(survey.watched)),
         "layouts": "\n".join(sorted(layouts | ({own.layout} if own else set()))),
@@ -243,7 +247,7 @@ def _record_file(record: SourceRecord, flags: SourceFlags, side_files: _SideFile
     name = PurePosixPath(record.source).name
     variables = {
         "rsp": side_files.add_settings("compile", flags.settings),
-        "csv": side_files.add(name, "csv", flags.attributes),
+        "csv": side_files.add(name, flags.extension, flags.attributes),
         **_RECORD,
         **record.variables,
     }
@@ -264,7 +268,7 @@ def _output_cases(policy: Policy, link: LinkFlags, side_files: _SideFiles) -> st
     if policy.scope is None:
         return f"    *) {own} ;;"
     # Other programs may share the artifact's objects, and so must be able to read bitcode.
-    other = "bitcode=shared" if "lto" in policy.options else ""
+    other = "bitcode=shared" if "lto" in policy.options and policy.compiler == CLANG else ""
     cases = {**dict.fromkeys(policy.scope.other_outputs, other), policy.scope.artifact: own}
     return f"{_cases(cases)}\n    *) {other} ;;"
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from es.compilers.base import Corpus, Module
+from es.compilers.clang.corpus import Corpus as ClangCorpus
 from es.compilers.clang.extraction.freshness import changed_source
 from es.compilers.facts import untested_sentence
 from es.project.project import Project
@@ -40,7 +41,7 @@ def stale_corpus_notes(corpora: Iterable[Corpus]) -> list[str]:
         f"The corpus {corpus.name} is older than {source}, so these figures describe the old "
         "code. Run es_corpus again."
         for corpus in corpora
-        if (source := changed_source(corpus))
+        if isinstance(corpus, ClangCorpus) and (source := changed_source(corpus))
     ]
 
 

@@ -16,14 +16,19 @@ from es.policy.options import COMPILERS, BuildStep, option_table
 from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.project.project import Project
+from es.recording.proof import prove
 from es.runs.runner import JobRunner
 from es.ship.ship import write_ship
-from tests.recording.support import proven, shell
+from es.workflows.shrink.survey import recorded_survey
+from tests.recording.support import recorded, shell
 from tests.ship.launcher.support import PROGRAMS
 
 SOURCES = ["src/main.c", "src/util.c", "checksum.c"]
 # How each compiler's users build for size: the flags of a compile, and those of the link.
-FLAGS = {"clang": ("-Oz -ffunction-sections", "-fuse-ld=lld -Wl,--gc-sections -Wl,-s")}
+FLAGS = {
+    "clang": ("-Oz -ffunction-sections", "-fuse-ld=lld -Wl,--gc-sections -Wl,-s"),
+    "gcc": ("-Os -ffunction-sections", "-Wl,--gc-sections -Wl,-s"),
+}
 
 
 class Sample:
@@ -34,7 +39,9 @@ class Sample:
         self._flags = f"{FLAGS[compiler.name][0]} {'-flto' if lto else ''}"
         shutil.copytree(PROGRAMS / "two", folder)
         with contextlib.chdir(folder):
-            proof = proven(pool, self._script(""))
+            self._build = build = recorded("sh", "-ec", self._script(""))
+            proof = prove(build.recording, build.artifact(None), compiler, JobRunner(pool), 1)
+        self._proof = proof
         linker = LinkRunner(compiler, proof.link)
         self.project = Project(proof.modules.corpus.modules, JobRunner(pool), linker)
 
@@ -49,7 +56,10 @@ class Sample:
         policy = replace(self.project.blank_policy, **changes)
         build = self.project.build(policy)
         assert not build.failures
-        write_ship(policy, self.project.modules, self._folder / "ship")
+        with contextlib.chdir(self._folder):
+            survey = recorded_survey(self._build, self._proof, 1)
+        words = self._proof.link.linker_words()
+        write_ship(policy, self.project.modules, self._folder / "ship", words, survey=survey)
         assert shell(self._script("ship/cc") + " 2>&1", self._folder) == ""
         if not build.link.is_lto:
             shipped = {(self._folder / f"{source}.o").read_bytes() for source in SOURCES}

@@ -42,7 +42,7 @@ def test_the_compilers_decisions_come_with_names_and_costs(module, toolchain):
 
 def test_bitcode_tells_the_linkage_of_functions_that_are_inlined_away(module):
     data = module.bitcode.path.read_bytes()
-    found = dict(module.functions.definitions())
+    found = {each.name: each.linkage for each in module.functions.definitions()}
     assert [found[name] for name in ("sink", "always", "cheap", "it's caf\u00e9")] == [
         Linkage.DECLARED,
         Linkage.AVAILABLE_EXTERNALLY,

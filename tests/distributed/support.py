@@ -79,7 +79,8 @@ class Daemon:
 
     def __init__(self, directory, clang, *flags, listen="127.0.0.1:0", prefix=(), plugin="0"):
         self.directory, self.store = directory, directory / "store" / "worker-0"
-        self._flags = ["--clang_path", clang, "--store_path", directory / "store", *flags]
+        compiler = ["--clang_path", clang] if clang else []
+        self._flags = [*compiler, "--store_path", directory / "store", *flags]
         self._prefix, self._plugin = prefix, plugin
         (directory / "tmp").mkdir(parents=True)
         self.start(listen)

@@ -94,9 +94,7 @@ def test_a_build_served_from_a_cache(project, tmp_path, monkeypatch):
 
 
 def test_a_build_with_gcc(project):
-    message = refusal("make", "CC=gcc", "CFLAGS=-Os")
-    assert "compiled by gcc" in message
-    assert names(followed(message)) == ALL
+    assert names(recorded("make", "CC=gcc", "CFLAGS=-Os").artifact(None)) == ALL
 
 
 def test_a_build_that_fails_keeps_what_it_compiled(project):
@@ -153,9 +151,7 @@ def test_a_build_that_only_compiles(project):
     ("setup", "build"),
     [
         ("CC=clang cmake -B build && cmake --build build", "cmake --build build"),
-        ("CC=gcc cmake -B build", "cmake --build build"),
         ("CC=clang meson setup build && ninja -C build", "ninja -C build"),
-        ("CC=gcc meson setup build", "meson compile -C build"),
     ],
 )
 def test_the_next_command_for_cmake_and_meson(project, setup, build):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from es.binaries.bitcode import function_records
 from es.binaries.bitstream import spells_out
+from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
 from es.compilers.clang.facts import function_bodies, function_headers, names_in
 from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
 from es.errors import InputError
@@ -33,10 +34,7 @@ _MENTION = re.compile(
 )
 _CALL = re.compile(rb"@(?:(%b)|%b)(?:\.\w+)*\((?:i32 (\d+))?" % (_SEES_CALLER, _SEES_ITSELF))
 _ASSEMBLY = re.compile(rb' asm [a-z ]*"([^"]*)", "([^"]*)"')
-_RETURN_OR_CLOBBER = re.compile(rb"\bbx\s+lr\b|~\{\w+\}", re.IGNORECASE)
-_LINK_REGISTER = re.compile(rb"\b(?:lr|ra|x30|mflr)\b", re.IGNORECASE)
-_STACK_REGISTER = re.compile(rb"\b(?:[er]?[sb]p|fp|x29|msr\s+(?:[mp]sp|control))\b", re.IGNORECASE)
-_X86_FRAME_REGISTER = re.compile(rb"(?:\b|\\0[9A])[er]?bpl?\b", re.IGNORECASE)
+_CLOBBER = re.compile(rb"~\{\w+\}")
 _REARRANGED = re.compile(
     rb"= (?:f[a-z]+|(?:tail )?call) [a-z ]*?(?:fast|reassoc|contract|arcp|afn) "
 )
@@ -91,7 +89,7 @@ class BitcodeFunctions:
         if not spells_out(self._path.read_bytes(), "srcloc"):
             return False
         statements = _ASSEMBLY.findall(self.text())
-        return any(_X86_FRAME_REGISTER.search(b" ".join(parts)) for parts in statements)
+        return any(names_frame_register(*parts) for parts in statements)
 
     def pointer_use(self) -> PointerUse:
         ir = self.text()
@@ -161,9 +159,6 @@ def _depths(body: bytes) -> list[int]:
     depths = [bool(call[1]) + int(call[2] or 0) for call in _CALL.finditer(body)]
     depths += [RETURNS_TWICE] if _SETJMP.search(body) else []
     for text, constraints in _ASSEMBLY.findall(body):
-        words = _RETURN_OR_CLOBBER.sub(b"", re.sub(rb"\\0[9A]", b" ", text) + b" " + constraints)
-        if _LINK_REGISTER.search(words):
-            depths.append(1)
-        elif _STACK_REGISTER.search(words):
-            depths.append(0)
+        words = _CLOBBER.sub(b"", re.sub(rb"\\0[9A]", b" ", text) + b" " + constraints)
+        depths += frames_seen_by_assembly(words)
     return depths

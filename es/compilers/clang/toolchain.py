@@ -15,8 +15,8 @@ from es.compilers.clang.options import TABLE
 from es.policy.policy import CLANG, Policy
 
 if TYPE_CHECKING:
+    from es.compilers.allow_list import AllowList
     from es.compilers.base import (
-        AllowList,
         FrozenCorpus,
         LinkerProgram,
         LinkFlags,
@@ -37,6 +37,7 @@ class Toolchain(Installation):
     name = CLANG
     variables = (PLUGIN_SWITCH,)
     options = TABLE
+    ship_script = None
     reason_not_to_allocate = staticmethod(reason_not_to_allocate)
 
     @property
@@ -60,6 +61,9 @@ class Toolchain(Installation):
         from es.compilers.clang.option_probe import has_option
 
         return has_option(option, value, self, lto, linker)
+
+    def has_attribute(self, name: str) -> bool:
+        return True
 
     def decides_by_caller(self) -> bool:
         from es.compilers.clang.plugin.build import find_plugin

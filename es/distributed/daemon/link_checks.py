@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from es.binaries.assembly import assembly_reads_files
-from es.compilers.base import AllowList
+from es.compilers.allow_list import AllowList
 from es.errors import InputError
 from es.jobs import Blob, LinkJob
 from es.linkers import lld_arguments as lld

@@ -11,7 +11,8 @@ from typing import NoReturn
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from es.compilers.base import AllowList, Compiler, find_compiler
+from es.compilers.allow_list import AllowList
+from es.compilers.base import Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.link_checks import check_link, check_link_inputs
@@ -194,7 +195,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         if hello.toolchain != toolchain.identity:
             return (
                 f"its compiler is {toolchain.identity}, and the client's is "
-                f"{hello.toolchain[:200]}. Give both the same build with --clang_path."
+                f"{hello.toolchain[:200]}. Give both the same build with --{toolchain.name}_path."
             )
         try:
             unchanged = find_compiler(toolchain.name, toolchain.path).identity == toolchain.identity

@@ -18,6 +18,7 @@ from es.search.inlining.moves import Kind, Move, make_move
 _EVEN_COST = -20
 _BYTES_PER_COST = 0.45
 _COST_OF_A_CALL = 15  # The part of a call's cost that stands for time, not bytes.
+_COST_OF_A_STATEMENT, _STATEMENTS_OF_A_CALL = 4, 4  # For a compiler that reports no cost.
 _LOST_FOLDING = 3  # Bytes by which a call gets in the way of the code around it.
 _LAST_CALL_BONUS = 15000
 _MOST_GROWTH = 400  # A move guessed to add more bytes than this is not tried.
@@ -76,6 +77,8 @@ class Proposer:
         graph = self._graph
         costs = [_plain_cost(site) for site in sites]
         cost = sum(costs) / len(costs)
+        if (statements := self._project.catalog.statements.get(function)) is not None:
+            cost = _EVEN_COST + _COST_OF_A_STATEMENT * (statements - _STATEMENTS_OF_A_CALL)
         calls = sum(not site.inlined for site in graph.calls.get(function, ()))
         growth = _BYTES_PER_COST * (cost - _EVEN_COST - _COST_OF_A_CALL * calls)
         if function in graph.live:

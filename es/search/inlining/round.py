@@ -72,7 +72,7 @@ class Obedience:
             raise InputError(
                 f"{project.compiler.path} ignores decisions by name: none of "
                 f"{len(outcomes)} calls went as asked.",
-                "Name a stock clang with --clang_path.",
+                f"Use a stock {project.compiler.name}.",
             )
 
 

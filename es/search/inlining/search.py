@@ -78,7 +78,7 @@ class InliningPass:
     def _advice(self, view: View) -> Steps[dict[FunctionKey, float]]:
         project, adviser = view.project, self.adviser
         applies = adviser.network and any(adviser.applies_to(m.source) for m in project.modules)
-        applies = applies and not project.is_lto
+        applies = applies and not project.is_lto and adviser.compiler == project.compiler.name
         if not applies or view.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
             return {}
         policy = replace(view.best.policy, network=adviser.network)

@@ -26,6 +26,8 @@ def without_idle_decisions(built: Build, baseline: Build) -> Policy:
 
     No threshold is negative, and none is taken to pass the highest cost that the baseline inlined.
     """
+    if all(site.cost is None for site in built.every_site()):
+        return built.policy
     choices, highest = built.choices, _highest_inlined_cost(baseline)
     costs = defaultdict(list)
     for site in built.every_site():

@@ -77,7 +77,8 @@ def available_attributes(view: View, allow: Collection[str] = ()) -> list[str]:
     is_known = any(project.compiler.untested(m.facts).takes_attributes for m in project.modules)
     if view.limits.is_cautious or not is_known:
         return []
-    return project.compiler.options.offered_attributes(target, flags, _avoided(view), allow)
+    offered = project.compiler.options.offered_attributes(target, flags, _avoided(view), allow)
+    return list(filter(project.compiler.has_attribute, offered))
 
 
 def _untested_in_link(project: Project) -> set[str]:

@@ -45,6 +45,7 @@ BEGIN {
   if (marks ~ /1/ && path !~ /^</ && !(in_system && path ~ /^\/usr\//)) say("file " path)
   next
 }
+/^#(define|undef|ident) / { next }  # gcc keeps these for -g3.
 /^[ \t]*#/ {
   if ($0 ~ /pragma +((GCC|clang) +)?(once|pack|message|warning|diagnostic|system_header|visibility|poison|mark|(end)?region|deprecated|final|(push|pop)_macro|include|assume_nonnull)/) next
   if (!library) { pragmas = pragmas $0; if (!in_system) say("hard " checksum(pragmas)) }

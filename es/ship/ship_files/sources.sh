@@ -133,7 +133,7 @@ run_without_outputs() {
     is_first=''
     set -- "$@" "$word"
   done
-  "$@" $instead -w -Qunused-arguments
+  "$@" $instead -w
 }
 
 # Preprocesses the source, and sets `facts`, `compiler`, `files` and `stamp`. Fails if that does.
@@ -141,9 +141,9 @@ look_closely() {
   [ -z "$has_response_file" ] || set -- $words
   instead=-E$newline-v
   listing=$({ {
-    { run_without_outputs "$@" 2>&4 || echo "$newline#preprocessor failed"; } |
+    { export LC_ALL=C; run_without_outputs "$@" 2>&4 || echo "$newline#preprocessor failed"; } |
       ES_WATCHED=$watched LC_ALL=C awk -f "$here/checksum.awk" -f "$here/source.awk" >&3 || echo failed >&3
-  } 4>&1 | LC_ALL=C sed -n 's/^Target: /compiler /p; /^[^ ]/!d; /^clang -cc1/d; s/.*clang version \([0-9.]*\).*/compiler \1/p' |
+  } 4>&1 | LC_ALL=C sed -n 's/^Target: /compiler /p; /^[^ ]/!d; /^clang -cc1/d; s/^gcc version/clang version/; s/.*clang version \([0-9.]*\).*/compiler \1/p' |
     { kept=$(cat) && printf '\n%s\n' "$kept" >&3; }; } 3>&1 2>/dev/null)
   from_root "${ES_SHIP_SOURCE:-$source}"
   facts=$newline compiler='' files=$path stamp='' is_large=''
@@ -231,7 +231,7 @@ matches_record() {
   cause="$shown has changed in code that tuning must protect, so it is built plainly."
   compare_facts || return
   case "$compiler " in "$tuned_compiler "*) ;; *)
-    topic=compiler cause="The result was tuned with clang $tuned_compiler, and this is ${compiler:-another compiler}, so the sources are built plainly."
+    topic=compiler cause="The result was tuned with $tuned_with $tuned_compiler, and this is ${compiler:-another compiler}, so the sources are built plainly."
     return 1
   esac
   case $files$facts in *\'*) return 0 ;; esac

@@ -110,6 +110,8 @@ class ShrinkFolder:
         if policy.scope is None:
             fix = f"{_ELSEWHERE} To build on it, add --policy {self.policy}."
             raise InputError(f"{self.path} holds a policy that es_shrink did not search for.", fix)
+        if policy.compiler != proof.link.toolchain.name:
+            raise InputError(f"{self.path} holds the result for {policy.compiler}.", _ELSEWHERE)
         if not is_same_artifact(policy.scope, proof):
             raise InputError(
                 f"{self.path} holds the result for {policy.scope.artifact}.", _ELSEWHERE

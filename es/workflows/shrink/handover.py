@@ -101,7 +101,7 @@ class Handover:
             return None
         system, names = self.build.system(self.proof.artifact.link), self._compilers()
         cxx = next((name for name in names if "++" in name), None)
-        cc = next((name for name in names if "++" not in name), names[0].replace("g++", "g"))
+        cc = next((name for name in names if "++" not in name), _c_name(names[0]))
         folder = self._ship_from(system.source_folder if system.is_edited else Path.cwd())
         adoption = adoption_lines(system.name, folder, cc, cxx)
         linker = self.proof.link.step.command.spelling
@@ -128,5 +128,10 @@ class Handover:
     def _compilers(self) -> list[str]:
         """As the build spelt them, the most used first."""
         commands = [each.command for each in self.proof.modules.compiles.values()]
-        commands += filter(None, [self.proof.artifact.link.driver])
+        link = self.proof.link
+        commands += [link.step.driver] if link.step.driver and link.takes_options else []
         return [name for name, _ in Counter(each.spelling for each in commands).most_common()]
+
+
+def _c_name(cxx_driver: str) -> str:
+    return cxx_driver.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")

@@ -10,9 +10,9 @@ from es.comparison import Comparison, compare
 from es.compilers.base import Compiler
 from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
-from es.errors import EsError, abbreviated_list
+from es.errors import EsError, InputError, abbreviated_list
 from es.policy.file import read_policy
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import CLANG, COMPILER, Policy
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.project import Project
@@ -31,7 +31,7 @@ from es.runs.directory import read_metrics
 from es.safety.protections import find_protections
 from es.safety.running import RunningCheck
 from es.search.limits import find_limits
-from es.search.settings import TuningSettings
+from es.search.settings import ALLOCATION, TuningSettings
 from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
@@ -56,7 +56,7 @@ class _Proven(NamedTuple):
 def shrink(
     request: ShrinkRequest, open_session: Callable[[Compiler], AbstractContextManager[Session]]
 ) -> Verdict:
-    """The session opens after the build, since only that shows which clang is meant."""
+    """The session opens after the build, since only that shows which compiler is meant."""
     source = request.source
     if isinstance(source, CorpusSource):
         with open_session(source.corpus.modules[0].compiler) as session:
@@ -70,6 +70,7 @@ def shrink(
         artifact = build.artifact(source.artifact)
         require_sources_known(build, artifact)
         toolchain = source.toolchain or build.toolchain(artifact)
+        _require_supported(request, toolchain)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
             if isinstance(toolchain, Installation) and will_be_built(toolchain):
@@ -96,6 +97,18 @@ def shrink(
             report = Report("tuning", verdict, read_metrics(out), run_directory=out)
         write_report(out / REPORT_FILE, report)
         return verdict
+
+
+def _require_supported(request: ShrinkRequest, toolchain: Compiler) -> None:
+    settings, given = request.settings, request.policy or COMPILER
+    if not given.is_compiler and given.compiler != toolchain.name:
+        cause = f"--policy is for {given.compiler}, and this build compiles with {toolchain.name}."
+        raise InputError(cause, "Leave --policy out.")
+    if toolchain.name != CLANG and (settings.by_caller or ALLOCATION in settings.levers):
+        flag = "--by_caller" if settings.by_caller else f"--levers {ALLOCATION}"
+        raise InputError(
+            f"{flag} needs clang, and this build has {toolchain.name}.", "Leave it out."
+        )
 
 
 def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
@@ -262,7 +275,7 @@ def _hand_over(
 
 def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
     yield from proof.caveats
-    if proof.artifact.link.is_run_by_gcc:
+    if not proof.link.takes_options:
         yield "LTO and the linker's options were not tried, since they need clang to run the link."
     if prebuilt := build.unseen_inputs(proof.artifact.link):
         files = abbreviated_list([*prebuilt])

@@ -87,9 +87,10 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
 
 
 def _link_record(link: RecordedStep) -> LinkRecord:
-    """The script will see gcc's words, which share only scripts and redirections with these."""
+    """Of a link that gcc ran unseen, only the scripts and redirections will be the same words."""
     record = link_record(link.driver or link.command)
-    return record._replace(layout=record.layout.partition(".")[0]) if link.is_run_by_gcc else record
+    is_unseen = link.is_run_by_gcc and not link.driver
+    return record._replace(layout=record.layout.partition(".")[0]) if is_unseen else record
 
 
 def _files_of(build: RecordedBuild, link: RecordedStep) -> list[tuple[str, str]]:

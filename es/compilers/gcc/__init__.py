@@ -1,0 +1,1 @@
+"""gcc, behind the protocols of es.compilers.base. Its modules are preprocessed text."""

@@ -1,0 +1,220 @@
+"""What a module's functions are and do, from gcc's first view of them, before any inlining."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
+from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
+from es.compilers.gcc.dumps import Symbol, symbol_name, symbols
+
+_HEADER = re.compile(r"^;; Function (.*) \((\S+), funcdef_no=.*\n", re.MULTILINE)
+_ATTRIBUTES = re.compile(r"^__attribute__\(\((.*)\)\)$", re.MULTILINE)
+# A function with any other attribute keeps the options of its file, and is inlined as gcc likes.
+_KNOWN_ATTRIBUTES = """
+    access aligned alloc_align alloc_size artificial cold const deprecated externally_visible format
+    format_arg gnu_inline hot leaf malloc no_instrument_function nodiscard nonnull noreturn nothrow
+    pure returns_nonnull sentinel unused used visibility warn_unused_result
+"""
+_KNOWN_BUT_NOT_INLINED = frozenset({"noinline", "noclone", "noipa", "no_icf", "weak"})
+_ASSEMBLY = re.compile(r'^  __asm__[\w ]*\("((?:[^"\\]|\\.)*)"(.*)', re.MULTILINE)
+_FRAME_BUILTIN = re.compile(
+    r"\b(?:__builtin_(?:(return_address)|frame_address|dwarf_cfa|unwind_init|stack_address)"
+    r"|backtrace|_Unwind_Backtrace) \((\d*)"
+)
+_RETURNS_TWICE = re.compile(r"\b(?:__builtin_setjmp\w*|_{0,2}(?:sig)?setjmp|getcontext|vfork) \(")
+_NEVER_INLINED = re.compile(r"\b__builtin_(?:va_start|alloca|apply|next_arg|longjmp)|goto [\w.]+;")
+# A variable that lives in a named register, which may be the stack pointer or the return address.
+_REGISTER_VARIABLE = re.compile(r"^  register .* __asm__ \(\*?(\w+)\)", re.MULTILINE)
+# gcc evaluates these itself where their operands are known, and may not round as the target does.
+_EVALUATED = re.compile(
+    r"\b(?:__builtin_)?(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?|cbrt|erf)"
+    r"[fl]? \("
+)
+_FLOAT = r"\b(?:float|double|_Float\d+x?|__fp16|__float128)\b"
+_INTEGER = re.compile(r"\b(?:int|char|short|long|unsigned|signed|sizetype|\w*(?:size|int\d*)_t)\b")
+_ARITHMETIC = re.compile(r"^  (\S+) = \S+ ([-+*/]) \S+;$", re.MULTILINE)
+_VARIABLE = re.compile(r"([\w :<>()*]+?) ([\w.]+)(?=[,;)])")
+_UNSAFE_MATH = ("__ASSOCIATIVE_MATH__ 1", "__RECIPROCAL_MATH__ 1", "__FLT_EVAL_METHOD__ 2")
+_COMPILER_SECTION = re.compile(r"\.text(?:\.(?:startup|exit|hot|unlikely))?")
+_ANY_SIGNATURE = Signature(True, None)  # The report has no types, so any call may reach any.
+
+
+@dataclass(frozen=True)
+class Function:
+    """The facts of one function. Those that a module only declares have none but the first two."""
+
+    name: str
+    linkage: int
+    named: list[str]
+    statements: int = 0
+    section: str = ""
+    takes_decisions: bool = False
+    takes_attributes: bool = False
+    calls_through_pointer: bool = False
+    is_interrupt_handler: bool = False
+    frames_seen: int | None = None
+    names_frame_register: bool = False
+    calls_evaluated: bool = False
+    operators: str = ""  # Those that it applies to floating-point numbers.
+
+
+@dataclass(frozen=True)
+class GccFunctions:
+    """A module's functions. It is both its `Functions` and its `ModuleContents`."""
+
+    by_name: Mapping[str, Function]
+    taken: frozenset[str]  # All that the module names other than in a call.
+    loose_operators: str  # Those whose results its flags let depend on the code around them.
+    libcxx_tag = ""
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "GccFunctions":
+        listed = {each["name"]: Function(**each) for each in stored["functions"]}
+        return cls(listed, frozenset(stored["taken"]), stored["loose_operators"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "functions": list(map(asdict, self.by_name.values())),
+            "taken": sorted(self.taken),
+            "loose_operators": self.loose_operators,
+        }
+
+    @property
+    def functions(self) -> frozenset[str]:
+        return frozenset(each.name for each in self._defined)
+
+    @property
+    def in_named_sections(self) -> frozenset[str]:
+        return frozenset(each.name for each in self._defined if each.section)
+
+    @property
+    def _defined(self) -> Iterator[Function]:
+        return (each for each in self.by_name.values() if each.linkage != Linkage.DECLARED)
+
+    def definitions(self) -> list[Definition]:
+        return [
+            Definition(
+                f.name, Linkage(f.linkage), f.takes_decisions, f.takes_attributes, f.statements
+            )
+            for f in self.by_name.values()
+        ]
+
+    def named_by_functions(self) -> dict[str, set[str]]:
+        return {each.name: set(each.named) for each in self._defined}
+
+    def frame_readers(self) -> dict[str, int]:
+        return {f.name: f.frames_seen for f in self._defined if f.frames_seen is not None}
+
+    def pointer_use(self) -> PointerUse:
+        calls = {f.name: {_ANY_SIGNATURE} for f in self._defined if f.calls_through_pointer}
+        return PointerUse(self.taken, dict.fromkeys(self.functions, _ANY_SIGNATURE), calls)
+
+    def interrupt_handlers(self) -> list[str]:
+        return [each.name for each in self._defined if each.is_interrupt_handler]
+
+    def rounding_functions(self) -> dict[str, bool]:
+        return {
+            each.name: is_loose
+            for each in self._defined
+            if (is_loose := bool({*each.operators} & {*self.loose_operators}))
+            or each.calls_evaluated
+        }
+
+    def assembly_uses_frame_register(self) -> bool:
+        return any(each.names_frame_register for each in self._defined)
+
+
+def read_functions(
+    symbol_dump: str, code_dump: str, text: str, macros: Collection[str], is_redeclarable: bool
+) -> GccFunctions:
+    """The dumps are those of -fdump-ipa-cgraph and -fdump-tree-ssa, for the preprocessed `text`."""
+    pieces, float_types = _HEADER.split(code_dump)[1:], _float_types(text)
+    bodies = {
+        symbol_name(pieces[at + 1]): (pieces[at], pieces[at + 2]) for at in range(0, len(pieces), 3)
+    }
+    listed = list(symbols(symbol_dump, "Initial"))
+    found = {}
+    for symbol in listed:
+        if "function" in symbol.kind and not symbol.name.startswith("__builtin_"):
+            identifier, body = bodies.get(symbol.name, ("", ""))
+            can_name = is_redeclarable and identifier == symbol.name and identifier.isidentifier()
+            found[symbol.name] = _function(symbol, body, can_name, float_types)
+    fuses = any(macro.startswith("__FP_FAST_FMA") for macro in macros)
+    loose = "+-*/" if any(macro in macros for macro in _UNSAFE_MATH) else "*" * fuses
+    return GccFunctions(found, frozenset(n for each in listed for n in each.references), loose)
+
+
+def _function(symbol: Symbol, body: str, can_name: bool, float_types: str) -> Function:
+    named, linkage = [*symbol.references, *(name for name, _ in symbol.calls)], _linkage(symbol)
+    if linkage is Linkage.DECLARED:
+        return Function(symbol.name, linkage, [])
+    listing = re.sub(r'"[^"]*"|\([^()]*\)', "", " ".join(_ATTRIBUTES.findall(body)))
+    attributes = {name.strip("_") for name in re.findall(r"\w+", listing)}
+    attributes.difference_update(_KNOWN_ATTRIBUTES.split())
+    assembly = [(text.encode(), rest.encode()) for text, rest in _ASSEMBLY.findall(body)]
+    assembly += [(name.encode(), b"") for name in _REGISTER_VARIABLE.findall(body)]
+    depths = list(_frames_seen(body, assembly))
+    section = next((each[8:] for each in symbol.visibility if each.startswith("section:")), "")
+    # A redeclaration would give a function that is only there to be inlined a body of its own.
+    is_ordinary = can_name and linkage >= Linkage.LOCAL and not depths
+    return Function(
+        symbol.name,
+        linkage,
+        named,
+        statements=body.partition("<bb ")[2].count(";\n"),
+        section="" if _COMPILER_SECTION.fullmatch(section) else section,
+        takes_decisions=is_ordinary
+        and not (attributes or "weak" in symbol.visibility)
+        and not (symbol.name in named or _NEVER_INLINED.search(body)),
+        takes_attributes=is_ordinary and attributes <= _KNOWN_BUT_NOT_INLINED,
+        calls_through_pointer=symbol.calls_through_pointer,
+        is_interrupt_handler=bool(attributes & {"interrupt", "isr", "signal"}),
+        frames_seen=max(depths, default=None),
+        names_frame_register=any(names_frame_register(*each) for each in assembly),
+        calls_evaluated=bool(_EVALUATED.search(body)),
+        operators=_float_operators(body, float_types),
+    )
+
+
+def _linkage(symbol: Symbol) -> Linkage:
+    if "definition" not in symbol.kind:
+        return Linkage.DECLARED
+    if "external" in symbol.visibility:
+        return Linkage.AVAILABLE_EXTERNALLY
+    if "public" not in symbol.visibility:
+        return Linkage.LOCAL
+    return Linkage.INLINE if "comdat" in symbol.visibility else Linkage.EXTERNAL
+
+
+def _frames_seen(body: str, assembly: list[tuple[bytes, bytes]]) -> Iterator[int]:
+    yield from (bool(caller) + int(depth or 0) for caller, depth in _FRAME_BUILTIN.findall(body))
+    yield from [RETURNS_TWICE] if _RETURNS_TWICE.search(body) else []
+    for text, _ in assembly:
+        yield from frames_seen_by_assembly(re.sub(rb"\\[nt]", b" ", text))
+
+
+def _float_types(text: str) -> str:
+    """A pattern for the floating-point types, with the names that typedefs give them."""
+    pattern = _FLOAT
+    for kind, name in re.findall(r"\btypedef\b([^;(){}]*?)\b(\w+)\s*(?:__attribute__.*)?;", text):
+        if re.search(pattern, kind):
+            pattern += rf"|\b{name}\b"
+    return pattern
+
+
+def _float_operators(body: str, float_types: str) -> str:
+    """In a function that has any such number, a variable of an unknown type counts as one."""
+    if not re.search(rf"{float_types}|\de[-+]\d", body):
+        return ""
+    types = {name: kind for kind, name in _VARIABLE.findall(body.partition("<bb ")[0])}
+    found = set()
+    for result, operator in _ARITHMETIC.findall(body):
+        kind = types.get(result) or types.get(result.rpartition("_")[0], "")
+        if "*" not in kind and (re.search(float_types, kind) or not _INTEGER.search(kind)):
+            found.add(operator)
+    return "".join(sorted(found))
