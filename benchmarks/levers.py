@@ -1,11 +1,12 @@
 """What es_shrink saves with both levers, beside gcc, and what that costs in run time.
 
-python benchmarks/levers.py [--max_builds 150] [--no_lto] [PROGRAM ...]
+python benchmarks/levers.py [--max_builds 150] [--no_lto] [--gcc] [PROGRAM ...]
 python benchmarks/levers.py --tables
 
 The programs are those of c_programs.py by default, or the C++ programs ninja and lziprecover. The
-baseline is -Oz with --gc-sections and --icf=all. There is no --allow and no plugin. Each result is
-built again from source with ship/, must have the reported bytes, and must run as the baseline does.
+baseline is clang -Oz with --gc-sections and --icf=all, or gcc -Os with --gc-sections. There is no
+--allow and no plugin. Each result is built again from source with ship/, must have the reported
+bytes, and must run as the baseline does.
 """
 
 import argparse
@@ -75,20 +76,27 @@ def figures(folder: Path, timed: bool) -> dict:
     return found
 
 
+def children_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def cpu_seconds(folder: Path, *words: str) -> float:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    before = children_seconds()
     shell(folder, *words)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return children_seconds() - before
 
 
-def measure(name: str, builds: int, lto: bool, workers: int) -> dict:
-    folder, mode = WORK / f"{name}-{builds}-{'lto' if lto else 'plain'}", {"LTO": "-flto" * lto}
+def measure(name: str, builds: int, lto: bool, gcc: bool, workers: int) -> dict:
+    folder = WORK / f"{name}-{builds}-{'gcc_' * gcc}{'lto' if lto else 'plain'}"
+    mode = {"LTO": "-flto" * lto, "GCC": "1" * gcc}
     lay_out(name, folder)
     flags = f"--artifact {ARTIFACT} --output_path small --max_builds {builds} --json".split()
     command = ["es_shrink", *flags, f"--num_workers={workers}", "--", "sh", "build.sh"]
+    before = children_seconds()
     verdict = json.loads(shell(folder, *command, **mode))
-    timed = lto and builds > 20 and name not in CXX_RUNS
-    result = {"verdict": verdict, "plain": figures(folder, timed)}
+    seconds, timed = children_seconds() - before, lto and builds > 20 and not gcc
+    timed = timed and name not in CXX_RUNS
+    result = {"verdict": verdict, "seconds": seconds, "plain": figures(folder, timed)}
     path = f"{folder}/small/ship/bin{os.pathsep}{os.environ['PATH']}"
     shell(folder, "sh", "build.sh", PATH=path, **mode)
     result["ours"] = figures(folder, timed)
@@ -97,8 +105,8 @@ def measure(name: str, builds: int, lto: bool, workers: int) -> dict:
         raise SystemExit(f"{name}: the builds have {measured} bytes, unlike the verdict.")
     if result["ours"]["output"] != result["plain"]["output"]:
         raise SystemExit(f"{name}: the result prints {result['ours']['output']!r}.")
-    if lto and builds > 20:
-        shell(folder, "sh", "build.sh", GCC="1", **mode)
+    if lto and builds > 20 and not gcc:
+        shell(folder, "sh", "build.sh", **mode | {"GCC": "1"})
         result["gcc"] = figures(folder, timed)
     folder.with_suffix(".json").write_text(json.dumps(result))
     return result
@@ -160,6 +168,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="PROGRAM")
     parser.add_argument("--max_builds", type=int, default=150)
     parser.add_argument("--no_lto", action="store_true")
+    parser.add_argument("--gcc", action="store_true")
     parser.add_argument("--num_workers", type=int, default=1)
     parser.add_argument("--tables", action="store_true", help="Write up the results on disk.")
     options = parser.parse_args()
@@ -168,8 +177,10 @@ def main() -> None:
         write_cxx_table()
         return
     for name in options.names or c_programs.runnable():
-        result = measure(name, options.max_builds, not options.no_lto, options.num_workers)
-        print(name, percent(gain(result)), result["verdict"].get("levers"), flush=True)
+        lto = not options.no_lto
+        result = measure(name, options.max_builds, lto, options.gcc, options.num_workers)
+        seconds, levers = f"{result['seconds']:.0f} s", result["verdict"].get("levers")
+        print(name, percent(gain(result)), seconds, levers, flush=True)
 
 
 if __name__ == "__main__":
