@@ -16,7 +16,7 @@ def test_the_demo_shows_smaller_programs_that_work(toolchain, tmp_path):
         "CLANG": str(toolchain.clang),
         "MAKELEVEL": "1",  # As under `make demo`.
         "DEMO_OUTPUT": str(tmp_path / "a folder"),
-        "DEMO_BUILDS": "3",
+        "DEMO_BUILDS": "8",
     }
     done = subprocess.run(["sh", SCRIPT], env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

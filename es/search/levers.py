@@ -51,6 +51,8 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
             passes.rounds.append(AttributesPass(attributes=attributes, least_gain=least_gain))
         if not view.project.is_lto:
             per_file = [option for option in options if in_compile(option, None)]
+            if by_function and by_function.reaches_most_code(view):
+                per_file = [each for each in per_file if not by_function.searches(each)]
             by_file = FileOptionsPass(options=per_file, seed=seed, least_gain=least_gain)
             passes.rounds.append(by_file)
             passes.final.append(by_file)

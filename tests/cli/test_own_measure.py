@@ -43,7 +43,7 @@ def test_training_is_judged_by_the_size_command_and_resumes_only_with_it(es, cor
     trained = sizes(es(*train, GZIP))
     again = ["es_eval", f"--corpora={corpus_path}", f"--policy={tmp_path / 'last_policy.json'}"]
     assert sizes(es(*again, "--thresholds=", GZIP, "--json")) == trained
-    assert "--size_command gzip" in es(*train, expect=2).stderr
+    assert 'size command: "gzip' in es(*train, expect=2).stderr
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def test_the_cap_on_stack_frames_is_kept_under_lto(toolchain, engine_for, projec
     build = engine.build(deciding({choice("deep"): True}))
     function, growth = find_limits(engine, {}, None).largest_growth(build)
     assert function == "entry" and growth >= 400 - 16
-    assert "frame of entry grows" in find_limits(engine, {}, 64).violation(build)
+    assert "frame of entry grows" in find_limits(engine, {}, 64).violation(build).message
     assert find_limits(engine, {}, growth).violation(build) is None
 
 

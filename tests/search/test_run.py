@@ -235,5 +235,6 @@ def test_webassembly_is_tuned_by_instruction_counts(tune, toolchain, tmp_path):
     (tmp_path / "corpus_description.json").write_text(json.dumps(description))
     link = f"{toolchain.tool('wasm-ld')} -e entry --allow-undefined {{objects}} -o {{output}}"
     tuning = tune(Corpus(tmp_path, toolchain), 12, link=link)
-    assert "only ELF symbols" in tuning.said[0] and "stripping" not in tuning.said[0]
+    said = "\n".join(tuning.said)
+    assert "only ELF symbols" in said and "stripping" not in said
     assert inlined(tuning) == {"one", "two"}

@@ -12,6 +12,7 @@ from es.optimizers.blas import one_thread
 from es.optimizers.part_effects import Flip, drawn_effects, scale_of, shared_mean
 from es.policy.names import FunctionKey
 from es.policy.option_prior import function_prior
+from es.policy.options import Option
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
@@ -63,6 +64,15 @@ class FunctionOptionsPass:
     head_start: int = 0
     name = "options by function"
     promise = 0.02
+
+    def searches(self, option: Option) -> bool:
+        return f"{option.name}={option.values[0]}" in self.attributes
+
+    def reaches_most_code(self, view: View) -> bool:
+        """It goes by the plain build, so that a run which resumes gets the same answer."""
+        sizes, catalog = view.project.baseline.sizes, view.project.catalog
+        free = sizes.keys() & catalog.linkage.keys() - catalog.without_attributes
+        return 2 * sum(sizes[function] for function in free) > sum(sizes.values())
 
     def start(self, view: View, stored: Checkpoint) -> FunctionOptionsState:
         listed, banned, rounds, fruitless = stored.values.get(self.name, [[], "", 0, 0])

@@ -14,7 +14,8 @@ BEGIN {
   IGNORED = "^-+(o.*|Map=.*|M|MM?D|MP|M[FTQJ].+|print-.*|cref|trace|t|v|verbose|s|S|x|X|strip-.*|discard-.*|" \
     "g|g[-0-9a-z]*dwarf.*|g[0-3]|ggdb.*|w|W.*|(no-)?warn-.*|(no-)?fatal-warnings|Q.*|pipe|pedantic.*|[DIU].+|std=.*|" \
     "i(system|quote).+|build-id.*|rpath.*|soname=.*|dependency-file=.*|sysroot=.*|.*colou?r.*|f.*-prefix-map=.*|" \
-    "threads.*|thinlto-(cache|jobs).*|plugin-opt=(cache-dir|jobs)=.*|(start|end)-group|[()])$"
+    "threads.*|thinlto-(cache|jobs).*|plugin-opt=(cache-dir|jobs)=.*|(start|end)-group|[()]|" \
+    "(no-)?allow-shlib-undefined)$"
   FOR_CODE = "^-+(O.*|(no-)?gc-sections|dead_strip|icf=.*|(no-)?as-needed|(no-)?whole-archive|(no-)?relax|" \
     "static|(no-)?pie|B(static|dynamic)|(push|pop)-state|eh-frame-hdr|hash-style=.*|no-undefined|" \
     "unresolved-symbols=.*|(entry|undefined)=.*|E|export-dynamic|E[LB]|nostdlib|lto-.*|plugin-opt=.*|" \
