@@ -69,6 +69,7 @@ class ProgramRun:
     has_numbers: bool  # Whether an argument could hold an address or a size.
     ended: int = 0
     named: set[str] = field(default_factory=set)  # The real paths of the build's own files.
+    given: set[SeenFile] = field(default_factory=set)  # Those files, as they were at its start.
     read: set[SeenFile] = field(default_factory=set)
     made: dict[str, str] = field(default_factory=dict)  # The path of each recorded output.
     objects: set[str] = field(default_factory=set)  # What a compiler wrote, also from assembly.
@@ -109,6 +110,7 @@ class ReadWatcher(contextlib.ExitStack):
         for name in (*named_paths(process.words), run.stdin):
             if file := self._look(os.path.join(process.directory, name)):
                 run.named.add(file.path)
+                run.given.add(file)
                 if not self._watch(file):
                     run.read.add(file)
         yield
@@ -129,7 +131,9 @@ class ReadWatcher(contextlib.ExitStack):
         for name in (*named_paths(process.words), *outputs):
             if file := self._look(os.path.join(process.directory, name)):
                 self._watch(file)
-                if run.role is Role.COMPILES and file.is_object and file.written >= run.started:
+                # The files' clock is coarse, so an input may seem as new as an output.
+                is_new = file.written >= run.started and file not in run.given
+                if run.role is Role.COMPILES and file.is_object and is_new:
                     run.objects.add(file.digest)
         self._end(process)
         self._collect(skipped=run)
