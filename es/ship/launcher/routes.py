@@ -54,6 +54,10 @@ def compile_under(
         status = attempts.start([]).wait()
         warning = "its own -mllvm or -Xclang flags keep the policy out, so it is built without it."
         print(f"es_cc: warning: {command.invocation.sources[0]}: {warning}", file=sys.stderr)
+    if status > 0:  # A full folder also cuts short the messages that were held there.
+        from es.processes.limited import require_room
+
+        require_room(workspace.path.parent)
     workspace.release_output()
     return status
 
