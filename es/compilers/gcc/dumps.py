@@ -7,7 +7,7 @@ from typing import NamedTuple
 from es.jobs import CallSite
 from es.policy.names import stable_name
 
-_NODE = re.compile(r"^(\S+)/\d+ \(.*\n((?: .*\n)+)", re.MULTILINE)
+_NODE = re.compile(r"^(\S+)/(\d+) \(.*\n((?: .*\n)+)", re.MULTILINE)
 _NAMED = re.compile(r"(\S+)/\d+((?: \([^()]*(?:\([^()]*\))?[^()]*\))*)")
 _CLONE = re.compile(
     r"^Callgraph clone;([^;]+);\d+;.*?;\d+;\d+;([^;]+);\d+;.*;inlining to$", re.MULTILINE
@@ -27,12 +27,14 @@ class Symbol(NamedTuple):
     references: list[str]  # All that it names other than in a call.
     calls: list[tuple[str, bool]]  # Each callee, and whether it was inlined.
     calls_through_pointer: bool
+    number: str
+    inlined_into: str  # For a copy that was inlined, the number of the function that holds it.
 
 
-def symbols(dump: str, table: str) -> Iterator[Symbol]:
-    """Those of the first table of this name, such as "Initial"."""
-    text = dump.partition(f"{table} Symbol table:\n")[2].partition(" Symbol table:\n")[0]
-    for name, lines in _NODE.findall(text):
+def symbols(dump: str) -> Iterator[Symbol]:
+    """Those of the dump's first table."""
+    text = dump.partition("Symbol table:\n")[2].partition("Symbol table:\n")[0]
+    for name, number, lines in _NODE.findall(text):
         fields = dict(line.strip().partition(":")[::2] for line in lines.splitlines())
         calls, references = (_NAMED.findall(fields.get(key, "")) for key in ("Calls", "References"))
         yield Symbol(
@@ -41,7 +43,9 @@ def symbols(dump: str, table: str) -> Iterator[Symbol]:
             frozenset(fields.get("Visibility", "").split()),
             [symbol_name(each) for each, _ in references],
             [(symbol_name(each), "(inlined)" in notes) for each, notes in calls],
-            bool(re.search("(?i)indirect.* call", lines)),
+            bool(re.search("(?i)indirect.*call", lines)),
+            number,
+            "".join(re.findall(r"is inline copy in .*/(\d+)$", lines, re.MULTILINE)),
         )
 
 
@@ -58,9 +62,10 @@ def compile_call_sites(clones: str, call_graph: str) -> tuple[CallSite, ...]:
 
 
 def link_call_sites(dump: str) -> tuple[CallSite, ...]:
-    """From the file of -fdump-ipa-cgraph, after an LTO link's inlining."""
-    listed = symbols(dump, "Optimized")
-    return _sites([(each.name, *call) for each in listed for call in each.calls])
+    """From the file of -fdump-ipa-inline. A call counts for the function that holds it."""
+    listed = {each.number: each for each in symbols(dump)}
+    callers = ((listed.get(each.inlined_into, each).name, each) for each in listed.values())
+    return _sites([(caller, *call) for caller, each in callers for call in each.calls])
 
 
 def frames(call_graph: str) -> dict[str, int]:

@@ -137,7 +137,7 @@ def read_functions(
     bodies = {
         symbol_name(pieces[at + 1]): (pieces[at], pieces[at + 2]) for at in range(0, len(pieces), 3)
     }
-    listed = list(symbols(symbol_dump, "Initial"))
+    listed = list(symbols(symbol_dump))
     found = {}
     for symbol in listed:
         if "function" in symbol.kind and not symbol.name.startswith("__builtin_"):

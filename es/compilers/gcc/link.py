@@ -10,7 +10,7 @@ from es.jobs import CallSite
 from es.policy.options import LinkerKind, in_link
 from es.policy.policy import Policy
 
-_DUMP = "link.symbols"
+_DUMP = "link.inlining"
 
 
 def link_settings(
@@ -33,7 +33,7 @@ class InliningRecord:
         return []
 
     def wrapped(self, command: Sequence[str], scratch: Path) -> list[str]:
-        return [*command, f"-plugin-opt=-fdump-ipa-cgraph={scratch / _DUMP}"]
+        return [*command, f"-plugin-opt=-fdump-ipa-inline={scratch / _DUMP}"]
 
     def call_sites(self, scratch: Path) -> tuple[CallSite, ...]:
         dump = scratch / _DUMP
