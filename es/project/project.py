@@ -391,7 +391,7 @@ class Project:
         if Output.STACK_FRAMES in recorded:
             frames = (frame for each in remarks for frame in each.stack_frames.items())
             build = replace(build, link_frames=link_frames(frames, self.catalog))
-        if Output.CALL_SITES in recorded:
+        if Output.CALL_SITES in recorded and (plan.plugin or passes):
             records = [image.call_sites, *(each.call_sites for each in remarks)]
             build = replace(build, link_calls=link_calls(records, self.catalog))
         return build

@@ -47,9 +47,11 @@ class Installation:
         found = (beside if name in wrapper else None) or shutil.which(name)
         return Path(found) if found else None
 
-    def run(self, *words: str, source: str = "") -> "subprocess.CompletedProcess[bytes]":
+    def run(
+        self, *words: str, source: str = "", folder: str | None = None
+    ) -> "subprocess.CompletedProcess[bytes]":
         """Runs it with messages in English. `source` is its standard input."""
-        return _run(self.path, words, source)
+        return _run(self.path, words, source, folder)
 
     def macros(self, flags: Sequence[str]) -> frozenset[str]:
         """What it defines under these flags, each as a name and a value."""
@@ -82,9 +84,10 @@ def find_installation(path: str | Path | None = None) -> Installation:
 
 
 def _run(
-    program: Path, words: Sequence[str], source: str = ""
+    program: Path, words: Sequence[str], source: str = "", folder: str | None = None
 ) -> "subprocess.CompletedProcess[bytes]":
-    return run_tool([program, *words], input=source.encode(), env={**os.environ, "LC_ALL": "C"})
+    english = {**os.environ, "LC_ALL": "C"}
+    return run_tool([program, *words], input=source.encode(), env=english, cwd=folder)
 
 
 @cache

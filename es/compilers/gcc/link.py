@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from es.compilers.base import PluginUnavailableError
 from es.compilers.gcc.dumps import link_call_sites
 from es.compilers.gcc.options import TABLE
 from es.jobs import CallSite
@@ -33,11 +34,13 @@ class InliningRecord:
         return []
 
     def wrapped(self, command: Sequence[str], scratch: Path) -> list[str]:
-        return [*command, f"-plugin-opt=-fdump-ipa-inline={scratch / _DUMP}"]
+        """The link runs in a folder under `scratch`. gcc 10 would misread that path."""
+        return [*command, f"-plugin-opt=-fdump-ipa-inline={_DUMP}"]
 
     def call_sites(self, scratch: Path) -> tuple[CallSite, ...]:
-        dump = scratch / _DUMP
-        return link_call_sites(dump.read_text(errors="replace")) if dump.exists() else ()
+        if not (dump := next(scratch.rglob(_DUMP), None)):
+            raise PluginUnavailableError("gcc did not report what it inlined there.")
+        return link_call_sites(dump.read_text(errors="replace"))
 
     def raise_if_refused(self, printed: str) -> None:
         """gcc loads its plugin in every link."""

@@ -113,9 +113,10 @@ def _with_attribute(
     lines = (redeclaration(name, optimize_attribute(repeated)) for name in ("callee", "sample"))
     with tempfile.TemporaryDirectory(prefix="es-probe-") as folder:
         dump = Path(folder, "inlining")
-        # Without these, a build that inlines nothing would hide the differences.
-        shown = ["-finline", f"-fdump-ipa-inline-details={dump}"]
-        done = gcc.run(*flags, *shown, *_TO_ASSEMBLY, source=_PROGRAM + "".join(lines))
+        # gcc 10 misreads a path with a dash. Without -finline, a build could hide the differences.
+        shown = ["-finline", f"-fdump-ipa-inline-details={dump.name}"]
+        source = _PROGRAM + "".join(lines)
+        done = gcc.run(*flags, *shown, *_TO_ASSEMBLY, source=source, folder=folder)
         if done.returncode or b"bad option" in done.stderr or not dump.exists():
             return b"", []
         report = dump.read_text(errors="replace")

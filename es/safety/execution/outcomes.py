@@ -176,7 +176,9 @@ class OutcomeComparison:
             a, b, c = (run.outcome.registers[register] for run in self._runs)
             if not self._same(a, b, c, size):
                 shown = f"{_hex(b, size)} in {register} where the plain one returns {_hex(a, size)}"
-                return Mismatch(f"It returns {shown}.")
+                # gcc passes on a callee's `bool` as true, and a made-up answer may be no `bool`.
+                is_truth = min(each & (1 << 8 * size) - 1 for each in (a, b)) == 1
+                return Mismatch(f"It returns {shown}.", frozenset(ours.stubs if is_truth else ()))
         return (
             self._in_allocations() or self._in_heap(with_allocations=True) or self._in_variables()
         )
