@@ -44,7 +44,8 @@ def _gains_and_losses(gains: Iterable[Row], losses: Iterable[Row]) -> Columns:
 
 
 def module_changes(report: Report) -> Iterator[Block]:
-    changes = report.comparison.module_changes if report.comparison else []
+    verdict = report.verdict
+    changes = verdict.comparison.module_changes if verdict and verdict.shows_objects else []
     grew = [change for change in changes if change.growth > 0]
     shrank = [change for change in reversed(changes) if change.growth < 0]
     if not grew and not shrank:
@@ -170,7 +171,7 @@ def _treemap_and_caption(changes: Sequence[_FunctionChange]) -> Iterator[Block]:
     yield Text(
         f"{cut}Area is bytes gained or lost; click to zoom. A function vanishes when all its "
         "calls are inlined, and appears when one no longer is. Each is counted once, with its "
-        "tables. Without LTO, that is before the linker drops unused code.",
+        "tables. Functions that the link drops are left out, if the image has symbols.",
         aside=True,
     )
 

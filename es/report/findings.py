@@ -62,19 +62,21 @@ class Findings:
 
     levers: Mapping[str, int] = field(default_factory=dict)  # Bytes saved. They add up to the gain.
     options: Mapping[str, int] = field(default_factory=dict)  # Bytes lost if it alone is left out.
-    estimated_options: Mapping[str, int] = field(default_factory=dict)  # By the model alone.
+    unmeasured_options: Sequence[str] = ()  # The budget left no build to try each alone.
+    needed_options: Sequence[str] = ()  # Without one of these, the build or a check fails.
     dropped_options: Mapping[str, str] = field(default_factory=dict)  # As in "it crashes clang".
     offers: Sequence[Offer] = ()
     frame_growth: FrameGrowth | None = None
     deepest_stack: tuple[int, int] | None = None  # Its bytes before and after.
     running: RunningSummary | None = None
+    checks: Sequence[str] = ()  # Sentences on what else the result was checked for.
     slowdown: float | None = None  # The share by which --time_command's number grew.
     other_programs: Sequence[str] = ()  # Linked from some of the same modules.
     skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
 
     def tables(self) -> list[SavingsTable]:
-        def by_size(saved: Mapping[str, int], remark: str = "") -> list[tuple[str, int, str]]:
-            return [(name, saved[name], remark) for name in sorted(saved, key=lambda n: -saved[n])]
+        def by_size(saved: Mapping[str, int]) -> list[tuple[str, int, str]]:
+            return [(name, saved[name], "") for name in sorted(saved, key=lambda n: -saved[n])]
 
         offers = sorted(self.offers, key=lambda offer: -offer.saved_bytes)
         tables = [
@@ -82,7 +84,7 @@ class Findings:
             SavingsTable(
                 "Saved by each option",
                 "Each figure is what the result loses without that option, so they do not add up.",
-                by_size(self.options) + by_size(self.estimated_options, "estimated"),
+                by_size(self.options),
             ),
             SavingsTable(
                 "More to save, with your consent",
@@ -96,7 +98,8 @@ class Findings:
         ]
         return [table for table in tables if table.rows]
 
-    def sentences(self) -> Iterator[str]:
+    def image_sentences(self) -> Iterator[str]:
+        """What is known of how the result runs."""
         yield from self.running.sentences() if self.running else ()
         if frame := self.frame_growth:
             name = short_name(demangled(frame.function))
@@ -108,13 +111,24 @@ class Findings:
         if self.slowdown is not None:
             direction = "slower" if self.slowdown > 0 else "faster"
             yield f"By --time_command, the result is {abs(self.slowdown):.1%} {direction}."
-        for option, reason in self.dropped_options.items():
-            yield f"The option {option} was dropped: {reason.rstrip('.')}."
         if self.other_programs:
             yield (
                 "Other programs of the build share these modules, so they change too. Their "
                 f"sizes were not measured: {listed(self.other_programs)}."
             )
+
+    def search_sentences(self) -> Iterator[str]:
+        """What the search could not use or did not measure."""
+        if options := self.unmeasured_options:
+            yield (
+                "These options have no figure, since the budget left no build to try each alone: "
+                f"{listed(options, most=len(options))}. Some may save nothing. A larger limit "
+                "measures more, and --max_options gives a short list that is measured in full."
+            )
+        if options := self.needed_options:
+            yield f"The result builds and passes its checks only with {listed(options)}."
+        for option, reason in self.dropped_options.items():
+            yield f"The option {option} was dropped: {reason.rstrip('.')}."
         if self.skipped_rivals:
             yield f"The budget left no room to measure {listed(self.skipped_rivals)}."
 

@@ -16,6 +16,7 @@ from es.report.changes import function_changes, module_changes
 from es.report.charts import learning_curve
 from es.report.content import Report
 from es.report.features import driving_features
+from es.report.image import image_facts
 from es.report.summary import failures, next_steps, savings, summary
 from es.report.sweep import trial_ranking
 
@@ -23,7 +24,8 @@ REPORT_FILE = "report.html"
 REPORT_INTERVAL_SECONDS = 30  # Between the reports of a run that is still going.
 
 _SECTIONS = (
-    ("levers", "Levers", savings),
+    ("image", "The image", image_facts),
+    ("levers", "The search", savings),
     ("trials", "Trials", trial_ranking),
     ("progress", "Progress", learning_curve),
     ("modules", "Modules", module_changes),

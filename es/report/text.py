@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from es.comparison import ProjectComparison, gain
 from es.report.blocks import Advice, Snippet, counted, plain_table
 from es.report.findings import SavingsTable
+from es.report.image import region_lines
 from es.report.sweep_verdict import SweepVerdict
 from es.report.verdict import Verdict, footnotes, rows, scope
 
@@ -14,15 +15,21 @@ _WORST_SHOWN = 5
 
 
 def verdict_text(verdict: Verdict) -> str:
-    comparison = verdict.comparison
-    grown = [change for change in comparison.module_changes[:_WORST_SHOWN] if change.growth > 0]
+    comparison, findings = verdict.comparison, verdict.findings
+    changes = comparison.module_changes if verdict.shows_objects else []
+    grown = [change for change in changes[:_WORST_SHOWN] if change.growth > 0]
     worst = [f"  {c.growth:+,} on {c.baseline_bytes:,}  {c.label}" for c in grown]
     paragraphs = [
         verdict.opening,
-        *map(_project_lines, comparison.projects),
+        *(_project_lines(project, verdict.shows_objects) for project in comparison.projects),
         worst and ["Worst modules, in object bytes:", *worst],
-        *(_savings_lines(table, comparison.baseline_bytes) for table in verdict.findings.tables()),
-        [verdict.headline, *_advice_lines(verdict.caveats())],
+        *(_savings_lines(table, comparison.baseline_bytes) for table in findings.tables()),
+        [
+            verdict.headline,
+            *_advice_lines(verdict.caveats()),
+            *findings.image_sentences(),
+            *findings.search_sentences(),
+        ],
         _advice_lines(verdict.next_steps()),
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
@@ -59,7 +66,7 @@ def _savings_lines(table: SavingsTable, baseline_bytes: int) -> list[str]:
     return [f"{table.title}:", *(f"  {line}" for line in lines if line)]
 
 
-def _project_lines(project: ProjectComparison) -> list[str]:
+def _project_lines(project: ProjectComparison, shows_objects: bool) -> list[str]:
     def cells(before: int, after: int) -> list[str]:
         return [f"{after:,}", f"{gain(before, after):z.2%}"]
 
@@ -70,5 +77,9 @@ def _project_lines(project: ProjectComparison) -> list[str]:
         objects = cells(baseline.object_bytes, build.object_bytes)
         linked = cells(baseline.linked_bytes, build.linked_bytes)
         table.append([label, *(objects if has_objects else ["-", "-"]), *linked])
+    if not shows_objects:
+        table = [[row[0], *row[3:]] for row in table]
     lines = [*plain_table(table, figures=range(1, 5)), *footnotes(project)]
-    return [f"{project.name} ({scope(project)})", *(f"  {line}" for line in lines)]
+    if regions := region_lines(project):
+        lines += ["", *regions]
+    return [f"{project.name} ({scope(project)})", *(line and f"  {line}" for line in lines)]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from es.comparison import THRESHOLDS, Comparison, ProjectComparison, gain
-from es.policy.policy import COMPILER, Policy
+from es.policy.policy import CLANG, COMPILER, Policy
 from es.project.build import BuildSummary
-from es.report.blocks import Advice, Text, counted
+from es.report.blocks import Advice, Text, counted, listed
 from es.report.findings import Findings
 from es.report.shipping import launcher_steps, threshold_steps
 
@@ -27,6 +27,7 @@ class Verdict:
     all_levels: bool = False  # Measured with --all_levels, so es_cc needs it too.
     size_command: str | None = None
     counts_data: bool = False  # Sizes include initialised data.
+    linked_only: bool = False  # No figure is shown for objects, whose code the link may drop.
     finished: bool = True
     # What a workflow adds:
     findings: Findings = field(default_factory=Findings)
@@ -61,6 +62,11 @@ class Verdict:
         return all(project.policy.fits for project in self.comparison.projects)
 
     @property
+    def shows_objects(self) -> bool:
+        """Only a recorded build counts data, and its verdict is about the image alone."""
+        return not (self.linked_only or self.counts_data)
+
+    @property
     def headline(self) -> str:
         before, after = self.comparison.baseline_bytes, self.comparison.policy_bytes
         change = f"{abs(before - after):,} linked bytes ({abs(self.comparison.gain):.2%}; "
@@ -82,11 +88,8 @@ class Verdict:
     def caveats(self) -> Iterator[Text]:
         """What qualifies the headline. The terminal leaves out the small print."""
         projects = self.comparison.projects
-        yield from map(Text, [*self.notes, *self.findings.sentences()])
-        if not all(project.baseline.fits for project in projects):
-            yield Text("The image now fits." if self.fits else "The image still does not fit.")
-        elif not self.fits:
-            yield Text("With the policy, the image no longer fits its memory.")
+        yield from map(Text, [*self._fit(), *self._seen_and_unseen(), *self._beside_oz()])
+        yield from map(Text, self.notes)
         if self.size_command:
             yield Text("Linked bytes are those that --size_command prints.")
         else:
@@ -106,7 +109,47 @@ class Verdict:
                 lto = "LTO alone can save more, but a policy cannot allocate registers under it."
             yield Text(lto, aside=True)
 
+    def _fit(self) -> Iterator[str]:
+        projects = self.comparison.projects
+        if not all(project.baseline.fits for project in projects):
+            yield "The image now fits." if self.fits else "The image still does not fit."
+        elif not self.fits:
+            yield "With the policy, the image no longer fits its memory."
+        for project in projects:
+            where = f" in {project.name}" if len(projects) > 1 else ""
+            for region in project.regions:
+                if region.free_bytes < 0:
+                    missed = counted(-region.free_bytes, "byte")
+                    plain = region.baseline_bytes - region.length
+                    before = f", and did by {plain:,} without the policy" if plain > 0 else ""
+                    yield f"{region.name}{where} overflows by {missed}{before}."
+
+    def _seen_and_unseen(self) -> Iterator[str]:
+        parts = self.comparison.seen_and_unseen or ()
+        for part, verb in zip(parts, ("was", "was not"), strict=False):
+            names = listed([project.name for project in part.projects])
+            change = f"{'saves' if part.gain >= 0 else 'adds'} {abs(part.gain):.2%}"
+            sizes = f"{part.baseline_bytes:,} -> {part.policy_bytes:,}"
+            yield f"On what it {verb} trained on ({names}), the policy {change} ({sizes})."
+
+    def _beside_oz(self) -> Iterator[str]:
+        for project in self.comparison.projects:
+            if project.oz_bytes is None:
+                continue
+            lead = project.oz_bytes - project.policy.linked_bytes
+            amount = f"{counted(abs(lead), 'byte')} ({abs(lead) / max(project.oz_bytes, 1):.2%})"
+            if lead > 0:
+                yield f"The result is {amount} smaller than the plain build at -Oz."
+            elif lead < 0:
+                yield f"The plain build at -Oz is {amount} smaller. Build with it and run again."
+            else:
+                yield "The plain build at -Oz is as small as the result."
+
     def next_steps(self) -> Iterator[Advice]:
+        parts = self.comparison.seen_and_unseen
+        if parts and self.winner == "policy" and parts[1].gain <= 0:
+            seen = listed([project.name for project in parts[0].projects])
+            yield Text(f"Use the policy only for {seen}: it saves nothing on the other projects.")
         if self.winner == "threshold":
             yield from threshold_steps(self.comparison)
         elif self.winner == "baseline":
@@ -122,13 +165,15 @@ class Verdict:
         yield from self.more_steps
 
     def to_json(self) -> dict[str, Any]:
-        sizes = {**self.comparison.to_json(), "fits": self.fits}
+        sizes = {**self.comparison.to_json(self.shows_objects), "fits": self.fits}
         return {**sizes, **self.findings.to_json(), **self.json_keys}
 
 
 def rows(project: ProjectComparison) -> dict[str, BuildSummary]:
-    """The builds that are set side by side: the baseline, the best threshold and the policy."""
+    """The builds that are set side by side: the baseline, its rivals and the policy."""
     builds = {f"-{project.level}": project.baseline}
+    if project.oz_bytes is not None:
+        builds["-Oz"] = BuildSummary(project.oz_bytes, {})
     if (best := project.best_threshold) is not None:
         builds[f"-inline-threshold={best}"] = project.thresholds[best]
     return builds | {"policy": project.policy}
@@ -155,6 +200,8 @@ def footnotes(project: ProjectComparison) -> Iterator[str]:
     """What qualifies one project's rows."""
     if 0 < len(project.thresholds) < len(THRESHOLDS):
         yield f"Thresholds tried: {', '.join(map(str, sorted(project.thresholds)))}."
+    if project.oz_bytes is not None and project.compiler.startswith(CLANG):
+        yield "-Oz was measured as the option level=Oz. The flag itself can give other bytes."
     if project.policy.caveat:
         yield project.policy.caveat
     for reason, count in Counter(project.policy.left_alone.values()).items():

@@ -40,7 +40,7 @@ def migrate(checkpoint: Checkpoint, modules: int) -> Checkpoint:
     The first release searched inlining alone, and counted no builds. The first two measured plain
     thresholds and LTO between rounds. The end of a run measures those, so their cost is given back.
     """
-    values = {"confined_options": [], "costly_options": {}, **checkpoint.values}
+    values = {"confined_options": [], "costly_options": {}, "oz_bytes": None, **checkpoint.values}
     if "schedule" not in values:
         values |= {"schedule": {}, "rounds": values["progress"]["rounds"], "builds": 0}
         values |= {"best_options": [{}, {}, []], "dropped_options": {}}
@@ -55,6 +55,8 @@ def migrate(checkpoint: Checkpoint, modules: int) -> Checkpoint:
 def migrate_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """The identity of a run of any release, in the present form."""
     migrated = {"--levers": [INLINING], "--allow": [], **stored}
+    if "--max_options" in wanted:
+        migrated.setdefault("--max_options", None)
     if (stored.get("--policy"), wanted["--policy"]) == PRETRAINED_DIGESTS:
         migrated["--policy"] = wanted["--policy"]
     return migrated

@@ -10,9 +10,11 @@ from es.search.inlining.search import InliningPass
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
 from es.search.options.functions import FunctionOptionsPass
+from es.search.options.level import LevelPass
 from es.search.options.offers import OffersPass
 from es.search.options.program import ProgramOptionsPass
 from es.search.options.sample import SampledOptionsPass, sample_of
+from es.search.options.short_list import has_room_for_options
 from es.search.options.space import available_attributes, available_options
 from es.search.passes import FinalPass, Pass, View
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
@@ -34,8 +36,9 @@ class Passes(NamedTuple):
 def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
     """`earlier` is the part of the starting policy that applies to this project."""
     start, seed, passes = settings.start, settings.seed, Passes([], [], [])
-    if OPTIONS in settings.levers:
-        least_gain = _RETUNING_LEAST_GAIN if start.has_options else 0
+    if OPTIONS in settings.levers and has_room_for_options(view):
+        is_cut = view.max_options is not None and len(start.options) > view.max_options
+        least_gain = _RETUNING_LEAST_GAIN if start.has_options and not is_cut else 0
         options, attributes = (
             available_options(view, settings.allow),
             available_attributes(view, settings.allow),
@@ -60,8 +63,8 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
         if sample := sample_of(view.project, seed):
             whole = SampledOptionsPass(**vars(whole), sample=sample)
         passes.rounds.append(whole)
-        passes.final.extend([whole, by_function] if by_function else [whole])
-        passes.measuring.append(OffersPass(settings.allow))
+        passes.final.extend([by_function, whole] if by_function else [whole])
+        passes.measuring.extend([LevelPass(), OffersPass(settings.allow)])
     if INLINING in settings.levers:
         inlining = InliningPass(
             seed=seed,

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from es.comparison import memory_use
 from es.errors import InputError
 from es.jobs import Output
+from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkError
 from es.project.user_commands import UserCommand
 from es.safety.running import RunningCheck
 from es.safety.violation import Violation
+from es.search.crashes import without_stack_dump
 from es.search.passes import (
     UNAFFORDABLE,
+    AddedFlags,
     Candidate,
     OptionChange,
     Rejection,
@@ -24,6 +28,13 @@ from es.search.passes import (
     View,
 )
 from es.search.speed import SpeedLimit
+
+
+class FailedBuild(NamedTuple):
+    """Why a trial gave no image, and the index of the module that did not compile, if any."""
+
+    message: str
+    module: int | None = None
 
 
 @dataclass
@@ -54,7 +65,7 @@ class Loop:
                 except InputError as error:  # The pass may be able to do without what it asked.
                     told = error
 
-    def _answer(self, asked: list[Trial] | Candidate | LinkPlan) -> object:
+    def _answer(self, asked: list[Trial] | Candidate | AddedFlags) -> object:
         if isinstance(asked, Candidate):
             if not (violation := self.accept(asked.build)):
                 return None
@@ -62,7 +73,7 @@ class Loop:
             if self.view.confined_options and protections.applied(policy) != policy:
                 return Rejection(violation.message, is_confined=True)  # It was built before that.
             return self._bisected(asked.trial, violation, checked=True)
-        return self._linked_bytes(asked) if isinstance(asked, LinkPlan) else self._built(asked)
+        return self._plain_size(asked) if isinstance(asked, AddedFlags) else self._built(asked)
 
     def accept(self, build: Build) -> Violation | None:
         """Makes the build the best one, or says which check it fails."""
@@ -74,7 +85,10 @@ class Loop:
 
     def check_failure(self, build: Build) -> Violation | None:
         """Every check of a result, the cheapest first. Returns the first that fails."""
-        if violation := self.view.limits.violation(build):
+        most, count = self.view.max_options, len(build.policy.options)
+        if most is not None and count > most:
+            return Violation(f"That takes {count:,} options, and --max_options is {most:,}.")
+        if violation := self.view.limits.violation(build) or self._worse_overflow(build):
             return violation
         images = self.view.limits.protections.hazards.images
         if self.running and (violation := self.running.violation(build, images)):
@@ -88,23 +102,43 @@ class Loop:
             shipped = linker.shipped(image.path)
             return next(map(Violation, filter(None, (t.failure(shipped) for t in tests))), None)
 
-    def attempt(self, trial: Trial) -> Build | str:
+    def _worse_overflow(self, build: Build) -> Violation | None:
+        """A smaller image is no gain if it is further from fitting its memory."""
+        project, best = self.view.project, self.view.best
+        if build.fits or build is best:
+            return None
+        before = {} if best.fits else memory_use(project, best)
+        for name, use in memory_use(project, build).items():
+            if use.overflow > (before[name].overflow if name in before else 0):
+                return Violation(f"The region {name} then overflows by {use.overflow:,} bytes.")
+        return Violation("The image no longer fits its memory.") if best.fits else None
+
+    def attempt(self, trial: Trial) -> Build | FailedBuild:
         """The build, or why there is none. A link that fails without the trial too ends the run."""
         project = trial.sample.project if trial.sample else self.view.project
-        policy = trial.policy_with(trial.changes)
-        if trial.protected:
-            policy = self.view.limits.protections.applied(policy)
         outputs = project.outputs if trial.call_sites else project.outputs & ~Output.CALL_SITES
         try:
-            built = project.build(policy, trial.reuse_from, outputs, trial.to_beat)
+            built = project.build(self._policy(trial), trial.reuse_from, outputs, trial.to_beat)
         except LinkError as error:
             with project.linker.linked((trial.reuse_from or project.baseline).link):
-                return error.cause
+                return FailedBuild(link_failure(error))
         for index, message in built.failures.items():
-            return f"{project.modules[index].name} failed to compile:\n{message}"
+            return FailedBuild(_compile_failure(project.modules[index].name, message), index)
         if built.linked_bytes >= trial.to_beat:  # A large batch of these would fill the memory.
             return replace(built, parts=(), link=LinkPlan({}), image=b"")
         return built
+
+    def _policy(self, trial: Trial) -> Policy:
+        policy = trial.policy_with(trial.changes)
+        return self.view.limits.protections.applied(policy) if trial.protected else policy
+
+    def _compile_alone(self, trial: Trial, index: int) -> Violation | None:
+        project = self.view.project
+        module = project.modules[index]
+        share = module.compiler.share(self._policy(trial), module.facts, project.all_levels)
+        (result,) = project.runner.run([(module, module.job(share))])
+        failure = result.failure
+        return Violation(_compile_failure(module.name, failure.message)) if failure else None
 
     def _built(self, trials: Sequence[Trial]) -> list[Build | Rejection]:
         """Builds as many of the trials as the budget has room for. They are of one project."""
@@ -121,31 +155,46 @@ class Loop:
         outcomes = [
             built
             if isinstance(built, Build)
-            else self._bisected(trial, Violation(built), checked=False)
+            else self._bisected(trial, Violation(built.message), False, built.module)
             for trial, built in zip(trials, builds, strict=False)
         ]
         return outcomes + [UNAFFORDABLE] * (len(trials) - count)
 
-    def _linked_bytes(self, plan: LinkPlan) -> int | Rejection:
+    def _plain_size(self, flags: AddedFlags) -> int | Rejection:
         project, meter = self.view.project, self.view.meter
-        if meter.budget.max_builds is not None and not meter.has_room(1):
+        is_counted = flags.compile or meter.budget.max_builds is not None
+        if is_counted and not meter.has_room(1, whole=True):
             return UNAFFORDABLE
+        plan = project.baseline.link.with_flags(*flags.link)
+        if flags.compile:
+            pairs = zip(project.modules, project.baseline.parts, strict=True)
+            jobs = [(m, m.job(p.policy, Output.OBJECT)) for m, p in pairs if p.result.sizes]
+            results = project.runner.run(
+                [(module, replace(job, flags=job.flags + flags.compile)) for module, job in jobs]
+            )
+            if failure := next((each.failure for each in results if each.failure), None):
+                return Rejection(failure.message)
+            objects = (result.object for result in results)
+            plan = plan._replace(objects=dict(zip(plan.objects, objects, strict=True)))
         project.builds += 1
         try:
             return project.linker.linked_bytes(plan)
         except InputError as error:
             return Rejection(error.cause)
 
-    def _bisected(self, trial: Trial, failure: Violation, checked: bool) -> Rejection:
+    def _bisected(
+        self, trial: Trial, failure: Violation, checked: bool, module: int | None = None
+    ) -> Rejection:
         """Names the change at fault. An option is then kept from the functions that it harmed, or
         else no pass will try it again.
 
-        `checked` says whether the trial failed a check, or only failed to build.
+        `checked` says whether the trial failed a check, or only failed to build. `module` is the
+        one that did not compile.
         """
         view, message = self.view, failure.message
         if known := [change for change in trial.changes if change in self._culprits]:
             return Rejection(message, known[0])
-        if not trial.changes or not (found := self._first_to_fail(trial, failure, checked)):
+        if not (found := trial.changes and self._first_to_fail(trial, failure, checked, module)):
             return Rejection(message)
         culprit, failure = found
         cause = f"{failure.message}\nAt fault: {culprit}."
@@ -174,28 +223,42 @@ class Loop:
         return bool(protections)
 
     def _first_to_fail(
-        self, trial: Trial, failure: Violation, checked: bool
+        self, trial: Trial, failure: Violation, checked: bool, module: int | None
     ) -> tuple[Any, Violation] | None:
-        """The last of the shortest run of changes that fails. None if the budget ends first."""
+        """The last of the shortest run of changes that fails. None if the budget ends first.
+
+        A failed compile is traced in its module alone, which takes no builds.
+        """
         view, changes = self.view, trial.changes
         call_sites = checked and bool(view.limits.protections.protected)
         trial = Trial(changes, trial.policy_with, trial.reuse_from, call_sites)
         passing, failing = 0, len(changes)
         while failing - passing > 1:
-            if not view.meter.has_room(1):
+            if not (view.meter.has_room(1) if module is None else view.meter.has_room_to_compile()):
                 view.say(
                     f"{failure.message}\nThe budget ended before the change at fault was found."
                 )
                 return None
             middle = (passing + failing) // 2
-            built = self.attempt(replace(trial, changes=changes[:middle]))
-            if isinstance(built, Build):
+            fewer = replace(trial, changes=changes[:middle])
+            if module is not None:
+                said = self._compile_alone(fewer, module)
+            elif isinstance(built := self.attempt(fewer), Build):
                 trial = replace(trial, reuse_from=built)
                 said = self.check_failure(built) if checked else None
             else:
-                said = Violation(built)
+                said = Violation(built.message)
             if said:
                 failing, failure = middle, said
             else:
                 passing = middle
         return changes[passing], failure
+
+
+def link_failure(error: LinkError) -> str:
+    return without_stack_dump(error.output, "The link failed, since the linker") or error.cause
+
+
+def _compile_failure(name: str, printed: str) -> str:
+    crash = without_stack_dump(printed, f"{name} failed to compile, since the compiler")
+    return crash or f"{name} failed to compile:\n{printed}"

@@ -62,6 +62,11 @@ class Meter:
         limits = vars(self.budget)
         return all(limits[name] is None or spent[name] <= limits[name] for name in spent)
 
+    def has_room_to_compile(self) -> bool:
+        """For one module alone, which is no build."""
+        limit = self.budget.max_compiles
+        return limit is None or self.project.runner.compiles + self._compiles(0, False) < limit
+
     def affordable_builds(self) -> int:
         """The whole builds that the whole run can take, at its pace so far."""
         limits = self.counted_limits()

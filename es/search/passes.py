@@ -1,22 +1,23 @@
 """What a pass may ask of the loop, and what it is told.
 
 A pass builds nothing. Its work is a generator that yields what it asks for and is sent the outcome,
-through `build`, `keep` and `relink` below. It leaves the budget, the checks and the search for a
-fault to `es.search.loop`.
+through `build`, `keep` and `plain_size` below. It leaves the budget, the checks and the search for
+a fault to `es.search.loop`.
 """
 
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from es.policy.policy import Policy
 from es.project.build import Build, BuildSummary
-from es.project.link import LinkPlan
 from es.project.project import Project
 from es.runs.directory import Checkpoint
 from es.search.limits import Limits
 from es.search.meter import Meter
+from es.search.routines import options_without_routine
 
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -76,7 +77,17 @@ class Candidate(NamedTuple):
     build: Build
 
 
-Steps = Generator[list[Trial] | Candidate | LinkPlan, Any, Result]
+class AddedFlags(NamedTuple):
+    """Flags that no policy can hold, to add to every compile and to the link of the plain build."""
+
+    compile: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join([*self.compile, *(f"-Wl,{flag}" for flag in self.link)])
+
+
+Steps = Generator[list[Trial] | Candidate | AddedFlags, Any, Result]
 
 
 @dataclass
@@ -84,10 +95,13 @@ class Measurements:
     """What the end of a run measures for the verdict. An option is named as in "enable-pre=0"."""
 
     option_savings: dict[str, int] = field(default_factory=dict)  # Found by leaving it out.
-    option_estimates: dict[str, int] = field(default_factory=dict)  # From the model alone.
+    needed_options: set[str] = field(default_factory=set)  # Without these, a build or check fails.
+    oz_bytes: int | None = None  # The plain build with level=Oz.
     offers: dict[str, int] = field(default_factory=dict)  # What each name for --allow would save.
+    fitting_offers: set[str] = field(default_factory=set)  # These make an overflowing image fit.
     thresholds: dict[int, BuildSummary] = field(default_factory=dict)
     unused_flags: dict[str, int] = field(default_factory=dict)  # The plain build's size with each.
+    unmeasured_flags: list[str] = field(default_factory=list)  # The build lacks these too.
     differences: list[str] = field(default_factory=list)  # What running the result found.
     skipped: list[str] = field(default_factory=list)  # What the budget left no room for.
 
@@ -106,6 +120,11 @@ class View:
     confined_options: list[tuple[str, list[str]]] = field(default_factory=list)  # And from where.
     costly_options: dict[str, str] = field(default_factory=dict)  # The rule that each has broken.
     measured: Measurements = field(default_factory=Measurements)
+    max_options: int | None = None  # For the whole program.
+
+    @cached_property
+    def options_without_routine(self) -> set[str]:
+        return options_without_routine(self.project)
 
 
 class Pass(Protocol[State]):
@@ -156,9 +175,9 @@ def keep(trial: Trial, built: Build) -> Steps[Rejection | None]:
     return failure
 
 
-def relink(plan: LinkPlan) -> Steps[int | Rejection]:
-    """Asks for the size of a link of objects that are already compiled."""
-    size: int | Rejection = yield plan
+def plain_size(flags: AddedFlags) -> Steps[int | Rejection]:
+    """Asks for the size of the plain build with these flags."""
+    size: int | Rejection = yield flags
     return size
 
 

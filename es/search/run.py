@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from es.comparison import Comparison, ProjectComparison, gain
+from es.comparison import Comparison, ProjectComparison, RegionChange, gain, region_changes
 from es.errors import InputError
 from es.files import write_atomically
 from es.linkers.linker import is_elf_target
@@ -22,6 +22,7 @@ from es.search.levers import passes_for
 from es.search.limits import find_limits
 from es.search.loop import Loop
 from es.search.meter import Meter
+from es.search.options.level import try_smallest_level
 from es.search.options.offers import LTO, take_allowed
 from es.search.passes import FinalPass, Pass, View
 from es.search.schedule import PassSchedule
@@ -54,6 +55,7 @@ class Tuning:
         self.rounds_played = 0
         self.latest_pass: str | None = None
         self.slowdown: float | None = None
+        self._regions: list[RegionChange] = []  # Known once the result has been checked.
 
     def begin(self) -> None:
         """Builds the baseline, and then the starting policy or the checkpoint's best."""
@@ -111,11 +113,13 @@ class Tuning:
 
     def check_result(self) -> None:
         """Runs the best build beside the plain one, and writes what passes."""
-        size = self.view.best.linked_bytes
+        view, unchecked = self.view, self.view.best
         check_by_running(self._loop, self.running, self._directory.path)
-        if self.view.best.linked_bytes != size:
-            self._credit("the check by running", size)
-        self._write(self.view.best.policy)
+        if view.best.linked_bytes != unchecked.linked_bytes:
+            self._credit("the check by running", unchecked.linked_bytes)
+            view.measured.option_savings = {}  # They were measured on another result.
+        self._write(view.best.policy)
+        self._regions = region_changes(self.plain, self.plain.baseline, view.best)
 
     @property
     def saved_bytes(self) -> int:
@@ -128,7 +132,15 @@ class Tuning:
     def comparison(self) -> Comparison:
         plain, thresholds = self.plain, dict(sorted(self.view.measured.thresholds.items()))
         baseline, tuned = plain.summary(plain.baseline), self.project.summary(self.written)
-        return Comparison([ProjectComparison.of(plain, baseline, tuned, thresholds, True)])
+        if not self.written.has_symbols:  # Its functions include those that the link drops.
+            tuned = replace(tuned, function_bytes={})
+        compared = replace(
+            ProjectComparison.of(plain, baseline, tuned, thresholds, True),
+            oz_bytes=self.view.measured.oz_bytes,
+            regions=self._regions,
+            protected=list(self.view.limits.protections.notices()),
+        )
+        return Comparison([compared])
 
     def _require_feasible(self) -> None:
         modules, limit = self.project.modules, self.settings.budget.max_compiles
@@ -150,7 +162,12 @@ class Tuning:
             protections = replace(limits.protections, rules=self.view.limits.protections.rules)
             limits = replace(limits, baseline=self.plain.baseline, protections=protections)
         self.view = View(
-            project=project, meter=self.meter, limits=limits, best=project.baseline, say=self._say
+            project=project,
+            meter=self.meter,
+            limits=limits,
+            best=project.baseline,
+            say=self._say,
+            max_options=settings.max_options,
         )
         self._loop = Loop(self.view, settings.check, settings.speed)
 
@@ -181,6 +198,7 @@ class Tuning:
         if OPTIONS in settings.levers:
             size = view.best.linked_bytes
             self._loop.run(take_allowed(view, settings.allow))
+            self._loop.run(try_smallest_level(view, settings.allow))
             self._credit(OPTIONS, size)
         view.states = {each.name: each.start(view, Checkpoint({})) for each in self._passes.rounds}
         corpus = project.modules[0].corpus.path.resolve()
@@ -201,6 +219,7 @@ class Tuning:
                 self._say(f"{fault}\nThe search goes on from the compiler's decisions.")
         view.dropped_options = dict(values["dropped_options"])
         view.costly_options = dict(values["costly_options"])
+        view.measured.oz_bytes = values["oz_bytes"]
         view.states = {each.name: each.start(view, checkpoint) for each in self._passes.rounds}
         self.rounds_played, self.schedule = values["rounds"], PassSchedule(**values["schedule"])
         self.meter.resume_at(values["compiles"], values["builds"])
@@ -266,6 +285,7 @@ class Tuning:
             "dropped_options": view.dropped_options,
             "confined_options": view.confined_options,
             "costly_options": view.costly_options,
+            "oz_bytes": view.measured.oz_bytes,
             "rounds": self.rounds_played,
             "schedule": vars(self.schedule),
         }

@@ -9,8 +9,9 @@ from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project
 from es.safety.violation import Violation
-from es.search.loop import Loop
+from es.search.loop import FailedBuild, Loop, link_failure
 from es.search.options.offers import LTO, WITH_LTO, may_add_lto
+from es.search.options.short_list import shortened
 from es.search.options.space import usable_options
 from es.search.passes import (
     Trial,
@@ -33,7 +34,7 @@ def with_lto(loop: Loop) -> Project:
     try:
         built = project.baseline
     except LinkError as error:
-        say(f"{error.cause}\nThat was with -flto, so the search goes on without it.")
+        say(f"{link_failure(error)}\nThat was with -flto, so the search goes on without it.")
         return plain
     before, after = plain.baseline.linked_bytes, built.linked_bytes
     loss = f"It saves nothing ({before:,} -> {after:,})." if after >= before else None
@@ -78,6 +79,8 @@ def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Poli
         view.say(f"The policy's options that need --allow {','.join(consents)} are left out.")
     if lacking:
         view.say(f"This compiler or linker lacks the policy's options {', '.join(lacking)}.")
+    if left_out := sorted(options.keys() - (options := shortened(options, view)).keys()):
+        view.say(f"--max_options leaves no room for the policy's options {', '.join(left_out)}.")
     return replace(
         project.blank_policy,
         network=start.network,
@@ -102,8 +105,8 @@ def adopt(policy: Policy, loop: Loop) -> str | None:
     """Makes the policy's build the best one, or says why not. No budget is too small for this."""
     before = loop.view.best.linked_bytes
     built = loop.attempt(Trial.of(policy, loop.view.best))
-    if isinstance(built, str):
-        return built
+    if isinstance(built, FailedBuild):
+        return built.message
     if built.linked_bytes >= before:
         return f"That policy saves nothing here ({before:,} -> {built.linked_bytes:,})."
     return violation.message if (violation := loop.accept(built)) else None

@@ -45,6 +45,7 @@ def large_comparison(modules, prefix="src"):
 FINDINGS = Findings(
     levers={"inlining": 30, "options": 70},
     options={"tail-merge-size=2": 12, "sink-common-insts=1": 45},
+    unmeasured_options=["enable-pre=0"],
     dropped_options={"enable-ipra=1": "--check_command fails with it"},
     offers=[
         Offer("icf", 0, "Two functions can share an address."),

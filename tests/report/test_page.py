@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from es.comparison import Comparison, compare
+from es.comparison import Comparison, RegionChange, compare
 from es.jobs import Failure, FailureKind, Output, Result
 from es.policy.policy import Policy
 from es.project.linker import LinkRunner
@@ -118,6 +118,7 @@ def test_the_terminal_and_the_page_show_every_finding(render):
         assert re.search("sink-common-insts=1 45 bytes.* tail-merge-size=2 12 bytes", said)
         assert re.search("--allow lto 160 bytes 16.00%.*how the program.*--allow unwind 90", said)
         assert "--allow icf" not in said
+        assert "no build to try each alone: enable-pre=0. Some" in said
         assert "enable-ipra=1 was dropped: --check_command fails with it." in said
         assert "stack frame is 24 bytes, in gone." in said
         assert "3.1% slower" in said
@@ -133,7 +134,42 @@ def test_json_holds_only_the_findings_that_were_measured():
     assert document["levers"] == {"inlining": 30, "options": 70}
     assert (document["offers"][2]["allow"], document["offers"][2]["saved_bytes"]) == ("lto", 160)
     assert (document["slowdown"], document["frame_growth"]["growth_bytes"]) == (0, 0)
-    assert "No stack frame grows." in findings.sentences()
+    assert "No stack frame grows." in findings.image_sentences()
+
+
+def test_a_search_shows_the_image_first_and_no_bytes_of_objects(render):
+    (project,) = comparison(module_bytes={"a.cc": 1827, "b.cc": 400}, fits=False).projects
+    project = replace(
+        project,
+        baseline=replace(project.baseline, fits=False),
+        level="Os",
+        oz_bytes=940,
+        regions=[RegionChange("FLASH", 880, 1000, 900), RegionChange("RAM", 64, 8, 8)],
+        compiler="gcc 12 for thumbv7m",
+        protected=["Calls stay as they are for reset."],
+    )
+    content = {"comparison": Comparison([project]), "findings": FINDINGS, "linked_only": True}
+    page, verdict = render(**content), Verdict(**content)
+    assert list(page) == ["verdict", "image", "levers"]
+    for fact in ("FLASH 1,000 → 900 bytes", "20 bytes too many", "gcc 12", "for reset", "in gone"):
+        assert fact in words(page["image"])
+    text, document = " ".join(verdict_text(verdict).split()), verdict.to_json()
+    assert "-Oz 940 6.00%" in text and "FLASH 1,000 900 -100 880 -20 RAM 8 8 +0 64 56" in text
+    for said in (text, words(page["verdict"])):
+        assert "FLASH overflows by 20 bytes, and did by 120 without the policy." in said
+        assert "40 bytes (4.26%) smaller than the plain build at -Oz" in said
+    assert [each["free_bytes"] for each in document["regions"]] == [-20, 56]
+    assert not re.search("object.bytes|1,?827", text + json.dumps(document) + str(page))
+
+
+def test_seen_and_unseen_projects_are_given_apart():
+    (seen,), (other,) = comparison(800, None).projects, comparison(1020, None).projects
+    verdict = Verdict(comparison=Comparison([seen, replace(other, name="new", trained_on=False)]))
+    text, document = verdict_text(verdict), verdict.to_json()
+    assert "it was trained on (app), the policy saves 20.00%" in text
+    assert "it was not trained on (new), the policy adds 2.00%" in text
+    assert "Use the policy only for app" in text
+    assert (document["seen"]["gain"], document["unseen"]["gain"]) == (0.2, -0.02)
 
 
 def test_an_lto_link_gets_the_threshold_and_its_caveat_is_shown(render):

@@ -16,6 +16,10 @@ def test_a_run_from_the_first_pretrained_policy_resumes_by_the_same_word():
     assert migrate_identity({"--policy": "another"}, wanted) != wanted
 
 
+def test_a_run_from_before_max_options_had_no_such_limit():
+    assert migrate_identity({}, {"--policy": "p", "--max_options": 3})["--max_options"] is None
+
+
 def test_what_was_spent_on_alternatives_is_given_back_once():
     spent = {"thresholds": {"25": [900, {}], "40": [950, {}]}, "unused_options": {"-flto": 800}}
     migrated = migrate(Checkpoint({"compiles": 50, "progress": {"rounds": 2}, **spent}), modules=5)

@@ -98,6 +98,16 @@ def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(view_
     assert saved > 0
 
 
+def test_an_option_that_a_check_needs_gets_no_figure(view_on):
+    view, check = view_on("lto"), UserCommand("--check_command", "grep -q OUTLINED {output}")
+    assert played(few_options(), view, check=check).options == {"enable-machine-outliner": "always"}
+    view.measured.option_savings.clear()
+    view.project.linker.size_command = UserCommand("--size_command", "echo 1 # {output}")
+    Loop(view, check).run(few_options().finish(view))
+    assert view.measured.needed_options == {"enable-machine-outliner"}
+    assert not view.measured.option_savings
+
+
 def test_an_option_that_fails_the_check_is_named_and_dropped(view_on):
     view, check = view_on("lto"), UserCommand("--check_command", "! grep -q OUTLINED {output}")
     assert not played(few_options(), view, check=check).options
@@ -119,6 +129,7 @@ def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
     view = view_on("lto", link=link)
     assert not played(few_options(), view).options
     assert view.dropped_options.keys() == {OUTLINER}
+    assert "SEGV" not in fault or "linker crashed" in view.dropped_options[OUTLINER]
 
 
 @pytest.mark.parametrize(("cap", "is_kept"), [(10, False), (60, True)])
@@ -264,7 +275,8 @@ def test_save_restore_is_left_out_where_another_lto_link_takes_the_same_objects(
     for file in corpus.glob("*.cmd"):
         file.write_bytes(file.read_bytes().replace(b"-emit-obj", b"-emit-llvm-bc\0-flto=full"))
     monkeypatch.setitem(corpora, "riscv", corpus)
-    view = view_on("riscv", link=f"{toolchain.tool('ld.lld')} {{objects}} -o {{output}}")
+    link = f"{toolchain.tool('ld.lld')} --defsym=__riscv_save_0=_start {{objects}} -o {{output}}"
+    view = view_on("riscv", link=link)
     assert "save-restore" in [option.name for option in available_options(view, ())]
     view.project.linker.sharing_links = [SharingLink("other", view.project.linker.link)]
     assert "save-restore" not in [option.name for option in available_options(view, ())]

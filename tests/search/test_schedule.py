@@ -40,3 +40,13 @@ def test_pruning_keeps_just_what_earns_and_takes_fewer_builds_than_options():
     assert pruner.savings.items() <= {"small": 2, "large": 90}.items()
     assert "large" in pruner.savings
     assert builds < len(worth) / 2
+
+
+def test_a_figure_is_measured_again_after_another_option_goes():
+    pruner = Pruner(["kept", "idle"])
+    pruner.tell(5, ["kept"])
+    pruner.tell(0, ["idle"])
+    pruner.measure_again()
+    assert (pruner.waiting, pruner.savings) == (["kept"], {"kept": 5})
+    pruner.tell(0, ["kept"])
+    assert not pruner.waiting and not pruner.savings

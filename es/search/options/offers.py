@@ -9,10 +9,10 @@ from es.policy.options import CONSENT
 from es.project.build import Build
 from es.project.project import Project
 from es.safety.violation import LIFTABLE_RULES
-from es.search.options.space import available_options, options_trial
+from es.search.options.short_list import shortened
+from es.search.options.space import available_options, changes_between, options_trial
 from es.search.passes import (
     UNAFFORDABLE,
-    OptionChange,
     Steps,
     Trial,
     View,
@@ -50,14 +50,20 @@ class OffersPass:
             else:
                 trials[name] = Trial.of(policy, best)
         for name, built in zip(trials, (yield from build(*trials.values())), strict=True):
+            if name == LTO and not isinstance(built, Build):
+                view.measured.unmeasured_flags.append("-flto")
             if built is UNAFFORDABLE:
                 view.measured.skipped.append(f"--allow {name}")
             elif isinstance(built, Build) and built.linked_bytes < best.linked_bytes:
                 broken = protections.broken_rules(built.elf) if built.elf else ()
                 also = sorted({each.rule for each in broken if each.rule} - {name})
-                view.measured.offers[",".join([name, *also])] = (
-                    best.linked_bytes - built.linked_bytes
-                )
+                names = ",".join([name, *also])
+                view.measured.offers[names] = best.linked_bytes - built.linked_bytes
+                if built.fits and not best.fits:
+                    view.measured.fitting_offers.add(names)
+        project = view.project
+        if not (project.lto or project.is_lto or project.linker.takes_options):
+            view.measured.unmeasured_flags.append("-flto")
 
     def _offers(self, view: View) -> dict[str, Mapping[str, str]]:
         offers = {**({LTO: WITH_LTO} if may_add_lto(view.project) else {}), **_bundles(view)}
@@ -81,7 +87,8 @@ def take_allowed(view: View, allow: Collection[str]) -> Steps[None]:
     """Tries each allowed name at once, so that it pays off however small the budget is."""
     for name, options in _bundles(view).items():
         if name in allow:
-            changes = [OptionChange(*option) for option in options.items()]
+            held = view.best.policy.options
+            changes = changes_between(held, shortened({**held, **options}, view))
             yield from keep_if_smaller(options_trial(view.best, changes), view)
 
 

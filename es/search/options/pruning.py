@@ -23,6 +23,14 @@ class Pruner:
         """The groups to try at once. There are several only where options are tried alone."""
         return [self.group] if self._size > 1 else [[name] for name in self.waiting[:most]]
 
+    def go_singly(self) -> None:
+        """Hands out no group until the next option goes, which gives every option a figure."""
+        self._size = 1
+
+    def measure_again(self) -> None:
+        """Puts the kept options at the end of the queue. Their figures hold until then."""
+        self.waiting += [name for name in self.savings if name not in self.waiting]
+
     def tell(self, growth: int, group: Sequence[str] = ()) -> None:
         """Takes the bytes that leaving out the group added. By default that is `self.group`."""
         group = group or self.group
@@ -33,4 +41,5 @@ class Pruner:
         if growth > 0:
             self.savings[group[0]] = growth
         else:
+            self.savings = {n: saved for n, saved in self.savings.items() if n not in group}
             self._size = max(min(2 * self._size, len(self.waiting) // 3), 1)

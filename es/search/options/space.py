@@ -44,7 +44,7 @@ def options_trial(best: Build, changes: Sequence[OptionChange]) -> Trial:
 
 
 def available_options(view: View, allow: Collection[str]) -> list[Option]:
-    """The options that the project's tools have, that have consent, and that no flag decides."""
+    """The options that the tools and the link can take, with consent, and that no flag decides."""
     project = view.project
     table = project.compiler.options
     decided = table.contradicted(project.linker_words[1:], is_linker=True)
@@ -59,7 +59,7 @@ def available_options(view: View, allow: Collection[str]) -> list[Option]:
     if project.is_lto:
         decided = decided.union(*contradicted.values(), _untested_in_link(project))
     target = project.modules[0].target
-    decided |= view.limits.protections.confinement.unconfined
+    decided |= view.limits.protections.confinement.unconfined | view.options_without_routine
     offered = table.offered(target, project.lto, project.linker_kind, allow, _avoided(view))
     free = [option for option in offered if option.name not in decided]
     if view.limits.is_cautious:

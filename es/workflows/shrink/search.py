@@ -27,9 +27,11 @@ from es.runs.directory import (
 )
 from es.runs.reproducers import FAILURES_FOLDER
 from es.safety.running import RunningCheck
+from es.safety.violation import FLOAT, LIFTABLE_RULES, RAM, STACK, TIMING
 from es.search.checkpoint import migrate_identity
 from es.search.meter import forecast
 from es.search.options.offers import LTO
+from es.search.options.short_list import fixed_options
 from es.search.run import POLICY_FILE, Tuning
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
@@ -56,8 +58,9 @@ def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Ve
         RunDirectory(out, identity, migrate_identity, [CORPUS_PATH_FILE]) as directory,
         _links(project, settings, session),
     ):
-        if _has_other_levers(stored_identity(out), identity):
-            session.say("--levers or --allow has changed, so a new search starts from the result.")
+        if changed := _changed_levers(stored_identity(out), identity):
+            flag = "--max_options" if changed == {"--max_options"} else "--levers or --allow"
+            session.say(f"{flag} has changed, so a new search starts from the result.")
             settings = replace(
                 settings, start=_within_levers(read_policy(out / POLICY_FILE), settings)
             )
@@ -110,14 +113,15 @@ def _identity(source: CorpusSource, request: ShrinkRequest) -> dict[str, Any]:
         "--max_slowdown": settings.speed and settings.speed.max_slowdown,
         "--levers": list(settings.levers),
         "--allow": sorted(settings.allow),
+        "--max_options": settings.max_options,
     }
 
 
-def _has_other_levers(stored: dict[str, Any], identity: dict[str, Any]) -> bool:
-    """Whether the folder holds a run that differs only in what it may search."""
+def _changed_levers(stored: dict[str, Any], identity: dict[str, Any]) -> set[str]:
+    """The flags that differ, if the folder holds a run that differs only in what it may search."""
     earlier = migrate_identity(stored, identity) if stored else {}
     changed = {key for key, value in identity.items() if earlier.get(key, value) != value}
-    return bool(changed) and changed <= {"--levers", "--allow"}
+    return changed if changed <= {"--levers", "--allow", "--max_options"} else set()
 
 
 def _within_levers(policy: Policy, settings: TuningSettings) -> Policy:
@@ -163,6 +167,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         policy_path=out / POLICY_FILE,
         all_levels=project.all_levels,
         size_command=measure.text if (measure := project.linker.size_command) else None,
+        linked_only=True,
         finished=finished,
         opening=no_round if wants_rounds and not tuning.rounds_played else [],
         findings=_findings(tuning, finished),
@@ -170,6 +175,8 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
         json_keys={
             "policy": str(out / POLICY_FILE),
             "decisions": len(tuning.policy.decisions),
+            "file_options": _file_options(tuning.policy),
+            "function_attributes": _attributes(tuning.policy),
             "unused_options": tuning.view.measured.unused_flags,
             "call_sites": sum(1 for _ in project.baseline.every_site()),
             "compiles": runner.compiles,
@@ -192,6 +199,8 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
             f"{option} is off. It alone saves {before - size:,} bytes "
             f"({gain(before, size):.2%}){more}. Turn it on and tune again."
         )
+    for option in tuning.view.measured.unmeasured_flags:
+        yield f"{option} is off. It is worth a try, though its saving was not measured."
     yield from default_link_notes(project)
     yield from untested_notes(project) if OPTIONS in tuning.settings.levers else ()
     yield from stale_corpus_notes([project.modules[0].corpus])
@@ -202,8 +211,8 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     policy = tuning.policy
     counts = {
         "option": len(policy.options),
-        "per-file option": sum(map(len, policy.file_options.values())),
-        "function attribute": sum(map(len, policy.attributes.values())),
+        "per-file option": _file_options(policy),
+        "function attribute": _attributes(policy),
         "register choice": sum(
             len(own) for each in policy.allocators.values() for own in (each.choices or {}).values()
         ),
@@ -211,6 +220,33 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     held = [counted(len(policy.decisions), "decision")]
     held += [counted(count, noun) for noun, count in counts.items() if count]
     yield f"{out / POLICY_FILE} holds {listed(held)}."
+    if tuning.settings.max_options is not None and (policy.file_options or policy.attributes):
+        yield "--max_options does not count per-file options or function attributes."
+
+
+def _file_options(policy: Policy) -> int:
+    return sum(map(len, policy.file_options.values()))
+
+
+def _attributes(policy: Policy) -> int:
+    return sum(map(len, policy.attributes.values()))
+
+
+def _checks(tuning: Tuning) -> Iterator[str]:
+    """What the result was checked for, besides the check by running."""
+    settings, rules = tuning.settings, tuning.view.limits.protections.rules
+    in_code = {"hardening": None, "placement": None, "floating point": FLOAT}
+    in_code |= {"branches on data": TIMING, "stack": STACK}
+    checked = in_code if rules and rules.chains else {}
+    checked |= {"RAM": RAM} if rules and rules.is_bare_metal else {}
+    if kept := [name for name, consent in checked.items() if consent not in settings.allow]:
+        yield f"The linked file was checked against the plain one for {listed(kept)}."
+    if lifted := sorted(settings.allow.intersection(LIFTABLE_RULES)):
+        yield f"--allow has lifted the rules on {listed(lifted)}."
+    if not settings.check:
+        yield "No tests were run on it, since no --check_command was given."
+    elif tuning.written.fits:
+        yield f"It passed --check_command: {settings.check.text}"
 
 
 def running_summary(check: RunningCheck, differences: Sequence[str] = ()) -> RunningSummary | None:
@@ -220,19 +256,29 @@ def running_summary(check: RunningCheck, differences: Sequence[str] = ()) -> Run
     return RunningSummary(share or 0.0, differences) if check.last or differences else None
 
 
+def _cost(offer: str, makes_it_fit: bool) -> str:
+    costs = [CONSENT[name] for name in offer.split(",")]
+    return " ".join(["With it, the image fits."] * makes_it_fit + costs)
+
+
 def _findings(tuning: Tuning, finished: bool) -> Findings:
     view, levers, policy = tuning.view, tuning.settings.levers, tuning.policy
     saved = tuning.schedule.saved if levers != (INLINING,) else {}
     compared = finished and OPTIONS not in levers
     untried = untried_thresholds(tuning.comparison()) if compared else []
     has_frames = bool(view.project.baseline.frames) and not policy.is_compiler
+    measured, given = view.measured, view.project.given_options
+    settings = {f"{n}={value}": n for n, value in policy.options.items() if n not in given}
+    savings = {each: size for each, size in measured.option_savings.items() if each in settings}
+    needed = measured.needed_options | fixed_options(view)
     return Findings(
         levers={name: size for name, size in saved.items() if size or name in levers},
-        options=view.measured.option_savings,
-        estimated_options=view.measured.option_estimates,
+        options=savings,
+        needed_options=[each for each, name in settings.items() if name in needed],
+        unmeasured_options=[s for s, n in settings.items() if s not in savings and n not in needed],
         dropped_options=view.dropped_options,
         offers=[
-            Offer(names, size, " ".join(CONSENT[name] for name in names.split(",")))
+            Offer(names, size, _cost(names, makes_it_fit=names in measured.fitting_offers))
             for names, size in view.measured.offers.items()
         ],
         deepest_stack=view.limits.deepest_stack(tuning.written),
@@ -240,6 +286,7 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
         if has_frames
         else None,
         running=running_summary(tuning.running, view.measured.differences),
+        checks=list(_checks(tuning)),
         slowdown=tuning.slowdown,
         skipped_rivals=untried + view.measured.skipped,
     )
