@@ -100,6 +100,15 @@ class ProjectComparison:
         return cls(corpus.name, baseline, policy, thresholds, *how, *scope, compiler)
 
     @property
+    def baseline_fits(self) -> bool:
+        """A link with --noinhibit-exec passes either way, so its regions are asked too."""
+        return self.baseline.fits and all(r.baseline_bytes <= r.length for r in self.regions)
+
+    @property
+    def policy_fits(self) -> bool:
+        return self.policy.fits and all(region.free_bytes >= 0 for region in self.regions)
+
+    @property
     def best_threshold(self) -> int | None:
         return min(self.thresholds, key=lambda t: self.thresholds[t].linked_bytes, default=None)
 

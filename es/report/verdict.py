@@ -59,7 +59,7 @@ class Verdict:
     @property
     def fits(self) -> bool:
         """Whether the policy's build stays within the memory regions of the linker script."""
-        return all(project.policy.fits for project in self.comparison.projects)
+        return all(project.policy_fits for project in self.comparison.projects)
 
     @property
     def shows_objects(self) -> bool:
@@ -111,7 +111,7 @@ class Verdict:
 
     def _fit(self) -> Iterator[str]:
         projects = self.comparison.projects
-        if not all(project.baseline.fits for project in projects):
+        if not all(project.baseline_fits for project in projects):
             yield "The image now fits." if self.fits else "The image still does not fit."
         elif not self.fits:
             yield "With the policy, the image no longer fits its memory."

@@ -138,10 +138,9 @@ def test_json_holds_only_the_findings_that_were_measured():
 
 
 def test_a_search_shows_the_image_first_and_no_bytes_of_objects(render):
-    (project,) = comparison(module_bytes={"a.cc": 1827, "b.cc": 400}, fits=False).projects
+    (project,) = comparison(module_bytes={"a.cc": 1827, "b.cc": 400}).projects
     project = replace(
         project,
-        baseline=replace(project.baseline, fits=False),
         level="Os",
         oz_bytes=940,
         regions=[RegionChange("FLASH", 880, 1000, 900), RegionChange("RAM", 64, 8, 8)],
@@ -159,6 +158,7 @@ def test_a_search_shows_the_image_first_and_no_bytes_of_objects(render):
         assert "FLASH overflows by 20 bytes, and did by 120 without the policy." in said
         assert "40 bytes (4.26%) smaller than the plain build at -Oz" in said
     assert [each["free_bytes"] for each in document["regions"]] == [-20, 56]
+    assert "The image still does not fit." in text and document["fits"] is False
     assert not re.search("object.bytes|1,?827", text + json.dumps(document) + str(page))
 
 
