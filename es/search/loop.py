@@ -39,7 +39,7 @@ class FailedBuild(NamedTuple):
 
 @dataclass
 class Loop:
-    """Answers the passes of one run. Only `accept` gives the run another best build."""
+    """Answers the passes of one run. Nothing else gives the run another best build."""
 
     view: View
     check: UserCommand | None = None
@@ -198,6 +198,10 @@ class Loop:
             return Rejection(message)
         culprit, failure = found
         cause = f"{failure.message}\nAt fault: {culprit}."
+        meter, has_nothing = view.meter, view.best is view.project.baseline
+        # With no result, the end of the run has nothing to prune, and can spare a second try.
+        if has_nothing and meter.reserved_builds > 1 and not meter.has_room(1):
+            meter.reserved_builds -= 1
         if isinstance(culprit, OptionChange) and culprit.value is not None:
             if failure.rule:
                 view.costly_options[str(culprit)] = failure.rule
@@ -230,14 +234,17 @@ class Loop:
         A failed compile is traced in its module alone, which takes no builds.
         """
         view, changes = self.view, trial.changes
-        call_sites = checked and bool(view.limits.protections.protected)
+        # Options stand alone, so those that pass are a result if no build is left to try again.
+        is_divisible = checked and all(isinstance(change, OptionChange) for change in changes)
+        call_sites = is_divisible or (checked and bool(view.limits.protections.protected))
         trial = Trial(changes, trial.policy_with, trial.reuse_from, call_sites)
-        passing, failing = 0, len(changes)
+        passing, failing, sound = 0, len(changes), view.best
         while failing - passing > 1:
             if not (view.meter.has_room(1) if module is None else view.meter.has_room_to_compile()):
                 view.say(
                     f"{failure.message}\nThe budget ended before the change at fault was found."
                 )
+                view.best = sound
                 return None
             middle = (passing + failing) // 2
             fewer = replace(trial, changes=changes[:middle])
@@ -246,12 +253,16 @@ class Loop:
             elif isinstance(built := self.attempt(fewer), Build):
                 trial = replace(trial, reuse_from=built)
                 said = self.check_failure(built) if checked else None
+                if is_divisible and not said and built.linked_bytes < sound.linked_bytes:
+                    sound = built
             else:
                 said = Violation(built.message)
             if said:
                 failing, failure = middle, said
             else:
                 passing = middle
+        if not view.meter.has_room(1):
+            view.best = sound
         return changes[passing], failure
 
 

@@ -48,6 +48,13 @@ def test_a_failed_check_costs_any_pass_only_the_change_at_fault(view, capsys):
     assert "At fault: fragile." in capsys.readouterr().out
 
 
+def test_a_search_with_no_result_takes_its_second_try_from_the_reserve(view):
+    view.meter.reserved_builds = 17
+    loop = Loop(view, UserCommand("--check_command", "grep -q fragile {output}"))
+    assert loop.run(keep_if_smaller(inlining(NAMES, view), view))
+    assert (view.meter.builds, len(view.best.choices)) == (4, 3)
+
+
 def test_nothing_is_kept_if_the_budget_ends_before_the_fault_is_found(view):
     view.meter.reserved_builds = 19
     loop = Loop(view, UserCommand("--check_command", "grep -q fragile {output}"))

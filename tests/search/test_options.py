@@ -26,8 +26,8 @@ from es.search.meter import Meter
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
 from es.search.options.program import ProgramOptionsPass
-from es.search.options.space import available_attributes, available_options
-from es.search.passes import View
+from es.search.options.space import available_attributes, available_options, options_trial
+from es.search.passes import OptionChange, View, keep_if_smaller
 from es.search.settings import TuningSettings
 from es.search.speed import SpeedLimit
 from tests.support import C_SOURCES, SIZE_FLAGS, make_corpus, run, script
@@ -96,6 +96,19 @@ def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(view_
     saved = view.project.baseline.linked_bytes - view.best.linked_bytes
     assert view.measured.option_savings == {OUTLINER: saved}
     assert saved > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("builds", [2, 3])
+def test_the_options_that_pass_are_kept_if_no_build_is_left_to_try_again(view_on, builds):
+    view = view_on("lto", builds=builds)
+    view.meter.resume_at(0)
+    loop = Loop(view, UserCommand("--check_command", "! grep -q OUTLINED {output}"))
+    settings = ["apply-ext-tsp-for-size=1", "disable-lsr=1", OUTLINER, "enable-pre=0"]
+    trial = options_trial(view.best, [OptionChange(*each.split("=")) for each in settings])
+    assert not loop.run(keep_if_smaller(trial, view))
+    assert view.best.policy.options.keys() == {"apply-ext-tsp-for-size", "disable-lsr"}
+    assert view.best.linked_bytes < view.project.baseline.linked_bytes
 
 
 def test_an_option_that_a_check_needs_gets_no_figure(view_on):
