@@ -20,9 +20,11 @@ run_as() {
     classify "$word"
     case $mode:$kind:$word in
       text:code:*) set -- "$@" -x "$text_language" "$text_file" && continue ;;
-      text:flag:-M[FTQ] | preprocess:flag:-o | plain:flag:-o | preprocess:flag:--output | plain:flag:--output)
+      text:flag:-M[FTQ] | plain:flag:-M[FTQ] | p*:flag:-o | p*:flag:--output)
         skip=yes previous='' && continue ;;
-      text:flag:-M* | text:flag:-Wp,* | preprocess:flag:-o* | plain:flag:-o* | p*:flag:--output=*) continue ;;
+      text:flag:-M* | text:flag:-Wp,* | plain:flag:-M* | plain:flag:-Wp,-M*) continue ;;
+      preprocess:flag:-o* | plain:flag:-o* | p*:flag:--output=*) continue ;;
+      text:flag:-finput-charset=*) continue ;;  # The text is in UTF-8 by now.
     esac
     set -- "$@" "$word"
   done
@@ -63,16 +65,28 @@ compile_text() {
   status=$?
 }
 
+# Succeeds if a flag may name a by-product, which any further compile would overwrite.
+names_by_products() {
+  for word in $words; do
+    case $word in -Wa,* | -Xassembler | -dump* | -*save-temps* | -aux-info* | -fdump* | -fopt-info*) return 0 ;; esac
+  done
+  return 1
+}
+
 compile_tuned() {
   stem=${source##*/} && text_file=$folder/${stem%.*}.i silent='' gone=''
   choose_language
   compile_text "$@"
   [ $status != 0 ] || [ -n "$said" ] || return 0
   # Without its macros and under other options, the code can get warnings that the build has not.
-  [ $status != 0 ] || { run_as plain "$@" || { status=$? && rm -f "$object" && return $status; }; return; }
-  ! is_machine_fault || { printf '%s\n' "$said" >&2 && return $status; }
-  "$@" || return
-  silent=-w
+  if [ $status != 0 ]; then
+    ! is_machine_fault || { printf '%s\n' "$said" >&2 && return $status; }
+  elif ! names_by_products; then
+    run_as plain "$@" || { status=$? && rm -f "$object" && return $status; }
+    return
+  fi
+  "$@" || { status=$? && { [ ! -f "$object" ] || rm -f "$object"; } && return $status; }
+  silent=-w$newline-fdiagnostics-color=never$newline-fmax-errors=0$newline-Wno-fatal-errors
   export LC_ALL=C
   compile_text "$@"
   # An edit has renamed or removed these functions.
@@ -85,12 +99,15 @@ compile_tuned() {
 }
 
 # Objects depend on `cc`, and so follow a new result. It joins the end of the first rule.
+# Under -MP it gets a rule of its own, so that make goes on when the folder has moved.
 add_dependency() {
   [ -n "$dependency_flags" ] && [ -f "$rules" ] || return 0
-  rest=$(ES_FILE=$here/cc LC_ALL=C awk '
+  case $newline$words in *"$newline-MP$newline"*) is_phony=1 ;; *) is_phony=0 ;; esac
+  rest=$(ES_FILE=$here/cc LC_ALL=C awk -v is_phony=$is_phony '
     BEGIN { file = ENVIRON["ES_FILE"]; gsub(/[ #]/, "\\\\&", file); gsub(/[$]/, "$$", file) }
     !is_added && !/\\$/ { $0 = $0 " " file; is_added = 1 }
-    { print }' <"$rules") && printf '%s\n' "$rest" >"$rules"
+    { print }
+    END { if (is_phony) print file ":" }' <"$rules") && printf '%s\n' "$rest" >"$rules"
 }
 
 run_compile() {

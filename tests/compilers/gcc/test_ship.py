@@ -34,8 +34,9 @@ $CC gcc main.o work.o -o app"""
 AT_ONCE = "$CC gcc -Os -Wall -Iinc src/main.c src/work.c -o app"
 
 
-def shipped(folder, pool, script=BUILD):
+def shipped(folder, pool, script=BUILD, more=b""):
     write(folder, FILES)
+    Path("src/work.c").write_bytes(Path("src/work.c").read_bytes() + more)
     proof = proven(pool, script)
     project = project_of(proof, pool)
     policy = replace(
@@ -59,6 +60,11 @@ def is_tuned():
     return "step" in shell("nm app")
 
 
+def with_ship(rules, folder):
+    """The folder's script joins the first rule, and -MP gives it an empty rule of its own."""
+    return rules.replace("\n", f" {folder}/ship/cc\n", 1) + f"{folder}/ship/cc:\n"
+
+
 @pytest.mark.parametrize("script", [BUILD, AT_ONCE], ids=["file by file", "at once"])
 def test_the_build_is_silent_and_gives_what_was_measured(folder, pool, script):
     measured, printed = shipped(folder, pool, script), shell("./app")
@@ -75,11 +81,29 @@ def test_by_products_name_the_users_files(folder, pool):
     rules, lines = Path("work.d").read_text(), "readelf --debug-dump=decodedline work.o"
     files = {line.split()[0] for line in shell(lines).splitlines() if "0x" in line}
     assert not build().returncode
-    assert Path("work.d").read_text().replace(f" {folder}/ship/cc", "", 1) == rules != ""
-    assert f"{folder}/ship/cc" in Path("work.d").read_text()
+    assert Path("work.d").read_text() == with_ship(rules, folder)
     assert {line.split()[0] for line in shell(lines).splitlines() if "0x" in line} == files
     assert "src/work.c:3:5:work" in Path("work.su").read_text()
     assert "/tmp/tmp." not in shell("readelf --debug-dump=info work.o")
+
+
+@pytest.mark.parametrize(
+    "named", ['-MF"$name.d"', "-MF $name.d", "-MF $name.d -Wa,-a,-ad,-alms=$name.lst"]
+)
+def test_a_source_with_a_warning_keeps_its_by_products(folder, pool, named):
+    shipped(folder, pool, script := BUILD.replace("-Werror", named), b"static int unused;\n")
+    rules = Path("work.d").read_text()
+    assert "unused" in build(script).stderr and is_tuned()
+    assert Path("work.d").read_text() == with_ship(rules, folder)
+    listing = Path("work.lst")
+    assert "alms" not in named or "step:" in listing.read_text()
+
+
+def test_a_source_in_another_encoding_is_converted_once(folder, pool):
+    script = BUILD.replace("-Werror", "-finput-charset=latin1")
+    shipped(folder, pool, script, b'const char word[] = "caf\xe9";\n')
+    assert not build(script).returncode and is_tuned()
+    assert "caf\xe9\0".encode() in Path("app").read_bytes()
 
 
 @pytest.mark.parametrize("werror", ["-Werror", ""])
@@ -94,11 +118,12 @@ def test_messages_are_those_of_the_plain_build(folder, pool, line, werror):
     assert plain.returncode or is_tuned()
 
 
-def test_a_renamed_function_loses_only_its_own_attribute(folder, pool):
-    shipped(folder, pool)
+@pytest.mark.parametrize("shown", ["", "-fdiagnostics-color=always"])
+def test_a_renamed_function_loses_only_its_own_attribute(folder, pool, shown):
+    shipped(folder, pool, script := BUILD.replace("-Werror", f"-Werror {shown}"))
     printed = shell("./app")
     write(folder, {name: text.replace("work(", "labour(") for name, text in FILES.items()})
-    done = build()
+    done = build(script)
     assert (done.returncode, done.stderr) == (0, "")
     assert is_tuned() and shell("./app") == printed
 
