@@ -14,6 +14,8 @@ _FLOAT_ROUTINE = re.compile(
     r"|(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma)[fl]?"
 )
 _CANARY_CHECK = "__stack_chk_fail"
+# Calls of _FORTIFY_SOURCE that check the size of a buffer. The others do not depend on inlining.
+_SIZE_CHECK = re.compile(r"__(?!v?(?:f|d|as)?w?printf_|v?syslog_|longjmp_|fdelt_)(\w+)_chk")
 _THUNKS = {
     Trait.BARE_RETURN: r"__x86_return_thunk",
     Trait.BARE_INDIRECT_BRANCH: r"__x86_indirect_thunk|__llvm_(?:retpoline|lvi_thunk)",
@@ -21,7 +23,7 @@ _THUNKS = {
 
 
 def lost_hardening(plain: Program, tuned: Program) -> Iterator[Violation]:
-    """Landing pads, canaries, protected return addresses and thunks that a function has lost."""
+    """Landing pads, canaries, checks, protected returns and thunks that a function has lost."""
     bare = [trait for trait, thunk in _THUNKS.items() if plain.has_symbol(thunk)]
     for name, before, after in _pairs(plain, tuned):
         usual, now = plain.bodies[before], tuned.bodies[after]
@@ -34,21 +36,29 @@ def lost_hardening(plain: Program, tuned: Program) -> Iterator[Violation]:
             losses += [
                 f"has lost its {t.value}" for t in kept if usual.traits[t] > 0 == now.traits[t]
             ]
-        if _CANARY_CHECK in plain.callees(before) and not _checks_canary(plain, tuned, after):
+        called, left = _own_calls(plain, before, tuned), _own_calls(tuned, after, plain)
+        if called[_CANARY_CHECK] and not left[_CANARY_CHECK]:
             losses.append("has lost its stack canary")
+        for check in filter(None, map(_SIZE_CHECK.fullmatch, sorted(called - left))):
+            # Two calls may have been merged into one.
+            if not left[check[0]] or left[check[1]] > called[check[1]]:
+                losses.append(f"has lost its check of a buffer's size in {check[1]}")
         yield from (Violation(f"{name} {loss}.", frozenset({name})) for loss in losses)
 
 
-def _checks_canary(plain: Program, tuned: Program, function: int) -> bool:
-    """A buffer takes its canary along when its function is no longer inlined."""
-    callees = set(tuned.callees(function))
-    with_canary = (
-        callee
-        for name in callees - plain.by_name.keys()
-        for callee in tuned.by_name.get(name, ())
-        if _CANARY_CHECK in tuned.callees(callee)
-    )
-    return _CANARY_CHECK in callees or any(with_canary)
+def _own_calls(program: Program, function: int, other: Program) -> Counter[str]:
+    """Its calls, with those of the callees that the other build has inlined away.
+
+    So a buffer takes its checks along, into a caller or out of it.
+    """
+    found, seen, waiting = Counter[str](), {function}, [function]
+    while waiting:
+        found.update(names := list(program.callees(waiting.pop())))
+        apart = (name for name in names if name not in other.by_name)
+        new = {callee for name in apart for callee in program.by_name.get(name, ())} - seen
+        seen |= new
+        waiting += new
+    return found
 
 
 def new_branches(plain: Program, tuned: Program) -> Iterator[Violation]:

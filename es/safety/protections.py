@@ -196,6 +196,7 @@ class Protections:
         """Whether decisions by callee settle every protected call, so that none can change."""
         policy = build.policy
         is_settled = not (self.undecided or build.caveat or policy.has_options)
+        is_settled &= self.project.catalog.without_decisions.isdisjoint(self.protected)
         return policy.is_compiler or (is_settled and self.applied(policy) == policy)
 
 

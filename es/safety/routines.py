@@ -14,7 +14,7 @@ from es.policy.names import stable_name
 
 _ROUTINE = re.compile(
     r"(?:__wrap_)?(?:mem(?:cpy|move|set|cmp|chr)|bcmp|bzero|strlen|strncmp|__aeabi_\w+"
-    r"|__riscv_(?:save|restore)_\d+|__[a-z]+(?:[sdt]i|[sdtxh]f)\d?)"
+    r"|__riscv_(?:save|restore)_\d+|__gnu_thumb1_case_\w+|__[a-z]+(?:[sdt]i|[sdtxh]f)\d?)"
 )
 
 

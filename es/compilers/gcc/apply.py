@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from es.compilers.facts import OUT_OF_SCOPE, ModuleFacts, Untested, reason_to_leave_alone
@@ -10,10 +10,10 @@ from es.compilers.gcc import flags as gcc_flags
 from es.compilers.gcc.functions import GccFunctions
 from es.compilers.gcc.installation import Installation
 from es.compilers.gcc.options import TABLE
-from es.compilers.gcc.probe import optimize_attribute, redeclaration, restoring_flags
+from es.compilers.gcc.probe import is_in_force, optimize_attribute, redeclaration, restoring_flags
 from es.errors import InputError
 from es.policy.names import Decisions
-from es.policy.options import BuildStep, in_compile, target_family
+from es.policy.options import BuildStep, Hazard, in_compile, target_family
 from es.policy.policy import COMPILER, GCC, Policy
 
 NEWEST_TESTED = 16
@@ -21,6 +21,7 @@ _TESTED_TARGETS = re.compile(
     r"(?:x86_64|aarch64|thumbv[67]m?|riscv(?:32|64))-(?!.*(?:ming|cyg|darw))"
 )
 _STRUCTURAL = frozenset(name for name, option in TABLE.rows.items() if option.is_structural)
+_INLINING = {"level", *(n for n, row in TABLE.rows.items() if Hazard.MOVES_CODE in row.hazards)}
 _OWN_FLAGS = (o.conflicting_flags for o in TABLE.rows.values() if o.step is BuildStep.COMPILE)
 KNOWN_FLAGS = "|".join([gcc_flags.KNOWN, *(rf"(?=[^/]*$){each}" for each in _OWN_FLAGS)])
 _KNOWN = re.compile(f"{KNOWN_FLAGS}|-x|{gcc_flags.C}|{re.escape(gcc_flags.CXX)}")
@@ -29,7 +30,15 @@ _DECISIONS = {True: "__always_inline__", False: "__noinline__"}
 
 
 def untested(facts: ModuleFacts) -> Untested:
-    """What the module must do without, because that has not been run on code like it."""
+    """What the module must do without, because that is not known to be safe in code like it."""
+    found = _untested_build(facts)
+    if isinstance(facts.contents, GccFunctions) and (causes := facts.contents.relies_on_inlining):
+        found = found._replace(causes=found.causes | causes, options=found.options | _INLINING)
+    # Any other level would also undo the -ffast-math in it.
+    return found._replace(options=found.options | {"level"}) if facts.level == "Ofast" else found
+
+
+def _untested_build(facts: ModuleFacts) -> Untested:
     gcc = facts.compiler
     assert isinstance(gcc, Installation)
     causes = {flag for flag in facts.flags if not _KNOWN.fullmatch(flag)}
@@ -102,13 +111,22 @@ def redeclarations(own: Policy, source: str, gcc: Installation, flags: tuple[str
         attributes[key.name] = [_DECISIONS[inline]]
     if given := own.attributes_for(source):
         repeated = restoring_flags(gcc, [*flags, *(w for words in settings(own) for w in words)])
+        level = [*flags, *(w for words in settings(own, BuildStep.LEVEL) for w in words)]
         # A function that is always inlined takes the options of its callers.
         for name in given if repeated else ():
             if attributes[name] != [_DECISIONS[True]]:
-                chosen = (TABLE.attributes[each].text for each in sorted(given[name]))
+                chosen = _words(given[name], gcc, level)
                 attributes[name].append(optimize_attribute([*(repeated or ()), *chosen]))
     lines = "".join(_lines(attributes))
     return lines and "".join(f'#pragma GCC diagnostic ignored "-W{w}"\n' for w in _WARNINGS) + lines
+
+
+def _words(attributes: Collection[str], gcc: Installation, flags: list[str]) -> Iterator[str]:
+    """Taking a file's option back must not turn on what the user's own flags have turned off."""
+    for name in sorted(attributes):
+        (option, _, value), word = name.partition("="), TABLE.attributes[name].text
+        if value in TABLE.rows[option].values or is_in_force(gcc, flags, word):
+            yield word
 
 
 def _lines(attributes: dict[str, list[str]]) -> Iterator[str]:

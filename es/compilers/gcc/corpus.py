@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from es.compilers.base import Compiler, FrozenCorpus
-from es.compilers.driver_flags import without_outputs
+from es.compilers.driver_flags import without, without_outputs
 from es.compilers.facts import ModuleFacts
 from es.compilers.gcc import flags as gcc_flags
 from es.compilers.gcc.functions import GccFunctions, read_functions
@@ -33,6 +33,8 @@ _FILE = re.compile(rb'^# \d+ "([^<"][^"]*)"(?: 1\b|$)', re.MULTILINE)
 _OWN_PRAGMA = re.compile(
     r"^#pragma (?:GCC )?(optimize|target|push_options|pop_options|long_calls)", re.M
 )
+_INCLUDE_PAIRS, _INCLUDE_WORDS = re.compile("-isystem|-idirafter"), re.compile("-I.+")
+_FACTS_VERSION = 2  # Of the stored facts of functions, which a resumed run reads again.
 _FRONT_ENDS = {"cc1": gcc_flags.C, "cc1plus": gcc_flags.CXX}
 
 
@@ -170,13 +172,22 @@ def _is_same_compiler(gcc: Installation, command: RecordedCommand) -> bool:
 
 
 def _job_flags(command: RecordedCommand, source: str, language: str) -> list[str]:
-    """Spec files and search paths are left out, unless they change how the text is compiled."""
+    """Spec files and search paths give way to the known flags that they add, if that is all."""
     flags = gcc_flags.code_flags(command.words[1:], source)
     if (fewer := gcc_flags.without_locations(flags)) == flags:
         return flags
     asked = ["-pipe", "-c", "-x", language, os.devnull]
-    is_same = _jobs(command, [*flags, *asked]) == _jobs(command, [*fewer, *asked])
-    return fewer if is_same else flags
+    own, bare = (_jobs(command, [*each, *asked]) for each in (flags, fewer))
+    if own == bare or not (own and bare):
+        return fewer if own == bare else flags
+    compiled, *later = (without(job, _INCLUDE_PAIRS, _INCLUDE_WORDS) for job in own)
+    added = list((Counter(compiled) - Counter(bare[0])).elements())
+    if not all(re.fullmatch(gcc_flags.KNOWN, word) for word in added):
+        return flags
+    # The proof of the recording shows whether the order of these flags matters.
+    again = _jobs(command, [*added, *fewer, *asked])
+    is_same = list(map(sorted, again)) == list(map(sorted, [compiled, *later]))
+    return [*added, *fewer] if is_same else flags
 
 
 def _jobs(command: RecordedCommand, arguments: Sequence[str]) -> list[list[str]]:
@@ -186,7 +197,7 @@ def _jobs(command: RecordedCommand, arguments: Sequence[str]) -> list[list[str]]
 
 
 def _functions(gcc: Installation, path: Path, flags: tuple[str, ...]) -> GccFunctions | str:
-    stored = path.with_suffix(".json")
+    stored = path.with_suffix(f".json{_FACTS_VERSION}")
     try:
         return GccFunctions.from_json(json.loads(stored.read_bytes()))
     except (OSError, ValueError, LookupError, TypeError):
@@ -216,7 +227,7 @@ def _functions(gcc: Installation, path: Path, flags: tuple[str, ...]) -> GccFunc
 def _never_fuses(flags: Sequence[str]) -> bool:
     """ISO C turns the fusing of products and sums off, and gcc's own dialects leave it on."""
     chosen = [flag for flag in flags if flag.startswith("-ffp-contract=")]
-    dialects = [flag for flag in flags if flag.startswith(("-std=", "-ansi"))]
+    dialects = [flag for flag in flags if flag.startswith(("-std=", "--std=", "-ansi"))]
     is_iso = flags[-1] == gcc_flags.C and bool(dialects) and "gnu" not in dialects[-1]
     return chosen[-1].endswith("=off") if chosen else is_iso
 

@@ -12,9 +12,16 @@ _NEEDLESS_PAIRS = re.compile(
     r"-[DUILlTeuzx]|-i(?:nclude|macros|system|quote|dirafter|sysroot|prefix|withprefix\w*|multilib)"
     r"|--(?:include|language|sysroot)|-X(?:linker|preprocessor)|-dump(?:dir|base(?:-ext)?)|-aux-info"
 )
+# Without these, gcc 14 and later refuse old code even under -w.
+_LENIENT = (
+    r"-Wno-(?:error=)?(?:implicit(?:-int|-function-declaration)?|int-conversion|return-mismatch"
+    r"|incompatible-pointer-types|declaration-missing-parameter-type|narrowing|changes-meaning"
+    r"|template-body)"
+)
 _NEEDLESS_WORDS = re.compile(
-    r"-[DUILlTx].+|-i(?:nclude|macros|system|quote|dirafter|sysroot).+|--sysroot=.*|-[cSCHPsvw]"
-    r"|-W(?!a,).*|-pedantic.*|-pipe|-nostd.*|-nostartfiles|-nodefaultlibs|-undef|-trigraphs"
+    r"-[DUILlTx].+|-i(?:nclude|macros|system|quote|dirafter|sysroot|prefix|withprefix).+|-u_.+"
+    rf"|--(?:sysroot|include)=.*|-[cSCHPsvw]|(?!{_LENIENT}$)-W(?!a,).*"
+    r"|-pedantic.*|-pipe|-nostd.*|-nostartfiles|-nodefaultlibs|-undef|-trigraphs"
     r"|-static.*|-shared.*|-rdynamic|-(?:no-)?pie|-f(?:no-)?use-(?:ld=.*|linker-plugin)"
     r"|-f(?:no-)?diagnostics-.*|-fmessage-length=.*|-fmax-errors=.*|-fmacro-prefix-map=.*"
     r"|-fstack-usage|-fcallgraph-info.*|-fcyclomatic-complexity|-fdump-.*|-fopt-info.*"
@@ -38,7 +45,8 @@ _SWITCHES = """
     threadsafe-statics toplevel-reorder trapping-math unroll-loops unwind-tables use-cxa-atexit
     var-tracking(?:-assignments)? visibility-inlines-hidden wrapv(?:-pointer)?
     zero-initialized-in-bss align-(?:functions|jumps|labels|loops) (?:tree|ipa|ira|sched)-[\\w-]+
-    fast-math finite-math-only rounding-math signed-zeros unsafe-math-optimizations
+    allow-store-data-races conserve-stack defer-pop plan9-extensions printf-return-value
+    strength-reduce fast-math finite-math-only rounding-math signed-zeros unsafe-math-optimizations
 """
 _SETTINGS = """
     abi-version align-(?:functions|jumps|labels|loops) cf-protection excess-precision fp-contract
@@ -50,6 +58,8 @@ _MACHINE = """
     thumb (?:no-)?thumb-interwork little-endian (?:no-)?unaligned-access (?:no-)?strict-align
     (?:no-)?long-calls (?:no-)?relax (?:no-)?save-restore (?:no-)?f?div 32 64 (?:no-)?red-zone
     general-regs-only (?:no-)?omit-leaf-frame-pointer (?:no-)?outline-atomics fpmath=sse
+    apcs(?:-frame)? cmse (?:soft|hard)-float isa-spec=.* stack-protector-guard=global tp=soft
+    word-relocations
     (?:no-)?(?:mmx|s?sse[\\d.a]*|avx\\w*|aes|pclmul|bmi2?|fma|popcnt|lzcnt|crc32|cx16)
 """
 _PLAIN = r"[\w+.,:=-]*"  # No slash, so such a value names no file outside a job's folder.
@@ -63,7 +73,8 @@ def _one_of(patterns: str) -> str:
 KNOWN = "|".join(
     [
         r"-O[0-3sgz]?|-Ofast|-ansi|-pthread|-g[\w=-]*|-f(?:debug|file)-prefix-map=(?s:.*)",
-        rf"-std={_PLAIN}|--param={_PLAIN}|-f(?:no-)?{_one_of(_SWITCHES)}",
+        rf"{_LENIENT}|-fno-stack-check|-ffixed-(?:r9|x18|gp)",
+        rf"--?std={_PLAIN}|--param={_PLAIN}|-f(?:no-)?{_one_of(_SWITCHES)}",
         rf"-f{_one_of(_SETTINGS)}={_PLAIN}|-m(?={_PLAIN}$){_one_of(_MACHINE)}",
         r"-Wa,(?:--noexecstack|--fatal-warnings|-mimplicit-it=\w+|-mthumb|-g[\w-]*)",
     ]

@@ -1,8 +1,8 @@
 """What a module's functions are and do, from gcc's first view of them, before any inlining."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
@@ -18,21 +18,37 @@ _KNOWN_ATTRIBUTES = """
     pure returns_nonnull sentinel unused used visibility warn_unused_result
 """
 _KNOWN_BUT_NOT_INLINED = frozenset({"noinline", "noclone", "noipa", "no_icf", "weak"})
-_ASSEMBLY = re.compile(r'^  __asm__[\w ]*\("((?:[^"\\]|\\.)*)"(.*)', re.MULTILINE)
+# Any other attribute, such as `naked` or `no_stack_protector`, also acts on what is inlined there.
+_OF_THE_FUNCTION_ALONE = _KNOWN_BUT_NOT_INLINED | {
+    *("always_inline", "constructor", "destructor", "flatten", "interrupt", "isr", "retain"),
+    *("long_call", "section", "error", "warning", "returns_twice", "warn_unused"),
+    *("abi_tag", "maybe_unused", "fd_arg", "null_terminated_string_arg"),
+}
+# The dump does not escape the quotes within the text.
+_ASSEMBLY = re.compile(r'^  __asm__[\w ]*\("((?s:.*?))"((?: :.*)?\);)$', re.MULTILINE)
 _FRAME_BUILTIN = re.compile(
     r"\b(?:__builtin_(?:(return_address)|frame_address|dwarf_cfa|unwind_init|stack_address)"
     r"|backtrace|_Unwind_Backtrace) \((\d*)"
 )
 _RETURNS_TWICE = re.compile(r"\b(?:__builtin_setjmp\w*|_{0,2}(?:sig)?setjmp|getcontext|vfork) \(")
-_NEVER_INLINED = re.compile(r"\b__builtin_(?:va_start|alloca|apply|next_arg|longjmp)|goto [\w.]+;")
+# `always_inline` overrules gcc on alloca, whose memory then piles up in a caller's loop.
+_NEVER_INLINED = re.compile(
+    r"\b__builtin_(?:va_start|alloca|apply|next_arg|longjmp)|\balloca \(|goto [\w.]+;"
+)
 # A variable that lives in a named register, which may be the stack pointer or the return address.
-_REGISTER_VARIABLE = re.compile(r"^  register .* __asm__ \(\*?(\w+)\)", re.MULTILINE)
+_REGISTER_VARIABLE = re.compile(r"^  register .* __asm__ \(\*?%?(\w+)\)", re.MULTILINE)
+_GLOBAL_REGISTER = re.compile(r"[ (]\*%?([a-z]+\d*)[ ;,)]")  # A pointer would have a suffix.
+# These stay the same call when they lose sight of the size of their buffer.
+_FORTIFIED_PRINT = r"(?:__builtin_)?__v?sn?printf_chk"
 # gcc evaluates these itself where their operands are known, and may not round as the target does.
 _EVALUATED = re.compile(
     r"\b(?:__builtin_)?(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?|cbrt|erf)"
     r"[fl]? \("
 )
-_FLOAT = r"\b(?:float|double|_Float\d+x?|__fp16|__float128)\b"
+_FLOAT = r"\b(?:float|double|_Float\d+x?|__fp16|__float128|__Float\d+x\d+_t)\b"
+_TYPE_NAME = re.compile(
+    r"\btypedef\b([^;(){}]*?)\b(\w+)\s*(?:__attribute__.*)?;|\busing\s+(\w+)\s*=([\w\s:]*);"
+)
 _INTEGER = re.compile(r"\b(?:int|char|short|long|unsigned|signed|sizetype|\w*(?:size|int\d*)_t)\b")
 _ARITHMETIC = re.compile(r"^  (\S+) = \S+ ([-+*/]) \S+;$", re.MULTILINE)
 _VARIABLE = re.compile(r"([\w :<>()*]+?) ([\w.]+)(?=[,;)])")
@@ -67,6 +83,7 @@ class GccFunctions:
     by_name: Mapping[str, Function]
     taken: frozenset[str]  # All that the module names other than in a call.
     loose_operators: str  # Those whose results its flags let depend on the code around them.
+    relies_on_inlining: frozenset[str]  # Phrases for the code that only today's inlining suits.
     libcxx_tag = ""
 
     def __hash__(self) -> int:
@@ -75,13 +92,15 @@ class GccFunctions:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "GccFunctions":
         listed = {each["name"]: Function(**each) for each in stored["functions"]}
-        return cls(listed, frozenset(stored["taken"]), stored["loose_operators"])
+        taken, causes = frozenset(stored["taken"]), frozenset(stored["relies_on_inlining"])
+        return cls(listed, taken, stored["loose_operators"], causes)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "functions": list(map(asdict, self.by_name.values())),
             "taken": sorted(self.taken),
             "loose_operators": self.loose_operators,
+            "relies_on_inlining": sorted(self.relies_on_inlining),
         }
 
     @property
@@ -146,18 +165,67 @@ def read_functions(
             found[symbol.name] = _function(symbol, body, can_name, float_types)
     fuses = any(macro.startswith("__FP_FAST_FMA") for macro in macros)
     loose = "+-*/" if any(macro in macros for macro in _UNSAFE_MATH) else "*" * fuses
-    return GccFunctions(found, frozenset(n for each in listed for n in each.references), loose)
+    causes = set()
+    for cause, names in _relying_on_inlining(listed, {n: body for n, (_, body) in bodies.items()}):
+        causes.add(cause)
+        for name in names & found.keys():
+            found[name] = replace(found[name], takes_decisions=False, takes_attributes=False)
+    taken = frozenset(name for each in listed for name in each.references)
+    return GccFunctions(found, taken, loose, frozenset(causes))
+
+
+def _relying_on_inlining(
+    listed: Iterable[Symbol], bodies: Mapping[str, str]
+) -> Iterator[tuple[str, set[str]]]:
+    """Functions that are right, or hardened, only as gcc inlines them, in groups by cause."""
+    callees = {s.name: {n for n, _ in s.calls} & bodies.keys() for s in listed if s.name in bodies}
+    callers: dict[str, set[str]] = {name: set() for name in callees}
+    for name, own in callees.items():
+        for callee in own:
+            callers[callee].add(name)
+    forced = {name for name in callees if "always_inline" in _attributes(bodies[name])}
+    printers = {name for name in forced if re.search(_FORTIFIED_PRINT, bodies[name])}
+    for name, own in callees.items():
+        body = bodies[name]
+        causes = [f"the attribute {each}" for each in _attributes(body) - _OF_THE_FUNCTION_ALONE]
+        # A call would overwrite the registers that hold the operands of the assembly.
+        causes += ["a call beside register variables"] * bool(_REGISTER_VARIABLE.search(body))
+        if causes and (below := _reached(own, callees)) - forced:
+            yield from ((cause, {name, *below}) for cause in causes)
+        # Only inlining shows the size of a buffer that a caller hands in.
+        if name not in printers and callers[name] and _prints_through_pointer(body, own & printers):
+            yield "a fortified sprintf into a caller's buffer", _reached({name}, callers)
+
+
+def _prints_through_pointer(body: str, printers: Collection[str]) -> bool:
+    """glibc wraps the built-in in one of the `printers`, and newlib in a macro."""
+    names = "|".join([_FORTIFIED_PRINT, *map(re.escape, printers)])
+    return bool(re.search(rf" \*?(?:{names}) \([^&]", body))
+
+
+def _reached(start: set[str], edges: Mapping[str, set[str]]) -> set[str]:
+    found, waiting = set(), start
+    while waiting:
+        found |= waiting
+        waiting = {onward for name in waiting for onward in edges[name]} - found
+    return found
+
+
+def _attributes(body: str) -> set[str]:
+    """Those that are not known to be harmless."""
+    listing = re.sub(r'"[^"]*"|\([^()]*\)', "", " ".join(_ATTRIBUTES.findall(body)))
+    names = {name.strip("_") for name in re.findall(r"\w+", listing)}
+    return names.difference(_KNOWN_ATTRIBUTES.split())
 
 
 def _function(symbol: Symbol, body: str, can_name: bool, float_types: str) -> Function:
     named, linkage = [*symbol.references, *(name for name, _ in symbol.calls)], _linkage(symbol)
     if linkage is Linkage.DECLARED:
         return Function(symbol.name, linkage, [])
-    listing = re.sub(r'"[^"]*"|\([^()]*\)', "", " ".join(_ATTRIBUTES.findall(body)))
-    attributes = {name.strip("_") for name in re.findall(r"\w+", listing)}
-    attributes.difference_update(_KNOWN_ATTRIBUTES.split())
+    attributes, code = _attributes(body), body.partition("<bb ")[2]
     assembly = [(text.encode(), rest.encode()) for text, rest in _ASSEMBLY.findall(body)]
-    assembly += [(name.encode(), b"") for name in _REGISTER_VARIABLE.findall(body)]
+    registers = [*_REGISTER_VARIABLE.findall(body), *_GLOBAL_REGISTER.findall(code)]
+    assembly += [(name.encode(), b"") for name in registers]
     depths = list(_frames_seen(body, assembly))
     section = next((each[8:] for each in symbol.visibility if each.startswith("section:")), "")
     # A redeclaration would give a function that is only there to be inlined a body of its own.
@@ -166,7 +234,7 @@ def _function(symbol: Symbol, body: str, can_name: bool, float_types: str) -> Fu
         symbol.name,
         linkage,
         named,
-        statements=body.partition("<bb ")[2].count(";\n"),
+        statements=code.count(";\n"),
         section="" if _COMPILER_SECTION.fullmatch(section) else section,
         takes_decisions=is_ordinary
         and not (attributes or "weak" in symbol.visibility)
@@ -201,7 +269,8 @@ def _frames_seen(body: str, assembly: list[tuple[bytes, bytes]]) -> Iterator[int
 def _float_types(text: str) -> str:
     """A pattern for the floating-point types, with the names that typedefs give them."""
     pattern = _FLOAT
-    for kind, name in re.findall(r"\btypedef\b([^;(){}]*?)\b(\w+)\s*(?:__attribute__.*)?;", text):
+    for kind, name, alias, aliased in _TYPE_NAME.findall(text):
+        kind, name = kind or aliased, name or alias
         if re.search(pattern, kind):
             pattern += rf"|\b{name}\b"
     return pattern

@@ -106,6 +106,18 @@ def _restoring_flags(gcc: Installation, flags: tuple[str, ...]) -> tuple[str, ..
     return tuple(repeated) if is_same and not differences else None
 
 
+def is_in_force(gcc: Installation, flags: Sequence[str], word: str) -> bool:
+    """Whether a function that is compiled with these flags has this switch anyway."""
+    return _is_in_force(gcc, tuple(for_probe(flags)), word)
+
+
+@lru_cache(maxsize=1024)
+def _is_in_force(gcc: Installation, flags: tuple[str, ...], word: str) -> bool:
+    repeated = _restoring_flags(gcc, flags)
+    code, differences = _with_attribute(gcc, flags, [*repeated, word]) if repeated else (b"", [])
+    return bool(code) and not differences
+
+
 def _with_attribute(
     gcc: Installation, flags: Sequence[str], repeated: Sequence[str]
 ) -> tuple[bytes, list[tuple[str, str]]]:

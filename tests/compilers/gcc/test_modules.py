@@ -32,8 +32,45 @@ int recursive(int x) { return x ? outside(recursive(x - 1)) : 0; }
 real product(real a, real b) { real both = a * b; return both + 1; }
 real sum(real a, int n) { return a + n * 3; }
 void *caller(void) { return __builtin_return_address(1); }
+int grows(int n) { return outside(*(volatile char *)__builtin_alloca(n)); }
 int jumps(void) { return setjmp(place); }
 """
+M4 = "-mcpu=cortex-m4 -mthumb"
+FIRMWARE = {
+    "CubeMX": f"{M4} -mfpu=fpv4-sp-d16 -mfloat-abi=hard -g -gdwarf-2 -MMD -MP -MFa.d"
+    " -Wa,-a,-ad,-alms=a.lst -fstack-usage",
+    "Zephyr": f"{M4} -mabi=aapcs -mfp16-format=ieee -mtp=soft -std=c99 -fno-strict-aliasing"
+    " -fno-printf-return-value -fno-common -ffreestanding -fno-pic -fno-pie -fno-defer-pop"
+    " -fno-asynchronous-unwind-tables -fno-reorder-functions -ftls-model=local-exec"
+    " -fstack-protector-all -mstack-protector-guard=global",
+    "Pico": "-mcpu=cortex-m33 -mthumb -march=armv8-m.main+fp+dsp -mfloat-abi=softfp -mcmse"
+    " -iprefix/usr/ -iwithprefixbefore/include -u_printf_float",
+    "NuttX": f"{M4} -fno-common -fno-strict-aliasing -fno-strength-reduce -fomit-frame-pointer"
+    " -Wa,-mthumb -Wa,-mimplicit-it=always -pipe -fno-builtin",
+    "U-Boot": f"{M4} -fno-builtin -ffreestanding -std=gnu11 -fshort-wchar -fno-PIE -ffixed-r9"
+    " -fno-stack-protector -fno-delete-null-pointer-checks -fno-stack-check -fconserve-stack"
+    " -mword-relocations -mno-unaligned-access -msoft-float -mabi=aapcs-linux",
+    "MCUXpresso": f"{M4} -mapcs --std=gnu99 -fmerge-constants -fno-builtin",
+    "RIOT": "-march=rv32imac -mabi=ilp32 -misa-spec=2.2 -mcmodel=medlow -msmall-data-limit=8"
+    " -fwrapv -fshort-enums -fno-delete-null-pointer-checks -gz",
+}
+HELPER = "int out(char *); static int helper(int x) { char b[9]; return out(b) + x; }\n"
+PRINTER = "#include <stdio.h>\nchar b[9]; int f(int); static int helper(char *to, int x) {{ {} }}\n"
+PRINTER += "int f(int x) {{ return helper(b, x); }}"
+RELYING = [
+    (
+        HELPER + "__attribute__((no_stack_protector)) int f(int x) { return helper(x); }",
+        "the attribute no_stack_protector",
+    ),
+    (HELPER + "__attribute__((constructor)) void f(void) { helper(1); }", None),
+    (
+        HELPER + 'int f(int x) { register int a __asm__("3") = x, b __asm__("4") = helper(x);'
+        '__asm__("" : "+r"(a) : "r"(b)); return a; }',
+        "a call beside register variables",
+    ),
+    (PRINTER.format('return sprintf(to, "%d", x);'), "a fortified sprintf into a caller's buffer"),
+    (PRINTER.format('return sprintf(b, "%d", x) + *to;'), None),
+]
 
 
 def module_of(gcc, folder, text, flags="-Os", name="a.c"):
@@ -63,7 +100,7 @@ def test_only_ordinary_functions_are_declared_again(gcc, folder):
     ordinary = {"plain", "product", "sum"}
     assert {each.name for each in defined if each.takes_decisions} == ordinary
     with_attributes = {each.name for each in defined if each.takes_attributes}
-    assert with_attributes == ordinary | {"replaceable", "recursive"}
+    assert with_attributes == ordinary | {"replaceable", "recursive", "grows"}
     assert found["only_inlined"].linkage is Linkage.AVAILABLE_EXTERNALLY
     assert found["plain"].linkage is Linkage.LOCAL
     assert functions.in_named_sections == {"in_ram"}
@@ -146,12 +183,74 @@ def test_a_job_has_only_the_flags_that_act_on_the_text():
     assert code_flags(words.split(), "a.c") == kept
 
 
-def test_a_spec_file_that_only_finds_headers_is_left_out(gcc, folder):
+def test_a_spec_file_gives_way_to_the_known_flags_that_it_adds(gcc, folder):
     (folder / "headers.specs").write_text("*cpp:\n+ -Iinclude\n")
-    (folder / "code.specs").write_text("*cc1:\n+ -fwrapv\n")
+    (folder / "known.specs").write_text("*cc1:\n+ -isystem inc -ftls-model=local-exec\n")
+    (folder / "code.specs").write_text("*cc1:\n+ -ftrapv\n")
     assert module_of(gcc, folder, ZERO, "-Os --specs=headers.specs").flags[:-2] == ("-Os",)
+    known = module_of(gcc, folder, ZERO, "-Os --specs=known.specs")
+    assert known.flags[:-2] == ("-ftls-model=local-exec", "-Os")
+    assert not gcc.untested(known.facts).causes
     flag = f"--specs={folder}/code.specs"
     assert flag in module_of(gcc, folder, ZERO, f"-Os {flag}").flags
+
+
+def test_flags_that_let_old_code_compile_reach_the_job():
+    lenient = ["-Wno-error=incompatible-pointer-types", "-Wno-implicit-function-declaration"]
+    assert code_flags(["-Wall", *lenient, "-Wno-error=unused", "a.c"], "a.c") == lenient
+
+
+@pytest.mark.parametrize("flags", FIRMWARE.values(), ids=list(FIRMWARE))
+def test_the_flags_of_common_firmware_cost_no_tuning(folder, flags):
+    gcc = installed("riscv64-unknown-elf-gcc" if "-march=rv" in flags else "arm-none-eabi-gcc")
+    module = module_of(gcc, folder, ZERO, f"-Os -ffunction-sections {flags}")
+    assert not gcc.untested(module.facts).causes
+    gcc.allow_list().check(module.flags)
+
+
+@pytest.mark.parametrize(("flags", "calls"), [("-O2", True), ("-O2 -ffreestanding", False)])
+def test_taking_an_option_back_gives_the_users_own_setting(gcc, folder, flags, calls):
+    option = "tree-loop-distribute-patterns"
+    back = {FunctionKey("zero"): frozenset({f"{option}=1"})}
+    tuned = compiled(module_of(gcc, folder, ZERO, flags), options={option: "0"}, attributes=back)
+    assert (b"memset" in tuned.object) == calls
+
+
+def test_ofast_keeps_its_level(gcc, folder):
+    facts = module_of(gcc, folder, ZERO, "-Ofast").facts
+    policy = Policy(options={"level": "Os", "ivopts": "0"}, compiler="gcc")
+    assert gcc.share(policy, facts, all_levels=True).options == {"ivopts": "0"}
+
+
+@pytest.mark.parametrize(("text", "cause"), RELYING)
+def test_code_that_relies_on_inlining_keeps_it(gcc, folder, text, cause):
+    text += "\nint other(int x) { return x + 1; }"
+    module = module_of(gcc, folder, text, "-Os -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2")
+    assert gcc.untested(module.facts).causes == ({cause} if cause else set())
+    keys = [FunctionKey(name) for name in ("helper", "other")]
+    policy = Policy(
+        options={"early-inlining": "0", "ivopts": "0"},
+        decisions=Decisions(dict.fromkeys(keys, False)),
+        compiler="gcc",
+    )
+    own = gcc.share(policy, module.facts)
+    assert set(own.options) == ({"ivopts"} if cause else set(policy.options))
+    assert list(own.decisions.callees) == keys[bool(cause) :]
+
+
+def test_assembly_with_quotes_and_a_global_register_show_a_frame_reader(folder):
+    text = r"""register long top __asm__("sp");
+    long depth(void) { return top; }
+    long from(long x) { __asm__(".ascii \"ab\"\n mv %0, ra" : "=r"(x)); return x; }
+    long load(long *sp) { return *sp; }"""
+    functions = module_of(installed("riscv64-unknown-elf-gcc"), folder, text).functions
+    assert functions.frame_readers() == {"depth": 0, "from": 1}
+
+
+def test_an_alias_of_a_floating_point_type_is_one(gcc, folder):
+    text = "using real = double; real f(real a, real b) { real both = a * b; return both; }"
+    module = module_of(gcc, folder, text, "-Os -ffast-math", "a.cpp")
+    assert module.functions.rounding_functions() == {"_Z1fdd": True}
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ def test_a_program_in_cxx_shrinks(folder):
     require_shipped(shrink(builds=4, build=build), build)
 
 
+@pytest.mark.slow
 def test_what_needs_clang_is_refused_by_name(folder):
     write(folder, {"app.c": "int main(void) {}"})
     for flag in ("--policy=pretrained", "--by_caller", "--levers=allocation"):
@@ -91,7 +92,7 @@ def test_the_policy_is_the_same_on_every_pool(gcc, folder, tmp_path, monkeypatch
     logger(folder)
 
     def policy(out, *flags):
-        shrink(*flags, builds=9, out=out)
+        shrink(*flags, builds=12, out=out)
         return Path(out, "policy.json").read_text()
 
     expected = policy("local")
