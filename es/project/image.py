@@ -16,25 +16,34 @@ from es.project.catalog import Catalog
 _INDEX_ENTRY_BYTES = 8
 
 
-def with_functions(build: Build, image: Path, catalog: Catalog) -> Build:
-    """The build with its `sizes` and `folds`. A function counts by the copy that the link kept."""
+def with_functions(
+    build: Build, image: Path, catalog: Catalog, others: Sequence[Path] = ()
+) -> Build:
+    """The build with its `sizes` and `folds`. A function counts by the copy that the link kept.
+
+    It also counts if one of the `others` keeps it, which are the images of further artifacts.
+    """
     sizes: dict[FunctionKey, int] = {}
     for part in build.parts:
         for function, size in part.sizes.items():
             if function.source or function not in sizes:
                 sizes[function] = sizes.get(function, 0) + size
     if build.link.is_lto:
-        sizes = {**_lto_sizes(image, catalog), **sizes}
+        for each in (image, *others):
+            sizes = {**_lto_sizes(each, catalog), **sizes}
     elf = Elf(data) if is_elf(data := image.read_bytes()) else None
     symbols = [s for s in elf.symbols if s.is_function and s.section and s.size] if elf else []
     if not elf or not symbols:
         return replace(build, sizes=sizes)
     addresses = {stable_name(elf.symbol_name(symbol)): symbol.value for symbol in symbols}
     has_locals, surcharge = any(s.is_local for s in symbols), _surcharge(elf, len(symbols))
+    kept = set(addresses)
+    for other in map(Elf, filter(is_elf, map(Path.read_bytes, others))):
+        kept.update(stable_name(other.symbol_name(s)) for s in other.symbols if s.is_function)
     live = {
         function: size + surcharge
         for function, size in sizes.items()
-        if function.name in addresses or (function.source and not has_locals)
+        if function.name in kept or (function.source and not has_locals)
     }
     return replace(build, sizes=live, folds=_folds(live, addresses, catalog), has_symbols=True)
 

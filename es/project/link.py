@@ -6,7 +6,7 @@ import secrets
 import shlex
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from es.binaries import bitcode, lto
-from es.binaries.elf import is_elf
+from es.binaries.elf import Elf, is_elf
 from es.compilers.base import Compiler, LinkPlugin, Module
 from es.compilers.gnu_driver import OBJECT_SUFFIXES, printed_jobs
 from es.errors import InputError
@@ -77,6 +77,7 @@ class Link(ABC):
     """A way to turn a project's objects into one image."""
 
     name: str  # What messages call it.
+    has_later_steps = False  # Whether `shipped` can be another file than the image.
     keeps_every_function = False  # If so, it also works on a sample of the modules.
 
     @abstractmethod
@@ -112,13 +113,21 @@ class Link(ABC):
         """Whether what ships can pass flags to this link."""
         return True
 
-    def shipped(self, image: Path) -> Path:
+    def shipped(self, image: Path, objects: Mapping[str, bytes]) -> Path:
         """The file that the user would ship, after any step that strips or converts the image."""
         return image
 
-    def shipped_bytes(self, image: Path) -> int | None:
+    def shipped_bytes(self, image: Path, objects: Mapping[str, bytes]) -> int | None:
         """The size of that file, or None for a link that is judged by its code alone."""
         return None
+
+    def comparable(self, image: Elf) -> Elf:
+        """The image without any data that the build would compute anew for it."""
+        return image
+
+    def lost_functions(self, image: Elf) -> Iterable[str]:
+        """Says which functions the build needs for that, and the image no longer has."""
+        return ()
 
 
 class SharingLink(NamedTuple):
@@ -129,6 +138,7 @@ class SharingLink(NamedTuple):
     modules: frozenset[str] = frozenset()  # None are here if it has its own compiles of them.
     has_script: bool = False
     linked: Path | None = None  # Its plain image, if the build has left that.
+    is_artifact: bool = False  # Whether the result is made for it too.
 
 
 class ObjectEdit(NamedTuple):

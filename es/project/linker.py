@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -48,12 +49,34 @@ class Image(NamedTuple):
         return [file.read_text(errors="replace") for file in files]
 
 
+@dataclass
+class _OpenImage:
+    """What goes with an image while it lasts."""
+
+    plan: LinkPlan
+    stack: contextlib.ExitStack
+    companions: list[Path] | None = None
+    shipped: Path | None = None
+
+
+@dataclass(frozen=True)
+class _CheckOfEveryImage(UserCommand):
+    linker: "LinkRunner" = field(kw_only=True)
+
+    def failure(self, image: Path) -> str | None:
+        for each in self.linker.shipped_with(image):
+            if failure := super().failure(each):
+                return f"For {each.name}, {failure}"
+        return None
+
+
 class LinkRunner:
     """A project's link, with the way to count its bytes. A `link` in text is a --link_command."""
 
     # Only a recorded build shows these.
     sharing_links: Sequence[SharingLink] = ()
     object_edits: Sequence[ObjectEdit] = ()
+    companions: Sequence["LinkRunner"] = ()  # Of further artifacts, whose bytes count too.
 
     def __init__(
         self, toolchain: Compiler, link: Link | str | None = None, size_command: str | None = None
@@ -61,7 +84,8 @@ class LinkRunner:
         self.toolchain, self._lto_cpu_seconds = toolchain, 0
         link = link or JoinedLink(toolchain)
         self.link: Link = ShellLink(link) if isinstance(link, str) else link
-        self.shipped, self.takes_options = self.link.shipped, self.link.takes_options
+        self.takes_options = self.link.takes_options
+        self._open: dict[Path, _OpenImage] = {}
         self.size_command = UserCommand("--size_command", size_command) if size_command else None
         self.usual_seconds = 0.0  # What the first link took.
         self._pooled: PooledLink | None = None
@@ -88,11 +112,43 @@ class LinkRunner:
         return 1 if isinstance(self.link, ShellLink) else cores
 
     def size(self, image: Path) -> int:
+        images = self.companion_images(image) if self.companions else []
+        pairs = zip(self.companions, images, strict=True)
+        others = sum(linker.size(path) for linker, path in pairs)
         if self.size_command:
             with self._measuring:
-                return self.size_command.printed_size(self.shipped(image))
-        size = self.link.shipped_bytes(image)
-        return self.toolchain.code_bytes(image) if size is None else size
+                return others + self.size_command.printed_size(self.shipped(image))
+        size = self.link.shipped_bytes(image, self._open[image].plan.objects)
+        return others + (self.toolchain.code_bytes(image) if size is None else size)
+
+    def shipped(self, image: Path) -> Path:
+        """The file that the user would ship, for an image that `linked` has given."""
+        if not self.link.has_later_steps:
+            return image
+        opened = self._open[image]
+        opened.shipped = self.link.shipped(image, opened.plan.objects)
+        return opened.shipped
+
+    def companion_images(self, image: Path) -> list[Path]:
+        """What the further artifacts' links make of the same objects. They last as `image` does."""
+        opened = self._open[image]
+        if opened.companions is None:
+            links = (each.linked(LinkPlan(opened.plan.objects)) for each in self.companions)
+            opened.companions = [opened.stack.enter_context(link).path for link in links]
+        return opened.companions
+
+    def shipped_with(self, shipped: Path) -> Iterator[Path]:
+        """A file that `shipped` has given, and then those of the further artifacts."""
+        yield shipped
+        image = next(path for path, each in list(self._open.items()) if each.shipped == shipped)
+        for linker, path in zip(self.companions, self.companion_images(image), strict=True):
+            yield linker.shipped(path)
+
+    def for_every_image(self, check: UserCommand) -> UserCommand:
+        """A check that is given the first artifact, and then tests the further ones too."""
+        if not self.companions:
+            return check
+        return _CheckOfEveryImage(check.flag, check.text, check.seconds, linker=self)
 
     def linked_bytes(self, plan: LinkPlan) -> int:
         with self.linked(plan) as image:
@@ -108,11 +164,14 @@ class LinkRunner:
 
             pooled = self._pooled if plan.is_lto and not plan.plugin else None
             if not (pooled and pooled.is_open):
-                yield self._link_here(plan, folder)
+                image = self._link_here(plan, folder)
             elif pooled.usual_seconds is None:
-                yield self._first_link(pooled, plan, folder)
+                image = self._first_link(pooled, plan, folder)
             else:
-                yield self._link_as_job(pooled, plan, folder()) or self._link_here(plan, folder)
+                image = self._link_as_job(pooled, plan, folder()) or self._link_here(plan, folder)
+            self._open[image.path] = _OpenImage(plan, stack)
+            stack.callback(self._open.pop, image.path)
+            yield image
 
     def _first_link(self, pooled: PooledLink, plan: LinkPlan, folder: Callable[[], Path]) -> Image:
         images: list[Image] = []

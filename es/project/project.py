@@ -386,7 +386,8 @@ class Project:
             if build.linked_bytes >= to_beat:
                 return build
             if Output.FUNCTION_SIZES in outputs:
-                build = with_functions(build, image.path, self.catalog)
+                others = self.linker.companion_images(image.path)
+                build = with_functions(build, image.path, self.catalog, others)
             remarks = [self.compiler.read_remarks(text) for text in image.remarks()]
         if Output.STACK_FRAMES in recorded:
             frames = (frame for each in remarks for frame in each.stack_frames.items())

@@ -4,7 +4,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from es.binaries import lto
@@ -20,9 +21,12 @@ from es.recording.build_system import (
     folder_in,
     make_folder_of,
 )
+from es.recording.dataflow import Dataflow
 from es.recording.recorder import BuildRun
 from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
-from es.tool_names import CACHES, c_driver
+from es.tool_names import CACHES, c_driver, tool_name
+
+_WINDOWS_EMULATIONS = frozenset({"i386pe", "i386pep", "thumb2pe", "arm64pe", "arm64ecpe"})
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Artifact:
     digest: str
     link: RecordedStep
     compiles: Sequence[RecordedCompile]  # Of the objects that the link was given.
+    run: BuildRun = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,13 +60,25 @@ class RecordedBuild:
         link = self._link_of(path, digest)
         if not (link and digest):
             raise self._not_linked(path)
-        artifact = Artifact(path, digest, link, compiles_in(self.recording, link))
+        if not _WINDOWS_EMULATIONS.isdisjoint(link.command.words):
+            raise _for_windows(f"{shown_path(path)} is linked for MinGW")
+        artifact = Artifact(path, digest, link, compiles_in(self.recording, link), self.run)
         self._require_every_compile(artifact)
         return artifact
 
+    def artifacts(self, named: Sequence[Path]) -> list[Artifact]:
+        """With no names, the only program that the build links."""
+        found = [self.artifact(path) for path in named] or [self.artifact(None)]
+        for one, other in combinations(found, 2):
+            if one.link is other.link:
+                names = f"{shown_path(one.path)} and {shown_path(other.path)}"
+                raise InputError(f"{names} come from the same link.", "Name only one of them.")
+        return found
+
     def toolchain(self, artifact: Artifact) -> Compiler:
         """The compiler that made most of the artifact's objects."""
-        uses = Counter((c.compiler, c_driver(c.command.words[0])) for c in artifact.compiles)
+        written_first = sorted(artifact.compiles, key=lambda each: bool(each.generated))
+        uses = Counter((c.compiler, c_driver(c.command.words[0])) for c in written_first)
         name, program = uses.most_common(1)[0][0]
         try:
             return find_compiler(name, program)
@@ -139,13 +156,23 @@ class RecordedBuild:
         if link := known and _link_behind(self.recording, known):
             return link
         # The build changed the file after the link, in a way that was not seen.
-        return _link_behind(self.recording, placed) if placed and not self._is_old(path) else None
+        if placed:
+            return None if self._is_old(path) else _link_behind(self.recording, placed)
+        # Or it wrote the file from a program's, as `cat app.bin sum >app.img` does.
+        files = Dataflow.load(self.recording).among([digest or ""], [str(path)])
+        origins = (origin.path for file in files for origin in file.origins if origin.is_linked)
+        digests = filter(None, map(self.recording.places.get, origins))
+        links = {id(link): link for key in digests if (link := _link_behind(self.recording, key))}
+        return links.popitem()[1] if len(links) == 1 else None
 
     def _not_linked(self, path: Path | None) -> InputError:
         others = list(self.programs)
         choice = self._choice_among(others) if others else ""
         if path and not path.is_file():
             return InputError(f"The build left no file {path}.", choice or "Check --artifact.")
+        runs_lld_link = any(tool_name(each.words[0]) == "lld-link" for each in self.run.programs)
+        if _head(path).startswith(b"MZ") if path else runs_lld_link:
+            return _for_windows(f"{path or 'The build'} is linked for Windows, as by lld-link")
         if path and is_archive(_head(path)):
             fix = choice or "Build a program that uses it, and name that with --artifact."
             return InputError(f"{path} is a static library, which has no link to judge by.", fix)
@@ -185,12 +212,6 @@ class RecordedBuild:
                 f"Neither clang nor gcc compiled a C or C++ source into an object of {name}.",
                 f"If the build uses another compiler, run:\n  {self.command.with_clang(system)}",
             )
-        folders = sorted({each.command.directory for each in artifact.compiles})
-        if not any(map(os.path.isdir, folders)):
-            raise InputError(
-                f"The build deleted {shown_path(folders[0])}, where it compiled {name}.",
-                f"Have it keep that folder, and then run:\n  {self.command}",
-            )
         if older:
             self.recording.prebuilt = list(unseen.values())
             self.recording.save()
@@ -221,6 +242,13 @@ def shown_path(path: str | Path) -> str:
     """A path as the user would type it here."""
     inside = Path(path).absolute().is_relative_to(Path.cwd())
     return os.path.relpath(path) if inside else str(path)
+
+
+def _for_windows(what: str) -> InputError:
+    return InputError(
+        f"{what}, and es_shrink cannot read or check the COFF files of Windows.",
+        "Shrink a build for ELF, Mach-O or WebAssembly.",
+    )
 
 
 def _link_behind(recording: Recording, digest: str) -> RecordedStep | None:

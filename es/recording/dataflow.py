@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+from es.compilers.gnu_driver import source_kind
 from es.files import write_atomically
 from es.recording.reads import SCHEDULERS, ProgramRun, Role, SeenFile
 from es.recording.recording import Recording, file_digest
@@ -142,6 +143,13 @@ class _Flow:
         self._sources = defaultdict(set)
         for each in recording.compiles:
             self._sources[each.digest].add(each.source_path)
+        # The sources that a recorded step wrote, as `gen app.elf table.c` does.
+        self._generated = {
+            digest
+            for digest, step in recording.producers.items()
+            for name in step.outputs
+            if step.outputs[name] == digest and source_kind(name)
+        } | {each.generated for each in recording.compiles}
         self._origin = cache(self._origin_of)
         self._piped: dict[str, set[Origin]] = defaultdict(set)
         self._consumed = {run.stdin for run in runs}
@@ -214,7 +222,8 @@ class _Flow:
     def _origins_in(self, run: ProgramRun, file: SeenFile) -> frozenset[Origin]:
         if not self.is_built(file):
             return self.computed_from(file.digest)
-        if run.role is Role.LINKS or (run.role is Role.COMPILES and file.path in run.named):
+        is_passed_on = file.path in run.named and file.digest not in self._generated
+        if run.role is Role.LINKS or (run.role is Role.COMPILES and is_passed_on):
             return frozenset()
         return self._origin(file.path, (file.digest, *file.members))
 

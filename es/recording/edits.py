@@ -53,10 +53,10 @@ class RecordedInputs:
         return time > self._ended if time else self._digests.get(path) is not None
 
     def _read_by_steps(self) -> Iterator[str]:
-        link = self._proof.link
-        recording = link.recording
-        behind = recording.behind([link.finished_digest, *link.step.inputs.values()])
-        for step in (link.step, *filter(None, map(recording.producers.get, behind))):
+        links, recording = [each.link for each in self._proof.images], self._proof.link.recording
+        ends = [key for link in links for key in (link.finished_digest, *link.step.inputs.values())]
+        behind = filter(None, map(recording.producers.get, recording.behind(ends)))
+        for step in (*(link.step for link in links), *behind):
             yield step.command.words[0]
             for name, digest in step.inputs.items():
                 is_shared_library = ".so" in Path(name).suffixes or name.endswith(".dylib")
@@ -81,8 +81,7 @@ class RecordedInputs:
 
     def _finishes_as_recorded(self) -> bool:
         """A script may read files that its words do not name, so it is tried on the plain build."""
-        link = self._proof.link
-        return (
-            self._proof.finished is None
-            or link.finished(self._proof.linked) == self._proof.finished
+        return all(
+            each.finished is None or each.link.finished(each.linked) == each.finished
+            for each in self._proof.images
         )

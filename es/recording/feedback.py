@@ -1,42 +1,56 @@
 """Finding what a build computes from the tuned code and feeds back into an artifact.
 
 A trial repeats compiles, the link and the steps around it. Anything else that depends on the
-tuned code would stay as the plain build made it, and so be stale.
+tuned code would stay as the plain build made it, and so calls for a rerun of the build.
 """
 
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from es.errors import InputError
 from es.recording.artifact import Artifact, compiles_in, shown_path
 from es.recording.dataflow import Computed, Dataflow, Origin
-from es.recording.recording import Recording
+from es.recording.recording import RecordedCompile, Recording
 
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib)")
 
 
 class Feedback:
-    """The computed files of a recording, as they bear on one artifact."""
+    """The computed files of a recording, as they bear on one artifact. `sources` may be tuned."""
 
-    def __init__(self, recording: Recording, artifact: Artifact) -> None:
+    def __init__(self, recording: Recording, artifact: Artifact, sources: Collection[str]) -> None:
         self._recording, self._artifact = recording, artifact
         self._dataflow = Dataflow.load(recording)
-        self._sources = {each.source_path for each in artifact.compiles}
+        self._sources = set(sources)
 
-    def require_one_pass(self, headers: Sequence[str]) -> None:
-        """Refuses an artifact that takes something computed from a link of its own sources."""
+    def earlier_link(self, headers: Sequence[str]) -> str | None:
+        """Says what the artifact takes from a link of the tuned sources, if it takes anything."""
         for file in self._inputs(headers):
             if origin := self._own_origin(file, linked_only=True):
                 name, first = shown_path(self._artifact.path), shown_path(origin.path)
                 how = "is" if origin.path == file.path else f"is computed from {first}, which is"
-                raise InputError(
+                return (
                     f"{name} takes {shown_path(file.path)}, which {how} linked from some of the "
-                    "same sources. It would be stale in a smaller program, and es_shrink cannot "
-                    "make it again.",
-                    "Turn off the feature that needs the earlier link, or shrink a program that "
-                    "is linked in one pass.",
+                    "same sources."
                 )
+        return None
+
+    def is_computed(self, compiled: RecordedCompile, headers: Sequence[str]) -> bool:
+        """Whether a compile takes something from such a link."""
+        files = self._dataflow.among([compiled.generated, compiled.digest], headers)
+        return any(self._own_origin(file, linked_only=True) for file in files)
+
+    def computed_paths(self) -> set[str]:
+        """Of all files that the build computes from such a link."""
+        files = self._dataflow.computed.values()
+        return {file.path for file in files if self._own_origin(file, linked_only=True)}
+
+    def computed_objects(self) -> Iterator[str]:
+        """The digests of those that the artifact's link takes."""
+        for digest in self._recording.behind(self._artifact.link.inputs.values()):
+            file = self._dataflow.computed.get(digest)
+            if file and self._own_origin(file, linked_only=True):
+                yield digest
 
     def sources_to_leave_alone(self, headers: Sequence[str]) -> dict[str, str]:
         """Those from whose objects an input of any link is computed, each with the reason."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.compilers.driver_flags import without_outputs
-from es.compilers.gnu_driver import Invocation
+from es.compilers.recorded import RecordedCommand
 from es.errors import EsError
 from es.processes.limited import run_tool
 from es.project.link import LinkCommand
@@ -57,37 +57,44 @@ def compile_in(
     each: RecordedCompile,
     launcher: Sequence[str],
     variables: Mapping[str, str],
+    flags: Sequence[str] = (),
 ) -> tuple[bytes, str]:
     """The object, if the launcher makes one, and the messages. It can write only to `scratch`."""
+
+    def run(command: RecordedCommand, words: Sequence[str], directory: str | Path) -> str:
+        done = run_tool(
+            words,
+            scratch,
+            sandbox=scratch_sandbox(scratch),
+            cwd=directory,
+            env={**os.environ, **command.variables, **variables, "TMPDIR": str(scratch)},
+        )
+        said = os.fsdecode(done.stderr)
+        if done.returncode:
+            raise EsError(
+                f"{shown_path(each.source_path)} fails to compile with the policy:\n"
+                f"{said.strip()[-4000:]}"
+            )
+        return said
+
     command, _ = single_source_command(recording, each)
     arguments = without_outputs(command.words[1:])
-    output = scratch / os.path.basename(each.output)
+    output = written = scratch / os.path.basename(each.output)
+    if each.assembler:
+        written = scratch / os.path.basename(each.assembly)
+        arguments = [word for word in arguments if word != "-c"]
     # A command that also linked now has flags that go unused.
-    own = ["-c", "-Wno-unused-command-line-argument", "-o", str(output)]
+    own = [
+        "-S" if each.assembler else "-c",
+        "-Wno-unused-command-line-argument",
+        "-o",
+        str(written),
+    ]
     if "-fmodules" in arguments:
         arguments.append(f"-fmodules-cache-path={scratch}")
-    done = run_tool(
-        [*launcher, command.words[0], *own, *arguments],
-        scratch,
-        sandbox=scratch_sandbox(scratch),
-        cwd=command.directory,
-        env={**os.environ, **command.variables, **variables, "TMPDIR": str(scratch)},
-    )
-    said = os.fsdecode(done.stderr)
-    if done.returncode:
-        raise EsError(
-            f"{shown_path(each.source_path)} fails to compile with the policy:\n"
-            f"{said.strip()[-4000:]}"
-        )
+    said = run(command, [*launcher, command.words[0], *own, *arguments, *flags], command.directory)
+    if (second := each.assembler) and written.exists():
+        given = [str(written) if w == each.assembly else w for w in without_outputs(second.words)]
+        folder = second.directory if os.path.isdir(second.directory) else scratch
+        run(second, [*given, "-o", str(output)], folder)
     return output.read_bytes() if output.exists() else b"", said
-
-
-def links_too(each: RecordedCompile) -> bool:
-    """Whether its command also links, so that the object has a name of the driver's choice."""
-    return Invocation(list(each.command.words[1:]), each.command.directory).links
-
-
-def product_of(each: RecordedCompile) -> str:
-    """The object, or the program if the command also links."""
-    given = Invocation(list(each.command.words[1:]), each.command.directory)
-    return each.command.path(given.output or "a.out") if given.links else each.output

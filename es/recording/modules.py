@@ -11,12 +11,12 @@ from es.compilers.base import Compiler, Corpus
 from es.compilers.gnu_driver import Invocation
 from es.compilers.recorded import RecordedCommand, SingleCompile
 from es.files import cache_directory, common_folder, make_private_folder, within
+from es.recording.deleted import KEPT_SOURCES, in_restored_folder
 from es.recording.recording import RecordedCompile, Recording, file_digest
 
 # The driver refuses a command that names a file which the build has since deleted.
 _LINKER_INPUT = re.compile(r"[^-].*\.(?:o|obj|lo|a|so(?:\.[\d.]+)?|dylib)")
 _ADDED_BY_SHIP = re.compile(r"\0-Xclang\0-fdepfile-entry=[^\0]*|\0-DES_SHIP_[0-9a-f]{32}\b")
-_KEPT_SOURCES = "generated"  # In the cache.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class RecordedCorpus:
     @property
     def all_inputs(self) -> list[str]:
         return sorted({path for paths in self.inputs.values() for path in paths})
+
+    def inputs_of(self, compiled: RecordedCompile) -> Sequence[str]:
+        names = (name for name, each in self.compiles.items() if each.digest == compiled.digest)
+        return next((self.inputs[name] for name in names), ())
 
     @property
     def digests(self) -> dict[str, str]:
@@ -53,12 +57,21 @@ def write_modules(
         for each in compiles
     ]
     corpus, names, skipped, inputs = toolchain.freeze(singles, recording.folder / "corpus", threads)
-    copies = str(cache_directory() / _KEPT_SOURCES)
-    inputs = {name: [p for p in paths if copies not in p] for name, paths in inputs.items()}
+    inputs = {name: _users_own(paths) for name, paths in inputs.items()}
     by_name = dict(zip(names, compiles, strict=True))
     return RecordedCorpus(
         corpus, {each.name: by_name[each.name] for each in corpus.modules}, skipped, inputs
     )
+
+
+def _users_own(paths: Sequence[str]) -> list[str]:
+    """Leaves out the copies in the cache. A link among those stands for the user's file."""
+    copies = (
+        str(cache_directory() / KEPT_SOURCES),
+        str(cache_directory().resolve() / KEPT_SOURCES),
+    )
+    real = (os.path.realpath(path) if path.startswith(copies) else path for path in paths)
+    return [path for path in real if not path.startswith(copies)]
 
 
 def single_source_command(
@@ -69,6 +82,11 @@ def single_source_command(
     words = without_inputs(command, but=source)
     # ship/ adds these even while it is turned off, and adopting it must not look like a change.
     words = _ADDED_BY_SHIP.sub("", "\0".join(words)).split("\0")
+    if compiled.assembler:
+        words = ["-c" if word == "-S" else word for word in words]
+    if not os.path.isdir(command.directory):
+        moved = in_restored_folder(replace(command, words=words), recording, compiled)
+        return moved, moved.words[words.index(source) - len(words)]
     if compiled.generated not in ("", file_digest(compiled.source_path)):
         words, source = _with_kept_source(words, recording, compiled)
     return replace(command, words=words), source
@@ -89,7 +107,7 @@ def _with_kept_source(
     words: Sequence[str], recording: Recording, compiled: RecordedCompile
 ) -> tuple[list[str], str]:
     """For a source that the build generated and then deleted or wrote again."""
-    root = make_private_folder(cache_directory() / _KEPT_SOURCES) / compiled.generated
+    root = make_private_folder(cache_directory() / KEPT_SOURCES) / compiled.generated
     copy = Path(f"{root}{compiled.source_path}")
     if file_digest(copy) != compiled.generated:
         copy.parent.mkdir(parents=True, exist_ok=True)

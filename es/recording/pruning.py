@@ -13,20 +13,21 @@ from es.recording.recording import RecordedCompile, RecordedStep, Recording, fil
 from es.tool_names import OBJECT_EDITORS, tool_name
 
 
-def prune(command: ShrinkCommand, named: Path | None, recording: Recording, run: BuildRun) -> None:
-    """Keeps what leads to the artifact, and the other links of its sources.
+def prune(
+    command: ShrinkCommand, named: Sequence[Path], recording: Recording, run: BuildRun
+) -> None:
+    """Keeps what leads to the artifacts, and the other links of their sources.
 
     A build that fails, or links several programs, does not show yet which those are. Then every
     compile and link stays, and of the later steps only strip and objcopy.
     """
     programs = list(programs_of(recording))
-    paths = [named] if named else programs if len(programs) == 1 else []
+    paths: Sequence[str | Path] = named or (programs if len(programs) == 1 else [])
     roots = [digest for path in paths for digest in _digests_at(recording, path)]
     plain = [digest for digest in recording.producers if _needs_only_plain_tools(recording, digest)]
     _keep(recording, [*roots, *plain], recording.compiles)
     with contextlib.suppress(EsError):
-        artifact = RecordedBuild(recording, run, command).artifact(named)
-        _keep_only(recording, artifact)
+        _keep_only(recording, RecordedBuild(recording, run, command).artifacts(named))
 
 
 def require_sources_known(build: RecordedBuild, artifact: Artifact) -> None:
@@ -40,14 +41,22 @@ def require_sources_known(build: RecordedBuild, artifact: Artifact) -> None:
             raise InputError(cause, build.rebuild_advice(artifact.link))
 
 
-def _keep_only(recording: Recording, artifact: Artifact) -> None:
-    sources = {each.source_path for each in artifact.compiles}
+def _keep_only(recording: Recording, artifacts: Sequence[Artifact]) -> None:
+    sources = {each.source_path for artifact in artifacts for each in artifact.compiles}
     objects = {each.digest for each in recording.compiles if each.source_path in sources}
-    roots = [*_digests_at(recording, artifact.path)]
+    roots = [key for artifact in artifacts for key in _digests_at(recording, artifact.path)]
+    for artifact in (each for each in artifacts if each.digest in recording.producers):
+        recording.places.setdefault(os.path.realpath(artifact.path), artifact.digest)  # A copy.
+    links = {id(artifact.link) for artifact in artifacts}
+    # An artifact that no recorded step wrote is known by the file that it was computed from.
+    unseen = {id(each.link) for each in artifacts if each.digest not in recording.producers}
+    for digest in recording.places.values() if unseen else ():
+        is_own = any(id(step) in unseen for _, step in _steps_behind(recording, digest))
+        roots += [digest] * (is_own and _needs_only_plain_tools(recording, digest))
     made = {*recording.behind(roots, through_programs=True), *objects}
     for digest, step in recording.producers.items():
         takes_them = step.linked and not objects.isdisjoint(recording.behind(step.inputs.values()))
-        if step is artifact.link or takes_them:
+        if id(step) in links or takes_them:
             roots.append(digest)
     _keep(recording, roots, [each for each in recording.compiles if each.digest in made])
 

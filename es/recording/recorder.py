@@ -16,12 +16,13 @@ from es import tool_names as tools
 from es.binaries.archives import THIN_ARCHIVE_MAGIC, ArchiveError, is_archive, members
 from es.compilers.base import compiler_class
 from es.compilers.driver_flags import COMPILER_CHECK
-from es.compilers.gnu_driver import expand_response_files
-from es.compilers.recorded import RecordedCommand, plain_compile
+from es.compilers.gnu_driver import Invocation, expand_response_files, output_of
+from es.compilers.recorded import RecordedCommand, SeenCompile, plain_compile
 from es.errors import MachineError
 from es.linkers import words as linker_words
 from es.recording.build_system import make_folder_of
 from es.recording.dataflow import Dataflow
+from es.recording.deleted import included_files
 from es.recording.reads import ReadWatcher
 from es.recording.recording import (
     IN_PLACE,
@@ -41,7 +42,17 @@ _VARIABLES = re.compile(
 )
 # No step of these needs repeating. What they start is seen by itself.
 _IGNORED = tools.BYSTANDERS | tools.MAKES
+_SCHEDULERS = tools.MAKES | {"ninja"}
 _FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanoseconds.
+
+
+@dataclass
+class Job:
+    """A command that make or ninja ran, with what was compiled and linked in it."""
+
+    process: Process
+    sources: set[str] = field(default_factory=set)
+    links: list[RecordedStep] = field(default_factory=list)
 
 
 @dataclass
@@ -51,10 +62,14 @@ class BuildRun:
     started: int = field(default_factory=lambda: time.time_ns() - _FILE_CLOCK_LAG)  # File time.
     exit_code: int = 0
     compiles: int = 0
-    links: int = 0
+    links: list[RecordedStep] = field(default_factory=list)
     # The cache or distributor that made each object for which no compiler ran here, by digest.
     served: dict[str, str] = field(default_factory=dict)
     programs: list[Process] = field(default_factory=list)  # The first of each name.
+    # These serve a rerun. They are never stored, since they may hold secrets.
+    command: Sequence[str] = ()
+    jobs: dict[Process, Job] = field(default_factory=dict)  # In the order of their starts.
+    folders: set[str] = field(default_factory=set)  # Those in which it was seen to write.
 
 
 def record(
@@ -67,7 +82,8 @@ def record(
     `prune` takes out what is not to be stored.
     """
     recording = Recording.load(folder)
-    recorder = _Recorder(recording)
+    recorder = Recorder(recording)
+    recorder.run.command = command
     # A build that has adopted an earlier result is recorded without it.
     try:
         try:
@@ -107,14 +123,17 @@ class _Started(NamedTuple):
     stamps: dict[str, _Stamp | None]
 
 
-class _Recorder:
+class Recorder:
+    """Adds each program that it is told of to a recording."""
+
     def __init__(self, recording: Recording) -> None:
-        self._recording, self.run = recording, BuildRun()
+        self.recording, self.run = recording, BuildRun()
         recording.since = recording.since or self.run.started
         self._started: dict[Process, _Started] = {}
         self._compiles: dict[tuple[str, str], RecordedCompile] = {}
         self._made: set[str] = set()  # In this run. The first program to make a file is credited.
         self._known = {*recording.producers, *(each.digest for each in recording.compiles)}
+        self._assembly: dict[str, RecordedCompile] = {}  # What -S has written, by its digest.
         self._names: set[str] = set()
         self._outputs: set[str] = set()  # The objects and linked files that this run wrote.
         self._reads = ReadWatcher(recording.since, self._is_built)
@@ -127,22 +146,29 @@ class _Recorder:
         with self._reads.ending(process):
             self._note_end(process, succeeded)
 
+    def digest_to_record(self, made: RecordedCompile) -> str:
+        """A subclass may change the object, since the build is still waiting for it."""
+        return made.digest
+
     def _is_built(self, digest: str) -> bool:
-        return digest in self._known or digest in self._recording.producers
+        return digest in self._known or digest in self.recording.producers
 
     def _note_start(self, process: Process) -> None:
         tool = _tool(process)
         if (name := os.path.basename(process.executable)) not in self._names:
             self._names.add(name)
             self.run.programs.append(process)
+        self._note_job(process)
         if tool in _IGNORED or _checks_compiler(process):
             return
         # A file that cannot be read is for the program itself to report.
         with contextlib.suppress(FileNotFoundError, PermissionError, ArchiveError):
             if tool in tools.LINKERS:
                 self._link_started(process)
-            elif _compiler(process) or tool in tools.CACHES:
+            elif _compiler(process) or tool in tools.CACHES or self._assembled(process):
                 self._started[process] = _Started(_command(process), {}, {})
+            elif name == "rm":
+                self._removal_started(process)
             elif tool not in tools.GCC_FRONT_ENDS:
                 self._tool_started(process)
 
@@ -150,12 +176,26 @@ class _Recorder:
         started, tool = self._started.pop(process, None), _tool(process)
         if not (started and succeeded):
             return
-        if compiler := _compiler(process):
+        if assembled := self._assembled(process):
+            self._assembler_ended(process, started.command, *assembled)
+        elif compiler := _compiler(process):
             self._compiler_ended(process, started.command, compiler)
         elif tool in tools.CACHES:
             self._cache_ended(process, started.command)
         else:
             self._step_ended(process, started)
+
+    def _note_job(self, process: Process) -> None:
+        if _tool(process) in _SCHEDULERS:
+            if job := self._job_of(process):  # The jobs within it count instead.
+                del self.run.jobs[job.process]
+        elif process.parent and _tool(process.parent) in _SCHEDULERS:
+            self.run.jobs[process] = Job(process)
+
+    def _job_of(self, process: Process | None) -> Job | None:
+        while process and process not in self.run.jobs:
+            process = process.parent
+        return self.run.jobs[process] if process else None
 
     def finish(self, prune: Callable[[Recording, BuildRun], None]) -> None:
         def key(each: RecordedCompile) -> tuple[str, ...]:
@@ -163,15 +203,17 @@ class _Recorder:
 
         fresh = list(self._compiles.values())
         redone = {*map(key, fresh)}
-        earlier = [each for each in self._recording.compiles if key(each) not in redone]
-        self._recording.compiles = [*earlier, *fresh]
+        earlier = [each for each in self.recording.compiles if key(each) not in redone]
+        self.recording.compiles = [*earlier, *fresh]
         self.run.compiles = len(fresh)
         self._reads.close()
-        dataflow = Dataflow.load(self._recording)
-        dataflow.add(self._recording, self._reads.runs, self._reads.files)
-        dataflow.save(self._recording)
-        prune(self._recording, self.run)
-        self._recording.save()
+        seen = (file.path for copies in self._reads.files.values() for file in copies)
+        self.run.folders = set(map(os.path.dirname, seen))
+        dataflow = Dataflow.load(self.recording)
+        dataflow.add(self.recording, self._reads.runs, self._reads.files)
+        dataflow.save(self.recording)
+        prune(self.recording, self.run)
+        self.recording.save()
 
     def expire_outputs(self) -> None:
         """Has the next build make again what this one made, since its record could not be kept."""
@@ -182,20 +224,59 @@ class _Recorder:
     def _compiler_ended(self, process: Process, command: RecordedCommand, compiler: str) -> None:
         parent = self._started.get(process.parent) if process.parent else None
         seen = compiler_class(compiler).recognise(command, parent.command if parent else None)
-        if not seen:
+        if not (found := seen or _compile_to_assembly(command)):
             return
-        command, source, output = seen
+        command, source, output = found
         if not (digest := file_digest(os.path.join(command.directory, output))):
             return
-        self._outputs.add(command.path(output))
         path, generated = os.path.join(command.directory, source), ""
-        if (stamp := _stamp(path)) and stamp.changed >= self._recording.since:
-            generated = self._recording.keep(Path(path).read_bytes())
+        if (stamp := _stamp(path)) and stamp.changed >= self.recording.since:
+            generated = self.recording.keep(Path(path).read_bytes())
         made = RecordedCompile(command, source, command.path(output), digest, generated, compiler)
-        self._compiles[made.output, digest] = made
-        self._reads.note_output(process, made.output, digest)
-        self._made.add(digest)
-        self._known.add(digest)
+        if seen:
+            self._note_compile(process, made)
+        else:
+            self._assembly[digest] = made
+
+    def _assembled(self, process: Process) -> tuple[str, RecordedCompile] | None:
+        """The file that the program only assembles, if it is just as a compile wrote it."""
+        is_driver = _tool(process) in tools.COMPILERS and "-c" in process.words
+        is_assembler = _tool(process) == tools.ASSEMBLER and not _compiler(process)
+        if not (self._assembly and (is_driver or is_assembler)):
+            return None
+        asked = Invocation(list(process.words[1:]), process.directory)
+        if asked.sources or len(asked.other_sources) != 1:
+            return None
+        (name,) = asked.other_sources
+        compiled = self._assembly.get(file_digest(os.path.join(process.directory, name)) or "")
+        return (name, compiled) if compiled else None
+
+    def _assembler_ended(
+        self, process: Process, command: RecordedCommand, name: str, compiled: RecordedCompile
+    ) -> None:
+        output = command.path(output_of(list(command.words[1:])) or f"{Path(name).stem}.o")
+        if compiled.output == command.path(name) and (digest := file_digest(output)):
+            made = replace(compiled, output=output, digest=digest, assembler=command, assembly=name)
+            self._note_compile(process, made)
+
+    def _note_compile(self, process: Process, made: RecordedCompile) -> None:
+        made = replace(made, digest=self.digest_to_record(made))
+        self._outputs.add(made.output)
+        self._compiles[made.output, made.digest] = made
+        self._reads.note_output(process, made.output, made.digest)
+        self._made.add(made.digest)
+        self._known.add(made.digest)
+        if job := self._job_of(process):
+            job.sources.add(made.source_path)
+
+    def _removal_started(self, process: Process) -> None:
+        """Keeps the headers of a folder that is about to go, if something was compiled in it."""
+        paths = (os.path.realpath(os.path.join(process.directory, w)) for w in process.words[1:])
+        for folder in filter(os.path.isdir, paths):
+            used = (Path(each.command.directory) for each in self._compiles.values())
+            if any(each.is_relative_to(folder) for each in used):
+                for path in included_files(folder):
+                    self.recording.deleted[path] = self.recording.keep(Path(path).read_bytes())
 
     def _cache_ended(self, process: Process, command: RecordedCommand) -> None:
         found = plain_compile(command)
@@ -210,7 +291,7 @@ class _Recorder:
         inputs = {}
         for name in linker_words.files_read(words, command.directory):
             stamp = _stamp(path := os.path.join(command.directory, name))
-            is_old = not stamp or stamp.changed < self._recording.since
+            is_old = not stamp or stamp.changed < self.recording.since
             inputs[name] = IN_PLACE if is_old and os.path.isabs(name) else self._keep(path)
         names = [*linker_words.named_paths(words), linker_words.output_of_link(words)]
         self._started[process] = _Started(command, inputs, _stamps(names, command.directory))
@@ -225,8 +306,8 @@ class _Recorder:
         for name, stamp in stamps.items():
             if stamp:
                 path = os.path.join(process.directory, name)
-                is_new = stamp.changed >= self._recording.since
-                is_ours = is_new and (edits or file_digest(path) in self._recording.producers)
+                is_new = stamp.changed >= self.recording.since
+                is_ours = is_new and (edits or file_digest(path) in self.recording.producers)
                 inputs[name] = self._keep(path) if is_ours else IN_PLACE
         if any(inputs.values()):
             words = [_program_path(process), *process.words[1:]]
@@ -257,16 +338,18 @@ class _Recorder:
             )
             products = [linked]
             self._outputs.add(command.path(linked))
-            self.run.links += 1
+            self.run.links.append(step)
+            if job := self._job_of(process):
+                job.links.append(step)
         for name in products:
             digest = outputs[name]
             self._reads.note_output(process, command.path(name), digest)
             if step.is_final_link and digest in self._made:
                 digest += f" {command.path(name)}"  # Equal programs each keep their own link.
                 self._made.discard(digest)
-            self._recording.places[command.path(name)] = digest
+            self.recording.places[command.path(name)] = digest
             if digest not in self._made and digest not in step.inputs.values():
-                self._recording.producers[digest] = step
+                self.recording.producers[digest] = step
                 self._made.add(digest)
 
     def _driver_of(self, linker: Process) -> RecordedCommand | None:
@@ -280,18 +363,26 @@ class _Recorder:
         """Stores a step's input. An archive with objects of the build is stored as its members."""
         content = Path(path).read_bytes()
         if not is_archive(content):
-            return self._recording.keep(content)
+            return self.recording.keep(content)
         inside = [(member.name, member.data[:]) for member in members(Path(path))]
         listing = [(name, digest_of(data)) for name, data in inside]
         is_thin = content.startswith(THIN_ARCHIVE_MAGIC)
         digest = digest_of(repr(listing).encode() if is_thin else content)
-        ours = (key in self._known or key in self._recording.producers for _, key in listing)
+        ours = (key in self._known or key in self.recording.producers for _, key in listing)
         if not (is_thin or self.run.served or any(ours)):
-            return self._recording.keep(content)
+            return self.recording.keep(content)
         for _, data in inside:
-            self._recording.keep(data)
-        self._recording.archives[digest] = listing
+            self.recording.keep(data)
+        self.recording.archives[digest] = listing
         return digest
+
+
+def _compile_to_assembly(command: RecordedCommand) -> SeenCompile | None:
+    asked = Invocation(list(command.words[1:]), command.directory)
+    if "-S" not in asked.flags or "-cc1" in asked.flags or not asked.is_one_compile:
+        return None
+    source = asked.sources[0]
+    return SeenCompile(command, source, asked.output or f"{Path(source).stem}.s")
 
 
 def _checks_compiler(process: Process) -> bool:

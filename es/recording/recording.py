@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from es.compilers.gnu_driver import Invocation
 from es.compilers.recorded import RecordedCommand
 from es.files import write_atomically
 from es.policy.policy import CLANG
@@ -52,10 +53,39 @@ class RecordedCompile:
     digest: str  # Of the object.
     generated: str = ""  # The digest of the source, if the build wrote it and so may delete it.
     compiler: str = CLANG  # Its key in `COMPILERS`.
+    # If the command only writes assembly, the one that assembles it, and its name for that file.
+    assembler: RecordedCommand | None = None
+    assembly: str = ""
 
     @property
     def source_path(self) -> str:
         return self.command.path(self.source)
+
+    @property
+    def links_too(self) -> bool:
+        """Whether its command also links, so that the object has a name of the driver's choice."""
+        return self._invocation.links
+
+    @property
+    def product(self) -> str:
+        """What its command is asked for: the object, the assembly or the program."""
+        if self.assembler:
+            return self.assembler.path(self.assembly)
+        given = self._invocation
+        return self.command.path(given.output or "a.out") if given.links else self.output
+
+    @property
+    def identity(self) -> str:
+        """It is the same in every run of the build."""
+        return f"{self.source_path}\n{self.product}"
+
+    @property
+    def words_digest(self) -> str:
+        return digest_of(repr(list(self.command.words[1:])).encode())
+
+    @property
+    def _invocation(self) -> Invocation:
+        return Invocation(list(self.command.words[1:]), self.command.directory)
 
 
 @dataclass(frozen=True)
@@ -102,13 +132,14 @@ class Recording:
     # The source of each compile outside the artifact, with its object's path if that is left.
     forgotten_compiles: list[tuple[str, str]] = field(default_factory=list)
     forgotten_links: list[str] = field(default_factory=list)  # The paths that they wrote.
+    deleted: dict[str, str] = field(default_factory=dict)  # Headers that went with a work folder.
 
     @classmethod
     def load(cls, folder: Path) -> "Recording":
         """An empty recording if the folder holds none that is whole."""
         try:
             stored = json.loads((folder / INDEX_FILE).read_bytes())
-            steps = [_step(**step) for step in stored["steps"]]
+            steps = [read_step(**step) for step in stored["steps"]]
             recording = cls(
                 folder,
                 stored["since"],
@@ -119,6 +150,7 @@ class Recording:
                 stored["prebuilt"],
                 list(map(tuple, stored.get("forgotten_compiles", ()))),
                 stored.get("forgotten_links", []),
+                stored.get("deleted", {}),
             )
             is_whole = all(recording.file(digest).exists() for digest in stored["files"])
             return recording if is_whole and stored["format"] == _FORMAT_VERSION else cls(folder)
@@ -131,7 +163,7 @@ class Recording:
         live = set(self.behind(self.places.values(), through_programs=True))
         self.producers = {key: step for key, step in self.producers.items() if key in live}
         self.archives = {key: members for key, members in self.archives.items() if key in live}
-        live |= {each.generated for each in self.compiles}
+        live |= {*(each.generated for each in self.compiles), *self.deleted.values()}
         steps = {id(step): step for step in self.producers.values()}
         numbers = {key: number for number, key in enumerate(steps)}
         (self.folder / _FILES).mkdir(parents=True, exist_ok=True)
@@ -147,6 +179,7 @@ class Recording:
             "prebuilt": self.prebuilt,
             "forgotten_compiles": self.forgotten_compiles,
             "forgotten_links": self.forgotten_links,
+            "deleted": self.deleted,
             "files": sorted(kept & live),
         }
         write_atomically(self.folder / INDEX_FILE, json.dumps(stored))
@@ -185,10 +218,11 @@ class Recording:
         return digest
 
 
-def _compile(command: dict, **rest: str) -> RecordedCompile:
-    return RecordedCompile(RecordedCommand(**command), **rest)
+def _compile(command: dict, assembler: dict | None = None, **rest: Any) -> RecordedCompile:
+    second = RecordedCommand(**assembler) if assembler else None
+    return RecordedCompile(RecordedCommand(**command), assembler=second, **rest)
 
 
-def _step(command: dict, driver: dict | None, **rest: Any) -> RecordedStep:
+def read_step(command: dict, driver: dict | None, **rest: Any) -> RecordedStep:
     recorded_driver = RecordedCommand(**driver) if driver else None
     return RecordedStep(RecordedCommand(**command), driver=recorded_driver, **rest)

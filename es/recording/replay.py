@@ -59,6 +59,17 @@ class Replay:
         output.symlink_to(mirror.path(linked))
         return mirror.command([*arguments, *flags])
 
+    def inputs(self, step: RecordedStep) -> dict[str, Path]:
+        """A copy of each file of the build that the step would take, by that file's path."""
+        mirror, recording = self._prepare(step), self._recording
+        return {
+            step.command.path(name): mirror.path(name)
+            if digest in recording.archives or self._is_affected(digest)
+            else recording.file(digest).absolute()
+            for name, digest in step.inputs.items()
+            if digest != IN_PLACE
+        }
+
     def _prepare(self, step: RecordedStep) -> "_Mirror":
         """Makes the step's inputs, in a mirror of its own."""
         # Its name is not random, so that a link with the same inputs is known again.

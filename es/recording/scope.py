@@ -15,6 +15,7 @@ def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
     outputs = {step.command.path(step.linked) for step in links}
     sources.update(source for source, _ in build.recording.forgotten_compiles)
     outputs.update(build.recording.forgotten_links)
+    outputs.update(step.command.path(step.linked) for step in proof.rerun_links)
     return scope_of(own, output, sources - own, outputs - {output})
 
 

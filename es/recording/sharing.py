@@ -42,15 +42,20 @@ class OtherLink:
             return "gives another size when run again"
         return None
 
-    def sharing(self, modules: Mapping[str, RecordedCompile]) -> SharingLink | None:
-        """None if it takes the source of none of these modules."""
+    def sharing(
+        self, modules: Mapping[str, RecordedCompile], artifacts: Sequence[RecordedLink] = ()
+    ) -> SharingLink | None:
+        """None if it takes the source of none of these modules. It may be one of `artifacts`."""
         sources, digests = {each.source_path for each in self.compiles}, self.digests
         if not any(each.source_path in sources for each in modules.values()):
             return None
         taken = {name: each.digest for name, each in modules.items() if each.digest in digests}
         scripted = has_script(self.link.recording, self.link.step)
         link = replace(self.link, modules=taken)
-        return SharingLink(self.name, link, frozenset(taken), scripted, self._linked_file())
+        if own := next((each for each in artifacts if each.step is link.step), None):
+            link = replace(link, tables=own.tables)
+        linked = self._linked_file()
+        return SharingLink(self.name, link, frozenset(taken), scripted, linked, own is not None)
 
     def _linked_file(self) -> Path | None:
         """The file that the linker wrote, if the build has left it so."""

@@ -25,35 +25,42 @@ def scratch_sandbox(scratch: Path) -> Sandbox | None:
 
 def step_sandbox(words: Sequence[str], scratch: Path) -> Sandbox | None:
     """Raises LinkError for a step that may not be repeated without a sandbox."""
-    if (reason := why_unavailable()) and not _is_known(words):
-        raise LinkError(
-            f"{_name_of(words)} is not run again, since it could write to your tree and {reason}."
-        )
+    if not _is_known(words):
+        require_sandbox(name_of(words))
     return scratch_sandbox(scratch)
+
+
+def require_sandbox(name: str) -> None:
+    if reason := why_unavailable():
+        raise LinkError(f"{name} is not run again, since it could write to your tree and {reason}.")
 
 
 def require_no_denial(words: Sequence[str], printed: bytes) -> None:
     """A script that goes on after a denied write may read what the build left there instead."""
-    denials = (line for line in printed.splitlines() if os.strerror(errno.EACCES).encode() in line)
-    if not _is_known(words) and (denial := next(denials, None)):
+    if not _is_known(words) and (denial := first_denial(printed)):
         raise LinkError(
-            f"{_name_of(words)} writes outside the files that it is given, or uses the network "
-            f"({os.fsdecode(denial).strip()[-300:]})."
+            f"{name_of(words)} writes outside the files that it is given, or uses the network "
+            f"({denial})."
         )
+
+
+def first_denial(printed: bytes) -> str | None:
+    denials = (line for line in printed.splitlines() if os.strerror(errno.EACCES).encode() in line)
+    return next((os.fsdecode(line).strip()[-300:] for line in denials), None)
 
 
 def _program_and_arguments(words: Sequence[str]) -> Sequence[str]:
     """A recorded command starts with `env` and its variables, if it has any."""
     if words[0] != "env":
         return words
-    return words[next(at for at, word in enumerate(words) if word.startswith("/")) :]
+    return words[next((at for at, word in enumerate(words) if word.startswith("/")), 0) :]
 
 
 def _is_known(words: Sequence[str]) -> bool:
     return tools.tool_name(_program_and_arguments(words)[0]) in _KNOWN_TOOLS
 
 
-def _name_of(words: Sequence[str]) -> str:
+def name_of(words: Sequence[str]) -> str:
     """The program, with the script that it may be running. Other arguments may be secret."""
     program, *arguments = _program_and_arguments(words)
     script = [word for word in arguments[:1] if not word.startswith("-")]

@@ -60,8 +60,10 @@ TUNE_FLAGS = (
     *pools.SESSION_FLAGS,
 )
 SHRINK_FLAGS = (
-    flags.text(
-        "artifact", "The file to shrink, as the build writes it. Needed if it links several."
+    flags.repeated(
+        "artifact",
+        "The file to shrink, as the build writes it. Needed if it links several. Repeat it to get "
+        "one result for several images.",
     ),
     flags.text("output_path", "The folder for the result."),
     flags.whole(
@@ -92,9 +94,11 @@ def shrink_request(command: ShrinkCommand, values: flags.Values) -> ShrinkReques
     values.require("output_path")
     if values.size_command:
         UserCommand("--size_command", values.size_command)  # A fault in it shows before the build.
-    settings, artifact = _settings(values), values.artifact and Path(values.artifact).expanduser()
+    if "" in values.artifact:
+        raise InputError("--artifact is empty.", "Give it a value, or leave it out.")
+    settings, artifacts = _settings(values), [Path(name).expanduser() for name in values.artifact]
     toolchain = values.clang_path and find_toolchain(values.clang_path)
-    return _request(BuildSource(command, artifact, toolchain), settings, values)
+    return _request(BuildSource(command, artifacts, toolchain), settings, values)
 
 
 def _request(
@@ -132,7 +136,7 @@ def _is_own(policy: object, out: Path) -> bool:
 
 
 def _settings(values: flags.Values) -> TuningSettings:
-    values.refuse_empty("artifact", "link_command", "check_command", "time_command", "policy")
+    values.refuse_empty("link_command", "check_command", "time_command", "policy")
     check = values.check_command
     levers, allow = (
         inputs.chosen_names(values, "levers", LEVERS),

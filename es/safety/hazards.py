@@ -96,8 +96,9 @@ def find_hazards(project: Project, source: SourceCalls) -> Hazards:
     bindings = [each.bindings for each in links]
     others = [each.program for each in reversed(links) if each.program]
     exported = (FunctionKey(stable_name(n)) for each in bindings for n in each.interposable)
+    plain = project.linker.link.comparable(image) if image else None
     return Hazards(
-        images=Images(project, layout, image, _has_archives(link), others),
+        images=Images(project, layout, plain, _has_archives(link), others),
         placed={f: section for each in layouts for f, section in each.placed.items()},
         placed_alone=frozenset(f for each in layouts for f in each.placed_without_outlined_code),
         redirected={f: reason for each in links for f, reason in each.redirected.items()},
@@ -165,7 +166,7 @@ def _hazards_of_other(
         found = redirected_functions(catalog, text, None)
     if sharing.modules and image and layout:
         is_plain = not (sharing.has_script or layout.needs_references(True) or layout.variables)
-        is_ordinary = is_plain and is_hosted(project.modules[0].target)
+        is_ordinary = is_plain and not sharing.is_artifact and is_hosted(project.modules[0].target)
         program = OtherProgram(sharing, linker, layout, _has_archives(text), is_ordinary)
         bindings = read_bindings(image.data[:])
     redirected = {function: f"{reason} of {sharing.name}" for function, reason in found.items()}

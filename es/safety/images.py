@@ -77,6 +77,13 @@ class Images:
         for other in self._always_checked:
             yield other.link.name, self._other(self.project.baseline, other).plain
 
+    def of_artifacts(self) -> Iterator[tuple[str, "Images"]]:
+        """Each further artifact's name, with its images as if it were the only one."""
+        for other in (each for each in self.others if each.link.is_artifact):
+            plain = self._other(self.project.baseline, other).plain
+            alone = _ImagesOfOther(self.project, other.layout, plain, other.has_archives, [other])
+            yield other.link.name, alone
+
     def violations(self, build: Build) -> Iterator[str]:
         """How the build changes any program's placement, or the members of archives in it."""
         try:
@@ -97,6 +104,9 @@ class Images:
         layout = other.layout if other else self.layout
         assert layout
         changes = list(layout.violations(images.tuned, build.policy.has_options))
+        changes += (other.linker if other else self.project.linker).link.lost_functions(
+            images.tuned
+        )
         if other.has_archives if other else self.has_archives:
             plans = (other.plan(each) if other else each.link for each in (baseline, build))
             changes += changed_members(images.plain, images.tuned, *plans)
@@ -110,7 +120,7 @@ class Images:
             )
         if image is None:
             raise LinkError("The link fails once it is asked for its relocations.")
-        return LinkedImages("", plain, image)
+        return LinkedImages("", plain, self.project.linker.link.comparable(image))
 
     def _other(self, build: Build, other: OtherProgram) -> LinkedImages:
         name, usual, plan = other.link.name, other.plan(self.project.baseline), other.plan(build)
@@ -121,7 +131,7 @@ class Images:
             raise LinkError(f"The link of {name}, which takes the same objects, fails.")
         if other in self._always_checked:
             self._plain_others[name] = plain
-        return LinkedImages(name, plain, tuned)
+        return LinkedImages(name, *map(other.linker.link.comparable, (plain, tuned)))
 
     @cached_property
     def _by_name(self) -> Mapping[str, OtherProgram]:
@@ -149,6 +159,11 @@ class Images:
             for symbol in _undefined(data) ^ _undefined(usual.get(name, b""))
             if not is_supplied(symbol, target)
         )
+
+
+class _ImagesOfOther(Images):
+    def of(self, build: Build) -> list[LinkedImages]:
+        return [self._other(build, other) for other in self.others]
 
 
 def linked_image(linker: LinkRunner, plan: LinkPlan, needs_references: bool) -> Elf | None:

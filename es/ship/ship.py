@@ -177,7 +177,7 @@ def _variables(
 ) -> dict[str, str]:
     """What sources.sh and links.sh know of the whole build."""
     own, root = survey.link, survey.root
-    layouts = {f"{record.layout} {name}" for name, record in survey.other_links.items()}
+    layouts = {f"{record.layout} {name}" for name, record in survey.other_links}
     written = (Path(each.source) for each in survey.sources if not each.in_build_folder)
     inside = sorted({str(path.relative_to(root)) for path in written if path.is_relative_to(root)})
     return {

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -56,7 +56,7 @@ class BuildSurvey:
     root: Path
     sources: Sequence[SourceRecord]
     link: LinkRecord | None = None  # The artifact's own.
-    other_links: Mapping[str, LinkRecord] = field(default_factory=dict)  # By the output's name.
+    other_links: Collection[tuple[str, LinkRecord]] = ()  # Each with its output's name.
     other_sources: Collection[str] = ()
     object_names: Collection[str] = ()
     renamed: Collection[str] = ()  # Each is the name that a link takes, a slash, and the object's.

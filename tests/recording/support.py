@@ -1,8 +1,11 @@
 """A tiny C project, and ways to record, prove and relink it."""
 
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
@@ -10,6 +13,7 @@ from es.project.project import Project
 from es.recording.artifact import RecordedBuild
 from es.recording.build_system import ShrinkCommand
 from es.recording.from_source import compile_from_source
+from es.recording.private_view import in_private_view
 from es.recording.proof import prove
 from es.recording.recorder import record
 from es.runs.runner import JobRunner
@@ -31,6 +35,17 @@ app: main.o lib/answer.o lib/base.o
 clean:
 \trm -f app *.o lib/*.o
 """
+
+
+def _has_private_view():
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as folder:
+        words = in_private_view(["true"], Path(scratch), [folder])
+        return not subprocess.run(words, capture_output=True).returncode
+
+
+def need_private_view():
+    if not _has_private_view():
+        pytest.skip("This system allows no overlay in a mount namespace.")
 
 
 def write(folder, files):

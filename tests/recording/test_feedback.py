@@ -5,7 +5,16 @@ import sys
 import pytest
 
 from es.errors import InputError
-from tests.recording.support import proven, sources_of, write
+from tests.recording.support import (
+    need_private_view,
+    proven,
+    recorded,
+    relinked,
+    shell,
+    sources_of,
+    tree,
+    write,
+)
 
 FILES = {
     "work.c": "extern const long table[]; int main(void) { return !table[0]; }",
@@ -13,13 +22,14 @@ FILES = {
     "included.c": '#include "made/table.h"',
     "blob.s": '.globl table\n.data\ntable: .incbin "first.bin"',
     "row.awk": '/ main$/ { print "const long table[] = {0x" $1 "};" }',
+    "gen.sh": 'llvm-nm "$1" | awk -f row.awk >"$2"',
     "gen.py": "import sys, zlib\n"
     "number = zlib.crc32(open('first.elf', 'rb').read())\n"
     "open(sys.argv[1] + '.h', 'w').write('const long table[] = {%d};' % number)",
 }
-FIRST = (
-    "mkdir made; clang -Oz -c work.c empty.c; ld.lld -e main work.o empty.o -Map=m -o first.elf\n"
-)
+FIRST = """mkdir -p made; clang -Oz -c work.c empty.c
+    ld.lld -e main work.o empty.o -Map=m -o first.elf
+"""
 SECOND = "\nld.lld -e main work.o table.o -o app"
 COMPILE = "clang -Oz -c table.c"
 ADDRESS = "0x$(llvm-nm first.elf | awk '/ main$/ { print $1 }')"
@@ -30,36 +40,68 @@ def slow(*values):
 
 
 @pytest.mark.parametrize(
-    ("steps", "stale"),
+    "steps",
     [
-        (f"llvm-nm first.elf | awk -f row.awk >table.c; {COMPILE}", "table.c"),
-        slow(f"nm first.elf >s; rm first.elf; awk -f row.awk s >t; mv t table.c; {COMPILE}", ""),
-        slow(f"awk -f row.awk <m >table.c; {COMPILE}", "table.c"),
-        slow(f'echo "const long table[] = {{{ADDRESS}}};" >table.c; {COMPILE}', "table.c"),
-        slow(f"clang -Oz -DFIRST={ADDRESS} -c empty.c -g -o table.o", "table.o"),
-        slow(f"{sys.executable} -S gen.py made/table; clang -c included.c -o table.o", "table.h"),
-        slow("llvm-nm first.elf | awk -f row.awk >table.c; gcc -c table.c -o table.o", "table.o"),
-        slow("llvm-objcopy -O binary first.elf first.bin; clang -c blob.s -o table.o", "table.o"),
+        slow(f"llvm-nm first.elf | awk -f row.awk >table.c; {COMPILE}"),
+        slow(f"sh gen.sh first.elf table.c; {COMPILE}"),
+        slow(f"nm first.elf >s; rm first.elf; awk -f row.awk s >t; mv t table.c; {COMPILE}"),
+        slow(f"awk -f row.awk <m >table.c; {COMPILE}"),
+        slow(f'echo "const long table[] = {{{ADDRESS}}};" >table.c; {COMPILE}'),
+        slow(f"clang -Oz -DFIRST={ADDRESS} -c empty.c -g -o table.o"),
+        slow(f"{sys.executable} -S gen.py made/table; clang -c included.c -o table.o"),
+        slow("llvm-nm first.elf | awk -f row.awk >table.c; gcc -c table.c -o table.o"),
+        slow("llvm-objcopy -O binary first.elf first.bin; clang -c blob.s -o table.o"),
         slow(
             "llvm-objcopy -I binary -O elf64-x86-64 --add-symbol table=.data:0 first.elf table.o",
-            "first.elf",
         ),
     ],
 )
-def test_a_build_that_feeds_a_first_link_back_is_refused(project, pool, steps, stale):
+def test_what_is_computed_from_a_first_link_is_computed_again(project, pool, steps):
+    need_private_view()
     write(project, FILES)
-    with pytest.raises(InputError, match=rf"app takes \S*{stale}, which .*linked from") as refusal:
-        proven(pool, FIRST + steps + SECOND, "app")
-    assert "first." in str(refusal.value)
+    proof = proven(pool, FIRST + steps + SECOND, "app")
+    assert sources_of(proof) == ["work.c"]
+    assert not proof.link.takes_options
+
+    moved = "-fpatchable-function-entry=64,64"  # It puts bytes before main.
+    shell(f"clang -Oz {moved} -c work.c -o ../work.o")
+    before, other = tree(project), {"work.c": (project.parent / "work.o").read_bytes()}
+    ours = relinked(proof, other, project.parent / "ours").read_bytes()
+    assert tree(project) == before
+    shell(FIRST.replace("ld.lld", "cp ../work.o .; ld.lld") + steps + SECOND)
+    assert ours == (project / "app").read_bytes() != before[project / "app"][0]
+
+
+TABLE = f"{FIRST} llvm-nm first.elf | awk -f row.awk >table.c; {COMPILE} {SECOND}"
 
 
 @pytest.mark.slow
-def test_it_is_still_refused_when_the_build_is_up_to_date(project, pool):
+def test_a_build_that_does_not_make_it_again_is_refused(project, pool):
     write(project, FILES)
-    build = f"{FIRST} llvm-nm first.elf | awk -f row.awk >table.c; {COMPILE} {SECOND}"
-    for script in (build, "true"):
-        with pytest.raises(InputError, match=r"table\.c, which is computed from first\.elf"):
-            proven(pool, script, "app")
+    recorded("sh", "-ec", TABLE)
+    with pytest.raises(InputError, match=r"table\.c, which is computed from first\.elf"):
+        proven(pool, "true", "app")
+
+
+@pytest.mark.slow
+def test_a_step_that_writes_elsewhere_is_refused_by_name(project, pool):
+    need_private_view()
+    (project.parent / "server").mkdir()
+    write(project, {**FILES, "upload.sh": "echo sent >>../server/log"})
+    with pytest.raises(InputError, match=r"sh upload\.sh writes outside the build's folders"):
+        proven(pool, f"{TABLE}; sh upload.sh", "app")
+    assert (project.parent / "server/log").read_text() == "sent\n"
+
+
+@pytest.mark.slow
+def test_a_source_that_each_link_compiles_for_itself_is_left_alone(project, pool):
+    need_private_view()
+    write(project, FILES)
+    build = TABLE.replace("work.o empty.o", "work.o empty.o early.o").replace(
+        "work.o table.o", "work.o table.o base.o"
+    )
+    twice = "clang -Oz -c lib/base.c; clang -Oz -DBASE=1 -c lib/base.c -o early.o"
+    assert sources_of(proven(pool, f"{twice}; {build}", "app")) == ["work.c"]
 
 
 @pytest.mark.slow
@@ -86,9 +128,16 @@ def test_a_source_is_left_alone_if_a_file_is_computed_from_its_object(project, p
 
 @pytest.mark.slow
 def test_an_image_never_gets_the_checksum_of_the_plain_build(project, pool):
-    proof = proven(pool, "make; cksum app >sum; objcopy --add-section .sum=sum app fw", "fw")
-    assert "Another step computes a part of it from app" in proof.caveats[0]
-    assert proof.link.finished_path.name == "app"
+    need_private_view()
+    build = "make; cksum app >sum; cat app sum >fw"
+    proof = proven(pool, build, "fw")
+    shell("clang -Oz -DBASE=50 -c lib/base.c -o ../base.o")
+    ours = relinked(
+        proof, {"lib/base.c": (project.parent / "base.o").read_bytes()}, project / "new"
+    )
+    shell(f"cp ../base.o lib; {build}")
+    assert ours.read_bytes() == (project / "fw").read_bytes()
+    assert shell("./new") == "52\n"
 
 
 @pytest.mark.slow

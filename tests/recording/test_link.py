@@ -222,8 +222,9 @@ def test_a_script_of_the_build_finishes_the_artifact(project, pool, tmp_path):
     assert (project / "log.txt").read_text() == "mine\n"
 
 
+@pytest.mark.slow
 def test_a_change_that_cannot_be_repeated_is_said(project, pool):
-    proof = proven(pool, "make; echo signature >>app", "app")
+    proof = proven(pool, "make; echo signature >>app; test ! -e once; >once", "app")
     assert "The build changes app after the link" in proof.caveats[0]
     assert proof.link.finished_digest == proof.link.step.linked_digest
 

@@ -137,9 +137,16 @@ def test_the_build_system_is_the_one_that_runs_the_link(project, script, system)
     assert build.system(build.artifact(None).link).name == system
 
 
-def test_a_build_that_deletes_its_folder(project):
-    script = "mkdir b; cd b; clang ../main.c ../lib/*.c -o ../app; cd ..; rmdir b"
-    assert "The build deleted b, where it compiled app" in refusal("sh", "-c", script)
+@pytest.mark.parametrize(
+    ("target", "link"),
+    [
+        ("x86_64-pc-windows-msvc", "lld-link /entry:base /subsystem:console base.o /out:app.exe"),
+        ("x86_64-w64-mingw32", "ld.lld -m i386pep -e base base.o -o app.exe"),
+    ],
+)
+def test_a_link_for_windows_is_refused_by_name(project, target, link):
+    script = f"clang --target={target} -Oz -c lib/base.c -o base.o; {link}"
+    assert "COFF files of Windows" in refusal("sh", "-ec", script)
 
 
 def test_a_build_that_only_compiles(project):

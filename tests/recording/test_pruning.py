@@ -29,7 +29,7 @@ def project(project):
 
 def pruned(script, artifact=None):
     command = ShrinkCommand([], ["sh", "-ec", script])
-    pruning = partial(prune, command, artifact and Path(artifact))
+    pruning = partial(prune, command, [Path(artifact)] if artifact else [])
     return RecordedBuild(*record(command.build, FOLDER.resolve(), pruning), command)
 
 

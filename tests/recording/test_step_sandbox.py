@@ -4,21 +4,24 @@ import pytest
 
 from es.processes.sandbox import why_unavailable
 from es.recording import step_sandbox
-from tests.recording.support import proven, tree, write
+from tests.recording.support import need_private_view, proven, relinked, shell, tree, write
 
 BUILD = "clang -Oz -c main.c lib/answer.c lib/base.c; clang main.o answer.o base.o -o app.elf"
 needs_landlock = pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
 
 
-@needs_landlock
-def test_a_script_that_goes_through_the_tree_is_not_repeated(project, pool):
+@pytest.mark.slow
+def test_a_script_that_goes_through_the_tree_works_on_a_copy(project, pool, tmp_path):
+    need_private_view()
     # If its failure went unnoticed, it would pack the plain build's file every time.
     stage = f'"{project}/stage"'
     write(project, {"pack.sh": f'cat "$1" > {stage}; {{ cat {stage}; echo end; }} > "$2"'})
     proof = proven(pool, f"{BUILD}; sh pack.sh app.elf app.bin", "app.bin")
-    assert "pack.sh writes outside" in proof.caveats[0]
-    assert proof.link.finished_path.name == "app.elf"
-    assert (project / "stage").stat().st_mtime_ns <= (project / "app.bin").stat().st_mtime_ns
+    shell("clang -Oz -DBASE=50 -c lib/base.c -o ../base.o")
+    before, other = tree(project), {"lib/base.c": (tmp_path / "base.o").read_bytes()}
+    assert shell(f"'{relinked(proof, other, tmp_path / 'new')}'") == "52\n"
+    assert (tmp_path / "new").read_bytes().endswith(b"end\n")
+    assert tree(project) == before
 
 
 @needs_landlock

@@ -47,7 +47,9 @@ count_object() {
     esac
     return
   fi
-  case $object_names in *"$newline$2$newline"*) tuned_input=${tuned_input:-$2} has_known=yes is_unchecked=yes && return ;; esac
+  case $object_names in *"$newline$2$newline"*)
+    tuned_input=${tuned_input:-$2} has_known=yes is_unchecked=yes missed=${missed:-$2} && return
+  esac
   case $prebuilt_names in *"$newline$2$newline"*) return ;; esac
   line=BC
   [ ! -f "$1" ] || read -r line <"$1"
@@ -152,7 +154,7 @@ is_known_layout() {
 check_link() {
   ! is_configure_check || { takes_options='' && return; }
   read_link
-  entries='' tuned_input='' has_known='' has_news='' is_unchecked=''
+  entries='' tuned_input='' has_known='' has_news='' is_unchecked='' missed=''
   for input in $inputs; do
     case $input in
       *.a) case $prebuilt_names in *"$newline${input##*/}$newline"*) ;; *) count_archive "$input" ;; esac ;;
@@ -172,6 +174,8 @@ check_link() {
     [ -z "$clash" ] || stop_link "$clash"
     required=$required_settings
   fi
+  [ -z "$missed" ] || [ -z "$takes_options" ] || [ -z "$tuned_link" ] ||
+    warn_once missed "$missed was not compiled through this folder, so $linked may be larger than was reported. Build from clean. If this message stays, put $here/cc before that compiler."
   if [ -z "$has_known" ] || [ -z "$takes_options" ]; then
     takes_options=''
     return

@@ -27,6 +27,7 @@ from es.runs.reproducers import FAILURES_FOLDER
 from es.search.run import POLICY_FILE
 from es.ship.launcher.guarded import CHECKS_FOLDER
 from es.ship.ownership import require_own_ship
+from es.workflows.shrink.deliveries import deliveries
 
 _SHIP = "ship"
 _OWN_NAMES = {
@@ -69,7 +70,7 @@ class ShrinkFolder:
         return (self.checks / "result.sh").is_file() and (self.checks / "links.sh").is_file()
 
     def artifact(self, name: str) -> Path:
-        return self.path / (f"artifact/{name}" if name in _OWN_NAMES else name)
+        return self.path / (f"artifact/{name}" if Path(name).parts[0] in _OWN_NAMES else name)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -90,16 +91,28 @@ class ShrinkFolder:
 
     def earlier_result(self, proof: ProvenBuild, is_replaced: bool = False) -> Policy | None:
         """Also refuses a folder in which something else would be overwritten."""
-        copy = self.artifact(proof.link.finished_path.name)
-        if copy.is_dir():
-            raise InputError(f"{copy} is a folder, and the artifact would go there.", _ELSEWHERE)
-        if any(os.path.realpath(copy) == place for place in proof.link.recording.places) or (
-            copy.exists() and copy.samefile(proof.artifact.path)
-        ):
-            raise InputError(f"The result would overwrite the build's own {copy}.", _ELSEWHERE)
+        copies = self._copies(proof)
+        for copy, original in copies.items():
+            if copy.is_dir():
+                cause = f"{copy} is a folder, and the artifact would go there."
+                raise InputError(cause, _ELSEWHERE)
+            if any(os.path.realpath(copy) == place for place in proof.link.recording.places) or (
+                copy.exists() and original.exists() and copy.samefile(original)
+            ):
+                raise InputError(f"The result would overwrite the build's own {copy}.", _ELSEWHERE)
         policy = self._earlier_policy(proof, is_replaced)
-        self._claim_artifact(copy, proof.link.finished_path)
+        for copy, original in copies.items():
+            self._claim_artifact(copy, original)
         return policy
+
+    def remove_artifacts(self, proof: ProvenBuild) -> None:
+        for copy in self._copies(proof):
+            copy.unlink(missing_ok=True)
+
+    def _copies(self, proof: ProvenBuild) -> dict[Path, Path]:
+        """Where each file goes, with the build's own that it stands for."""
+        originals = (each.originals.items() for each in deliveries(proof))
+        return {self.artifact(name): path for pairs in originals for name, path in pairs}
 
     def _earlier_policy(self, proof: ProvenBuild, is_replaced: bool) -> Policy | None:
         if is_replaced or not self.policy.exists():
@@ -136,7 +149,7 @@ class ShrinkFolder:
             write_policy(chosen, start)
         else:
             start.unlink(missing_ok=True)
-        self.artifact(proof.link.finished_path.name).unlink(missing_ok=True)
+        self.remove_artifacts(proof)
         if self.policy.exists():
             self.policy.replace(self._set_aside)
         for name in (METRICS_FILE, CORPUS_PATH_FILE, CHECKPOINT_FILE):
@@ -168,7 +181,8 @@ class ShrinkFolder:
         """Notes the artifact's name, unless the user has a file of that name or of an alias."""
         claim = self.recording / "artifacts"
         claimed = claim.read_bytes().split(b"\0") if claim.exists() else []
-        if os.fsencode(copy.name) in claimed:
+        name = os.fsencode(os.path.relpath(copy, self.path).removeprefix("artifact/"))
+        if name in claimed:
             return
         # A folder of an earlier release, or one that was committed whole, has no such note.
         has_run = any((self.path / name).exists() for name in (REPORT_FILE, CHECKPOINT_FILE))
@@ -178,7 +192,7 @@ class ShrinkFolder:
                 is_alias = original.with_name(link.name).resolve() == original.resolve()
                 if is_alias and os.readlink(link) != copy.name:
                     raise in_the_way(link)
-        write_atomically(claim, b"\0".join([*claimed, os.fsencode(copy.name)]))
+        write_atomically(claim, b"\0".join([*claimed, name]))
 
     @property
     def _holds_result(self) -> bool:

@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from es.recording.replay import link_other_names
 from es.ship.adoption import Adoption, adoption_lines
 from es.ship.ship import write_ship
 from es.ship.survey import BuildSurvey
+from es.workflows.shrink.deliveries import Delivery, deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
 from es.workflows.shrink.survey import recorded_survey
@@ -37,19 +39,27 @@ class Handover:
     policy: Policy
     all_levels: bool
     inputs: RecordedInputs
-
-    @property
-    def artifact(self) -> Path:
-        return self.folder.artifact(self.proof.link.finished_path.name)
+    say: Callable[[str], None]
 
     @property
     def has_plain_flags(self) -> bool:
         """Whether ship/ can carry the policy."""
         return not (self.policy.network or self.policy.decisions.pairs or self.policy.allocators)
 
-    def deliver(self, size_command: str | None, check: UserCommand | None, threads: int) -> int:
-        """Builds the artifact from source, checks it, and writes it and ship/. Returns its size."""
-        self.artifact.unlink(missing_ok=True)
+    def deliver(
+        self, size_command: str | None, check: UserCommand | None, threads: int
+    ) -> list[int]:
+        """Builds the artifacts from source, checks them, and writes them and ship/.
+
+        Returns the size of each.
+        """
+        self.folder.remove_artifacts(self.proof)
+        if self.proof.rerun_links and ("lto" in self.policy.options or not self.has_plain_flags):
+            raise EsError(
+                "The build computes a file from its links, so its result can neither turn LTO on "
+                "nor need es_cc.",
+                "Search without --policy, --by_caller and the lever for registers.",
+            )
         es_cc = []
         if not self.has_plain_flags:
             flags = [f"--policy={self.folder.policy.absolute()}", f"--all_levels={self.all_levels}"]
@@ -59,31 +69,47 @@ class Handover:
             with self.inputs.unchanged(self.folder.policy):
                 survey = recorded_survey(self.build, self.proof, threads)
                 self._write_ship(Path(draft), survey)
-                rebuild = rebuild_through(Path(draft), self.proof, threads, es_cc)
-            size = self.keep(rebuild, size_command, check)
+                rebuild = rebuild_through(Path(draft), self.proof, threads, self.say, es_cc)
+            sizes = self.keep(rebuild, size_command, check)
         self._write_ship(self.folder.ship if self.has_plain_flags else self.folder.checks, survey)
         if self.has_plain_flags and self.folder.has_checks:
             (self.folder.checks / "result.sh").unlink()  # es_cc would prefer it to ship/.
-        return size
+        return sizes
 
-    def keep(self, rebuild: Rebuild, size_command: str | None, check: UserCommand | None) -> int:
-        """Links and checks the artifact, writes it, and returns its size."""
-        proof, link = self.proof, rebuild.link
-        linker = LinkRunner(link.toolchain, link, size_command)
-        with ExitStack() as stack:
-            with self.inputs.unchanged(self.folder.policy):
-                image = stack.enter_context(linker.linked(rebuild.plan))
-                shipped = linker.shipped(image.path)
-                content = shipped.read_bytes()
-            if check and (failure := check.failure(shipped)):
-                cause = f"{failure}\nThat was {shipped.name}, built from source with the policy."
-                raise EsError(cause, f"Do not ship {self.folder.policy}.")
-            size = linker.size(image.path)
-            make_output_folder(self.artifact.parent)
-            write_atomically(self.artifact, content)
-        self.artifact.chmod(proof.artifact.path.stat().st_mode & 0o777)
-        link_other_names(link.finished_path, self.artifact)
-        return size
+    def keep(
+        self, rebuild: Rebuild, size_command: str | None, check: UserCommand | None
+    ) -> list[int]:
+        """Links and checks the artifacts, and writes them once all pass. Returns their sizes."""
+        files: list[tuple[Delivery, bytes, bytes]] = []
+        sizes, objects = [], rebuild.plan.objects
+        if self.proof.rerun_links:
+            self.say(
+                "Running the build again with those objects, in a private copy of its folders."
+            )
+        for delivery, link in zip(deliveries(self.proof), rebuild.links, strict=True):
+            linker = LinkRunner(link.toolchain, link, size_command)
+            with ExitStack() as stack:
+                with self.inputs.unchanged(self.folder.policy):
+                    image = stack.enter_context(linker.linked(rebuild.plan))
+                    shipped = linker.shipped(image.path)
+                    files.append(
+                        (delivery, shipped.read_bytes(), link.linked_file(image.path, objects))
+                    )
+                if check and (failure := check.failure(shipped)):
+                    cause = (
+                        f"{failure}\nThat was {delivery.name}, built from source with the policy."
+                    )
+                    raise EsError(cause, f"Do not ship {self.folder.policy}.")
+                sizes.append(linker.size(image.path))
+        for (proof, name, elf_name), finished, linked in files:
+            copy = self.folder.artifact(name)
+            make_output_folder(copy.parent)
+            write_atomically(copy, finished)
+            copy.chmod(proof.artifact.path.stat().st_mode & 0o777)
+            link_other_names(proof.link.finished_path, copy)
+            if elf_name:
+                write_atomically(self.folder.artifact(elf_name), linked)
+        return sizes
 
     def _write_ship(self, folder: Path, survey: BuildSurvey) -> None:
         link, modules = self.proof.link, self.proof.modules.corpus.modules

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,32 +13,33 @@ from pathlib import Path
 from es.errors import EsError
 from es.processes.limited import run_tool
 from es.project.link import LinkPlan
-from es.recording.from_source import (
-    LaunchedLink,
-    compile_from_source,
-    compile_in,
-    links_too,
-    product_of,
-)
+from es.recording.deleted import with_kept_scripts
+from es.recording.from_source import LaunchedLink, compile_from_source, compile_in
 from es.recording.link import RecordedLink
 from es.recording.proof import ProvenBuild
 from es.recording.recording import RecordedCompile
 from es.ship.survey import physical
 
+_PROGRESS_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class Rebuild:
-    """The objects of a build through `ship`, and the link that takes them."""
+    """The objects of a build through `ship`, and each artifact's link."""
 
     ship: Path
     plan: LinkPlan
-    link: RecordedLink
+    links: Sequence[RecordedLink]
     takes_link_options: bool = True
     messages: Sequence[str] = ()  # What the folder's script said of sources that it left plain.
 
 
 def rebuild_through(
-    ship: Path, proof: ProvenBuild, threads: int, es_cc: Sequence[str] = ()
+    ship: Path,
+    proof: ProvenBuild,
+    threads: int,
+    say: Callable[[str], None],
+    es_cc: Sequence[str] = (),
 ) -> Rebuild:
     """Raises the script's own message if it would stop the build's link.
 
@@ -46,7 +49,9 @@ def rebuild_through(
     launcher = ["env", "ES_SHIP=", f"ES_SHIP_VIA={via}", "/bin/sh", script]
     if not (ship / "links.sh").exists():  # A folder of format 1 checks nothing.
         made = compile_from_source(proof.link.recording, proof.modules.compiles, launcher, threads)
-        return Rebuild(ship, LinkPlan(made), _launched(proof.link, launcher))
+        return Rebuild(
+            ship, LinkPlan(made), [_launched(each.link, launcher) for each in proof.images]
+        )
     names = {each.digest: name for name, each in proof.modules.compiles.items()}
     with tempfile.TemporaryDirectory(prefix="es-ledger-") as ledger:
 
@@ -59,30 +64,51 @@ def rebuild_through(
                     shutil.copytree(own, ledger, dirs_exist_ok=True)
                 return made
 
-        compiles, executor = proof.artifact.compiles, ThreadPoolExecutor(threads)
+        compiles, executor = proof.compiles, ThreadPoolExecutor(threads)
+        results, shown = [], time.monotonic()
         try:
-            results = list(executor.map(compiled, compiles))
+            for result in executor.map(compiled, compiles):
+                results.append(result)
+                if time.monotonic() - shown > _PROGRESS_SECONDS:
+                    say(f"Compiled {len(results):,} of {len(compiles):,} sources.")
+                    shown = time.monotonic()
         finally:
             executor.shutdown(cancel_futures=True)
-        command = proof.artifact.link.driver or proof.artifact.link.command
-        variables = {"ES_SHIP_STEP": "check", "ES_SHIP_LEDGER": ledger, "TMPDIR": ledger}
-        checked = run_tool(
-            [*launcher, *command.words],
-            Path(ledger),
-            cwd=command.directory,
-            env={**os.environ, **command.variables, **variables},
-        )
-    said = "".join([*(text for _, text in results), os.fsdecode(checked.stderr)])
+        checks = [_checked_link(launcher, each, ledger) for each in proof.images]
+    said = "".join([*(text for _, text in results), *(os.fsdecode(c.stderr) for c in checks)])
     own = (line for line in said.splitlines() if line.startswith(f"{script}: "))
     messages = list(dict.fromkeys(line.removeprefix(f"{script}: ") for line in own))
-    if checked.returncode:
-        reason = (messages or [said])[-1].removeprefix("error: ")
+    if any(each.returncode for each in checks):
+        errors = [message for message in messages if message.startswith("error: ")]
+        reason = (errors or [said])[0].removeprefix("error: ")
         raise EsError(f"A build through {ship} stops. {reason}")
     pairs = zip(compiles, results, strict=True)
     objects = {names[each.digest]: made for each, (made, _) in pairs if each.digest in names}
-    step = f"ES_SHIP_STEP={os.fsdecode(checked.stdout).strip()}"
-    link = _launched(proof.link, [launcher[0], step, *launcher[1:]])
-    return Rebuild(ship, LinkPlan(objects), link, "options" in step, messages)
+    steps = [os.fsdecode(each.stdout).strip() for each in checks]
+    if proof.rerun_links and any(s.startswith("options:flags") or "required" in s for s in steps):
+        raise EsError(
+            f"{ship} gives options to a link, and the build now computes a file from its links.",
+            "Run es_shrink without --max_builds 0, to search again.",
+        )
+    links = [
+        _launched(each.link, [launcher[0], f"ES_SHIP_STEP={step}", *launcher[1:]])
+        for each, step in zip(proof.images, steps, strict=True)
+    ]
+    return Rebuild(ship, LinkPlan(objects), links, "options" in steps[0], messages)
+
+
+def _checked_link(
+    launcher: Sequence[str], proof: ProvenBuild, ledger: str
+) -> "subprocess.CompletedProcess[bytes]":
+    """The script prints what it would add to this link, or fails if it would stop it."""
+    command = with_kept_scripts(proof.link.recording, proof.artifact.link)
+    variables = {"ES_SHIP_STEP": "check", "ES_SHIP_LEDGER": ledger, "TMPDIR": ledger}
+    return run_tool(
+        [*launcher, *command.words],
+        Path(ledger),
+        cwd=command.directory,
+        env={**os.environ, **command.variables, **variables},
+    )
 
 
 def _variables(each: RecordedCompile, ledger: Path, is_module: bool) -> Mapping[str, str]:
@@ -91,8 +117,8 @@ def _variables(each: RecordedCompile, ledger: Path, is_module: bool) -> Mapping[
         "ES_SHIP_STEP": "" if is_module else "note",
         "ES_SHIP_LEDGER": str(ledger),
         "ES_SHIP_SOURCE": physical(each.source_path),
-        "ES_SHIP_PRODUCT": product_of(each),
-        "ES_SHIP_OBJECT": each.source_path if links_too(each) else each.output,
+        "ES_SHIP_PRODUCT": each.product,
+        "ES_SHIP_OBJECT": each.source_path if each.links_too else each.product,
     }
 
 

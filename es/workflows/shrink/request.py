@@ -1,5 +1,6 @@
 """What es_shrink and es_tune ask for. They differ only in the source of the project."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +20,10 @@ class CorpusSource(NamedTuple):
 
 
 class BuildSource(NamedTuple):
-    """A project given as a build to record, with the file of it to shrink."""
+    """A project given as a build to record, with the files of it to shrink."""
 
     command: ShrinkCommand
-    artifact: Path | None
+    artifacts: Sequence[Path]  # With none, the only program that it links.
     toolchain: Compiler | None = None  # By default, the build's own.
 
 

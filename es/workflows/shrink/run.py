@@ -13,6 +13,7 @@ from es.compilers.clang.plugin.build import will_be_built
 from es.errors import EsError, InputError, abbreviated_list
 from es.policy.file import read_policy
 from es.policy.policy import CLANG, COMPILER, Policy
+from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.project import Project
@@ -28,6 +29,7 @@ from es.report.findings import Findings
 from es.report.page import REPORT_FILE, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
+from es.safety.images import Images
 from es.safety.protections import find_protections
 from es.safety.running import RunningCheck
 from es.search.limits import find_limits
@@ -36,6 +38,7 @@ from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.committed import shipped_violation
+from es.workflows.shrink.deliveries import deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
@@ -64,11 +67,12 @@ def shrink(
     source.command.require_runnable()
     folder = ShrinkFolder(request.output_path)
     with folder.held():
-        pruning = partial(prune, source.command, source.artifact)
+        pruning = partial(prune, source.command, source.artifacts)
         recording, run = record(source.command.build, folder.recording, pruning)
         build = RecordedBuild(recording, run, source.command)
-        artifact = build.artifact(source.artifact)
-        require_sources_known(build, artifact)
+        artifact, *companions = build.artifacts(source.artifacts)
+        for each in (artifact, *companions):
+            require_sources_known(build, each)
         toolchain = source.toolchain or build.toolchain(artifact)
         _require_supported(request, toolchain)
         with open_session(toolchain) as opened:
@@ -76,21 +80,30 @@ def shrink(
             if isinstance(toolchain, Installation) and will_be_built(toolchain):
                 session.say("The first run with this clang may pause to build a plugin for it.")
             proof = prove(
-                build.recording, artifact, toolchain, session.runner, request.threads, outputs
+                build.recording,
+                artifact,
+                toolchain,
+                session.runner,
+                request.threads,
+                outputs,
+                companions,
             )
             inputs = RecordedInputs(proof)
             modules = counted(len(proof.modules.compiles), "module")
-            session.say(f"Recorded {shown_path(artifact.path)}, of {modules}, and linked it again.")
+            them = "them" if companions else "it"
+            session.say(f"Recorded {_name(proof)}, of {modules}, and linked {them} again.")
             for advice in _level_advice(proof, request.all_levels):
                 session.say(advice)
             proven = _Proven(build, proof, folder)
-            shipped = _through_committed_ship(request, proven)
+            shipped = _through_committed_ship(request, proven, session)
             if request.only_measures:
                 verdict = _measure(request, proven, session, shipped)
             else:
                 verdict = _search(request, proven, session)
+                if companions:
+                    _require_companions_alike(request, proven, session)
             session.say("Building the result from source.")
-        verdict = _hand_over(request, proven, inputs, verdict, shipped)
+        verdict = _hand_over(request, proven, inputs, verdict, shipped, session.say)
         out = folder.path
         report = Report("evaluation", verdict)
         if not request.only_measures:
@@ -114,10 +127,15 @@ def _require_supported(request: ShrinkRequest, toolchain: Compiler) -> None:
 def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
     # A size command, or a later step of the build, could count symbols.
     keeps_symbols = proof.is_elf and not (request.size_command or proof.link.finishing_changes_size)
-    link = replace(proof.link, keeps_symbols=keeps_symbols)
+    link = proof.link.for_search(keeps_symbols)
     linker = LinkRunner(link.toolchain, link, request.size_command)
     linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
+    linker.companions = [_search_linker(request, each) for each in proof.companions]
     return linker
+
+
+def _name(proof: ProvenBuild) -> str:
+    return listed([shown_path(each.artifact.path) for each in proof.images])
 
 
 def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
@@ -131,6 +149,8 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
         request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
     )
     source = CorpusSource(proof.modules.corpus, _search_linker(request, proof))
+    if settings.check:
+        settings = replace(settings, check=source.linker.for_every_image(settings.check))
     verdict = search(source, replace(request, settings=settings), session)
     if earlier and is_refresh:
         return replace(
@@ -139,14 +159,18 @@ def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdic
     return verdict
 
 
-def _through_committed_ship(request: ShrinkRequest, proven: _Proven) -> Rebuild | None:
+def _through_committed_ship(
+    request: ShrinkRequest, proven: _Proven, session: Session
+) -> Rebuild | None:
     """For a run that only measures, the build through the ship/ beside its policy, if any."""
     beside = ShrinkFolder(request.policy_folder or proven.folder.path)
     is_beside = request.policy_folder or not request.policy
     if not (request.only_measures and is_beside and (beside.ship / "cc").is_file()):
         return None
     return (
-        None if beside.has_checks else rebuild_through(beside.ship, proven.proof, request.threads)
+        None
+        if beside.has_checks
+        else rebuild_through(beside.ship, proven.proof, request.threads, session.say)
     )
 
 
@@ -211,7 +235,30 @@ def _checked(
     has_limits = settings.keep_functions or settings.max_stack_growth is not None
     running = RunningCheck(images, settings.seed, _BUILDS_OF_A_CHECK)
     found = (limits.violation(built) if has_limits else None) or running.violation(built, images)
-    return found.message if found else None, Findings(running=running_summary(running))
+    message = found.message if found else _companion_difference(images, built, settings)
+    return message, Findings(running=running_summary(running))
+
+
+def _companion_difference(images: Images, built: Build, settings: TuningSettings) -> str | None:
+    """Runs each further artifact beside its plain image."""
+    for name, own in images.of_artifacts():
+        if found := RunningCheck(own, settings.seed, _BUILDS_OF_A_CHECK).violation(built, own):
+            return f"In {name}: {found.message}"
+    return None
+
+
+def _require_companions_alike(request: ShrinkRequest, proven: _Proven, session: Session) -> None:
+    """The search has held every artifact to the rules, but has run only the first."""
+    (_, proof, folder), settings = proven, request.settings
+    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
+    project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
+    images = find_protections(project, allow=settings.allow).hazards.images
+    if found := _companion_difference(images, project.build(read_policy(folder.policy)), settings):
+        raise EsError(
+            f"{found} Do not ship {folder.policy}.",
+            "Name that artifact first, so that the search finds the change at fault, and choose "
+            "another --output_path.",
+        )
 
 
 def _hand_over(
@@ -220,19 +267,21 @@ def _hand_over(
     inputs: RecordedInputs,
     verdict: Verdict,
     shipped: Rebuild | None,
+    say: Callable[[str], None],
 ) -> Verdict:
     """The verdict's figure becomes that of the file that is handed over."""
     build, proof, folder = proven
     handover = Handover(
-        build, proof, folder, read_policy(folder.policy), request.all_levels, inputs
+        build, proof, folder, read_policy(folder.policy), request.all_levels, inputs, say
     )
     if shipped:
-        size = handover.keep(shipped, request.size_command, request.settings.check)
+        sizes = handover.keep(shipped, request.size_command, request.settings.check)
         copy_ship(shipped.ship, folder.ship)
     else:
-        size = handover.deliver(request.size_command, request.settings.check, request.threads)
+        sizes = handover.deliver(request.size_command, request.settings.check, request.threads)
     (project,), notes = verdict.comparison.projects, list(_notes(build, proof))
     notes += _level_advice(proof, request.all_levels)
+    size = sum(sizes)
     if shipped and shipped.messages:
         notes += shipped.messages
     elif size != project.policy.linked_bytes:
@@ -251,31 +300,47 @@ def _hand_over(
             f"{folder.ship} is not written, since this policy needs es_cc. Keep {folder.checks} "
             "beside it, so that es_cc notices later edits."
         )
-    if proof.caveats:  # The modules may then not give the size of the build's own file.
-        linker = LinkRunner(proof.link.toolchain, proof.link, request.size_command)
-        plain = replace(project.baseline, linked_bytes=linker.linked_bytes(LinkPlan({})))
-        project = replace(project, baseline=plain)
+    usual = [project.baseline.linked_bytes]
+    if proof.caveats or proof.companions:  # The modules may not give the build's own size.
+        links = (each.link for each in proof.images)
+        linkers = (LinkRunner(link.toolchain, link, request.size_command) for link in links)
+        usual = [linker.linked_bytes(LinkPlan({})) for linker in linkers]
+        project = replace(project, baseline=replace(project.baseline, linked_bytes=sum(usual)))
+    images = []
+    for (_, name, elf_name), before, after in zip(deliveries(proof), usual, sizes, strict=True):
+        path = folder.artifact(name)
+        change = f": {before:,} -> {after:,} bytes" if proof.companions else ""
+        notes.append(f"{path} is the result, built from source{change}.")
+        notes += [f"{folder.artifact(elf_name)} is its ELF file."] if elf_name else []
+        images.append({"path": str(path), "baseline_bytes": before, "policy_bytes": after})
     policy = replace(project.policy, linked_bytes=size)
-    project = replace(project, name=shown_path(proof.artifact.path), policy=policy, trained_on=None)
-    shared = [each.name for each in proof.sharing_links] if not handover.policy.is_compiler else []
+    project = replace(project, name=_name(proof), policy=policy, trained_on=None)
+    others = [each.name for each in proof.sharing_links if not each.is_artifact]
+    shared = [] if handover.policy.is_compiler else others
     return replace(
         verdict,
         comparison=Comparison([project]),
         counts_data=True,
         findings=replace(verdict.findings, other_programs=shared),
-        notes=[*verdict.notes, *notes, f"{handover.artifact} is the result, built from source."],
+        notes=[*verdict.notes, *notes],
         shipping=steps,
         json_keys={
             **verdict.json_keys,
-            "artifact": str(handover.artifact),
+            "artifact": images[0]["path"],
+            "artifacts": images,
             "ship_lines": adoption.lines if adoption else (),
         },
     )
 
 
 def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
-    yield from proof.caveats
-    if not proof.link.takes_options:
+    yield from (caveat for each in proof.images for caveat in each.caveats)
+    if proof.rerun_links:
+        yield (
+            "The build computes a file from a link, so it was run again for the result. LTO and "
+            "the linker's options were not tried."
+        )
+    elif not proof.link.takes_options:
         yield "LTO and the linker's options were not tried, since they need clang to run the link."
     if prebuilt := build.unseen_inputs(proof.artifact.link):
         files = abbreviated_list([*prebuilt])

@@ -13,7 +13,7 @@ from es.linkers.words import script_words
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.recording.artifact import RecordedBuild
-from es.recording.from_source import links_too, product_of
+from es.recording.deleted import with_kept_scripts
 from es.recording.modules import single_source_command
 from es.recording.proof import ProvenBuild
 from es.recording.recording import RecordedCompile, RecordedStep
@@ -38,7 +38,7 @@ _BY_TEMPERATURE = re.compile(r"(?:startup|exit|hot|unlikely|split|unknown|sorted
 
 def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> BuildSurvey:
     """Reads the sources and the scripts where they lie, so they must not have changed."""
-    recording, own = build.recording, proof.artifact.compiles
+    recording, own = build.recording, proof.compiles
     modules = {each.digest: name for name, each in proof.modules.compiles.items()}
     written = [physical(each.source_path) for each in own if not each.generated]
     root = project_root(written or [physical(each.source_path) for each in own])
@@ -48,18 +48,19 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
             modules.get(each.digest, ""),
             single_source_command(recording, each)[0],
             physical(each.source_path),
-            product_of(each),
+            each.product,
             bool(each.generated) and Path(each.command.directory) not in source_folders,
         )
         for each in own
     ]
-    links = _links_taking(build, set(modules))
-    watched = {line for link in links for line in _named_by_link(link)} | set(_placed(proof))
+    links = [*_links_taking(build, set(modules)), *proof.rerun_links]
+    watched = {line for link in links for line in _named_by_link(link)}
+    watched |= {line for image in proof.images for line in _placed(image)}
     uses_lto = bool(first_lto(proof.modules.corpus.modules))
     records, watched = source_records(root, compiles, watched, uses_lto, threads)
     others: dict[str, set[str]] = defaultdict(set)
     for each in (each for each in recording.compiles if each not in own):
-        names = object_spellings(product_of(each), root, each.command.directory)
+        names = object_spellings(each.product, root, each.command.directory)
         others[physical(each.source_path)].update(names)
     for source, made in recording.forgotten_compiles:
         folder = proof.artifact.link.command.directory
@@ -71,24 +72,31 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
     return BuildSurvey(
         root,
         records,
-        _link_record(artifact),
+        _link_record(build, artifact),
         other_links={
-            os.path.basename(link.linked): _link_record(link)
+            (os.path.basename(link.linked), _link_record(build, link))
             for link in links
-            if link is not artifact and os.path.isdir(link.command.directory)
+            if link is not artifact
         },
         other_sources=others.keys(),
-        object_names={os.path.basename(each.output) for each in own if not links_too(each)},
+        object_names={
+            os.path.basename(each.output)
+            for each in own
+            if not each.links_too and not each.assembler
+        }
+        | {os.path.basename(each.product) for each in own if each.assembler},
         renamed={name for link in links for name in _renamed(build, link, own)},
-        prebuilt_names=_prebuilt_names(build, artifact),
+        prebuilt_names={
+            n for each in proof.images for n in _prebuilt_names(build, each.artifact.link)
+        },
         watched=watched,
         has_exact_link=True,
     )
 
 
-def _link_record(link: RecordedStep) -> LinkRecord:
+def _link_record(build: RecordedBuild, link: RecordedStep) -> LinkRecord:
     """Of a link that gcc ran unseen, only the scripts and redirections will be the same words."""
-    record = link_record(link.driver or link.command)
+    record = link_record(with_kept_scripts(build.recording, link))
     is_unseen = link.is_run_by_gcc and not link.driver
     return record._replace(layout=record.layout.partition(".")[0]) if is_unseen else record
 
@@ -104,7 +112,7 @@ def _renamed(
     build: RecordedBuild, link: RecordedStep, compiles: Sequence[RecordedCompile]
 ) -> Iterator[str]:
     """The objects that reach the link as copies, or through a tool such as objcopy."""
-    names = {each.digest: os.path.basename(each.output) for each in compiles}
+    names = {c.digest: os.path.basename(c.product if c.assembler else c.output) for c in compiles}
     for name, digest in _files_of(build, link):
         behind = [names[key] for key in build.recording.behind([digest]) if key in names]
         if digest not in build.recording.archives and len(behind) == 1 and behind != [name]:
