@@ -17,7 +17,7 @@ from pathlib import Path
 
 import c_programs
 
-from es.compilers.clang.answers import Recorder, feature_rows, network_answerer
+from es.compilers.clang.answers import AnswerLog, feature_rows, network_answerer
 from es.compilers.clang.channel import INLINER, Channel
 from es.policy.file import write_policy
 from es.policy.initial import RULE_ONLY, initial_network
@@ -41,7 +41,7 @@ def cpu_seconds(command: list[str], folder: Path) -> float:
 
 def write_policies(clang: str, folder: Path) -> None:
     """Both decide as -Oz does, so that the compiler has the same work to do."""
-    recorder = Recorder(network_answerer(RULE_ONLY))
+    recorder = AnswerLog(network_answerer(RULE_ONLY))
     command = [clang, "-std=c++17", "-Oz", "-c", str(SOURCE), *INLINER.flags("channel")]
     with (
         Channel(folder / "channel") as channel,

@@ -16,10 +16,13 @@ CLASSES = [
 
 
 def test_no_two_classes_share_a_name():
-    """Each compiler's folder names its classes after the protocols that they implement."""
+    """But each compiler's folder has the same parts, under the same names."""
+    parts = {"Corpus", "Installation", "Module", "Toolchain"}
     files = defaultdict(list)
     for file, node in CLASSES:
-        if file != "compilers/base.py":
+        if file != "compilers/base.py" and not (
+            file.startswith("compilers/") and node.name in parts
+        ):
             files[node.name].append(file)
     assert "Verdict" in files
     assert {name: where for name, where in files.items() if len(where) > 1} == {}

@@ -21,7 +21,7 @@ _AGEING = 0.08  # Each later trial adds this to the noise of an earlier one, as 
 _HEAT = 0.9
 
 
-class Flip(NamedTuple):
+class PartTrial(NamedTuple):
     """One trial of one part."""
 
     signs: Array  # 1 for each choice that it took, and -1 for each that it gave up.
@@ -34,7 +34,7 @@ def scale_of(size: float) -> float:
 
 
 def shared_mean(
-    mean: Array, spread: Array, histories: Sequence[tuple[float, Sequence[Flip]]]
+    mean: Array, spread: Array, histories: Sequence[tuple[float, Sequence[PartTrial]]]
 ) -> Array:
     """The prior's mean, corrected by every part's size and trials."""
     rows = [(f.signs, f.growth / scale_of(n)) for n, own in histories for f in own[:_FIRST_TRIALS]]
@@ -51,7 +51,7 @@ def drawn_effects(
     mean: Array,
     spread: Array,
     size: float,
-    history: Sequence[Flip],
+    history: Sequence[PartTrial],
     rng: np.random.Generator,
     heat: float = _HEAT,
 ) -> Array:

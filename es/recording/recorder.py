@@ -47,7 +47,7 @@ _FILE_CLOCK_LAG = 50_000_000  # File times come from a coarser clock, in nanosec
 
 
 @dataclass
-class Job:
+class BuildCommand:
     """A command that make or ninja ran, with what was compiled and linked in it."""
 
     process: Process
@@ -68,7 +68,7 @@ class BuildRun:
     programs: list[Process] = field(default_factory=list)  # The first of each name.
     # These serve a rerun. They are never stored, since they may hold secrets.
     command: Sequence[str] = ()
-    jobs: dict[Process, Job] = field(default_factory=dict)  # In the order of their starts.
+    jobs: dict[Process, BuildCommand] = field(default_factory=dict)  # In the order of their starts.
     folders: set[str] = field(default_factory=set)  # Those in which it was seen to write.
 
 
@@ -190,9 +190,9 @@ class Recorder:
             if job := self._job_of(process):  # The jobs within it count instead.
                 del self.run.jobs[job.process]
         elif process.parent and _tool(process.parent) in _SCHEDULERS:
-            self.run.jobs[process] = Job(process)
+            self.run.jobs[process] = BuildCommand(process)
 
-    def _job_of(self, process: Process | None) -> Job | None:
+    def _job_of(self, process: Process | None) -> BuildCommand | None:
         while process and process not in self.run.jobs:
             process = process.parent
         return self.run.jobs[process] if process else None

@@ -24,13 +24,13 @@ from es.project.linker import LinkError
 from es.recording import rerun_worker as worker
 from es.recording.artifact import Artifact, shown_path
 from es.recording.private_view import UNAVAILABLE, in_private_view
-from es.recording.recorder import Job
+from es.recording.recorder import BuildCommand
 from es.recording.recording import RecordedCompile, RecordedStep, Recording, digest_of, read_step
 from es.recording.replay import Replay
 from es.recording.step_sandbox import first_denial, name_of, require_sandbox
 
 
-class Outcome(NamedTuple):
+class RerunResult(NamedTuple):
     """The artifact that a rerun made, and the linked file that it came from."""
 
     finished: bytes
@@ -55,10 +55,10 @@ class Rerun:
     unsteady: dict[str, str] = field(default_factory=dict)  # Why each source must not be tuned.
     links: list[RecordedStep] = field(default_factory=list)  # All that take those objects.
     _varying: set[str] = field(default_factory=set)  # Objects that no two builds make alike.
-    _plain: Outcome | None = None
-    _last: tuple[Mapping[str, bytes], Outcome] | None = None
+    _plain: RerunResult | None = None
+    _last: tuple[Mapping[str, bytes], RerunResult] | None = None
 
-    def plain(self) -> Outcome:
+    def plain(self) -> RerunResult:
         """Runs the build with its own objects. Raises LinkError if that cannot be done safely."""
         if self._plain:
             return self._plain
@@ -78,7 +78,7 @@ class Rerun:
         self._plain = outcome
         return outcome
 
-    def whole(self, objects: Mapping[str, bytes]) -> Outcome:
+    def whole(self, objects: Mapping[str, bytes]) -> RerunResult:
         """What the build makes if its compiles give these objects. Nothing in it is stale."""
         objects = {key: content for key, content in objects.items() if digest_of(content) != key}
         if not objects:
@@ -90,7 +90,7 @@ class Rerun:
         self._last = (objects, outcome)
         return outcome
 
-    def jobs(self, tuned: Collection[str]) -> list[Job]:
+    def jobs(self, tuned: Collection[str]) -> list[BuildCommand]:
         """What make or ninja ran from the first link of these objects to the artifact's own."""
         sources = {each.source_path for each in self.compiles if each.digest in tuned}
 
@@ -105,7 +105,7 @@ class Rerun:
             return []
         return [job for job in jobs[linking[0] : last + 1] if not job.sources & sources]
 
-    def linked_bytes(self, jobs: Sequence[Job], objects: Mapping[str, bytes]) -> int:
+    def linked_bytes(self, jobs: Sequence[BuildCommand], objects: Mapping[str, bytes]) -> int:
         """Runs only these jobs. That gives the size quickly, but no file that could be trusted."""
         with watched_folder("es-rerun-") as scratch:
             replay = Replay(self.recording, self.toolchain, objects, scratch)
@@ -156,7 +156,7 @@ class Rerun:
     @contextmanager
     def _whole_build(
         self, objects: Mapping[str, bytes]
-    ) -> Iterator[tuple[dict[str, Any], Outcome, Path]]:
+    ) -> Iterator[tuple[dict[str, Any], RerunResult, Path]]:
         finished = os.path.realpath(self.artifact.path)
         outputs = [each.output for each in self.compiles]
         with watched_folder("es-rerun-") as scratch:
@@ -175,7 +175,7 @@ class Rerun:
             if not all(map(Path.exists, files)):
                 name = shown_path(self.artifact.path)
                 raise LinkError(f"Run again, the build does not make {name} anew.")
-            yield report, Outcome(*map(Path.read_bytes, files)), scratch
+            yield report, RerunResult(*map(Path.read_bytes, files)), scratch
 
     def _run(self, order: Mapping[str, Any], scratch: Path) -> dict[str, Any]:
         require_sandbox("The build")

@@ -12,9 +12,9 @@ from es.project.link import LinkPlan
 from es.project.linker import LinkError, LinkRunner
 from es.recording.from_source import compile_in
 from es.recording.link import RecordedLink
-from es.recording.recorder import Job
+from es.recording.recorder import BuildCommand
 from es.recording.recording import RecordedCompile
-from es.recording.rerun import Outcome, Rerun
+from es.recording.rerun import Rerun, RerunResult
 from es.recording.tables import ComputedTables
 
 # It adds functions and moves the others, as a trial may.
@@ -31,7 +31,8 @@ class RerunLink(RecordedLink):
     rerun: Rerun
     # If the computed parts always have one size, what they add to that of the last link alone.
     fixed_extra_bytes: int | None = None
-    jobs: Sequence[Job] = ()  # If there are any, they give the size without the whole build.
+    # If there are any, they give the size without the whole build.
+    jobs: Sequence[BuildCommand] = ()
     is_for_search: bool = False
 
     def for_search(self, keeps_symbols: bool) -> RecordedLink:
@@ -50,7 +51,7 @@ class RerunLink(RecordedLink):
             return self.rerun.linked_bytes(self.jobs, self._by_digest(objects))
         return self._outcome(objects).size
 
-    def _outcome(self, objects: Mapping[str, bytes]) -> Outcome:
+    def _outcome(self, objects: Mapping[str, bytes]) -> RerunResult:
         outcome = self.rerun.whole(self._by_digest(objects))
         if wrong := self.tables.wrong_entry(outcome.linked):
             raise LinkError(wrong, "Protect that function with --keep_functions.")

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from es.binaries.image_size import image_bytes
-from es.compilers.clang.answers import Recorder, network_answerer
+from es.compilers.clang.answers import AnswerLog, network_answerer
 from es.compilers.clang.channel import INLINER, Channel
 from es.compilers.clang.execute import execute
 from es.corpus.selection import Selection
@@ -56,7 +56,7 @@ def test_replay_gives_the_original_object_of_another_target(tree, flags):
 @pytest.mark.parametrize("flags", [[], ["-flto=thin"]])
 def test_replay_asks_the_questions_of_the_source_compile(tree, flags):
     (module,) = tree.extract([tree.entry(SPANS, *flags)]).modules
-    recorder = Recorder(network_answerer(OZ_RULE.network))
+    recorder = AnswerLog(network_answerer(OZ_RULE.network))
     command = [tree.clang, "-Oz", *flags, "-c", SPANS, *INLINER.flags("channel")]
     with (
         Channel(tree.path / "channel") as channel,

@@ -32,7 +32,7 @@ _WITH_VALUE = [
 ]
 
 
-class AllowList(allow_list.AllowList):
+class ClangAllowList(allow_list.AllowList):
     """The flags of clang that a worker accepts in a job."""
 
     def __init__(self, extra: Iterable[str] = ()) -> None:

@@ -50,7 +50,7 @@ def replay_answerer(trajectory: bytes) -> Answerer:
     return lambda names: lambda record: bool(next(answers, 0))
 
 
-class Recorder:
+class AnswerLog:
     """An answerer that keeps the questions and answers of another."""
 
     def __init__(self, answerer: Answerer) -> None:

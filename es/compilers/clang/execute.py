@@ -15,7 +15,7 @@ from es.binaries.symbols import with_plain_names
 from es.compilers.clang import remarks
 from es.compilers.clang.allocation import AllocationChannels
 from es.compilers.clang.answers import (
-    Recorder,
+    AnswerLog,
     network_answerer,
     replay_answerer,
     sampling_answerer,
@@ -212,7 +212,7 @@ class _JobRun:
         return self._with_answers(replace(result, call_sites=trace.sites), trace.answers, seen)
 
     def _over_channel(self, answerer: Answerer, flags: list[str]) -> Result:
-        command, recorder = [*self._command, *flags], Recorder(answerer)
+        command, recorder = [*self._command, *flags], AnswerLog(answerer)
         if self._sites:
             command += remarks.record_flags(_REMARKS, over_channel=True)
         with Episode(command, INLINER, self._directory, self._job.cpu_seconds) as episode:

@@ -159,9 +159,9 @@ class Toolchain(Installation):
         return reproducer(job, self, folder)
 
     def allow_list(self, extra: Iterable[str] = ()) -> AllowList:
-        from es.compilers.clang.allow_list import AllowList
+        from es.compilers.clang.allow_list import ClangAllowList
 
-        return AllowList(extra)
+        return ClangAllowList(extra)
 
     def code_bytes(self, file: Path) -> int:
         from es.compilers.clang.execute import file_text_bytes

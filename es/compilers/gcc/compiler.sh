@@ -86,7 +86,7 @@ compile_tuned() {
     return
   fi
   "$@" || { status=$? && { [ ! -f "$object" ] || rm -f "$object"; } && return $status; }
-  silent=-w$newline-fdiagnostics-color=never$newline-fmax-errors=0$newline-Wno-fatal-errors
+  silent=-w$newline-fdiagnostics-color=never$newline-Wno-fatal-errors
   export LC_ALL=C
   compile_text "$@"
   # An edit has renamed or removed these functions.

@@ -18,7 +18,7 @@ _FRAME = re.compile(rf"^node: {{ title: {_TITLE} label: .*\\n(\d+) bytes", re.MU
 _EDGE = re.compile(rf"^edge: {{ sourcename: {_TITLE} targetname: {_TITLE}", re.MULTILINE)
 
 
-class Symbol(NamedTuple):
+class GraphNode(NamedTuple):
     """A function or a variable, as -fdump-ipa-cgraph lists it."""
 
     name: str
@@ -31,13 +31,13 @@ class Symbol(NamedTuple):
     inlined_into: str  # For a copy that was inlined, the number of the function that holds it.
 
 
-def symbols(dump: str) -> Iterator[Symbol]:
+def symbols(dump: str) -> Iterator[GraphNode]:
     """Those of the dump's first table."""
     text = dump.partition("Symbol table:\n")[2].partition("Symbol table:\n")[0]
     for name, number, lines in _NODE.findall(text):
         fields = dict(line.strip().partition(":")[::2] for line in lines.splitlines())
         calls, references = (_NAMED.findall(fields.get(key, "")) for key in ("Calls", "References"))
-        yield Symbol(
+        yield GraphNode(
             symbol_name(name),
             frozenset(fields.get("Type", "").split()),
             frozenset(fields.get("Visibility", "").split()),

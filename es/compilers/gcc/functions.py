@@ -7,7 +7,7 @@ from typing import Any
 
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
 from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
-from es.compilers.gcc.dumps import Symbol, symbol_name, symbols
+from es.compilers.gcc.dumps import GraphNode, symbol_name, symbols
 
 _HEADER = re.compile(r"^;; Function (.*) \((\S+), funcdef_no=.*\n", re.MULTILINE)
 _ATTRIBUTES = re.compile(r"^__attribute__\(\((.*)\)\)$", re.MULTILINE)
@@ -175,7 +175,7 @@ def read_functions(
 
 
 def _relying_on_inlining(
-    listed: Iterable[Symbol], bodies: Mapping[str, str]
+    listed: Iterable[GraphNode], bodies: Mapping[str, str]
 ) -> Iterator[tuple[str, set[str]]]:
     """Functions that are right, or hardened, only as gcc inlines them, in groups by cause."""
     callees = {s.name: {n for n, _ in s.calls} & bodies.keys() for s in listed if s.name in bodies}
@@ -218,7 +218,7 @@ def _attributes(body: str) -> set[str]:
     return names.difference(_KNOWN_ATTRIBUTES.split())
 
 
-def _function(symbol: Symbol, body: str, can_name: bool, float_types: str) -> Function:
+def _function(symbol: GraphNode, body: str, can_name: bool, float_types: str) -> Function:
     named, linkage = [*symbol.references, *(name for name, _ in symbol.calls)], _linkage(symbol)
     if linkage is Linkage.DECLARED:
         return Function(symbol.name, linkage, [])
@@ -249,7 +249,7 @@ def _function(symbol: Symbol, body: str, can_name: bool, float_types: str) -> Fu
     )
 
 
-def _linkage(symbol: Symbol) -> Linkage:
+def _linkage(symbol: GraphNode) -> Linkage:
     if "definition" not in symbol.kind:
         return Linkage.DECLARED
     if "external" in symbol.visibility:

@@ -9,7 +9,7 @@ import numpy as np
 
 from es.binaries.symbols import demangled
 from es.optimizers.blas import one_thread
-from es.optimizers.part_effects import Flip, drawn_effects, scale_of, shared_mean
+from es.optimizers.part_effects import PartTrial, drawn_effects, scale_of, shared_mean
 from es.policy.names import FunctionKey
 from es.policy.option_prior import function_prior
 from es.policy.options import Option
@@ -230,11 +230,11 @@ class _Round:
             self.outcomes[function] = [*self.outcomes.get(function, ()), outcome][-_REMEMBERED:]
             self._flips[function] = [*self._flips[function], self._flip(outcome)][-_REMEMBERED:]
 
-    def _flip(self, outcome: Outcome) -> Flip:
+    def _flip(self, outcome: Outcome) -> PartTrial:
         signs = np.zeros(len(self._columns))
         for settings, sign in zip(outcome[:2], (1, -1), strict=True):
             signs[[self._places[each] for each in settings if each in self._places]] = sign
-        return Flip(signs, outcome[2])
+        return PartTrial(signs, outcome[2])
 
     def _charges(self, built: Build) -> dict[FunctionKey, float]:
         """Options can tip what a function inlines. It then answers for what came or went."""

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from es.compilers.clang import known_flags
-from es.compilers.clang.allow_list import AllowList
+from es.compilers.clang.allow_list import ClangAllowList
 from es.compilers.clang.flags import bitcode_flags
 from es.errors import InputError
 
@@ -54,7 +54,7 @@ def real_commands(toolchain):
 
 
 def refusals(commands):
-    allow_list, found = AllowList(), set()
+    allow_list, found = ClangAllowList(), set()
     for flags in commands:
         try:
             allow_list.check(flags)
@@ -130,10 +130,10 @@ def test_the_driver_and_endless_flags_are_refused():
 
 
 def test_the_operator_can_add_flags():
-    allow_list = AllowList(["-fnew=*", "-mllvm -new=*", "-pair a?"])
+    allow_list = ClangAllowList(["-fnew=*", "-mllvm -new=*", "-pair a?"])
     allow_list.check(("-cc1", "-fnew=/x", "-mllvm", "-new=3", "-pair", "ab", "-Oz"))
     for refused in (["-mllvm", "-other"], ["-pair", "b"], ["-fnew"]):
         with pytest.raises(InputError, match="--allow_flag"):
             allow_list.check(("-cc1", *refused))
     with pytest.raises(InputError, match="takes a flag"):
-        AllowList(["-mllvm"])
+        ClangAllowList(["-mllvm"])
