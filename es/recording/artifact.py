@@ -134,7 +134,7 @@ class RecordedBuild:
         return path.exists() and path.stat().st_ctime_ns < self.run.started
 
     def _only_program(self) -> Path:
-        paths = list(self.programs)
+        paths = candidate_artifacts(self.recording, self.run)
         if len(paths) == 1:
             return Path(paths[0])
         if not paths:
@@ -224,6 +224,14 @@ def programs_of(recording: Recording) -> dict[str, RecordedStep]:
         if link := _link_behind(recording, digest):
             found.setdefault(id(link), (path, link))
     return dict(sorted(found.values(), key=lambda program: program[0]))
+
+
+def candidate_artifacts(recording: Recording, run: BuildRun) -> list[str]:
+    """The programs' paths, less those of another board's build, which have the same names."""
+    programs = programs_of(recording)
+    fresh = [path for path, link in programs.items() if link in run.links]
+    names = set(map(os.path.basename, fresh))
+    return [path for path in programs if path in fresh or os.path.basename(path) not in names]
 
 
 def compiles_in(recording: Recording, link: RecordedStep) -> list[RecordedCompile]:

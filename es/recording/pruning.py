@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from es.errors import EsError, InputError
-from es.recording.artifact import Artifact, RecordedBuild, programs_of, shown_path
+from es.recording.artifact import Artifact, RecordedBuild, candidate_artifacts, shown_path
 from es.recording.build_system import ShrinkCommand
 from es.recording.recorder import BuildRun
 from es.recording.recording import RecordedCompile, RecordedStep, Recording, file_digest
@@ -21,7 +21,7 @@ def prune(
     A build that fails, or links several programs, does not show yet which those are. Then every
     compile and link stays, and of the later steps only strip and objcopy.
     """
-    programs = list(programs_of(recording))
+    programs = candidate_artifacts(recording, run)
     paths: Sequence[str | Path] = named or (programs if len(programs) == 1 else [])
     roots = [digest for path in paths for digest in _digests_at(recording, path)]
     plain = [digest for digest in recording.producers if _needs_only_plain_tools(recording, digest)]

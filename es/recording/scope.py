@@ -21,10 +21,12 @@ def artifact_scope(build: RecordedBuild, proof: ProvenBuild) -> Scope:
 
 def is_same_artifact(scope: Scope, proof: ProvenBuild) -> bool:
     """Whether a result was made for this artifact, or for another version of it."""
-    names = (scope.artifact, proof.artifact.link.linked)
-    return (
-        len({os.path.basename(name).partition(".")[0].rstrip("-0123456789") for name in names}) == 1
-    )
+    return program_name(scope.artifact) == program_name(proof.artifact.link.linked)
+
+
+def program_name(path: str) -> str:
+    """A file's name, without its version and its extensions."""
+    return os.path.basename(path).partition(".")[0].rstrip("-0123456789")
 
 
 def _sources(proof: ProvenBuild) -> set[str]:

@@ -11,7 +11,10 @@ from es.compilers.gnu_driver import SUFFIXES, WITH_VALUE
 
 _TEMPLATES = Path(__file__).with_name("ship_files")
 _WITH_VALUE = " | ".join(sorted(WITH_VALUE - {"-o", "--output", "-x", "--language"}))
-_COMMON_PARTS = ("result.sh", "sources.sh", "links.sh", "source.awk", "link.awk", "checksum.awk")
+_COMMON_PARTS = (
+    *("result.sh", "sources.sh", "links.sh", "configurations.sh"),
+    *("source.awk", "link.awk", "marks.awk", "checksum.awk"),
+)
 _COMPILER_PART = "compiler.sh"
 SCRIPT_PARTS = (*_COMMON_PARTS, _COMPILER_PART)
 

@@ -19,6 +19,7 @@ from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
 from es.policy.policy import CLANG, Policy
+from es.ship.configuration import CONFIGURATION_FILE, CONFIGURATIONS_FOLDER
 from es.ship.ownership import require_own_ship
 from es.ship.script import (
     SCRIPT_PARTS,
@@ -84,6 +85,10 @@ def write_ship(
     shims = {folder / "bin" / name: _SHIM for name in sorted(names)}
     make_output_folder(folder / "bin")
     side_files.write(folder / "flags", then={**shims, **files})
+    if survey.configuration:
+        survey.configuration.write(folder)
+    else:
+        (folder / CONFIGURATION_FILE).unlink(missing_ok=True)
     for program in (folder / "cc", *shims):
         program.chmod(0o755)
         program.touch()  # A ccache in front of bin/ knows a compiler by its time.
@@ -94,7 +99,8 @@ def copy_ship(original: Path, folder: Path) -> None:
     if folder.resolve() == original.resolve():
         return
     require_own_ship(folder)
-    shutil.copytree(original, folder, ignore=shutil.ignore_patterns(".built"), dirs_exist_ok=True)
+    left_out = shutil.ignore_patterns(".built", CONFIGURATIONS_FOLDER)
+    shutil.copytree(original, folder, ignore=left_out, dirs_exist_ok=True)
     (folder / "cc").touch()
 
     def from_folder(line: re.Match[str]) -> str:

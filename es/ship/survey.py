@@ -20,6 +20,7 @@ from es.compilers.recorded import RecordedCommand
 from es.errors import EsError
 from es.files import common_folder
 from es.processes.limited import run_tool
+from es.ship.configuration import Configuration
 from es.ship.script import script_files, shell_variables
 
 
@@ -63,6 +64,7 @@ class BuildSurvey:
     prebuilt_names: Collection[str] = ()  # Inputs of the link that hold none of those objects.
     watched: Collection[str] = ()  # Lines for source.awk.
     has_exact_link: bool = False  # Whether the options were chosen for the very words of `link`.
+    configuration: Configuration | None = None
 
 
 def project_root(sources: Iterable[str]) -> Path:
@@ -100,6 +102,19 @@ def source_records(
         if not (uses_lto and reached):
             return records, watched
         watched |= reached
+
+
+def compile_marks(
+    root: Path, compiles: Sequence[ShippedCompile], threads: int
+) -> list[frozenset[str]]:
+    """What configurations.sh sees in each command."""
+
+    def marks(each: ShippedCompile) -> frozenset[str]:
+        found = _described(script, "describe_marks", each.command, ES_SHIP_PRODUCT=each.product)
+        return frozenset(found)
+
+    with _script(root, ()) as script, ThreadPoolExecutor(threads) as executor:
+        return list(executor.map(marks, compiles))
 
 
 def link_record(command: RecordedCommand) -> LinkRecord:

@@ -42,7 +42,7 @@ def test_refused_flags_are_dropped_and_listed_once(tree):
 @pytest.mark.parametrize(
     "refused",
     [
-        "-Wa,-a,-ad,-alms=a.lst",  # By the driver.
+        "-Wa,--keep-locals,--statistics",  # By the driver.
         "-Xassembler -adhlns=a.lst",
         "-aux-info a.aux",
         "-std=gnu++17",
@@ -80,8 +80,8 @@ def test_a_flag_that_needs_another_is_kept_beside_it(tree):
 
 def test_a_flag_with_a_value_for_each_file_is_listed_once(tree):
     sources = [tree.write(f"{letter}.c").name for letter in "abcdef"]
-    entries = [tree.entry(name, f"-Wa,-alms={name}.lst", compiler=ARM) for name in sources]
-    assert "dropped: -Wa,-alms=...." in notes(tree.extract(entries, clang_path=tree.clang))
+    entries = [tree.entry(name, f"-Wa,--MD={name}.d", compiler=ARM) for name in sources]
+    assert "dropped: -Wa,--MD=...." in notes(tree.extract(entries, clang_path=tree.clang))
 
 
 def test_a_missing_header_is_not_taken_for_a_refused_flag(tree):

@@ -165,9 +165,8 @@ def test_a_program_leaves_out_the_modules_of_its_shared_library(project, pool, t
 
 def test_assembly_and_prebuilt_libraries_stay_as_they_are(project, pool, tmp_path):
     shell("clang -Oz -c lib/base.c && ar rcs libvendor.a base.o && sleep 0.1")
-    steps = (
-        "clang -Oz -S lib/answer.c; clang -c answer.s; clang -Oz main.c answer.o libvendor.a -o app"
-    )
+    shell("clang -Oz -S lib/answer.c")
+    steps = "clang -c answer.s; clang -Oz main.c answer.o libvendor.a -o app"
     proof = proven(pool, steps)
     assert sources_of(proof) == ["main.c"]
     assert rebuilt(proof, tmp_path / "app").read_bytes() == (project / "app").read_bytes()

@@ -20,6 +20,8 @@ find_entry() {
 note_object() {
   [ "$1" != - ] && [ "$1" != /dev/null ] && ! is_configure_check && open_ledger || return 0
   find_entry "$1"
+  # Another configuration may have built an object of this path before.
+  for other in $ES_SHIP_OTHER_LEDGERS; do [ ! -f "$other/${entry##*/}" ] || rm -f "$other/${entry##*/}"; done
   case $code_flags in *-flto*) form=bitcode ;; *) form=native ;; esac
   [ "$state" != tuned ] || [ -n "$rsp$csv$ES_SHIP_VIA" ] || state=unchanged
   {

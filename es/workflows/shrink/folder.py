@@ -25,6 +25,7 @@ from es.runs.directory import (
 )
 from es.runs.reproducers import FAILURES_FOLDER
 from es.search.run import POLICY_FILE
+from es.ship.configuration import CONFIGURATIONS_FOLDER
 from es.ship.launcher.guarded import CHECKS_FOLDER
 from es.ship.ownership import require_own_ship
 from es.workflows.shrink.deliveries import deliveries
@@ -33,6 +34,7 @@ _SHIP = "ship"
 _OWN_NAMES = {
     _SHIP,
     CHECKS_FOLDER,
+    CONFIGURATIONS_FOLDER,
     POLICY_FILE,
     REPORT_FILE,
     CHECKPOINT_FILE,

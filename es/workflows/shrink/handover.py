@@ -121,14 +121,14 @@ class Handover:
             policy = replace(policy, network=None, decisions=Decisions(), allocators={})
         write_ship(policy, modules, folder, words, programs, self.all_levels, survey)
 
-    def adoption(self) -> Adoption | None:
+    def adoption(self, ship: Path) -> Adoption | None:
         """What to add to the build system that was seen. None if only es_cc will do."""
         if not self.has_plain_flags:
             return None
         system, names = self.build.system(self.proof.artifact.link), self._compilers()
         cxx = next((name for name in names if "++" in name), None)
         cc = next((name for name in names if "++" not in name), _c_name(names[0]))
-        folder = self._ship_from(system.source_folder if system.is_edited else Path.cwd())
+        folder = _ship_from(ship, system.source_folder if system.is_edited else Path.cwd())
         adoption = adoption_lines(system.name, folder, cc, cxx)
         linker = self.proof.link.step.command.spelling
         # Only a bare name can be caught on PATH, and CMake and Make know their linker.
@@ -138,13 +138,6 @@ class Handover:
             instruction = f"{adoption.instruction[:-1]}. Have the build run LD as its linker:"
             return Adoption(instruction, (*adoption.lines, line))
         return adoption
-
-    def _ship_from(self, root: Path) -> str:
-        """A folder inside the project gets a relative path, so that the checkout can move."""
-        ship, root = self.folder.ship.resolve(), root.resolve()
-        here = Path.cwd()
-        is_inside = ship.is_relative_to(here if root.is_relative_to(here) else root)
-        return os.path.relpath(ship, root) if is_inside else str(ship)
 
     @property
     def _calls_linker(self) -> bool:
@@ -161,3 +154,10 @@ class Handover:
 
 def _c_name(cxx_driver: str) -> str:
     return cxx_driver.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")
+
+
+def _ship_from(ship: Path, root: Path) -> str:
+    """A folder inside the project gets a relative path, so that the checkout can move."""
+    ship, root, here = ship.resolve(), root.resolve(), Path.cwd()
+    is_inside = ship.is_relative_to(here if root.is_relative_to(here) else root)
+    return os.path.relpath(ship, root) if is_inside else str(ship)

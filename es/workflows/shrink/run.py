@@ -1,7 +1,7 @@
 """The stages of es_shrink, in order. es_tune starts from a corpus, and takes only the search."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -38,6 +38,7 @@ from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.committed import shipped_violation
+from es.workflows.shrink.configurations import announce_to_first, for_configuration
 from es.workflows.shrink.deliveries import deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
@@ -65,10 +66,10 @@ def shrink(
         with open_session(source.corpus.modules[0].compiler) as session:
             return search(source, request, session)
     source.command.require_runnable()
-    folder = ShrinkFolder(request.output_path)
-    with folder.held():
+    first = ShrinkFolder(request.output_path)
+    with first.held(), ExitStack() as further:
         pruning = partial(prune, source.command, source.artifacts)
-        recording, run = record(source.command.build, folder.recording, pruning)
+        recording, run = record(source.command.build, first.recording, pruning)
         build = RecordedBuild(recording, run, source.command)
         artifact, *companions = build.artifacts(source.artifacts)
         for each in (artifact, *companions):
@@ -94,6 +95,10 @@ def shrink(
             session.say(f"Recorded {_name(proof)}, of {modules}, and linked {them} again.")
             for advice in _level_advice(proof, request.all_levels):
                 session.say(advice)
+            request = for_configuration(request, build, proof)
+            if (folder := ShrinkFolder(request.output_path)) != first:
+                further.enter_context(folder.held())
+                session.say(f"The result for this board or target goes to {folder.path}.")
             proven = _Proven(build, proof, folder)
             shipped = _through_committed_ship(request, proven, session)
             if request.only_measures:
@@ -103,7 +108,9 @@ def shrink(
                 if companions:
                     _require_companions_alike(request, proven, session)
             session.say("Building the result from source.")
-        verdict = _hand_over(request, proven, inputs, verdict, shipped, session.say)
+        verdict = _hand_over(request, proven, first, inputs, verdict, shipped, session.say)
+        if folder != first:
+            announce_to_first(folder, first)
         out = folder.path
         report = Report("evaluation", verdict)
         if not request.only_measures:
@@ -264,6 +271,7 @@ def _require_companions_alike(request: ShrinkRequest, proven: _Proven, session: 
 def _hand_over(
     request: ShrinkRequest,
     proven: _Proven,
+    first: ShrinkFolder,
     inputs: RecordedInputs,
     verdict: Verdict,
     shipped: Rebuild | None,
@@ -290,9 +298,9 @@ def _hand_over(
             f"has {size:,}. The figures here are those of the build from source."
         )
     steps: list[Advice] = []
-    if adoption := handover.adoption():
+    if adoption := handover.adoption(first.ship):
         steps = [
-            Text(f"To ship the result, keep {folder.ship} and {folder.policy} with your sources."),
+            Text(f"To ship the result, keep {first.ship} and {folder.policy} with your sources."),
             Snippet(adoption.instruction.removesuffix(":"), "\n".join(adoption.lines)),
         ]
     else:

@@ -17,12 +17,15 @@ from es.recording.deleted import with_kept_scripts
 from es.recording.modules import single_source_command
 from es.recording.proof import ProvenBuild
 from es.recording.recording import RecordedCompile, RecordedStep
+from es.recording.scope import program_name
 from es.safety.inspection import revealed_image
 from es.safety.placement import placed_sections
+from es.ship.configuration import Configuration
 from es.ship.survey import (
     BuildSurvey,
     LinkRecord,
     ShippedCompile,
+    compile_marks,
     link_record,
     object_spellings,
     physical,
@@ -39,21 +42,9 @@ _BY_TEMPERATURE = re.compile(r"(?:startup|exit|hot|unlikely|split|unknown|sorted
 def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> BuildSurvey:
     """Reads the sources and the scripts where they lie, so they must not have changed."""
     recording, own = build.recording, proof.compiles
-    modules = {each.digest: name for name, each in proof.modules.compiles.items()}
-    written = [physical(each.source_path) for each in own if not each.generated]
-    root = project_root(written or [physical(each.source_path) for each in own])
-    source_folders = {folder for path in written for folder in Path(path).parents}
-    compiles = [
-        ShippedCompile(
-            modules.get(each.digest, ""),
-            single_source_command(recording, each)[0],
-            physical(each.source_path),
-            each.product,
-            bool(each.generated) and Path(each.command.directory) not in source_folders,
-        )
-        for each in own
-    ]
-    links = [*_links_taking(build, set(modules)), *proof.rerun_links]
+    modules = {each.digest for each in proof.modules.compiles.values()}
+    root, compiles = _shipped_compiles(build, proof)
+    links = [*_links_taking(build, modules), *proof.rerun_links]
     watched = {line for link in links for line in _named_by_link(link)}
     watched |= {line for image in proof.images for line in _placed(image)}
     uses_lto = bool(first_lto(proof.modules.corpus.modules))
@@ -91,7 +82,43 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
         },
         watched=watched,
         has_exact_link=True,
+        configuration=recorded_configuration(build, proof, threads)[0],
     )
+
+
+def recorded_configuration(
+    build: RecordedBuild, proof: ProvenBuild, threads: int
+) -> tuple[Configuration, list[frozenset[str]]]:
+    """Also returns the marks of each tuned compile."""
+    root, compiles = _shipped_compiles(build, proof)
+    marks = compile_marks(root, [each for each in compiles if each.module], threads)
+    link = proof.artifact.link
+    path = os.path.relpath(physical(link.command.path(link.linked)), root)
+    layout, shared = _link_record(build, link).layout, frozenset.intersection(*marks)
+    compiler = proof.link.toolchain.name
+    return Configuration(compiler, program_name(path), path, layout, shared), marks
+
+
+def _shipped_compiles(
+    build: RecordedBuild, proof: ProvenBuild
+) -> tuple[Path, list[ShippedCompile]]:
+    """The project's root, and the compiles of the artifacts."""
+    recording, own = build.recording, proof.compiles
+    modules = {each.digest: name for name, each in proof.modules.compiles.items()}
+    written = [physical(each.source_path) for each in own if not each.generated]
+    root = project_root(written or [physical(each.source_path) for each in own])
+    source_folders = {folder for path in written for folder in Path(path).parents}
+    compiles = [
+        ShippedCompile(
+            modules.get(each.digest, ""),
+            single_source_command(recording, each)[0],
+            physical(each.source_path),
+            each.product,
+            bool(each.generated) and Path(each.command.directory) not in source_folders,
+        )
+        for each in own
+    ]
+    return root, compiles
 
 
 def _link_record(build: RecordedBuild, link: RecordedStep) -> LinkRecord:
