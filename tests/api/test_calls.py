@@ -29,6 +29,7 @@ def table(path, name):
         return [dict(row) for row in database.execute(f"SELECT * FROM {name}")]
 
 
+@pytest.mark.slow
 def test_evaluate_agrees_with_the_command(corpus, cores, tmp_path):
     es.save_policy(INLINE_ALL, tmp_path / "policy.json")
     assert es.load_policy(tmp_path / "policy.json") == INLINE_ALL

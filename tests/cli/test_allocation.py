@@ -43,6 +43,7 @@ def cc(toolchain, tmp_path):
     return cc
 
 
+@pytest.mark.slow
 def test_training_ends_with_choices_by_name_that_es_eval_confirms(trained, c_corpus, toolchain):
     out, verdict = trained
     phases = [line["phase"] for line in read_metrics(out)]
@@ -55,6 +56,7 @@ def test_training_ends_with_choices_by_name_that_es_eval_confirms(trained, c_cor
     assert not measured["threshold_bytes"]
 
 
+@pytest.mark.slow
 def test_a_rebuild_has_the_reported_bytes_and_runs_alike(trained, cc, toolchain, tmp_path):
     def built(policy):
         objects = [cc(f"--policy={policy}", source=source)[0] for source in C_SOURCES]
@@ -103,6 +105,7 @@ def test_code_in_a_named_section_keeps_its_registers(cc, tmp_path):
         assert (plain == ours) is is_same
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -18,6 +18,7 @@ def clone(corpus_path, toolchain, tmp_path):
     return lambda *flags, expect=0: run("es_clone", *common, *flags, expect=expect)
 
 
+@pytest.mark.slow
 def test_the_clone_builds_what_the_trajectories_built(clone, corpus, pool, tmp_path):
     runner, teacher = JobRunner(pool), replace(RULE_ONLY, prior=Prior("cost_estimate", 60, 1.0))
     store_build(tmp_path / TRAJECTORY_FILE, corpus.modules, Policy(teacher), runner)
@@ -32,6 +33,7 @@ def test_the_clone_builds_what_the_trajectories_built(clone, corpus, pool, tmp_p
     assert [r.sizes.total for r in built] == [stored[Key(m.name)].size for m in corpus.modules]
 
 
+@pytest.mark.slow
 def test_an_existing_policy_is_not_overwritten(clone, tmp_path):
     (tmp_path / "cloned").mkdir()
     (tmp_path / "cloned" / "policy.json").write_text("tuned")
@@ -39,6 +41,7 @@ def test_an_existing_policy_is_not_overwritten(clone, tmp_path):
     assert (tmp_path / "cloned" / "policy.json").read_text() == "tuned"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "message"),
     [("--hidden_layers=64,x", "as in 64,64"), ("--trajectories=a,b", "one file for each corpus")],

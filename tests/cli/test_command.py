@@ -69,6 +69,7 @@ def test_ctrl_c_while_the_libraries_load_gives_no_traceback(tmp_path, name):
     assert done.stderr == f"{name}: interrupted.\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffering", ["", "1"])
 def test_a_reader_that_has_left_ends_the_command_quietly(buffering):
     reader, writer = os.pipe()
@@ -119,6 +120,7 @@ def test_an_empty_flag_file_is_pointed_out(tmp_path, capsys):
     assert "is empty" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_command_takes_its_flags_from_such_a_file(tmp_path, toolchain):
     (tmp_path / "flags").write_text(f"--json\r\n--clang_path={toolchain.clang}\r\n", "utf-8-sig")
     assert toolchain.version in run("es_toolchain", "--flagfile", tmp_path / "flags").stdout

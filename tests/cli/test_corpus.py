@@ -12,6 +12,7 @@ from es.compilers.clang.execute import execute
 from tests.support import FIXTURES, OZ_RULE, command, run
 
 
+@pytest.mark.slow
 def test_a_database_becomes_a_corpus_with_skips_and_warnings(tmp_path, toolchain):
     flags = {"a.c": ["-O0"], "b\udcff.c": ["-Os", "-flto=thin"], "gone\udcff.c": []}
     for name in list(flags)[:2]:
@@ -40,6 +41,7 @@ def test_accents_in_an_ascii_locale(tmp_path, toolchain):
     assert Corpus(tmp_path / "out", toolchain).modules[0].name == "café.c"
 
 
+@pytest.mark.slow
 def test_describe_and_trial(corpus, toolchain):
     arguments = ["es_corpus", "--describe", corpus.path, "--clang_path", toolchain.clang, "--trial"]
     said = run(*arguments, "--num_workers=1").stdout
@@ -59,6 +61,7 @@ def test_describe_names_a_missing_file(tmp_path, toolchain):
     assert "lib/step.c.bc: No such file or directory. Rebuild the corpus" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -73,6 +76,7 @@ def test_flags_that_do_not_fit(tmp_path, arguments, message):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="this limit is Linux's")
 def test_a_small_database_needs_little_address_space(tmp_path, toolchain):
     (tmp_path / "a.c").write_text("int f(void) { return 1; }")

@@ -20,6 +20,7 @@ def evaluate(corpus_path, toolchain, tmp_path):
     return evaluate
 
 
+@pytest.mark.slow
 def test_a_losing_policy_fails_the_job_and_shows_its_worst_modules(evaluate, tmp_path):
     report = tmp_path / "report.html"
     done = evaluate(INLINE_NONE, "--min_gain", 0, "--report", report, thresholds="25", expect=1)
@@ -31,6 +32,7 @@ def test_a_losing_policy_fails_the_job_and_shows_its_worst_modules(evaluate, tmp
     assert "worse than the default" in report.read_text()
 
 
+@pytest.mark.slow
 def test_a_stale_policy_for_another_target_gets_one_warning_and_a_count(evaluate):
     decisions = Decisions({FunctionKey("scramble"): False, FunctionKey("long_gone"): True})
     policy = Policy(decisions=decisions, trained_on=TrainedOn("22", "riscv32", "O2"))
@@ -41,6 +43,7 @@ def test_a_stale_policy_for_another_target_gets_one_warning_and_a_count(evaluate
     assert done.stderr.count("trained for riscv32 at -O2") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
@@ -55,6 +58,7 @@ def test_bad_input_gets_one_message(evaluate, flags, said):
     assert said in message
 
 
+@pytest.mark.slow
 def test_where_the_pretrained_policy_abstains_it_says_why_and_what_to_try(evaluate):
     said = evaluate(load_policy("pretrained")).stdout
     assert "(little code from the C++ standard library): 4" in said

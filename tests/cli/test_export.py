@@ -5,6 +5,7 @@ import pytest
 from tests.support import run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

@@ -23,6 +23,7 @@ def sizes(done):
     return result["baseline_bytes"], result["policy_bytes"]
 
 
+@pytest.mark.slow
 def test_es_eval_measures_again_what_es_tune_reported(es, corpus_path, toolchain, tmp_path):
     link = (
         f"--link_command={toolchain.clang} -fuse-ld=lld -Wl,--gc-sections {{objects}} -o {{output}}"

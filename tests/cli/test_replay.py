@@ -12,6 +12,7 @@ def replay(corpus_path, toolchain):
     return lambda *flags, expect=0: run("es_replay", *common, *flags, expect=expect)
 
 
+@pytest.mark.slow
 def test_record_check_and_merge(replay, tmp_path):
     good, stale, both = (tmp_path / f"{name}.json" for name in ("good", "stale", "both"))
     write_policy(INLINE_NONE, tmp_path / "policy.json")

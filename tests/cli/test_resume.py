@@ -138,6 +138,7 @@ def test_ctrl_c_after_step_2(name, trainer, training, left_alone, tmp_path):
     assert outcome(out) == outcome(left_alone(name))
 
 
+@pytest.mark.slow
 @every_optimizer
 def test_a_disk_that_keeps_filling_up(name, training, left_alone, tmp_path, monkeypatch):
     """A step makes up to five writes. Each of them fails in turn, half written."""
@@ -162,6 +163,7 @@ def test_a_disk_that_keeps_filling_up(name, training, left_alone, tmp_path, monk
     assert not list(tmp_path.glob(".*.tmp"))
 
 
+@pytest.mark.slow
 @every_optimizer
 def test_a_larger_budget_extends_a_finished_run(name, training, left_alone, tmp_path):
     weights, metrics = outcome(left_alone(name))

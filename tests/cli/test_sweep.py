@@ -75,6 +75,7 @@ def test_each_setting_in_the_help_example_makes_a_difference(inputs, tmp_path):
     assert len(set(policies)) == len(policies) == 6
 
 
+@pytest.mark.slow
 def test_a_misspelt_name_is_refused_before_anything_is_written(inputs, tmp_path):
     out = tmp_path / "out"
     done = run("es_sweep", *inputs, f"--output_path={out}", "--vary=WarmStart.round=[1]", expect=2)

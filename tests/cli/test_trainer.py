@@ -45,6 +45,7 @@ def test_it_ends_with_a_verdict_and_the_next_command(trained):
     assert f"es_cc --policy {out}/policy.json" in said
 
 
+@pytest.mark.slow
 def test_the_best_trajectories_replay(trained, corpus_path, toolchain):
     out, _ = trained
     flags = [f"--corpus={corpus_path}", f"--trajectories={out}", f"--clang_path={toolchain.clang}"]
@@ -67,6 +68,7 @@ def test_each_step_is_recorded(trained):
     assert "The policy saves" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_saved_policy_gives_the_recorded_bytes(trained, train, corpus_path, toolchain):
     out, _ = trained
     recorded = json.loads(train(out, "--max_compiles", 60, "--json").stdout)
@@ -78,6 +80,7 @@ def test_the_saved_policy_gives_the_recorded_bytes(trained, train, corpus_path, 
     assert recorded["compiles"] <= 60
 
 
+@pytest.mark.slow
 def test_weights_follow_from_the_seed_alone(trained, train, tmp_path, monkeypatch):
     monkeypatch.setenv("ES_INLINER_PLUGIN", "0")
     train(tmp_path, "--max_compiles", 60, "--num_workers", 1)
@@ -86,6 +89,7 @@ def test_weights_follow_from_the_seed_alone(trained, train, tmp_path, monkeypatc
     )
 
 
+@pytest.mark.slow
 def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tmp_path):
     held_out = make_corpus(toolchain.clang, tmp_path / "other", SOURCES[1:2])
     write_policy(INLINE_NONE, tmp_path / "bad.json")
@@ -99,6 +103,7 @@ def test_a_loss_on_held_out_modules_is_told_and_not_shipped(train, toolchain, tm
     assert load_policy(tmp_path / "out").is_compiler
 
 
+@pytest.mark.slow
 def test_a_run_from_an_earlier_pretrained_policy_resumes_by_the_same_word(train, tmp_path):
     start = ["--max_compiles", 20, "--pretrained_policy_path"]
     policy = load_policy("pretrained")
@@ -114,6 +119,7 @@ def test_a_run_from_an_earlier_pretrained_policy_resumes_by_the_same_word(train,
     assert "Resuming" in train(tmp_path / "run", *start, "pretrained").stderr
 
 
+@pytest.mark.slow
 def test_when_every_compile_fails_it_stops_with_the_compilers_words(train, tmp_path):
     gin = "train.additional_compilation_flags = ('-fno-such-flag',)"
     done = train(tmp_path, gin=gin, expect=1)
@@ -121,6 +127,7 @@ def test_when_every_compile_fails_it_stops_with_the_compilers_words(train, tmp_p
     assert not (tmp_path / "policy.json").exists()
 
 
+@pytest.mark.slow
 def test_training_goes_on_past_a_module_that_crashes_clang(train, corpus, toolchain, tmp_path):
     victim = corpus.modules[1]
     body = (
@@ -136,6 +143,7 @@ def test_training_goes_on_past_a_module_that_crashes_clang(train, corpus, toolch
     assert "signal 11" in (reproducer / "message.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_corpus_at_o0_is_refused(train, toolchain, tmp_path):
     unoptimised = make_corpus(toolchain.clang, tmp_path / "O0", SOURCES[1:2], ["-O0"])
     done = train(tmp_path / "out", corpus=unoptimised, expect=2)
@@ -143,6 +151,7 @@ def test_a_corpus_at_o0_is_refused(train, toolchain, tmp_path):
     assert "-O0" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_that_outgrows_its_first_samples_says_so(train, tmp_path):
     gin = "WarmStart.rounds = 0\nBlackboxLearnerConfig.total_steps = 1"
     gin += "\nBlackboxLearnerConfig.total_num_perturbations = 1"
@@ -150,6 +159,7 @@ def test_a_run_that_outgrows_its_first_samples_says_so(train, tmp_path):
     assert "samples at 2 modules" in train(tmp_path, "--max_compiles", 50, gin=gin).stderr
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_a_run_with_no_other_limit(train, tmp_path):
     result = json.loads(train(tmp_path, "--max_minutes", 0.001, "--json", gin="").stdout)
     assert result["finished"]

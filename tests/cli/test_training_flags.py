@@ -71,6 +71,7 @@ def test_a_thread_count_is_held_to_the_cores(threads, corpus_path, toolchain, ca
     assert ("thread_count" in capsys.readouterr().err) == (threads > 1)
 
 
+@pytest.mark.slow
 def test_a_recipe_for_a_cluster_says_so_before_all_else(corpus_path, toolchain, tmp_path):
     inputs = [f"--train_corpora={corpus_path}", f"--clang_path={toolchain.clang}"]
     gin = ["--gin_files=ml_compiler_opt", "--gin_bindings=train.momentum = 0.5"]

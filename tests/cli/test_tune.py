@@ -25,6 +25,7 @@ def options(corpus_path, toolchain, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_tuned_program_still_runs_and_the_run_is_recorded(options, toolchain, tmp_path):
     link = f"{toolchain.clang} -fuse-ld=lld -Wl,--gc-sections {{objects}} -o {{output}}"
     more = ["--link_command", link, "--check_command", "{output}", "--max_compiles", 25, "--json"]

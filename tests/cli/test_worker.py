@@ -41,6 +41,7 @@ def compile_ir(daemon, toolchain, tmp_path):
     return compile_ir
 
 
+@pytest.mark.slow
 def test_status_and_metrics_show_the_compiler_and_the_load(daemon, toolchain, compile_ir):
     assert compile_ir("").sizes
     [status] = json.loads(run("es_worker", "--status", daemon.address, "--json").stdout)
@@ -93,6 +94,7 @@ def test_the_sandbox_hides_the_operators_files(compile_ir, toolchain, tmp_path):
         assert b"a table of the test's own" in compile_ir(including, shown).object
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
 def test_landlock_stands_in_for_bubblewrap(broken_bubblewrap, compile_ir, toolchain, tmp_path):
     for name in ("shown", "hidden"):
@@ -126,12 +128,14 @@ def test_it_does_not_start_with_a_token_that_jobs_could_read(toolchain, tmp_path
     assert "Clients could read" in run("es_worker", *arguments, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_an_open_address_needs_keys(tmp_path):
     (tmp_path / "token").write_text("0123456789abcdef")
     done = run("es_worker", "--listen", "0.0.0.0:0", "--token_file", tmp_path / "token", expect=2)
     assert "--insecure" in done.stderr
 
 
+@pytest.mark.slow
 def test_two_workers_cannot_share_a_port(daemon, toolchain, tmp_path):
     arguments = ["--listen", daemon.address, "--store_path", tmp_path, "--sandbox", "off"]
     done = run("es_worker", *arguments, "--clang_path", toolchain.clang, expect=2)

@@ -29,6 +29,7 @@ def faulty(toolchain, tmp_path_factory):
     return find_toolchain(script(tmp_path_factory.mktemp("faulty") / "clang", body))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["local", "grpc", pytest.param("dask", marks=pytest.mark.slow)])
 def test_the_run_stops_and_the_pool_works_again_afterwards(kind, faulty, job, tmp_path):
     with contextlib.ExitStack() as stack:

@@ -15,6 +15,7 @@ def shell(corpus_path, commands, *flags, **options):
     return run("es_shell", *flags, input="\n".join(commands) + "\n", **options)
 
 
+@pytest.mark.slow
 def test_the_command_line_makes_the_object_that_the_shell_reports(corpus_path, toolchain, tmp_path):
     commands = ["action sroa sroa", "back", "random_walk 2", "hill_climb 3", "commandline"]
     *lines, status, command = shell(corpus_path, commands).stdout.splitlines()
@@ -23,6 +24,7 @@ def test_the_command_line_makes_the_object_that_the_shell_reports(corpus_path, t
     assert f" {file_text_bytes(tmp_path / 'module.o', toolchain)} bytes against" in status
 
 
+@pytest.mark.slow
 def test_a_mistake_is_explained_and_the_shell_goes_on(corpus_path):
     commands = ["action inlin", "module nowhere", "back 9", "frob", "reward speed", "action keep"]
     done = shell(corpus_path, commands, "--env=inlining", expect=1)
@@ -31,6 +33,7 @@ def test_a_mistake_is_explained_and_the_shell_goes_on(corpus_path):
     assert "median.cpp, step 1," in done.stdout
 
 
+@pytest.mark.slow
 def test_every_command_works_in_every_environment(started, capsys, tmp_path):
     shell = EnvShell(started)
 

@@ -107,6 +107,7 @@ def test_a_failed_job_is_reported_in_the_words_of_a_link_here(toolchain, pool, p
             linker.linked_bytes(LinkPlan({"main.o": plan.objects["main.o"]}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("flags", ["", "-Wl,--thinlto-cache-dir=CACHE"])
 def test_a_build_tells_the_same_from_a_job_as_from_a_link_here(

@@ -121,6 +121,7 @@ def test_ci_checks_a_committed_result_against_todays_sources(project, monkeypatc
     assert Path("small/policy.json").read_bytes() == committed
 
 
+@pytest.mark.slow
 def test_with_no_builds_the_plain_build_is_measured_though_it_uses_es_cc(project):
     write_policy(Policy(decisions=Decisions({FunctionKey("mix", "base.c"): True})), Path("p.json"))
     write(
@@ -261,6 +262,7 @@ def test_a_build_that_does_not_optimise_is_told_so(project):
     assert "3 of 3 modules with -O0" in said and "nothing to ship" in said
 
 
+@pytest.mark.slow
 def test_the_builds_own_file_is_never_overwritten(project):
     flags = ["--output_path", ".", "--num_workers", 1, "--", "make"]
     assert "would overwrite" in run("es_shrink", *flags, expect=2).stderr
@@ -275,6 +277,7 @@ def test_the_result_for_another_artifact_is_not_overwritten(project):
     assert "small holds the result for app" in refusal.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "said"),
     [

@@ -43,6 +43,7 @@ def shrink(tmp_path):
     return shrink
 
 
+@pytest.mark.slow
 def test_the_decision_at_fault_is_dropped_and_the_rest_is_kept(shrink, tmp_path):
     verdict = json.loads(shrink("--max_builds=4").stdout)
     plain, small = (subprocess.call([tmp_path / name]) for name in ("app", "small/app"))

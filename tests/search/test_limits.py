@@ -94,6 +94,7 @@ def test_a_mach_o_link_is_told_of_its_own_flag(toolchain, tune, tmp_path):
     assert "-Wl,-dead_strip" in tune(corpus, 12, link=link).view.measured.unused_flags
 
 
+@pytest.mark.slow
 def test_a_failed_check_is_bisected_to_its_decision(tune, project):
     check = "grep -q fragile {output} || { echo 'test 7 failed'; exit 3; }"
     tuning = tune(project({"a.cpp": once(*NAMES)}), 24, check=check)

@@ -90,6 +90,7 @@ def few_options():
     return ProgramOptionsPass(options=[outliner, OPTIONS["enable-linkonceodr-outlining"]])
 
 
+@pytest.mark.slow
 def test_only_options_that_earn_bytes_are_kept_and_each_saving_is_measured(view_on):
     view = view_on("lto")
     assert played(few_options(), view).options == {"enable-machine-outliner": "always"}
@@ -111,6 +112,7 @@ def test_the_options_that_pass_are_kept_if_no_build_is_left_to_try_again(view_on
     assert view.best.linked_bytes < view.project.baseline.linked_bytes
 
 
+@pytest.mark.slow
 def test_an_option_that_a_check_needs_gets_no_figure(view_on):
     view, check = view_on("lto"), UserCommand("--check_command", "grep -q OUTLINED {output}")
     assert played(few_options(), view, check=check).options == {"enable-machine-outliner": "always"}
@@ -121,6 +123,7 @@ def test_an_option_that_a_check_needs_gets_no_figure(view_on):
     assert not view.measured.option_savings
 
 
+@pytest.mark.slow
 def test_an_option_that_fails_the_check_is_named_and_dropped(view_on):
     view, check = view_on("lto"), UserCommand("--check_command", "! grep -q OUTLINED {output}")
     assert not played(few_options(), view, check=check).options
@@ -145,6 +148,7 @@ def test_an_option_that_crashes_or_hangs_the_linker_is_named_and_dropped(
     assert "SEGV" not in fault or "linker crashed" in view.dropped_options[OUTLINER]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cap", "is_kept"), [(10, False), (60, True)])
 def test_the_cap_on_slowdown_decides(view_on, cap, is_kept):
     timer = UserCommand("--time_command", "grep -q OUTLINED {output} && echo 1.5s || echo 1.0s")
@@ -154,6 +158,7 @@ def test_the_cap_on_slowdown_decides(view_on, cap, is_kept):
     assert ("50.0% slower" in view.dropped_options.get(OUTLINER, "")) != is_kept
 
 
+@pytest.mark.slow
 def test_the_space_leaves_out_what_needs_consent_or_what_the_user_decided(view_on, link):
     def names(view, allow=()):
         return {option.name for option in available_options(view, allow)}
@@ -226,6 +231,7 @@ def test_lto_is_offered_then_taken_with_consent_and_given_up_without(corpora, li
     assert not any(OPTIONS[n].consent_for(v, platform.machine()) for n, v in options.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

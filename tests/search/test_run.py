@@ -48,6 +48,7 @@ def test_result_beats_the_threshold_and_measures_the_same_again(tuned, corpus, m
     assert best == sorted(best, reverse=True)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_and_resumed_equals_one_that_was_not(tuned, tune, corpus, measure):
     stopped = tune(corpus, COMPILES, rounds=2)
     assert measure(corpus, read_policy(stopped.out / "policy.json")) == stopped.written.linked_bytes
@@ -87,6 +88,7 @@ def test_a_cheap_function_with_many_calls_is_outlined(tune, project):
     assert tuning.policy.decisions.callees == {FunctionKey("fill"): False}
 
 
+@pytest.mark.slow
 def test_an_external_function_is_inlined_only_if_the_link_drops_it(tune, project):
     corpus = project(
         {"a.cpp": source(helper("api", linkage=""), "int entry(int x) { return api(x) + 1; }")}
@@ -115,6 +117,7 @@ def test_the_verdict_knows_what_the_link_could_save(tune, project):
     assert tuning.view.measured.unused_flags["-Wl,--gc-sections"] < tuning.written.linked_bytes
 
 
+@pytest.mark.slow
 def test_retuning_keeps_old_lines_and_adds_the_new(tune, project):
     old = tune(project({"a.cpp": once("kept", "renamed")}), 12).policy
     edited = project({"a.cpp": once("kept", "new_name", "added")}, name="moved")

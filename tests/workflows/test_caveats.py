@@ -5,6 +5,7 @@ import pytest
 from tests.support import SOURCES, make_corpus, run
 
 
+@pytest.mark.slow
 def test_the_default_link_of_several_programs_says_so(toolchain, corpus_path, tmp_path):
     texts = {
         "a.c": "int main(void) { return 1; }",
@@ -26,6 +27,7 @@ def test_the_default_link_of_several_programs_says_so(toolchain, corpus_path, tm
     assert "define main" not in evaluated(several, own)
 
 
+@pytest.mark.slow
 def test_a_small_budget_names_what_it_skipped_and_a_subset_is_not_called_unseen(
     toolchain, corpus_path, tmp_path
 ):

@@ -18,6 +18,7 @@ def daemon(holding, tmp_path):
         yield daemon
 
 
+@pytest.mark.slow
 def test_a_killed_worker_leaves_nothing_and_is_taken_back(daemon, holding, job, hold):
     notices = []
     with RemotePool(holding, [daemon.address], notice=notices.append) as pool:

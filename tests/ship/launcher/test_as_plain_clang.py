@@ -31,6 +31,7 @@ def outcome(words, folder):
     return done.returncode, done.stdout, done.stderr, files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -148,6 +149,7 @@ def test_bad_input_gets_one_message(words, said):
     assert said in line
 
 
+@pytest.mark.slow
 def test_recording_compiles_plainly_and_makes_a_corpus(clang):
     recording = [Path(sys.executable).with_name("es_cc"), "--record", "commands", clang]
     assert compiled(recording) == compiled([clang])

@@ -113,6 +113,7 @@ def functions(made):
     return object_sizes(made, by_function=True).functions
 
 
+@pytest.mark.slow
 def test_inlining_everything_breaks_nothing(route, clang):
     source, flags = PROGRAMS / "hazards.cpp", ["-Oz", "-std=c++20", "-w"]
     assert "triple" in " ".join(functions(compiled([clang], source, flags)))

@@ -36,6 +36,7 @@ def build(compiler, lto):
     return "".join([*said, succeed(*compiler, *link).stderr])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
 @pytest.mark.parametrize(
     "policy",

@@ -55,6 +55,7 @@ def test_sources_with_odd_names(clang, plugin, monkeypatch):
     assert built("ship/cc", clang) == shipped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["arm64-apple-macos", "i686-windows-msvc", "x86_64-linux-gnu"])
 def test_a_function_with_an_assembler_label(toolchain, clang, target):
     label = HELPER.replace("LABEL", '__asm__("renamed")')

@@ -39,6 +39,7 @@ def module(corpus):
     return next(module for module in corpus.modules if module.name == MEDIAN.name)
 
 
+@pytest.mark.slow
 def test_the_object_equals_the_measured_one(policy, module, toolchain, clang):
     measured = execute(module.job(policy, Output.OBJECT), toolchain).object
     launcher = es_cc(saved(policy, "policy.json"), clang)

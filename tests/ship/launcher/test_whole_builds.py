@@ -38,6 +38,7 @@ def launcher(request):
     return LAUNCHERS[request.param]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lto", "linker"),
     [
@@ -137,6 +138,7 @@ def test_a_flag_of_the_user_is_not_overridden(toolchain, launcher):
         assert Path("util.o").read_bytes() == plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["-Wl,--icf=none", "-Wl,@own.rsp"])
 def test_a_linker_flag_of_the_user_is_not_overridden(toolchain, launcher, own):
     twins = "".join(f"int {name}(int x) {{ return x * x + 7; }}\n" for name in ("classify", "twin"))
@@ -157,6 +159,7 @@ def test_sources_named_by_their_language_each_get_their_flags(toolchain, launche
     assert image_bytes(Path("app").read_bytes()) == image_bytes(measured.image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
 def test_a_flag_that_only_the_driver_sees_holds_before_and_after_tuning(toolchain, launcher, own):
     policy = Policy(
