@@ -51,10 +51,11 @@ class ListedInputs:
         return is_unclear or (archive, os.path.basename(member)) in self._members
 
 
-def forcing_flags(printed: str, link_with: Callable[[str], object], scratch: Path) -> list[str]:
+def forcing_flags(printed: str, link_with: Callable[[str], Path], scratch: Path) -> list[str]:
     """The flags that make a linker write an image which overflows its memory, to be measured.
 
-    There are none if the link failed for another reason. `link_with` links with one more flag.
+    There are none if the link failed for another reason. `link_with` links with one more flag, may
+    write to `scratch`, and returns the folder in which the linker ran.
     """
     if _GNU_OVERFLOW.search(printed):
         return ["--noinhibit-exec"]
@@ -62,9 +63,9 @@ def forcing_flags(printed: str, link_with: Callable[[str], object], scratch: Pat
         return []
     # No flag makes lld go on, so it reads copies of its scripts in which every region is larger.
     listing = scratch / "inputs.d"
-    link_with(f"--dependency-file={listing}")
+    directory = link_with(f"--dependency-file={listing}")
     flags = []
-    for index, script in enumerate(map(Path, prerequisites(listing))):
+    for index, script in enumerate(map(directory.joinpath, prerequisites(listing))):
         if script.is_file() and script.stat().st_size < _LARGEST_SCRIPT:
             text = script.read_bytes()
             roomy = _MEMORY.sub(lambda block: _LENGTH.sub(rb"\g<0> 16M +", block[0]), text)

@@ -200,16 +200,24 @@ class LinkRunner:
                 self.usual_seconds = self.usual_seconds or time.monotonic() - started
                 return image
 
-        def try_with(flag: str) -> None:
-            with contextlib.suppress(LinkError):
-                link_with(flag)
-
         try:
             return link_with()
         except LinkError as error:
-            if not (flags := forcing_flags(error.output, try_with, folder())):
+            if not (flags := self.forcing_flags(error.output, plan, folder())):
                 raise
             return link_with(*flags)._replace(fits=False)
+
+    def forcing_flags(self, printed: str, plan: LinkPlan, scratch: Path) -> list[str]:
+        """What a link that has `printed` an overflow needs. The flags last as `scratch` does."""
+
+        def try_with(flag: str) -> Path:
+            flags = [*plan.flags, flag]
+            words, directory = self.link.command(plan.objects, flags, scratch, scratch / "tried")
+            with self._linking:
+                run_to_end(words, directory=directory, sandbox=self.link.sandbox(scratch))
+            return Path(directory or ".")
+
+        return forcing_flags(printed, try_with, scratch)
 
     def _run(self, plan: LinkPlan, scratch: Path) -> Image:
         output = scratch / "image"

@@ -39,6 +39,15 @@ class Artifact:
     compiles: Sequence[RecordedCompile]  # Of the objects that the link was given.
     run: BuildRun = field(repr=False, compare=False)
 
+    @property
+    def overflows(self) -> bool:
+        """Whether the build could not link it, so that `file` was linked by force."""
+        return self.path in self.run.forced_images
+
+    @property
+    def file(self) -> Path:
+        return self.run.forced_images.get(self.path, self.path)
+
 
 @dataclass(frozen=True)
 class RecordedBuild:
@@ -50,13 +59,14 @@ class RecordedBuild:
 
     def artifact(self, named: Path | None) -> Artifact:
         """Raises an error that gives the next command, if the build left nothing to shrink."""
-        if self.run.exit_code:
+        forced = self._overflowing(named)
+        if self.run.exit_code and not (forced or (named and self.run.forced_images)):
             raise EsError(
                 f"The build failed with exit code {self.run.exit_code}; its output is above.",
                 f"Once it works, run:\n  {self.command}",
             )
-        path = _behind_libtool_wrapper(named) if named else self._only_program()
-        digest = file_digest(path)
+        path = forced or (_behind_libtool_wrapper(named) if named else self._only_program())
+        digest = file_digest(self.run.forced_images.get(path, path))
         link = self._link_of(path, digest)
         if not (link and digest):
             raise self._not_linked(path)
@@ -129,6 +139,19 @@ class RecordedBuild:
         if rebuilding := self.command.rebuilding(self.system(link)):
             return f"To compile everything again, run:\n  {rebuilding}"
         return f"Delete the build's objects and programs, and then run:\n  {self.command}"
+
+    def _overflowing(self, named: Path | None) -> Path | None:
+        """The image that overflows, also if the user names a file that would be made from it."""
+        paths = list(self.run.forced_images)
+        if named:
+            exact = [path for path in paths if path == Path(os.path.realpath(named))]
+            is_stale = not named.exists() or self._is_old(named)
+            paths = exact or [path for path in paths if is_stale and path.stem == named.stem]
+        elif len(paths) > 1:
+            example = self.command.with_artifact(shown_path(paths[0]))
+            names = abbreviated_list([*map(shown_path, paths)])
+            raise InputError(f"{names} overflow their memory.", f"Name them, as in:\n  {example}")
+        return paths[0] if len(paths) == 1 else None
 
     def _is_old(self, path: Path) -> bool:
         return path.exists() and path.stat().st_ctime_ns < self.run.started

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from es.binaries.elf import is_elf
 from es.binaries.image_size import image_bytes
@@ -15,8 +16,8 @@ from es.jobs import Output
 from es.linkers.reports import ListedInputs, listing_flags
 from es.policy.policy import GCC
 from es.processes.limited import run_tool
-from es.project.link import ObjectEdit, SharingLink
-from es.project.linker import LinkError
+from es.project.link import LinkPlan, ObjectEdit, SharingLink
+from es.project.linker import LinkError, LinkRunner
 from es.project.undefined import is_hosted
 from es.recording.artifact import Artifact, shown_path
 from es.recording.difference import difference
@@ -210,7 +211,7 @@ class _Proof:
         artifact, computed = self._artifact, self.feedback.computed_paths()
         rerun = Rerun(self._recording, artifact, self.link.toolchain, compiles, computed)
         try:
-            theirs, ours = artifact.path.read_bytes(), rerun.plain().finished
+            theirs, ours = artifact.file.read_bytes(), rerun.plain().finished
             if where := difference(theirs, ours):
                 cause = f"Run again, the build makes {self.name} differ {where}."
                 if (image_bytes(theirs, True) or len(theirs)) != (
@@ -246,9 +247,17 @@ class _Proof:
         link = replace(self.link, modules={digest: digest for digest in objects})
         with tempfile.TemporaryDirectory(prefix="es-link-") as scratch:
             output = Path(scratch, "image")
-            flags = listing_flags(link.linker_words()[0])
-            words, directory = link.command(objects, flags, Path(scratch), output)
-            done = run_tool(words, scratch, cwd=directory, sandbox=link.sandbox(Path(scratch)))
+
+            def link_with(*added: str) -> CompletedProcess[bytes]:
+                output.unlink(missing_ok=True)
+                flags = [*listing_flags(link.linker_words()[0]), *added]
+                words, directory = link.command(objects, flags, Path(scratch), output)
+                return run_tool(words, scratch, cwd=directory, sandbox=link.sandbox(Path(scratch)))
+
+            done = link_with()
+            if done.returncode and self._artifact.overflows:
+                runner, printed = LinkRunner(link.toolchain, link), os.fsdecode(done.stderr)
+                done = link_with(*runner.forcing_flags(printed, LinkPlan(objects), Path(scratch)))
             if done.returncode or not output.exists():
                 said = os.fsdecode(done.stderr).strip()[-4000:]
                 raise EsError(f"The link of {self.name} fails when run again:\n{said}\n", _BY_HAND)
@@ -256,7 +265,7 @@ class _Proof:
 
     def _finished_link(self) -> RecordedLink:
         """The link with the steps that follow it, as far as they can be replayed."""
-        artifact, linked, theirs = self._artifact, self.linked, self._artifact.path.read_bytes()
+        artifact, linked, theirs = self._artifact, self.linked, self._artifact.file.read_bytes()
         if image_bytes(linked) is None:
             raise InputError(f"{self.name} is not ELF, Mach-O or WebAssembly.", _BY_HAND)
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from es.errors import EsError, InputError
 from es.recording.artifact import Artifact, RecordedBuild, candidate_artifacts, shown_path
 from es.recording.build_system import ShrinkCommand
+from es.recording.overflow import link_by_force
 from es.recording.recorder import BuildRun
 from es.recording.recording import RecordedCompile, RecordedStep, Recording, file_digest
 from es.tool_names import OBJECT_EDITORS, tool_name
@@ -21,13 +22,15 @@ def prune(
     A build that fails, or links several programs, does not show yet which those are. Then every
     compile and link stays, and of the later steps only strip and objcopy.
     """
+    build = RecordedBuild(recording, run, command)
+    link_by_force(build)
     programs = candidate_artifacts(recording, run)
     paths: Sequence[str | Path] = named or (programs if len(programs) == 1 else [])
     roots = [digest for path in paths for digest in _digests_at(recording, path)]
     plain = [digest for digest in recording.producers if _needs_only_plain_tools(recording, digest)]
     _keep(recording, [*roots, *plain], recording.compiles)
     with contextlib.suppress(EsError):
-        _keep_only(recording, RecordedBuild(recording, run, command).artifacts(named))
+        _keep_only(recording, build.artifacts(named))
 
 
 def require_sources_known(build: RecordedBuild, artifact: Artifact) -> None:
@@ -44,9 +47,9 @@ def require_sources_known(build: RecordedBuild, artifact: Artifact) -> None:
 def _keep_only(recording: Recording, artifacts: Sequence[Artifact]) -> None:
     sources = {each.source_path for artifact in artifacts for each in artifact.compiles}
     objects = {each.digest for each in recording.compiles if each.source_path in sources}
-    roots = [key for artifact in artifacts for key in _digests_at(recording, artifact.path)]
+    roots = [key for artifact in artifacts for key in _digests_at(recording, artifact.file)]
     for artifact in (each for each in artifacts if each.digest in recording.producers):
-        recording.places.setdefault(os.path.realpath(artifact.path), artifact.digest)  # A copy.
+        recording.places.setdefault(os.path.realpath(artifact.file), artifact.digest)  # A copy.
     links = {id(artifact.link) for artifact in artifacts}
     # An artifact that no recorded step wrote is known by the file that it was computed from.
     unseen = {id(each.link) for each in artifacts if each.digest not in recording.producers}

@@ -63,6 +63,9 @@ class BuildRun:
     exit_code: int = 0
     compiles: int = 0
     links: list[RecordedStep] = field(default_factory=list)
+    failed_links: list[RecordedStep] = field(default_factory=list)
+    # The file that stands in for each image that overflows its memory, by the image's path.
+    forced_images: dict[Path, Path] = field(default_factory=dict)
     # The cache or distributor that made each object for which no compiler ran here, by digest.
     served: dict[str, str] = field(default_factory=dict)
     programs: list[Process] = field(default_factory=list)  # The first of each name.
@@ -174,6 +177,8 @@ class Recorder:
 
     def _note_end(self, process: Process, succeeded: bool) -> None:
         started, tool = self._started.pop(process, None), _tool(process)
+        if started and not succeeded and tool in tools.LINKERS:
+            self.run.failed_links.append(self._link(process, started, {}))
         if not (started and succeeded):
             return
         if assembled := self._assembled(process):
@@ -325,17 +330,9 @@ class Recorder:
         step = RecordedStep(command, fresh if any(fresh.values()) else inputs, outputs)
         products = list(outputs)
         if _tool(process) in tools.LINKERS:
-            linked = linker_words.output_of_link(command.words)
-            if linked not in outputs:
+            step = self._link(process, started, outputs)
+            if (linked := step.linked) not in outputs:
                 return
-            step = replace(
-                step,
-                inputs={name: key for name, key in inputs.items() if name not in outputs},
-                linked=linked,
-                driver=self._driver_of(process),
-                make_folder=make_folder_of(process),
-                overwrote=bool(before[linked]),
-            )
             products = [linked]
             self._outputs.add(command.path(linked))
             self.run.links.append(step)
@@ -351,6 +348,19 @@ class Recorder:
             if digest not in self._made and digest not in step.inputs.values():
                 self.recording.producers[digest] = step
                 self._made.add(digest)
+
+    def _link(self, process: Process, started: _Started, outputs: dict[str, str]) -> RecordedStep:
+        command, inputs, before = started
+        linked = linker_words.output_of_link(command.words)
+        return RecordedStep(
+            command,
+            {name: key for name, key in inputs.items() if name not in (*outputs, linked)},
+            outputs,
+            linked,
+            self._driver_of(process),
+            make_folder_of(process),
+            overwrote=bool(before[linked]),
+        )
 
     def _driver_of(self, linker: Process) -> RecordedCommand | None:
         """The compiler's command that runs a linker. Clang may do so through gcc and collect2."""

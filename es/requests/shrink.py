@@ -121,6 +121,8 @@ def require_within_limit(verdict: Verdict, values: flags.Values) -> None:
     size, most = verdict.policy_bytes, getattr(values, "max_bytes", None)
     if most is not None and size > most:
         raise EsError(f"The result has {size:,} bytes, {size - most:,} more than --max_bytes.")
+    if hasattr(values, "max_bytes") and not verdict.fits:
+        raise EsError("The result does not fit its memory.", "Search longer, or take an offer.")
 
 
 def _folder_of(policy: object) -> Path | None:

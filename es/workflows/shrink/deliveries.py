@@ -34,7 +34,7 @@ def deliveries(proof: ProvenBuild) -> list[Delivery]:
     for image, name in zip(proof.images, names, strict=True):
         link, elf_name = image.link, None
         is_converted = link.finished_digest != link.step.linked_digest and image.is_elf
-        if is_converted and image_bytes(image.artifact.path.read_bytes()) is None:
+        if is_converted and image_bytes(image.artifact.file.read_bytes()) is None:
             elf_name = str(Path(name).with_name(os.path.basename(link.step.linked)))
             elf_name = f"{name}.elf" if elf_name in taken else elf_name
             taken.add(elf_name)

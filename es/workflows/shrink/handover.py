@@ -81,6 +81,7 @@ class Handover:
     ) -> list[int]:
         """Links and checks the artifacts, and writes them once all pass. Returns their sizes."""
         files: list[tuple[Delivery, bytes, bytes]] = []
+        self.folder.remove_artifacts(self.proof)
         sizes, objects = [], rebuild.plan.objects
         if self.proof.rerun_links:
             self.say(
@@ -92,10 +93,10 @@ class Handover:
                 with self.inputs.unchanged(self.folder.policy):
                     image = stack.enter_context(linker.linked(rebuild.plan))
                     shipped = linker.shipped(image.path)
-                    files.append(
-                        (delivery, shipped.read_bytes(), link.linked_file(image.path, objects))
-                    )
-                if check and (failure := check.failure(shipped)):
+                    if image.fits:  # One that was linked by force must never be flashed.
+                        linked = link.linked_file(image.path, objects)
+                        files.append((delivery, shipped.read_bytes(), linked))
+                if check and image.fits and (failure := check.failure(shipped)):
                     cause = (
                         f"{failure}\nThat was {delivery.name}, built from source with the policy."
                     )
@@ -105,7 +106,7 @@ class Handover:
             copy = self.folder.artifact(name)
             make_output_folder(copy.parent)
             write_atomically(copy, finished)
-            copy.chmod(proof.artifact.path.stat().st_mode & 0o777)
+            copy.chmod(proof.artifact.file.stat().st_mode & 0o777)
             link_other_names(proof.link.finished_path, copy)
             if elf_name:
                 write_atomically(self.folder.artifact(elf_name), linked)

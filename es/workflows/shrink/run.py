@@ -318,8 +318,11 @@ def _hand_over(
     for (_, name, elf_name), before, after in zip(deliveries(proof), usual, sizes, strict=True):
         path = folder.artifact(name)
         change = f": {before:,} -> {after:,} bytes" if proof.companions else ""
-        notes.append(f"{path} is the result, built from source{change}.")
-        notes += [f"{folder.artifact(elf_name)} is its ELF file."] if elf_name else []
+        if not path.exists():
+            notes.append(f"{path} is not written, since it does not fit{change}.")
+        else:
+            notes.append(f"{path} is the result, built from source{change}.")
+            notes += [f"{folder.artifact(elf_name)} is its ELF file."] if elf_name else []
         images.append({"path": str(path), "baseline_bytes": before, "policy_bytes": after})
     policy = replace(project.policy, linked_bytes=size)
     project = replace(project, name=_name(proof), policy=policy, trained_on=None)
@@ -343,6 +346,8 @@ def _hand_over(
 
 def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
     yield from (caveat for each in proof.images for caveat in each.caveats)
+    if build.run.forced_images:
+        yield "The build stopped at the link, so build through ship/ to get any later files."
     if proof.rerun_links:
         yield (
             "The build computes a file from a link, so it was run again for the result. LTO and "

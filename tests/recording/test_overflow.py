@@ -1,0 +1,58 @@
+"""A build whose image overflows its flash fails, and es_shrink makes it fit or says by how much."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.recording.support import shell, write
+from tests.recording.test_configurations import MAIN, WORK
+from tests.recording.test_whole_builds import is_same, own_warnings, rebuild, shrink  # noqa: F401
+from tests.support import run
+
+pytestmark = pytest.mark.slow
+
+SCRIPT = "MEMORY { FLASH : ORIGIN = 0, LENGTH = %d } SECTIONS { .text : { *(.text*) } >FLASH }"
+CLANG, GCC = "clang --target=thumbv7em-none-eabi", "arm-none-eabi-gcc -mcpu=cortex-m4"
+BUILDS = {
+    "lld": f"{CLANG} -O2 -DBOARD=1 -fno-unwind-tables -c work.c main.c; {CLANG} -fuse-ld=lld",
+    "gcc": f"{GCC} -O2 -DBOARD=1 -c work.c main.c; {GCC}",
+}
+LINK = " -nostdlib -Wl,-e,entry,--print-memory-usage -T flash.ld work.o main.o -o fw.elf"
+
+
+def too_small(project, kind, missing):
+    """Returns the build, whose image overflows by `missing` bytes."""
+    build = f"{BUILDS[kind]}{LINK}; llvm-objcopy -O binary fw.elf fw.bin"
+    write(project, {"work.c": WORK, "main.c": MAIN, "flash.ld": SCRIPT % 9999})
+    used = int(re.search(r"FLASH: +(\d+) B", shell(f"{build}; rm fw.*"))[1])
+    write(project, {"flash.ld": SCRIPT % (used - missing)})
+    return build
+
+
+@pytest.mark.parametrize(("kind", "flags"), [("lld", []), ("gcc", ["--artifact=fw.bin"])])
+def test_it_is_made_to_fit(project, kind, flags):
+    build = too_small(project, kind, 4)
+    result = shrink(*flags, build=build, builds=5)
+    (region,) = result["regions"]
+    assert region["baseline_bytes"] == region["length"] + 4
+    assert result["fits"]
+    assert not Path("fw.elf").exists()
+    rebuild(build)
+    assert is_same("fw.elf", "small/fw.elf")
+
+
+def test_one_that_still_overflows_is_not_handed_over(project):
+    build = too_small(project, "lld", 300)
+    flags = ["--output_path=small", "--num_workers=1", "--max_builds=3", "--json"]
+    done = run("es_shrink", *flags, "--", "sh", "-ec", build, expect=1)
+    (region,) = json.loads(done.stdout)["regions"]
+    assert -300 < region["free_bytes"] < 0
+    assert not Path("small/fw.elf").exists()
+
+
+def test_a_link_that_fails_for_another_reason_is_refused(project):
+    build = too_small(project, "lld", 4)
+    write(project, {"main.c": "int absent(void); int entry(void) { return absent(); }"})
+    assert "The build failed" in shrink(build=build, builds=3, expect=1)
