@@ -1,7 +1,8 @@
 """Watching which programs of a running build read the files that it has made.
 
 The kernel tells that a file was read, but not by whom. The reader is taken to be each running
-program that names the file, or else each one that could have found it by itself.
+program that names the file, or else each one that could have found it by itself. The kernel does
+not tell that a program asked for a file's size, so that is inferred from its words and its script.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +25,21 @@ from es.binaries import lto
 from es.binaries.archives import ArchiveError, is_archive, members
 from es.binaries.elf import is_elf
 from es.linkers.words import named_paths
-from es.recording.recording import digest_of
+from es.recording.recording import change_time, digest_of
 from es.recording.trace import Process
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, from which Linux takes the times of files.
 _SHELL = re.compile(r"(?:[bd]?a|z|m?k)?sh|busybox")
 _RELOCATABLE = (b"\1\0", b"\0\1")  # An ELF file's type, in either byte order.
 _EMBEDS = re.compile(rb"incbin|#\s*embed", re.IGNORECASE)
+# How Python, CMake, Perl, Ruby, JavaScript and Tcl ask for a size without opening the file.
+_ASKS_SIZE = re.compile(
+    rb"""getsize|st_size|\bstat(?:Sync)?\s*\(|\bfile\s*[(.]?\s*size\b|(?<![\w"'-])-s\s+["']?\$""",
+    re.IGNORECASE,
+)
+# They learn a file's name at most.
+_TAKE_ONLY_NAMES = re.compile(r"basename|dirname|echo|ln|printf|readlink|realpath|test|true|\[")
+_LONGEST_SCRIPT = 1 << 20
 
 
 class Role(enum.Enum):
@@ -94,6 +104,7 @@ class ReadWatcher(contextlib.ExitStack):
         self._current: dict[str, tuple[tuple[int, ...], SeenFile]] = {}
         self._watched: dict[int, str] = {}
         self._looked_at: set[str] = set()
+        self._parents: set[ProgramRun | None] = set()
         self._has_reader = False
         self._events: INotify | None = None
         with contextlib.suppress(OSError):
@@ -103,6 +114,7 @@ class ReadWatcher(contextlib.ExitStack):
     def starting(self, process: Process, tool: str) -> Iterator[None]:
         self._collect()
         parent = self._all.get(process.parent) if process.parent else None
+        self._parents.add(parent)
         if process.parent and process.parent.pid == process.pid:  # It has replaced that program.
             self._end(process.parent)
         has_numbers = any(re.search(r"=(?:0x[0-9a-f]|\d{3})", word) for word in process.words)
@@ -135,6 +147,9 @@ class ReadWatcher(contextlib.ExitStack):
                 is_new = file.written >= run.started and file not in run.given
                 if run.role is Role.COMPILES and file.is_object and is_new:
                     run.objects.add(file.digest)
+        if run.role is Role.UNKNOWN and (measured := set(self._measured(process, run))):
+            run.read |= measured
+            self._has_reader |= any(self._is_built(file.digest) for file in measured)
         self._end(process)
         self._collect(skipped=run)
         self._now(run)
@@ -142,6 +157,27 @@ class ReadWatcher(contextlib.ExitStack):
     def note_output(self, process: Process, path: str, digest: str) -> None:
         if run := self._all.get(process):
             run.made[digest] = path
+
+    def _measured(self, process: Process, run: ProgramRun) -> Iterator[SeenFile]:
+        """The files whose size a program that is ending may have taken, as `stat app.bin` does."""
+        given = [file for file in run.given if not file.is_object]
+        name = os.path.basename(process.words[0])
+        is_chore = _TAKE_ONLY_NAMES.fullmatch(name) or (name, *process.words[1:2]) == (
+            "cmake",
+            "-E",
+        )
+        if not (is_chore or run in self._parents):  # A wrapper leaves its files to its child.
+            # One that has changed or removed a file, as chmod and rm do, was given it for that.
+            yield from (file for file in given if change_time(file.path) == file.written)
+        if self.files and not is_chore and _ASKS_SIZE.search(text := _script_of(process)):
+            mentioned = set(map(os.fsdecode, re.findall(rb"[\w+-]*\.[\w.+-]+", text)))
+            mentioned.update(os.path.basename(file.path) for file in given)
+            for file in (file for copies in self.files.values() for file in copies):
+                names = {os.path.basename(file.path), os.path.splitext(file.path)[1]}
+                # What an earlier build left would cast doubt on all that this one writes.
+                is_new = file.written >= self.runs[0].started
+                if is_new and not (file.is_object or mentioned.isdisjoint(names)):
+                    yield file
 
     def _end(self, process: Process) -> None:
         if run := self._running.pop(process, None):
@@ -245,6 +281,18 @@ def _role(process: Process, tool: str) -> Role:
     if tool == tools.ASSEMBLER and "COLLECT_GCC" in process.environment:
         return Role.COMPILES
     return Role.SHELL if _SHELL.fullmatch(os.path.basename(process.executable)) else Role.UNKNOWN
+
+
+def _script_of(process: Process) -> bytes:
+    """The text that an interpreter may be running: its `-c` or `-e`, or the first file it names."""
+    for before, word in pairwise(process.words):
+        if before in ("-c", "-e"):
+            return os.fsencode(word)
+        with contextlib.suppress(OSError, ValueError):
+            if (path := Path(process.directory, word)).is_file():
+                text = path.read_bytes() if path.stat().st_size < _LONGEST_SCRIPT else b""
+                return b"" if b"\0" in text else text
+    return b""
 
 
 def _seen(path: str, written: int) -> SeenFile:

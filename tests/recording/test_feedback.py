@@ -1,5 +1,6 @@
 """Nothing that the build computes from the tuned code is handed over stale."""
 
+import shutil
 import sys
 
 import pytest
@@ -151,3 +152,54 @@ def test_an_object_that_is_assembled_while_a_program_is_read_is_no_feedback(proj
         sh pack.sh test & {wait.format("began")}; clang -c start.S -o start.o; >done; wait
         clang main.o answer.o base.o start.o -o app"""
     assert not proven(pool, build, "app").left_alone
+
+
+SIZED = {
+    "given.py": "import os, sys\nprint('const long table[] = {%d};' % os.stat(sys.argv[1])[6])",
+    "own.py": "import os\nsize = os.path.getsize('first.elf')\n"
+    "open('table.c', 'w').write('const long table[] = {%d};' % size)",
+    "size.cmake": "file(SIZE ${CMAKE_CURRENT_LIST_DIR}/first.elf n)\n"
+    'file(WRITE table.c "const long table[] = {${n}};")',
+}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        slow(f'echo "const long table[] = {{$(stat -c %s first.elf)}};" >table.c; {COMPILE}'),
+        slow(
+            'ls -l first.elf | awk \'{ print "const long table[] = {" $5 "};" }\' >table.c;'
+            + COMPILE
+        ),
+        slow(f"{sys.executable} -S given.py first.elf >table.c; {COMPILE}"),
+        slow(f"{sys.executable} -S own.py; {COMPILE}"),
+        slow(f"cmake -P size.cmake; {COMPILE}"),
+    ],
+    ids=["stat", "ls", "named to a script", "named in a script", "cmake"],
+)
+def test_a_size_that_is_taken_without_reading_is_taken_again(project, pool, steps):
+    if steps.startswith("cmake") and not shutil.which("cmake"):
+        pytest.skip("It needs CMake.")
+    write(project, SIZED)
+    test_what_is_computed_from_a_first_link_is_computed_again(project, pool, steps)
+
+
+@pytest.mark.slow
+def test_naming_a_program_is_no_feedback(project, pool):
+    build = """clang -Oz -c main.c lib/answer.c lib/base.c; clang main.o answer.o base.o -o test
+        ls -l test; ln -s test alias; name=$(basename test; chmod 700 test; ls *.o; rm test)
+        echo 'int version = 1;' >version.c; clang -Oz version.c main.o answer.o base.o -o app"""
+    proof = proven(pool, build, "app")
+    assert not (proof.left_alone or proof.rerun_links)
+
+
+@pytest.mark.slow
+def test_a_script_that_prints_the_size_of_its_result_is_no_feedback(project, pool):
+    script = """import os
+open("version.c", "w").write("int version = 1;")
+os.system("clang -Oz version.c main.c lib/answer.c lib/base.c -o app.elf")
+print(os.path.getsize("app.elf"))"""
+    write(project, {"build.py": script})
+    for _ in range(2):
+        proof = proven(pool, f"{sys.executable} -S build.py", "app.elf")
+        assert not (proof.left_alone or proof.rerun_links)
