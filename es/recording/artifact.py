@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
 from es.binaries import lto
 from es.binaries.archives import is_archive
+from es.binaries.elf import is_elf
 from es.compilers.base import Compiler, find_compiler
 from es.compilers.gnu_driver import OBJECT_SUFFIXES
 from es.errors import EsError, InputError, abbreviated_list
@@ -257,6 +258,16 @@ def candidate_artifacts(recording: Recording, run: BuildRun) -> list[str]:
     return [path for path in programs if path in fresh or os.path.basename(path) not in names]
 
 
+def elf_behind(recording: Recording, artifact: Artifact) -> tuple[str, str]:
+    """The path and digest of the last ELF file on the way from the link to a raw or hex image."""
+    for step in filter(None, map(recording.producers.get, recording.behind([artifact.digest]))):
+        for name, digest in step.inputs.items():
+            is_own = name not in step.outputs and _link_behind(recording, digest) is artifact.link
+            if is_own and is_elf(_head(recording.file(digest))):
+                return step.command.path(name), digest
+    return artifact.link.command.path(artifact.link.linked), artifact.link.linked_digest
+
+
 def compiles_in(recording: Recording, link: RecordedStep) -> list[RecordedCompile]:
     by_digest: dict[str, list[RecordedCompile]] = {}
     for each in reversed(recording.compiles):
@@ -283,8 +294,33 @@ def _for_windows(what: str) -> InputError:
 
 
 def _link_behind(recording: Recording, digest: str) -> RecordedStep | None:
-    steps = map(recording.producers.get, recording.behind([digest]))
-    return next((step for step in steps if step and step.is_final_link), None)
+    """Of several, the one whose file the later steps work on, and not one that they add to it."""
+    pending, seen = [digest], set()
+    while pending:
+        if (key := pending.pop()) not in seen and (step := recording.producers.get(key)):
+            if step.is_final_link:
+                return step
+            pending += _inputs_by_rank(recording, step)
+        seen.add(key)
+    return None
+
+
+def _inputs_by_rank(recording: Recording, step: RecordedStep) -> list[str]:
+    """The likeliest main input is the last. An option's value, as in `.boot=boot.bin`, is not."""
+
+    def linked_paths(digests: Iterable[str]) -> set[str]:
+        steps = filter(None, map(recording.producers.get, recording.behind(digests)))
+        return {each.command.path(each.linked) for each in steps if each.is_final_link}
+
+    def is_outdated(name: str) -> bool:
+        """Whether the step replaces what it made from an earlier link of the same file."""
+        others = (key for other, key in step.inputs.items() if other not in step.outputs)
+        return name in step.outputs and bool(
+            linked_paths([step.inputs[name]]) & linked_paths(others)
+        )
+
+    names = sorted(step.inputs, key=lambda n: (not is_outdated(n), n in step.command.words))
+    return [step.inputs[name] for name in names]
 
 
 def _nearest(compiles: Sequence[RecordedCompile], path: str) -> RecordedCompile:

@@ -72,9 +72,13 @@ class Feedback:
         return behind - self._sources
 
     def stale_finishing(self) -> str | None:
-        """Why the steps after the link cannot be repeated, if they take a computed file."""
-        finishing = {*self._recording.behind([self._artifact.digest])}
-        for file in self._dataflow.among(sorted(finishing - {self._artifact.link.linked_digest})):
+        """Why the steps after the link cannot be repeated, if they take a computed file.
+
+        Another program with the same sources is such a file, as a bootloader in a merged image is.
+        """
+        behind = {*self._recording.behind([self._artifact.digest])}
+        finishing = sorted(behind - {self._artifact.link.linked_digest})
+        for file in (*self._dataflow.among(finishing), *self._programs_among(finishing)):
             if origin := self._own_origin(file, linked_only=False):
                 return f"Another step computes a part of it from {shown_path(origin.path)}."
         return None
@@ -91,9 +95,13 @@ class Feedback:
         taken = [key for name, key in link.inputs.items() if not _SHARED_LIBRARY.fullmatch(name)]
         behind = list(recording.behind(taken))
         yield from self._dataflow.among([*generated, *behind], headers)
-        for step in filter(None, map(recording.producers.get, behind)):
-            if step.is_final_link:
-                path = os.path.realpath(step.command.path(step.linked))
-                sources = frozenset(each.source_path for each in compiles_in(recording, step))
-                yield Computed(path, frozenset([Origin(path, True, sources)]))
+        yield from self._programs_among(behind)
         yield from self._dataflow.among([link.linked_digest])
+
+    def _programs_among(self, digests: Sequence[str]) -> Iterator[Computed]:
+        """The files that other links wrote, each as its own origin."""
+        for step in filter(None, map(self._recording.producers.get, digests)):
+            if step.is_final_link and step is not self._artifact.link:
+                path = os.path.realpath(step.command.path(step.linked))
+                sources = frozenset(each.source_path for each in compiles_in(self._recording, step))
+                yield Computed(path, frozenset([Origin(path, True, sources)]))

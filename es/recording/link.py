@@ -38,9 +38,11 @@ class RecordedLink(Link):
     modules: Mapping[str, str] = field(default_factory=dict)  # The build's object's digest.
     keeps_symbols: bool = False  # The search reads them, and they add nothing to an ELF's size.
     tables: ComputedTables = field(default_factory=ComputedTables)
-    is_plain: bool = (
-        False  # Whether ship/ gives its options to the link of another artifact, or none.
-    )
+    # Whether ship/ gives its options to the link of another artifact, or none.
+    is_plain: bool = False
+    # For a raw or hex image, the ELF file that the build converts, if that can be made again.
+    elf_path: Path | None = None
+    elf_digest: str = ""
 
     @property
     def takes_options(self) -> bool:
@@ -74,10 +76,13 @@ class RecordedLink(Link):
 
     def finished(self, linked: bytes) -> bytes:
         """Repeats the steps after the link, such as strip, on a trial's file."""
+        return self._replayed(self.finished_digest, linked)
+
+    def _replayed(self, digest: str, linked: bytes) -> bytes:
         with tempfile.TemporaryDirectory(prefix="es-finish-") as scratch:
             replaced = {self.step.linked_digest: linked}
             replay = Replay(self.recording, self.toolchain, replaced, Path(scratch))
-            return replay.content(self.finished_digest)
+            return replay.content(digest)
 
     def shipped(self, image: Path, objects: Mapping[str, bytes]) -> Path:
         linked = image.resolve()
@@ -89,9 +94,9 @@ class RecordedLink(Link):
             return linked
         return self._write_shipped(image, self.finished(linked.read_bytes()))
 
-    def linked_file(self, image: Path, objects: Mapping[str, bytes]) -> bytes:
-        """What the linker wrote on the way to the shipped file."""
-        return image.read_bytes()
+    def elf_file(self, image: Path, objects: Mapping[str, bytes]) -> bytes:
+        """What the build would leave at `elf_path`, with any checksum that it puts in."""
+        return self._replayed(self.elf_digest, image.read_bytes())
 
     def shipped_bytes(self, image: Path, objects: Mapping[str, bytes]) -> int:
         finished = self.shipped(image, objects) if self.finishing_changes_size else image

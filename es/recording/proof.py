@@ -19,7 +19,7 @@ from es.processes.limited import run_tool
 from es.project.link import LinkPlan, ObjectEdit, SharingLink
 from es.project.linker import LinkError, LinkRunner
 from es.project.undefined import is_hosted
-from es.recording.artifact import Artifact, shown_path
+from es.recording.artifact import Artifact, elf_behind, shown_path
 from es.recording.difference import difference
 from es.recording.feedback import Feedback
 from es.recording.link import RecordedLink
@@ -238,9 +238,25 @@ class _Proof:
             objects = [file.read_bytes() for file in files if file.exists()]
             link = rerun_link(link, self.rerun, modules.compiles, objects, self._is_multi_pass)
         finished = None if self.rerun else self._finished
+        link = self._with_elf(link)
         return ProvenBuild(
             self._artifact, modules, link, self.linked, {}, self._caveats, finished=finished
         )
+
+    def _with_elf(self, link: RecordedLink) -> RecordedLink:
+        """A raw or hex image comes with its ELF file, but only as the build itself leaves that."""
+        is_converted = link.finished_digest != link.step.linked_digest and is_elf(self.linked)
+        if not is_converted or image_bytes(self._artifact.file.read_bytes()) is not None:
+            return link
+        path, digest = elf_behind(self._recording, self._artifact)
+        is_unchanged = file_digest(path) in (digest, None, self._artifact.digest)
+        if self.rerun:
+            is_known = bool(self.rerun.plain().elf) or (
+                is_unchanged and digest == link.step.linked_digest
+            )
+        else:
+            is_known = is_unchanged
+        return replace(link, elf_path=Path(path), elf_digest=digest) if is_known else link
 
     def link_again(self, objects: Mapping[str, bytes]) -> tuple[bytes, ListedInputs]:
         """The linked file, and the linker's list of its inputs. `objects` go by digest."""

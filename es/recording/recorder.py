@@ -7,8 +7,9 @@ import shutil
 import signal
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -327,6 +328,8 @@ class Recorder:
         outputs = {name: digest for name, digest in digests.items() if digest}
         # An output that an earlier build left behind is no input, unless there is no other.
         fresh = {n: key for n, key in inputs.items() if n not in outputs or key in self._made}
+        if _tool(process) in tools.OBJECT_EDITORS and _has_own_output(command, fresh, outputs):
+            fresh = {name: key for name, key in fresh.items() if name not in outputs}
         step = RecordedStep(command, fresh if any(fresh.values()) else inputs, outputs)
         products = list(outputs)
         if _tool(process) in tools.LINKERS:
@@ -385,6 +388,14 @@ class Recorder:
             self.recording.keep(data)
         self.recording.archives[digest] = listing
         return digest
+
+
+def _has_own_output(
+    command: RecordedCommand, inputs: Mapping[str, str], outputs: Collection[str]
+) -> bool:
+    """Whether objcopy or strip writes one file from another, and does not change it in place."""
+    files = {word for before, word in pairwise(command.words) if before != "--add-gnu-debuglink"}
+    return any(key and name in files and name not in outputs for name, key in inputs.items())
 
 
 def _compile_to_assembly(command: RecordedCommand) -> SeenCompile | None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from es.binaries.elf import is_elf
 from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
 from es.linkers.words import script_words
@@ -22,7 +23,7 @@ from es.processes.limited import run_tool
 from es.processes.watchdog import watched_folder
 from es.project.linker import LinkError
 from es.recording import rerun_worker as worker
-from es.recording.artifact import Artifact, shown_path
+from es.recording.artifact import Artifact, elf_behind, shown_path
 from es.recording.private_view import UNAVAILABLE, in_private_view
 from es.recording.recorder import BuildCommand
 from es.recording.recording import RecordedCompile, RecordedStep, Recording, digest_of, read_step
@@ -35,6 +36,7 @@ class RerunResult(NamedTuple):
 
     finished: bytes
     linked: bytes
+    elf: bytes  # The ELF file behind a raw or hex image, if the build leaves it.
 
     @property
     def size(self) -> int:
@@ -158,13 +160,14 @@ class Rerun:
         self, objects: Mapping[str, bytes]
     ) -> Iterator[tuple[dict[str, Any], RerunResult, Path]]:
         finished = os.path.realpath(self.artifact.path)
+        elf = os.path.realpath(elf_behind(self.recording, self.artifact)[0])
         outputs = [each.output for each in self.compiles]
         with watched_folder("es-rerun-") as scratch:
             copies = _written(objects, scratch)
             order = {
                 "command": self.artifact.run.command,
-                "finished": finished,
-                "stale": [finished, self._linked_path, *self.computed, *outputs],
+                "results": {worker.FINISHED: finished, worker.ELF: elf},
+                "stale": [finished, elf, self._linked_path, *self.computed, *outputs],
                 "sources": [each.source_path for each in self.compiles],
                 "objects": {
                     c.identity: copies[c.digest] for c in self.compiles if c.digest in copies
@@ -175,7 +178,9 @@ class Rerun:
             if not all(map(Path.exists, files)):
                 name = shown_path(self.artifact.path)
                 raise LinkError(f"Run again, the build does not make {name} anew.")
-            yield report, RerunResult(*map(Path.read_bytes, files)), scratch
+            left = (scratch / worker.ELF).read_bytes() if (scratch / worker.ELF).exists() else b""
+            made, linked = map(Path.read_bytes, files)
+            yield report, RerunResult(made, linked, left if is_elf(left) else b""), scratch
 
     def _run(self, order: Mapping[str, Any], scratch: Path) -> dict[str, Any]:
         require_sandbox("The build")

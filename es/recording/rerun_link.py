@@ -41,8 +41,9 @@ class RerunLink(RecordedLink):
     def shipped(self, image: Path, objects: Mapping[str, bytes]) -> Path:
         return self._write_shipped(image, self._outcome(objects).finished)
 
-    def linked_file(self, image: Path, objects: Mapping[str, bytes]) -> bytes:
-        return self._outcome(objects).linked
+    def elf_file(self, image: Path, objects: Mapping[str, bytes]) -> bytes:
+        outcome = self._outcome(objects)
+        return outcome.elf or outcome.linked
 
     def shipped_bytes(self, image: Path, objects: Mapping[str, bytes]) -> int:
         if self.is_for_search and self.fixed_extra_bytes is not None:

@@ -19,7 +19,8 @@ from es.recording.recording import RecordedCompile, Recording, file_digest
 from es.recording.trace import Process, trace
 from es.tool_names import CACHES
 
-REPORT, FINISHED, LINKED, RECORDING = "report.json", "finished", "linked", "recording"
+REPORT, RECORDING = "report.json", "recording"
+FINISHED, LINKED, ELF = "finished", "linked", "elf"
 
 
 class _Substituting(Recorder):
@@ -59,8 +60,9 @@ def _whole_build(scratch: Path, order: dict[str, Any]) -> dict[str, Any]:
             os.utime(source.fileno())
     recorder = _Substituting(scratch, order)
     exit_code = trace(["env", "ES_SHIP=off", *CACHES.values(), *order["command"]], recorder)
-    if os.path.isfile(order["finished"]):
-        shutil.copyfile(order["finished"], scratch / FINISHED)
+    for name, path in order["results"].items():
+        if os.path.isfile(path):
+            shutil.copyfile(path, scratch / name)
     links = [step for step in recorder.run.links if step.is_final_link]
     return {
         "failed": (recorder.failed or order["command"]) if exit_code else [],

@@ -7,7 +7,7 @@ import pytest
 
 from es.policy.file import write_policy
 from es.policy.policy import Policy
-from tests.recording.support import need_private_view, proven, shell, write
+from tests.recording.support import need_private_view, proven, shell, sources_of, write
 from tests.support import run
 
 pytestmark = pytest.mark.slow
@@ -120,3 +120,67 @@ def test_a_source_that_the_line_misses_is_named_in_the_build(project):
     by_path = shell("command -v clang").strip()
     assert "work.o was not compiled through this folder" in rebuild(f"OTHER={by_path}; {build}")
     assert rebuild(build) == ""
+
+
+MAIN = "int step1(char *, char *); int main(int n, char **v) { return n > 5 && step1(*v, *v); }"
+OBJECTS = "clang -Oz -c work.c boot.c app.c"
+TO_RAW = "llvm-objcopy -O binary"
+SUM = f"{TO_RAW} fw.elf raw; cksum <raw >sum; llvm-objcopy --update-section .sum=sum fw.elf"
+
+
+@pytest.fixture
+def two_programs(project):
+    app = MAIN + '__attribute__((section(".sum"))) const char sum[32] = "none";'
+    write(project, {"work.c": STEPS, "boot.c": MAIN.replace("5", "6"), "app.c": app})
+
+
+def handed_over(artifact, build):
+    """The names of the results, once each is shown to equal that of a rebuild."""
+    result = shrink(f"--artifact={artifact}", build=build)
+    assert result["policy_bytes"] != result["baseline_bytes"]
+    rebuild(build)
+    names = sorted(path.name for path in Path("small").glob("*") if path.suffix in (".elf", ".bin"))
+    assert [name for name in names if not is_same(name, f"small/{name}")] == []
+    return names
+
+
+@pytest.mark.parametrize(
+    ("steps", "elf"),
+    [
+        (f"{SUM}; {TO_RAW} fw.elf fw.bin", ["fw.elf"]),
+        (f"{SUM} signed.elf; {TO_RAW} signed.elf fw.bin", ["signed.elf"]),
+        (f"llvm-strip fw.elf; {TO_RAW} fw.elf fw.bin", ["fw.elf"]),
+        (f"{TO_RAW} fw.elf fw.bin; {SUM}", []),
+    ],
+    ids=["checksum", "checksum in a copy", "stripped", "changed afterwards"],
+)
+def test_the_elf_file_behind_an_image_is_the_one_that_the_build_leaves(two_programs, steps, elf):
+    need_private_view()
+    build = f"{OBJECTS}; clang app.o work.o -o fw.elf; {steps}"
+    assert handed_over("fw.bin", build) == ["fw.bin", *elf]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "sh merge.sh boot.bin app.bin all.bin",
+        "llvm-objcopy app.elf --add-section .boot=boot.bin all.bin",
+    ],
+    ids=["merged", "as a section"],
+)
+def test_an_image_of_two_programs_has_the_result_in_both(two_programs, pool, steps):
+    need_private_view()
+    Path("merge.sh").write_text('cat "$1" "$2" >"$3"')
+    build = f"""{OBJECTS}; for n in boot app; do
+        clang $n.o work.o -o $n.elf; {TO_RAW} $n.elf $n.bin; done; {steps}"""
+    assert proven(pool, build, "all.bin").artifact.link.linked == "app.elf"
+    assert "all.bin" in handed_over("all.bin", build)
+
+
+@pytest.mark.parametrize("first", ["fw.elf", "other.elf"])
+def test_an_image_that_is_written_twice_belongs_to_its_last_link(two_programs, pool, first):
+    build = f"""{OBJECTS}; clang boot.o work.o -o {first}; {TO_RAW} {first} fw.bin
+        clang app.o work.o -o fw.elf; {TO_RAW} fw.elf fw.bin"""
+    proof = proven(pool, build, "fw.bin")
+    assert sources_of(proof) == ["app.c", "work.c"]
+    assert not proof.rerun_links

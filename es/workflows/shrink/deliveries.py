@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from es.binaries.image_size import image_bytes
 from es.files import common_folder, within
 from es.recording.proof import ProvenBuild
 
@@ -20,8 +19,8 @@ class Delivery(NamedTuple):
     @property
     def originals(self) -> dict[str, Path]:
         """The build's own file for each of those paths."""
-        link = self.proof.artifact.link
-        linked = {self.elf_name: Path(link.command.path(link.linked))} if self.elf_name else {}
+        path = self.proof.link.elf_path
+        linked = {self.elf_name: path} if self.elf_name and path else {}
         return {self.name: self.proof.link.finished_path, **linked}
 
 
@@ -33,9 +32,8 @@ def deliveries(proof: ProvenBuild) -> list[Delivery]:
     found, taken = [], set(names)
     for image, name in zip(proof.images, names, strict=True):
         link, elf_name = image.link, None
-        is_converted = link.finished_digest != link.step.linked_digest and image.is_elf
-        if is_converted and image_bytes(image.artifact.file.read_bytes()) is None:
-            elf_name = str(Path(name).with_name(os.path.basename(link.step.linked)))
+        if link.elf_path:
+            elf_name = str(Path(name).with_name(link.elf_path.name))
             elf_name = f"{name}.elf" if elf_name in taken else elf_name
             taken.add(elf_name)
         found.append(Delivery(image, name, elf_name))

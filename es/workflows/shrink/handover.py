@@ -94,22 +94,22 @@ class Handover:
                     image = stack.enter_context(linker.linked(rebuild.plan))
                     shipped = linker.shipped(image.path)
                     if image.fits:  # One that was linked by force must never be flashed.
-                        linked = link.linked_file(image.path, objects)
-                        files.append((delivery, shipped.read_bytes(), linked))
+                        elf = link.elf_file(image.path, objects) if delivery.elf_name else b""
+                        files.append((delivery, shipped.read_bytes(), elf))
                 if check and image.fits and (failure := check.failure(shipped)):
                     cause = (
                         f"{failure}\nThat was {delivery.name}, built from source with the policy."
                     )
                     raise EsError(cause, f"Do not ship {self.folder.policy}.")
                 sizes.append(linker.size(image.path))
-        for (proof, name, elf_name), finished, linked in files:
+        for (proof, name, elf_name), finished, elf in files:
             copy = self.folder.artifact(name)
             make_output_folder(copy.parent)
             write_atomically(copy, finished)
             copy.chmod(proof.artifact.file.stat().st_mode & 0o777)
             link_other_names(proof.link.finished_path, copy)
             if elf_name:
-                write_atomically(self.folder.artifact(elf_name), linked)
+                write_atomically(self.folder.artifact(elf_name), elf)
         return sizes
 
     def _write_ship(self, folder: Path, survey: BuildSurvey) -> None:
