@@ -9,7 +9,7 @@ from pathlib import Path
 
 from es.compilers.recorded import RecordedCommand
 from es.files import cache_directory, make_private_folder, write_if_changed
-from es.linkers.words import script_words
+from es.linkers.words import script_text
 from es.recording.recording import (
     IN_PLACE,
     RecordedCompile,
@@ -68,7 +68,7 @@ def with_kept_scripts(recording: Recording, link: RecordedStep) -> RecordedComma
     words = list(command.words)
     for name, digest in link.inputs.items():
         kept = recording.file(digest).absolute()
-        is_script = digest != IN_PLACE and kept.is_file() and script_words(str(kept))
+        is_script = digest != IN_PLACE and kept.is_file() and script_text(str(kept))
         if is_script and file_digest(link.command.path(name)) != digest:
             named = re.compile(rf"(?:^|(?<=^-T)|(?<=,-T)|(?<=[,=])){re.escape(name)}(?=,|$)")
             words = [str(kept).join(named.split(word)) for word in words]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from es.binaries.elf import is_elf
 from es.binaries.image_size import image_bytes
 from es.compilers.base import Compiler
-from es.linkers.words import script_words
+from es.linkers.words import script_text
 from es.processes.limited import run_tool
 from es.processes.watchdog import watched_folder
 from es.project.linker import LinkError
@@ -56,6 +56,8 @@ class Rerun:
     # What `plain` finds out:
     unsteady: dict[str, str] = field(default_factory=dict)  # Why each source must not be tuned.
     links: list[RecordedStep] = field(default_factory=list)  # All that take those objects.
+    # Those of the last run with other objects. A script that the build computes may differ there.
+    last_links: list[RecordedStep] = field(default_factory=list)
     _varying: set[str] = field(default_factory=set)  # Objects that no two builds make alike.
     _plain: RerunResult | None = None
     _last: tuple[Mapping[str, bytes], RerunResult] | None = None
@@ -71,12 +73,7 @@ class Rerun:
             for each in self.compiles:
                 self._compare(each, seen[each.source_path])
             made = {digest for each in self.compiles for *_, digest in seen[each.source_path]}
-            taking = (step for step, behind in report["links"] if not made.isdisjoint(behind))
-            self.links = [read_step(**step) for step in taking]
-            kept = Recording(scratch / worker.RECORDING)
-            for file in {kept.file(key) for step in self.links for key in step.inputs.values()}:
-                if file.is_file() and script_words(str(file)):  # The build may delete a script.
-                    self.recording.keep(file.read_bytes())
+            self.links = self._links_taking(made, report, scratch)
         self._plain = outcome
         return outcome
 
@@ -87,8 +84,11 @@ class Rerun:
             return self.plain()
         if (last := self._last) and last[0] == objects:
             return last[1]
-        with self._whole_build(objects) as (report, outcome, _):
+        with self._whole_build(objects) as (report, outcome, scratch):
             self._require_substituted(objects, report)
+            self.last_links = self._links_taking(
+                {*map(digest_of, objects.values())}, report, scratch
+            )
         self._last = (objects, outcome)
         return outcome
 
@@ -122,6 +122,17 @@ class Rerun:
             commands = [(p.executable, p.words, p.directory, p.environment) for p in processes]
             self._run({"files": files, "jobs": commands}, scratch)
             return image_bytes((scratch / worker.LINKED).read_bytes(), with_data=True) or 0
+
+    def _links_taking(
+        self, digests: set[str], report: Mapping[str, Any], scratch: Path
+    ) -> list[RecordedStep]:
+        """Their scripts are kept, since the build may delete or compute them."""
+        taking = (step for step, behind in report["links"] if not digests.isdisjoint(behind))
+        links, kept = [read_step(**step) for step in taking], Recording(scratch / worker.RECORDING)
+        for file in {kept.file(key) for step in links for key in step.inputs.values()}:
+            if file.is_file() and script_text(str(file)):
+                self.recording.keep(file.read_bytes())
+        return links
 
     def _compare(self, each: RecordedCompile, seen: Collection[tuple[str, ...]]) -> None:
         """Every link must take the same code, or the addresses of one would not suit the next."""

@@ -184,3 +184,12 @@ def test_an_image_that_is_written_twice_belongs_to_its_last_link(two_programs, p
     proof = proven(pool, build, "fw.bin")
     assert sources_of(proof) == ["app.c", "work.c"]
     assert not proof.rerun_links
+
+
+def test_a_script_whose_symbols_change_with_the_result_does_not_stop_the_link(two_programs):
+    need_private_view()
+    build = f"""{OBJECTS}; clang boot.o work.o -o boot.elf
+        llvm-nm boot.elf | awk '/ [Tt] [a-zO]/ {{ print "boot_" $3 " = 0x" $1 " + 1;" }}' >api.ld
+        clang app.o work.o api.ld -o app.elf"""
+    assert handed_over("app.elf", build) == ["app.elf"]
+    assert "OUTLINED" in Path("api.ld").read_text()

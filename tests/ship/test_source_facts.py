@@ -111,3 +111,26 @@ def test_a_layout_is_the_scripts_and_redirections_without_their_trivia(tmp_path)
     for flags in (" --wrap\n step", " --defsym=a=b", " -z\n muldefs", "-shared", " --invented"):
         assert layout(memory, flags) != usual
     assert awk("link.awk", "-Oz\n --gc-sections\n-o\napp\n")[0] == "layout none"
+
+
+def test_the_addresses_that_a_build_computes_are_no_part_of_a_layout(tmp_path):
+    script = tmp_path / "api.ld"
+
+    def layout(text, *words):
+        script.write_text(text)
+        return awk("link.awk", "\n".join(["-T", str(script), *words]) + "\n")[-2]
+
+    usual = layout("get = 0x100 + 1;\nput = 0x200 | 1;\nPROVIDE(run = 0x300);")
+    assert layout("put = (0x1f0|1);\nget = 0x2a0 + 1;\nPROVIDE( run = 0x2c0 );") == usual
+    for other in (
+        "get = 1; PROVIDE(run = 1);",
+        "get = 1; put = get + 1; PROVIDE(run = 1);",
+        "get = 1; run = 1; PROVIDE(put = 1);",
+    ):
+        assert layout(other) != usual
+    section = "SECTIONS {{ .sum {0} : AT({0}+4) {{ LONG({0}) }} }}"
+    assert layout(section.format("0x1a0")) == layout(section.format("388"))
+    for flag in (" -Ttext={}", " -Ttext\n {}", " --section-start=.a={}", " --defsym=a={}+1"):
+        assert layout("", flag.format("0x1a0")) == layout("", flag.format("0x98")) != layout("")
+    assert layout("", " --section-start=.a=0") != layout("", " --section-start=.b=0")
+    assert layout("", " --defsym=a=add") != layout("", " --defsym=a=face")

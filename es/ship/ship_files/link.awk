@@ -8,6 +8,9 @@
 #   partial      if the output is an object
 
 BEGIN {
+  NUMBER = "(0[xX][0-9a-fA-F]+|[0-9]+)[KkMm]?"
+  CONSTANT = "[ \t(]*" NUMBER "([ \t)]*[-+*|][ \t(]*" NUMBER ")*[ \t)]*"
+  TAKES_ADDRESS = "^-+(T(text|data|bss|(text|rodata|ldata)-segment)|section-start|image-base)"
   TAKES_IGNORED = "^-+(o|output|x|Map|rpath|rpath-link|soname|h|install_name|dependency-file|M[FTQJ]|" \
     "I|D|U|include|isystem|iquote|idirafter|isysroot|sysroot|dumpdir|dynamic-linker|plugin|B)$"
   TAKES_CODE = "^-+(target|arch|m|mllvm|Xclang|Xassembler|e|entry|u|undefined|z|framework|param)$"
@@ -25,8 +28,9 @@ BEGIN {
 { is_linkers = sub(/^ /, ""); word = $0 }
 option != "" { take(option, word); option = ""; next }
 word ~ /^-+(L|l|library|library-path|T|script|dT|default-script|version-script|dynamic-list|config|specs|wrap|defsym)$/ ||
-  word ~ TAKES_CODE || (word ~ TAKES_IGNORED && !(word == "-x" && is_linkers)) { option = word; next }
-word ~ /^-+(library|library-path|script|default-script|version-script|dynamic-list|config|specs|wrap|defsym)=/ {
+  word ~ TAKES_CODE || word ~ (TAKES_ADDRESS "$") || (word ~ TAKES_IGNORED && !(word == "-x" && is_linkers)) { option = word; next }
+word ~ /^-+(library|library-path|script|default-script|version-script|dynamic-list|config|specs|wrap|defsym)=/ ||
+  word ~ (TAKES_ADDRESS "=") {
   take(substr(word, 1, index(word, "=") - 1), substr(word, index(word, "=") + 1)); next
 }
 word ~ /^-[LlTz]./ && word !~ /^-(lto|T(text|data|bss))/ { take(substr(word, 1, 2), substr(word, 3)); next }
@@ -51,9 +55,12 @@ function take(option, value) {
   else if (option == "l" || option == "library") files[++file_count] = "-l" value
   else if (option ~ /^(T|dT|.*script|dynamic-list|config)$/) scripts[++script_count] = value
   else if (option == "specs") unknown = unknown "\n" value
-  else if (option ~ /^(wrap|defsym)$/ || (option == "z" && value ~ /muldefs|interpose/)) {
+  else if (("-" option) ~ TAKES_ADDRESS) {
+    sub(/(0[xX])?[0-9a-fA-F]+$/, "", value)
+    unknown = unknown "\n" option " " value
+  } else if (option ~ /^(wrap|defsym)$/ || (option == "z" && value ~ /muldefs|interpose/)) {
     if (value == "muldefs") first_wins = 1
-    sub(/=(0x)?[0-9a-fA-F]+[KkMm]?$/, "=", value)
+    sub("=" CONSTANT "$", "=", value)
     layout = layout "\n" option " " value
   } else if (("-" option) ~ TAKES_CODE) flags = flags " " option " " value
 }
@@ -77,8 +84,9 @@ function read_input(file,    line) {
   print "input " file; input_count++
 }
 
-# Comments, blanks, the bounds of regions and the values of constants do not count.
-function read_script(file,    path, line, text, from, to, words, count, i, folder) {
+# Comments, blanks, the bounds of regions and the values of constants do not count. Nor does the order
+# of the symbols that are set to constants, since a build may list them by another program's addresses.
+function read_script(file,    path, line, text, from, to, words, count, i, folder, constants) {
   if ((path = found(file)) == "") { layout = layout "\n" file; return }
   if (path in is_read) return
   is_read[path]
@@ -87,7 +95,7 @@ function read_script(file,    path, line, text, from, to, words, count, i, folde
   while ((from = index(text, "/*")) && (to = index(substr(text, from + 2), "*/")))
     text = substr(text, 1, from - 1) " " substr(text, from + to + 3)
   gsub(/(ORIGIN|org|LENGTH|len)[ \t]*=[ \t]*(0x)?[0-9a-fA-F]+[KkMm]?([ \t]*[-+*][ \t]*(0x)?[0-9a-fA-F]+[KkMm]?)*/, "BOUND", text)
-  gsub(/=[ \t]*(0x[0-9a-fA-F]+|[0-9]+)[KkMm]?[ \t]*;/, "=0;", text)
+  gsub("=" CONSTANT ";", "=0;", text)
   gsub(/[(){};,:=]/, " & ", text)
   gsub(/["\r]/, " ", text)
   folder = path; if (sub(/\/[^\/]*$/, "", folder)) folders[++folder_count] = folder
@@ -97,6 +105,17 @@ function read_script(file,    path, line, text, from, to, words, count, i, folde
     if (words[i - 1] == "INCLUDE") { scripts[++script_count] = words[i]; continue }
     if (words[i - 2] == "SEARCH_DIR") { folders[++folder_count] = words[i]; continue }
     if (words[i] ~ /^-l|[.][oa]$/ && words[i] !~ /[*?]/) read_input(words[i] ~ /^-l/ ? words[i] : found(words[i]))
-    layout = layout " " words[i]
+    if (words[i] ~ /^[A-Za-z_]/ && words[i + 1] words[i + 2] words[i + 3] == "=0;") {
+      constants = (constants + number_of((words[i - 1] == "(") words[i])) % 2147483647
+      i += 3
+    } else layout = layout " " (words[i] ~ ("^[-+*|]?" CONSTANT "$") ? 0 : words[i])
   }
+  layout = layout sprintf(" %d", constants)
+}
+
+# The cube keeps two lists apart whose names only swap letters.
+function number_of(name,    sum, i, number) {
+  sum = checksum(name)
+  for (i = 1; i <= 16; i++) number = (number * 16 + index("123456789abcdef", substr(sum, i, 1))) % 67108859
+  return number * number % 67108859 * number % 67108859
 }

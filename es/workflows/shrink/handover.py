@@ -26,7 +26,7 @@ from es.ship.survey import BuildSurvey
 from es.workflows.shrink.deliveries import Delivery, deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
-from es.workflows.shrink.survey import recorded_survey
+from es.workflows.shrink.survey import recorded_survey, with_rerun_links
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class Handover:
                 self._write_ship(Path(draft), survey)
                 rebuild = rebuild_through(Path(draft), self.proof, threads, self.say, es_cc)
             sizes = self.keep(rebuild, size_command, check)
+        survey = with_rerun_links(survey, self.build, self.proof)
         self._write_ship(self.folder.ship if self.has_plain_flags else self.folder.checks, survey)
         if self.has_plain_flags and self.folder.has_checks:
             (self.folder.checks / "result.sh").unlink()  # es_cc would prefer it to ship/.

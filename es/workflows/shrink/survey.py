@@ -17,6 +17,7 @@ from es.recording.deleted import with_kept_scripts
 from es.recording.modules import single_source_command
 from es.recording.proof import ProvenBuild
 from es.recording.recording import RecordedCompile, RecordedStep
+from es.recording.rerun_link import RerunLink
 from es.recording.scope import program_name
 from es.safety.inspection import revealed_image
 from es.safety.placement import placed_sections
@@ -119,6 +120,14 @@ def _shipped_compiles(
         for each in own
     ]
     return root, compiles
+
+
+def with_rerun_links(survey: BuildSurvey, build: RecordedBuild, proof: ProvenBuild) -> BuildSurvey:
+    """Adds the links as the result gives them, since the build may compute their scripts."""
+    reruns = [image.link.rerun for image in proof.images if isinstance(image.link, RerunLink)]
+    links = (link for rerun in reruns for link in rerun.last_links)
+    added = {(os.path.basename(link.linked), _link_record(build, link)) for link in links}
+    return replace(survey, other_links={*survey.other_links, *added})
 
 
 def _link_record(build: RecordedBuild, link: RecordedStep) -> LinkRecord:
