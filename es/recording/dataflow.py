@@ -110,7 +110,7 @@ class Dataflow:
                 self._set(digest, first.path, flow.computed_from(digest))
         for run in runs:
             for digest, path in run.made.items():
-                self._set(digest, path, flow.fed_to(run))
+                self._set(digest, path, flow.fed_to(run) | flow.found_by(run))
         links = [step for step in recording.producers.values() if step.linked]
         inputs = recording.behind(key for step in links for key in step.inputs.values())
         self.linked = {*self.linked, *inputs} & self.computed.keys()
@@ -150,6 +150,10 @@ class _Flow:
             for name in step.outputs
             if step.outputs[name] == digest and source_kind(name)
         } | {each.generated for each in recording.compiles}
+        self._readers: dict[ProgramRun, list[ProgramRun]] = defaultdict(list)  # Within each run.
+        for run in (each for each in runs if each.read):
+            for outer in (run, *run.ancestors()):
+                self._readers[outer].append(run)
         self._origin = cache(self._origin_of)
         self._piped: dict[str, set[Origin]] = defaultdict(set)
         self._consumed = {run.stdin for run in runs}
@@ -218,6 +222,19 @@ class _Flow:
                 captured = self._captured.get(ancestor, {})
                 origins.update(origin for origin in captured if captured[origin] <= run.started)
         return frozenset(origins)
+
+    def found_by(self, step: ProgramRun) -> frozenset[Origin]:
+        """What a script, or a program that it runs, read without being given it by name.
+
+        If the script is repeated, it finds the plain build's file there.
+        """
+        return frozenset(
+            origin
+            for run in (self._readers[step] if step.role in (Role.SHELL, Role.UNKNOWN) else ())
+            for file in run.read
+            if file.written < step.started and file.path not in step.named
+            for origin in self._origins_in(run, file)
+        )
 
     def _origins_in(self, run: ProgramRun, file: SeenFile) -> frozenset[Origin]:
         if not self.is_built(file):

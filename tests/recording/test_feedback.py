@@ -203,3 +203,26 @@ print(os.path.getsize("app.elf"))"""
     for _ in range(2):
         proof = proven(pool, f"{sys.executable} -S build.py", "app.elf")
         assert not (proof.left_alone or proof.rerun_links)
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [
+        slow("zlib.compress(open(f'{folder}/app', 'rb').read())"),
+        slow("subprocess.check_output(['cksum', f'{folder}/app'])"),
+    ],
+    ids=["by itself", "through a program"],
+)
+def test_a_step_that_finds_the_linked_file_by_itself_gets_the_new_one(project, pool, trailer):
+    need_private_view()
+    script = f"""import subprocess, sys, zlib
+given, written, folder = sys.argv[1:]
+open(written, 'wb').write(open(given, 'rb').read() + {trailer})"""
+    write(project, {"pack.py": script})
+    build = f'make; llvm-objcopy -O binary app raw; {sys.executable} -S pack.py raw fw "$PWD"'
+    proof = proven(pool, build, "fw")
+    shell("clang -Oz -DBASE=50 -c lib/base.c -o ../base.o")
+    other = {"lib/base.c": (project.parent / "base.o").read_bytes()}
+    ours = relinked(proof, other, project.parent / "new").read_bytes()
+    shell(f"cp ../base.o lib; {build}")
+    assert ours == (project / "fw").read_bytes()
