@@ -107,7 +107,8 @@ def new_references(plain: Program, tuned: Program) -> Iterator[Violation]:
     for name, before, after in _pairs(plain, tuned):
         if before in plain.address_taken and _can_move(plain, before):
             has_new_table = tuned.names_constants(after) and not plain.names_constants(before)
-            if has_new_table or not _can_move(tuned, after):
+            is_tied = has_new_table or not _can_move(tuned, after)
+            if is_tied and not plain.is_mere_number(before, tuned, after):
                 message = (
                     f"{name} could run from a copy, and now refers to something outside itself."
                 )

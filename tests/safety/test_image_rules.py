@@ -133,6 +133,25 @@ def test_a_function_that_can_be_copied_stays_so(pair, target):
     assert [v.functions for v in new_references(plain, pair(text, target, always)[0])] == [{"f3"}]
 
 
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_number_that_equals_an_address_is_no_pointer(pair, is_taken):
+    text = """
+    MOVED void step(void) { cell = cell * 3 + 1; }
+    APART void before(void) { step(); step(); step(); step(); step(); step(); }
+    APART void leaf(void) { step(); }
+    void *entry(void) { before(); leaf(); cell = NUMBER; return TAKEN ? leaf : 0; }
+    """
+
+    def builds(number):
+        return pair(text, both=["-mno-outline", f"-DNUMBER={number}", f"-DTAKEN={is_taken:d}"])[
+            ::-1
+        ]
+
+    plain, tuned = builds(builds(0x12345)[0].by_name["leaf"][0] + 1)
+    assert plain.by_name["leaf"][0] in plain.address_taken
+    assert [each.functions for each in new_references(plain, tuned)] == [{"leaf"}] * is_taken
+
+
 @pytest.mark.parametrize("target", MAIN_TARGETS)
 def test_arithmetic_that_the_compiler_took_over_is_seen(pair, target):
     text = """

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -67,17 +67,34 @@ class Program:
     @cached_property
     def address_taken(self) -> frozenset[int]:
         """The functions whose addresses the code or the data holds, or that the file exports."""
-        decoder, thumb = self._decoder, int(self._decoder.is_arm)
-        wanted = np.array([f + bit for f in self.bodies for bit in {0, thumb}], dtype=np.uint64)
-        found = {value for body in self.bodies.values() for value in body.constants}
+        found = self.held(self._pointers.values()) - {0}  # Too common a word to mean a function.
+        return frozenset(f for f, pointer in self._pointers.items() if pointer in found)
+
+    def is_mere_number(self, function: int, other: "Program", namesake: int) -> bool:
+        """Whether what looks like its address has stayed in another build, in which it has moved.
+
+        Firmware lies at low addresses, which are often equal to a length or a mask.
+        """
+        pointer = self._pointers[function]
+        return namesake not in other.address_taken and pointer in other.held([pointer])
+
+    @cached_property
+    def _pointers(self) -> Mapping[int, int]:
+        """Each function's address as a pointer holds it."""
+        is_arm = self._decoder.is_arm
+        is_thumb = {s.value & ~1 for s in self.elf.symbols if is_arm and s.value & 1}
+        return {function: function | (function in is_thumb) for function in self.bodies}
+
+    def held(self, numbers: Collection[int]) -> set[int]:
+        """Those of the numbers that the code forms or the data holds."""
+        decoder, wanted = self._decoder, np.array(list(numbers), dtype=np.uint64)
+        found = {value for body in self.bodies.values() for value in body.constants} & {*numbers}
         for section in decoder.sections:
             skipped = -section.address % decoder.word_bytes
             data = self.elf.content(section)[skipped:]
             words = np.frombuffer(data, f"<u{decoder.word_bytes}", len(data) // decoder.word_bytes)
             found.update(words[np.isin(words, wanted)].tolist())
-        is_thumb = {s.value & ~1 for s in self.elf.symbols if thumb and s.value & 1}
-        # Zero is too common a word to mean a function.
-        return frozenset(f for f in self.bodies if (f | (f in is_thumb)) in found - {0})
+        return found
 
     @cached_property
     def entries(self) -> frozenset[int]:

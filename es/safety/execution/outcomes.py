@@ -178,7 +178,8 @@ class OutcomeComparison:
                 shown = f"{_hex(b, size)} in {register} where the plain one returns {_hex(a, size)}"
                 # gcc passes on a callee's `bool` as true, and a made-up answer may be no `bool`.
                 is_truth = min(each & (1 << 8 * size) - 1 for each in (a, b)) == 1
-                return Mismatch(f"It returns {shown}.", frozenset(ours.stubs if is_truth else ()))
+                callees = frozenset(ours.stubs) if is_truth else self._given(a, b)
+                return Mismatch(f"It returns {shown}.", callees)
         return (
             self._in_allocations() or self._in_heap(with_allocations=True) or self._in_variables()
         )
@@ -186,6 +187,14 @@ class OutcomeComparison:
     @property
     def _runs(self) -> tuple[Run, Run, Run]:
         return self._plain, self._other, self._control
+
+    def _given(self, *values: int) -> frozenset[str]:
+        """The callees that took such a value. The compiler may know that one returns it."""
+        return frozenset(
+            event.callee
+            for event in self._plain.outcome.events
+            if event.callee and any(event.values.get(name) in values for name in event.sizes)
+        )
 
     def _same(self, ours: int, theirs: int, control: int, size: int) -> bool:
         if ours == theirs or (size < 4 and self._pairing.same_address(ours, theirs)):
@@ -222,7 +231,7 @@ class OutcomeComparison:
                     f"It {ours.action} with {_hex(b, size)} as {name}, "
                     f"where the plain one has {_hex(a, size)}."
                 )
-                return Mismatch(sentence, frozenset(filter(None, [ours.callee])))
+                return Mismatch(sentence, self._given(a, b).union(filter(None, [ours.callee])))
         return None
 
     def _in_allocations(self) -> Mismatch | None:

@@ -317,3 +317,20 @@ def test_compare_programs(tmp_path):
     for name, complaint in complaints.items():
         with pytest.raises(InputError, match=f"{name}.* {complaint}"):
             compare_programs(tmp_path / "plain", [tmp_path / name])
+
+
+def test_a_caller_may_know_that_a_callee_returns_its_argument():
+    source = """
+    #define OPAQUE __attribute__((weak, visibility("hidden")))
+    struct node { unsigned key; };
+    #define MIX(x) x = x * x + 1; x ^= x >> 3; x = x * x + 5; x ^= x >> 7;
+    #define LONG_WAY(x) MIX(x) MIX(x) MIX(x) MIX(x) MIX(x) MIX(x) MIX(x) MIX(x)
+    OPAQUE unsigned hash(unsigned x) { LONG_WAY(x) return x | 1; }
+    OPAQUE struct node *unlink(struct node *n) { LONG_WAY(n->key) return n; }
+    struct node *take(struct node *n, unsigned key) {
+      if (hash(key) != 64) return 0;
+      struct node *taken = unlink(n);
+      return KNOWS ? n : taken;
+    }
+    """
+    assert compare(source, "-g -DKNOWS=1", plain_flags="-g -DKNOWS=0").differences == []
