@@ -87,9 +87,12 @@ class RecordedBuild:
         return found
 
     def toolchain(self, artifact: Artifact) -> Compiler:
-        """The compiler that made most of the artifact's objects."""
-        written_first = sorted(artifact.compiles, key=lambda each: bool(each.generated))
-        uses = Counter((c.compiler, c_driver(c.command.words[0])) for c in written_first)
+        """The compiler that made most of the artifact's objects.
+
+        In a tie, written sources come before generated ones, and then clang before gcc.
+        """
+        ranked = sorted(artifact.compiles, key=lambda each: (bool(each.generated), each.compiler))
+        uses = Counter((each.compiler, c_driver(each.command.words[0])) for each in ranked)
         name, program = uses.most_common(1)[0][0]
         try:
             return find_compiler(name, program)

@@ -143,9 +143,8 @@ def test_a_number_that_equals_an_address_is_no_pointer(pair, is_taken):
     """
 
     def builds(number):
-        return pair(text, both=["-mno-outline", f"-DNUMBER={number}", f"-DTAKEN={is_taken:d}"])[
-            ::-1
-        ]
+        macros = [f"-DNUMBER={number}", f"-DTAKEN={is_taken:d}"]
+        return pair(text, both=["-mno-outline", *macros])[::-1]
 
     plain, tuned = builds(builds(0x12345)[0].by_name["leaf"][0] + 1)
     assert plain.by_name["leaf"][0] in plain.address_taken
