@@ -21,6 +21,19 @@ def output_of_link(words: Sequence[str]) -> str:
     return ["a.out", *values_of(words, "-o", "--output")][-1]
 
 
+def map_of_link(words: Sequence[str]) -> str:
+    """The file that the link writes its map to, "-" for its standard output, or else ""."""
+    path = ""
+    for before, word in pairwise(words):
+        if word in ("-M", "--print-map", "-print-map"):
+            path = "-"
+        elif before in ("-Map", "--Map"):
+            path = word
+        elif word.startswith(("-Map=", "--Map=")):
+            path = word.partition("=")[2]
+    return "-" if path == "/dev/stdout" else path
+
+
 def values_of(words: Sequence[str], short: str, long: str) -> Iterator[str]:
     """The values of one option, written as `-Lx`, `-L x`, `--long x` or `--long=x`."""
     for before, word in pairwise(words):

@@ -194,11 +194,8 @@ class _Flow:
             learnt = dict.fromkeys(self.fed_to(run), run.started) | self._captured.get(run, {})
             for file in run.read:
                 learnt |= dict.fromkeys(self._origins_in(run, file), max(run.started, file.written))
-            if run.role is Role.LINKS:  # It may print its map.
-                made = (self._origin(path, (digest,)) for digest, path in run.made.items())
-                is_redirected = run.parent and any(a.stdout != run.stdout for a in run.ancestors())
-                is_kept = is_redirected and run.stdout.startswith("/")
-                learnt = {origin: run.started for each in made if is_kept for origin in each}
+            if run.role is Role.LINKS:
+                learnt = dict.fromkeys(self._described_by_link(run), run.started)
             # Files that a driver's own stages pass to each other are no inputs.
             starts = {key: each.started for each in (run, *run.ancestors()) for key in each.objects}
             for digest, start in starts.items():
@@ -235,6 +232,21 @@ class _Flow:
             if file.written < step.started and file.path not in step.named
             for origin in self._origins_in(run, file)
         )
+
+    def _described_by_link(self, run: ProgramRun) -> frozenset[Origin]:
+        """What a link prints about. A map file counts too, if the program itself is thrown away."""
+        made = [each for key, path in run.made.items() for each in self._origin(path, (key,))]
+        if run.map_path and not run.made:
+            taken = [key for file in run.given | run.read for key in (file.digest, *file.members)]
+            inputs = self._origin(os.devnull, tuple(sorted(taken)))
+            made = [each._replace(is_linked=True) for each in inputs]
+            if made and run.map_path.startswith("/"):
+                span = _Span(run.started, run.ended or math.inf, run.map_path, frozenset(made))
+                self._dataflow.spans.add(span)
+        is_redirected = any(each.stdout != run.stdout for each in run.ancestors())
+        # A pipe is usually a log, unless the link is asked for its map there.
+        is_kept = is_redirected and (run.stdout.startswith("/") or run.stdout == run.map_path)
+        return frozenset(made if is_kept else ())
 
     def _origins_in(self, run: ProgramRun, file: SeenFile) -> frozenset[Origin]:
         if not self.is_built(file):

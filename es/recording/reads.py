@@ -24,7 +24,7 @@ from es import tool_names as tools
 from es.binaries import lto
 from es.binaries.archives import ArchiveError, is_archive, members
 from es.binaries.elf import is_elf
-from es.linkers.words import named_paths
+from es.linkers.words import map_of_link, named_paths
 from es.recording.recording import change_time, digest_of
 from es.recording.trace import Process
 
@@ -78,6 +78,7 @@ class ProgramRun:
     started: int
     has_numbers: bool  # Whether an argument could hold an address or a size.
     ended: int = 0
+    map_path: str = ""  # Where a link writes its map. It may be `stdout`.
     named: set[str] = field(default_factory=set)  # The real paths of the build's own files.
     given: set[SeenFile] = field(default_factory=set)  # Those files, as they were at its start.
     read: set[SeenFile] = field(default_factory=set)
@@ -119,6 +120,9 @@ class ReadWatcher(contextlib.ExitStack):
             self._end(process.parent)
         has_numbers = any(re.search(r"=(?:0x[0-9a-f]|\d{3})", word) for word in process.words)
         run = ProgramRun(_role(process, tool), parent, *process.streams, 0, has_numbers)
+        if tool in tools.LINKERS and (written := map_of_link(process.words)):
+            path = os.path.realpath(os.path.join(process.directory, written))
+            run.map_path = run.stdout if written == "-" else path
         for name in (*named_paths(process.words), run.stdin):
             if file := self._look(os.path.join(process.directory, name)):
                 run.named.add(file.path)

@@ -226,3 +226,21 @@ open(written, 'wb').write(open(given, 'rb').read() + {trailer})"""
     ours = relinked(proof, other, project.parent / "new").read_bytes()
     shell(f"cp ../base.o lib; {build}")
     assert ours == (project / "fw").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        slow("-Map=m -o /dev/null"),
+        slow("-M -o first.elf | tee m"),
+        slow("--print-map -o /dev/null | cat >m"),
+    ],
+)
+def test_a_table_from_a_map_is_computed_again_wherever_the_link_writes(project, pool, first):
+    need_private_view()
+    write(project, FILES)
+    build = f"""clang -Oz -c work.c empty.c; ld.lld -e main work.o empty.o {first}
+        awk -f row.awk m >table.c; {COMPILE} {SECOND}"""
+    proof = proven(pool, build, "app")
+    assert sources_of(proof) == ["work.c"]
+    assert proof.rerun_links
