@@ -29,7 +29,7 @@ def difference(theirs: bytes, ours: bytes) -> str | None:
 
 
 def _loaded(elf: Elf) -> dict[str, tuple[SectionHeader, bytes]]:
-    sections = (s for s in elf.sections if s.is_text or s.is_data)
+    sections = (s for s in elf.sections if (s.is_text or s.is_data) and s.is_stored)
     named = ((elf.section_name(section), section) for section in sections)
     return {name: (section, elf.content(section)) for name, section in named if name != _BUILD_ID}
 
