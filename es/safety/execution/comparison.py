@@ -184,6 +184,8 @@ class Comparer:
                 return None
             used = Input(given.function, values, stubs)
             ours, theirs, mismatch = self._run(pair, values, stubs | self._library)
+            if self._has_made_up_arithmetic(ours, theirs):
+                return None
             self._note_witness(pair, used, ours)
             if mismatch is None:
                 pair.plain_blocks.update(ours.blocks)
@@ -194,6 +196,17 @@ class Comparer:
                 return None if artefact else _Finding(mismatch, used, theirs)
             pair.followed |= mismatch.callees & stubs
         return None
+
+    def _has_made_up_arithmetic(self, *runs: Outcome) -> bool:
+        """Such runs show nothing: a made-up device's quotient depends on the order of calls."""
+        return any(
+            starts and not starts.isdisjoint(run.blocks)
+            for starts, run in zip(self._outward_arithmetic, runs, strict=True)
+        )
+
+    @cached_property
+    def _outward_arithmetic(self) -> list[set[int]]:
+        return [machine.outward_arithmetic() for machine in (self._control, self._machine)]
 
     def _note_witness(self, pair: _Pair, used: Input, outcome: Outcome) -> None:
         table, blocks = self._plain.image.functions, outcome.blocks

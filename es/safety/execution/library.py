@@ -29,6 +29,10 @@ NEVER_RETURNS = re.compile(
 MAY_BE_INLINED = re.compile(r"_ZN?K?S[tsaiod].*|_ZN.*I.+E.*E.*")
 # These give the same pointer each time, so a compiler merges their calls.
 CONSTANT = re.compile(r"__errno(?:_location)?|__ctype_\w+_loc|__tls_get_addr|pthread_self")
+# The compiler's own arithmetic. It takes these for pure, and so moves and merges their calls.
+ARITHMETIC = re.compile(
+    r"(?:__wrap_)?__(?:aeabi_(?!mem|unwind|atexit|read_tp)\w+|[a-z]+(?:[sdt][if]){1,2}\d?)"
+)
 # The argument that points to text which the function prints, and those that give its length.
 PRINTED = {"puts": (0,), "fputs": (0,), "write": (1, 2), "fwrite": (0, 1, 2)}
 

@@ -41,6 +41,7 @@ from es.safety.execution.signatures import Signatures, unread_writes
 MAX_EVENTS = 200
 TRAPS = "traps"
 _SCRUBBED_BYTES = 1024
+_ARITHMETIC_BLOCKS = 200
 _NEAR_NULL = 1 << 16
 _READ, _WRITE, _FETCH = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_PROT_EXEC
 _JUNK = (0xA5A5_A5A5_A5A5_A5A5, 0x5A5A_5A5A_5A5A_5A5A)
@@ -199,6 +200,13 @@ class Emulator:
                 self.run(ImageSymbol([""], entry, entry, True), {}, (), limit=1)
                 calls.update(dict.fromkeys(self._inlinable[:1], count))
         return calls
+
+    def outward_arithmetic(self) -> set[int]:
+        """Where the arithmetic routines start that use a device, such as a divider, or a ROM."""
+        functions = self.image.functions
+        routines = [f for f in functions if any(map(library.ARITHMETIC.fullmatch, f.names))]
+        outcomes = {f.start: self.run(f, {}, (), _ARITHMETIC_BLOCKS) for f in routines}
+        return {at for at, run in outcomes.items() if run.events or run.ending is Ending.FAULTS}
 
     def value(self, place: Place, size: int) -> int:
         """The input's value for a call's answer or a device."""

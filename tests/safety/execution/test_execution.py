@@ -334,3 +334,15 @@ def test_a_caller_may_know_that_a_callee_returns_its_argument():
     }
     """
     assert compare(source, "-g -DKNOWS=1", plain_flags="-g -DKNOWS=0").differences == []
+
+
+def test_divisions_by_a_device_may_change_their_order():
+    source = """
+    #define DIVIDER ((volatile unsigned *)0xd0000060)
+    unsigned __aeabi_uidiv(unsigned a, unsigned b) {
+      DIVIDER[0] = a; DIVIDER[1] = b; return DIVIDER[4];
+    }
+    unsigned rates(unsigned a, unsigned b) { return SWAP ? b / a + a / b : a / b + b / a; }
+    void set(unsigned *p) { *p = 1 + SWAP; }
+    """
+    assert compare(source, "-DSWAP=1", "cortex-m0", "-DSWAP=0").differences == ["set"]
