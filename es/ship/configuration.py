@@ -13,7 +13,7 @@ _HEADING = "# Written by es-inliner; format 2. Which commands this result is for
 
 
 @dataclass(frozen=True)
-class Configuration:
+class BuildConfiguration:
     """One way to build the project. configurations.sh prints the marks, and chooses by them."""
 
     compiler: str
@@ -22,10 +22,10 @@ class Configuration:
     layout: str  # A checksum of its link's scripts and redirections.
     marks: frozenset[str]  # Those that all of its compiles have.
 
-    def has_machine_of(self, other: "Configuration") -> bool:
+    def has_machine_of(self, other: "BuildConfiguration") -> bool:
         return (self.compiler, self._marks("machine")) == (other.compiler, other._marks("machine"))
 
-    def is_edit_of(self, other: "Configuration") -> bool:
+    def is_edit_of(self, other: "BuildConfiguration") -> bool:
         """Two boards differ in their processor, or in two of flags, script and artifact's path."""
         has_flags = self._marks("flag") == other._marks("flag")
         alike = sum([has_flags, self.layout == other.layout, self.path == other.path])
@@ -43,7 +43,7 @@ class Configuration:
         write_if_changed(ship / CONFIGURATION_FILE, os.fsencode(self.text))
 
 
-def stored_configurations(ship: Path) -> Iterator[tuple[str, Configuration]]:
+def stored_configurations(ship: Path) -> Iterator[tuple[str, BuildConfiguration]]:
     """Each with its folder's name, which is empty for the first. A folder may have none."""
     first = ship / CONFIGURATION_FILE
     if first.is_file():
@@ -52,10 +52,10 @@ def stored_configurations(ship: Path) -> Iterator[tuple[str, Configuration]]:
             yield file.parent.name, _read(file)
 
 
-def _read(file: Path) -> Configuration:
+def _read(file: Path) -> BuildConfiguration:
     lines = os.fsdecode(file.read_bytes()).splitlines()[1:]
     facts = {name: value for name, _, value in (line.partition(" ") for line in lines)}
     values = (facts.get(name, "") for name in ("compiler", "program", "path", "layout"))
     compiler, program, path, layout = values
     marks = frozenset(line for line in lines if line.startswith(("machine ", "flag ", "place ")))
-    return Configuration(compiler, program, path, layout, marks)
+    return BuildConfiguration(compiler, program, path, layout, marks)

@@ -20,7 +20,7 @@ from es.compilers.recorded import RecordedCommand
 from es.errors import EsError
 from es.files import common_folder
 from es.processes.limited import run_tool
-from es.ship.configuration import Configuration
+from es.ship.configuration import BuildConfiguration
 from es.ship.script import script_files, shell_variables
 
 
@@ -64,7 +64,7 @@ class BuildSurvey:
     prebuilt_names: Collection[str] = ()  # Inputs of the link that hold none of those objects.
     watched: Collection[str] = ()  # Lines for source.awk.
     has_exact_link: bool = False  # Whether the options were chosen for the very words of `link`.
-    configuration: Configuration | None = None
+    configuration: BuildConfiguration | None = None
 
 
 def project_root(sources: Iterable[str]) -> Path:

@@ -12,7 +12,7 @@ from es.policy.file import read_policy
 from es.recording.artifact import RecordedBuild
 from es.recording.proof import ProvenBuild
 from es.recording.recording import digest_of
-from es.ship.configuration import CONFIGURATIONS_FOLDER, Configuration, stored_configurations
+from es.ship.configuration import CONFIGURATIONS_FOLDER, BuildConfiguration, stored_configurations
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.request import ShrinkRequest
 from es.workflows.shrink.survey import recorded_configuration
@@ -49,7 +49,7 @@ def announce_to_first(further: ShrinkFolder, first: ShrinkFolder) -> None:
 
 
 def _name_among(
-    stored: dict[str, Configuration], own: Configuration, marks: Sequence[frozenset[str]]
+    stored: dict[str, BuildConfiguration], own: BuildConfiguration, marks: Sequence[frozenset[str]]
 ) -> str | None:
     """None for a new configuration. `marks` are those of each compile."""
     for name, other in stored.items():

@@ -21,7 +21,7 @@ from es.recording.rerun_link import RerunLink
 from es.recording.scope import program_name
 from es.safety.inspection import revealed_image
 from es.safety.placement import placed_sections
-from es.ship.configuration import Configuration
+from es.ship.configuration import BuildConfiguration
 from es.ship.survey import (
     BuildSurvey,
     LinkRecord,
@@ -89,7 +89,7 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
 
 def recorded_configuration(
     build: RecordedBuild, proof: ProvenBuild, threads: int
-) -> tuple[Configuration, list[frozenset[str]]]:
+) -> tuple[BuildConfiguration, list[frozenset[str]]]:
     """Also returns the marks of each tuned compile."""
     root, compiles = _shipped_compiles(build, proof)
     marks = compile_marks(root, [each for each in compiles if each.module], threads)
@@ -97,7 +97,7 @@ def recorded_configuration(
     path = os.path.relpath(physical(link.command.path(link.linked)), root)
     layout, shared = _link_record(build, link).layout, frozenset.intersection(*marks)
     compiler = proof.link.toolchain.name
-    return Configuration(compiler, program_name(path), path, layout, shared), marks
+    return BuildConfiguration(compiler, program_name(path), path, layout, shared), marks
 
 
 def _shipped_compiles(
