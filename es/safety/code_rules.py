@@ -103,12 +103,18 @@ def self_contained(program: Program) -> set[str]:
     return {name for function in movable for name in program.names(function)}
 
 
-def new_references(plain: Program, tuned: Program) -> Iterator[Violation]:
+def new_references(
+    plain: Program, tuned: Program, only_called: Collection[str] = ()
+) -> Iterator[Violation]:
+    """Firmware's low addresses often equal a length or a mask, so the sources are asked too."""
     for name, before, after in _pairs(plain, tuned):
         if before in plain.address_taken and _can_move(plain, before):
             has_new_table = tuned.names_constants(after) and not plain.names_constants(before)
             is_tied = has_new_table or not _can_move(tuned, after)
-            if is_tied and not plain.is_mere_number(before, tuned, after):
+            is_mere_number = after not in tuned.address_taken and all(
+                each in only_called for each in plain.names(before)
+            )
+            if is_tied and not is_mere_number:
                 message = (
                     f"{name} could run from a copy, and now refers to something outside itself."
                 )

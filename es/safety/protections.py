@@ -218,7 +218,10 @@ def find_protections(
     fragile = callers_of_absent_functions(project, source) if for_network else set()
     rounding = {} if FLOAT in allow else _rounding_functions(project)
     is_bare_metal = not is_hosted(project.modules[0].target)
-    others = {name: ImageRules(elf, is_bare_metal) for name, elf in hazards.images.plain_images()}
+    others = {
+        name: _image_rules(elf, is_bare_metal, catalog, source)
+        for name, elf in hazards.images.plain_images()
+    }
     blank = Protections(
         project=project,
         hazards=hazards,
@@ -289,6 +292,15 @@ def find_protections(
         by_caller={p: inline for p in sorted(pairs) if (inline := graph.outcome(p)) is not None},
         confinement=_confinement(blank, kept, {*seen, *beyond}, rounding),
     )
+
+
+def _image_rules(
+    plain: Elf, is_bare_metal: bool, catalog: Catalog, source: SourceCalls
+) -> ImageRules:
+    rules = ImageRules(plain, is_bare_metal)
+    movable = _keys(catalog, rules.self_contained)
+    taken = {function.name for function in source.address_taken(movable)}
+    return replace(rules, only_called={function.name for function in movable} - taken)
 
 
 def _confinement(

@@ -20,6 +20,7 @@ class ImageRules:
     plain: Elf
     is_bare_metal: bool
     rounding: Collection[str] = field(default=frozenset())  # Functions that may round otherwise.
+    only_called: Collection[str] = field(default=frozenset())  # No source takes their addresses.
 
     @cached_property
     def chains(self) -> Chains | None:
@@ -46,7 +47,7 @@ class ImageRules:
         if self.chains and (chains := chains_of(tuned)):
             before, after = self.chains.program, chains.program
             yield from code_rules.lost_hardening(before, after)
-            yield from code_rules.new_references(before, after)
+            yield from code_rules.new_references(before, after, self.only_called)
             yield from code_rules.changed_arithmetic(before, after, self.rounding)
             yield from code_rules.new_branches(before, after)
             yield from stack_violations(self.chains, chains, self.allowance)

@@ -12,6 +12,7 @@ class SourceCalls:
 
     def __init__(self, project: Project) -> None:
         self._project, self._catalog = project, project.catalog
+        self._modules = set(range(len(project.modules))) - project.baseline.failures.keys()
         self._in_module = cache(self._read)
         self._pointer_use = cache(lambda index: project.modules[index].functions.pointer_use())
 
@@ -45,24 +46,30 @@ class SourceCalls:
             if not wanted.isdisjoint(named)
         }
 
+    def address_taken(self, functions: Collection[FunctionKey]) -> set[FunctionKey]:
+        """Those of the functions that some module names other than in a call."""
+        key, naming = self._catalog.key, self._modules_naming(functions)
+        return {key(i, name) for i in naming for name in self._pointer_use(i).taken} & {*functions}
+
     def calling_through_pointers(self, functions: Collection[FunctionKey]) -> set[FunctionKey]:
         """The functions with a call through a pointer that could reach any of these."""
-        key, wanted = self._catalog.key, set(functions)
-        modules = set(range(len(self._project.modules))) - self._project.baseline.failures.keys()
-        naming = [i for i in modules if not wanted.isdisjoint(self._catalog.named_in(i))]
-        taken = wanted & {key(i, name) for i in naming for name in self._pointer_use(i).taken}
+        key, taken = self._catalog.key, self.address_taken(functions)
         signatures = {
             signature
-            for index in naming
+            for index in self._modules_naming(functions)
             for name, signature in self._pointer_use(index).signatures.items()
             if key(index, name) in taken
         }
         return {
             key(index, name)
-            for index in (modules if signatures else ())
+            for index in (self._modules if signatures else ())
             for name, calls in self._pointer_use(index).calls.items()
             if any(signature.takes(call) for signature in signatures for call in calls)
         }
+
+    def _modules_naming(self, functions: Collection[FunctionKey]) -> list[int]:
+        wanted = set(functions)
+        return [i for i in self._modules if not wanted.isdisjoint(self._catalog.named_in(i))]
 
     def _read(self, index: int) -> dict[FunctionKey, set[FunctionKey]]:
         project, key = self._project, self._catalog.key

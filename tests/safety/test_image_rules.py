@@ -148,7 +148,9 @@ def test_a_number_that_equals_an_address_is_no_pointer(pair, is_taken):
 
     plain, tuned = builds(builds(0x12345)[0].by_name["leaf"][0] + 1)
     assert plain.by_name["leaf"][0] in plain.address_taken
-    assert [each.functions for each in new_references(plain, tuned)] == [{"leaf"}] * is_taken
+    found = new_references(plain, tuned, only_called={"leaf"})
+    assert [each.functions for each in found] == [{"leaf"}] * is_taken
+    assert [each.functions for each in new_references(plain, tuned)] == [{"leaf"}]
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)

@@ -67,16 +67,8 @@ class Program:
     @cached_property
     def address_taken(self) -> frozenset[int]:
         """The functions whose addresses the code or the data holds, or that the file exports."""
-        found = self.held(self._pointers.values()) - {0}  # Too common a word to mean a function.
+        found = self._held(self._pointers.values()) - {0}  # Too common a word to mean a function.
         return frozenset(f for f, pointer in self._pointers.items() if pointer in found)
-
-    def is_mere_number(self, function: int, other: "Program", namesake: int) -> bool:
-        """Whether what looks like its address has stayed in another build, in which it has moved.
-
-        Firmware lies at low addresses, which are often equal to a length or a mask.
-        """
-        pointer = self._pointers[function]
-        return namesake not in other.address_taken and pointer in other.held([pointer])
 
     @cached_property
     def _pointers(self) -> Mapping[int, int]:
@@ -85,7 +77,7 @@ class Program:
         is_thumb = {s.value & ~1 for s in self.elf.symbols if is_arm and s.value & 1}
         return {function: function | (function in is_thumb) for function in self.bodies}
 
-    def held(self, numbers: Collection[int]) -> set[int]:
+    def _held(self, numbers: Collection[int]) -> set[int]:
         """Those of the numbers that the code forms or the data holds."""
         decoder, wanted = self._decoder, np.array(list(numbers), dtype=np.uint64)
         found = {value for body in self.bodies.values() for value in body.constants} & {*numbers}
