@@ -8,6 +8,7 @@ import os
 import string
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -232,6 +233,16 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         """Tree searches copy an environment, and a running compiler cannot be copied."""
         return self.fork()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Nor can it be pickled, so the copy is made anew and replays the episode."""
+        made = partial(type(self), **self.settings)
+        return made, (), (self.np_random, self.state if self._module else None)
+
+    def __setstate__(self, state: tuple[np.random.Generator, EpisodeState | None]) -> None:
+        self.np_random, episode = state
+        if episode:
+            self.replay(episode)
+
     def finish(self) -> float:
         """Takes the default action for as long as there is one, and returns the total reward."""
         while not self.done and (action := self.default_action()) is not None:
@@ -259,7 +270,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
 
     def _blank(self) -> Self:
         """A copy that shares what is known about the modules, and has no episode."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._open_bench = other._module = None
         other._clear()
         return other

@@ -32,6 +32,7 @@ PASSES = (
     *("simplifycfg", "simplifycfg-late", "sink", "sroa", "tailcallelim"),
 )
 DEFAULT_STEPS = 45
+_REMOVED_IN = {"mergereturn": 23}  # The release of LLVM.
 _PIPELINES = {
     # On its own, instcombine aborts unless one round leaves nothing more to do.
     "instcombine": "instcombine<no-verify-fixpoint>",
@@ -77,6 +78,10 @@ class _History:
             self.first, self.by_digest, self.after, self.ir_bytes = {}, {}, {}, 0
 
 
+def default_passes(llvm_release: int) -> list[str]:
+    return [name for name in PASSES if llvm_release < _REMOVED_IN.get(name, llvm_release + 1)]
+
+
 class PassesEnv(CompilerEnv):
     """The environment in which a step runs one pass on the module, with LLVM's `opt`.
 
@@ -91,12 +96,13 @@ class PassesEnv(CompilerEnv):
         self,
         corpus: Any,
         *,
-        passes: Iterable[str] = PASSES,
+        passes: Iterable[str] | None = None,
         max_steps: int = DEFAULT_STEPS,
         pipeline: str | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(corpus, **settings)
+        passes = default_passes(self.corpus.toolchain.major) if passes is None else passes
         self.action_names = names = (passes,) if isinstance(passes, str) else tuple(passes)
         are_words = all(isinstance(name, str) and re.fullmatch(r"\S+", name) for name in names)
         checks.require(bool(names) and are_words, "passes", names, "a list of opt's pass names")

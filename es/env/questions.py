@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from es.compilers.clang.apply import OVERRUNS_EVICTION, overruns_eviction
 from es.compilers.clang.channel import EVICTOR, INLINER, Advisor, ChannelError, Tensor
 from es.compilers.clang.corpus import Module
 from es.compilers.clang.episode import CHANNEL_BASE, Episode
@@ -228,6 +229,11 @@ class EvictionEnv(QuestionEnv):
             return None
         legal = self.action_masks()
         return _SLOTS - 1 if legal[-1] else int(legal.argmax())
+
+    def _begin(self) -> bool:
+        if overruns_eviction(self.module.target):
+            raise StepError(f"It is {OVERRUNS_EVICTION}.")
+        return super()._begin()
 
     def _legal(self, action: int, info: Info) -> int:
         # LLVM does not check the mask, and would go on to make wrong code or crash.

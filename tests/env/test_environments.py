@@ -1,6 +1,7 @@
 """What all three environments promise, with the real compiler."""
 
 import copy
+import pickle
 import subprocess
 import warnings
 
@@ -12,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 from es import InputError
 from es.compilers.clang.execute import execute, file_text_bytes
 from es.env import random_walk, read_states, write_states
+from es.env.passes import default_passes
 from es.env.rewards import OPCODES, instruction_counts
 from tests.support import SOURCES, make_corpus
 
@@ -241,3 +243,23 @@ def test_another_clang_works_too(second_toolchain, tmp_path):
             env.reset()
             random_walk(env, 10)
             assert not env.unwrapped.failure
+
+
+def test_a_pickled_environment_is_at_the_same_point(started):
+    started.step(started.legal_actions()[0])
+    with pickle.loads(pickle.dumps(started)) as other:
+        assert other.actions == started.actions
+        assert np.array_equal(other.observe(), started.observe())
+        assert other.finish() == started.finish()
+
+
+def test_eviction_refuses_aarch64(make, toolchain, tmp_path):
+    (tmp_path / "a.c").write_text("int twice(int x) { return 2 * x; }")
+    flags = ["--target=aarch64-linux-gnu", "-Oz"]
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [tmp_path / "a.c"], flags)
+    with pytest.raises(InputError, match="eviction channel overruns its memory"):
+        make("Eviction", corpus=corpus)
+
+
+def test_a_pass_that_llvm_removed_is_no_action():
+    assert set(default_passes(22)) - set(default_passes(23)) == {"mergereturn"}

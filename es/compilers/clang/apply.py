@@ -208,11 +208,15 @@ class LinkApplication:
         return (*(gold_plugin_flags(toolchain) if self.needs_gold_plugin else ()), *self.flags)
 
 
+def overruns_eviction(target: str) -> bool:
+    return target.startswith(("aarch64", "arm64"))
+
+
 def reason_not_to_allocate(
     policy: Policy, problem: str, facts: ModuleFacts, all_levels: bool = False
 ) -> str | None:
     """Why the policy must not answer these questions of the register allocator in this module."""
-    if problem == EVICTION and facts.target.startswith(("aarch64", "arm64")):
+    if problem == EVICTION and overruns_eviction(facts.target):
         return OVERRUNS_EVICTION
     if Application(policy, facts).lto_to_come:
         return BUILT_WITH_LTO  # The linker allocates the registers, and has no channel.
