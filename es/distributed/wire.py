@@ -69,7 +69,10 @@ class JobEncoder:
             message.network_part = self._part(orders, key, policy, _without_weights)
             message.weights = _little_endian(network.weights).tobytes()
         by_name = Policy(
-            decisions=policy.decisions, attributes=policy.attributes, allocators=policy.allocators
+            decisions=policy.decisions,
+            attributes=policy.attributes,
+            allocators=policy.allocators,
+            compiler=policy.compiler,
         )
         if not by_name.is_compiler:
             parts = (policy.decisions, policy.attributes, policy.allocators)
@@ -176,6 +179,8 @@ class JobDecoder:
         except ValueError as error:
             raise InputError(f"The job's options cannot be used: {error}. {_UPGRADE}") from None
         by_name = self._part(message.decisions_part)
+        if by_name.attributes and by_name.compiler != compiler:
+            raise InputError("The job's attributes are those of another compiler.")
         if by_name.options or by_name.file_options or by_name.scope or policy.has_options:
             raise InputError("A part of the job's policy holds more than one compile takes.")
         whole = replace(by_name, network=network, options=options, compiler=compiler)

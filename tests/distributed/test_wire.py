@@ -226,3 +226,9 @@ def test_the_generated_code_is_current(tmp_path):
     assert source == descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
     stubs = Path(pb.__file__).with_name("worker_pb2_grpc.py").read_text()
     assert all(f"/{method.name}'" in stubs for method in source.service[0].method)
+
+
+def test_the_attributes_of_gcc_arrive():
+    policy = Policy(attributes={G: frozenset(["tree-pre=0"])}, compiler="gcc")
+    (arrived,) = decoded(encoded(dataclasses.replace(JOB, policy=policy, compiler="gcc")))
+    assert arrived.policy == policy
