@@ -197,7 +197,7 @@ class _Flow:
             if run.role is Role.LINKS:
                 learnt = dict.fromkeys(self._described_by_link(run), run.started)
             # Files that a driver's own stages pass to each other are no inputs.
-            starts = {key: each.started for each in (run, *run.ancestors()) for key in each.objects}
+            starts = {key: r.found_until for r in (run, *run.ancestors()) for key in r.objects}
             for digest, start in starts.items():
                 self._objects[digest] |= self.fed_to(run, before=start)
             if learnt:
@@ -211,7 +211,7 @@ class _Flow:
         """
         origins = set(self._piped.get(run.stdin, ()))
         for file in (each for each in run.read if each.written <= before):
-            was_there = not self.is_built(file) and file.written <= run.started
+            was_there = not self.is_built(file) and file.written <= run.found_until
             if was_there or run.role is Role.COMPILES:
                 origins |= self._origins_in(run, file)
         for ancestor in run.ancestors() if self._captured else ():
@@ -229,7 +229,7 @@ class _Flow:
             origin
             for run in (self._readers[step] if step.role in (Role.SHELL, Role.UNKNOWN) else ())
             for file in run.read
-            if file.written < step.started and file.path not in step.named
+            if file.written <= step.found_until and file.path not in step.named
             for origin in self._origins_in(run, file)
         )
 

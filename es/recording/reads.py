@@ -78,6 +78,8 @@ class ProgramRun:
     started: int
     has_numbers: bool  # Whether an argument could hold an address or a size.
     ended: int = 0
+    # No file that it found at its start is newer. Since Linux 6.13, one can be ahead of the clock.
+    found_until: int = 0
     map_path: str = ""  # Where a link writes its map. It may be `stdout`.
     named: set[str] = field(default_factory=set)  # The real paths of the build's own files.
     given: set[SeenFile] = field(default_factory=set)  # Those files, as they were at its start.
@@ -131,6 +133,7 @@ class ReadWatcher(contextlib.ExitStack):
                     run.read.add(file)
         yield
         self._collect(skipped=run)
+        run.found_until = time.time_ns()
         run.started = self._now(run)
         self._all[process] = self._running[process] = run
         self.runs.append(run)
@@ -266,7 +269,7 @@ class ReadWatcher(contextlib.ExitStack):
             if run.role is Role.COMPILES:
                 return _may_embed(process, file)
             # Some build systems read each object, only to see whether it has changed.
-            is_build_system = file.is_object and run.started < file.written
+            is_build_system = file.is_object and run.found_until < file.written
             return run.role in (Role.SHELL, Role.UNKNOWN) and not is_build_system
 
         return [run for process, run in running.items() if may_have_read(process, run)]

@@ -2,10 +2,13 @@
 
 import shutil
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from es.errors import InputError
+from es.recording import reads
 from tests.recording.support import (
     need_private_view,
     proven,
@@ -71,6 +74,17 @@ def test_what_is_computed_from_a_first_link_is_computed_again(project, pool, ste
     assert tree(project) == before
     shell(FIRST.replace("ld.lld", "cp ../work.o .; ld.lld") + steps + SECOND)
     assert ours == (project / "app").read_bytes() != before[project / "app"][0]
+
+
+@pytest.mark.slow
+def test_a_file_may_be_newer_than_the_clock_at_its_readers_start(project, pool, monkeypatch):
+    need_private_view()
+    write(project, FILES)
+    lagging = SimpleNamespace(**vars(time))
+    lagging.clock_gettime_ns = lambda clock: time.clock_gettime_ns(clock) - 300_000_000
+    monkeypatch.setattr(reads, "time", lagging)
+    steps = "llvm-objcopy -O binary first.elf first.bin; clang -c blob.s -o table.o"
+    assert not proven(pool, FIRST + steps + SECOND, "app").link.takes_options
 
 
 TABLE = f"{FIRST} llvm-nm first.elf | awk -f row.awk >table.c; {COMPILE} {SECOND}"
