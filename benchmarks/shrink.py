@@ -67,8 +67,9 @@ class Checkout:
     def checked_bytes(self, file: Path | None = None) -> int:
         file = file or self.folder / self.project["artifact"]
         self.run("check", file)
+        elf = self.folder / self.project["elf"] if "elf" in self.project else file
         text, data = (
-            subprocess.check_output(["llvm-size", file], text=True).splitlines()[1].split()[:2]
+            subprocess.check_output(["llvm-size", elf], text=True).splitlines()[1].split()[:2]
         )
         return int(text) + int(data)
 
@@ -81,7 +82,7 @@ def measure(name: str, max_builds: int) -> dict:
         tuned.run("build")
         build_seconds = tree_cpu_seconds(psutil.Process()) - started
         baseline = tuned.checked_bytes()
-    verdict, seconds = _shrink(tuned, max_builds)
+    verdict, seconds = shrink(tuned, max_builds)
     sizes = {"artifact": tuned.checked_bytes(tuned.folder / verdict["artifact"])}
     if not baseline == verdict["baseline_bytes"] == tuned.checked_bytes():
         raise SystemExit(f"{name}: the baseline is {verdict['baseline_bytes']}, not {baseline}.")
@@ -106,7 +107,7 @@ def measure(name: str, max_builds: int) -> dict:
     }
 
 
-def _shrink(checkout: Checkout, max_builds: int) -> tuple[dict, dict[str, float]]:
+def shrink(checkout: Checkout, max_builds: int) -> tuple[dict, dict[str, float]]:
     """The verdict, and the CPU seconds until the proof and until the first smaller result."""
     project, seconds = checkout.project, {}
     flags = f"--output_path {OUT} --max_builds {max_builds} --num_workers 1 --json".split()
@@ -197,7 +198,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="PROJECT")
     parser.add_argument("--max_builds", type=int, default=6)
     options = parser.parse_args()
-    names = [name for name, project in PROJECTS.items() if "big_builds" not in project]
+    names = [
+        name
+        for name, project in PROJECTS.items()
+        if "big_builds" not in project and project.get("firmware") != "only"
+    ]
     for name in options.names or names:
         result = measure(name, options.max_builds)
         (WORK / name / "result.json").write_text(json.dumps(result))
