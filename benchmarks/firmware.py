@@ -31,7 +31,7 @@ def plain_bytes(name: str, level: str) -> int:
 
 def loaded(image: Path) -> bytes:
     """An ELF file's debug information names the folder of its build."""
-    if image.suffix != ".elf":
+    if image.suffix == ".bin":
         return image.read_bytes()
     return subprocess.check_output(["llvm-objcopy", "-O", "binary", image, "-"])
 

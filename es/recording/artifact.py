@@ -216,6 +216,11 @@ class RecordedBuild:
             "Give a command that does, since only a link shows what ships.",
         )
 
+    def _wrapped_programs(self, link: RecordedStep) -> list[str]:
+        """The programs that a link takes as data, as one that adds a boot sector does."""
+        taken = {*self.recording.behind(link.inputs.values(), through_programs=True)}
+        return [path for path, each in self.programs.items() if each.linked_digest in taken]
+
     def _require_every_compile(self, artifact: Artifact) -> None:
         link, name = artifact.link, shown_path(artifact.path)
         system = self.system(link)
@@ -234,6 +239,12 @@ class RecordedBuild:
             files = abbreviated_list(older)
             cause = f"The build did not compile {files} again, so {name} is not all known."
             raise InputError(cause, self.rebuild_advice(link))
+        if not artifact.compiles and (inner := self._wrapped_programs(link)):
+            names = abbreviated_list([*map(shown_path, inner)])
+            raise InputError(
+                f"The code of {name} is in {names}, from an earlier link.",
+                f"Through ship/, your build wraps the smaller file. {self._choice_among(inner)}",
+            )
         if not artifact.compiles:
             raise InputError(
                 f"Neither clang nor gcc compiled a C or C++ source into an object of {name}.",

@@ -171,3 +171,10 @@ def test_the_next_command_for_cmake_and_meson(project, setup, build):
 def test_a_command_in_one_word_is_sent_to_a_shell(project):
     with pytest.raises(EsError, match="es_shrink -- sh -c 'make clean all'"):
         ShrinkCommand([], ["make clean all"]).require_runnable()
+
+
+def test_an_image_that_wraps_an_earlier_link(project):
+    wrap = "objcopy -O binary app app.bin; ld -e 0 -b binary app.bin -o image"
+    message = refusal("sh", "-ec", f"make -B; {wrap}", artifact="image")
+    assert message.startswith("The code of image is in app")
+    assert names(followed(message)) == ALL
