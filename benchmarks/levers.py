@@ -11,6 +11,7 @@ bytes, and must run as the baseline does.
 
 import argparse
 import gzip
+import itertools
 import json
 import os
 import resource
@@ -25,6 +26,8 @@ import c_programs
 import projects
 from option_builds import file_size
 from tables import percent, replace_table
+
+from es.safety.violation import LIFTABLE_RULES
 
 WORK = projects.ROOT.absolute() / "levers"
 ARTIFACT = "program.elf"
@@ -42,6 +45,12 @@ if [ -n "$GCC" ]; then CC="g++ -Os" LINK=; fi
 $CC $LTO $LINK -Wl,--gc-sections *.o -lpthread -o program.elf
 """
 _TIMED_ROUNDS = "300"
+_MODES = {
+    "lto": "clang, full LTO",
+    "plain": "clang, no LTO",
+    "gcc_lto": "gcc, `-flto`",
+    "gcc_plain": "gcc, no LTO",
+}
 
 
 def lay_out(name: str, folder: Path) -> None:
@@ -116,50 +125,58 @@ def gain(result: dict, who: str = "ours", key: str = "bytes") -> float:
     return 1 - result[who][key] / result["plain"][key]
 
 
-def stored(name: str, builds: int | str, mode: str) -> dict:
-    (path,) = WORK.glob(f"{name}-{builds}-{mode}.json")
-    return json.loads(path.read_text())
+def stored(name: str, builds: int | str, mode: str) -> dict | None:
+    path = next(WORK.glob(f"{name}-{builds}-{mode}.json"), None)
+    return path and json.loads(path.read_text())
 
 
-def write_c_tables() -> None:
-    sizes = [["Program", "Baseline", "gcc", "20 builds", "150 builds", "Baseline, no LTO"]]
-    sizes[0].append("150 builds, no LTO")
-    costs = [["Program", "Gzipped", "Ours", "gcc", "Run time, ours", "Run time, gcc"]]
-    gains = {}
-    for name in c_programs.runnable():
-        program = c_programs.PROGRAMS[name]
-        label = f"{name}, {program['target']}" + ", held out" * (program["role"] == "held_out")
-        short, full, plain = (
-            stored(name, 20, "lto"),
-            stored(name, 150, "lto"),
-            stored(name, 150, "plain"),
-        )
-        gains[name] = [gain(full, "gcc"), gain(short), gain(full), gain(plain)]
-        *with_lto, without = map(percent, gains[name])
-        baselines = [f"{each['plain']['bytes']:,}" for each in (full, plain)]
-        sizes.append([label, baselines[0], *with_lto, baselines[1], without])
-        zipped = [percent(gain(full, who, "gzipped")) for who in ("ours", "gcc")]
-        times = [f"{1 - gain(full, who, 'seconds'):.2f}×" for who in ("ours", "gcc")]
-        costs.append([name, f"{full['plain']['gzipped']:,}", *zipped, *times])
-    for label, roles in {"Mean": (), "Mean, held out": ("held_out",)}.items():
-        columns = zip(*(gains[name] for name in c_programs.runnable(*roles)), strict=True)
-        *with_lto, without = (percent(statistics.mean(column)) for column in columns)
-        sizes.append([f"**{label}**", "", *with_lto, "", without])
-    replace_table("levers, C", sizes)
+def of_all(builds: int, mode: str) -> dict[str, dict]:
+    """The results of the eight C programs. It is empty unless all of them were measured."""
+    results = {name: stored(name, builds, mode) for name in c_programs.runnable()}
+    return results if all(results.values()) else {}
+
+
+def write_gains(marker: str, modes: dict[str, str]) -> None:
+    """For each mode, a column of baselines and one of gains for each budget that was run."""
+    names, held_out = c_programs.runnable(), c_programs.runnable("held_out")
+    labels = [
+        f"{n}, {c_programs.PROGRAMS[n]['target']}" + ", held out" * (n in held_out) for n in names
+    ]
+    columns = [["Program", *labels, "**Mean**", "**Mean, held out**"]]
+    for mode, title in modes.items():
+        runs = {builds: found for builds in (20, 60, 150) if (found := of_all(builds, mode))}
+        for position, (builds, results) in enumerate(runs.items()):
+            baselines = [f"{results[name]['plain']['bytes']:,}" for name in names]
+            columns += [[f"Baseline, {title}", *baselines, "", ""]] * (position == 0)
+            gains = [gain(results[name]) for name in names]
+            means = [statistics.mean(gain(results[n]) for n in each) for each in (names, held_out)]
+            columns.append([f"{builds} builds", *map(percent, gains + means)])
+    replace_table(marker, [list(row) for row in zip(*columns, strict=True)])
+
+
+def write_costs() -> None:
+    costs = [["Program", "gcc", "Gzipped", "Ours", "gcc", "Run time, ours", "Run time, gcc"]]
+    rules = [["Program", *(f"`{rule}`" for rule in LIFTABLE_RULES)]]
+    for name, result in of_all(150, "lto").items():
+        sizes = [percent(gain(result, "gcc")), f"{result['plain']['gzipped']:,}"]
+        zipped = [percent(gain(result, who, "gzipped")) for who in ("ours", "gcc")]
+        times = [f"{1 - gain(result, who, 'seconds'):.2f}×" for who in ("ours", "gcc")]
+        costs.append([name, *sizes, *zipped, *times])
+        offers = {
+            each["allow"]: each["saved_bytes"] for each in result["verdict"].get("offers", ())
+        }
+        rules.append([name, *(str(offers.get(rule, "")) for rule in LIFTABLE_RULES)])
     replace_table("levers, costs", costs)
+    replace_table("levers, rules", rules)
 
 
 def write_cxx_table() -> None:
-    rows = [["Program", "Builds", "Baseline", "Ours", "gcc", "Gzipped", "Ours", "gcc"]]
-    for name, mode in [("ninja", "lto"), ("ninja", "plain"), ("lziprecover", "lto")]:
-        result = stored(name, "*", mode)
-        rows.append([f"{name}, {'full' if mode == 'lto' else 'no'} LTO"])
-        rows[-1].append(str(result["verdict"]["builds"]))
-        for key in ("bytes", "gzipped"):
-            rows[-1].append(f"{result['plain'][key]:,}")
-            rows[-1] += [
-                percent(gain(result, w, key)) if w in result else "" for w in ("ours", "gcc")
-            ]
+    rows = [["Program", "Builds", "Baseline", "Gain", "Gzipped", "Gain"]]
+    for name, (mode, title) in itertools.product(CXX_RUNS, _MODES.items()):
+        if result := stored(name, "*", mode):
+            rows.append([f"{name}, {title}", str(result["verdict"]["builds"])])
+            for key in ("bytes", "gzipped"):
+                rows[-1] += [f"{result['plain'][key]:,}", percent(gain(result, key=key))]
     replace_table("levers, C++", rows)
 
 
@@ -173,7 +190,9 @@ def main() -> None:
     parser.add_argument("--tables", action="store_true", help="Write up the results on disk.")
     options = parser.parse_args()
     if options.tables:
-        write_c_tables()
+        write_gains("levers, C", {"lto": "full LTO", "plain": "no LTO"})
+        write_gains("levers, gcc", {"gcc_plain": "no LTO", "gcc_lto": "`-flto`"})
+        write_costs()
         write_cxx_table()
         return
     for name in options.names or c_programs.runnable():
