@@ -29,7 +29,7 @@ def link_by_force(build: RecordedBuild) -> None:
             folder.mkdir(exist_ok=True)
             path.write_bytes(content)
             path.chmod(0o755)
-            linked = replace(step, outputs={step.linked: digest})
+            linked = replace(step, outputs={**step.outputs, step.linked: digest})
             recording.producers[digest], recording.places[str(path)] = linked, digest
             build.run.forced_images[Path(step.command.path(step.linked))] = path
 

@@ -136,6 +136,7 @@ class Recorder:
         self._started: dict[Process, _Started] = {}
         self._compiles: dict[tuple[str, str], RecordedCompile] = {}
         self._made: set[str] = set()  # In this run. The first program to make a file is credited.
+        self._by_products: set[str] = set()  # The maps and other such files of this run's links.
         self._known = {*recording.producers, *(each.digest for each in recording.compiles)}
         self._assembly: dict[str, RecordedCompile] = {}  # What -S has written, by its digest.
         self._names: set[str] = set()
@@ -179,7 +180,10 @@ class Recorder:
     def _note_end(self, process: Process, succeeded: bool) -> None:
         started, tool = self._started.pop(process, None), _tool(process)
         if started and not succeeded and tool in tools.LINKERS:
-            self.run.failed_links.append(self._link(process, started, {}))
+            outputs = _written_by(started)
+            if (map_file := linker_words.map_of_link(started.command.words)) not in ("", "-"):
+                outputs.setdefault(map_file, "")  # A linker may give up before it writes that.
+            self.run.failed_links.append(self._link(process, started, outputs))
         if not (started and succeeded):
             return
         if assembled := self._assembled(process):
@@ -321,22 +325,20 @@ class Recorder:
             self._started[process] = _Started(command, inputs, stamps)
 
     def _step_ended(self, process: Process, started: _Started) -> None:
-        command, inputs, before = started
-        after = _stamps(before, command.directory)
-        changed = [name for name in before if after[name] and after[name] != before[name]]
-        digests = {name: file_digest(os.path.join(command.directory, name)) for name in changed}
-        outputs = {name: digest for name, digest in digests.items() if digest}
+        (command, inputs, _), outputs = started, _written_by(started)
         # An output that an earlier build left behind is no input, unless there is no other.
         fresh = {n: key for n, key in inputs.items() if n not in outputs or key in self._made}
         if _tool(process) in tools.OBJECT_EDITORS and _has_own_output(command, fresh, outputs):
             fresh = {name: key for name, key in fresh.items() if name not in outputs}
         step = RecordedStep(command, fresh if any(fresh.values()) else inputs, outputs)
-        products = list(outputs)
+        # What runs a linker, as collect2 does, seems to write its map too.
+        products = [name for name in outputs if outputs[name] not in self._by_products]
         if _tool(process) in tools.LINKERS:
             step = self._link(process, started, outputs)
             if (linked := step.linked) not in outputs:
                 return
             products = [linked]
+            self._by_products.update(outputs[name] for name in outputs if name != linked)
             self._outputs.add(command.path(linked))
             self.run.links.append(step)
             if job := self._job_of(process):
@@ -452,6 +454,15 @@ def _command(process: Process) -> RecordedCommand:
     arguments = expand_response_files(list(process.words[1:]), process.directory)
     words = [_program_path(process), *arguments]
     return RecordedCommand(words, process.directory, _variables(process), process.words[0])
+
+
+def _written_by(started: _Started) -> dict[str, str]:
+    """The digest of each file that a program which has ended names and has changed."""
+    command, _, before = started
+    after = _stamps(before, command.directory)
+    changed = [name for name in before if after[name] and after[name] != before[name]]
+    digests = {name: file_digest(os.path.join(command.directory, name)) for name in changed}
+    return {name: digest for name, digest in digests.items() if digest}
 
 
 def _stamps(names: Iterable[str], directory: str) -> dict[str, _Stamp | None]:

@@ -178,3 +178,9 @@ def test_an_image_that_wraps_an_earlier_link(project):
     message = refusal("sh", "-ec", f"make -B; {wrap}", artifact="image")
     assert message.startswith("The code of image is in app")
     assert names(followed(message)) == ALL
+
+
+def test_a_map_is_no_program_when_gcc_links_again(project):
+    build = "gcc -Os -DBASE={} main.c lib/answer.c lib/base.c -Wl,-Map=app.map -o app"
+    for base in (1, 2):
+        assert recorded("sh", "-ec", build.format(base)).artifact(None).path.name == "app"
