@@ -8,6 +8,8 @@ from es.binaries.symbols import demangled, short_name
 from es.comparison import THRESHOLDS, Comparison
 from es.report.blocks import counted, listed
 
+_LITTLE_CODE = 0.5
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -45,6 +47,8 @@ class RunningSummary:
             yield (
                 f"{self.changed_code_run:.0%} of the result's changed code was run beside the "
                 "plain build, on made-up inputs, and showed no difference."
+            ) + " That is little, so give your tests as --check_command." * (
+                self.changed_code_run < _LITTLE_CODE
             )
 
 

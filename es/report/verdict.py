@@ -34,6 +34,7 @@ class Verdict:
     opening: Sequence[str] = ()  # Sentences before the figures.
     notes: Sequence[str] = ()  # Sentences after the headline.
     shipping: Sequence[Advice] = ()  # How to ship a winning policy, if not through es_cc.
+    is_shipped: bool = False  # Whether it describes a build through a committed ship/.
     more_steps: Sequence[Advice] = ()  # What to do besides shipping.
     json_keys: Mapping[str, Any] = field(default_factory=dict)
 
@@ -152,7 +153,7 @@ class Verdict:
             yield Text(f"Use the policy only for {seen}: it saves nothing on the other projects.")
         if self.winner == "threshold":
             yield from threshold_steps(self.comparison)
-        elif self.winner == "baseline":
+        elif self.winner == "baseline" and not self.is_shipped:
             yield Text("There is nothing to ship: keep your build as it is.")
         elif self.shipping:
             yield from self.shipping

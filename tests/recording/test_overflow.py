@@ -19,7 +19,9 @@ BUILDS = {
     "lld": f"{CLANG} -O2 -DBOARD=1 -fno-unwind-tables -c work.c main.c; {CLANG} -fuse-ld=lld",
     "gcc": f"{GCC} -O2 -DBOARD=1 -c work.c main.c; {GCC}",
 }
-LINK = " -nostdlib -Wl,-e,entry,--print-memory-usage -T flash.ld work.o main.o -o fw.elf"
+LINK = (
+    " -nostdlib -Wl,-e,entry,--print-memory-usage,-Map=fw.map -T flash.ld work.o main.o -o fw.elf"
+)
 
 
 def too_small(project, kind, missing):
@@ -56,3 +58,17 @@ def test_a_link_that_fails_for_another_reason_is_refused(project):
     build = too_small(project, "lld", 4)
     write(project, {"main.c": "int absent(void); int entry(void) { return absent(); }"})
     assert "The build failed" in shrink(build=build, builds=3, expect=1)
+
+
+def test_the_check_for_ci_gives_the_regions_of_the_shipped_file(project):
+    build = too_small(project, "gcc", 4)
+    assert shrink(build=build, builds=5)["fits"]
+    flags = ["--policy=small/policy.json", "--max_builds=0", "--output_path=ci", "--json"]
+
+    def checked(build, expect):
+        done = run("es_shrink", *flags, "--", "sh", "-ec", build, expect=expect)
+        return json.loads(done.stdout)["regions"][0]["free_bytes"]
+
+    assert checked(build, expect=0) >= 0
+    # ship/ builds plainly what has other flags.
+    assert checked(build.replace("cortex-m4", "cortex-m3"), expect=1) < 0

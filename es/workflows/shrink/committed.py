@@ -5,21 +5,26 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from es.policy.policy import Policy
+from es.project.build import Build
 from es.project.linker import LinkError
 from es.project.project import Project
 from es.safety.protections import find_protections
 from es.workflows.shrink.rebuild import Rebuild
 
 
-def shipped_violation(
-    project: Project, policy: Policy, rebuild: Rebuild, allow: Collection[str]
-) -> str | None:
-    """The first way in which the images made of these objects break a rule, if there is one."""
-    protections, plan = find_protections(project, allow=allow), rebuild.plan
+def shipped_build(project: Project, policy: Policy, rebuild: Rebuild) -> Build:
+    """It stands for those objects in a link. What it tells of the modules is the baseline's."""
+    plan = rebuild.plan
     if rebuild.takes_link_options:
         with contextlib.suppress(LinkError):
             plan = project.build(policy).link._replace(objects=plan.objects)
-    build = replace(project.baseline, policy=policy, link=plan, image=b"")
+    with project.linker.linked(plan) as image:
+        return replace(project.baseline, policy=policy, link=plan, image=b"", fits=image.fits)
+
+
+def shipped_violation(project: Project, build: Build, allow: Collection[str]) -> str | None:
+    """The first way in which the images made of these objects break a rule, if there is one."""
+    protections = find_protections(project, allow=allow)
     images = protections.hazards.images
     if changed := next(images.violations(build), None):
         return changed

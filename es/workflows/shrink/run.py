@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from es.comparison import Comparison, compare
+from es.comparison import Comparison, compare, region_changes
 from es.compilers.base import Compiler
 from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
@@ -37,7 +37,7 @@ from es.search.settings import ALLOCATION, TuningSettings
 from es.ship.ship import copy_ship
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
-from es.workflows.shrink.committed import shipped_violation
+from es.workflows.shrink.committed import shipped_build, shipped_violation
 from es.workflows.shrink.configurations import announce_to_first, for_configuration
 from es.workflows.shrink.deliveries import deliveries
 from es.workflows.shrink.folder import ShrinkFolder
@@ -200,15 +200,20 @@ def _measure(
         policy = find_protections(project, allow=settings.allow).applied(policy)
         folder.store_measured(policy)
         compared = compare(project, policy, thresholds=(), allow=settings.allow)
-    if shipped and shipped.messages:  # That build does not follow the policy everywhere.
-        compared = replace(compared, policy=replace(compared.policy, violation=None))
+    built = shipped_build(project, policy, shipped) if shipped else None
+    if built and shipped and shipped.messages:  # That build does not follow the policy everywhere.
+        compared = replace(
+            compared,
+            policy=replace(compared.policy, violation=None, fits=built.fits),
+            regions=region_changes(project, project.baseline, built),
+        )
     comparison = Comparison([compared])
     violation = next(iter(comparison.violations), None)
-    if shipped and not violation:
-        violation = shipped_violation(project, policy, shipped, settings.allow)
+    if built and not violation:
+        violation = shipped_violation(project, built, settings.allow)
     findings = Findings()
     if not (violation or policy.is_compiler):
-        violation, findings = _checked(project, policy, settings)
+        violation, findings = _checked(project, policy, settings, built)
     if violation:
         raise EsError(
             f"The policy no longer suits these sources. {violation}",
@@ -232,16 +237,17 @@ def _measure(
 
 
 def _checked(
-    project: Project, policy: Policy, settings: TuningSettings
+    project: Project, policy: Policy, settings: TuningSettings, shipped: Build | None
 ) -> tuple[str | None, Findings]:
     """Holds the policy's build to the user's own limits, and runs it beside the plain one."""
     limits = find_limits(
         project, settings.keep_functions, settings.max_stack_growth, settings.allow
     )
-    built, images = project.build(policy), limits.protections.hazards.images
+    built, images = shipped or project.build(policy), limits.protections.hazards.images
     has_limits = settings.keep_functions or settings.max_stack_growth is not None
     running = RunningCheck(images, settings.seed, _BUILDS_OF_A_CHECK)
-    found = (limits.violation(built) if has_limits else None) or running.violation(built, images)
+    found = limits.violation(project.build(policy)) if has_limits else None
+    found = found or running.violation(built, images)
     message = found.message if found else _companion_difference(images, built, settings)
     return message, Findings(running=running_summary(running))
 
@@ -298,7 +304,10 @@ def _hand_over(
             f"has {size:,}. The figures here are those of the build from source."
         )
     steps: list[Advice] = []
-    if adoption := handover.adoption(first.ship):
+    adoption = handover.adoption(first.ship)
+    if shipped:
+        steps = [Text(f"These are the figures of a build through {shipped.ship}.")]
+    elif adoption:
         steps = [
             Text(f"To ship the result, keep {first.ship} and {folder.policy} with your sources."),
             Snippet(adoption.instruction.removesuffix(":"), "\n".join(adoption.lines)),
@@ -335,6 +344,7 @@ def _hand_over(
         findings=replace(verdict.findings, other_programs=shared),
         notes=[*verdict.notes, *notes],
         shipping=steps,
+        is_shipped=bool(shipped),
         json_keys={
             **verdict.json_keys,
             "artifact": images[0]["path"],
