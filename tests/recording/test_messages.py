@@ -181,6 +181,8 @@ def test_an_image_that_wraps_an_earlier_link(project):
 
 
 def test_a_map_is_no_program_when_gcc_links_again(project):
-    build = "gcc -Os -DBASE={} main.c lib/answer.c lib/base.c -Wl,-Map=app.map -o app"
-    for base in (1, 2):
-        assert recorded("sh", "-ec", build.format(base)).artifact(None).path.name == "app"
+    build = "gcc -O{} -c main.c lib/*.c; sh link.sh main.o answer.o base.o -Wl,-Map=app.map -o app"
+    write(project, {"link.sh": 'gcc "$@"; true'})
+    shell(f"{build.format(1)}; sleep 0.1")
+    for level in "0s2":
+        assert recorded("sh", "-ec", build.format(level)).artifact(None).path.name == "app"
