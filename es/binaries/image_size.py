@@ -1,15 +1,17 @@
 """The bytes that a linked ELF, Mach-O or WebAssembly file ships."""
 
+import re
 import struct
 from collections.abc import Iterator
 
 from es.binaries import wasm
-from es.binaries.elf import Elf, is_elf
+from es.binaries.elf import SHF_EXECINSTR, Elf, is_elf
 
 _MACH_O_32, _MACH_O_64, _MACH_O_FAT = b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 _LC_SEGMENT, _LC_SEGMENT_64 = 0x1, 0x19
 _ZERO_FILLED = (0x1, 0xC, 0x12)
 _UNLOADED_SEGMENTS = (b"__DWARF", b"__LD", b"__LLVM")
+_FILLING = re.compile(rb"(.)\1{255,}", re.DOTALL)
 
 
 def image_bytes(data: bytes, with_data: bool = False) -> int | None:
@@ -32,6 +34,15 @@ def image_bytes(data: bytes, with_data: bool = False) -> int | None:
         sizes = _mach_o_sections(data)
         return sum(size for segment, size in sizes if with_data or segment == b"__TEXT")
     return None
+
+
+def padding_bytes(elf: Elf) -> int:
+    """The bytes of code sections that only fill up to a boundary of 256 bytes or more."""
+    code = (
+        section for section in elf.sections if section.is_stored and section.flags & SHF_EXECINSTR
+    )
+    runs = ((s.address, run) for s in code for run in _FILLING.finditer(elf.content(s)))
+    return sum(len(run[0]) for address, run in runs if (address + run.end()) % 256 == 0)
 
 
 def _mach_o_sections(data: bytes) -> Iterator[tuple[bytes, int]]:

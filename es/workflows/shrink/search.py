@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from es.binaries.image_size import padding_bytes
 from es.comparison import gain
 from es.errors import EsError, InputError
 from es.policy.file import read_policy, short_digest
@@ -37,6 +38,8 @@ from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
 from es.workflows.session import Session
 from es.workflows.shrink.request import CorpusSource, ShrinkRequest
+
+_NOTABLE_PADDING = 0.02
 
 
 def search(source: CorpusSource, request: ShrinkRequest, session: Session) -> Verdict:
@@ -201,6 +204,12 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
         )
     for option in tuning.view.measured.unmeasured_flags:
         yield f"{option} is off. It is worth a try, though its saving was not measured."
+    padding = padding_bytes(elf) if (elf := project.baseline.elf) else 0
+    if padding > _NOTABLE_PADDING * before:
+        yield (
+            f"The link pads the code with {padding:,} bytes, to align it. That hides any saving "
+            "too small to reach the next boundary. Lower that alignment if you can."
+        )
     yield from default_link_notes(project)
     yield from untested_notes(project) if OPTIONS in tuning.settings.levers else ()
     yield from stale_corpus_notes([project.modules[0].corpus])
