@@ -48,7 +48,7 @@ class Signature(NamedTuple):
 class PointerUse(NamedTuple):
     """A module's pointers to functions, by symbol."""
 
-    taken: frozenset[str]  # All that it names other than in a call.
+    taken: frozenset[str]  # All that it names other than in a call, and what its assembly may name.
     signatures: dict[str, Signature]  # Of the functions that it defines.
     calls: dict[str, set[Signature]]  # What each of those calls through a pointer.
 

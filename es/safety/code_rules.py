@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from es.binaries.code.instruction import Trait
 from es.binaries.code.program import Program
@@ -104,17 +104,21 @@ def self_contained(program: Program) -> set[str]:
 
 
 def new_references(
-    plain: Program, tuned: Program, only_called: Collection[str] = ()
+    plain: Program, tuned: Program, only_called: Mapping[str, bool]
 ) -> Iterator[Violation]:
-    """Firmware's low addresses often equal a length or a mask, so the sources are asked too."""
+    """`only_called` has the functions whose address no source takes, and whether each is static.
+
+    Firmware's low addresses often equal a length or a mask, and Thumb code calls by address too.
+    """
     for name, before, after in _pairs(plain, tuned):
         if before in plain.address_taken and _can_move(plain, before):
             has_new_table = tuned.names_constants(after) and not plain.names_constants(before)
             is_tied = has_new_table or not _can_move(tuned, after)
-            is_mere_number = after not in tuned.address_taken and all(
-                each in only_called for each in plain.names(before)
-            )
-            if is_tied and not is_mere_number:
+            is_unused = after not in tuned.address_taken  # Also by assembly, or a prebuilt file.
+            names = plain.names(before)
+            if is_tied and not all(
+                n in only_called and (only_called[n] or is_unused) for n in names
+            ):
                 message = (
                     f"{name} could run from a copy, and now refers to something outside itself."
                 )

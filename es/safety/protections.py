@@ -300,7 +300,9 @@ def _image_rules(
     rules = ImageRules(plain, is_bare_metal)
     movable = _keys(catalog, rules.self_contained)
     taken = {function.name for function in source.address_taken(movable)}
-    return replace(rules, only_called={function.name for function in movable} - taken)
+    public = {function.name for function in movable if not function.source}
+    only_called = {f.name: f.name not in public for f in movable if f.name not in taken}
+    return replace(rules, only_called=only_called)
 
 
 def _confinement(

@@ -1,6 +1,6 @@
 """The rules for what a result may change, as far as the code of a linked file shows it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -20,7 +20,7 @@ class ImageRules:
     plain: Elf
     is_bare_metal: bool
     rounding: Collection[str] = field(default=frozenset())  # Functions that may round otherwise.
-    only_called: Collection[str] = field(default=frozenset())  # No source takes their addresses.
+    only_called: Mapping[str, bool] = field(default_factory=dict)  # As `new_references` takes it.
 
     @cached_property
     def chains(self) -> Chains | None:

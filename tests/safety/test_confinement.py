@@ -8,6 +8,7 @@ import pytest
 
 from es.policy.names import FunctionKey
 from es.safety.protections import find_protections
+from es.safety.source_calls import SourceCalls
 from tests.protection_support import CORTEX_M4, SECTIONS, board_script, deciding_all, project_of
 
 RISCV = ["--target=riscv32-none-elf", "-march=rv32imc", *SECTIONS]
@@ -222,3 +223,17 @@ def test_the_outliner_spares_a_function_that_may_be_copied(firmware, lto):
     confined = project.build(protections.applied(policy))
     assert protections.violation(confined) is None
     assert confined.linked_bytes < project.baseline.linked_bytes
+
+
+@pytest.mark.parametrize("named", ["f2", "leaf"])
+def test_assembly_can_take_the_address_of_a_static_function(firmware, named):
+    text = f"""
+    __attribute__((noinline)) static void leaf(int x) {{ *(volatile int *)64 = x * x; }}
+    __asm__(".section .text.pointer, \\"axR\\"; .word {named}");
+    void f2(void) {{ leaf(*(volatile int *)68); leaf(3); }}
+    void Reset_Handler(void) {{ f2(); }}
+    """
+    project = firmware({"a.c": text}, [*CORTEX_M4, "-Os"])
+    taken = SourceCalls(project).address_taken(project.catalog.linkage)
+    assert [function.name for function in taken] == [named]
+    assert "leaf" not in find_protections(project).rules.only_called

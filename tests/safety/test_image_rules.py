@@ -130,7 +130,9 @@ def test_a_function_that_can_be_copied_stays_so(pair, target):
     text += "void *entry(void) { return f3; }"
     never, always = (["-mllvm", f"-enable-machine-outliner={w}"] for w in ("never", "always"))
     plain = pair(text, target, never)[0]
-    assert [v.functions for v in new_references(plain, pair(text, target, always)[0])] == [{"f3"}]
+    assert [v.functions for v in new_references(plain, pair(text, target, always)[0], {})] == [
+        {"f3"}
+    ]
 
 
 @pytest.mark.parametrize("is_taken", [False, True])
@@ -148,9 +150,10 @@ def test_a_number_that_equals_an_address_is_no_pointer(pair, is_taken):
 
     plain, tuned = builds(builds(0x12345)[0].by_name["leaf"][0] + 1)
     assert plain.by_name["leaf"][0] in plain.address_taken
-    found = new_references(plain, tuned, only_called={"leaf"})
+    found = new_references(plain, tuned, only_called={"leaf": False})
     assert [each.functions for each in found] == [{"leaf"}] * is_taken
-    assert [each.functions for each in new_references(plain, tuned)] == [{"leaf"}]
+    assert [each.functions for each in new_references(plain, tuned, {})] == [{"leaf"}]
+    assert not any(new_references(plain, tuned, only_called={"leaf": True}))
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)

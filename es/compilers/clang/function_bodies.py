@@ -3,6 +3,7 @@
 Neither an object nor a remark tells the linkage of a function that was inlined away.
 """
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -43,6 +44,8 @@ _EVALUATED = re.compile(
     rb"@(?:llvm\.)?(?:fmuladd|a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?"
     rb"|cbrt|erf)[fl]?(?:\.\w+)*\((?:half|float|double|x86_fp80|fp128|<)"
 )
+_LLVM_LISTS = re.compile(rb"\n@llvm\.[^\n]*")
+_ASSEMBLY_TEXT = re.compile(rb'\basm [a-z ]*"([^"\n]*)"')
 _NOT_CALLED = re.compile(rb'@(?:"[^"\n]*"|[\w.$-]++)(?!\()')
 _RESULT = re.compile(rb"\ndefine ([^@\n]*)@")
 _INDIRECT = re.compile(rb"\b(?:call|invoke) ([^@\n]*?) %[\w.]+(\([^\n]*)")
@@ -93,7 +96,9 @@ class BitcodeFunctions:
 
     def pointer_use(self) -> PointerUse:
         ir = self.text()
-        taken = names_in(b" ".join(_NOT_CALLED.findall(re.sub(rb"\n@llvm\.[^\n]*", b"", ir))))
+        taken = names_in(b" ".join(_NOT_CALLED.findall(_LLVM_LISTS.sub(b"", ir))))
+        assembly = re.sub(rb"\\..", b" ", b" ".join(_ASSEMBLY_TEXT.findall(ir)))
+        taken |= set(re.findall(r"\w+", os.fsdecode(assembly)))
         defined = zip(function_headers(ir), _RESULT.findall(ir), strict=True)
         return PointerUse(
             frozenset(name.lstrip("\x01") for name in taken),

@@ -171,6 +171,7 @@ def read_functions(
         for name in names & found.keys():
             found[name] = replace(found[name], takes_decisions=False, takes_attributes=False)
     taken = frozenset(name for each in listed for name in each.references)
+    taken |= {each.name for each in listed if "force_output" in each.visibility}  # For assembly.
     return GccFunctions(found, taken, loose, frozenset(causes))
 
 
