@@ -82,3 +82,13 @@ def test_a_link_of_objects_that_were_tuned_for_two_boards_stops(project):
     mixed = f"{M4} -fuse-ld=lld -nostdlib -Wl,-e,entry -T 2.ld b2/main.o b1/work.o -o mixed.elf"
     assert "tuned for another configuration" in rebuild(f"! {mixed}")
     assert not Path("mixed.elf").exists()
+
+
+@pytest.mark.slow
+def test_a_build_may_link_once_only_to_find_undefined_symbols(project):
+    write(project, {"work.c": WORK, "main.c": MAIN, "fw.ld": "SECTIONS { .text : { *(.text*) } }"})
+    link = "ld --no-warn-rwx-segments -T fw.ld work.o main.o -o fw"
+    build = f"gcc -O2 -fpic -DBOARD=1 -c work.c main.c; {link} && {link} -shared -Bsymbolic"
+    assert shrink(build=build, builds=4)["gain"] > 0
+    assert rebuild(build) == ""
+    assert is_same("fw", "small/fw")

@@ -67,7 +67,7 @@ def recorded_survey(build: RecordedBuild, proof: ProvenBuild, threads: int) -> B
         _link_record(build, artifact),
         other_links={
             (os.path.basename(link.linked), _link_record(build, link))
-            for link in links
+            for link in (*links, *_discarded_links(build, links))
             if link is not artifact
         },
         other_sources=others.keys(),
@@ -162,6 +162,26 @@ def _links_taking(build: RecordedBuild, digests: set[str]) -> list[RecordedStep]
         for step in steps.values()
         if not digests.isdisjoint(build.recording.behind(step.inputs.values()))
     ]
+
+
+def _discarded_links(build: RecordedBuild, kept: Sequence[RecordedStep]) -> list[RecordedStep]:
+    """Those whose file did not last, as when a build links once only to find undefined symbols.
+
+    They were not checked, so they must place and redirect as one that was.
+    """
+
+    def placement(link: RecordedStep) -> str:
+        return _link_record(build, link).layout.partition(".")[0]
+
+    lasting = {id(step) for step in build.recording.producers.values()}
+    taken = {digest for link in kept for digest in link.inputs.values() if digest}
+    discarded = [
+        link
+        for link in build.run.links
+        if id(link) not in lasting and not taken.isdisjoint(link.inputs.values())
+    ]
+    known = set(map(placement, kept)) if discarded else set()
+    return [link for link in discarded if placement(link) in known]
 
 
 def _prebuilt_names(build: RecordedBuild, link: RecordedStep) -> set[str]:
