@@ -157,12 +157,15 @@ def read_functions(
         symbol_name(pieces[at + 1]): (pieces[at], pieces[at + 2]) for at in range(0, len(pieces), 3)
     }
     listed = list(symbols(symbol_dump))
-    found = {}
+    defined = {macro.partition(" ")[0] for macro in macros}
+    found, is_shared = {}, "__PIC__" in defined and "__PIE__" not in defined
     for symbol in listed:
         if "function" in symbol.kind and not symbol.name.startswith("__builtin_"):
             identifier, body = bodies.get(symbol.name, ("", ""))
             can_name = is_redeclarable and identifier == symbol.name and identifier.isidentifier()
             found[symbol.name] = _function(symbol, body, can_name, float_types)
+            if is_shared and _is_interposable(symbol):  # gcc refuses to inline it.
+                found[symbol.name] = replace(found[symbol.name], takes_decisions=False)
     fuses = any(macro.startswith("__FP_FAST_FMA") for macro in macros)
     loose = "+-*/" if any(macro in macros for macro in _UNSAFE_MATH) else "*" * fuses
     causes = set()
@@ -248,6 +251,11 @@ def _function(symbol: GraphNode, body: str, can_name: bool, float_types: str) ->
         calls_evaluated=bool(_EVALUATED.search(body)),
         operators=_float_operators(body, float_types),
     )
+
+
+def _is_interposable(symbol: GraphNode) -> bool:
+    is_hidden = any(each.startswith("visibility:") for each in symbol.visibility)
+    return {"public", "semantic_interposition"} <= symbol.visibility and not is_hidden
 
 
 def _linkage(symbol: GraphNode) -> Linkage:

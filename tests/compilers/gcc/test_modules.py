@@ -284,3 +284,11 @@ def test_a_clone_goes_by_its_original(suffix):
 def test_a_program_that_is_not_gcc_is_refused(toolchain):
     with pytest.raises(InputError, match="is not gcc"):
         find_compiler("gcc", toolchain.path)
+
+
+@pytest.mark.parametrize(("flag", "decided"), [("-fpic", {"own"}), ("-fpie", {"own", "shown"})])
+def test_a_function_that_can_be_interposed_takes_no_decision(gcc, folder, flag, decided):
+    text = """int shown(int x) { return x + 1; }
+    __attribute__((visibility("hidden"))) int own(int x) { return shown(x); }"""
+    functions = module_of(gcc, folder, text, f"-Os {flag}").functions
+    assert {each.name for each in functions.definitions() if each.takes_decisions} == decided
