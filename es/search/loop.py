@@ -29,6 +29,8 @@ from es.search.passes import (
 )
 from es.search.speed import SpeedLimit
 
+_FEW_FILES_SHARE = 0.15  # Of the bytes of all functions.
+
 
 class FailedBuild(NamedTuple):
     """Why a trial gave no image, and the index of the module that did not compile, if any."""
@@ -72,6 +74,8 @@ class Loop:
             policy, protections = asked.build.policy, self.view.limits.protections
             if self.view.confined_options and protections.applied(policy) != policy:
                 return Rejection(violation.message, is_confined=True)  # It was built before that.
+            if self._spared_few_files(asked, violation):
+                return Rejection(violation.message, is_confined=True)
             return self._bisected(asked.trial, violation, checked=True)
         return self._plain_size(asked) if isinstance(asked, AddedFlags) else self._built(asked)
 
@@ -150,8 +154,8 @@ class Loop:
         count = next((n for n in counts if meter.has_room(-(-n // parts), whole)), 0)
         builds = project.build_each(self.attempt, trials[:count])
         if sample:
-            counted, self._sample_trials = divmod(self._sample_trials + count, parts)
-            project.builds += counted
+            whole_builds, self._sample_trials = divmod(self._sample_trials + count, parts)
+            project.builds += whole_builds
         outcomes = [
             built
             if isinstance(built, Build)
@@ -205,18 +209,42 @@ class Loop:
         if isinstance(culprit, OptionChange) and culprit.value is not None:
             if failure.rule:
                 view.costly_options[str(culprit)] = failure.rule
-            # The best build must stay what its policy gives under the protections.
-            policy = view.best.policy
-            in_use = {
-                name for own in (policy.options, *policy.file_options.values()) for name in own
-            }
-            if culprit.name not in in_use and self.confine(culprit.name, sorted(failure.functions)):
+            if culprit.name not in self._options_in_use() and self.confine(
+                culprit.name, sorted(failure.functions)
+            ):
                 view.say(f"{cause} The search keeps it away from there.")
                 return Rejection(message, culprit, is_confined=True)
             view.dropped_options[str(culprit)] = failure.message.partition("\n")[0].rstrip(":.")
         self._culprits.append(culprit)
         view.say(f"{cause} The search goes on without that.")
         return Rejection(message, culprit)
+
+    def _options_in_use(self) -> set[str]:
+        """They cannot be confined: the best build must stay what its policy gives."""
+        policy = self.view.best.policy
+        return {name for own in (policy.options, *policy.file_options.values()) for name in own}
+
+    def _spared_few_files(self, candidate: Candidate, failure: Violation) -> bool:
+        """Keeps a trial's new options from the files that break a rule, if those are few.
+
+        In a large program some function nearly always does, and each bisection takes whole builds.
+        """
+        view, in_use = self.view, self._options_in_use()
+        changes = [each for each in candidate.trial.changes if isinstance(each, OptionChange)]
+        options = [c.name for c in changes if c.value is not None and c.name not in in_use]
+        if len(options) < 2 or not failure.functions or view.project.is_lto:
+            return False
+        harmed, catalog = view.limits.functions_at_fault(candidate.build), view.project.catalog
+        modules = {index for f in harmed for index in catalog.defining_modules.get(f, ())}
+        baseline = view.project.baseline
+        held = baseline.bytes_of({f for index in modules for f in baseline.parts[index].sizes})
+        if held > _FEW_FILES_SHARE * sum(baseline.sizes.values()):
+            return False
+        names = sorted({function.name for function in harmed})
+        confined = [option for option in options if self.confine(option, names)]
+        if confined:
+            view.say(f"{failure.message} The search keeps the new options away from there.")
+        return bool(confined)
 
     def confine(self, option: str, functions: list[str]) -> bool:
         """Keeps an option from these functions in all later trials, if that can be done."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from es.jobs import Output
 from es.policy.names import Decisions
 from es.project.build import Build
 from es.project.user_commands import UserCommand
@@ -11,7 +12,8 @@ from es.runs.budget import Budget
 from es.search.limits import find_limits
 from es.search.loop import Loop
 from es.search.meter import Meter
-from es.search.passes import UNAFFORDABLE, Trial, View, build, keep_if_smaller
+from es.search.options.space import options_trial
+from es.search.passes import UNAFFORDABLE, OptionChange, Trial, View, build, keep, keep_if_smaller
 from tests.tuning_support import choice, once
 
 NAMES = ["first", "fragile", "third", "fourth"]
@@ -60,3 +62,27 @@ def test_nothing_is_kept_if_the_budget_ends_before_the_fault_is_found(view):
     loop = Loop(view, UserCommand("--check_command", "grep -q fragile {output}"))
     assert not loop.run(keep_if_smaller(inlining(NAMES, view), view))
     assert view.best is view.project.baseline
+
+
+def test_a_small_file_that_breaks_a_limit_is_spared_without_a_bisection(engine_for, project):
+    alike = "p[0] = a * 77 + b; p[1] = a ^ 0x1234567; p[2] = b + 0x7654321; p[5] = 0x11223344;"
+    large = [f"void f{n}(int *p, int a, int b) {{ {alike} p[9] = {n}; }}" for n in range(30)]
+    small = "int h(int); int g(int x) { return h(x) + x; }"
+    files = {
+        "large.cpp": "\n".join(large),
+        "small.cpp": small,
+        "h.cpp": "int h(int x) { return x; }",
+    }
+    engine = engine_for(project(files))
+    engine = replace(engine, outputs=engine.outputs | Output.STACK_FRAMES)
+    limits, meter = find_limits(engine, (), 0), Meter(engine, Budget(max_builds=20))
+    meter.resume_at(engine.runner.compiles)
+    view = View(project=engine, meter=meter, limits=limits, best=engine.baseline, say=print)
+    changes = [OptionChange("frame-pointer", "non-leaf"), OptionChange("disable-lsr", "1")]
+    trial = options_trial(view.best, changes)
+    (built,) = Loop(view).run(build(trial))
+    assert Loop(view).run(keep(trial, built)).is_confined
+    assert meter.builds == 1
+    (built,) = Loop(view).run(build(trial))
+    assert Loop(view).run(keep(trial, built)) is None
+    assert list(view.best.policy.file_options) == ["small.cpp"]
