@@ -192,7 +192,8 @@ class Comparer:
                 pair.other_blocks.update(theirs.blocks)
                 return None
             if not mismatch.callees & stubs:
-                artefact = self._is_artefact(pair, used, ours, theirs)
+                artefact = self._is_made_of_an_address(pair, mismatch)
+                artefact = artefact or self._is_artefact(pair, used, ours, theirs)
                 return None if artefact else _Finding(mismatch, used, theirs)
             pair.followed |= mismatch.callees & stubs
         return None
@@ -252,6 +253,12 @@ class Comparer:
         )
         fits = trace and self._pairing.shared(trace.values) == trace.values
         return trace.values if trace and fits else None
+
+    def _is_made_of_an_address(self, pair: _Pair, mismatch: Mismatch) -> bool:
+        """Tells whether a result has only moved with a variable, as a tagged pointer does."""
+        ours, theirs = mismatch.results
+        moved = {shift << n for shift in self._pairing.shifts(pair.function) for n in range(4)}
+        return ours > 0xFFFF and theirs - ours in moved
 
     def _is_artefact(self, pair: _Pair, used: Input, ours: Outcome, theirs: Outcome) -> bool:
         """Tells whether a mismatch comes from the way of running, and not from the code."""

@@ -19,6 +19,7 @@ class Mismatch(NamedTuple):
 
     sentence: str
     callees: frozenset[str] = frozenset()  # The calls at which the runs parted.
+    results: tuple[int, int] = (0, 0)  # The plain one and the other, if those are what differs.
 
 
 class Run(NamedTuple):
@@ -125,6 +126,14 @@ class Pairing:
                 return True
         return False
 
+    def shifts(self, function: ImageSymbol) -> set[int]:
+        """How far each variable has moved whose address a plain function holds in its code."""
+        plain, word = self.plain, self.plain.target.word
+        code = plain.read(function.start & -word, function.end - function.start + word)
+        literals = np.frombuffer(code, f"<u{word}", len(code) // word).tolist()
+        held = filter(self.variables.__contains__, map(plain.variables.at, literals))
+        return {self.variables[each].start - each.start for each in held if each} - {0}
+
     def _same_end(self, ours: int, theirs: int) -> bool:
         """Compares data that have no name by their end, unless a new string starts there."""
         before = self.plain.read(ours - 3, 3)
@@ -179,7 +188,7 @@ class OutcomeComparison:
                 # gcc passes on a callee's `bool` as true, and a made-up answer may be no `bool`.
                 is_truth = min(each & (1 << 8 * size) - 1 for each in (a, b)) == 1
                 callees = frozenset(ours.stubs) if is_truth else self._given(a, b)
-                return Mismatch(f"It returns {shown}.", callees)
+                return Mismatch(f"It returns {shown}.", callees, (a, b))
         return (
             self._in_allocations() or self._in_heap(with_allocations=True) or self._in_variables()
         )

@@ -346,3 +346,14 @@ def test_divisions_by_a_device_may_change_their_order():
     void set(unsigned *p) { *p = 1 + SWAP; }
     """
     assert compare(source, "-DSWAP=1", "cortex-m0", "-DSWAP=0").differences == ["set"]
+
+
+@pytest.mark.parametrize(("added", "differences"), [(1, []), (2, ["hash"])])
+def test_a_result_that_is_computed_from_an_address_moves_with_it(added, differences):
+    source = """
+    const char padding[PAD] = {1}, anchor[4] = {1};
+    unsigned hash(unsigned x) { return ((unsigned)anchor + x) * 2 + ADDED; }
+    """
+    flags = "-g -fno-unwind-tables -DPAD={} -DADDED={}"
+    found = compare(source, flags.format(64, added), "cortex-m0", flags.format(16, 1))
+    assert found.differences == differences
