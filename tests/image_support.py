@@ -25,5 +25,6 @@ def linked(toolchain, folder, text, target, *flags):
     words = [*TARGETS[target].split(), "-Oz", "-w", "-ffunction-sections", "-fstack-usage", *flags]
     subprocess.run([toolchain.clang, *words, "-c", "a.c"], cwd=folder, check=True)
     link = [toolchain.tool("ld.lld"), "-e", "entry", "a.o", "-o", "a"]
+    link += ["-shared"] * ("-fPIC" in flags)
     subprocess.run(link, cwd=folder, check=True)
     return Program(Elf((folder / "a").read_bytes()))

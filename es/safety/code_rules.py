@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from es.binaries.code.instruction import Trait
 from es.binaries.code.program import Program
+from es.binaries.code.walk import INDIRECT
 from es.safety.violation import FLOAT, TIMING, Violation
 
 # What the compiler calls for arithmetic without an FPU, and the functions that it may evaluate.
@@ -62,17 +63,29 @@ def _own_calls(program: Program, function: int, other: Program) -> Counter[str]:
 
 
 def new_branches(plain: Program, tuned: Program) -> Iterator[Violation]:
-    """A function without a conditional branch gains none, but those of callees that it takes in."""
+    """A function without a conditional branch gains none, but those of callees that it takes in.
+
+    A shared library's function may have branches, and a header may hold its body.
+    """
+
+    def is_imported(callee: int | str) -> bool:
+        return isinstance(callee, str) and callee != INDIRECT and callee not in plain.by_name
+
     branching = _reaching(plain, {f for f in plain.bodies if _branches(plain, f)})
+    importing = _reaching(
+        plain, {f for f, body in plain.bodies.items() if any(is_imported(c) for c, _ in body.calls)}
+    )
     branching_now = _reaching(tuned, {f for f in tuned.bodies if _branches(tuned, f)})
     for name, before, after in _pairs(plain, tuned):
         if _branches(plain, before):
             continue
         gone = Counter(plain.callees(before)) - Counter(tuned.callees(after))
+        inlined = [f for callee in gone for f in plain.by_name.get(callee, ())]
+        if any(map(is_imported, gone)) or not importing.isdisjoint(inlined):
+            continue
         if before not in branching:
             has_gained = after in branching_now
         else:
-            inlined = (f for callee in gone for f in plain.by_name.get(callee, ()))
             has_gained = bool(_branches(tuned, after)) and branching.isdisjoint(inlined)
         if has_gained:
             message = f"{name} had no conditional branch, and now has one."

@@ -103,7 +103,7 @@ class Protections:
     def violations(self, build: Build) -> Iterator[Violation]:
         """Every way in which it does. This may link once more."""
         images = self.hazards.images
-        yield from map(Violation, self._changed_calls(build))
+        yield from self._changed_calls(build)
         try:
             linked = images.of(build)
         except LinkError as error:
@@ -174,7 +174,7 @@ class Protections:
             more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
             yield f"Calls stay as they are for {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}."
 
-    def _changed_calls(self, build: Build) -> Iterator[str]:
+    def _changed_calls(self, build: Build) -> Iterator[Violation]:
         if not self.protected:
             return
         if _TRACED not in build.outputs or not any(part.calls for part in build.parts):
@@ -186,11 +186,13 @@ class Protections:
             before, after = (_inlined_into(graph, function) for graph in (usual, now))
             if before and not usual.remaining(function):
                 # All its calls were inlined. Copies of its callers may bring further ones.
-                changes = [f"no longer inlined in {s.caller.name}" for s in now.remaining(function)]
+                changes = [("no longer", site.caller.name) for site in now.remaining(function)]
             else:
-                changes = [f"now inlined in {name}" for name in after if name not in before]
-                changes += [f"no longer inlined in {name}" for name in before if name not in after]
-            yield from (f"{function.name} is {reason}, and is {change}." for change in changes)
+                changes = [("now", name) for name in after if name not in before]
+                changes += [("no longer", name) for name in before if name not in after]
+            for when, caller in changes:
+                message = f"{function.name} is {reason}, and is {when} inlined in {caller}."
+                yield Violation(message, frozenset({caller}))
 
     def _holds_by_name(self, build: Build) -> bool:
         """Whether decisions by callee settle every protected call, so that none can change."""

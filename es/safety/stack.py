@@ -5,6 +5,7 @@ the file, or at a call that cannot be followed: of an import, or through a point
 how deep those go, so the depth at which each is made is bounded too.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,12 @@ from es.safety.violation import STACK, Violation
 
 _DEEPEST = ""  # The end of a chain that stays in the file.
 _TINY = 2.0**-20  # A sparse graph takes a weight of zero for no edge.
+# Routines for strings, trees and memory, whose calls inlining moves about all the time.
+_LIGHT_ROUTINE = re.compile(
+    r"mem(?:cpy|move|set|cmp|chr)|bcmp|strn?(?:len|cmp)|strchr|_Z(?:n[wa]|d[la]).*"
+    r"|_ZNK?(?:St7__cxx1112basic_string|St3__112basic_string|Ss).*|_ZSt\d+_Rb_tree_.*"
+)
+_LIGHT_ROUTINE_BYTES, _IMPORT_BYTES, _UNBOUNDED_BYTES = 256, 64 << 10, 1 << 40
 
 Edges = Mapping[
     int, Mapping[int, int]
@@ -69,19 +76,13 @@ class Chains:
         """The bytes of the deepest chain of all."""
         return int(max(map(self.depth, self.program.entries), default=0))
 
-    def chain(self, function: int, end: str) -> list[int]:
-        """The functions on the deepest chain."""
-        chain = [function]
-        while onward := {
-            callee: depth + self.depth(callee, end)
-            for callee, depth in self.edges[chain[-1]].items()
-            if callee not in chain
-        }:
-            callee = max(onward, key=onward.__getitem__)
-            if onward[callee] <= self.own[chain[-1]].get(end, -np.inf):
-                break
-            chain.append(callee)
-        return chain
+    def on_deepest_chains(self, function: int, end: str) -> list[int]:
+        """The functions of its deepest chain, with all the ways through a cycle that it passes."""
+        found = [function]
+        for caller in found:
+            depth, edges = self.depth(caller, end), self.edges[caller]
+            found += [f for f in edges if f not in found and edges[f] + self.depth(f, end) >= depth]
+        return found
 
     def _measure(self, group: list[int]) -> None:
         members, leaving = set(group), np.full((len(group), len(self.ends)), -np.inf, np.float32)
@@ -114,6 +115,7 @@ def stack_violations(plain: Chains, tuned: Chains, allowed: StackAllowance) -> I
 def _deeper_chains(plain: Chains, tuned: Chains, allowed: StackAllowance) -> Iterator[Violation]:
     before, after = plain.program, tuned.program
     ends = [end for end in plain.ends if end in tuned.ends]  # The first is _DEEPEST.
+    needs = np.array([_most_stack_of(end) for end in ends])
     entries = {name for function in before.entries for name in before.names(function)}
     for name in sorted(entries & after.by_name.keys()):
         usual, now = (
@@ -122,6 +124,8 @@ def _deeper_chains(plain: Chains, tuned: Chains, allowed: StackAllowance) -> Ite
         )
         # A call that is new, as of memcpy, may be made as deep as the plain build goes.
         growth = now - np.where(np.isinf(usual), usual[0], usual)
+        # A chain does not matter while it stays within the deepest, with all that its end needs.
+        growth = np.minimum(growth, now - usual[0] + needs)
         worst = int(growth.argmax())
         if growth[worst] > max(allowed.bytes, allowed.share * usual[0]):
             end = ends[worst]
@@ -130,9 +134,16 @@ def _deeper_chains(plain: Chains, tuned: Chains, allowed: StackAllowance) -> Ite
             yield Violation(
                 f"The stack of the deepest chain of calls from {name}{where} grows by "
                 f"{growth[worst]:,.0f} bytes, to {now[worst]:,.0f}.",
-                _grown(plain, tuned, tuned.chain(entry, end)),
+                _grown(plain, tuned, tuned.on_deepest_chains(entry, end)),
                 STACK,
             )
+
+
+def _most_stack_of(end: str) -> int:
+    """What a call that leaves the file is taken to need. Its own frames cannot be seen."""
+    if end == INDIRECT:
+        return _UNBOUNDED_BYTES
+    return _LIGHT_ROUTINE_BYTES if _LIGHT_ROUTINE.fullmatch(end) else _IMPORT_BYTES
 
 
 def _lost_tail_calls(plain: Chains, tuned: Chains) -> Iterator[Violation]:

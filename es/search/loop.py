@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from es.comparison import memory_use
 from es.errors import InputError
 from es.jobs import Output
+from es.policy.names import EVERY_CALLER, FunctionKey
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
@@ -29,7 +30,9 @@ from es.search.passes import (
 )
 from es.search.speed import SpeedLimit
 
-_FEW_FILES_SHARE = 0.15  # Of the bytes of all functions.
+# Files that hold this share of the code are always spared. A small budget spares more.
+_FEW_FILES_SHARE, _MOST_FILES_SHARE = 0.15, 0.6
+_BUILDS_TO_BISECT = 18  # A trial that breaks one rule usually breaks about three.
 
 
 class FailedBuild(NamedTuple):
@@ -234,13 +237,17 @@ class Loop:
         options = [c.name for c in changes if c.value is not None and c.name not in in_use]
         if len(options) < 2 or not failure.functions or view.project.is_lto:
             return False
-        harmed, catalog = view.limits.functions_at_fault(candidate.build), view.project.catalog
+        broken = view.limits.protections.violations(candidate.build)
+        names = sorted(failure.functions.union(*(each.functions for each in broken)))
+        catalog, baseline = view.project.catalog, view.project.baseline
+        harmed = (
+            key for name in names for _, key in catalog.matches((EVERY_CALLER, FunctionKey(name)))
+        )
         modules = {index for f in harmed for index in catalog.defining_modules.get(f, ())}
-        baseline = view.project.baseline
         held = baseline.bytes_of({f for index in modules for f in baseline.parts[index].sizes})
-        if held > _FEW_FILES_SHARE * sum(baseline.sizes.values()):
+        share = _FEW_FILES_SHARE + _BUILDS_TO_BISECT / max(view.meter.affordable_builds(), 1)
+        if held > min(share, _MOST_FILES_SHARE) * sum(baseline.sizes.values()):
             return False
-        names = sorted({function.name for function in harmed})
         confined = [option for option in options if self.confine(option, names)]
         if confined:
             view.say(f"{failure.message} The search keeps the new options away from there.")

@@ -174,3 +174,41 @@ def test_variables_may_not_grow(pair):
     )
     assert "from 12 to 20 bytes" in next(ram_violations(plain.elf, tuned.elf)).message
     assert not list(ram_violations(tuned.elf, plain.elf))
+
+
+def test_the_blame_follows_a_chain_through_a_cycle(pair):
+    text = """
+    APART void deep(void) { char b[900]; use(b); use(b + 1); }
+    MOVED void line(void) { char b[600]; use(b); use(b + 1); }
+    APART void task(void) { char c; line(); deep(); use(&c); }
+    void pong(int);
+    APART void ping(int n) { if (n) pong(n - 1); task(); cell = 1; }
+    APART void pong(int n) { char b[40]; use(b); ping(n); use(b); }
+    void entry(void) { ping(cell); cell = 2; }
+    """
+    assert [each.functions for each in on_stack(*pair(text))] == [{"task"}]
+
+
+@pytest.mark.parametrize(("routine", "is_refused"), [("strlen", False), ("puts", True)])
+def test_a_light_routine_may_be_called_within_the_deepest_chain(pair, routine, is_refused):
+    text = f"""
+    int {routine}();
+    static APART void deep(void) {{ char b[2000]; use(b); use(b + 1); }}
+    MOVED void line(void) {{ char b[600]; use(b); use(b + 1); }}
+    static APART void print(char *p) {{ line(); cell = {routine}(p); }}
+    void entry(char *p) {{ deep(); print(p); cell = 2; }}
+    """
+    found = on_stack(*pair(text, "x86-64", ["-fPIC", "-fno-builtin"]), HOSTED)
+    assert any(routine in each.message for each in found) == is_refused
+
+
+def test_a_function_may_take_in_the_branches_of_an_import(pair):
+    text = """
+    #ifdef TUNED
+    MOVED void wait(void) { while (cell); }
+    #else
+    void wait(void);
+    #endif
+    void entry(void) { wait(); cell = 1; }
+    """
+    assert not list(new_branches(*pair(text, "x86-64", ["-fPIC"])))

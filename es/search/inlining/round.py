@@ -39,6 +39,7 @@ from es.search.passes import (
 
 _TRIALS_PER_ROUND = (3, 3, 4, 4, 5)  # In builds. Early rounds are short: the model is still poor.
 _RESCUES = 2
+_REPAIR_COST = 0.4  # Of a rescue: dropping the few moves that break a rule nearly always works.
 _STALLED_GAIN = 0.0002
 _RESTART_ROUNDS = 2
 _FORBIDDEN = 1000  # The growth noted for a move that passes a limit.
@@ -205,7 +206,7 @@ class Round:
     def _confirm(self, winners: Winners, trial: Build) -> Steps[None]:
         """Builds the winners, which come best first, and keeps them if the whole got smaller."""
         moves: Sequence[Move] = list(winners)
-        rescues = 0
+        rescues = 0.0
         while moves:
             trial, moves = yield from self._build(moves, trial)
             if not moves:
@@ -222,7 +223,7 @@ class Round:
             else:
                 self._note_kept(trial, {move: winners[move] for move in moves})
                 return
-            rescues += 1
+            rescues += _REPAIR_COST if at_fault and 4 * len(dropped) < len(moves) else 1
             if rescues > _RESCUES:
                 dropped = set(moves)
             for move in filter(dropped.__contains__, moves):
