@@ -14,6 +14,7 @@ from es.safety.execution.changes import changed_functions
 from es.safety.execution.explorer import MAX_BLOCKS, MAX_TRACED_BLOCKS, Explorer
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import OUTPUT, REGISTER, Input, Values
+from es.safety.execution.library import PRINTS
 from es.safety.execution.machine import Emulator, Ending, Outcome, Subject
 from es.safety.execution.outcomes import Mismatch, OutcomeComparison, Pairing, Run
 
@@ -192,7 +193,8 @@ class Comparer:
                 pair.other_blocks.update(theirs.blocks)
                 return None
             if not mismatch.callees & stubs:
-                artefact = self._is_made_of_an_address(pair, mismatch)
+                prints_otherwise = len(mismatch.callees & PRINTS) == 2
+                artefact = prints_otherwise or self._is_made_of_an_address(pair, mismatch)
                 artefact = artefact or self._is_artefact(pair, used, ours, theirs)
                 return None if artefact else _Finding(mismatch, used, theirs)
             pair.followed |= mismatch.callees & stubs

@@ -33,6 +33,8 @@ CONSTANT = re.compile(r"__errno(?:_location)?|__ctype_\w+_loc|__tls_get_addr|pth
 ARITHMETIC = re.compile(
     r"(?:__wrap_)?__(?:aeabi_(?!mem|unwind|atexit|read_tp)\w+|[a-z]+(?:[sdt][if]){1,2}\d?)"
 )
+# A compiler turns one of these into another once it knows the text, as after inlining.
+PRINTS = frozenset({"printf", "fprintf", "puts", "fputs", "fwrite", "putchar", "putc", "fputc"})
 # The argument that points to text which the function prints, and those that give its length.
 PRINTED = {"puts": (0,), "fputs": (0,), "write": (1, 2), "fwrite": (0, 1, 2)}
 

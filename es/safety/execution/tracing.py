@@ -501,7 +501,7 @@ class Tracer(GuessingMachine):
         if found:
             self._objects.update(map(self.layout.object_at, self.allocator.freed))
         for event in self.events[events:]:
-            lent = [each for each in event.sizes if self.layout.on_stack(event.values[each])]
+            lent = [r for r in event.sizes if r in registers and self.layout.on_stack(registers[r])]
             self._lent += [(registers[each], f"{name}#{count}", each) for each in lent]
         sources = 0
         for loaded in self._loads:

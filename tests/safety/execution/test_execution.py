@@ -357,3 +357,15 @@ def test_a_result_that_is_computed_from_an_address_moves_with_it(added, differen
     flags = "-g -fno-unwind-tables -DPAD={} -DADDED={}"
     found = compare(source, flags.format(64, added), "cortex-m0", flags.format(16, 1))
     assert found.differences == differences
+
+
+def test_a_compiler_may_print_with_another_function():
+    source = 'int printf(const char *, ...); void greet(int *p) { printf("hello\\n"); *p = 1; }'
+    assert compare(source, "", plain_flags="-fno-builtin").differences == []
+
+
+def test_a_checksum_of_text_is_no_pointer(monkeypatch):
+    monkeypatch.setattr(Emulator, "_printed", lambda machine, *_: machine.stack_top - 64)
+    made = Checker(build('int puts(const char *); void greet(int *p) { puts("hi"); *p = 1; }'))
+    made.find_inputs(effort=EFFORT)
+    assert made.compare(build("void greet(int *p) { *p = 1; }")).differences
