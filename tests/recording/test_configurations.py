@@ -92,3 +92,13 @@ def test_a_build_may_link_once_only_to_find_undefined_symbols(project):
     assert shrink(build=build, builds=4)["gain"] > 0
     assert rebuild(build) == ""
     assert is_same("fw", "small/fw")
+
+
+@pytest.mark.slow
+def test_a_source_may_lie_behind_a_symbolic_link_to_its_folder(project):
+    write(project, {"boards/one/work.c": WORK, "main.c": MAIN})
+    Path("board").symlink_to("boards/one")
+    build = "gcc -O2 -DBOARD=1 -c board/work.c main.c; ld -e entry work.o main.o -o fw"
+    assert shrink(build=build, builds=4)["gain"] > 0
+    assert rebuild(build) == ""
+    assert is_same("fw", "small/fw")

@@ -6,7 +6,9 @@
 find_root() {
   resolve "${ES_SHIP_SOURCE:-$source}"
   root=$home
-  case $path in "$home"/*) ;; *)
+  folder=${path%/*}
+  while [ -n "$folder" ] && [ "$folder" != "$home" ] && [ ! -L "$folder" ]; do folder=${folder%/*}; done
+  case $folder in "$home") ;; *) # It lies elsewhere, or behind a symbolic link.
     folder=$(cd -P -- "${path%/*}/" 2>/dev/null && pwd -P) && case $folder/ in "$home"/*) path=$folder/${path##*/} ;; esac
   esac
   for landmark in $landmarks; do
