@@ -110,7 +110,7 @@ class Dataflow:
                 self._set(digest, first.path, flow.computed_from(digest))
         for run in runs:
             for digest, path in run.made.items():
-                self._set(digest, path, flow.fed_to(run) | flow.found_by(run))
+                self._set(digest, path, flow.behind_output(run, digest))
         links = [step for step in recording.producers.values() if step.linked]
         inputs = recording.behind(key for step in links for key in step.inputs.values())
         self.linked = {*self.linked, *inputs} & self.computed.keys()
@@ -219,6 +219,10 @@ class _Flow:
                 captured = self._captured.get(ancestor, {})
                 origins.update(origin for origin in captured if captured[origin] <= run.started)
         return frozenset(origins)
+
+    def behind_output(self, run: ProgramRun, digest: str) -> frozenset[Origin]:
+        """The origins of a recorded output. gcc leaves the reading of a source to its stages."""
+        return self.fed_to(run) | self.found_by(run) | self._objects.get(digest, set())
 
     def found_by(self, step: ProgramRun) -> frozenset[Origin]:
         """What a script, or a program that it runs, read without being given it by name.

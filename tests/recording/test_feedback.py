@@ -54,6 +54,7 @@ def slow(*values):
         slow(f"clang -Oz -DFIRST={ADDRESS} -c empty.c -g -o table.o"),
         slow(f"{sys.executable} -S gen.py made/table; clang -c included.c -o table.o"),
         slow("llvm-nm first.elf | awk -f row.awk >table.c; gcc -c table.c -o table.o"),
+        slow("sh gen.sh first.elf t.tmp; gcc -Os -c -x c t.tmp -o table.o; rm t.tmp"),
         slow("llvm-objcopy -O binary first.elf first.bin; clang -c blob.s -o table.o"),
         slow(
             "llvm-objcopy -I binary -O elf64-x86-64 --add-symbol table=.data:0 first.elf table.o",
