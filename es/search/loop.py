@@ -261,6 +261,13 @@ class Loop:
             view.confined_options.append((option, functions))
         return bool(protections)
 
+    def _same_kind_of_failure(self, build: Build, failure: Violation) -> Violation | None:
+        """A difference in behaviour is traced by running alone, since a part may break a rule."""
+        alarm = self.running.last_alarm if self.running else None
+        if self.running and alarm and alarm.message == failure.message:
+            return self.running.violation(build, self.view.limits.protections.hazards.images)
+        return self.check_failure(build)
+
     def _first_to_fail(
         self, trial: Trial, failure: Violation, checked: bool, module: int | None
     ) -> tuple[Any, Violation] | None:
@@ -287,7 +294,7 @@ class Loop:
                 said = self._compile_alone(fewer, module)
             elif isinstance(built := self.attempt(fewer), Build):
                 trial = replace(trial, reuse_from=built)
-                said = self.check_failure(built) if checked else None
+                said = self._same_kind_of_failure(built, failure) if checked else None
                 if is_divisible and not said and built.linked_bytes < sound.linked_bytes:
                     sound = built
             else:
