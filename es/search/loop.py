@@ -278,6 +278,7 @@ class Loop:
         view, changes = self.view, trial.changes
         # Options stand alone, so those that pass are a result if no build is left to try again.
         is_divisible = checked and all(isinstance(change, OptionChange) for change in changes)
+        keeps_parts = is_divisible and not self.running
         call_sites = is_divisible or (checked and bool(view.limits.protections.protected))
         trial = Trial(changes, trial.policy_with, trial.reuse_from, call_sites)
         passing, failing, sound = 0, len(changes), view.best
@@ -295,7 +296,7 @@ class Loop:
             elif isinstance(built := self.attempt(fewer), Build):
                 trial = replace(trial, reuse_from=built)
                 said = self._same_kind_of_failure(built, failure) if checked else None
-                if is_divisible and not said and built.linked_bytes < sound.linked_bytes:
+                if keeps_parts and not said and built.linked_bytes < sound.linked_bytes:
                     sound = built
             else:
                 said = Violation(built.message)
