@@ -14,7 +14,8 @@ from es.project.linker import LinkError
 from es.project.project import Project
 from es.project.undefined import UndefinedSymbolError, is_hosted
 from es.project.user_commands import run_to_end
-from es.safety.protections import Protections, find_protections
+from es.safety.protecting import find_protections
+from es.safety.protections import Protections
 
 THRESHOLDS = (0, 15, 25, 40, 60)
 LIKELIEST_THRESHOLD = 30  # A small budget tries those nearest to it.

@@ -77,6 +77,10 @@ class Catalog:
         name = stable_name(symbol)
         return self._by_name[name][0] if name in self._by_name else FunctionKey(name)
 
+    def keys_named(self, names: Iterable[str]) -> set[FunctionKey]:
+        """Every function with one of these names, in whichever file."""
+        return {key for name in names for key in self._by_name.get(name, ())}
+
     def is_ambiguous(self, function: FunctionKey) -> bool:
         return len(self._by_name.get(function.name, ())) > 1
 

@@ -119,8 +119,9 @@ def self_contained(program: Program) -> set[str]:
 def new_references(
     plain: Program, tuned: Program, only_called: Mapping[str, bool]
 ) -> Iterator[Violation]:
-    """`only_called` has the functions whose address no source takes, and whether each is static.
+    """Finds functions that could be copied elsewhere, and that now refer to something outside.
 
+    `only_called` has the functions whose address no source takes, and whether each is static.
     Firmware's low addresses often equal a length or a mask, and Thumb code calls by address too.
     """
     for name, before, after in _pairs(plain, tuned):

@@ -12,7 +12,8 @@ from es.project.build import Build
 from es.project.project import Project
 from es.project.undefined import is_hosted
 from es.safety.execution import supports
-from es.safety.protections import Protections, find_protections
+from es.safety.protecting import find_protections
+from es.safety.protections import Protections
 from es.safety.rules import chains_of
 from es.safety.stack import BARE_METAL, HOSTED
 from es.safety.violation import STACK, Violation

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from es.comparison import memory_use
 from es.errors import InputError
 from es.jobs import Output
-from es.policy.names import EVERY_CALLER, FunctionKey
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
@@ -223,7 +222,7 @@ class Loop:
         return Rejection(message, culprit)
 
     def _options_in_use(self) -> set[str]:
-        """They cannot be confined: the best build must stay what its policy gives."""
+        """The options of the best build. Confining one would leave that build unlike its policy."""
         policy = self.view.best.policy
         return {name for own in (policy.options, *policy.file_options.values()) for name in own}
 
@@ -240,9 +239,7 @@ class Loop:
         broken = view.limits.protections.violations(candidate.build)
         names = sorted(failure.functions.union(*(each.functions for each in broken)))
         catalog, baseline = view.project.catalog, view.project.baseline
-        harmed = (
-            key for name in names for _, key in catalog.matches((EVERY_CALLER, FunctionKey(name)))
-        )
+        harmed = catalog.keys_named(names)
         modules = {index for f in harmed for index in catalog.defining_modules.get(f, ())}
         held = baseline.bytes_of({f for index in modules for f in baseline.parts[index].sizes})
         share = _FEW_FILES_SHARE + _BUILDS_TO_BISECT / max(view.meter.affordable_builds(), 1)

@@ -17,7 +17,8 @@ from es.policy.policy import AllocationChoices, Allocator, Network, Policy
 from es.policy.scope import longest_suffix
 from es.project.build import Build
 from es.register_choices import BUILDS_PER_ROUND, ChoiceSearch, answered
-from es.safety.protections import Protections, find_protections
+from es.safety.protecting import find_protections
+from es.safety.protections import Protections
 from es.training.draws import random_stream
 from es.training.objective import UNUSABLE, SizeObjective, reward_spread
 from es.training.phase import Phase

@@ -22,7 +22,8 @@ from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.safety.hazards import hazardous_modules
-from es.safety.protections import Protections, find_protections
+from es.safety.protecting import find_protections
+from es.safety.protections import Protections
 from es.training.coordinates import Coordinates, ScaledNoise
 from es.training.draws import random_stream, sample_evenly
 from es.training.probing import REFERENCE

@@ -12,7 +12,7 @@ from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from tests.lto_support import MODES, corpus_of, driver, link_stage_corpus, program_linker, with_lto
 from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, SOURCES, randomised
 

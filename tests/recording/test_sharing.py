@@ -3,7 +3,7 @@
 import pytest
 
 from es.policy.names import FunctionKey
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from tests.protection_support import CORTEX_M4, FIRMWARE, board_script, deciding_all
 from tests.recording.support import project_of, proven, shell, sources_of, write
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from es.policy.names import FunctionKey
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from es.safety.source_calls import SourceCalls
 from tests.protection_support import CORTEX_M4, SECTIONS, board_script, deciding_all, project_of
 

@@ -13,7 +13,7 @@ from es.linkers.scripts import file_patterns
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from tests.lto_support import write_sources
 from tests.protection_support import CORTEX_M4, FIRMWARE, TRACED, board_script, project_of
 

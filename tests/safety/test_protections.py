@@ -11,7 +11,7 @@ from es.comparison import threshold_policy
 from es.errors import InputError
 from es.policy.names import FunctionKey
 from es.project.linker import LinkError
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from tests.protection_support import (
     CORTEX_M4,
     DRIVER,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from es.policy.names import FunctionKey
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections, with_rule_lifted
 from tests.protection_support import SECTIONS, deciding_all, hosted_link, output_of, project_of
 from tests.recording.support import write
 from tests.support import run
@@ -84,7 +84,7 @@ def test_a_recursion_gains_no_frame_pointer_and_the_rest_does(make):
     confined = protections.applied(policy)
     assert confined.attributes == {FunctionKey("walk"): {"no-frame-pointer"}}
     assert protections.violation(project.build(confined)) is None
-    assert protections.lifted("stack", confined) == policy
+    assert with_rule_lifted(protections, "stack", confined) == policy
 
 
 def test_an_option_is_kept_from_the_file_that_it_harmed(make):

@@ -259,8 +259,8 @@ class Comparer:
     def _is_made_of_an_address(self, pair: _Pair, mismatch: Mismatch) -> bool:
         """Tells whether a result has only moved with a variable, as a tagged pointer does."""
         ours, theirs = mismatch.results
-        moved = {shift << n for shift in self._pairing.shifts(pair.function) for n in range(4)}
-        return ours > 0xFFFF and theirs - ours in moved
+        shifts = self._pairing.shifts(pair.function) if ours > 0xFFFF else ()
+        return any(theirs - ours == shift << n for shift in shifts for n in range(4))
 
     def _is_artefact(self, pair: _Pair, used: Input, ours: Outcome, theirs: Outcome) -> bool:
         """Tells whether a mismatch comes from the way of running, and not from the code."""

@@ -8,6 +8,7 @@ from es.policy.option_prior import prior
 from es.policy.options import CONSENT
 from es.project.build import Build
 from es.project.project import Project
+from es.safety.protecting import with_rule_lifted
 from es.safety.violation import LIFTABLE_RULES
 from es.search.options.short_list import shortened
 from es.search.options.space import available_options, changes_between, options_trial
@@ -46,7 +47,8 @@ class OffersPass:
             base = view.project.blank_policy if name == LTO else best.policy
             policy = replace(base, options={**best.policy.options, **options})
             if name in LIFTABLE_RULES:
-                trials[name] = Trial.of(protections.lifted(name, policy), best, protected=False)
+                lifted = with_rule_lifted(protections, name, policy)
+                trials[name] = Trial.of(lifted, best, protected=False)
             else:
                 trials[name] = Trial.of(policy, best)
         for name, built in zip(trials, (yield from build(*trials.values())), strict=True):

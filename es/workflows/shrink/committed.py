@@ -8,7 +8,7 @@ from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.linker import LinkError
 from es.project.project import Project
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from es.workflows.shrink.rebuild import Rebuild
 
 

@@ -30,7 +30,7 @@ from es.report.page import REPORT_FILE, write_report
 from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.safety.images import Images
-from es.safety.protections import find_protections
+from es.safety.protecting import find_protections
 from es.safety.running import RunningCheck
 from es.search.limits import find_limits
 from es.search.settings import ALLOCATION, TuningSettings
