@@ -86,7 +86,7 @@ class Comparer:
         image: LoadedImage,
     ) -> None:
         self._explorer, self._control, self._declared = explorer, explorer.control, declared
-        self._plain, self._other = explorer.program, Subject(image, explorer.program.layout)
+        self._plain, self._other = explorer.program, Subject(image, explorer.program)
         self._machine = Emulator(self._other)
         self._pairing = Pairing(self._plain.image, image)
         self._plain_blocks: set[int] = set()

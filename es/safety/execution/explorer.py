@@ -37,6 +37,7 @@ class Explorer:
         self.mutator = Mutator(program, self.guesser)
         self.machine = Emulator(program)
         self.control = Emulator(program, variant=1)
+        program.never_returning |= self.control.never_returning_imports()
         self._guessing = GuessingMachine(program, self.guesser)
         self.tracer = Tracer(program, self.guesser)
         self.met_unknown_instruction = False

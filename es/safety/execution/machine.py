@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import unicorn
 
 from es.safety.execution import library, strings
+from es.safety.execution.endings import last_instruction
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import (
     ANSWER,
@@ -86,11 +87,15 @@ class Outcome:
 
 
 class Subject:
-    """An image with what is inferred about it."""
+    """An image with what is inferred about it. One that is compared shares the `plain` one's map
+    of memory, and its knowledge of the calls that end a run."""
 
-    def __init__(self, image: LoadedImage, layout: AddressMap | None = None) -> None:
-        self.image, self.layout = image, layout or AddressMap(image)
+    def __init__(self, image: LoadedImage, plain: Subject | None = None) -> None:
+        self.image = image
+        self.layout: AddressMap = plain.layout if plain else AddressMap(image)
         self.signatures = Signatures(image)
+        own = {name for function in self.signatures.never_returning for name in function.names}
+        self.never_returning: set[str] = plain.never_returning if plain else own
         self.library = frozenset(name for name in image.functions.by_name if library.stand_in(name))
         self.string_members = frozenset(e.name for e in image.imports if strings.stand_in(e.name))
         self.block_ends: dict[int, int] = {}  # For each block that has run.
@@ -157,6 +162,7 @@ class Emulator:
         self._counts: dict[object, int] = {}
         self._device_pages: list[int] = []
         self._inlinable: list[str] = []
+        self._first_import: str | None = None
         self._end: tuple[Ending, str] | None = None
         by_name = self.image.functions.by_name
         self._stubs = {by_name[name].start: name for name in sorted(stubs) if name in by_name}
@@ -194,17 +200,32 @@ class Emulator:
     def inlinable_calls(self) -> Counter[str]:
         """How many instructions call each import that a compiler may inline."""
         code, calls = self.image.code, Counter[str]()
-        destinations = Counter(each.destination for each in code.values())
-        for entry, count in destinations.items():
-            if entry is not None and entry not in code:
-                self.run(ImageSymbol([""], entry, entry, True), {}, (), limit=1)
+        for entry, count in Counter(each.destination for each in code.values()).items():
+            if self._import_at(entry):
                 calls.update(dict.fromkeys(self._inlinable[:1], count))
         return calls
 
+    def never_returning_imports(self) -> set[str]:
+        """The imports whose call is the last instruction of some function."""
+        lasts = filter(None, map(last_instruction, self.image.functions))
+        entries = {each.destination for each in lasts if each.operation.flow is Control.CALL}
+        names = filter(None, map(self._import_at, entries))
+        return {name for name in names if not self.stand_in(name)}
+
+    def _import_at(self, entry: int | None) -> str | None:
+        """Runs an entry of the table of imports, to see where it leads."""
+        if entry is None or entry in self.image.code:
+            return None
+        self.run(ImageSymbol([""], entry, entry, True), {}, (), limit=1)
+        return self._first_import
+
     def outward_arithmetic(self) -> set[int]:
         """Where the arithmetic routines start that use a device, such as a divider, or a ROM."""
-        functions = self.image.functions
-        routines = [f for f in functions if any(map(library.ARITHMETIC.fullmatch, f.names))]
+        image = self.image
+        # A routine in assembly may have a name and no size.
+        starts = {name: each.start for name, each in image.functions.by_name.items()} | image.labels
+        wanted = {at for name, at in starts.items() if library.ARITHMETIC.fullmatch(name)}
+        routines = [ImageSymbol([""], at, at, True) for at in sorted(wanted)]
         outcomes = {f.start: self.run(f, {}, (), _ARITHMETIC_BLOCKS) for f in routines}
         return {at for at, run in outcomes.items() if run.events or run.ending is Ending.FAULTS}
 
@@ -359,6 +380,7 @@ class Emulator:
         target, processor = self.target, self.processor
         inside = self.image.functions.by_start.get(address)
         name = self._stubs[address] if inside else self._outside[address]
+        self._first_import = self._first_import or (None if inside else name)
         if name in self._answered:
             self.stubs_called.setdefault(name, len(self.blocks))
         self.work += _CALL_WORK
@@ -370,7 +392,8 @@ class Emulator:
         else:
             back = int.from_bytes(self.memory.read(registers["sp"], target.word), "little")
         results = self.call(name, inside, registers)
-        if library.NEVER_RETURNS.fullmatch(name) or self._is_past_function(back):
+        is_known = name in self.program.never_returning or library.NEVER_RETURNS.fullmatch(name)
+        if is_known or self._is_past_function(back):
             self._end = self._end or (Ending.STOPS, f"stops in {name}")
         for each in self.program.signatures.overwritten(inside) if inside else target.scratch:
             processor.set_register(each, results.get(each, self._junk[each]))

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from es.safety.execution.endings import never_returning
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.instructions import Control, Operation, PlacedOperation
 from es.safety.execution.targets import FLAGS
@@ -38,6 +39,9 @@ class Signatures:
         self._scratch = self._whole((*target.scratch, FLAGS))
         self._results = self._whole(target.results)
         self._effects: dict[int, _Effect] = {}
+        # On x86 a result that no caller is known to read may be a `bool`, which is one byte.
+        self._least_wanted = {self._shifts["rax"]: 0b1} if target.family == "x86" else {}
+        self.never_returning = never_returning(image)
         self.callees = {function: self._callees(function) for function in image.functions}
         self.callers: dict[ImageSymbol, list[ImageSymbol]] = {
             function: [] for function in image.functions
@@ -181,7 +185,8 @@ class Signatures:
                 if operation.flow is not Control.NEXT:
                     after = self._live_across(function, instruction, after, live, cases)
                 reads, bases, kills, result = self._effect(operation)
-                if result is not None and (wanted := after >> result & 0b1111):
+                if result is not None:
+                    wanted = after >> result & 0b1111 or self._least_wanted.get(result, 0b1111)
                     reads &= wanted * self._every_register
                 after = after & ~kills | reads | bases
                 if after & ~live[address]:
@@ -203,7 +208,9 @@ class Signatures:
         continues = flow is Control.BRANCH or instruction.operation.conditional
         callee = self._callee(function, instruction)
         after = following if flow is Control.CALL else self._used[function]
-        if callee:
+        if callee and callee in self.never_returning:
+            before = self._taken[callee]
+        elif callee:
             self._used[callee] |= after & self._results & self._overwritten[callee]
             before = after & ~self._overwritten[callee] | self._taken[callee]
         elif flow is Control.CALL:

@@ -198,6 +198,8 @@ class Tracer(GuessingMachine):
         self._data, self._pointer = data, pointer
         if operation.division and data:
             self._check_division(operation.division, data)
+        if data and instruction.text.startswith(("sub", "c.sub")):
+            self._check_distance(operation)
         if comparison := operation.comparison:
             left, right = (
                 self.processor.register(each) if each in self.target.ids else each
@@ -206,6 +208,14 @@ class Tracer(GuessingMachine):
             self._operands = (left, right)
         if FLAGS in operation.reads and operation.flow is Control.NEXT and self._flags:
             self._note(self._flags, instruction.address, None)
+
+    def _check_distance(self, operation: Operation) -> None:
+        """How far a made-up value lies from a variable depends on where that was linked."""
+        names = [name for name in operation.reads if name != FLAGS]
+        if len(names) == 2 and not self._held.get(names[1], 0) & ~self._anchors:
+            value, address = map(self.processor.register, names)
+            if address > 0xFFFF and (variable := self.image.variables.at(address)):
+                self.is_doubtful |= not variable.start <= value <= variable.end
 
     def _check_division(self, division: Division, sources: int) -> None:
         """A compiler takes the distance of two pointers to be a whole number of elements."""

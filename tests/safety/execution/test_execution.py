@@ -336,15 +336,27 @@ def test_a_caller_may_know_that_a_callee_returns_its_argument():
     assert compare(source, "-g -DKNOWS=1", plain_flags="-g -DKNOWS=0").differences == []
 
 
-def test_divisions_by_a_device_may_change_their_order():
-    source = """
-    #define DIVIDER ((volatile unsigned *)0xd0000060)
-    unsigned __aeabi_uidiv(unsigned a, unsigned b) {
-      DIVIDER[0] = a; DIVIDER[1] = b; return DIVIDER[4];
-    }
+DIVIDER_IN_C = """
+#define DIVIDER ((volatile unsigned *)0xd0000060)
+unsigned __aeabi_uidiv(unsigned a, unsigned b) {
+  DIVIDER[0] = a; DIVIDER[1] = b; return DIVIDER[4];
+}
+"""
+DIVIDER_WITHOUT_SIZE = r"""
+__asm__(".globl __aeabi_uidiv; .thumb_func; __aeabi_uidiv: ldr r2, =0xd0000060;"
+        "str r0, [r2]; str r1, [r2, #4]; ldr r0, [r2, #16]; bx lr; .ltorg");
+"""
+
+
+@pytest.mark.parametrize("divider", [DIVIDER_IN_C, DIVIDER_WITHOUT_SIZE], ids=["C", "assembly"])
+def test_divisions_by_a_device_may_change_their_order(divider):
+    source = (
+        divider
+        + """
     unsigned rates(unsigned a, unsigned b) { return SWAP ? b / a + a / b : a / b + b / a; }
     void set(unsigned *p) { *p = 1 + SWAP; }
     """
+    )
     assert compare(source, "-DSWAP=1", "cortex-m0", "-DSWAP=0").differences == ["set"]
 
 
@@ -369,3 +381,44 @@ def test_a_checksum_of_text_is_no_pointer(monkeypatch):
     made = Checker(build('int puts(const char *); void greet(int *p) { puts("hi"); *p = 1; }'))
     made.find_inputs(effort=EFFORT)
     assert made.compare(build("void greet(int *p) { *p = 1; }")).differences
+
+
+def test_the_distance_of_a_made_up_pointer_from_a_variable_is_not_compared():
+    source = """
+    char padding[PAD] = {1};
+    int slots[4] = {1};
+    void release(int *slot, unsigned char *index) { *index = slot - slots; }
+    void set(unsigned *p) { *p = PAD; }
+    """
+    assert compare(source, "-DPAD=64", "cortex-m0", "-DPAD=16").differences == ["set"]
+
+
+@pytest.mark.parametrize("where", ["inside", "imported"])
+def test_what_follows_a_call_that_never_returns_is_not_run(where):
+    body = "{ for (;;) { n = n * n + *lamp; STEP STEP STEP STEP STEP STEP STEP STEP } }"
+    source = f"""
+    #define STEP *lamp = n ^= n >> 3;
+    __attribute__((weak, visibility(SEEN))) void fatal(int n, volatile int *lamp)
+      {body if where == "inside" else ";"}
+    void last(int *p) {{ fatal(1, p); __builtin_unreachable(); }}
+    void open(int *p) {{ if (*p == 7) {{ fatal(2, p); p[1] = AFTER; }} p[2] = FAULT; }}
+    """
+    seen = '-DSEEN="hidden"' if where == "inside" else '-DSEEN="default" -Dweak=noinline'
+    plain = f"{seen} -DAFTER=1 -DFAULT=0"
+    assert compare(source, f"{seen} -DAFTER=2 -DFAULT=0", plain_flags=plain).differences == []
+    assert compare(source, f"{seen} -DAFTER=1 -DFAULT=1", plain_flags=plain).differences == ["open"]
+
+
+def test_a_truth_value_that_is_handed_on_has_one_byte():
+    source = """
+    #define FUNCTION(name, code) __attribute__((naked, visibility("hidden"))) \\
+      void name(void) { __asm__(code); }
+    FUNCTION(equal, CLEAR "cmpl %esi, %edi; sete %al; ret")
+    FUNCTION(handing, "pushq %rbx; call equal; movl %eax, %ebx; movl %ebx, %eax; popq %rbx; ret")
+    __attribute__((visibility("hidden"))) void one(void), two(void);
+    FUNCTION(testing, "call handing; testb %al, %al; je 1f; call one; call two; 1: ret")
+    void one(void) {}
+    void two(void) {}
+    """
+    clearing = source.replace("CLEAR", '"xorl %eax, %eax;"')
+    assert checker(clearing).compare(build(source.replace("CLEAR", ""))).differences == []
