@@ -214,8 +214,8 @@ class Tracer(GuessingMachine):
         names = [name for name in operation.reads if name != FLAGS]
         if len(names) == 2 and not self._held.get(names[1], 0) & ~self._anchors:
             value, address = map(self.processor.register, names)
-            if address > 0xFFFF and (variable := self.image.variables.at(address)):
-                self.is_doubtful |= not variable.start <= value <= variable.end
+            if address > 0xFFFF and self.image.holds_data(address):
+                self.is_doubtful |= not any(map(self.image.segment_at, (value, value - 1)))
 
     def _check_division(self, division: Division, sources: int) -> None:
         """A compiler takes the distance of two pointers to be a whole number of elements."""
