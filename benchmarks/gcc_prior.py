@@ -1,15 +1,19 @@
 """Measures each of gcc's options alone, and writes the prior of the search from that.
 
-python benchmarks/gcc_prior.py
+python benchmarks/gcc_prior.py [C] [C++]
 
 Each of the libraries that have the role "train" gives one source, compiled at -Os for every
 family of targets. An option's prior is the mean and the spread of what it adds to a file, and its
 attribute's prior is the same for a function. Results are kept, so a new option costs only its own.
+
+In C++, what is inlined decides which copies of a template the link needs. So the options that act
+between functions are measured on a link of several sources, for x86-64.
 """
 
 import json
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -17,13 +21,14 @@ from pathlib import Path
 import c_programs
 import numpy as np
 import projects
+from option_builds import file_size
 
 from es.binaries.sizes import object_sizes
 from es.compilers.gcc.options import TABLE
 from es.optimizers.part_effects import scale_of
 from es.policy.names import stable_name
-from es.policy.option_prior import BY_FUNCTION
-from es.policy.options import BuildStep
+from es.policy.option_prior import BY_FUNCTION, IN_CXX
+from es.policy.options import BuildStep, Hazard
 
 LOG = projects.ROOT / "gcc_prior.json"
 TARGETS = {
@@ -38,6 +43,10 @@ SOURCES = {
     "deflate": "trees.c",
     "lz4": "lib/lz4frame.c",
     "json-patch": "cJSON_Utils.c",
+}
+CXX_SOURCES = {
+    "sheet": "lexer.cpp parser.cpp sheet.cpp",
+    "leveldb": "db/version_edit.cc db/write_batch.cc table/table_builder.cc table/filter_block.cc",
 }
 OWN_SHARE = 0.6  # Of a family's prior. The rest comes from all families.
 LEAST_SPREAD = {"": 0.1, BY_FUNCTION: 0.15}
@@ -83,8 +92,37 @@ def belief(own: list[float], every: list[float], kind: str) -> list[float]:
     return [round(mean, 2), round(max(spread, LEAST_SPREAD[kind]), 2)]
 
 
-def main() -> None:
-    log = json.loads(LOG.read_text()) if LOG.exists() else {}
+def cxx_bytes(name: str, words: list[str]) -> int:
+    if name == "sheet":
+        folder, flags = Path(__file__).parents[1] / "demo" / "sheet" / "src", ["-std=c++17"]
+    else:
+        folder, flags = projects.tree(name), projects.commands(name)[0]["arguments"][1:-1]
+    flags = [word for word in flags if word not in ("-Oz", "-c")]
+    with tempfile.NamedTemporaryFile() as output:
+        command = ["g++", "-Os", *c_programs.COMMON_FLAGS, *flags, *words, "-o", output.name]
+        command += [*CXX_SOURCES[name].split(), "-no-pie", "-Wl,--unresolved-symbols=ignore-all"]
+        subprocess.run(command, cwd=folder, check=True)
+        return file_size(Path(output.name))
+
+
+def cxx_prior(log: dict) -> dict[str, dict]:
+    def measured(name: str, words: list[str]) -> int:
+        key = " ".join([name, *words])
+        log[key] = log.get(key) or cxx_bytes(name, words)
+        LOG.write_text(json.dumps(log))
+        return log[key]
+
+    prior = {}
+    for option in TABLE.rows.values():
+        for value in option.values if option.hazards == Hazard.MOVES_CODE else ():
+            words = option.words(value)
+            added = [100 * (measured(name, words) / measured(name, []) - 1) for name in CXX_SOURCES]
+            spread = max(np.hypot(np.std(added), np.mean(added) / 2), LEAST_SPREAD[""])
+            prior[f"{option.name}={value}"] = [round(np.mean(added), 2), round(spread, 2)]
+    return {IN_CXX: prior}
+
+
+def c_prior(log: dict) -> dict[str, dict]:
     prior: dict[str, dict] = {family: {} for family in (*TARGETS, "wasm", "other")}
     for option in TABLE.rows.values():
         if option.step in (BuildStep.LTO, BuildStep.LINKER):
@@ -98,6 +136,14 @@ def main() -> None:
                 for family in option.targets or prior:
                     own = measured.get(family, {}).get(kind, [])
                     prior[family][kind + setting] = belief(own, every, kind)
+    return prior
+
+
+def main() -> None:
+    log = json.loads(LOG.read_text()) if LOG.exists() else {}
+    prior = json.loads(TABLE.prior_file.read_text())
+    for language in sys.argv[1:] or ("C", IN_CXX):
+        prior |= {"C": c_prior, IN_CXX: cxx_prior}[language](log)
     families = (
         f'"{family}": {{\n' + ",\n".join(f'  "{k}": {json.dumps(own[k])}' for k in sorted(own))
         for family, own in prior.items()

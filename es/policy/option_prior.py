@@ -10,18 +10,31 @@ from es.policy.options import UNMEASURED, Belief, Option, OptionTable, target_fa
 
 NEGLIGIBLE = 0.02  # A value whose expected saving is fewer percent is left out of a search.
 BY_FUNCTION = "in a function: "  # Starts the key of a value's effect there.
+IN_CXX = "C++"  # Beside the families: what a value does to such code, where that differs.
 _UNMEASURED_IN_FUNCTION = (0.0, 1.0)
 
 Beliefs = dict[str, dict[str, Belief]]
 
 
 def prior(
-    table: OptionTable, options: Iterable[Option], triple: str, lto: str | None, level: str = "Oz"
+    table: OptionTable,
+    options: Iterable[Option],
+    triple: str,
+    lto: str | None,
+    level: str = "Oz",
+    cxx_share: float = 0.0,
 ) -> Beliefs:
-    """The mean and spread of the percent that each value adds, less the values that seldom pay."""
+    """The mean and spread of the percent that each value adds, less the values that seldom pay.
+
+    `cxx_share` is the part of the program's code that is C++.
+    """
     beliefs: Beliefs = {}
+    in_cxx = _stored(table.prior_file).get(IN_CXX, {})
     for name, values in measured(table, options, triple).items():
-        for value, stored in values.items():
+        for value, usual in values.items():
+            pairs = zip(usual, in_cxx.get(f"{name}={value}", usual), strict=True)
+            mean, spread = (each + cxx_share * (other - each) for each, other in pairs)
+            stored = (mean, spread)
             belief = table.belief(table.rows[name], value, stored, lto, level)
             if belief and expected_saving(*belief) >= NEGLIGIBLE:
                 beliefs.setdefault(name, {})[value] = belief

@@ -72,9 +72,15 @@ def other_links(
 ) -> list[OtherLink]:
     """Those that take an object of these compiles, or another compile of one of their sources."""
     sources, digests = {each.source_path for each in compiles}, {each.digest for each in compiles}
-    found = []
+    found, own = [], artifact.link
     for path, step in programs_of(recording).items():
-        taken = compiles_in(recording, step) if step is not artifact.link else []
+        # A build that links until its addresses settle makes the artifact more than once.
+        is_own = step.command.path(step.linked) == own.command.path(own.linked)
+        taken = (
+            []
+            if is_own and step.linked_digest == own.linked_digest
+            else compiles_in(recording, step)
+        )
         if any(each.source_path in sources or each.digest in digests for each in taken):
             name = shown_path(path)
             link = RecordedLink(

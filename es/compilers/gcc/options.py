@@ -63,6 +63,7 @@ _INLINING_PARAMETERS = {
     "max-early-inliner-iterations": "2",
     "large-stack-frame-growth": "0",
     "ipa-sra-ptr-growth-factor": "1",
+    "comdat-sharing-probability": "0",
 }
 _TUNINGS = {
     "x86": "k8 core2 atom znver2",
@@ -72,6 +73,7 @@ _TUNINGS = {
 }
 # These leave as branches what would be a select, a merged condition or a predicated instruction.
 _BRANCHES = "if-conversion if-conversion2 ssa-phiopt tree-cselim"
+_PRICE_OF_A_FLAG = 0.03  # In percent. It keeps those that seldom act out of the first guess.
 _NOT_X86 = ("aarch64", "arm", "riscv")  # There, early scheduling can exhaust the registers.
 
 
@@ -160,7 +162,7 @@ class _GccTable(OptionTable):
     ) -> Belief | None:
         """The prior was measured at -Os, and either size level is a large gain on any other."""
         if option.name != "level":
-            return measured
+            return measured[0] + _PRICE_OF_A_FLAG, measured[1]
         if level in (value, "Oz") or (level, value) == ("Os", "Os"):
             return None
         return measured if level == "Os" else (measured[0] - 10.0, 3.0)

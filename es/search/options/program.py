@@ -28,7 +28,7 @@ from es.search.passes import (
 _BUILDS_PER_ROUND = 4
 _PRUNING_SHARE = 0.15
 _MOST_PRUNING_BUILDS = 100
-_SHORT_LIST_SHARE = 1 / 3  # The most of a budget that goes to measuring a short list.
+_MEASURING_SHARE = 1 / 3  # The most of a budget that goes to measuring every option alone.
 _ON_SAMPLE = "options on the sample"
 _PATIENCE = 120  # Trials in a row without a gain end the search. A large batch counts as a round.
 
@@ -89,7 +89,9 @@ class ProgramOptionsPass:
             return 0
         if (room := self._room(view)) is not None:
             return min(room, builds // 2)
-        return min(math.floor(_PRUNING_SHARE * builds), _MOST_PRUNING_BUILDS)
+        usual = min(math.floor(_PRUNING_SHARE * builds), _MOST_PRUNING_BUILDS)
+        one_each = len(self._searched(view.best.policy.options).keys() - fixed_options(view))
+        return max(usual, one_each) if one_each <= _MEASURING_SHARE * builds else usual
 
     def finish(self, view: View) -> Steps[None]:
         """Drops the options that are not missed, and notes what each of the others saves."""
@@ -135,7 +137,7 @@ class ProgramOptionsPass:
             return None
         held, fixed = view.best.policy.options, fixed_options(view)
         own = self._searched(held).keys() - fixed
-        measurable = max(int(_SHORT_LIST_SHARE * view.meter.affordable_builds()), len(own), 1)
+        measurable = max(int(_MEASURING_SHARE * view.meter.affordable_builds()), len(own), 1)
         return min(max(view.max_options - len(fixed | held.keys() - own), 0), measurable)
 
     def _searched(self, options: Mapping[str, str]) -> dict[str, str]:

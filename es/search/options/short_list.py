@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from es.compilers.base import usual_level
 from es.optimizers.effects import Array, Choices, ChoiceSpace, EffectModel, Prior
 from es.optimizers.thompson import Thompson, ThompsonState
-from es.policy.option_prior import prior
+from es.search.options.space import beliefs_about
 from es.search.passes import View
 
 
@@ -25,9 +24,7 @@ def shortened(options: Mapping[str, str], view: View) -> dict[str, str]:
     if view.max_options is None:
         return dict(options)
     project, fixed = view.project, fixed_options(view)
-    table, target = project.compiler.options, project.modules[0].target
-    rows = [table.rows[name] for name in options]
-    beliefs = prior(table, rows, target, project.lto, usual_level(project.modules))
+    beliefs = beliefs_about([project.compiler.options.rows[name] for name in options], project)
     ranked = sorted(
         options.keys() - fixed,
         key=lambda name: (beliefs.get(name, {}).get(options[name], (0.0,))[0], name),

@@ -9,7 +9,7 @@ from es.binaries.lto import is_bitcode
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
-from es.policy.option_prior import prior
+from es.policy.option_prior import Beliefs, prior
 from es.policy.options import Hazard, Option, in_link, target_family
 from es.policy.policy import Policy
 from es.project.build import Build
@@ -130,14 +130,21 @@ def _linker_program(project: Project) -> LinkerProgram | None:
     return LinkerProgram(Path(path), project.modules[0].target, project.linker_kind)
 
 
+def beliefs_about(options: Iterable[Option], project: Project) -> Beliefs:
+    """The prior for this project's target, level and language."""
+    sizes, target = project.baseline.sizes, project.modules[0].target
+    cxx_bytes = sum(size for function, size in sizes.items() if function.name.startswith("_Z"))
+    level, cxx_share = usual_level(project.modules), cxx_bytes / max(sum(sizes.values()), 1)
+    return prior(project.compiler.options, options, target, project.lto, level, cxx_share)
+
+
 def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
-    """A search that starts from the target's prior, and leaves out the values that were dropped."""
-    project = view.project
+    """A search that starts from the prior, and leaves out the values that are known not to pay."""
+    useless = set(view.dropped_options)
+    if view.measured.oz_bytes == view.project.baseline.linked_bytes:
+        useless.add("level=Oz")
     kept = [
-        replace(o, values=tuple(v for v in o.values if f"{o.name}={v}" not in view.dropped_options))
+        replace(o, values=tuple(v for v in o.values if f"{o.name}={v}" not in useless))
         for o in options
     ]
-    level = usual_level(project.modules)
-    return Thompson(
-        prior(project.compiler.options, kept, project.modules[0].target, project.lto, level), seed
-    )
+    return Thompson(beliefs_about(kept, view.project), seed)
