@@ -141,14 +141,14 @@ def c_prior(log: dict) -> dict[str, dict]:
 
 def main() -> None:
     log = json.loads(LOG.read_text()) if LOG.exists() else {}
-    prior = json.loads(TABLE.prior_file.read_text())
+    prior = json.loads(TABLE.prior_files[0].read_text())
     for language in sys.argv[1:] or ("C", IN_CXX):
         prior |= {"C": c_prior, IN_CXX: cxx_prior}[language](log)
     families = (
         f'"{family}": {{\n' + ",\n".join(f'  "{k}": {json.dumps(own[k])}' for k in sorted(own))
         for family, own in prior.items()
     )
-    TABLE.prior_file.write_text("{\n" + "\n},\n".join(families) + "\n}\n}\n")
+    TABLE.prior_files[0].write_text("{\n" + "\n},\n".join(families) + "\n}\n}\n")
 
 
 if __name__ == "__main__":

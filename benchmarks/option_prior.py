@@ -144,7 +144,7 @@ def write(fitted: dict[str, dict[str, list[float]]]) -> None:
         f'"{family}": {{\n' + ",\n".join(f'  "{c}": {json.dumps(e)}' for c, e in effects.items())
         for family, effects in fitted.items()
     ]
-    write_atomically(TABLE.prior_file, "{\n" + "\n},\n".join(blocks) + "\n}\n}\n")
+    write_atomically(TABLE.prior_files[0], "{\n" + "\n},\n".join(blocks) + "\n}\n}\n")
     option_prior._stored.cache_clear()
 
 

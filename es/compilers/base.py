@@ -32,6 +32,10 @@ class Compiler(Hashable, Protocol):
         """Its key in `COMPILERS`."""
 
     @property
+    def members(self) -> Sequence[Compiler]:
+        """The installed compilers that it stands for: itself, or the two of a mixed build."""
+
+    @property
     def path(self) -> Path: ...
     @property
     def version(self) -> str: ...

@@ -43,6 +43,7 @@ class SingleCompile(NamedTuple):
     source: str  # As the command spells it.
     name: str  # The source's path in the project, which names the module.
     variant: str  # Tells it from other compiles of that source.
+    compiler: str  # Its key in `COMPILERS`.
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,7 +57,7 @@ def _reply(job: Job | LinkJob, toolchain: Compiler, scratch: Path) -> Result | s
     def run() -> Result:
         if isinstance(job, LinkJob):
             return execute_link(job, toolchain.tool("ld.lld"), scratch)
-        if job.compiler != toolchain.name:
+        if all(job.compiler != each.name for each in toolchain.members):
             raise EsError(f"A job for {job.compiler} reached a pool that runs {toolchain.name}.")
         return toolchain.execute(job, scratch)
 

@@ -29,7 +29,7 @@ def prior(
     `cxx_share` is the part of the program's code that is C++.
     """
     beliefs: Beliefs = {}
-    in_cxx = _stored(table.prior_file).get(IN_CXX, {})
+    in_cxx = _stored(table.prior_files).get(IN_CXX, {})
     for name, values in measured(table, options, triple).items():
         for value, usual in values.items():
             pairs = zip(usual, in_cxx.get(f"{name}={value}", usual), strict=True)
@@ -43,7 +43,7 @@ def prior(
 
 def measured(table: OptionTable, options: Iterable[Option], triple: str) -> Beliefs:
     """The stored mean and spread of every value."""
-    stored = _stored(table.prior_file)[target_family(triple)]
+    stored = _stored(table.prior_files)[target_family(triple)]
     return {
         option.name: {v: stored.get(f"{option.name}={v}", UNMEASURED) for v in option.values}
         for option in options
@@ -54,7 +54,7 @@ def function_prior(
     table: OptionTable, settings: Iterable[tuple[str, str]], triple: str
 ) -> list[Belief]:
     """The mean and spread of what each option's value adds to one function."""
-    stored = _stored(table.prior_file)[target_family(triple)]
+    stored = _stored(table.prior_files)[target_family(triple)]
     return [stored.get(f"{BY_FUNCTION}{n}={v}", _UNMEASURED_IN_FUNCTION) for n, v in settings]
 
 
@@ -65,6 +65,11 @@ def expected_saving(mean: float, spread: float) -> float:
 
 
 @cache
-def _stored(path: Path) -> Beliefs:
-    stored = json.loads(path.read_bytes())
-    return {family: {c: (e[0], e[1]) for c, e in stored[family].items()} for family in stored}
+def _stored(paths: tuple[Path, ...]) -> Beliefs:
+    """Each family's beliefs. Of two files that have the same value, the first counts."""
+    found: Beliefs = {}
+    for path in paths:
+        for family, own in json.loads(path.read_bytes()).items():
+            beliefs = {name: (each[0], each[1]) for name, each in own.items()}
+            found[family] = beliefs | found.get(family, {})
+    return found

@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 # Each compiler's folder, by the name that policies, modules and jobs use. It is imported on use.
 COMPILERS = {"clang": "es.compilers.clang", "gcc": "es.compilers.gcc"}
+MIXED = "clang+gcc"  # The name of both together, for a build that uses each.
+_TABLES = {**COMPILERS, MIXED: "es.compilers.mixed"}
 # What the user gives up with each name that --allow takes.
 CONSENT = {
     "lto": "The linker compiles the whole program, so links are slower and objects are bitcode.",
@@ -152,15 +154,15 @@ class FunctionAttribute(NamedTuple):
 
 
 class OptionTable:
-    """One compiler's options and function attributes, and the file that holds their prior.
+    """One compiler's options and function attributes, and the files that hold their prior.
 
     A compiler overrides the last three methods where its rows alone do not say enough.
     """
 
     def __init__(
-        self, rows: Mapping[str, Option], attributes: Mapping[str, FunctionAttribute], prior: Path
+        self, rows: Mapping[str, Option], attributes: Mapping[str, FunctionAttribute], *priors: Path
     ) -> None:
-        self.rows, self.attributes, self.prior_file = rows, attributes, prior
+        self.rows, self.attributes, self.prior_files = rows, attributes, priors
         # A search asks about each module again in every build.
         self._decided_by = lru_cache(maxsize=4096)(self.decided_by)
 
@@ -264,9 +266,9 @@ class OptionTable:
 
 def option_table(compiler: str) -> OptionTable:
     """The table of the compiler with this name. Raises ValueError if there is no such compiler."""
-    if compiler not in COMPILERS:
+    if compiler not in _TABLES:
         raise ValueError(f"{compiler!r:.80} is not a compiler that this version knows")
-    return importlib.import_module(f"{COMPILERS[compiler]}.options").TABLE
+    return importlib.import_module(f"{_TABLES[compiler]}.options").TABLE
 
 
 def in_compile(option: Option, lto: str | None) -> bool:

@@ -1,5 +1,6 @@
 """Choosing the file to shrink, or saying what to run so that there is one."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -13,8 +14,10 @@ from es.binaries.archives import is_archive
 from es.binaries.elf import is_elf
 from es.compilers.base import Compiler, find_compiler
 from es.compilers.gnu_driver import OBJECT_SUFFIXES
+from es.compilers.mixed.toolchain import pair_of
 from es.errors import EsError, InputError, abbreviated_list
-from es.policy.policy import CLANG
+from es.policy.options import MIXED
+from es.policy.policy import CLANG, GCC
 from es.recording.build_system import (
     BuildSystem,
     ShrinkCommand,
@@ -86,16 +89,22 @@ class RecordedBuild:
                 raise InputError(f"{names} come from the same link.", "Name only one of them.")
         return found
 
-    def toolchain(self, artifact: Artifact) -> Compiler:
-        """The compiler that made most of the artifact's objects.
+    def toolchain(self, artifact: Artifact, preferred: str = MIXED) -> Compiler:
+        """The `preferred` compiler if the artifact has it, or else the one with the most objects.
 
         In a tie, written sources come before generated ones, and then clang before gcc.
         """
         ranked = sorted(artifact.compiles, key=lambda each: (bool(each.generated), each.compiler))
         uses = Counter((each.compiler, c_driver(each.command.words[0])) for each in ranked)
-        name, program = uses.most_common(1)[0][0]
+        programs = dict(key for key, _ in reversed(uses.most_common()))
+        # An LTO link runs one compiler's code generator.
+        has_lto = any(word.startswith("-flto") for each in ranked for word in each.command.words)
+        if preferred == MIXED and len(programs) > 1 and not has_lto:
+            with contextlib.suppress(InputError):  # One of them may be too old.
+                return pair_of(*(find_compiler(name, programs[name]) for name in (CLANG, GCC)))
+        name = preferred if preferred in programs else uses.most_common(1)[0][0][0]
         try:
-            return find_compiler(name, program)
+            return find_compiler(name, programs[name])
         except InputError as error:
             if name != CLANG:
                 raise

@@ -52,7 +52,10 @@ def write_modules(
     root = common_folder(each.source_path for each in compiles)
     singles = [
         SingleCompile(
-            *single_source_command(recording, each), within(root, each.source_path), each.digest
+            *single_source_command(recording, each),
+            within(root, each.source_path),
+            each.digest,
+            each.compiler,
         )
         for each in compiles
     ]

@@ -106,7 +106,8 @@ def prove(
     sources = {each.source_path for image in artifacts for each in image.compiles}
     proofs = [_Proof(recording, image, toolchain, sources) for image in artifacts]
     first, taken = proofs[0], list({c.digest: c for each in proofs for c in each.taken}.values())
-    compiles = [each for each in taken if each.compiler == toolchain.name]
+    tuned = {each.name for each in toolchain.members}
+    compiles = [each for each in taken if each.compiler in tuned]
     modules = write_modules(recording, compiles, toolchain, threads)
     if companions:
         _require_one_target(proofs, modules)
@@ -137,7 +138,7 @@ def prove(
     left_alone |= {
         shown_path(each.source_path): f"{each.compiler} compiles it, and {toolchain.name} is tuned"
         for each in taken
-        if each.compiler != toolchain.name
+        if each.compiler not in tuned
     }
     # A policy goes by source, so one that is compiled twice takes part with both or neither.
     repeated = [each for name, each in modules.compiles.items() if name not in unequal]
@@ -199,7 +200,7 @@ class _Proof:
         self.linked, inputs = self.link_again({})
         self.link = self._finished_link()
         self.taken = _linked_compiles(recording, artifact, inputs)
-        if all(each.compiler != toolchain.name for each in self.taken):
+        if {c.compiler for c in self.taken}.isdisjoint(each.name for each in toolchain.members):
             cause = f"The link of {self.name} takes no object that {toolchain.name} compiled."
             raise InputError(cause, _BY_HAND)
 

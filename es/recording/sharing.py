@@ -76,11 +76,8 @@ def other_links(
     for path, step in programs_of(recording).items():
         # A build that links until its addresses settle makes the artifact more than once.
         is_own = step.command.path(step.linked) == own.command.path(own.linked)
-        taken = (
-            []
-            if is_own and step.linked_digest == own.linked_digest
-            else compiles_in(recording, step)
-        )
+        is_own &= step.linked_digest == own.linked_digest
+        taken = [] if is_own else compiles_in(recording, step)
         if any(each.source_path in sources or each.digest in digests for each in taken):
             name = shown_path(path)
             link = RecordedLink(

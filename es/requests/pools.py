@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from es.compilers.base import Compiler
+from es.distributed.by_compiler import pool_for
 from es.distributed.local import LocalPool
 from es.distributed.pool import Pool
 from es.errors import InputError
@@ -81,21 +82,31 @@ def open_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each say where to compile. Give one of them.")
     if values.workers is not None:
-        return _remote_pool(values, toolchain)
+        return pool_for(toolchain, lambda member: _remote_pool(values, member, toolchain))
     if given := [name for name in _KEYS if values[name].value]:
         raise InputError(f"--{given[0]} is for --workers. Dask takes TLS from its own settings.")
     if values.dask_scheduler is not None:
-        return _dask_pool(values, toolchain)
+        return pool_for(toolchain, lambda member: _dask_pool(values, member))
     return LocalPool(toolchain, values.num_workers)
 
 
-def _remote_pool(values: flags.Values, toolchain: Compiler) -> Pool:
+def _remote_pool(values: flags.Values, toolchain: Compiler, whole: Compiler) -> Pool:
+    """A pool for one of the members of `whole`. It leaves out the workers of the other."""
     from es.distributed.remote.pool import Patience, RemotePool
+    from es.distributed.remote.status import worker_status
 
     wait = values.worker_wait
     patience = Patience() if wait is None else Patience(max(wait, 5), wait)
-    addresses = addresses_from(values, "workers")
-    return RemotePool(toolchain, addresses, keys_from(values), patience, notice)
+    addresses, keys = addresses_from(values, "workers"), keys_from(values)
+    if others := {each.identity for each in whole.members} - {toolchain.identity}:
+        found = zip(addresses, worker_status(addresses, keys), strict=True)
+        addresses = [address for address, own in found if own.get("toolchain") not in others]
+    if not addresses:
+        raise InputError(
+            f"This build also compiles with {toolchain.name}, and none of --workers has that.",
+            f"Add one that runs es_worker --{toolchain.name}_path {toolchain.path}.",
+        )
+    return RemotePool(toolchain, addresses, keys, patience, notice)
 
 
 def _dask_pool(values: flags.Values, toolchain: Compiler) -> Pool:

@@ -35,7 +35,8 @@ def with_cache(pool: Pool, toolchain: Compiler, for_sweep: bool = False) -> Pool
     if not megabytes.isdecimal():
         cause = f"{SIZE_VARIABLE} is {megabytes!r}."
         raise InputError(cause, "Give a number of megabytes, or 0 for no cache.")
-    if not int(megabytes) or is_script(toolchain.path) or isinstance(pool, ResultCache):
+    is_hidden = any(is_script(each.path) for each in toolchain.members)
+    if not int(megabytes) or is_hidden or isinstance(pool, ResultCache):
         return pool
     close_private_cache()
     folder = cache_directory() / "results"

@@ -43,15 +43,16 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
             available_options(view, settings.allow),
             available_attributes(view, settings.allow),
         )
-        by_function = None
-        if attributes and view.project.compiler.options.attributes[attributes[0]].setting:
+        table, by_function = view.project.compiler.options, None
+        setting = [name for name in attributes if table.attributes[name].setting]
+        if setting:
             head_start = min(int(_HEAD_START * view.meter.affordable_builds()), _LONGEST_HEAD_START)
             by_function = FunctionOptionsPass(
-                attributes=attributes, seed=seed, least_gain=least_gain, head_start=head_start
+                attributes=setting, seed=seed, least_gain=least_gain, head_start=head_start
             )
             passes.rounds.append(by_function)
-        else:
-            passes.rounds.append(AttributesPass(attributes=attributes, least_gain=least_gain))
+        if (others := [name for name in attributes if name not in setting]) or not setting:
+            passes.rounds.append(AttributesPass(attributes=others, least_gain=least_gain))
         if not view.project.is_lto:
             per_file = [option for option in options if in_compile(option, None)]
             if by_function and by_function.reaches_most_code(view):

@@ -70,7 +70,8 @@ def write_ship(
     link = _link_flags(policy, modules, linker_words)
     flags = _flags_by_module(policy, modules, all_levels)
     compiler = modules[0].compiler
-    names = list(dict.fromkeys([*map(os.path.basename, programs), *DRIVERS[compiler.name]]))
+    drivers = (name for each in compiler.members for name in DRIVERS[each.name])
+    names = list(dict.fromkeys([*map(os.path.basename, programs), *drivers]))
     scripts = script_files(
         next((name for name in names if "clang" in name), "clang"),
         compiler.ship_script,

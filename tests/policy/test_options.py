@@ -143,7 +143,7 @@ def test_workers_accept_the_tables_words_and_no_others():
 )
 def test_every_target_has_a_prior_for_its_default_options(triple, family):
     assert target_family(triple) == family
-    stored = json.loads(TABLE.prior_file.read_text())[family]
+    stored = json.loads(TABLE.prior_files[0].read_text())[family]
     wanted = {f"{o.name}={value}" for o in TABLE.offered(triple, "full") for value in o.values}
     assert wanted - stored.keys() <= {"level=Oz"}
 

@@ -33,7 +33,7 @@ def freeze(
     compiles: Sequence[SingleCompile], folder: Path, toolchain: Clang, threads: int
 ) -> FrozenCorpus:
     planned = []
-    for command, source, name, variant in compiles:
+    for command, source, name, variant, _ in compiles:
         entry = Entry(command.directory, command.path(source), tuple(command.words))
         frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
         recipe = digest(entry.directory, frontend.command())

@@ -41,6 +41,10 @@ class Toolchain(Installation):
     reason_not_to_allocate = staticmethod(reason_not_to_allocate)
 
     @property
+    def members(self) -> Sequence[Toolchain]:
+        return (self,)
+
+    @property
     def path(self) -> Path:
         return self.clang
 

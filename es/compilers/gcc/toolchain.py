@@ -43,6 +43,10 @@ class Toolchain(Installation):
     ship_script = Path(__file__).with_name("compiler.sh")
     untested = staticmethod(apply.untested)
 
+    @property
+    def members(self) -> Sequence["Toolchain"]:
+        return (self,)
+
     @staticmethod
     def recognise(command: RecordedCommand, parent: RecordedCommand | None) -> SeenCompile | None:
         if tool_name(command.words[0]) != ASSEMBLER:

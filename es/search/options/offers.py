@@ -82,7 +82,8 @@ def may_add_lto(project: Project) -> bool:
     """Joined objects have no entry point, so LTO would leave nothing of them."""
     is_back_end = project.modules[0].corpus.has_thinlto
     has_own_link = project.linker.takes_options and not project.linker.link.keeps_every_function
-    return has_own_link and not (project.is_lto or is_back_end)
+    is_offered = LTO in project.compiler.options.rows
+    return has_own_link and is_offered and not (project.is_lto or is_back_end)
 
 
 def take_allowed(view: View, allow: Collection[str]) -> Steps[None]:

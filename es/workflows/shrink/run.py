@@ -12,6 +12,7 @@ from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
 from es.errors import EsError, InputError, abbreviated_list
 from es.policy.file import read_policy
+from es.policy.options import MIXED
 from es.policy.policy import CLANG, COMPILER, Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
@@ -33,6 +34,7 @@ from es.safety.images import Images
 from es.safety.protecting import find_protections
 from es.safety.running import RunningCheck
 from es.search.limits import find_limits
+from es.search.options.offers import LTO
 from es.search.settings import ALLOCATION, TuningSettings
 from es.ship.ship import copy_ship
 from es.workflows.session import Session
@@ -74,11 +76,11 @@ def shrink(
         artifact, *companions = build.artifacts(source.artifacts)
         for each in (artifact, *companions):
             require_sources_known(build, each)
-        toolchain = source.toolchain or build.toolchain(artifact)
+        toolchain = source.toolchain or build.toolchain(artifact, _preferred(request, first))
         _require_supported(request, toolchain)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
-            if isinstance(toolchain, Installation) and will_be_built(toolchain):
+            if any(isinstance(m, Installation) and will_be_built(m) for m in toolchain.members):
                 session.say("The first run with this clang may pause to build a plugin for it.")
             proof = prove(
                 build.recording,
@@ -117,6 +119,18 @@ def shrink(
             report = Report("tuning", verdict, read_metrics(out), run_directory=out)
         write_report(out / REPORT_FILE, report)
         return verdict
+
+
+def _preferred(request: ShrinkRequest, folder: ShrinkFolder) -> str:
+    """What to tune in a build that has both compilers. An earlier result keeps its own."""
+    settings, earlier = request.settings, request.policy
+    if not earlier and folder.policy.exists():
+        earlier = read_policy(folder.policy)
+    if earlier and not earlier.is_compiler:
+        return earlier.compiler
+    if settings.by_caller or ALLOCATION in settings.levers:
+        return CLANG
+    return "" if LTO in settings.allow else MIXED
 
 
 def _require_supported(request: ShrinkRequest, toolchain: Compiler) -> None:

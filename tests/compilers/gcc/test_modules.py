@@ -76,7 +76,9 @@ RELYING = [
 def module_of(gcc, folder, text, flags="-Os", name="a.c"):
     (folder / name).write_text(text)
     command = RecordedCommand([str(gcc.path), *flags.split(), "-c", name], str(folder), {})
-    frozen = gcc.freeze([SingleCompile(command, name, name, "")], folder / "kept" / "corpus", 1)
+    frozen = gcc.freeze(
+        [SingleCompile(command, name, name, "", "gcc")], folder / "kept" / "corpus", 1
+    )
     return frozen.corpus.modules[0]
 
 
