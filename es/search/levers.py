@@ -1,5 +1,6 @@
 """The passes that each lever brings to a run."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from es.policy.options import in_compile
@@ -22,6 +23,7 @@ from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
 _RETUNING_LEAST_GAIN = 8
 _HEAD_START, _LONGEST_HEAD_START = 0.2, 30  # A share of the builds, and a number of them.
+_COVERED_FILE_PROMISE, _COVERED_PROGRAM_PROMISE = 0.001, 0.005
 _ALLOCATION_SHARE = 0.25  # Of the builds, beside other levers.
 
 
@@ -37,35 +39,7 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
     """`earlier` is the part of the starting policy that applies to this project."""
     start, seed, passes = settings.start, settings.seed, Passes([], [], [])
     if OPTIONS in settings.levers and has_room_for_options(view):
-        is_cut = view.max_options is not None and len(start.options) > view.max_options
-        least_gain = _RETUNING_LEAST_GAIN if start.has_options and not is_cut else 0
-        options, attributes = (
-            available_options(view, settings.allow),
-            available_attributes(view, settings.allow),
-        )
-        table, by_function = view.project.compiler.options, None
-        setting = [name for name in attributes if table.attributes[name].setting]
-        if setting:
-            head_start = min(int(_HEAD_START * view.meter.affordable_builds()), _LONGEST_HEAD_START)
-            by_function = FunctionOptionsPass(
-                attributes=setting, seed=seed, least_gain=least_gain, head_start=head_start
-            )
-            passes.rounds.append(by_function)
-        if (others := [name for name in attributes if name not in setting]) or not setting:
-            passes.rounds.append(AttributesPass(attributes=others, least_gain=least_gain))
-        if not view.project.is_lto:
-            per_file = [option for option in options if in_compile(option, None)]
-            if by_function and by_function.reaches_most_code(view):
-                per_file = [each for each in per_file if not by_function.searches(each)]
-            by_file = FileOptionsPass(options=per_file, seed=seed, least_gain=least_gain)
-            passes.rounds.append(by_file)
-            passes.final.append(by_file)
-        whole = ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain)
-        if sample := sample_of(view.project, seed):
-            whole = SampledOptionsPass(**vars(whole), sample=sample)
-        passes.rounds.append(whole)
-        passes.final.extend([by_function, whole] if by_function else [whole])
-        passes.measuring.extend([LevelPass(), OffersPass(settings.allow)])
+        passes = _option_passes(settings, view)
     if INLINING in settings.levers:
         inlining = InliningPass(
             seed=seed,
@@ -81,4 +55,42 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
         share = _ALLOCATION_SHARE if passes.rounds else 1
         passes.final.append(AllocationPass(seed=seed, share=share))
     passes.measuring.append(AlternativesPass(settings.levers))
+    return passes
+
+
+def _option_passes(settings: TuningSettings, view: View) -> Passes:
+    start, seed, passes = settings.start, settings.seed, Passes([], [], [])
+    is_cut = view.max_options is not None and len(start.options) > view.max_options
+    least_gain = _RETUNING_LEAST_GAIN if start.has_options and not is_cut else 0
+    options, table = available_options(view, settings.allow), view.project.compiler.options
+    attributes = available_attributes(view, settings.allow)
+    by_function = FunctionOptionsPass(
+        attributes=[name for name in attributes if table.attributes[name].setting],
+        seed=seed,
+        least_gain=least_gain,
+        head_start=min(int(_HEAD_START * view.meter.affordable_builds()), _LONGEST_HEAD_START),
+    )
+    others = [name for name in attributes if name not in by_function.attributes]
+    if by_function.attributes:
+        passes.rounds.append(by_function)
+    if others or not by_function.attributes:
+        passes.rounds.append(AttributesPass(attributes=others, least_gain=least_gain))
+    # Where each function can have its own options, wider passes have little left to find.
+    is_covered = bool(by_function.attributes) and not others and by_function.reaches_most_code(view)
+    if not view.project.is_lto:
+        per_file = [option for option in options if in_compile(option, None)]
+        by_file = FileOptionsPass(options=per_file, seed=seed, least_gain=least_gain)
+        if is_covered:
+            rest = [option for option in per_file if not by_function.searches(option)]
+            by_file = replace(by_file, options=rest, promise=_COVERED_FILE_PROMISE)
+        passes.rounds.append(by_file)
+        passes.final.append(by_file)
+    whole = ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain)
+    if is_covered:
+        whole = replace(whole, promise=_COVERED_PROGRAM_PROMISE)
+    if sample := sample_of(view.project, seed):
+        whole = SampledOptionsPass(**vars(whole), sample=sample)
+    passes.rounds.append(whole)
+    passes.final.extend([by_function, whole] if by_function.attributes else [whole])
+    passes.measuring.extend([LevelPass(), OffersPass(settings.allow)])
     return passes

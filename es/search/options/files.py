@@ -47,8 +47,8 @@ class FileOptionsPass:
     options: Sequence[Option]  # Those that act in a compile.
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
+    promise: float = 0.01
     name = "options by file"
-    promise = 0.01
 
     def start(self, view: View, stored: Checkpoint) -> FileOptionsState:
         searches, fruitless = stored.values.get(self.name, [{}, 0])

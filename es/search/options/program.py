@@ -49,8 +49,8 @@ class ProgramOptionsPass:
     options: Sequence[Option]
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
+    promise: float = 0.012
     name = "options"
-    promise = 0.012
 
     def start(self, view: View, stored: Checkpoint) -> ProgramOptionsState:
         if self.name in stored.values:
