@@ -102,6 +102,9 @@ def find_protections(
     fixed_decisions = {
         f: settled_outcome(graph, f) for f in sorted({*protected, *whole, *graph.deciding(whole)})
     }
+    # gcc lists a call under the name of a twin that it has folded, until a decision parts them.
+    unlisted = (f for f in hazards.redirected if not graph.calls_to.get(f) and source.naming([f]))
+    fixed_decisions |= dict.fromkeys(() if is_link_unseen(graph) else unlisted, False)
     pairs = {
         (s.caller, f)
         for f in fixed_decisions

@@ -34,7 +34,7 @@ _OWN_PRAGMA = re.compile(
     r"^#pragma (?:GCC )?(optimize|target|push_options|pop_options|long_calls)", re.M
 )
 _INCLUDE_PAIRS, _INCLUDE_WORDS = re.compile("-isystem|-idirafter"), re.compile("-I.+")
-_FACTS_VERSION = 2  # Of the stored facts of functions, which a resumed run reads again.
+_FACTS_VERSION = 3  # Of the stored facts of functions, which a resumed run reads again.
 _FRONT_ENDS = {"cc1": gcc_flags.C, "cc1plus": gcc_flags.CXX}
 
 

@@ -54,7 +54,9 @@ _ARITHMETIC = re.compile(r"^  (\S+) = \S+ ([-+*/]) \S+;$", re.MULTILINE)
 _VARIABLE = re.compile(r"([\w :<>()*]+?) ([\w.]+)(?=[,;)])")
 _UNSAFE_MATH = ("__ASSOCIATIVE_MATH__ 1", "__RECIPROCAL_MATH__ 1", "__FLT_EVAL_METHOD__ 2")
 _COMPILER_SECTION = re.compile(r"\.text(?:\.(?:startup|exit|hot|unlikely))?")
-_ANY_SIGNATURE = Signature(True, None)  # The report has no types, so any call may reach any.
+_BARE_CALL = re.compile(r" (\S+) \(\);")
+# Types are not read. It is enough to tell a handler, which takes nothing, from other functions.
+_WITHOUT_ARGUMENTS, _WITH_ARGUMENTS = Signature(True, 0), Signature(True, None)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Function:
     takes_decisions: bool = False
     takes_attributes: bool = False
     calls_through_pointer: bool = False
+    calls_pointer_bare: bool = False  # One of those calls has no arguments.
+    has_parameters: bool = True
     is_interrupt_handler: bool = False
     frames_seen: int | None = None
     names_frame_register: bool = False
@@ -130,8 +134,16 @@ class GccFunctions:
         return {f.name: f.frames_seen for f in self._defined if f.frames_seen is not None}
 
     def pointer_use(self) -> PointerUse:
-        calls = {f.name: {_ANY_SIGNATURE} for f in self._defined if f.calls_through_pointer}
-        return PointerUse(self.taken, dict.fromkeys(self.functions, _ANY_SIGNATURE), calls)
+        signatures = {
+            f.name: _WITH_ARGUMENTS if f.has_parameters else _WITHOUT_ARGUMENTS
+            for f in self._defined
+        }
+        calls = {
+            f.name: {_WITHOUT_ARGUMENTS if f.calls_pointer_bare else _WITH_ARGUMENTS}
+            for f in self._defined
+            if f.calls_through_pointer
+        }
+        return PointerUse(self.taken, signatures, calls)
 
     def interrupt_handlers(self) -> list[str]:
         return [each.name for each in self._defined if each.is_interrupt_handler]
@@ -231,6 +243,7 @@ def _function(symbol: GraphNode, body: str, can_name: bool, float_types: str) ->
     registers = [*_REGISTER_VARIABLE.findall(body), *_GLOBAL_REGISTER.findall(code)]
     assembly += [(name.encode(), b"") for name in registers]
     depths = list(_frames_seen(body, assembly))
+    direct = {name for name, _ in symbol.calls}
     section = next((each[8:] for each in symbol.visibility if each.startswith("section:")), "")
     # A redeclaration would give a function that is only there to be inlined a body of its own.
     is_ordinary = can_name and linkage >= Linkage.LOCAL and not depths
@@ -245,6 +258,8 @@ def _function(symbol: GraphNode, body: str, can_name: bool, float_types: str) ->
         and not (symbol.name in named or _NEVER_INLINED.search(body)),
         takes_attributes=is_ordinary and attributes <= _KNOWN_BUT_NOT_INLINED,
         calls_through_pointer=symbol.calls_through_pointer,
+        calls_pointer_bare=not direct.issuperset(_BARE_CALL.findall(code)),
+        has_parameters=" ()\n{" not in body,
         is_interrupt_handler=bool(attributes & {"interrupt", "isr", "signal"}),
         frames_seen=max(depths, default=None),
         names_frame_register=any(names_frame_register(*each) for each in assembly),

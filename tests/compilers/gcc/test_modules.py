@@ -294,3 +294,21 @@ def test_a_function_that_can_be_interposed_takes_no_decision(gcc, folder, flag, 
     __attribute__((visibility("hidden"))) int own(int x) { return shown(x); }"""
     functions = module_of(gcc, folder, text, f"-Os {flag}").functions
     assert {each.name for each in functions.definitions() if each.takes_decisions} == decided
+
+
+def test_a_call_with_arguments_cannot_reach_a_handler(gcc, folder):
+    text = """
+    void direct(void), (*hook)(void);
+    void handler(void) {}
+    int command(int x) { return x; }
+    void bare(int (*other)(int)) { hook(); other(1); }
+    int as_parameter(int (*f)(void)) { return f(); }
+    int with_arguments(int (*f)(int)) { direct(); return f(2); }
+    """
+    use = module_of(gcc, folder, text).functions.pointer_use()
+
+    def reaching(name):
+        return {f for f, calls in use.calls.items() if any(map(use.signatures[name].takes, calls))}
+
+    assert reaching("handler") == {"bare", "as_parameter"}
+    assert reaching("command") == {"bare", "as_parameter", "with_arguments"}

@@ -111,3 +111,19 @@ def test_the_policy_is_the_same_on_every_pool(gcc, folder, tmp_path, monkeypatch
         assert policy("workers", f"--workers={kept.address},{lost.address}") == expected
         killing.join()
         assert lost.process.returncode == -9
+
+
+@pytest.mark.slow
+def test_twins_that_lto_folds_do_not_stop_the_search(folder):
+    signature = "(const void *bytes, unsigned long size, unsigned long count, void *file)"
+    names = ("fread", "fwrite")
+    twins = "".join(f"unsigned long {name}{signature} {{ return 0; }}\n" for name in names)
+    callers = twins.replace(" { return 0; }", ";") + "".join(
+        f"int by_{name}(void *p, int n) {{ return {name}(p, 1, n, p) + n; }}\n" for name in names
+    )
+    callers += "int (*volatile chosen[])(void *, int) = {by_fread, by_fwrite};\n"
+    callers += "int main(int n) { return chosen[n]((void *)1, 2) + chosen[1]((void *)3, 4); }"
+    write(folder, {"twins.c": twins, "main.c": callers})
+    build = "gcc -w -Os -flto -nostdlib -static -Wl,-e,main main.c twins.c -o app"
+    done = run("es_shrink", "--output_path=small", "--max_builds=4", "--", "sh", "-c", build)
+    assert "reassigned in the link." in done.stderr and "is now inlined" not in done.stderr
