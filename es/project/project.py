@@ -12,7 +12,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TypeVar
 
-from es.binaries.lto import is_bitcode
+from es.binaries.lto import is_for_lto
 from es.compilers.base import Compiler, Module, PluginUnavailableError, first_lto, usual_level
 from es.compilers.facts import Linkage, ModuleFacts, reason_to_leave_alone
 from es.errors import InputError
@@ -337,7 +337,7 @@ class Project:
         in_lto = [
             module.facts
             for module, part in zip(self.modules, parts, strict=True)
-            if plan.lto and is_bitcode(part.result.object)
+            if plan.lto and is_for_lto(part.result.object)
         ]
         if plan.lto and any(in_link(rows[name], plan.lto) for name in policy.options):
             in_lto += self.foreign_lto_inputs

@@ -125,3 +125,18 @@ run_compile() {
     )
   fi && add_dependency
 }
+
+# Where the result adds LTO, the link generates the code, and so needs the flags for its sections.
+# A linker that is run directly hears of them through the variable that the driver would set.
+run_link() {
+  sections='' quoted=''
+  [ -z "$rsp" ] || sections=$(sed -n 's/^-plugin-opt=\(-f[a-z]*-sections\)$/\1/p' <"$side_files/$rsp")
+  [ "$step" = linker ] || { run "$@" $sections; return; }
+  for word in $sections; do quoted="$quoted '$word'"; done
+  for word; do
+    shift
+    case $word in COLLECT_GCC_OPTIONS=*) word=$word$quoted ;; esac
+    set -- "$@" "$word"
+  done
+  run "$@"
+}

@@ -137,6 +137,7 @@ class GccFunctions:
         signatures = {
             f.name: _WITH_ARGUMENTS if f.has_parameters else _WITHOUT_ARGUMENTS
             for f in self._defined
+            if f.statements  # A weak alias gives way to the function that has the code.
         }
         calls = {
             f.name: {_WITHOUT_ARGUMENTS if f.calls_pointer_bare else _WITH_ARGUMENTS}

@@ -1,10 +1,11 @@
 """What a policy asks of a link. gcc's own options stay with each function, even through LTO."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from es.compilers.base import PluginUnavailableError
+from es.compilers.facts import ModuleFacts
 from es.compilers.gcc.dumps import link_call_sites
 from es.compilers.gcc.options import TABLE
 from es.jobs import CallSite
@@ -12,14 +13,25 @@ from es.policy.options import LinkerKind, in_link
 from es.policy.policy import Policy
 
 _DUMP = "link.inlining"
+_SECTIONS = ("-ffunction-sections", "-fdata-sections")  # An object for LTO does not store these.
+_DRIVER_FLAGS = "COLLECT_GCC_OPTIONS="  # LTO generates its code under the flags in this variable.
+
+
+def added_sections(policy: Policy, inputs: Iterable[ModuleFacts]) -> tuple[str, ...]:
+    """What a link that gains LTO must repeat of its sources' flags, to go on collecting garbage."""
+    asked = {flag for each in inputs for flag in each.flags} if "lto" in policy.options else ()
+    return tuple(flag for flag in _SECTIONS if flag in asked)
 
 
 def link_settings(
-    policy: Policy, linker: LinkerKind | None, command: Sequence[str]
+    policy: Policy, linker: LinkerKind | None, command: Sequence[str], sections: Sequence[str]
 ) -> list[tuple[str, ...]]:
-    """The linker's own words for each option that its `command` does not decide."""
+    """The linker's own words for each option that its `command` does not decide.
+
+    compiler.sh knows the `sections` by these words, and gives them to the driver too.
+    """
     decided = TABLE.contradicted(command, is_linker=True)
-    return [
+    return [(f"-plugin-opt={flag}",) for flag in sections] + [
         tuple(words)
         for option, words in TABLE.spelt(policy.options)
         if in_link(option, None, linker or LinkerKind.GNU) and option.name not in decided
@@ -27,17 +39,24 @@ def link_settings(
 
 
 @dataclass(frozen=True)
-class InliningRecord:
-    """A `LinkPlugin` that has gcc's own plugin say what LTO inlined."""
+class LtoRun:
+    """A `LinkPlugin` that gives gcc's own plugin the `sections`, and can ask what it inlined."""
+
+    sections: tuple[str, ...]
+    records: bool
 
     def flags(self) -> list[str]:
         return []
 
     def wrapped(self, command: Sequence[str], scratch: Path) -> list[str]:
         """The link runs in a folder under `scratch`. gcc 10 would misread that path."""
-        return [*command, f"-plugin-opt=-fdump-ipa-inline={_DUMP}"]
+        added = "".join(f" '{flag}'" for flag in self.sections)
+        words = [word + added * word.startswith(_DRIVER_FLAGS) for word in command]
+        return words + [f"-plugin-opt=-fdump-ipa-inline={_DUMP}"] * self.records
 
     def call_sites(self, scratch: Path) -> tuple[CallSite, ...]:
+        if not self.records:
+            return ()
         if not (dump := next(scratch.rglob(_DUMP), None)):
             raise PluginUnavailableError("gcc did not report what it inlined there.")
         return link_call_sites(dump.read_text(errors="replace"))

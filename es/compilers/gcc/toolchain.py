@@ -103,9 +103,10 @@ class Toolchain(Installation):
         inputs: Sequence[ModuleFacts] = (),
         unchecked: bool = False,
     ) -> LinkShare:
-        words = (word for each in link.link_settings(policy, linker, command) for word in each)
-        records = lto and Output.CALL_SITES in outputs
-        return LinkShare(tuple(words), link.InliningRecord() if records else None)
+        sections, records = link.added_sections(policy, inputs), Output.CALL_SITES in outputs
+        settings = link.link_settings(policy, linker, command, sections)
+        run = link.LtoRun(sections, records) if lto and (sections or records) else None
+        return LinkShare(tuple(word for each in settings for word in each), run)
 
     def source_flags(
         self, policy: Policy, modules: Sequence[Module], all_levels: bool
@@ -130,7 +131,9 @@ class Toolchain(Installation):
         command: Sequence[str],
         modules: Sequence[Module] = (),
     ) -> LinkFlags:
-        return LinkFlags(dict.fromkeys(link.link_settings(policy, linker, command), ""))
+        inputs = [each.facts for each in modules if "lto" in policy.options_for(each.source)]
+        settings = link.link_settings(policy, linker, command, link.added_sections(policy, inputs))
+        return LinkFlags(dict.fromkeys(settings, ""))
 
     def remark_passes(self, outputs: Output) -> str:
         return ""

@@ -71,6 +71,18 @@ def test_lto_can_be_added(folder):
 
 
 @pytest.mark.slow
+def test_added_lto_keeps_the_sections_that_only_the_compiles_ask_for(folder):
+    logger(folder)
+    unused = "__attribute__((used)) int never_called(int a) { return a * 7; }\n"
+    Path("text.c").write_text(Path("text.c").read_text() + unused)
+    build = "gcc -Os -ffunction-sections -c *.c && gcc -Wl,--gc-sections *.o -o app"
+    verdict = shrink("--allow=lto", builds=2, build=build)
+    assert verdict["levers"]["lto"] > 0
+    require_shipped(verdict, f"({build})")
+    assert "never_called" not in shell("nm app")
+
+
+@pytest.mark.slow
 def test_a_program_in_cxx_shrinks(folder):
     write(folder, {"app.cpp": CXX})
     build = "g++ -std=c++17 -Os -Wall -ffunction-sections -Wl,--gc-sections app.cpp -o app"
