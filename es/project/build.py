@@ -1,7 +1,7 @@
 """One build of a project: each module's object, and what the link made of them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -82,6 +82,14 @@ class Build:
         alone = sum(sizes.get(function, 0) for function in functions if function not in folds)
         held = Counter(folds[function] for function in functions if function in folds)
         return alone + sum(sizes[min(fold)] for fold, count in held.items() if count == len(fold))
+
+    def modules_giving(self, functions: Iterable[FunctionKey]) -> set[int]:
+        """The modules whose copies of these functions the link takes, without LTO."""
+        return {self._first_holders[f] for f in functions if f in self._first_holders}
+
+    @cached_property
+    def _first_holders(self) -> dict[FunctionKey, int]:
+        return {f: at for at, part in reversed([*enumerate(self.parts)]) for f in part.sizes}
 
     @cached_property
     def frames(self) -> dict[FunctionKey, int]:

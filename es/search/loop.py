@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from es.comparison import memory_use
-from es.errors import InputError
+from es.errors import InputError, abbreviated_list
 from es.jobs import Output
 from es.policy.policy import Policy
 from es.project.build import Build
@@ -27,11 +27,10 @@ from es.search.passes import (
     Trial,
     View,
 )
+from es.search.sparing import can_spare, sources_at_fault, with_earlier_options
 from es.search.speed import SpeedLimit
 
-# Files that hold this share of the code are always spared. A small budget spares more.
-_FEW_FILES_SHARE, _MOST_FILES_SHARE = 0.15, 0.6
-_BUILDS_TO_BISECT = 18  # A trial that breaks one rule usually breaks about three.
+_SPARING_ROUNDS = 4  # Another file's copy of an inline function may take the place of the first.
 
 
 class FailedBuild(NamedTuple):
@@ -76,8 +75,8 @@ class Loop:
             policy, protections = asked.build.policy, self.view.limits.protections
             if self.view.confined_options and protections.applied(policy) != policy:
                 return Rejection(violation.message, is_confined=True)  # It was built before that.
-            if self._spared_few_files(asked, violation):
-                return Rejection(violation.message, is_confined=True)
+            if self._keep_without_some_files(asked, violation):
+                return None
             return self._bisected(asked.trial, violation, checked=True)
         return self._plain_size(asked) if isinstance(asked, AddedFlags) else self._built(asked)
 
@@ -226,29 +225,28 @@ class Loop:
         policy = self.view.best.policy
         return {name for own in (policy.options, *policy.file_options.values()) for name in own}
 
-    def _spared_few_files(self, candidate: Candidate, failure: Violation) -> bool:
-        """Keeps a trial's new options from the files that break a rule, if those are few.
-
-        In a large program some function nearly always does, and each bisection takes whole builds.
-        """
-        view, in_use = self.view, self._options_in_use()
-        changes = [each for each in candidate.trial.changes if isinstance(each, OptionChange)]
-        options = [c.name for c in changes if c.value is not None and c.name not in in_use]
+    def _keep_without_some_files(self, candidate: Candidate, failure: Violation) -> bool:
+        """Keeps a trial of several options, less the files in which they break a rule."""
+        view, (trial, built), spared = self.view, candidate, set[str]()
+        options = [each for each in trial.changes if isinstance(each, OptionChange)]
         if len(options) < 2 or not failure.functions or view.project.is_lto:
             return False
-        broken = view.limits.protections.violations(candidate.build)
-        names = sorted(failure.functions.union(*(each.functions for each in broken)))
-        catalog, baseline = view.project.catalog, view.project.baseline
-        harmed = catalog.keys_named(names)
-        modules = {index for f in harmed for index in catalog.defining_modules.get(f, ())}
-        held = baseline.bytes_of({f for index in modules for f in baseline.parts[index].sizes})
-        share = _FEW_FILES_SHARE + _BUILDS_TO_BISECT / max(view.meter.affordable_builds(), 1)
-        if held > min(share, _MOST_FILES_SHARE) * sum(baseline.sizes.values()):
-            return False
-        confined = [option for option in options if self.confine(option, names)]
-        if confined:
-            view.say(f"{failure.message} The search keeps the new options away from there.")
-        return bool(confined)
+        left = failure
+        for _ in range(_SPARING_ROUNDS):
+            more = sources_at_fault(built, left, view)
+            spared |= more
+            if not (more and can_spare(spared, view) and view.meter.has_room(1)):
+                return False
+            policy = with_earlier_options(built.policy, view.best.policy, spared)
+            again = self.attempt(Trial.of(policy, built, to_beat=view.best.linked_bytes))
+            if not isinstance(again, Build) or again.linked_bytes >= view.best.linked_bytes:
+                return False
+            if not (remaining := self.accept(again)):
+                files = abbreviated_list(sorted(spared))
+                view.say(f"{failure.message} The new options stay out of {files}.")
+                return True
+            built, left = again, remaining
+        return False
 
     def confine(self, option: str, functions: list[str]) -> bool:
         """Keeps an option from these functions in all later trials, if that can be done."""

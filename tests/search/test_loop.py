@@ -81,8 +81,7 @@ def test_a_small_file_that_breaks_a_limit_is_spared_without_a_bisection(engine_f
     changes = [OptionChange("frame-pointer", "non-leaf"), OptionChange("disable-lsr", "1")]
     trial = options_trial(view.best, changes)
     (built,) = Loop(view).run(build(trial))
-    assert Loop(view).run(keep(trial, built)).is_confined
-    assert meter.builds == 1
-    (built,) = Loop(view).run(build(trial))
     assert Loop(view).run(keep(trial, built)) is None
-    assert list(view.best.policy.file_options) == ["small.cpp"]
+    assert meter.builds == 2
+    assert view.best.policy.options == dict(changes)
+    assert view.best.policy.file_options == {"small.cpp": dict.fromkeys(dict(changes))}

@@ -141,9 +141,11 @@ class FileOptionsPass:
 
     def _policy_with(self, by_file: ByFile, policy: Policy) -> Policy:
         """A policy stores only how a file differs from the program."""
-        common = self._own(policy.options)
-        own = {file: dict(changes_between(common, options)) for file, options in by_file.items()}
-        merged = {**policy.file_options, **own}
+        common, merged = self._own(policy.options), dict(policy.file_options)
+        names = {option.name for option in self.options}
+        for file, options in by_file.items():
+            others = {n: value for n, value in merged.get(file, {}).items() if n not in names}
+            merged[file] = others | dict(changes_between(common, options))
         return replace(policy, file_options={file: each for file, each in merged.items() if each})
 
     def _measure_turns(
@@ -163,11 +165,10 @@ class FileOptionsPass:
     def _measure(
         self, batch: Sequence[ByFile], view: View, files: Files
     ) -> Steps[list[dict[str, float]]]:
-        """For each trial, each file's bytes under its set. Nothing is known if the build fails."""
-        best = view.best
-        trials = [replace(self._trial_with(sets, best), call_sites=False) for sets in batch]
+        """For each trial, the bytes of each file that keeps the rules under its set."""
+        trials = [replace(self._trial_with(sets, view.best), call_sites=False) for sets in batch]
         outcomes = yield from build(*trials)
-        return [_file_bytes(b, best, files) if isinstance(b, Build) else {} for b in outcomes]
+        return [_sound_bytes(b, view, files) if isinstance(b, Build) else {} for b in outcomes]
 
     def _trial_with(self, sets: ByFile, best: Build) -> Trial:
         """A fault is traced to an option, in all the files whose sets change it."""
@@ -193,6 +194,12 @@ def _files(view: View) -> dict[str, list[int]]:
     sizes = _file_bytes(project.baseline, project.baseline, files)
     free = [file for file in files if protected.isdisjoint(files[file]) and sizes[file] > 1]
     return {file: files[file] for file in sorted(free, key=lambda file: -sizes[file])[:_MOST_FILES]}
+
+
+def _sound_bytes(built: Build, view: View, files: Files) -> dict[str, float]:
+    at_fault = built.modules_giving(view.limits.functions_at_fault(built))
+    sound = {file: modules for file, modules in files.items() if at_fault.isdisjoint(modules)}
+    return _file_bytes(built, view.best, sound)
 
 
 def _file_bytes(built: Build, usual: Build, files: Files) -> dict[str, float]:
