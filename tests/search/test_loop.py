@@ -78,7 +78,7 @@ def test_a_small_file_that_breaks_a_limit_is_spared_without_a_bisection(engine_f
     limits, meter = find_limits(engine, (), 0), Meter(engine, Budget(max_builds=20))
     meter.resume_at(engine.runner.compiles)
     view = View(project=engine, meter=meter, limits=limits, best=engine.baseline, say=print)
-    changes = [OptionChange("frame-pointer", "non-leaf"), OptionChange("disable-lsr", "1")]
+    changes = [OptionChange("frame-pointer", "non-leaf"), OptionChange("no-unwind-tables", "1")]
     trial = options_trial(view.best, changes)
     (built,) = Loop(view).run(build(trial))
     assert Loop(view).run(keep(trial, built)) is None

@@ -33,7 +33,7 @@ _FRAME_BUILTIN = re.compile(
 _RETURNS_TWICE = re.compile(r"\b(?:__builtin_setjmp\w*|_{0,2}(?:sig)?setjmp|getcontext|vfork) \(")
 # `always_inline` overrules gcc on alloca, whose memory then piles up in a caller's loop.
 _NEVER_INLINED = re.compile(
-    r"\b__builtin_(?:va_start|alloca|apply|next_arg|longjmp)|\balloca \(|goto [\w.]+;"
+    r"\b__builtin_(?:va_start|va_end|alloca|apply|next_arg|longjmp)|\balloca \(|goto [\w.]+;"
 )
 # A variable that lives in a named register, which may be the stack pointer or the return address.
 _REGISTER_VARIABLE = re.compile(r"^  register .* __asm__ \(\*?%?(\w+)\)", re.MULTILINE)

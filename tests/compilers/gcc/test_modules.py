@@ -312,3 +312,12 @@ def test_a_call_with_arguments_cannot_reach_a_handler(gcc, folder):
 
     assert reaching("handler") == {"bare", "as_parameter"}
     assert reaching("command") == {"bare", "as_parameter", "with_arguments"}
+
+
+def test_a_function_that_ends_a_copied_list_of_arguments_is_never_inlined(gcc, folder):
+    text = """#include <stdarg.h>
+    void print(va_list *);
+    void relay(va_list given) { va_list own; va_copy(own, given); print(&own); va_end(own); }
+    """
+    found = {each.name: each for each in module_of(gcc, folder, text).functions.definitions()}
+    assert not found["relay"].takes_decisions
