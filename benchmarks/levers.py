@@ -1,6 +1,6 @@
 """What es_shrink saves with both levers, beside gcc, and what that costs in run time.
 
-python benchmarks/levers.py [--max_builds 150] [--no_lto] [--gcc] [PROGRAM ...]
+python benchmarks/levers.py [--max_builds 150] [--no_lto] [--gcc] [--max_options N] [PROGRAM ...]
 python benchmarks/levers.py --tables
 
 The programs are those of c_programs.py by default, or the C++ programs ninja and lziprecover. The
@@ -20,6 +20,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import c_programs
@@ -27,6 +28,9 @@ import projects
 from option_builds import file_size
 from tables import percent, replace_table
 
+from es.binaries.elf import SHF_EXECINSTR, Elf
+from es.safety.execution import Checker
+from es.safety.running import effort_for
 from es.safety.violation import LIFTABLE_RULES
 
 WORK = projects.ROOT.absolute() / "levers"
@@ -44,6 +48,7 @@ if [ -n "$GCC" ]; then CC="g++ -Os" LINK=; fi
 {compiles}
 $CC $LTO $LINK -Wl,--gc-sections *.o -lpthread -o program.elf
 """
+_FULL_BUILDS = 150
 _TIMED_ROUNDS = "300"
 _MODES = {
     "lto": "clang, full LTO",
@@ -95,17 +100,33 @@ def cpu_seconds(folder: Path, *words: str) -> float:
     return children_seconds() - before
 
 
-def measure(name: str, builds: int, lto: bool, gcc: bool, workers: int) -> dict:
-    folder = WORK / f"{name}-{builds}-{'gcc_' * gcc}{'lto' if lto else 'plain'}"
+def check_seconds(plain: bytes, tuned: bytes, builds: int) -> float:
+    """Repeats the work of the check by running in a search of so many builds."""
+    code_bytes = sum(each.size for each in Elf(plain).sections if each.flags & SHF_EXECINSTR)
+    start, checker = time.process_time(), Checker(plain)
+    checker.find_inputs(effort=effort_for(builds, code_bytes))
+    checker.compare(tuned)
+    return time.process_time() - start
+
+
+def measure(
+    name: str, builds: int, lto: bool, gcc: bool, workers: int, max_options: int | None = None
+) -> dict:
+    kind = f"{'gcc_' * gcc}{'lto' if lto else 'plain'}{'_short' * bool(max_options)}"
+    folder = WORK / f"{name}-{builds}-{kind}"
     mode = {"LTO": "-flto" * lto, "GCC": "1" * gcc}
     lay_out(name, folder)
     flags = f"--artifact {ARTIFACT} --output_path small --max_builds {builds} --json".split()
+    flags += [f"--max_options={max_options}"] * bool(max_options)
     command = ["es_shrink", *flags, f"--num_workers={workers}", "--", "sh", "build.sh"]
     before = children_seconds()
     verdict = json.loads(shell(folder, *command, **mode))
-    seconds, timed = children_seconds() - before, lto and builds > 20 and not gcc
+    seconds, timed = children_seconds() - before, builds >= _FULL_BUILDS and lto and not gcc
     timed = timed and name not in CXX_RUNS
     result = {"verdict": verdict, "seconds": seconds, "plain": figures(folder, timed)}
+    if builds >= _FULL_BUILDS:
+        images = (each.read_bytes() for each in (folder / ARTIFACT, folder / "small" / ARTIFACT))
+        result["check_seconds"] = check_seconds(*images, builds)
     path = f"{folder}/small/ship/bin{os.pathsep}{os.environ['PATH']}"
     shell(folder, "sh", "build.sh", PATH=path, **mode)
     result["ours"] = figures(folder, timed)
@@ -114,7 +135,7 @@ def measure(name: str, builds: int, lto: bool, gcc: bool, workers: int) -> dict:
         raise SystemExit(f"{name}: the builds have {measured} bytes, unlike the verdict.")
     if result["ours"]["output"] != result["plain"]["output"]:
         raise SystemExit(f"{name}: the result prints {result['ours']['output']!r}.")
-    if lto and builds > 20 and not gcc:
+    if timed:
         shell(folder, "sh", "build.sh", **mode | {"GCC": "1"})
         result["gcc"] = figures(folder, timed)
     folder.with_suffix(".json").write_text(json.dumps(result))
@@ -151,7 +172,24 @@ def write_gains(marker: str, modes: dict[str, str]) -> None:
             gains = [gain(results[name]) for name in names]
             means = [statistics.mean(gain(results[n]) for n in each) for each in (names, held_out)]
             columns.append([f"{builds} builds", *map(percent, gains + means)])
-    replace_table(marker, [list(row) for row in zip(*columns, strict=True)])
+    if len(columns) > 1:
+        replace_table(marker, [list(row) for row in zip(*columns, strict=True)])
+
+
+def write_short_lists() -> None:
+    rows = [["Program", "Gain", "Options", "Measured", "With the limit", "Share kept", "Measured"]]
+    free = of_all(60, "lto")
+    for name, short in of_all(60, "lto_short").items() if free else ():
+        counts = [
+            [len(each["verdict"].get(key, ())) for key in ("options", "unmeasured_options")]
+            for each in (free[name], short)
+        ]
+        (measured, unmeasured), (listed, missing) = counts
+        usual = [percent(gain(free[name])), str(measured + unmeasured), str(measured)]
+        kept = f"{gain(short) / gain(free[name]):.0%}"
+        rows.append([name, *usual, percent(gain(short)), kept, f"{listed} of {listed + missing}"])
+    if len(rows) > 1:
+        replace_table("levers, short lists", rows)
 
 
 def write_costs() -> None:
@@ -166,8 +204,9 @@ def write_costs() -> None:
             each["allow"]: each["saved_bytes"] for each in result["verdict"].get("offers", ())
         }
         rules.append([name, *(str(offers.get(rule, "")) for rule in LIFTABLE_RULES)])
-    replace_table("levers, costs", costs)
-    replace_table("levers, rules", rules)
+    if len(costs) > 1:
+        replace_table("levers, costs", costs)
+        replace_table("levers, rules", rules)
 
 
 def write_cxx_table() -> None:
@@ -186,6 +225,7 @@ def main() -> None:
     parser.add_argument("--max_builds", type=int, default=150)
     parser.add_argument("--no_lto", action="store_true")
     parser.add_argument("--gcc", action="store_true")
+    parser.add_argument("--max_options", type=int)
     parser.add_argument("--num_workers", type=int, default=1)
     parser.add_argument("--tables", action="store_true", help="Write up the results on disk.")
     options = parser.parse_args()
@@ -193,13 +233,15 @@ def main() -> None:
         write_gains("levers, C", {"lto": "full LTO", "plain": "no LTO"})
         write_gains("levers, gcc", {"gcc_plain": "no LTO", "gcc_lto": "`-flto`"})
         write_costs()
+        write_short_lists()
         write_cxx_table()
         return
     for name in options.names or c_programs.runnable():
-        lto = not options.no_lto
-        result = measure(name, options.max_builds, lto, options.gcc, options.num_workers)
+        settings = (not options.no_lto, options.gcc, options.num_workers, options.max_options)
+        result = measure(name, options.max_builds, *settings)
+        check = f"check {result.get('check_seconds', 0):.0f} s"
         seconds, levers = f"{result['seconds']:.0f} s", result["verdict"].get("levers")
-        print(name, percent(gain(result)), seconds, levers, flush=True)
+        print(name, percent(gain(result)), seconds, check, levers, flush=True)
 
 
 if __name__ == "__main__":

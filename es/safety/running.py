@@ -117,11 +117,7 @@ class RunningCheck:
 
     @property
     def _effort(self) -> float:
-        """It is rounded up to a power of two, so that a resumed run finds the same inputs."""
-        share = max(
-            self.builds / _FULL_EFFORT_BUILDS, _FULL_EFFORT_BYTES / max(self._code_bytes, 1)
-        )
-        return min((2.0**-n for n in range(12) if 2.0**-n >= min(share, 1)), default=1.0)
+        return effort_for(self.builds, self._code_bytes)
 
     @property
     def _stored(self) -> Path:
@@ -129,6 +125,12 @@ class RunningCheck:
         return (
             cache_directory() / "inputs" / f"{digest}-{self.seed}-{self._effort}.json"
         ).absolute()
+
+
+def effort_for(builds: int, code_bytes: int) -> float:
+    """It is rounded up to a power of two, so that a resumed run finds the same inputs."""
+    share = max(builds / _FULL_EFFORT_BUILDS, _FULL_EFFORT_BYTES / max(code_bytes, 1))
+    return min((2.0**-n for n in range(12) if 2.0**-n >= min(share, 1)), default=1.0)
 
 
 def _with_inputs(checker: Checker, stored: Path, effort: float) -> Checker:
