@@ -13,7 +13,8 @@ from es.safety.violation import Violation
 from es.search.options.space import changes_between
 from es.search.passes import View
 
-_MOST_SHARE = 0.6  # Of the code. Where more is at stake, a bisection is worth its builds.
+# A bisection is worth its builds if a file or two are at fault, and hold this share of the code.
+_FEW_FILES, _MOST_SHARE = 2, 0.6
 
 
 def sources_at_fault(build: Build, failure: Violation, view: View) -> set[str]:
@@ -31,7 +32,7 @@ def can_spare(sources: set[str], view: View) -> bool:
         for function, size in plain.sizes.items()
         if any(catalog.sources[index] in sources for index in plain.modules_giving([function]))
     )
-    return held <= _MOST_SHARE * sum(plain.sizes.values())
+    return len(sources) > _FEW_FILES or held <= _MOST_SHARE * sum(plain.sizes.values())
 
 
 def with_earlier_options(policy: Policy, earlier: Policy, sources: set[str]) -> Policy:
