@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -66,7 +67,8 @@ class RecordedBuild:
         forced = self._overflowing(named)
         if self.run.exit_code and not (forced or (named and self.run.forced_images)):
             raise EsError(
-                f"The build failed with exit code {self.run.exit_code}; its output is above.",
+                f"The build failed with exit code {self.run.exit_code}; its output is above."
+                + _about_privileges(self.run),
                 f"Once it works, run:\n  {self.command}",
             )
         path = forced or (_behind_libtool_wrapper(named) if named else self._only_program())
@@ -368,3 +370,16 @@ def _head(path: Path) -> bytes:
 def _is_compiled(path: Path) -> bool:
     content = path.read_bytes()
     return lto.is_bitcode(content) or b"clang version" in content or b"GCC: (" in content
+
+
+def _about_privileges(run: BuildRun) -> str:
+    """Linux ignores the set-user-ID bit of a program that is traced."""
+    for program in run.programs:
+        with contextlib.suppress(OSError):
+            status = os.stat(program.executable)
+            if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+                return (
+                    f" It runs {program.executable}, which gains no privileges while es_shrink "
+                    "watches it. Leave that step out of the command."
+                )
+    return ""

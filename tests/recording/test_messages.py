@@ -105,6 +105,13 @@ def test_a_build_that_fails_keeps_what_it_compiled(project):
     assert names(followed(message)) == ALL
 
 
+def test_a_failed_build_names_a_program_that_needs_its_privileges(project, monkeypatch):
+    shell("cp /bin/false flasher && chmod u+s flasher")
+    assert "privileges" not in refusal("./flasher")
+    monkeypatch.setattr("es.recording.artifact.os.geteuid", lambda: 54321)
+    assert "flasher, which gains no privileges" in refusal("./flasher")
+
+
 def test_a_build_that_links_several_files(project):
     write(project, {"tool.c": "int main(void) {}"})
     message = refusal("make", "app", "tool")

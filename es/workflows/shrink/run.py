@@ -332,6 +332,9 @@ def _hand_over(
             "beside it, so that es_cc notices later edits."
         )
     usual = [project.baseline.linked_bytes]
+    if request.policy and request.only_measures and adoption and not shipped and size >= usual[0]:
+        lines = " ".join(adoption.lines)
+        notes.append(f"To build with the policy all the same, use this line: {lines}")
     if proof.caveats or proof.companions:  # The modules may not give the build's own size.
         links = (each.link for each in proof.images)
         linkers = (LinkRunner(link.toolchain, link, request.size_command) for link in links)
