@@ -103,7 +103,8 @@ class Toolchain:
 
     def link_flags(self, policy: Policy, *rest: Any) -> LinkFlags:
         """Without LTO, the link's flags do not depend on the modules, which come last."""
-        return self.clang.link_flags(_part_for(self.clang, policy), *rest[:4], ())
+        target, lto, linker, command = rest[:4]
+        return self.clang.link_flags(_part_for(self.clang, policy), target, lto, linker, command)
 
     def execute(self, job: Job, scratch: Path | None = None) -> Result:
         return self._named(job.compiler).execute(job, scratch)
