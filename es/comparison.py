@@ -10,6 +10,7 @@ from es.linkers.memory import MEMORY_USE_FLAG, RegionUse, declares_regions, prin
 from es.policy.policy import Policy
 from es.processes.watchdog import watched_folder
 from es.project.build import Build, BuildSummary
+from es.project.link import Link, LinkPlan
 from es.project.linker import LinkError
 from es.project.project import Project
 from es.project.undefined import UndefinedSymbolError, is_hosted
@@ -42,8 +43,20 @@ class RegionChange:
 
 
 def memory_use(project: Project, build: Build) -> dict[str, RegionUse]:
-    """Links once more, to hear how full each region is. Linkers say so even if one overflows."""
-    link, plan = project.linker.link, build.link
+    """How full each region is. With several artifacts, a region's name says whose it is."""
+    first, objects = project.linker, LinkPlan(build.link.objects)
+    if not first.companions:
+        return _regions(first.link, build.link)
+    plans = [(first, build.link), *((each, objects) for each in first.companions)]
+    return {
+        f"{name} of {linker.artifact_name}": use
+        for linker, plan in plans
+        for name, use in _regions(linker.link, plan).items()
+    }
+
+
+def _regions(link: Link, plan: LinkPlan) -> dict[str, RegionUse]:
+    """Links once more. Linkers report the regions even if one overflows."""
     with watched_folder("es-link-") as scratch:
         flags = [*plan.flags, *(plan.plugin.flags() if plan.plugin else ()), MEMORY_USE_FLAG]
         words, folder = link.command(plan.objects, flags, scratch, scratch / "image")
@@ -96,7 +109,8 @@ class ProjectComparison:
     ) -> "ProjectComparison":
         modules, corpus = project.modules, project.modules[0].corpus
         how = usual_level(modules), "thin" if corpus.has_thinlto else first_lto(modules)
-        compiler = f"{project.compiler.name} {project.compiler.version} for {modules[0].target}"
+        names = " and ".join(f"{each.name} {each.version}" for each in project.compiler.members)
+        compiler = f"{names} for {modules[0].target}"
         scope = trained_on, len(corpus.modules)
         return cls(corpus.name, baseline, policy, thresholds, *how, *scope, compiler)
 

@@ -35,14 +35,19 @@ class Definition(NamedTuple):
     statements: int | None = None  # Its length, from a compiler that gives its calls no cost.
 
 
+ONE_OR_MORE = -1  # For the arguments of a call, where only that much is known.
+
+
 class Signature(NamedTuple):
     """As much of a function's type as a call of it must agree with."""
 
-    has_result: bool
-    parameters: int | None  # None if their number varies.
+    has_result: bool | None  # None if that is not known.
+    parameters: int | None  # None if their number varies, or is not known.
 
     def takes(self, call: "Signature") -> bool:
-        return self.has_result == call.has_result and self.parameters in (None, call.parameters)
+        results, counts = {self.has_result, call.has_result}, (None, call.parameters)
+        fits = self.parameters in counts or (call.parameters == ONE_OR_MORE and self.parameters)
+        return bool(fits) and results != {True, False}
 
 
 class PointerUse(NamedTuple):

@@ -48,6 +48,18 @@ def with_functions(
     return replace(build, sizes=live, folds=_folds(live, addresses, catalog), has_symbols=True)
 
 
+def library_functions(build: Build, catalog: Catalog) -> Counter[str]:
+    """The bytes of each function that no module gave the image, such as `memcpy`."""
+    if not (build.has_symbols and (elf := build.elf)):
+        return Counter()
+    own = {function.name for function in (*build.sizes, *catalog.linkage)}
+    at_address = defaultdict(list)
+    for symbol in (s for s in elf.symbols if s.is_function and s.section and s.size):
+        at_address[symbol.value].append((stable_name(elf.symbol_name(symbol)), symbol.size))
+    others = (names for names in at_address.values() if own.isdisjoint(dict(names)))
+    return Counter(dict(map(max, others)))
+
+
 def link_calls(records: Iterable[Sequence[CallSite]], catalog: Catalog) -> Calls:
     """ThinLTO sees a function once in each module that imports it; one view is enough."""
     calls: dict[FunctionKey, Sequence[Site]] = {}

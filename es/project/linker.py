@@ -55,7 +55,7 @@ class _OpenImage:
 
     plan: LinkPlan
     stack: contextlib.ExitStack
-    companions: list[Path] | None = None
+    companions: list[Image] | None = None
     shipped: Path | None = None
 
 
@@ -77,6 +77,7 @@ class LinkRunner:
     sharing_links: Sequence[SharingLink] = ()
     object_edits: Sequence[ObjectEdit] = ()
     companions: Sequence["LinkRunner"] = ()  # Of further artifacts, whose bytes count too.
+    artifact_name = ""  # It tells the images of one result apart.
 
     def __init__(
         self, toolchain: Compiler, link: Link | str | None = None, size_command: str | None = None
@@ -130,11 +131,18 @@ class LinkRunner:
         return opened.shipped
 
     def companion_images(self, image: Path) -> list[Path]:
+        return [each.path for each in self._companions_of(image)]
+
+    def fits(self, image: Image) -> bool:
+        """Whether it fits its memory, and so does each further artifact."""
+        return image.fits and all(each.fits for each in self._companions_of(image.path))
+
+    def _companions_of(self, image: Path) -> list[Image]:
         """What the further artifacts' links make of the same objects. They last as `image` does."""
         opened = self._open[image]
         if opened.companions is None:
             links = (each.linked(LinkPlan(opened.plan.objects)) for each in self.companions)
-            opened.companions = [opened.stack.enter_context(link).path for link in links]
+            opened.companions = [opened.stack.enter_context(link) for link in links]
         return opened.companions
 
     def shipped_with(self, shipped: Path) -> Iterator[Path]:

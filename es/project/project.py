@@ -24,7 +24,7 @@ from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, CompiledModule
 from es.project.catalog import Catalog
-from es.project.image import link_calls, link_frames, with_functions
+from es.project.image import library_functions, link_calls, link_frames, with_functions
 from es.project.link import LinkPlan
 from es.project.linker import LinkError, LinkRunner
 from es.project.undefined import require_no_new_undefined
@@ -53,7 +53,8 @@ class Project:
     given_file_options: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     unchecked: bool = False  # It builds as es_cc does under a policy that was tuned elsewhere.
     builds: int = field(default=0, init=False)  # How many it has linked.
-    _linker_records: Output = field(default=~Output.NONE, init=False)  # What LTO can tell.
+    # What an LTO link can tell. The first that succeeds shows it.
+    _linker_records: Output | None = field(default=None, init=False)
 
     @property
     def compiler(self) -> Compiler:
@@ -88,11 +89,6 @@ class Project:
             i: part.result.failure.message for i, part in parts.items() if part.result.failure
         }
         build = self._unlinked(self.blank_policy, self.outputs, list(parts.values()), failures)
-        # Only lld saves LTO's objects when asked, and only linkers for ELF write remarks.
-        for fewer in (~Output.FUNCTION_SIZES, Output.NONE) if build.link.is_lto else ():
-            with contextlib.suppress(LinkError):
-                return self._linked(build)
-            self._linker_records = fewer
         return self._linked(build)
 
     def build(
@@ -148,7 +144,7 @@ class Project:
 
     def summary(self, build: Build) -> BuildSummary:
         names = [module.name for module in self.modules]
-        by_name: Counter[str] = Counter()
+        by_name = library_functions(build, self.catalog)
         for function, size in build.sizes.items():
             by_name[function.name] += size
         sizes = [part.result.sizes for part in build.parts]
@@ -362,18 +358,31 @@ class Project:
         )
 
     def _linked(self, build: Build, to_beat: float = math.inf) -> Build:
+        """Only lld saves LTO's objects when asked, and only linkers for ELF write remarks."""
         with _counting:
             self.builds += 1
+        if self._linker_records is not None or not build.link.is_lto:
+            return self._with_records(build, to_beat, self._linker_records or Output.NONE)
+        for records in (~Output.NONE, ~Output.FUNCTION_SIZES):
+            with contextlib.suppress(LinkError):
+                linked = self._with_records(build, to_beat, records)
+                break
+        else:
+            linked = self._with_records(build, to_beat, records := Output.NONE)
+        self._linker_records = records if self.outputs in build.outputs else None
+        return linked
+
+    def _with_records(self, build: Build, to_beat: float, records: Output) -> Build:
         try:
-            return self._measured(build, to_beat)
+            return self._measured(build, to_beat, records)
         except PluginUnavailableError as error:
             caveat = f"The policy applied in the compile step only, not in the link. {error}"
             plain = replace(build, link=build.link._replace(plugin=None), caveat=caveat)
-            return self._measured(plain, to_beat)
+            return self._measured(plain, to_beat, records)
 
-    def _measured(self, build: Build, to_beat: float = math.inf) -> Build:
+    def _measured(self, build: Build, to_beat: float, records: Output) -> Build:
         plan, outputs = build.link, build.outputs & self.outputs
-        recorded = outputs & self._linker_records if plan.is_lto else Output.NONE
+        recorded = outputs & records if plan.is_lto else Output.NONE
         # A plugin keeps its own record of call sites.
         passes = self.compiler.remark_passes(
             recorded & ~Output.CALL_SITES if plan.plugin else recorded
@@ -381,7 +390,9 @@ class Project:
         # The build keeps this plan, so that linking it again for a check is a job that is known.
         plan = plan._replace(saves_objects=Output.FUNCTION_SIZES in recorded, remark_passes=passes)
         with self.linker.linked(plan) as image:
-            build = replace(build, link=plan, image=image.path.read_bytes(), fits=image.fits)
+            build = replace(
+                build, link=plan, image=image.path.read_bytes(), fits=self.linker.fits(image)
+            )
             build = replace(build, linked_bytes=self.linker.size(image.path))
             if build.linked_bytes >= to_beat:
                 return build
@@ -393,6 +404,6 @@ class Project:
             frames = (frame for each in remarks for frame in each.stack_frames.items())
             build = replace(build, link_frames=link_frames(frames, self.catalog))
         if Output.CALL_SITES in recorded and (plan.plugin or passes):
-            records = [image.call_sites, *(each.call_sites for each in remarks)]
-            build = replace(build, link_calls=link_calls(records, self.catalog))
+            sites = [image.call_sites, *(each.call_sites for each in remarks)]
+            build = replace(build, link_calls=link_calls(sites, self.catalog))
         return build

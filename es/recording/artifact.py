@@ -31,6 +31,7 @@ from es.recording.recorder import BuildRun
 from es.recording.recording import IN_PLACE, RecordedCompile, RecordedStep, Recording, file_digest
 from es.tool_names import CACHES, c_driver, tool_name
 
+KEEP_GOING = "To have the build reach its other links, give ninja -k 0, or let a script go on."
 _WINDOWS_EMULATIONS = frozenset({"i386pe", "i386pep", "thumb2pe", "arm64pe", "arm64ecpe"})
 
 
@@ -206,6 +207,8 @@ class RecordedBuild:
     def _not_linked(self, path: Path | None) -> InputError:
         others = list(self.programs)
         choice = self._choice_among(others) if others else ""
+        if path and not path.is_file() and self.run.forced_images:
+            return InputError(f"The build stopped at an overflow, before {path}.", KEEP_GOING)
         if path and not path.is_file():
             return InputError(f"The build left no file {path}.", choice or "Check --artifact.")
         runs_lld_link = any(tool_name(each.words[0]) == "lld-link" for each in self.run.programs)

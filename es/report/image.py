@@ -29,7 +29,9 @@ def image_facts(report: Report) -> Iterator[Block]:
         if project.regions:
             yield Ranking(f"Memory regions{where}", list(_region_rows(project)), shown=16)
         if project.compiler:
-            yield Text(f"{project.name} is built at -{project.level} with {project.compiler}.")
+            yield Text(
+                f"The build of {project.name} is at -{project.level}, with {project.compiler}."
+            )
         if project.protected:
             yield from map(Text, project.protected)
         elif project.protected is not None:

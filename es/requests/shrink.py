@@ -62,8 +62,8 @@ TUNE_FLAGS = (
 SHRINK_FLAGS = (
     flags.repeated(
         "artifact",
-        "The file to shrink, as the build writes it. Needed if it links several. Repeat it to get "
-        "one result for several images.",
+        "The file to shrink, as the build writes it. Needed if it links several. To get one "
+        "result for several images, name each",
     ),
     flags.text("output_path", "The folder for the result."),
     flags.whole(

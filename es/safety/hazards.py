@@ -165,7 +165,9 @@ def _hazards_of_other(
     else:
         found = redirected_functions(catalog, text, None)
     if sharing.modules and image and layout:
-        is_plain = not (sharing.has_script or layout.needs_references(True) or layout.variables)
+        is_plain = not (
+            sharing.has_script or layout.needs_references(True) or layout.variables.are_placed
+        )
         is_ordinary = is_plain and not sharing.is_artifact and is_hosted(project.modules[0].target)
         program = OtherProgram(sharing, linker, layout, _has_archives(text), is_ordinary)
         bindings = read_bindings(image.data[:])

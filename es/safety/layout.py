@@ -19,7 +19,7 @@ class Layout:
     code_sections: frozenset[str]
     placement: Placement | None  # None where all code lies in one section.
     placed: Mapping[FunctionKey, str]  # The project's functions, each with its output section.
-    variables: Variables | None  # None where all variables lie in the ordinary sections.
+    variables: Variables
     routine_calls: Sequence[RoutineCalls]
 
     @classmethod
@@ -33,12 +33,11 @@ class Layout:
         if placement:
             early = {f: {g for g in callees if g.name != "main"} for f, callees in start_up.items()}
             calls.append(RoutineCalls.of(image, _by_name(early), only=sections))
-        variables = Variables.of(image)
         return cls(
             code_sections=code_sections(image),
             placement=placement,
             placed={key: sections[key.name] for key in functions if key.name in sections},
-            variables=variables if variables.are_placed else None,
+            variables=Variables.of(image),
             routine_calls=calls,
         )
 
@@ -58,8 +57,7 @@ class Layout:
         if self.placement:
             defined = {function.name for function in self.placed}
             yield from self.placement.violations(Placement.of(image), defined)
-        if self.variables:
-            yield from self.variables.violations(Variables.of(image))
+        yield from self.variables.violations(Variables.of(image))
         for calls in self.routine_calls if has_options else ():
             yield from calls.violations(image)
 

@@ -48,7 +48,7 @@ def redirected_functions(
         named += [image.symbol_name(symbol) for symbol in image.symbols]
         named += [name for name, _ in image.dynamic_symbols()]
     reasons = dict.fromkeys(
-        _reassigned(image, catalog, "-icf" in link) if image else (), "reassigned"
+        _reassigned(image, catalog, "-icf" in link) if image else (), "reassigned or aliased"
     )
     reasons |= {found[1]: "wrapped" for found in map(_WRAPPER.fullmatch, named) if found}
     for flag, name in _REDIRECTING_FLAG.findall(link):

@@ -25,6 +25,8 @@ def with_lto(loop: Loop) -> Project:
     """The project as LTO builds it, if that is smaller and passes the plain build's checks."""
     view = loop.view
     plain, say = view.project, view.say
+    if len(plain.compiler.members) > 1:
+        say("LTO needs a result for one compiler, so give another --output_path to try it.")
     if not may_add_lto(plain):
         return plain
     confined = view.limits.protections.applied(Policy(options=WITH_LTO))

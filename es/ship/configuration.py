@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from es.files import write_if_changed
+from es.policy.options import MIXED
 
 CONFIGURATION_FILE = "configuration"
 CONFIGURATIONS_FOLDER = "configurations"  # It holds a whole ship folder for each further one.
@@ -20,9 +21,13 @@ class BuildConfiguration:
     program: str  # The artifact's name, without its version.
     path: str  # The artifact's, from the project's root.
     layout: str  # A checksum of its link's scripts and redirections.
+    processor: str  # Its target's family. A folder may lack it.
     marks: frozenset[str]  # Those that all of its compiles have.
 
     def has_machine_of(self, other: "BuildConfiguration") -> bool:
+        # Two compilers spell a machine differently, so a build with both has no marks for it.
+        if MIXED in (self.compiler, other.compiler):
+            return self.processor == other.processor
         return (self.compiler, self._marks("machine")) == (other.compiler, other._marks("machine"))
 
     def is_edit_of(self, other: "BuildConfiguration") -> bool:
@@ -55,7 +60,6 @@ def stored_configurations(ship: Path) -> Iterator[tuple[str, BuildConfiguration]
 def _read(file: Path) -> BuildConfiguration:
     lines = os.fsdecode(file.read_bytes()).splitlines()[1:]
     facts = {name: value for name, _, value in (line.partition(" ") for line in lines)}
-    values = (facts.get(name, "") for name in ("compiler", "program", "path", "layout"))
-    compiler, program, path, layout = values
+    names = ("compiler", "program", "path", "layout", "processor")
     marks = frozenset(line for line in lines if line.startswith(("machine ", "flag ", "place ")))
-    return BuildConfiguration(compiler, program, path, layout, marks)
+    return BuildConfiguration(**{name: facts.get(name, "") for name in names}, marks=marks)

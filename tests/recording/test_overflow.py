@@ -54,6 +54,29 @@ def test_one_that_still_overflows_is_not_handed_over(project):
     assert not Path("small/fw.elf").exists()
 
 
+TWO_IMAGES = f"""CC = {GCC} -O2 -DBOARD=1 -ffunction-sections
+all: fw.elf boot.elf
+%.elf: work.o main.o
+\t$(CC) -nostdlib -Wl,-e,entry -T $(if $(filter fw,$*),flash,boot).ld $^ -o $@
+"""
+
+
+@pytest.mark.parametrize("artifacts", [["fw.elf"], ["fw.elf", "boot.elf"]])
+def test_make_goes_on_to_the_links_after_an_overflow(project, artifacts):
+    too_small(project, "gcc", 4)
+    boot = (
+        (SCRIPT % 4096)
+        .replace("= 0,", "= 256,")
+        .replace("} >FLASH }", "} >FLASH .extra : { *(.extra) } >FLASH }")
+    )
+    write(project, {"Makefile": TWO_IMAGES, "boot.ld": boot})
+    result = shrink(*(f"--artifact={name}" for name in artifacts), build="make -B", builds=5)
+    names = ["FLASH"] if len(artifacts) == 1 else [f"FLASH of {name}" for name in artifacts]
+    assert [region["name"] for region in result["regions"]] == names
+    rebuild("make -B")
+    assert all(is_same(name, f"small/{name}") for name in artifacts)
+
+
 def test_a_link_that_fails_for_another_reason_is_refused(project):
     build = too_small(project, "lld", 4)
     write(project, {"main.c": "int absent(void); int entry(void) { return absent(); }"})

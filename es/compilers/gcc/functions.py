@@ -6,7 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
-from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
+from es.compilers.facts import (
+    ONE_OR_MORE,
+    RETURNS_TWICE,
+    Definition,
+    Linkage,
+    PointerUse,
+    Signature,
+)
 from es.compilers.gcc.dumps import GraphNode, symbol_name, symbols
 
 _HEADER = re.compile(r"^;; Function (.*) \((\S+), funcdef_no=.*\n", re.MULTILINE)
@@ -56,7 +63,7 @@ _UNSAFE_MATH = ("__ASSOCIATIVE_MATH__ 1", "__RECIPROCAL_MATH__ 1", "__FLT_EVAL_M
 _COMPILER_SECTION = re.compile(r"\.text(?:\.(?:startup|exit|hot|unlikely))?")
 _BARE_CALL = re.compile(r" (\S+) \(\);")
 # Types are not read. It is enough to tell a handler, which takes nothing, from other functions.
-_WITHOUT_ARGUMENTS, _WITH_ARGUMENTS = Signature(True, 0), Signature(True, None)
+_ANY, _BARE, _WITH_ARGUMENTS = (Signature(None, count) for count in (None, 0, ONE_OR_MORE))
 
 
 @dataclass(frozen=True)
@@ -135,12 +142,12 @@ class GccFunctions:
 
     def pointer_use(self) -> PointerUse:
         signatures = {
-            f.name: _WITH_ARGUMENTS if f.has_parameters else _WITHOUT_ARGUMENTS
+            f.name: _ANY if f.has_parameters else _BARE
             for f in self._defined
             if f.statements  # A weak alias gives way to the function that has the code.
         }
         calls = {
-            f.name: {_WITHOUT_ARGUMENTS if f.calls_pointer_bare else _WITH_ARGUMENTS}
+            f.name: {_WITH_ARGUMENTS, *[_BARE] * f.calls_pointer_bare}
             for f in self._defined
             if f.calls_through_pointer
         }

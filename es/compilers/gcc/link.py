@@ -18,9 +18,18 @@ _DRIVER_FLAGS = "COLLECT_GCC_OPTIONS="  # LTO generates its code under the flags
 
 
 def added_sections(policy: Policy, inputs: Iterable[ModuleFacts]) -> tuple[str, ...]:
-    """What a link that gains LTO must repeat of its sources' flags, to go on collecting garbage."""
-    asked = {flag for each in inputs for flag in each.flags} if "lto" in policy.options else ()
-    return tuple(flag for flag in _SECTIONS if flag in asked)
+    """What a link that gains LTO must repeat of its sources' flags, to go on collecting garbage.
+
+    A flag acts on all of them there, so every one must have it. A script may miss the new
+    sections of any other, or the link may drop them.
+    """
+    every = [each.flags for each in inputs] if "lto" in policy.options else []
+    return tuple(flag for flag in _SECTIONS if every and all(_is_on(flag, own) for own in every))
+
+
+def _is_on(flag: str, flags: Sequence[str]) -> bool:
+    chosen = [each for each in flags if each in (flag, f"-fno-{flag[2:]}")]
+    return chosen[-1:] == [flag]
 
 
 def link_settings(

@@ -289,7 +289,8 @@ class Comparer:
                 return True
         self._explorer.guesser.random = random.Random(0)
         trace = tracer.trace(pair.function, dict(used.values), stubs, MAX_TRACED_BLOCKS, MAX_BLOCKS)
-        return tracer.is_doubtful and trace.outcome.ending is not Ending.TOO_LONG
+        is_doubtful = tracer.is_doubtful or any(map(self._pairing.has_moved, tracer.subtracted))
+        return is_doubtful and trace.outcome.ending is not Ending.TOO_LONG
 
     @cached_property
     def _inlined(self) -> set[str]:

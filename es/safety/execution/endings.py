@@ -19,14 +19,28 @@ def never_returning(image: LoadedImage) -> frozenset[ImageSymbol]:
     return frozenset(found)
 
 
-def last_instruction(function: ImageSymbol) -> PlacedOperation | None:
+def never_returned_from(image: LoadedImage) -> set[int]:
+    """Callees that some function ends with, and that no call has code of its own to return to."""
+    calls = [each for each in image.code.values() if each.operation.flow is Control.CALL]
+    entered = {each.destination for each in image.code.values()} | image.functions.by_start.keys()
+    lasts = {each.address for each in map(_last_instruction, image.functions) if each}
+    final = {each.destination for each in calls if each.address in lasts}
+    followed = {
+        each.destination
+        for each in calls
+        if each.address not in lasts and each.address + each.size not in entered
+    }
+    return {callee for callee in final - followed if callee is not None}
+
+
+def _last_instruction(function: ImageSymbol) -> PlacedOperation | None:
     real = (each for each in reversed(function.instructions) if not each.operation.padding)
     return next(real, None)
 
 
 def _exits(function: ImageSymbol, image: LoadedImage) -> set[ImageSymbol | None]:
     """The functions that it jumps to. None stands for a return, or for any unknown way out."""
-    last = last_instruction(function)
+    last = _last_instruction(function)
     ends = (Control.CALL, Control.JUMP, Control.TRAP)
     if last is None or last.operation.flow not in ends or last.operation.conditional:
         return {None}

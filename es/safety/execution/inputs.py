@@ -84,10 +84,11 @@ def _describe(place: Place, plain: LoadedImage) -> str:
     kind, where, which = place
     if kind == REGISTER:
         return where
+    width = "1 byte" if which == 1 else f"{which} bytes"
     if kind == STACK:
-        return f"{which} bytes at sp+{where}"
+        return f"{width} at sp+{where}"
     if kind == MEMORY:
-        return f"{which} bytes at {describe_address(where, plain)}"
+        return f"{width} at {describe_address(where, plain)}"
     if kind == ANSWER:
         return f"the result of call {which + 1} of {where}"
     if kind == REFUSAL:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import unicorn
 
 from es.safety.execution import library, strings
-from es.safety.execution.endings import last_instruction
+from es.safety.execution.endings import never_returned_from
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import (
     ANSWER,
@@ -206,10 +206,7 @@ class Emulator:
         return calls
 
     def never_returning_imports(self) -> set[str]:
-        """The imports whose call is the last instruction of some function."""
-        lasts = filter(None, map(last_instruction, self.image.functions))
-        entries = {each.destination for each in lasts if each.operation.flow is Control.CALL}
-        names = filter(None, map(self._import_at, entries))
+        names = filter(None, map(self._import_at, never_returned_from(self.image)))
         return {name for name in names if not self.stand_in(name)}
 
     def _import_at(self, entry: int | None) -> str | None:

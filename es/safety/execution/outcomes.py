@@ -126,6 +126,13 @@ class Pairing:
                 return True
         return False
 
+    def has_moved(self, address: int) -> bool:
+        """Tells whether the data at this address of the plain image lie elsewhere in the other."""
+        if variable := self.plain.variables.at(address):
+            namesake = self.variables.get(variable)
+            return namesake is None or namesake.start != variable.start
+        return (address, address) not in self._labels
+
     def shifts(self, function: ImageSymbol) -> set[int]:
         """How far each variable has moved whose address a plain function holds in its code."""
         plain, word = self.plain, self.plain.target.word

@@ -39,8 +39,6 @@ class Signatures:
         self._scratch = self._whole((*target.scratch, FLAGS))
         self._results = self._whole(target.results)
         self._effects: dict[int, _Effect] = {}
-        # On x86 a result that no caller is known to read may be a `bool`, which is one byte.
-        self._least_wanted = {self._shifts["rax"]: 0b1} if target.family == "x86" else {}
         self.never_returning = never_returning(image)
         self.callees = {function: self._callees(function) for function in image.functions}
         self.callers: dict[ImageSymbol, list[ImageSymbol]] = {
@@ -52,7 +50,14 @@ class Signatures:
         self._overwritten = self._find_overwritten()
         self._taken = dict.fromkeys(image.functions, 0)
         self._used = dict.fromkeys(image.functions, 0)
+        # On x86 a result that no caller is known to read may be a `bool`, which is one byte.
+        # That limits what is compared of a result, but an argument may need all of its bytes.
+        self._least_wanted = {self._shifts["rax"]: 0b1} if target.family == "x86" else {}
         self._solve()
+        self._surely_used = dict(self._used)
+        if self._least_wanted:
+            self._least_wanted = {}
+            self._solve()
 
     def arguments(self, function: ImageSymbol) -> dict[str, int]:
         """The registers that the function may read before it writes them, with their bytes."""
@@ -61,7 +66,7 @@ class Signatures:
 
     def used_results(self, function: ImageSymbol) -> dict[str, int]:
         """The registers that some caller reads after the call, with their bytes."""
-        return self._named(self._used[function], self._image.target.results)
+        return self._named(self._surely_used[function], self._image.target.results)
 
     def overwritten(self, function: ImageSymbol) -> tuple[str, ...]:
         return tuple(self._named(self._overwritten[function], self._image.target.scratch))

@@ -120,6 +120,8 @@ class Tracer(GuessingMachine):
         self._room: set[int] = set()
         self._last_work = self.work + _WORK_PER_BLOCK * limit
         self.is_doubtful = False  # The run may have broken a rule, such as the end of an array.
+        self.subtracted: set[int] = set()  # Addresses of data that it took from a made-up value.
+        self._walks: dict[int, tuple[int, ImageSymbol | None]] = {}  # By the instruction.
         self._lent: list[tuple[int, str, str]] = []  # Addresses on the stack that callees got.
         outcome = self.run(function, values, stubs, limit)
         needs: int | None = self._needs
@@ -215,7 +217,8 @@ class Tracer(GuessingMachine):
         if len(names) == 2 and not self._held.get(names[1], 0) & ~self._anchors:
             value, address = map(self.processor.register, names)
             if address > 0xFFFF and self.image.holds_data(address):
-                self.is_doubtful |= not any(map(self.image.segment_at, (value, value - 1)))
+                is_made_up = not any(map(self.image.segment_at, (value, value - 1)))
+                self.subtracted.update([address] * is_made_up)
 
     def _check_division(self, division: Division, sources: int) -> None:
         """A compiler takes the distance of two pointers to be a whole number of elements."""
@@ -445,12 +448,21 @@ class Tracer(GuessingMachine):
             before = self.image.code.get(address - 2)
             if address in self.image.code or (before and before.size > 2):
                 raise self._wild("reads its own code")
+        self._check_walk(variable, address, size)
         if pointer & ~self._anchors:
             if variable:
                 self._check_bounds(variable, address, size)
             elif self._current.operation.flow is not Control.JUMP and not pointer & _LOOKED_UP:
                 self._check_index(address, size)
         return True
+
+    def _check_walk(self, variable: ImageSymbol | None, address: int, size: int) -> None:
+        """A loop may run off a variable whose made-up content lacks its end, as a string can."""
+        end, earlier = self._walks.get(self._current.address, (0, None))
+        self._walks[self._current.address] = address + size, variable
+        if end == address and earlier and earlier.writable and earlier is not variable:
+            last_bytes = range(earlier.start, address)[-64:]
+            self.is_doubtful |= any(byte in self.given for byte in last_bytes)
 
     def _check_bounds(self, variable: ImageSymbol, address: int, size: int) -> None:
         anchors = self._anchors_of(self._pointer)

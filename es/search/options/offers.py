@@ -64,7 +64,8 @@ class OffersPass:
                 if built.fits and not best.fits:
                     view.measured.fitting_offers.add(names)
         project = view.project
-        if not (project.lto or project.is_lto or project.linker.takes_options):
+        has_lto = LTO in project.compiler.options.rows
+        if has_lto and not (project.lto or project.is_lto or project.linker.takes_options):
             view.measured.unmeasured_flags.append("-flto")
 
     def _offers(self, view: View) -> dict[str, Mapping[str, str]]:

@@ -1,5 +1,6 @@
 """The stages of es_shrink, in order. es_tune starts from a corpus, and takes only the search."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -18,7 +19,7 @@ from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.project.project import Project
-from es.recording.artifact import RecordedBuild, shown_path
+from es.recording.artifact import KEEP_GOING, RecordedBuild, shown_path
 from es.recording.edits import RecordedInputs
 from es.recording.proof import ProvenBuild, prove
 from es.recording.pruning import prune, require_sources_known
@@ -37,6 +38,7 @@ from es.search.limits import find_limits
 from es.search.options.offers import LTO
 from es.search.settings import ALLOCATION, TuningSettings
 from es.ship.ship import copy_ship
+from es.tool_names import MAKES, tool_name
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.committed import shipped_build, shipped_violation
@@ -45,7 +47,7 @@ from es.workflows.shrink.deliveries import deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
-from es.workflows.shrink.request import CorpusSource, ShrinkRequest
+from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
 from es.workflows.shrink.search import running_summary, search
 
 _SIZE_LEVELS = ("Oz", "Os")
@@ -70,9 +72,7 @@ def shrink(
     source.command.require_runnable()
     first = ShrinkFolder(request.output_path)
     with first.held(), ExitStack() as further:
-        pruning = partial(prune, source.command, source.artifacts)
-        recording, run = record(source.command.build, first.recording, pruning)
-        build = RecordedBuild(recording, run, source.command)
+        build = _recorded(source, first)
         artifact, *companions = build.artifacts(source.artifacts)
         for each in (artifact, *companions):
             require_sources_known(build, each)
@@ -121,6 +121,16 @@ def shrink(
         return verdict
 
 
+def _recorded(source: BuildSource, folder: ShrinkFolder) -> RecordedBuild:
+    """Make stops at an image that overflows, so it then runs again and is told to keep going."""
+    command, pruning = source.command.build, partial(prune, source.command, source.artifacts)
+    recording, run = record(command, folder.recording, pruning)
+    if run.forced_images and any(tool_name(each.words[0]) in MAKES for each in run.programs):
+        going_on = ["env", f"MAKEFLAGS={os.environ.get('MAKEFLAGS', '')} -k", *command]
+        recording, run = record(going_on, folder.recording, pruning)
+    return RecordedBuild(recording, run, source.command)
+
+
 def _preferred(request: ShrinkRequest, folder: ShrinkFolder) -> str:
     """What to tune in a build that has both compilers. An earlier result keeps its own."""
     settings, earlier = request.settings, request.policy
@@ -151,6 +161,7 @@ def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
     link = proof.link.for_search(keeps_symbols)
     linker = LinkRunner(link.toolchain, link, request.size_command)
     linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
+    linker.artifact_name = shown_path(proof.artifact.path)
     linker.companions = [_search_linker(request, each) for each in proof.companions]
     return linker
 
@@ -352,6 +363,8 @@ def _hand_over(
         images.append({"path": str(path), "baseline_bytes": before, "policy_bytes": after})
     policy = replace(project.policy, linked_bytes=size)
     project = replace(project, name=_name(proof), policy=policy, trained_on=None)
+    if LTO in handover.policy.options:
+        notes.append("The result turns LTO on, which the plain build lacks.")
     others = [each.name for each in proof.sharing_links if not each.is_artifact]
     shared = [] if handover.policy.is_compiler else others
     return replace(
@@ -374,7 +387,13 @@ def _hand_over(
 def _notes(build: RecordedBuild, proof: ProvenBuild) -> Iterator[str]:
     yield from (caveat for each in proof.images for caveat in each.caveats)
     if build.run.forced_images:
-        yield "The build stopped at the link, so build through ship/ to get any later files."
+        yield (
+            "The build stopped at the link, so build through ship/ to get any later files. A "
+            f"program that it never linked was not checked. {KEEP_GOING}"
+        )
+    if proof.companions:
+        first = shown_path(proof.artifact.path)
+        yield f"Every image was checked. The figures for the stack and for running are of {first}."
     if proof.rerun_links:
         yield (
             "The build computes a file from a link, so it was run again for the result. LTO and "

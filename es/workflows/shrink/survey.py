@@ -10,6 +10,7 @@ from pathlib import Path
 from es.binaries.elf import Elf
 from es.compilers.base import first_lto
 from es.linkers.words import script_words
+from es.policy.options import target_family
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
 from es.recording.artifact import RecordedBuild
@@ -96,8 +97,9 @@ def recorded_configuration(
     link = proof.artifact.link
     path = os.path.relpath(physical(link.command.path(link.linked)), root)
     layout, shared = _link_record(build, link).layout, frozenset.intersection(*marks)
-    compiler = proof.link.toolchain.name
-    return BuildConfiguration(compiler, program_name(path), path, layout, shared), marks
+    compiler, name = proof.link.toolchain.name, program_name(path)
+    processor = target_family(proof.modules.corpus.modules[0].target)
+    return BuildConfiguration(compiler, name, path, layout, processor, shared), marks
 
 
 def _shipped_compiles(

@@ -7,7 +7,9 @@ import pytest
 
 from tests.compilers.gcc.test_shrink import logger, require_shipped, shrink
 from tests.distributed.support import Daemon
-from tests.recording.support import shell
+from tests.recording.support import shell, write
+from tests.recording.test_configurations import MAIN, WORK
+from tests.support import run
 
 BY_GCC, BY_CLANG = "flash.c shell.c calendar.c", "main.c channel.c frame.c text.c"
 FLAGS = "-Wall -Werror -ffunction-sections"
@@ -67,3 +69,30 @@ def test_workers_give_the_same_policy(gcc, folder, tmp_path, monkeypatch):
         said = shrink(f"--workers={with_clang.address}", builds=4, build=build(), expect=2)
     assert "es_worker --gcc_path" in said
     assert Path("remote/policy.json").read_text() == Path("local/policy.json").read_text()
+
+
+@pytest.mark.parametrize(("reading", "calling"), [("gcc", "clang"), ("clang", "gcc")])
+def test_a_frame_is_protected_from_a_reader_in_the_other_compiler(folder, reading, calling):
+    hook = """void *site; static void record(int n) { site = __builtin_return_address(0); }
+    void (*hook)(int) = record;"""
+    main = """extern void *site, (*hook)(int); volatile int v;
+    static void note(int n) { hook(n); v = v * 3 + n; v ^= 5; v += 7; v = v * 5; }
+    int main(void) { note(1); void *first = site; note(2); note(3); return site != first; }"""
+    write(folder, {"hook.c": hook, "main.c": main})
+    script = f"{reading} -Os -c hook.c && {calling} -Os -c main.c && gcc hook.o main.o -o app"
+    done = run("es_shrink", "--output_path=small", "--max_builds=1", "--", "sh", "-c", script)
+    assert "note: in a frame that record depends on" in done.stderr
+
+
+def test_another_target_gets_its_own_result(folder):
+    write(folder, {"work.c": WORK, "main.c": MAIN})
+
+    def board(gcc, target, out):
+        compiles = f"{gcc} -Os -c work.c -o {out}/work.o"
+        compiles += f"; clang --target={target} -Os -DBOARD=1 -c main.c -o {out}/main.o"
+        link = f"ld.lld -e entry {out}/main.o {out}/work.o -o {out}/fw.elf"
+        return shrink(builds=2, build=f"mkdir -p {out}; {compiles}; {link}")
+
+    assert board("gcc -fno-pic", "x86_64-linux-gnu", "a")["artifact"] == "small/fw.elf"
+    second = board("arm-none-eabi-gcc -mcpu=cortex-m4", "thumbv7em-none-eabi", "b")
+    assert second["artifact"].startswith("small/configurations/")

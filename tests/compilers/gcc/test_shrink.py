@@ -71,6 +71,16 @@ def test_lto_can_be_added(folder):
 
 
 @pytest.mark.slow
+def test_lto_is_offered_and_serves_two_images(folder):
+    logger(folder)
+    build = "gcc -Os -c *.c && gcc *.o -o app && gcc *.o -Wl,-z,now -o other"
+    both = ["--artifact=app", "--artifact=other"]
+    offers = shrink(*both, builds=3, build=build)["offers"]
+    assert any(each["allow"].startswith("lto") and each["saved_bytes"] > 0 for each in offers)
+    assert shrink(*both, "--allow=lto,stack", builds=1, build=build)["levers"]["lto"] > 0
+
+
+@pytest.mark.slow
 def test_added_lto_keeps_the_sections_that_only_the_compiles_ask_for(folder):
     logger(folder)
     unused = "__attribute__((used)) int never_called(int a) { return a * 7; }\n"
@@ -80,6 +90,19 @@ def test_added_lto_keeps_the_sections_that_only_the_compiles_ask_for(folder):
     assert verdict["levers"]["lto"] > 0
     require_shipped(verdict, f"({build})")
     assert "never_called" not in shell("nm app")
+
+
+@pytest.mark.slow
+def test_added_lto_gives_no_source_the_sections_of_another(folder):
+    logger(folder)
+    version = """__attribute__((used)) const char version[] = "VERSION 1.2";
+    const char steps[] = {3, 1, 4}; volatile int step;
+    __attribute__((constructor)) void choose(void) { step = steps[step]; }"""
+    write(folder, {"version.c": version})
+    build = "gcc -Os -c *.c; gcc -Os -fdata-sections -c text.c"
+    verdict = shrink("--allow=lto", builds=1, build=f"{build}; gcc -Wl,--gc-sections *.o -o app")
+    assert verdict["levers"]["lto"] > 0
+    assert b"VERSION 1.2" in Path("small/app").read_bytes()
 
 
 @pytest.mark.slow
@@ -138,4 +161,4 @@ def test_twins_that_lto_folds_do_not_stop_the_search(folder):
     write(folder, {"twins.c": twins, "main.c": callers})
     build = "gcc -w -Os -flto -nostdlib -static -Wl,-e,main main.c twins.c -o app"
     done = run("es_shrink", "--output_path=small", "--max_builds=4", "--", "sh", "-c", build)
-    assert "reassigned in the link." in done.stderr and "is now inlined" not in done.stderr
+    assert "aliased in the link." in done.stderr and "is now inlined" not in done.stderr

@@ -393,20 +393,55 @@ def test_the_distance_of_a_made_up_pointer_from_a_variable_is_not_compared():
     assert compare(source, "-DPAD=64", "cortex-m0", "-DPAD=16").differences == ["set"]
 
 
-@pytest.mark.parametrize("where", ["inside", "imported"])
-def test_what_follows_a_call_that_never_returns_is_not_run(where):
-    body = "{ for (;;) { n = n * n + *lamp; STEP STEP STEP STEP STEP STEP STEP STEP } }"
-    source = f"""
+def test_what_follows_a_call_that_never_returns_is_not_run():
+    source = """
     #define STEP *lamp = n ^= n >> 3;
-    __attribute__((weak, visibility(SEEN))) void fatal(int n, volatile int *lamp)
-      {body if where == "inside" else ";"}
-    void last(int *p) {{ fatal(1, p); __builtin_unreachable(); }}
-    void open(int *p) {{ if (*p == 7) {{ fatal(2, p); p[1] = AFTER; }} p[2] = FAULT; }}
+    __attribute__((weak, visibility("hidden"))) void fatal(int n, volatile int *lamp) {
+      for (;;) { n = n * n + *lamp; STEP STEP STEP STEP STEP STEP STEP STEP }
+    }
+    void open(int *p) { if (*p == 7) { fatal(2, p); p[1] = AFTER; } p[2] = FAULT; }
     """
-    seen = '-DSEEN="hidden"' if where == "inside" else '-DSEEN="default" -Dweak=noinline'
-    plain = f"{seen} -DAFTER=1 -DFAULT=0"
-    assert compare(source, f"{seen} -DAFTER=2 -DFAULT=0", plain_flags=plain).differences == []
-    assert compare(source, f"{seen} -DAFTER=1 -DFAULT=1", plain_flags=plain).differences == ["open"]
+    plain = "-DAFTER=1 -DFAULT=0"
+    assert compare(source, "-DAFTER=2 -DFAULT=0", plain_flags=plain).differences == []
+    assert compare(source, "-DAFTER=1 -DFAULT=1", plain_flags=plain).differences == ["open"]
+
+
+def test_an_import_never_returns_only_if_no_call_has_code_after_it():
+    source = """
+    #define FUNCTION(name, code) __attribute__((naked)) void name(void) { __asm__(code); }
+    __asm__(".type last, @function; last: call fatal@PLT; .size last, . - last");
+    FUNCTION(open, "cmpl $7, (%rdi); jne 1f; call fatal@PLT;" CODE)
+    """
+    one, two = "1: movl $1, (%rdi); ret", "1: movl $2, (%rdi); ret"
+
+    def differences(plain, other):
+        plain, other = (source.replace("CODE", f'"{each}"') for each in (plain, other))
+        return checker(plain).compare(build(other)).differences
+
+    assert differences(one, f"ud2; {one}") == []
+    assert differences(one, two) == ["open"]
+    assert differences("xorl %eax, %eax; call one@PLT; 1: ret", "call two@PLT; 1: ret") == ["open"]
+
+
+def test_a_declared_result_is_compared_in_all_its_bytes_though_nothing_calls_it():
+    source = "long add(long a, long b) { return (TYPE)(a + b); }"
+    assert compare(source, "-g -DTYPE=int", plain_flags="-g -DTYPE=long").differences == ["add"]
+
+
+def test_the_distance_from_a_variable_that_has_not_moved_is_compared():
+    source = "char ring[256]; void commit(char *end, int *used) { *used = end - ring + FAULT; }"
+    assert compare(source, "-DFAULT=2", "cortex-m0", "-DFAULT=1").differences == ["commit"]
+
+
+def test_a_made_up_string_may_run_into_the_next_variable():
+    source = """
+    const char padding[PAD] = {1};
+    char name[4] = "abc";
+    const char *volatile next = padding + PAD - 1;
+    void copy(char *to) { const char *from = name; while ((*to++ = *from++) != 77 && from[-1]) {} }
+    void set(unsigned *p) { *p = PAD; }
+    """
+    assert compare(source, "-DPAD=64", "cortex-m0", "-DPAD=16").differences == ["set"]
 
 
 def test_a_truth_value_that_is_handed_on_has_one_byte():
