@@ -227,18 +227,29 @@ class Comparer:
                 witnesses += [(pair, used)] * (len(witnesses) < _WITNESSES)
 
     def _run_both(
-        self, pair: _Pair, values: Values, stubs: frozenset[str], limit: int = MAX_BLOCKS
+        self,
+        pair: _Pair,
+        values: Values,
+        stubs: frozenset[str],
+        limit: int = MAX_BLOCKS,
+        other_values: Values | None = None,
     ) -> tuple[Run, Run]:
         plain = self._explorer.machine
         ours = plain.run(pair.function, values, stubs, limit)
         room = 8 * len(ours.blocks) + _SPARE_BLOCKS
-        theirs = self._machine.run(pair.namesake, self._pairing.translated(values), stubs, room)
+        translated = self._pairing.translated(other_values or values)
+        theirs = self._machine.run(pair.namesake, translated, stubs, room)
         return Run(plain, ours), Run(self._machine, theirs)
 
     def _run(
-        self, pair: _Pair, values: Values, stubs: frozenset[str], limit: int = MAX_BLOCKS
+        self,
+        pair: _Pair,
+        values: Values,
+        stubs: frozenset[str],
+        limit: int = MAX_BLOCKS,
+        other_values: Values | None = None,
     ) -> tuple[Outcome, Outcome, Mismatch | None]:
-        ours, theirs = self._run_both(pair, values, stubs, limit)
+        ours, theirs = self._run_both(pair, values, stubs, limit, other_values)
         mismatch = OutcomeComparison(self._pairing, ours, theirs, None).first_mismatch(pair.results)
         if mismatch:
             control = self._control.run(pair.function, values, stubs, limit)
@@ -271,7 +282,16 @@ class Comparer:
         )
         if (calls := next(parted, ())) and self._inlined.intersection(calls):
             return True
-        return self._breaks_rule(pair, used) or self._needs_real_callees(pair, used, ours)
+        if self._holds_an_address(pair, used) or self._breaks_rule(pair, used):
+            return True
+        return self._needs_real_callees(pair, used, ours)
+
+    def _holds_an_address(self, pair: _Pair, used: Input) -> bool:
+        """A value may have been chosen to equal an address that the function compares it with."""
+        moved = self._pairing.with_moved_pointers(used.values)
+        if moved == used.values:
+            return False
+        return not self._run(pair, used.values, used.stubs | self._library, MAX_BLOCKS, moved)[2]
 
     def _breaks_rule(self, pair: _Pair, used: Input) -> bool:
         """Tells whether the input seems to be one for which the source defines no behaviour."""

@@ -133,6 +133,12 @@ def _copy_text(host: Host, to: int, source: int) -> range:
     return range(to, to + len(text))
 
 
+def _copy_padded(host: Host, arguments: Arguments) -> int:
+    size = checked(arguments[2])
+    host.store(arguments[0], text_at(host, arguments[1], size).ljust(size, b"\0"))
+    return arguments[0]
+
+
 def new(host: Host, size: int) -> int:
     address = host.allocator.allocate(size)
     host.store(address, host.filling * min(size, PAGE))
@@ -183,6 +189,7 @@ _STAND_INS: dict[str, tuple[int, StandIn]] = {
     r"strchr": (2, lambda host, a: _find(host, a[0], a[1], _MAX_TEXT, True)),
     r"strcpy": (2, lambda host, a: _copy_text(host, a[0], a[1]).start),
     r"stpcpy": (2, lambda host, a: _copy_text(host, a[0], a[1]).stop),
+    r"strncpy": (3, _copy_padded),
     r"tolower": (1, lambda _, a: _change_case(a[0], "A", "Z", 32)),
     r"toupper": (1, lambda _, a: _change_case(a[0], "a", "z", -32)),
     r"malloc": (1, lambda host, a: _malloc(host, a[0])),

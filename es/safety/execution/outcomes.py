@@ -99,6 +99,19 @@ class Pairing:
                 moved[MEMORY, address, place[2]] = value
         return moved
 
+    def with_moved_pointers(self, values: Values) -> Values:
+        """Takes each value that is an address in the plain image for a pointer to that thing."""
+        return {place: value and self._moved(value) for place, value in values.items()}
+
+    def _moved(self, address: int) -> int:
+        plain, bit = self.plain, self.plain.target.code_bit
+        if function := plain.functions.by_start.get(address ^ bit):
+            return next((f.start | bit for f in self.other.functions.namesakes(function)), address)
+        variable = plain.variables.at(address)
+        if variable and variable in self.variables:
+            return address - variable.start + self.variables[variable].start
+        return address
+
     def same_address(self, ours: int, theirs: int, depth: int = 0) -> bool:
         """Tells whether two numbers are the addresses of the same thing in the two images."""
         plain, other, bit = self.plain, self.other, self.plain.target.code_bit

@@ -457,3 +457,14 @@ def test_a_truth_value_that_is_handed_on_has_one_byte():
     """
     clearing = source.replace("CLEAR", '"xorl %eax, %eax;"')
     assert checker(clearing).compare(build(source.replace("CLEAR", ""))).differences == []
+
+
+@pytest.mark.parametrize(("fault", "differences"), [(0, []), (1, ["is_set"])])
+def test_an_input_that_equals_an_address_moves_with_it(fault, differences):
+    source = """
+    void before(void) { __asm__(".fill " PAD ", 2, 0xbf00"); }
+    void unexpected(void) {}
+    void is_set(void (**handler)(void), int *out) { *out = *handler == unexpected ? 5 + FAULT : 9; }
+    """
+    plain, other = '-DPAD="1" -DFAULT=0', f'-DPAD="9" -DFAULT={fault}'
+    assert compare(source, other, "cortex-m4f", plain).differences == differences
