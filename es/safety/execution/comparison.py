@@ -236,7 +236,7 @@ class Comparer:
     ) -> tuple[Run, Run]:
         plain = self._explorer.machine
         ours = plain.run(pair.function, values, stubs, limit)
-        room = 8 * len(ours.blocks) + _SPARE_BLOCKS
+        room = 8 * len(ours.blocks) + 2 * plain.bytes_stored + _SPARE_BLOCKS
         translated = self._pairing.translated(other_values or values)
         theirs = self._machine.run(pair.namesake, translated, stubs, room)
         return Run(plain, ours), Run(self._machine, theirs)

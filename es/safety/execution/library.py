@@ -139,6 +139,11 @@ def _copy_padded(host: Host, arguments: Arguments) -> int:
     return arguments[0]
 
 
+def _append(host: Host, to: int, source: int, limit: int = _MAX_TEXT) -> int:
+    host.store(to + len(text_at(host, to)), text_at(host, source, limit) + b"\0")
+    return to
+
+
 def new(host: Host, size: int) -> int:
     address = host.allocator.allocate(size)
     host.store(address, host.filling * min(size, PAGE))
@@ -187,9 +192,11 @@ _STAND_INS: dict[str, tuple[int, StandIn]] = {
     r"strnlen": (2, lambda host, a: len(text_at(host, a[0], a[1]))),
     r"memchr": (3, lambda host, a: _find(host, a[0], a[1], a[2], False)),
     r"strchr": (2, lambda host, a: _find(host, a[0], a[1], _MAX_TEXT, True)),
-    r"strcpy": (2, lambda host, a: _copy_text(host, a[0], a[1]).start),
-    r"stpcpy": (2, lambda host, a: _copy_text(host, a[0], a[1]).stop),
-    r"strncpy": (3, _copy_padded),
+    r"strcpy|__strcpy_chk": (2, lambda host, a: _copy_text(host, a[0], a[1]).start),
+    r"stpcpy|__stpcpy_chk": (2, lambda host, a: _copy_text(host, a[0], a[1]).stop),
+    r"strncpy|__strncpy_chk": (3, _copy_padded),
+    r"strcat|__strcat_chk": (2, lambda host, a: _append(host, a[0], a[1])),
+    r"strncat|__strncat_chk": (3, lambda host, a: _append(host, a[0], a[1], a[2])),
     r"tolower": (1, lambda _, a: _change_case(a[0], "A", "Z", 32)),
     r"toupper": (1, lambda _, a: _change_case(a[0], "a", "z", -32)),
     r"malloc": (1, lambda host, a: _malloc(host, a[0])),

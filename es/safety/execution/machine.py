@@ -158,6 +158,7 @@ class Emulator:
         self.events: list[Event] = []
         self.allocator = library.Heap(self.layout)
         self.stubs_called: dict[str, int] = {}
+        self.bytes_stored = 0  # By library functions, which another build may do in a loop.
         self.overran = False  # A callee's made-up output fell on stack that was in use.
         self._counts: dict[object, int] = {}
         self._device_pages: list[int] = []
@@ -236,6 +237,7 @@ class Emulator:
 
     def store(self, address: int, content: bytes) -> None:
         self.work += len(content) >> 8
+        self.bytes_stored += len(content)
         self.memory.write(address, content)
 
     def copy(self, to: int, source: int, size: int) -> None:

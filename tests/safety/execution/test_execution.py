@@ -468,3 +468,19 @@ def test_an_input_that_equals_an_address_moves_with_it(fault, differences):
     """
     plain, other = '-DPAD="1" -DFAULT=0', f'-DPAD="9" -DFAULT={fault}'
     assert compare(source, other, "cortex-m4f", plain).differences == differences
+
+
+def test_a_compiler_may_know_what_strcat_returns():
+    source = """char *strcat(char *, const char *);
+    char *marked(char *text) { char *same = strcat(text, "!?"); return KNOWS ? text : same; }"""
+    plain = "-g -fno-builtin -DKNOWS=0"
+    assert compare(source, "-g -fno-builtin -DKNOWS=1", plain_flags=plain).differences == []
+
+
+def test_a_long_loop_may_take_the_place_of_memset():
+    source = """char buffer[100000]; void *memset(void *, int, unsigned long);
+    void clear(void) {
+      if (LOOPS) for (int i = 0; i < sizeof buffer; i++) ((volatile char *)buffer)[i] = 1;
+      else memset(buffer, 1, sizeof buffer);
+    }"""
+    assert compare(source, "-DLOOPS=1", plain_flags="-DLOOPS=0 -fno-builtin").differences == []
