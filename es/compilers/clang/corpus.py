@@ -123,7 +123,11 @@ class Module:
 
     @cached_property
     def contents(self) -> BitcodeContents:
-        return BitcodeContents(self.bitcode.path, lambda: self.functions.text())
+        return BitcodeContents(self.bitcode.path, self._as_text)
+
+    def _as_text(self) -> bytes:
+        """A lambda in its place would keep an environment from being pickled."""
+        return self.functions.text()
 
     @cached_property
     def facts(self) -> ModuleFacts:
