@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -112,3 +113,10 @@ def test_the_fingerprint_follows_content_and_not_place(path, toolchain):
     file = path / "main.c.cmd"
     file.write_bytes(file.read_bytes().replace(b"-Oz", b"-Os"))
     assert Corpus(path, toolchain).fingerprint != fingerprint
+
+
+def test_a_module_that_has_been_read_can_be_pickled(toolchain):
+    module = Corpus(FIXTURES / "corpus_v1", toolchain).modules[0]
+    text = module.facts.contents.text()
+    assert b"define" in text
+    assert pickle.loads(pickle.dumps(module)).contents.text() == text
