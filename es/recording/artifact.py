@@ -102,7 +102,8 @@ class RecordedBuild:
         programs = dict(key for key, _ in reversed(uses.most_common()))
         # An LTO link runs one compiler's code generator.
         has_lto = any(word.startswith("-flto") for each in ranked for word in each.command.words)
-        if preferred == MIXED and len(programs) > 1 and not has_lto:
+        has_both = len({each.compiler for each in ranked if not each.generated}) > 1
+        if preferred == MIXED and has_both and not has_lto:
             with contextlib.suppress(InputError):  # One of them may be too old.
                 return pair_of(*(find_compiler(name, programs[name]) for name in (CLANG, GCC)))
         name = preferred if preferred in programs else uses.most_common(1)[0][0][0]
