@@ -52,12 +52,12 @@ def require_shipped(verdict, build="make -B -s CC=gcc"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", ["-g -fstack-protector-strong", "-flto"])
+@pytest.mark.parametrize("flags", ["-g -fstack-protector-strong", "-flto -Wno-maybe-uninitialized"])
 def test_a_c_program_shrinks_and_resumes(folder, flags):
     logger(folder, flags)
     shrink(builds=4)
-    verdict = shrink(builds=18)
-    assert verdict["builds"] <= 18 and verdict["levers"]["options by function"] > 0
+    verdict = shrink(builds=14)
+    assert verdict["builds"] <= 14 and verdict["levers"]["options by function"] > 0
     require_shipped(verdict)
     assert shrink(builds=0)["policy_bytes"] == verdict["policy_bytes"]
 
