@@ -52,12 +52,14 @@ def require_shipped(verdict, build="make -B -s CC=gcc"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", ["-g -fstack-protector-strong", "-flto -Wno-maybe-uninitialized"])
-def test_a_c_program_shrinks_and_resumes(folder, flags):
+@pytest.mark.parametrize(
+    ("flags", "levers"), [("-g -fstack-protector-strong", "inlining,options"), ("-flto", "options")]
+)
+def test_a_c_program_shrinks_and_resumes(folder, flags, levers):
     logger(folder, flags)
-    shrink(builds=4)
-    verdict = shrink(builds=14)
-    assert verdict["builds"] <= 14 and verdict["levers"]["options by function"] > 0
+    shrink(f"--levers={levers}", builds=4)
+    verdict = shrink(f"--levers={levers}", builds=12)
+    assert verdict["builds"] <= 12 and verdict["levers"]["options by function"] > 0
     require_shipped(verdict)
     assert shrink(builds=0)["policy_bytes"] == verdict["policy_bytes"]
 
