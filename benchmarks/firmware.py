@@ -4,8 +4,8 @@ python benchmarks/firmware.py [--max_builds 60] [PROJECT ...]
 
 The baseline is the plain build at -Os or -Oz, whichever is smaller. The result is built again in
 another folder with ship/. The script fails unless that image is the one that es_shrink left, byte
-for byte, and runs in QEMU. Beside the packages of shrink.py, it needs qemu-system-x86,
-qemu-system-misc and binutils-aarch64-linux-gnu.
+for byte, and runs in QEMU. Beside the packages of shrink.py, it needs qemu-system-x86
+and binutils-aarch64-linux-gnu.
 """
 
 import argparse
