@@ -165,6 +165,9 @@ class Comparer:
         theirs = self._other.signatures.used_results(namesake)
         results = {name: min(size, theirs[name]) for name, size in ours.items() if name in theirs}
         target = self._plain.image.target
+        # A caller may leave this register unset for a callee that reads it on other paths only.
+        if not self._plain.signatures.returns_in(function, target.results[1]):
+            results.pop(target.results[1], None)
         called = (
             self._plain.signatures.callers[function] or self._other.signatures.callers[namesake]
         )

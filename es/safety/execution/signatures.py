@@ -85,6 +85,21 @@ class Signatures:
         # On x86 a wide write may set a `bool`, whose other bytes are then free.
         return min(size, 1 if self._image.target.family == "x86" else 4) if size < 8 else 4
 
+    def returns_in(self, function: ImageSymbol, register: str) -> bool:
+        """Tells whether the function sets the register and then returns, without reading it."""
+        code = function.instructions
+        places = {each.address: index for index, each in enumerate(code)}
+        paths = (
+            _straight_path(code, places, index)
+            for index, each in enumerate(code)
+            if register in each.operation.writes and not each.operation.stacks
+        )
+        return any(
+            path[-1].operation.flow is Control.RETURN
+            and all(register not in (*e.operation.reads, *e.operation.bases) for e in path[1:])
+            for path in paths
+        )
+
     def packs_result(self, function: ImageSymbol) -> bool:
         """Tells whether the result seems to be a structure, which may have undefined bytes."""
         target = self._image.target

@@ -484,3 +484,18 @@ def test_a_long_loop_may_take_the_place_of_memset():
       else memset(buffer, 1, sizeof buffer);
     }"""
     assert compare(source, "-DLOOPS=1", plain_flags="-DLOOPS=0 -fno-builtin").differences == []
+
+
+@pytest.mark.parametrize(
+    ("code", "differences"), [("movs r1, #VALUE; cmp r1, r0", []), ("movs r1, #VALUE", ["wide"])]
+)
+def test_a_second_result_counts_only_if_the_function_sets_it_to_return_it(code, differences):
+    source = """
+    #define FUNCTION(name, code) __attribute__((naked)) void name(void) { __asm__(code); }
+    FUNCTION(wide, "CODE; bx lr")
+    FUNCTION(maybe, "cbz r0, 1f; str r1, [r0]; 1: bx lr")
+    FUNCTION(caller, "push {r4, lr}; bl wide; movs r0, #0; bl maybe; pop {r4, pc}")
+    """.replace("CODE", code)
+    plain, other = (source.replace("VALUE", value) for value in "12")
+    found = checker(plain, "cortex-m4f").compare(build(other, "cortex-m4f"))
+    assert found.differences == differences
