@@ -210,12 +210,11 @@ def write_costs() -> None:
 
 
 def write_cxx_table() -> None:
-    rows = [["Program", "Builds", "Baseline", "Gain", "Gzipped", "Gain"]]
+    rows = [["Program", "Builds", "Baseline", "Gain"]]
     for name, (mode, title) in itertools.product(CXX_RUNS, _MODES.items()):
         if result := stored(name, "*", mode):
-            rows.append([f"{name}, {title}", str(result["verdict"]["builds"])])
-            for key in ("bytes", "gzipped"):
-                rows[-1] += [f"{result['plain'][key]:,}", percent(gain(result, key=key))]
+            figures = [f"{result['plain']['bytes']:,}", percent(gain(result))]
+            rows.append([f"{name}, {title}", str(result["verdict"]["builds"]), *figures])
     replace_table("levers, C++", rows)
 
 
