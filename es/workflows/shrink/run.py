@@ -1,20 +1,17 @@
 """The stages of es_shrink, in order. es_tune starts from a corpus, and takes only the search."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from es.comparison import Comparison, compare, region_changes
 from es.compilers.base import Compiler
 from es.compilers.clang.installation import Installation
 from es.compilers.clang.plugin.build import will_be_built
-from es.errors import EsError, InputError, abbreviated_list
+from es.errors import EsError, abbreviated_list
 from es.policy.file import read_policy
-from es.policy.options import MIXED
-from es.policy.policy import CLANG, COMPILER, Policy
+from es.policy.policy import COMPILER, Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkRunner
@@ -22,8 +19,7 @@ from es.project.project import Project
 from es.recording.artifact import KEEP_GOING, RecordedBuild, shown_path
 from es.recording.edits import RecordedInputs
 from es.recording.proof import ProvenBuild, prove
-from es.recording.pruning import prune, require_sources_known
-from es.recording.recorder import record
+from es.recording.pruning import require_sources_known
 from es.recording.scope import artifact_scope
 from es.report.blocks import Advice, Snippet, Text, counted, listed
 from es.report.content import Report
@@ -36,9 +32,8 @@ from es.safety.protecting import find_protections
 from es.safety.running import RunningCheck
 from es.search.limits import find_limits
 from es.search.options.offers import LTO
-from es.search.settings import ALLOCATION, TuningSettings
+from es.search.settings import TuningSettings
 from es.ship.ship import copy_ship
-from es.tool_names import MAKES, tool_name
 from es.workflows.session import Session
 from es.workflows.shrink.changes import changes_between
 from es.workflows.shrink.committed import shipped_build, shipped_violation
@@ -47,7 +42,8 @@ from es.workflows.shrink.deliveries import deliveries
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.handover import Handover
 from es.workflows.shrink.rebuild import Rebuild, rebuild_through
-from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
+from es.workflows.shrink.recorded import preferred_compiler, recorded_build, require_supported
+from es.workflows.shrink.request import CorpusSource, ShrinkRequest
 from es.workflows.shrink.search import running_summary, search
 
 _SIZE_LEVELS = ("Oz", "Os")
@@ -72,12 +68,14 @@ def shrink(
     source.command.require_runnable()
     first = ShrinkFolder(request.output_path)
     with first.held(), ExitStack() as further:
-        build = _recorded(source, first)
+        build = recorded_build(source, first)
         artifact, *companions = build.artifacts(source.artifacts)
         for each in (artifact, *companions):
             require_sources_known(build, each)
-        toolchain = source.toolchain or build.toolchain(artifact, _preferred(request, first))
-        _require_supported(request, toolchain)
+        toolchain = source.toolchain or build.toolchain(
+            artifact, preferred_compiler(request, first)
+        )
+        require_supported(request, toolchain)
         with open_session(toolchain) as opened:
             session, outputs = opened.with_cache(), request.settings.outputs
             if any(isinstance(m, Installation) and will_be_built(m) for m in toolchain.members):
@@ -119,40 +117,6 @@ def shrink(
             report = Report("tuning", verdict, read_metrics(out), run_directory=out)
         write_report(out / REPORT_FILE, report)
         return verdict
-
-
-def _recorded(source: BuildSource, folder: ShrinkFolder) -> RecordedBuild:
-    """Make stops at an image that overflows, so it then runs again and is told to keep going."""
-    command, pruning = source.command.build, partial(prune, source.command, source.artifacts)
-    recording, run = record(command, folder.recording, pruning)
-    if run.forced_images and any(tool_name(each.words[0]) in MAKES for each in run.programs):
-        going_on = ["env", f"MAKEFLAGS={os.environ.get('MAKEFLAGS', '')} -k", *command]
-        recording, run = record(going_on, folder.recording, pruning)
-    return RecordedBuild(recording, run, source.command)
-
-
-def _preferred(request: ShrinkRequest, folder: ShrinkFolder) -> str:
-    """What to tune in a build that has both compilers. An earlier result keeps its own."""
-    settings, earlier = request.settings, request.policy
-    if not earlier and folder.policy.exists():
-        earlier = read_policy(folder.policy)
-    if earlier and not earlier.is_compiler:
-        return earlier.compiler
-    if settings.by_caller or ALLOCATION in settings.levers:
-        return CLANG
-    return "" if LTO in settings.allow else MIXED
-
-
-def _require_supported(request: ShrinkRequest, toolchain: Compiler) -> None:
-    settings, given = request.settings, request.policy or COMPILER
-    if not given.is_compiler and given.compiler != toolchain.name:
-        cause = f"--policy is for {given.compiler}, and this build compiles with {toolchain.name}."
-        raise InputError(cause, "Leave --policy out.")
-    if toolchain.name != CLANG and (settings.by_caller or ALLOCATION in settings.levers):
-        flag = "--by_caller" if settings.by_caller else f"--levers {ALLOCATION}"
-        raise InputError(
-            f"{flag} needs clang, and this build has {toolchain.name}.", "Leave it out."
-        )
 
 
 def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
