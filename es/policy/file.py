@@ -17,6 +17,7 @@ from es.errors import InputError
 from es.files import read_json, write_atomically
 from es.policy.names import Decisions, FunctionKey, checked_name, checked_path
 from es.policy.options import OptionTable, option_table
+from es.policy.order import order_from_lines
 from es.policy.policy import (
     CLANG,
     EVICTION,
@@ -35,7 +36,7 @@ FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
 # Each need that a policy can state, and the key that holds what it speaks of.
 _KEY_OF_NEED = {"callee_names": "decisions", "caller_names": "decisions"} | {
-    key: key for key in ("options", "file_options", "attributes", "scope", "allocators")
+    key: key for key in ("options", "file_options", "attributes", "scope", "allocators", "order")
 }
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
@@ -57,7 +58,7 @@ def policy_text(policy: Policy) -> str:
             return f' "{key}": {{\n{rows}\n }}'
         if key == "scope":
             return f' "{key}": ' + json.dumps(value, indent=1).replace("\n", "\n ")
-        if key in ("features", "decisions", "attributes", "allocators") and value:
+        if key in ("features", "decisions", "attributes", "allocators", "order") and value:
             rows = ",\n".join(f"  {json.dumps(row)}" for row in value)
             return f' "{key}": [\n{rows}\n ]'
         return f' "{key}": {json.dumps(value)}'
@@ -88,6 +89,7 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
         "decisions": _decisions_to_json(policy.decisions),
         **_options_to_json(policy),
         **({"allocators": allocators} if allocators else {}),
+        **({"order": list(map(str, policy.order))} if policy.order else {}),
     }
 
 
@@ -113,6 +115,7 @@ def policy_from_json(document: Any, origin: str) -> Policy:
         allocators = {row["problem"]: allocator_from_json(row) for row in rows}
         _require(allocators.keys() <= {EVICTION, PRIORITY}, "an allocator's problem is unknown")
         policy = replace(policy, problem=document["problem"], allocators=allocators)
+        policy = replace(policy, order=order_from_lines(document.get("order", [])))
         return _with_options(policy, document)
     except KeyError as error:
         raise InputError(f"{origin} is damaged: {error} is missing. {_FIX}") from None

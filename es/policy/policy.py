@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from es.errors import InputError
 from es.policy.names import Decisions, FunctionKey, path_suffixes
+from es.policy.order import LinkOrder
 from es.policy.scope import Scope, longest_suffix
 
 INLINING, EVICTION, PRIORITY = PROBLEMS = ("inlining", "eviction", "priority")
@@ -146,10 +147,15 @@ class Policy:
     scope: Scope | None = None  # Without one, the policy applies to every compile and link.
     allocators: Mapping[str, Allocator] = field(default_factory=dict)  # By their problem.
     compiler: str = CLANG  # Whose table the options and attributes come from.
+    order: LinkOrder = ()  # Of the sections in the artifact's link.
 
     @property
     def is_compiler(self) -> bool:
-        return not (self.network or self.decisions or self.has_options or self.allocators)
+        return not (self.changes_code or self.order)
+
+    @property
+    def changes_code(self) -> bool:
+        return bool(self.network or self.decisions or self.has_options or self.allocators)
 
     @property
     def has_options(self) -> bool:
@@ -177,6 +183,7 @@ class Policy:
             "attributes": self.attributes,
             "scope": self.scope,
             "allocators": self.allocators,
+            "order": self.order,
         }
         return [need for need, content in held.items() if content]
 

@@ -51,7 +51,7 @@ class Protections:
     def applied(self, policy: Policy) -> Policy:
         """The policy with the fixed decisions, and with its options confined. It is idempotent."""
         policy = self.confinement.applied(policy)
-        if policy.is_compiler or not self.fixed_decisions:
+        if not (policy.changes_code and self.fixed_decisions):
             return policy
         given = policy.decisions.choices()
         choices = {
@@ -186,7 +186,7 @@ class Protections:
         policy = build.policy
         is_settled = not (self.undecided or build.caveat or policy.has_options)
         is_settled &= self.project.catalog.without_decisions.isdisjoint(self.protected)
-        return policy.is_compiler or (is_settled and self.applied(policy) == policy)
+        return not policy.changes_code or (is_settled and self.applied(policy) == policy)
 
 
 def _consents(policy: Policy, table: OptionTable, target: str) -> Iterator[tuple[str, str | None]]:

@@ -91,6 +91,7 @@ def _settings(policy: Policy, project: Project) -> Iterator[Any]:
     options = {OptionChange(*each) for own in every for each in own.items() if each[1] is not None}
     yield from sorted((o for o in options if o.name not in project.given_options), key=str)
     yield from [_Whole("allocators", "the register allocation")] * bool(policy.allocators)
+    yield from [_Whole("order", "the order of the link")] * bool(policy.order)
 
 
 def _policy_with(changes: Sequence[Any], whole: Policy, project: Project) -> Policy:

@@ -254,7 +254,9 @@ def apply(
         wanted = {name: value for name, value in wanted.items() if _can_be_confined(name)}
         given = _with_attribute(given, placed, NO_OUTLINE) if outlines else given
     options = Application(Policy(options=wanted), facts).options
-    share = replace(policy, options=options, file_options={}, attributes=given, scope=None)
+    share = replace(
+        policy, options=options, file_options={}, attributes=given, scope=None, order=()
+    )
     if reason:
         share = replace(share, network=None, decisions=Decisions())
     if policy.allocators:
