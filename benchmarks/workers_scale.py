@@ -1,9 +1,10 @@
 """How many slots one trainer can feed.
 
-The trainer, the protocol and the workers are real. Only the compile is simulated: a slot sleeps
-for the CPU time that the module was measured to take, and returns the result measured with it.
+The trainer, the protocol and the workers are real, and on loopback. Only the slots are simulated:
+one sleeps for the CPU time that each module was measured to take, give or take a tenth, and returns
+the result that was measured with it.
 
-python benchmarks/workers_scale.py busy [--slots 256] [--pairs 2048] [--steps 8]
+python benchmarks/workers_scale.py busy [--slots 1000] [--pairs 2048] [--modules 8] [--steps 12]
 python benchmarks/workers_scale.py ceiling
 """
 
@@ -13,6 +14,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import random
 import subprocess
 import tempfile
 import time
@@ -30,13 +32,17 @@ from es.distributed.daemon.store import Store
 from es.distributed.local import LocalPool
 from es.distributed.proto import worker_pb2
 from es.distributed.remote.pool import RemotePool
+from es.distributed.slot import AbandonedError
 from es.distributed.transport import Address
 from es.distributed.wire import decode_result, encode_result
-from es.jobs import Output
+from es.jobs import NO_COST, Output, Result, RewardJob, SampleCosts
 from es.policy.initial import RULE_ONLY
 from es.policy.policy import Policy
+from es.runs.directory import read_metrics
 
 SLOTS_PER_WORKER = 64
+FLOOD_JOBS = 16_384
+MOST_SECONDS = 600  # For one run of the trainer.
 
 
 def measured_results(modules):
@@ -56,83 +62,109 @@ def measured_results(modules):
     }
 
 
+class SimulatedSlot:
+    def __init__(self, results, pace):
+        self._results, self._pace = results, pace
+
+    def run(self, job, wanted):
+        if isinstance(job, RewardJob):
+            costs = tuple(map(self._costs, job.samples))
+            result = Result(cpu_seconds=sum(each.cpu_seconds for each in costs), costs=costs)
+        else:
+            result = self._result(job)
+        end = time.monotonic() + self._pace * result.cpu_seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.5))
+            if not wanted():
+                raise AbandonedError("The job was abandoned.")
+        return result
+
+    def close(self):
+        pass
+
+    def _result(self, job):
+        result = self._results[job.module.digest]
+        return replace(
+            result,
+            cpu_seconds=result.cpu_seconds * random.uniform(0.9, 1.1),
+            object=result.object if Output.OBJECT in job.outputs else b"",
+            observations=result.observations if Output.OBSERVATIONS in job.outputs else None,
+        )
+
+    def _costs(self, sample):
+        result, count = self._results[sample.job.module.digest], len(sample.points)
+        cost = float(result.sizes.total) if result.decision_count else NO_COST
+        seconds = count * result.cpu_seconds * random.uniform(0.9, 1.1)
+        return SampleCosts((cost,) * count, {}, seconds, result.sizes.total, result.trajectory)
+
+
 @contextlib.contextmanager
 def simulated_workers(results, slots, folder, pace=1.0):
-    """Yields their addresses, and a growing list of (start, seconds, is a perturbation)."""
-    sizes_only = {
-        digest: replace(result, object=b"", observations=None, trajectory=b"")
-        for digest, result in results.items()
-    }
-    record = []
-
-    class SimulatedSlot:
-        def run(self, job, wanted):
-            result = (results if job.outputs else sizes_only)[job.module.digest]
-            perturbed = bool(job.policy.network) and not job.outputs
-            record.append((time.perf_counter(), result.cpu_seconds, perturbed))
-            time.sleep(pace * result.cpu_seconds)
-            return result
-
-        def close(self):
-            pass
-
+    """Yields their addresses."""
+    slot = SimulatedSlot(results, pace)
     with contextlib.ExitStack() as stack:
         addresses = []
         for first in range(0, slots, SLOTS_PER_WORKER):
             settings = server.WorkerSettings(TOOLCHAIN, min(SLOTS_PER_WORKER, slots - first))
-            worker = server.Worker(settings, Store(folder, 1 << 32), lambda *_: SimulatedSlot())
+            worker = server.Worker(settings, Store(folder, 1 << 32), lambda *_: slot)
             addresses.append(worker.start(Address("127.0.0.1", 0)))
             stack.callback(worker.stop)
-        yield addresses, record
+        yield addresses
 
 
 def busy(arguments, corpora, results, folder):
-    """Runs es_trainer. The window starts with its second step, and holds all that follows."""
-    per_step = 2 * arguments.pairs
-    with simulated_workers(results, arguments.slots, folder) as (addresses, record):
+    """Runs es_trainer. The window starts with its second step, and holds all that follows.
+
+    The slots' work is that of the results which the trainer used, so a copied job counts once.
+    """
+    out, ends, used = folder / "run", [], []
+    bindings = [
+        "WarmStart.rounds = 0",
+        f"BlackboxLearnerConfig.total_num_perturbations = {arguments.pairs}",
+        f"SamplingBlackboxEvaluator.num_ir_repeats_within_worker = {arguments.modules}",
+    ]
+    with simulated_workers(results, arguments.slots, folder) as addresses:
         command = ["es_trainer", "--train_corpora", ",".join(str(c.path) for c in corpora)]
-        command += ["--output_path", folder / "run", "--clang_path", TOOLCHAIN.clang]
+        command += ["--output_path", out, "--clang_path", TOOLCHAIN.clang]
         command += ["--workers", ",".join(map(str, addresses)), "--max_compiles", "100000000"]
-        command += ["--gin_bindings", "WarmStart.rounds = 0"]
-        pairs = f"BlackboxLearnerConfig.total_num_perturbations = {arguments.pairs}"
-        command += ["--gin_bindings", pairs]
+        command += [f"--gin_bindings={binding}" for binding in bindings]
         # Simulated baselines must not reach the user's cache.
         environment = {**os.environ, "ES_INLINER_CACHE": str(folder / "cache")}
-        metrics, ends = folder / "run" / "metrics.jsonl", []
-        used = []
+        deadline = time.monotonic() + MOST_SECONDS
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as trainer:
             try:
                 while len(ends) <= arguments.steps:
                     assert trainer.poll() is None, "es_trainer ended early"
-                    time.sleep(0.01)
-                    if metrics.exists() and metrics.read_text().count("optimizer_step") > len(ends):
+                    assert time.monotonic() < deadline, "es_trainer took too long"
+                    time.sleep(0.02)
+                    if len(steps := read_metrics(out)) > len(ends):
                         ends.append(time.perf_counter())
                         trainers = sum(psutil.Process(trainer.pid).cpu_times()[:2])
                         used.append((trainers, time.process_time()))
             finally:
                 trainer.kill()
-
-    def share(began, ended, jobs):
-        """A straggler's copy does no useful work, so jobs past those asked for are scaled out."""
-        inside = [entry for entry in record if began <= entry[0] < ended]
-        useful = min(1.0, jobs / sum(perturbed for _, _, perturbed in inside))
-        return useful * sum(seconds for _, seconds, _ in inside) / arguments.slots / (ended - began)
-
+    work = [step["compile_seconds"] for step in steps[1 : len(ends)]]
+    compiles = steps[len(ends) - 1]["compiles"] - steps[0]["compiles"]
+    trainers, workers = (last - first for first, last in zip(used[0], used[-1], strict=True))
     return {
-        "mean_compile_seconds": sum(r.cpu_seconds for r in results.values()) / len(results),
+        "mean_compile_seconds": sum(work) / compiles,
         "longest_compile_seconds": max(r.cpu_seconds for r in results.values()),
         "seconds_per_step": (ends[-1] - ends[0]) / arguments.steps,
-        "trainer_cpu_seconds_per_step": (used[-1][0] - used[0][0]) / arguments.steps,
-        "workers_cpu_seconds_per_step": (used[-1][1] - used[0][1]) / arguments.steps,
-        "busy_by_step": [round(share(*step, per_step), 3) for step in pairwise(ends)],
-        "busy": share(ends[0], ends[-1], per_step * arguments.steps),
+        "trainer_cpu_seconds_per_step": trainers / arguments.steps,
+        "trainer_cpu_ms_per_compile": 1000 * trainers / compiles,
+        "workers_cpu_seconds_per_step": workers / arguments.steps,
+        "busy_by_step": [
+            round(seconds / arguments.slots / (ended - began), 3)
+            for seconds, (began, ended) in zip(work, pairwise(ends), strict=True)
+        ],
+        "busy": sum(work) / arguments.slots / (ends[-1] - ends[0]),
     }
 
 
 def _flood(addresses, jobs):
     with RemotePool(TOOLCHAIN, addresses) as pool:
         pool.run(jobs * 4)
-        jobs = jobs * (16_384 // len(jobs))
+        jobs = jobs * (FLOOD_JOBS // len(jobs))
         began, used = time.perf_counter(), time.process_time()
         pool.run(jobs)
         return {
@@ -148,23 +180,23 @@ def ceiling(arguments, corpora, results, folder):
         policy = training_jobs(corpora[0], pool)[0].policy
     jobs = [module.job(policy) for module in all_modules(corpora)]
     with (
-        simulated_workers(results, arguments.slots, folder, pace=0) as (addresses, record),
+        simulated_workers(results, arguments.slots, folder, pace=0) as addresses,
         multiprocessing.get_context("spawn").Pool(1) as client,
     ):
         used = time.process_time()
         figures = client.apply(_flood, (addresses, jobs))
-        return figures | {
-            "worker_cpu_ms_per_job": 1000 * (time.process_time() - used) / len(record)
-        }
+        count = (4 + FLOOD_JOBS // len(jobs)) * len(jobs)
+        return figures | {"worker_cpu_ms_per_job": 1000 * (time.process_time() - used) / count}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["busy", "ceiling"])
     parser.add_argument("--corpora", type=Path, nargs="+")
-    parser.add_argument("--slots", type=int, default=256)
+    parser.add_argument("--slots", type=int, default=1000)
     parser.add_argument("--pairs", type=int, default=2048)
-    parser.add_argument("--steps", type=int, default=8, help="8 includes one validation")
+    parser.add_argument("--modules", type=int, default=8, help="for each pair")
+    parser.add_argument("--steps", type=int, default=12, help="12 include one validation")
     arguments = parser.parse_args()
     paths = arguments.corpora or [projects.corpus(name) for name in projects.named("train")]
     corpora = [Corpus(path, TOOLCHAIN) for path in paths]

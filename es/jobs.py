@@ -2,6 +2,8 @@
 
 import enum
 import hashlib
+import math
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import NamedTuple
 from es.policy.policy import CLANG, COMPILER, INLINING, Policy
 
 DEFAULT_CPU_SECONDS = 30.0
+MAX_SAMPLES, MAX_POINTS = 8, 256  # Of one `RewardJob`.
+NO_COST = -1.0  # In place of the cost of a compile that failed, or that asked the network nothing.
 
 
 @dataclass(frozen=True)
@@ -83,12 +87,59 @@ class LinkJob:
 
 
 @dataclass(frozen=True)
+class StepWeights:
+    """The float32 weights that one step of training perturbs. A worker gets them only once."""
+
+    centres: tuple["array[float]", ...]
+    deviations: "array[float]"  # Of the noise on each weight.
+    noise_digest: str  # That of the client, which every machine that draws noise must share.
+
+
+class Point(NamedTuple):
+    """The weights `centres[centre] + sign * deviations * noise(seed)` of a step."""
+
+    centre: int
+    sign: int = 0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One module's job, to be run once with the weights of each point in place of its own."""
+
+    job: Job
+    points: tuple[Point, ...]
+    sharing: Mapping[str, int]  # As `ObjectSizes.share` takes it.
+
+
+@dataclass(frozen=True)
+class RewardJob:
+    """Compiles of one step of training that run in turn in one slot, and return only costs."""
+
+    weights: StepWeights
+    samples: tuple[Sample, ...]
+    usual_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
+
+    @property
+    def inputs(self) -> list[Blob]:
+        return [blob for each in self.samples for blob in each.job.inputs]
+
+
+AnyJob = Job | LinkJob | RewardJob
+
+
+@dataclass(frozen=True)
 class ObjectSizes:
     """Bytes of code and read-only data, as in the text column of `llvm-size`."""
 
     total: int
     groups: Mapping[str, int] = field(default_factory=dict)  # Each COMDAT group's share of total.
     functions: Mapping[str, int] = field(default_factory=dict)  # With tables and unwind entry.
+
+    def share(self, sharing: Mapping[str, int]) -> float:
+        """What the object adds to a link, if a group that `sharing` gives k modules counts 1/k."""
+        shared = (size * (1 - 1 / sharing[n]) for n, size in self.groups.items() if n in sharing)
+        return self.total - math.fsum(shared)  # Python's plain sum differs between its releases.
 
 
 class CallSite(NamedTuple):
@@ -127,6 +178,18 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class SampleCosts:
+    """What the compiles of one `Sample` gave."""
+
+    costs: tuple[float, ...]  # For each point, its object's share of the link, or NO_COST.
+    failures: Mapping[int, Failure]  # By the place of the point.
+    cpu_seconds: float
+    # The size and trajectory of the first of the smallest objects, if the job asks for that output.
+    least_bytes: int = 0
+    trajectory: bytes = b""
+
+
+@dataclass(frozen=True)
 class Result:
     """What a job gave. `sizes` is set unless it failed, and the rest as its outputs ask."""
 
@@ -141,3 +204,4 @@ class Result:
     object: bytes = b""  # For a link, which sets no `sizes`, the image.
     side_files: Mapping[str, bytes] = field(default_factory=dict)  # A link's objects and remarks.
     spared_seconds: float = 0.0  # For a result from the cache, the CPU time that it once took.
+    costs: tuple[SampleCosts, ...] = ()  # For a `RewardJob`, which sets no `sizes`.

@@ -16,10 +16,10 @@ from distributed import Client, KilledWorker
 
 from es.compilers.base import Compiler
 from es.distributed import PROTOCOL_VERSION
-from es.distributed.dask_task import OpaqueJob, close_idle_slots, compile_job
+from es.distributed.dask_task import Opaque, close_idle_slots, compile_job, without_shared
 from es.distributed.pool import RESUME, Pool, label_of
 from es.errors import EsError, InputError
-from es.jobs import Blob, Job, LinkJob, Result
+from es.jobs import AnyJob, Blob, LinkJob, Result, RewardJob
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ _CONNECT_SECONDS = 15.0
 _CLOSE_SECONDS = 5.0
 _TICK_SECONDS = 1.0
 _KEPT_INPUT_BYTES = 1 << 30
+_KEPT_SHARED = 64
 
 
 class DaskPool(Pool):
@@ -49,6 +50,7 @@ class DaskPool(Pool):
         self._slots, self._order = 0, 0
         self._inputs: OrderedDict[Blob, Any] = OrderedDict()
         self._input_bytes = 0
+        self._shared: OrderedDict[int, tuple[object, Any]] = OrderedDict()  # By the object's id.
         self._jobs: set[asyncio.Task[Any]] = set()
         self._stop_reason: str | None = None
         self._client: Any = None
@@ -72,7 +74,10 @@ class DaskPool(Pool):
     def submit_link(self, job: LinkJob) -> Future[Result]:
         return self.submit(job)
 
-    def submit(self, job: Job | LinkJob) -> Future[Result]:
+    def submit_rewards(self, job: RewardJob) -> Future[Result]:
+        return self.submit(job)
+
+    def submit(self, job: AnyJob) -> Future[Result]:
         if self._loop.is_closed():
             raise RuntimeError("The pool is closed.")
         return self._start(self._run(job))
@@ -131,18 +136,23 @@ class DaskPool(Pool):
         await asyncio.gather(*jobs, return_exceptions=True)
         self._stop_reason = None
 
-    async def _run(self, job: Job | LinkJob) -> Result:
+    async def _run(self, job: AnyJob) -> Result:
         this, task = asyncio.current_task(), None
         assert this
         self._jobs.add(this)
         self._order += 1
         try:
             inputs = [self._input(blob) for blob in job.inputs]
-            arguments = (PROTOCOL_VERSION, self._toolchain, OpaqueJob(job), *inputs)
+            if isinstance(job, RewardJob):
+                job, shared = without_shared(job)
+                inputs += map(self._sent_once, shared)
+            arguments = (PROTOCOL_VERSION, self._toolchain, Opaque(job), *inputs)
             key = f"es-compile-{uuid.uuid4().hex}"
             task = self._client.submit(compile_job, *arguments, key=key, priority=-self._order)
             outcome: Result | EsError = await task
         except asyncio.CancelledError:
+            if this.cancelling() and not self._stop_reason:
+                raise  # The caller cancelled it. An error that nobody reads would be logged.
             raise EsError(self._stop_reason or "The job was cancelled.") from None
         except EsError:
             raise
@@ -175,11 +185,23 @@ class DaskPool(Pool):
             self._input_bytes -= self._inputs.popitem(last=False)[0].size
         return task
 
+    def _sent_once(self, value: object) -> Any:
+        """A task that yields something that many jobs hold."""
+        if id(value) not in self._shared:
+            key = f"es-shared-{uuid.uuid4().hex}"
+            task = self._client.submit(Opaque.itself, Opaque(value), key=key)
+            self._shared[id(value)] = value, task
+            if len(self._shared) > _KEPT_SHARED:
+                self._shared.popitem(last=False)
+        self._shared.move_to_end(id(value))
+        return self._shared[id(value)][1]
+
     async def _disconnect(self) -> None:
         if self._watcher:
             self._watcher.cancel()
         await self._stop_jobs("The pool is closed.")
         self._inputs.clear()
+        self._shared.clear()
         if self._client:
             with contextlib.suppress(Exception):
                 tidy = self._client.run(close_idle_slots, on_error="ignore")

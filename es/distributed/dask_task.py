@@ -18,7 +18,7 @@ from es.compilers.base import Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
-from es.jobs import Blob, Job, LinkJob, Result
+from es.jobs import AnyJob, Blob, Job, LinkJob, Result, RewardJob, Sample
 from es.linkers.identity import require_lld
 from es.machine import raise_if_exhausted
 from es.processes.limited import ResourceLimits
@@ -29,9 +29,12 @@ _idle_slots: dict[tuple[str, Compiler], queue.LifoQueue[Slot]] = {}
 
 
 def compile_job(
-    version: int, wanted: Compiler, sealed: "OpaqueJob", *contents: bytes
+    version: int, wanted: Compiler, sealed: "Opaque", *contents: Any
 ) -> Result | EsError:
-    """`contents` are the job's inputs, in order. An error is returned, or Dask would log it."""
+    """Runs the job. An error is returned, or Dask would log it.
+
+    `contents` are the job's inputs in order, and then what `without_shared` took from it.
+    """
     worker = get_worker()
     try:
         if version != PROTOCOL_VERSION:
@@ -40,18 +43,41 @@ def compile_job(
                 "Install the same es-inliner on both."
             )
         toolchain = _matching_toolchain(wanted)
-        if isinstance(sealed.job, LinkJob):
-            require_lld(toolchain.tool("ld.lld"), sealed.job.linker)
-        return _run(worker, toolchain, sealed.job, contents)
+        job, count = sealed.value, len(sealed.value.inputs)
+        if isinstance(job, LinkJob):
+            require_lld(toolchain.tool("ld.lld"), job.linker)
+        if isinstance(job, RewardJob):
+            job = _with_shared(job, *(each.value for each in contents[count:]))
+        return _run(worker, toolchain, job, contents[:count])
     except EsError as error:
         return type(error)(f"Cannot use the Dask worker {worker.address}: {error}")
 
 
-class OpaqueJob:
+class Opaque:
     """A wrapper that keeps Dask from searching a job, with all its policy, for tasks."""
 
-    def __init__(self, job: Job | LinkJob) -> None:
-        self.job = job
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def itself(self) -> "Opaque":
+        return self
+
+
+def without_shared(job: RewardJob) -> tuple[RewardJob, list[object]]:
+    """The job without the large things that all jobs of its step hold, and those things."""
+    shared = [job.weights, *(sample.sharing for sample in job.samples)]
+    return _with_shared(job, *[None] * len(shared)), shared
+
+
+def _with_shared(job: RewardJob, weights: Any, *sharing: Any) -> RewardJob:
+    samples = []
+    for sample, own in zip(job.samples, sharing, strict=True):
+        policy = sample.job.policy
+        assert policy.network
+        network = policy.network.with_weights(())  # Each point brings its own.
+        bare = dataclasses.replace(sample.job, policy=dataclasses.replace(policy, network=network))
+        samples.append(Sample(bare, sample.points, own))
+    return RewardJob(weights, tuple(samples))
 
 
 def close_idle_slots() -> None:
@@ -78,7 +104,7 @@ def _matching_toolchain(wanted: Compiler) -> Compiler:
     )
 
 
-def _run(worker: Any, toolchain: Compiler, job: Job | LinkJob, contents: Sequence[bytes]) -> Result:
+def _run(worker: Any, toolchain: Compiler, job: AnyJob, contents: Sequence[bytes]) -> Result:
     idle = _idle_slots.setdefault((worker.id, toolchain), queue.LifoQueue())
     try:
         slot = idle.get_nowait()
@@ -118,6 +144,9 @@ def _moved(value: Any, folder: Path) -> Any:
     if isinstance(value, LinkJob):
         files = tuple((name, _moved(blob, folder)) for name, blob in value.files)
         return dataclasses.replace(value, files=files)
+    if isinstance(value, RewardJob):
+        samples = (dataclasses.replace(s, job=_moved(s.job, folder)) for s in value.samples)
+        return dataclasses.replace(value, samples=tuple(samples))
     if isinstance(value, Job):
         return Job(**{name: _moved(field, folder) for name, field in vars(value).items()})
     return value

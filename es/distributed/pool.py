@@ -1,20 +1,24 @@
 """The one interface to wherever jobs run."""
 
 import abc
+import contextlib
+import itertools
 import queue
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager
 from functools import cached_property
 
 from es.errors import InputError
-from es.jobs import Blob, Job, LinkJob, Result
+from es.jobs import AnyJob, Blob, Job, LinkJob, Result, RewardJob
 
 RESUME = "Bring workers back and run the same command again: a saved run resumes."
 
 
-def label_of(job: Job | LinkJob) -> str:
+def label_of(job: AnyJob) -> str:
     """What messages call the job."""
+    if isinstance(job, RewardJob):
+        return ", ".join(label_of(sample.job) for sample in job.samples)
     return "a link" if isinstance(job, LinkJob) else job.source or str(job.module.path)
 
 
@@ -25,10 +29,10 @@ class Durations:
         self._by_digest: dict[str, float] = {}
         self._seconds, self._bytes = 0.2, 200_000  # A typical module, until some are measured.
 
-    def record(self, module: Blob, result: Result) -> None:
-        if result.cpu_seconds:
-            self._by_digest[module.digest] = result.cpu_seconds
-            self._seconds += result.cpu_seconds
+    def record(self, module: Blob, cpu_seconds: float) -> None:
+        if cpu_seconds:
+            self._by_digest[module.digest] = cpu_seconds
+            self._seconds += cpu_seconds
             self._bytes += module.size
 
     def expected(self, module: Blob) -> float:
@@ -56,6 +60,13 @@ class Pool(AbstractContextManager["Pool"]):
         """A pool that will not run the link raises InputError, here or from the future."""
         raise InputError("This pool runs no links.")
 
+    def submit_rewards(self, job: RewardJob) -> Future[Result]:
+        """Submits each of the job's compiles. A pool that sends jobs away does better."""
+        from es.distributed.rewards import compiles_of, summary_of  # It needs NumPy.
+
+        parts = [self.submit(each) for each in compiles_of(job)]
+        return _joined(parts, lambda results: summary_of(job, results))
+
     @abc.abstractmethod
     def close(self) -> None:
         """Ends running jobs, drops waiting ones, and leaves no process or file behind."""
@@ -78,22 +89,57 @@ class Pool(AbstractContextManager["Pool"]):
     ) -> list[Result]:
         """As `run`, with `job_at(i)` for `modules[i]`: the first run while the rest are made."""
         expected = list(map(self.durations.expected, modules))
-        futures: dict[int, Future[Result]] = {}
-        finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
-        try:
-            for index in sorted(range(len(modules)), key=expected.__getitem__, reverse=True):
-                futures[index] = self.submit(job_at(index))
-                futures[index].add_done_callback(finished.put)
-            for _ in modules:
-                on_result(finished.get().result())
-        except BaseException:
-            for future in reversed(futures.values()):
-                future.cancel()
-            raise
-        results = [futures[index].result() for index in range(len(modules))]
-        for module, result in zip(modules, results, strict=True):
-            self.durations.record(module, result)
-        return results
+        order = sorted(range(len(modules)), key=expected.__getitem__, reverse=True)
+        gathered = gather((self.submit(job_at(index)) for index in order), on_result)
+        results = dict(zip(order, gathered, strict=True))
+        for index, module in enumerate(modules):
+            self.durations.record(module, results[index].cpu_seconds)
+        return [results[index] for index in range(len(modules))]
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def gather(
+    submitted: Iterable[Future[Result]],
+    on_result: Callable[[Result], None],
+    meanwhile: Callable[[], object] = lambda: None,
+) -> list[Result]:
+    """The results in order. An exception, also one from either function, cancels the other jobs.
+
+    `meanwhile` is called once all jobs are submitted.
+    """
+    futures: list[Future[Result]] = []
+    finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
+    try:
+        for future in submitted:
+            futures.append(future)
+            future.add_done_callback(finished.put)
+        meanwhile()
+        for _ in futures:
+            on_result(finished.get().result())
+    except BaseException:
+        for future in reversed(futures):
+            future.cancel()
+        raise
+    return [future.result() for future in futures]
+
+
+def _joined(parts: list[Future[Result]], join: Callable[[list[Result]], Result]) -> Future[Result]:
+    """One future for several. Cancelling it cancels them."""
+    whole: Future[Result] = Future()
+    arrivals = itertools.count(1)
+
+    def arrive(part: Future[Result]) -> None:
+        with contextlib.suppress(InvalidStateError):  # It was cancelled, or another part failed.
+            if part.cancelled():
+                whole.cancel()
+            elif error := part.exception():
+                whole.set_exception(error)
+            elif next(arrivals) == len(parts):
+                whole.set_result(join([each.result() for each in parts]))
+
+    whole.add_done_callback(lambda _: [part.cancel() for part in reversed(parts)])
+    for part in parts:
+        part.add_done_callback(arrive)
+    return whole

@@ -19,7 +19,7 @@ from typing import Any
 
 from es.compilers.base import Compiler
 from es.errors import EsError, MachineError
-from es.jobs import Job, LinkJob, Result
+from es.jobs import AnyJob, Result, RewardJob
 from es.machine import raise_if_exhausted
 from es.processes.limited import ResourceLimits
 from es.processes.sandbox import Sandbox, start_program
@@ -62,8 +62,13 @@ class Slot:
         self._toolchain, self._confinement = toolchain, confinement or Confinement()
         self._helper: _Helper | None = None
 
-    def run(self, job: Job | LinkJob, wanted: Callable[[], bool] = lambda: True) -> Result:
+    def run(self, job: AnyJob, wanted: Callable[[], bool] = lambda: True) -> Result:
         """Once `wanted()` is false, ends the compiler and raises `AbandonedError`."""
+        if isinstance(job, RewardJob):
+            # This needs NumPy, which a worker that serves no training does without.
+            from es.distributed.rewards import compiles_of, summary_of
+
+            return summary_of(job, (self.run(each, wanted) for each in compiles_of(job)))
         for _ in range(2):
             if not wanted():
                 raise AbandonedError("The job was abandoned.")

@@ -9,10 +9,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from es.distributed.proto import worker_pb2 as pb
 from es.errors import InputError
 from es.jobs import (
+    MAX_POINTS,
+    MAX_SAMPLES,
+    AnyJob,
     Blob,
     CallSite,
     Failure,
@@ -22,13 +26,20 @@ from es.jobs import (
     ObjectSizes,
     Observations,
     Output,
+    Point,
     Result,
+    RewardJob,
+    Sample,
+    SampleCosts,
+    StepWeights,
 )
 from es.policy.file import policy_from_json, policy_to_json
 from es.policy.options import COMPILERS, option_table
 from es.policy.policy import COMPILER, PROBLEMS, Policy
 
-_PARTS = 16
+T = TypeVar("T")
+
+_PARTS = 32  # More than one job can name: three for each sample, and the step's weights.
 _DIGEST = re.compile("[0-9a-f]{64}")
 _SIDE_FILE = re.compile(r"\w[\w.-]*")
 _UPGRADE = "Install the same es-inliner on both machines."
@@ -38,14 +49,23 @@ class JobEncoder:
     """One session's sending end. What policies share is sent once, and then only named."""
 
     def __init__(self) -> None:
-        # Keys hold the ids of a policy's pieces; keeping the policy keeps those ids unique.
-        self._sent: OrderedDict[Hashable, tuple[int, Policy]] = OrderedDict()
+        # Keys hold the ids of objects. Keeping what was sent keeps those ids unique.
+        self._sent: OrderedDict[Hashable, tuple[int, object]] = OrderedDict()
 
-    def add(self, orders: pb.Orders, job_id: int, job: Job | LinkJob) -> None:
+    def add(self, orders: pb.Orders, job_id: int, job: AnyJob) -> None:
         if isinstance(job, LinkJob):
-            orders.orders.add(id=job_id, job=_link_message(job))
-            return
-        message = pb.Job(
+            message = _link_message(job)
+        elif isinstance(job, RewardJob):
+            message = self._rewards(orders, job)
+        else:
+            message = self._compile(orders, job)
+            if network := job.policy.network:
+                message.policy.weights = _vector_bytes(network.weights)
+        orders.orders.add(id=job_id, job=message)
+
+    def _compile(self, orders: pb.Orders, job: Job) -> pb.Job:
+        """The job without its weights."""
+        return pb.Job(
             module=blob_message(job.module),
             flags=_joined(job.flags),
             policy=self._policy(orders, job.policy, job.source),
@@ -58,7 +78,18 @@ class JobEncoder:
             problem=job.problem,
             sampling_seed=job.sampling_seed,
         )
-        orders.orders.add(id=job_id, job=message)
+
+    def _rewards(self, orders: pb.Orders, job: RewardJob) -> pb.Job:
+        message = pb.Job()
+        message.rewards.weights_part = self._part(orders, id(job.weights), job.weights, _step_part)
+        for sample in job.samples:
+            centres, signs, seeds = zip(*sample.points, strict=True)
+            own = message.rewards.samples.add(
+                job=self._compile(orders, sample.job), centres=centres, signs=signs, seeds=seeds
+            )
+            if sharing := sample.sharing:
+                own.sharing_part = self._part(orders, id(sharing), sharing, _sharing_part)
+        return message
 
     def _policy(self, orders: pb.Orders, policy: Policy, source: str) -> pb.Policy:
         options = policy.options_for(source).items()
@@ -66,8 +97,7 @@ class JobEncoder:
         if network := policy.network:
             form = (id(network.features), network.layers, network.prior, network.growth_limit)
             key = (*form, policy.trained_on)
-            message.network_part = self._part(orders, key, policy, _without_weights)
-            message.weights = _little_endian(network.weights).tobytes()
+            message.network_part = self._part(orders, key, policy, _network_part)
         by_name = Policy(
             decisions=policy.decisions,
             attributes=policy.attributes,
@@ -77,18 +107,17 @@ class JobEncoder:
         if not by_name.is_compiler:
             parts = (policy.decisions, policy.attributes, policy.allocators)
             name = tuple(id(part) if part else None for part in parts)
-            message.decisions_part = self._part(orders, name, by_name, lambda whole: whole)
+            message.decisions_part = self._part(orders, name, by_name, _policy_part)
         return message
 
     def _part(
-        self, orders: pb.Orders, key: Hashable, policy: Policy, half: Callable[[Policy], Policy]
+        self, orders: pb.Orders, key: Hashable, content: T, encode: Callable[[T], pb.Part]
     ) -> int:
         if key not in self._sent:
             full = len(self._sent) == _PARTS
             index = self._sent.popitem(last=False)[1][0] if full else len(self._sent) + 1
-            text = json.dumps(policy_to_json(half(policy)), separators=(",", ":"))
-            orders.orders.add(part=pb.Part(index=index, policy_file=text.encode()))
-            self._sent[key] = (index, policy)
+            orders.orders.add(part=encode(content)).part.index = index
+            self._sent[key] = (index, content)
         self._sent.move_to_end(key)
         return self._sent[key][0]
 
@@ -105,10 +134,41 @@ def _link_message(job: LinkJob) -> pb.Job:
     return pb.Job(link=link, cpu_seconds=job.cpu_seconds)
 
 
-def _without_weights(policy: Policy) -> Policy:
+def _policy_part(policy: Policy) -> pb.Part:
+    return pb.Part(policy_file=json.dumps(policy_to_json(policy), separators=(",", ":")).encode())
+
+
+def _network_part(policy: Policy) -> pb.Part:
     assert policy.network
     zeros = policy.network.with_weights([0.0] * policy.network.weight_count)
-    return Policy(zeros, trained_on=policy.trained_on)
+    return _policy_part(Policy(zeros, trained_on=policy.trained_on))
+
+
+def _step_part(weights: StepWeights) -> pb.Part:
+    message = pb.StepWeights(
+        centres=map(_vector_bytes, weights.centres),
+        deviations=_vector_bytes(weights.deviations),
+        noise_digest=weights.noise_digest,
+    )
+    return pb.Part(step_weights=message)
+
+
+def _sharing_part(sharing: Mapping[str, int]) -> pb.Part:
+    return pb.Part(sharing=_named_sizes(sharing))
+
+
+def _part_content(part: pb.Part) -> Policy | StepWeights | dict[str, int]:
+    if part.HasField("step_weights"):
+        step = part.step_weights
+        centres, deviations = tuple(map(_weights, step.centres)), _weights(step.deviations)
+        if any(len(centre) != len(deviations) for centre in centres):
+            raise ValueError("the step's vectors differ in length")
+        return StepWeights(centres, deviations, step.noise_digest)
+    if part.HasField("sharing"):
+        if min(part.sharing.sizes, default=1) < 1:
+            raise ValueError("no module holds a shared group")
+        return _mapping(part.sharing)
+    return policy_from_json(json.loads(part.policy_file), "The policy")
 
 
 class JobDecoder:
@@ -116,20 +176,25 @@ class JobDecoder:
 
     def __init__(self, locate: Callable[[str, int], Path]) -> None:
         self._locate = locate
-        self._parts: dict[int, Policy | str] = {}
+        self._parts: dict[int, object] = {}  # A string says why a part cannot be read.
 
     def keep(self, part: pb.Part) -> None:
         """A part that cannot be read fails the jobs that use it."""
         if not 1 <= part.index <= _PARTS:
             raise InputError(f"A policy's part has the index {part.index}, not 1 to {_PARTS}.")
         try:
-            self._parts[part.index] = policy_from_json(json.loads(part.policy_file), "The policy")
+            self._parts[part.index] = _part_content(part)
         except (InputError, RecursionError, ValueError) as error:
             self._parts[part.index] = f"The policy cannot be read: {error}"
 
-    def job(self, message: pb.Job) -> Job | LinkJob:
+    def job(self, message: pb.Job) -> AnyJob:
         if message.HasField("link"):
             return self._link(message.link, message.cpu_seconds)
+        if message.HasField("rewards"):
+            return self._rewards(message.rewards)
+        return self._compile(message)
+
+    def _compile(self, message: pb.Job, weights: "array[float] | None" = None) -> Job:
         if message.compiler not in COMPILERS or message.problem not in PROBLEMS:
             what = f"{message.compiler[:40]!r} jobs for {message.problem[:40]!r}"
             raise InputError(f"This worker does not run {what}. {_UPGRADE}")
@@ -139,7 +204,7 @@ class JobDecoder:
         return Job(
             module=self.blob(message.module),
             flags=tuple(_split(message.flags)),
-            policy=self._policy(message.policy, message.compiler),
+            policy=self._policy(message.policy, message.compiler, weights),
             outputs=Output(message.outputs),
             source=_text(message.source),
             thinlto_index=self.blob(message.thinlto_index) if has_index else None,
@@ -168,31 +233,59 @@ class JobDecoder:
             series=message.series,
         )
 
-    def _policy(self, message: pb.Policy, compiler: str) -> Policy:
-        policy = self._part(message.network_part)
+    def _rewards(self, message: pb.Rewards) -> RewardJob:
+        weights = self._part(message.weights_part, StepWeights)
+        counts = [len(sample.seeds) for sample in message.samples]
+        if not 0 < len(counts) <= MAX_SAMPLES or 0 in counts or sum(counts) > MAX_POINTS:
+            raise InputError(f"A job takes 1 to {MAX_SAMPLES} modules and {MAX_POINTS} points.")
+        return RewardJob(weights, tuple(self._sample(each, weights) for each in message.samples))
+
+    def _sample(self, message: pb.Sample, weights: StepWeights) -> Sample:
+        centres, signs, seeds = message.centres[:], message.signs[:], message.seeds[:]
+        is_whole = len(centres) == len(signs) == len(seeds) and {-1, 0, 1}.issuperset(signs)
+        if not is_whole or max(centres) >= len(weights.centres):
+            raise InputError("The job names a point that its step does not have.")
+        job = self._compile(message.job, weights.centres[0])
+        if not job.policy.network:
+            raise InputError("The job perturbs a policy that has no network.")
+        sharing = self._part(message.sharing_part, dict) if message.sharing_part else {}
+        return Sample(job, tuple(map(Point, centres, signs, seeds)), sharing)
+
+    def _policy(self, message: pb.Policy, compiler: str, weights: "array[float] | None") -> Policy:
+        policy = self._part(message.network_part, Policy) if message.network_part else COMPILER
         if network := policy.network:
-            if len(data := message.weights) != 4 * network.weight_count:
+            data = message.weights
+            if (4 * len(weights) if weights else len(data)) != 4 * network.weight_count:
                 raise InputError(f"The policy's layers need {network.weight_count} weights.")
-            network = replace(network, weights=_weights(data))
+            network = replace(network, weights=weights or _weights(data))
         try:
             options = option_table(compiler).validated({o.name: o.value for o in message.options})
         except ValueError as error:
             raise InputError(f"The job's options cannot be used: {error}. {_UPGRADE}") from None
-        by_name = self._part(message.decisions_part)
+        by_name = self._part(message.decisions_part, Policy) if message.decisions_part else COMPILER
         if by_name.attributes and by_name.compiler != compiler:
             raise InputError("The job's attributes are those of another compiler.")
         if by_name.options or by_name.file_options or by_name.scope or policy.has_options:
             raise InputError("A part of the job's policy holds more than one compile takes.")
-        whole = replace(by_name, network=network, options=options, compiler=compiler)
-        return replace(whole, trained_on=policy.trained_on)
+        return replace(
+            by_name,
+            network=network,
+            options=options,
+            compiler=compiler,
+            trained_on=policy.trained_on,
+        )
 
-    def _part(self, index: int) -> Policy:
-        part = self._parts.get(index, "The job names a policy that was not sent.")
-        if not index:
-            return COMPILER
-        if isinstance(part, str):
-            raise InputError(part)
-        return part
+    def _part(self, index: int, kind: type[T]) -> T:
+        part = self._parts.get(index)
+        if isinstance(part, kind):
+            return part
+        raise InputError(
+            part if isinstance(part, str) else "A part that the job names was not sent."
+        )
+
+
+def _vector_bytes(values: "array[float]") -> bytes:
+    return _little_endian(values).tobytes()
 
 
 def _weights(data: bytes) -> "array[float]":
@@ -220,6 +313,7 @@ def encode_result(result: Result) -> pb.Result:
         stack_frames=_named_sizes(result.stack_frames),
         object=result.object,
         side_files=[pb.SideFile(name=n, content=data) for n, data in result.side_files.items()],
+        costs=map(_costs_message, result.costs),
     )
     for site in result.call_sites:
         message.call_sites.add(
@@ -235,9 +329,10 @@ def encode_result(result: Result) -> pb.Result:
 def decode_result(message: pb.Result) -> Result:
     if not all(_SIDE_FILE.fullmatch(file.name) for file in message.side_files):
         raise ValueError("a side file's name is a path")
-    failure = observations = None
-    if message.HasField("failure"):
-        failure = Failure(FailureKind(message.failure.kind), _text(message.failure.message))
+    if message.costs:
+        return Result(cpu_seconds=message.cpu_seconds, costs=tuple(map(_costs, message.costs)))
+    failure = _failure(message.failure) if message.HasField("failure") else None
+    observations = None
     if message.HasField("observations"):
         seen = message.observations
         observations = Observations(tuple(seen.feature_names), seen.data)
@@ -253,6 +348,21 @@ def decode_result(message: pb.Result) -> Result:
         object=message.object,
         side_files={file.name: file.content for file in message.side_files},
     )
+
+
+def _costs_message(costs: SampleCosts) -> pb.SampleCosts:
+    failures = {place: _failure_message(each) for place, each in costs.failures.items()}
+    return pb.SampleCosts(**{**vars(costs), "failures": failures})
+
+
+def _costs(message: pb.SampleCosts) -> SampleCosts:
+    failures = {place: _failure(message.failures[place]) for place in sorted(message.failures)}
+    costs, least = tuple(message.costs[:]), (message.least_bytes, message.trajectory)
+    return SampleCosts(costs, failures, message.cpu_seconds, *least)
+
+
+def _failure(message: pb.Failure) -> Failure:
+    return Failure(FailureKind(message.kind), _text(message.message))
 
 
 def _failure_message(failure: Failure) -> pb.Failure:

@@ -1,7 +1,8 @@
 """Which points a step evaluates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, get_args, overload
 
 import numpy as np
@@ -17,6 +18,29 @@ Estimator = Literal["antithetic", "forward"]
 Role = Literal["plus", "minus", "centre", "incumbent"]
 
 
+def seeded_noise(seed: int, dimension: int) -> Vector:
+    return np.random.Generator(np.random.PCG64(seed)).standard_normal(dimension)
+
+
+@dataclass(frozen=True, eq=False)
+class SeededNoise:
+    """Perturbations that each follow from a seed, so that another machine can draw them too."""
+
+    seeds: Sequence[int]
+    deviations: Vector  # For each weight.
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    @cached_property
+    def rows(self) -> Matrix:
+        """They are drawn when first needed, which may be while the points are evaluated."""
+        rows = np.empty((len(self.seeds), len(self.deviations)))
+        for row, seed in zip(rows, self.seeds, strict=True):
+            np.multiply(seeded_noise(seed, len(row)), self.deviations, out=row)
+        return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Batch(Sequence[Group]):
     """One group of points for each perturbation; `roles` names the points of a group, in order.
@@ -26,12 +50,24 @@ class Batch(Sequence[Group]):
     """
 
     centre: Vector
-    perturbations: Matrix
+    noise: Matrix | SeededNoise
     roles: tuple[Role, ...]
     incumbent: Vector | None = None
 
+    @property
+    def perturbations(self) -> Matrix:
+        return self.noise.rows if isinstance(self.noise, SeededNoise) else self.noise
+
+    def scaled(self, scales: Vector) -> "Batch":
+        """The batch with each perturbation multiplied by `scales`, weight by weight."""
+        if isinstance(self.noise, SeededNoise):
+            return replace(
+                self, noise=SeededNoise(self.noise.seeds, self.noise.deviations * scales)
+            )
+        return replace(self, noise=self.noise * scales)
+
     def __len__(self) -> int:
-        return len(self.perturbations)
+        return len(self.noise)
 
     @overload
     def __getitem__(self, index: int) -> Group: ...
@@ -73,7 +109,7 @@ class Sampling:
             return ("plus", "centre")
         return ("plus", "minus", "centre") if with_centre else ("plus", "minus")
 
-    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix:
+    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix | SeededNoise:
         """Returns one perturbation a row, `sigma` included."""
         noise = rng.standard_normal((self.directions, dimension))
         if self.orthogonal:
@@ -81,6 +117,16 @@ class Sampling:
                 _orthogonalise(noise[start : start + dimension])
         noise *= self.sigma
         return noise
+
+
+class SeededSampling(Sampling):
+    """The same distribution, with a seed for each perturbation that is not made orthogonal."""
+
+    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix | SeededNoise:
+        if self.orthogonal:
+            return super().draw(dimension, rng)
+        seeds = rng.integers(1 << 64, size=self.directions, dtype=np.uint64)
+        return SeededNoise(seeds.tolist(), np.full(dimension, float(self.sigma)))
 
 
 def _orthogonalise(rows: Matrix) -> None:

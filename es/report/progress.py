@@ -1,5 +1,6 @@
 """Progress on stderr: a live bar on a terminal, and a line now and then in a log."""
 
+import math
 import time
 from typing import Self
 
@@ -9,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from es.report.blocks import counted
 
 _LOG_INTERVAL_SECONDS = 15
+_SHOW_INTERVAL_SECONDS = 0.1  # A large pool ends thousands of compiles a second.
 # The first compiles are the longest, and wait for start-up, so they tell little of the pace.
 _SHARE_BEFORE_ESTIMATE = 0.05
 
@@ -35,6 +37,7 @@ class CompileProgress:
         self._done = self._done_at_start = done
         self._status = ""
         self._started = self._logged = time.monotonic()
+        self._shown = -math.inf
         for task in self._bar.task_ids:
             self._bar.remove_task(task)
         self._task = self._bar.add_task("starting", total=1 if total or max_seconds else None)
@@ -50,7 +53,8 @@ class CompileProgress:
 
     def advance(self, _result: object = None) -> None:
         self._done += 1
-        self._show()
+        if time.monotonic() - self._shown >= _SHOW_INTERVAL_SECONDS:
+            self._show()
 
     def set_status(self, status: str, done: int | None = None) -> None:
         self._status = status
@@ -61,7 +65,7 @@ class CompileProgress:
         self._console.print(message)
 
     def _show(self) -> None:
-        now = time.monotonic()
+        now = self._shown = time.monotonic()
         elapsed, made = now - self._started, self._done - self._done_at_start
         estimates = [self._max_seconds - elapsed] if self._max_seconds else []
         if self._total and made > _SHARE_BEFORE_ESTIMATE * (self._total - self._done_at_start):

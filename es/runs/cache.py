@@ -19,7 +19,7 @@ from es.distributed.slot import PACKAGE
 from es.distributed.wire import decode_result, encode_result
 from es.errors import InputError
 from es.files import cache_directory, close_private_cache, make_private_folder
-from es.jobs import Blob, Job, LinkJob, Result
+from es.jobs import Blob, Job, LinkJob, Result, RewardJob
 from es.policy.file import policy_to_json
 from es.processes.programs import is_script
 
@@ -78,6 +78,9 @@ class ResultCache(Pool):
         if (is_training and not self._for_sweep) or _reads_files(self._toolchain, job.module):
             return self._pool.submit(job)
         return self._answer(_compile_key(job), partial(self._pool.submit, job))
+
+    def submit_rewards(self, job: RewardJob) -> Future[Result]:
+        return super().submit_rewards(job) if self._for_sweep else self._pool.submit_rewards(job)
 
     def submit_link(self, job: LinkJob) -> Future[Result]:
         if any(_reads_files(self._toolchain, blob) for blob in job.inputs):

@@ -1,17 +1,42 @@
 """Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 from es.compilers.base import Module
-from es.distributed.pool import Pool
+from es.distributed.pool import Pool, gather
+from es.distributed.rewards import job_at as job_at_point
 from es.errors import EsError, InputError
-from es.jobs import DEFAULT_CPU_SECONDS, FailureKind, Job, Output, Result
+from es.jobs import (
+    DEFAULT_CPU_SECONDS,
+    FailureKind,
+    Job,
+    ObjectSizes,
+    Output,
+    Point,
+    Result,
+    RewardJob,
+    Sample,
+    SampleCosts,
+    StepWeights,
+)
+from es.runs.portions import Piece, portions
 
 Task = tuple[Module, Job]
 
 _counting = threading.Lock()  # The builds of a batch run in threads.
+
+
+class ModulePoints(NamedTuple):
+    """A module, the points of a step at which to compile it, and how its groups are shared."""
+
+    module: Module
+    points: Sequence[Point]
+    sharing: Mapping[str, int]
 
 
 @dataclass
@@ -33,13 +58,8 @@ class JobRunner:
 
     def run_lazily(self, modules: Sequence[Module], job_at: Callable[[int], Job]) -> list[Result]:
         """For jobs that take time to make: the pool starts on the first ones meanwhile."""
-
-        def limited(index: int) -> Job:
-            job = job_at(index)
-            outputs = job.outputs | self.outputs if job.policy.network else job.outputs
-            return replace(job, cpu_seconds=self.cpu_seconds, outputs=outputs)
-
-        results = self.pool.run_lazily([m.code for m in modules], limited, self._arrived)
+        codes = [module.code for module in modules]
+        results = self.pool.run_lazily(codes, lambda i: self._limited(job_at(i)), self._arrived)
         with _counting:
             self.compiles += len(modules)
             for index, (module, result) in enumerate(zip(modules, results, strict=True)):
@@ -50,6 +70,76 @@ class JobRunner:
                 else:
                     self.on_success(module, result)
         return results
+
+    def costs(
+        self,
+        weights: StepWeights,
+        asked: Sequence[ModulePoints],
+        job_for: Callable[[Module], Job],
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> list[list[float | None]]:
+        """For each module its cost at each point: None for a failure, NO_COST with no decisions.
+
+        `meanwhile` is work of the caller's, which is done while the compiles run.
+        """
+        pool, made = self.pool, list[list[Piece]]()
+        seconds = [pool.durations.expected(each.module.code) for each in asked]
+        limited = cache(lambda module: self._limited(job_for(module)))
+
+        def sample(piece: Piece) -> Sample:
+            module, points, sharing = asked[piece.module]
+            return Sample(limited(module), tuple(points[piece.start : piece.stop]), sharing)
+
+        def submitted() -> Iterator[Future[Result]]:
+            for pieces in portions(seconds, [len(each.points) for each in asked], pool.slots):
+                made.append(pieces)
+                usual = sum(seconds[module] * (stop - start) for module, start, stop in pieces)
+                yield pool.submit_rewards(RewardJob(weights, tuple(map(sample, pieces)), usual))
+
+        results = gather(submitted(), self._costs_arrived, meanwhile)
+        found: list[list[SampleCosts]] = [[] for _ in asked]
+        for pieces, result in zip(made, results, strict=True):
+            for piece, costs in zip(pieces, result.costs, strict=True):
+                found[piece.module].append(costs)
+        with _counting:
+            return [
+                self._counted(weights, each, limited(each.module), pieces)
+                for each, pieces in zip(asked, found, strict=True)
+            ]
+
+    def _counted(
+        self, weights: StepWeights, asked: ModulePoints, job: Job, pieces: Sequence[SampleCosts]
+    ) -> list[float | None]:
+        """Joins one module's costs, and counts and reports its compiles."""
+        costs: list[float | None] = []
+        for piece in pieces:
+            first = len(costs)
+            costs += piece.costs
+            for place, failure in piece.failures.items():
+                costs[first + place] = None
+                failed = job_at_point(weights, job, asked.points[first + place])
+                self.on_failure(asked.module, failed, Result(failure=failure))
+            self.failures += len(piece.failures)
+        if traced := [piece for piece in pieces if piece.trajectory]:
+            best = min(traced, key=lambda piece: piece.least_bytes)
+            sizes = ObjectSizes(best.least_bytes)
+            self.on_success(asked.module, Result(sizes, trajectory=best.trajectory))
+        seconds = sum(piece.cpu_seconds for piece in pieces)
+        self.compiles += len(costs)
+        self.compile_seconds += seconds
+        self.pool.durations.record(asked.module.code, seconds / len(costs))
+        return costs
+
+    def _limited(self, job: Job) -> Job:
+        outputs = job.outputs | self.outputs if job.policy.network else job.outputs
+        return replace(job, cpu_seconds=self.cpu_seconds, outputs=outputs)
+
+    def _costs_arrived(self, result: Result) -> None:
+        for sample in result.costs:
+            plain = Result(cpu_seconds=sample.cpu_seconds / len(sample.costs))
+            for place in range(len(sample.costs)):
+                failure = sample.failures.get(place)
+                self._arrived(replace(plain, failure=failure) if failure else plain)
 
     def _arrived(self, result: Result) -> None:
         if result.failure and result.failure.kind is FailureKind.UNSUPPORTED:

@@ -1,6 +1,6 @@
 """How an optimizer's vector maps to a network's weights, and how its noise is scaled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -71,7 +71,7 @@ class ScaledNoise:
         batch = self.optimizer.ask(state, rng)
         if not isinstance(batch, Batch):
             return state.weights + (np.array(batch) - state.weights) * self.scales
-        return replace(batch, perturbations=batch.perturbations * self.scales)
+        return batch.scaled(self.scales)
 
     def tell(self, state: Any, batch: Any, rewards: Rewards) -> Any:
         return self.optimizer.tell(state, batch, rewards)

@@ -1,5 +1,7 @@
 """The size reward that the optimizers climb, and the figures that describe its spread."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
@@ -11,18 +13,30 @@ from es.compilers.base import Module
 from es.compilers.clang.answers import feature_rows
 from es.compilers.costs import Cost
 from es.compilers.facts import reason_to_leave_alone
-from es.jobs import Job, ObjectSizes, Output, Result
+from es.distributed.rewards import noise_digest
+from es.jobs import NO_COST, Job, ObjectSizes, Output, Point, Result, StepWeights
 from es.learner.blackbox import Context, Evaluation
-from es.optimizers import Group, Moments, Vector
+from es.optimizers import Batch, Group, Moments, Vector
+from es.optimizers.sampling import Role, SeededNoise
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import COMPILER, Network, Policy
-from es.runs.runner import JobRunner
+from es.runs.runner import JobRunner, ModulePoints
 from es.training.draws import random_stream
 from es.training.workload import Survey, Workload, own_cost_of
 
 # Values of `ModuleDeck.baselines` that are not sizes.
 UNKNOWN, UNUSABLE = np.nan, -1.0
 JobMaker = Callable[[Module, Policy, Output], Job]
+# For each module of a group's sample, its cost at each point: None for a failure, or NO_COST.
+_GroupCosts = list[Sequence[float | None]]
+# The place of each role's centre in `StepWeights`, and the sign of its noise.
+_ROLES: dict[Role, tuple[int, int]] = {
+    "plus": (0, 1),
+    "minus": (0, -1),
+    "centre": (0, 0),
+    "incumbent": (1, 0),
+}
+_NOT_SHARED: Mapping[str, int] = {}
 _DELTA = 0.01  # ml-compiler-opt adds this to a baseline, which may be empty.
 _PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
@@ -57,10 +71,7 @@ class SizeReward:
 
     def share(self, module: Module, sizes: ObjectSizes) -> float:
         """What a module adds to the link: a group that k modules hold counts 1/k in each."""
-        counts = self.sharing.get(module, {})
-        return sizes.total - sum(
-            size * (1 - 1 / counts[name]) for name, size in sizes.groups.items() if name in counts
-        )
+        return sizes.share(self.sharing.get(module, _NOT_SHARED))
 
     def baseline(self, module: Module, plain: Result, policy: Policy) -> float:
         """The share of plain clang's object, or UNUSABLE if the policy cannot change it."""
@@ -89,14 +100,13 @@ class ModuleDeck:
         """The next usable modules, and the deck after them."""
         dealt: list[int] = []
         cursor, size = self.cursor, len(self.baselines)
-        while len(dealt) < count and (self.baselines != UNUSABLE).any():
+        is_usable = self.baselines != UNUSABLE
+        while len(dealt) < count and is_usable.any():
             lap, position = divmod(cursor, size)
-            for index in random_stream(seed, "modules", lap).permutation(size)[position:]:
-                if len(dealt) == count:
-                    break
-                cursor += 1
-                if self.baselines[index] != UNUSABLE:
-                    dealt.append(int(index))
+            order = random_stream(seed, "modules", lap).permutation(size)[position:]
+            places = np.flatnonzero(is_usable[order])[: count - len(dealt)]
+            dealt += order[places].tolist()
+            cursor += int(places[-1]) + 1 if len(dealt) == count else len(order)
         return dealt, replace(self, cursor=cursor)
 
     def deal_distinct(self, most: int, seed: int) -> tuple[list[int], Self]:
@@ -105,7 +115,11 @@ class ModuleDeck:
         return list(dict.fromkeys(dealt)), deck
 
     def unknown(self, dealt: Sequence[int], modules: Sequence[Module]) -> dict[int, Module]:
-        return {index: modules[index] for index in dealt if np.isnan(self.baselines[index])}
+        return {
+            index: modules[index]
+            for index in dict.fromkeys(dealt)
+            if np.isnan(self.baselines[index])
+        }
 
     def with_baselines(self, found: Mapping[int, float]) -> Self:
         baselines = self.baselines.copy()
@@ -128,6 +142,8 @@ class SizeObjective:
     modules_per_group: int = 1
     observed_inputs: Network | None = None  # If set, the moments of its inputs are reported.
     job_for: JobMaker = lambda module, policy, outputs: module.job(policy, outputs)
+    # If set, a point's weights are the point times these, so that seeds can stand for points.
+    units: Vector | None = None
     # For each compile so far, its module's plain cost and its own.
     costs: list[tuple[float, float]] = field(default_factory=list, init=False)
 
@@ -136,16 +152,76 @@ class SizeObjective:
         return jobs + min(jobs, int(np.isnan(self.deck.baselines).sum()))
 
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
+        seeded = None
+        if isinstance(groups, Batch) and isinstance(groups.noise, SeededNoise):
+            seeded = None if self.units is None else groups
+        policy = self.policy_at(seeded.centre if seeded else groups[0][0], context)
+        dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
+        deck = self._with_plain_costs(deck, dealt, policy)
+        baselines = deck.baselines.tolist()
+        samples = [
+            [index for index in dealt[start :: len(groups)] if baselines[index] != UNUSABLE]
+            for start in range(len(groups))
+        ]
+        if seeded:
+            count, moments = len(seeded.roles), None
+            costs = self._costs_by_seed(seeded, samples, policy)
+        else:
+            count = len(groups[0])
+            costs, moments = self._costs_by_weights(groups, samples, context)
+        rewards, idle = [], set[int]()
+        for sample, found in zip(samples, costs, strict=True):
+            plain = [baselines[index] for index in sample]
+            rewards.append([self._saving(plain, [own[p] for own in found]) for p in range(count)])
+            idle.update(index for index, own in zip(sample, found, strict=True) if NO_COST in own)
+        self.deck = deck.with_baselines(dict.fromkeys(idle, UNUSABLE))
+        return Evaluation(rewards, moments)
+
+    def _costs_by_seed(
+        self, batch: Batch, samples: Sequence[Sequence[int]], policy: Policy
+    ) -> list[_GroupCosts]:
+        """Names the weights once and a seed for each perturbation, and gets back only costs."""
+        noise, units = batch.noise, self.units
+        assert isinstance(noise, SeededNoise) and units is not None
+
+        def as_weights(vector: Vector) -> "array[float]":
+            return array("f", (vector * units).astype(np.float32).tobytes())
+
+        centres = [each for each in (batch.centre, batch.incumbent) if each is not None]
+        weights = StepWeights(
+            tuple(map(as_weights, centres)), as_weights(noise.deviations), noise_digest()
+        )
+        roles, points = [_ROLES[role] for role in batch.roles], defaultdict[int, list[Point]](list)
+        for seed, sample in zip(noise.seeds, samples, strict=True):
+            group = [Point(centre, sign, seed) for centre, sign in roles]
+            for index in sample:
+                points[index] += group
+        modules, sharing = [self.modules[index] for index in points], self.reward.sharing
+        asked = [
+            ModulePoints(module, own, sharing.get(module, _NOT_SHARED))
+            for module, own in zip(modules, points.values(), strict=True)
+        ]
+        found = self.runner.costs(
+            weights,
+            asked,
+            lambda module: self.job_for(module, policy, Output.NONE),
+            meanwhile=lambda: noise.rows,  # The optimizer needs them for its update.
+        )
+        by_group = {
+            index: zip(*[iter(own)] * len(roles), strict=True)
+            for index, own in zip(points, found, strict=True)
+        }
+        return [[next(by_group[index]) for index in sample] for sample in samples]
+
+    def _costs_by_weights(
+        self, groups: Sequence[Group], samples: Sequence[Sequence[int]], context: Context
+    ) -> tuple[list[_GroupCosts], Moments | None]:
+        """Sends each point's weights, for points that have no seed or need more than a cost."""
+
         @lru_cache(maxsize=64)
         def policies(group: int) -> list[Policy]:
             return [self.policy_at(point, context) for point in groups[group]]
 
-        dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
-        deck = self._with_plain_costs(deck, dealt, policies(0)[0])
-        samples = [
-            [index for index in dealt[start :: len(groups)] if deck.baselines[index] != UNUSABLE]
-            for start in range(len(groups))
-        ]
         outputs = Output.OBSERVATIONS if self.observed_inputs else Output.NONE
         outputs |= self.reward.outputs
         points = range(len(groups[0]))
@@ -155,16 +231,14 @@ class SizeObjective:
             index, group, point = plan[place]
             return self.job_for(self.modules[index], policies(group)[point], outputs)
 
+        def cost(index: int, result: Result) -> float | None:
+            is_idle = result.sizes and not result.decision_count
+            return NO_COST if is_idle else self.reward.cost(self.modules[index], result)
+
         results = self.runner.run_lazily([self.modules[index] for index, _, _ in plan], job_at)
         remaining = iter(results)
-        rewards = [
-            [self._saving([(i, next(remaining)) for i in sample], deck) for _ in points]
-            for sample in samples
-        ]
-        outcomes = zip(plan, results, strict=True)
-        idle = [index for (index, _, _), r in outcomes if r.sizes and not r.decision_count]
-        self.deck = deck.with_baselines(dict.fromkeys(idle, UNUSABLE))
-        return Evaluation(rewards, self._moments(results))
+        by_point = ([[cost(i, next(remaining)) for i in each] for _ in points] for each in samples)
+        return [list(zip(*rows, strict=True)) for rows in by_point], self._moments(results)
 
     def _with_plain_costs(self, deck: ModuleDeck, dealt: list[int], policy: Policy) -> ModuleDeck:
         fresh = deck.unknown(dealt, self.modules)
@@ -172,19 +246,17 @@ class SizeObjective:
             self.reward.plain_costs(self.runner, self.job_for, policy, fresh)
         )
 
-    def _saving(self, results: Sequence[tuple[int, Result]], deck: ModuleDeck) -> float | None:
+    def _saving(self, baselines: Sequence[float], costs: Sequence[float | None]) -> float | None:
         saved = 0.0
-        for index, result in results:
-            if result.sizes is None:
+        for baseline, cost in zip(baselines, costs, strict=True):
+            if cost is None:
                 return None
-            if result.decision_count:
-                if (cost := self.reward.cost(self.modules[index], result)) is None:
-                    return None
-                saved += deck.baselines[index] - cost
-                self.costs.append((deck.baselines[index], cost))
+            if cost != NO_COST:
+                saved += baseline - cost
+                self.costs.append((baseline, cost))
         if self.reward.is_relative:
-            return float(saved / (sum(deck.baselines[index] for index, _ in results) + _DELTA))
-        return float(saved) / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)
+            return saved / (sum(baselines) + _DELTA)
+        return saved / (max(self.reward.typical_bytes, 1.0) * self.modules_per_group)
 
     def _moments(self, results: Sequence[Result]) -> Moments | None:
         seen = [r.observations for r in results if r.observations and r.observations.data]
@@ -203,8 +275,9 @@ def reward_spread(costs: Iterable[tuple[float, float]]) -> dict[str, float]:
     rewards = np.array([1 - cost / plain for plain, cost in costs if plain > 0])
     if not rewards.size:
         return {}
+    values = np.percentile(rewards, _PERCENTILES).tolist()
     return {
-        **{f"reward_p{p}": float(np.percentile(rewards, p)) for p in _PERCENTILES},
+        **{f"reward_p{p}": value for p, value in zip(_PERCENTILES, values, strict=True)},
         "win_rate": float(np.mean(rewards > 0)),
         "regression_rate": float(np.mean(rewards < 0)),
     }

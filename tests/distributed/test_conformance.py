@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from array import array
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -14,8 +15,9 @@ import pytest
 from es.compilers.clang.execute import execute
 from es.distributed.local import LocalPool
 from es.distributed.remote.pool import RemotePool
+from es.distributed.rewards import job_at, noise_digest
 from es.errors import EsError
-from es.jobs import Blob, FailureKind, Output
+from es.jobs import NO_COST, Blob, FailureKind, Output, Point, RewardJob, Sample, StepWeights
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy
 from tests.distributed.support import Daemon, comparable, local_cluster
@@ -100,6 +102,24 @@ def test_results_equal_a_direct_compile_and_keep_their_order(pool, samples):
     assert list(map(comparable, results)) == expected
     assert len(arrived) == len(jobs)
     assert all(result.cpu_seconds > 0 for result in results)
+
+
+def test_seeds_give_the_costs_that_their_weights_give(pool, corpus, network, holding):
+    policy = randomised(network)
+    centre = policy.network.weights
+    weights = StepWeights((centre,), array("f", [1.0] * len(centre)), noise_digest())
+    points = (Point(0, 1, 2), Point(0, -1, 2))
+    big = max(corpus.modules, key=lambda module: module.bitcode.size).job(policy, Output.TRAJECTORY)
+    direct = [execute(job_at(weights, big, point), holding) for point in points]
+    sharing = dict.fromkeys(direct[0].sizes.groups, 3)
+    idle = Sample(corpus.module("scramble.c").job(policy), points[:1], {})
+    job = RewardJob(weights, (Sample(big, points, sharing), idle))
+    found, none = pool.submit_rewards(job).result(120).costs
+    assert found.costs == tuple(result.sizes.share(sharing) for result in direct)
+    assert len({*found.costs, direct[0].sizes.total}) == 3
+    best = min(direct, key=lambda result: result.sizes.total)
+    assert (found.least_bytes, found.trajectory) == (best.sizes.total, best.trajectory)
+    assert none.costs == (NO_COST,)
 
 
 def test_options_and_attributes_change_the_object(pool, corpus):

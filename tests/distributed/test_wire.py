@@ -66,12 +66,22 @@ def decoded(orders):
 
 
 @pytest.mark.parametrize(
-    "name", ["Job", "Result", "ObjectSizes", "Failure", "Observations", "CallSite"]
+    "name",
+    [
+        "Job",
+        "Result",
+        "ObjectSizes",
+        "Failure",
+        "Observations",
+        "CallSite",
+        "SampleCosts",
+        "StepWeights",
+    ],
 )
 def test_the_protocol_has_every_field(name):
     """If this fails, add the field to protos/worker.proto, to wire.py, and to the samples here."""
     fields = set(getattr(model, name).__annotations__) - {"spared_seconds"}  # The cache sets it.
-    assert fields == set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"link"}
+    assert fields == set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"link", "rewards"}
 
 
 def test_a_link_and_its_result_come_back_equal():
@@ -93,6 +103,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
 
 TESTED_APART = ("compiler", "problem", "options", "file_options", "attributes", "scope")
 TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators", "growth_limit")
+TESTED_APART += ("costs",)
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
@@ -221,7 +232,7 @@ def test_the_generated_code_is_current(tmp_path):
     subprocess.run(command, cwd=ROOT, check=True)
     [source] = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
     for message in source.message_type:
-        for field in message.field:
+        for field in (f for each in (message, *message.nested_type) for f in each.field):
             field.ClearField("json_name")
     assert source == descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
     stubs = Path(pb.__file__).with_name("worker_pb2_grpc.py").read_text()

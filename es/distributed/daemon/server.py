@@ -25,7 +25,7 @@ from es.distributed.proto import worker_pb2_grpc
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
 from es.errors import EsError, InputError, MachineError
-from es.jobs import Job, LinkJob
+from es.jobs import AnyJob, LinkJob, RewardJob
 from es.linkers.identity import require_lld
 
 MAX_SESSIONS = 64
@@ -228,7 +228,11 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             draining=self._draining,
         )
 
-    def _check(self, job: Job | LinkJob) -> None:
+    def _check(self, job: AnyJob) -> None:
+        if isinstance(job, RewardJob):
+            for sample in job.samples:
+                self._check(sample.job)
+            return
         if not 0 < job.cpu_seconds <= (limit := self._settings.max_cpu_seconds):
             raise InputError(
                 f"The job asks for {job.cpu_seconds:g} CPU seconds, and the worker allows "

@@ -15,12 +15,12 @@ from es.distributed.proto import worker_pb2 as pb
 from es.distributed.transport import HEARTBEAT_SECONDS
 from es.distributed.wire import JobDecoder, blob_message, encode_result
 from es.errors import InputError
-from es.jobs import Blob, Job, LinkJob, Result
+from es.jobs import AnyJob, Blob, Result, RewardJob
 
 _BATCH_BYTES = 1 << 20
 # With this many jobs queued no slot waits for the client, so reports may wait for company:
 # gRPC's cost is by the message.
-_AMPLE_QUEUE, _LINGER_SECONDS = 8, 0.01
+_AMPLE_QUEUE, _LINGER_SECONDS, _LINGERS = 8, 0.01, 10
 _LOGGED_CHARACTERS = 300
 DRAINING = "it is draining"
 
@@ -32,7 +32,7 @@ class WorkerResources:
     store: Store
     queue: FairQueue["AcceptedJob"]
     metrics: WorkerMetrics
-    check: Callable[[Job | LinkJob], None]  # Raises InputError for a job that may not run.
+    check: Callable[[AnyJob], None]  # Raises InputError for a job that may not run.
     slots: int
 
     @property
@@ -47,7 +47,7 @@ class AcceptedJob:
 
     session: "ClientSession"
     id: int
-    job: Job | LinkJob
+    job: AnyJob
     missing: set[Blob]
     cancelled: bool = False
 
@@ -96,8 +96,7 @@ class ClientSession:
             batch, size = [], 0
             try:
                 report = self._outbox.get(timeout=HEARTBEAT_SECONDS)
-                if self._outbox.empty() and len(self._tasks) >= self._shared.slots + _AMPLE_QUEUE:
-                    time.sleep(_LINGER_SECONDS)
+                self._linger()
                 while report is not None:
                     batch.append(report)
                     size += report.ByteSize()
@@ -105,6 +104,15 @@ class ClientSession:
             except queue.Empty:
                 pass
             yield pb.Reports(reports=batch)
+
+    def _linger(self) -> None:
+        slots = self._shared.slots
+        if _AMPLE_QUEUE <= len(self._tasks) < slots - _AMPLE_QUEUE:
+            time.sleep(_LINGER_SECONDS)  # With slots idle, the client has no job to send.
+        for _ in range(_LINGERS):
+            if len(self._tasks) < slots + _AMPLE_QUEUE or self._uploads:
+                return
+            time.sleep(_LINGER_SECONDS)
 
     def drain(self) -> None:
         with self._answering:
@@ -122,6 +130,11 @@ class ClientSession:
         self.jobs_run += 1
         if result.failure:
             self._log(outcome, result.failure.message, module=task.job.inputs[0].digest)
+        if isinstance(task.job, RewardJob):
+            for sample, costs in zip(task.job.samples, result.costs, strict=True):
+                for failure in costs.failures.values():
+                    outcome = failure.kind.name.lower()
+                    self._log(outcome, failure.message, module=sample.job.module.digest)
         self._finish(task, report, outcome)
 
     def postpone(self, task: AcceptedJob, reason: str) -> None:

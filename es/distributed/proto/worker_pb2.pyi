@@ -10,7 +10,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("protocol_version", "toolchain", "slots", "sandbox", "limits", "load", "draining", "release")
+    __slots__ = ("protocol_version", "toolchain", "slots", "sandbox", "limits", "load", "draining", "release", "compilers", "linkers", "clients", "waiting_for")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     TOOLCHAIN_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,10 @@ class Description(_message.Message):
     LOAD_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
+    COMPILERS_FIELD_NUMBER: _ClassVar[int]
+    LINKERS_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     toolchain: str
     slots: int
@@ -27,7 +31,43 @@ class Description(_message.Message):
     load: Load
     draining: bool
     release: str
-    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., slots: _Optional[int] = ..., sandbox: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., draining: bool = ..., release: _Optional[str] = ...) -> None: ...
+    compilers: _containers.RepeatedCompositeFieldContainer[Tool]
+    linkers: _containers.RepeatedCompositeFieldContainer[Tool]
+    clients: _containers.RepeatedCompositeFieldContainer[Client]
+    waiting_for: str
+    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., slots: _Optional[int] = ..., sandbox: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., draining: bool = ..., release: _Optional[str] = ..., compilers: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., linkers: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[Client, _Mapping]]] = ..., waiting_for: _Optional[str] = ...) -> None: ...
+
+class Tool(_message.Message):
+    __slots__ = ("name", "identity", "path")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    identity: str
+    path: str
+    def __init__(self, name: _Optional[str] = ..., identity: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class Client(_message.Message):
+    __slots__ = ("name", "release", "peer", "connected_seconds", "running", "queued", "uploading", "finished", "oldest_job_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    UPLOADING_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_JOB_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    release: str
+    peer: str
+    connected_seconds: float
+    running: int
+    queued: int
+    uploading: int
+    finished: int
+    oldest_job_seconds: float
+    def __init__(self, name: _Optional[str] = ..., release: _Optional[str] = ..., peer: _Optional[str] = ..., connected_seconds: _Optional[float] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., uploading: _Optional[int] = ..., finished: _Optional[int] = ..., oldest_job_seconds: _Optional[float] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("cpu_seconds", "memory_bytes", "output_bytes", "store_bytes", "max_message_bytes")
@@ -84,12 +124,16 @@ class Empty(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "toolchain")
+    __slots__ = ("protocol_version", "toolchain", "client_name", "release")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     TOOLCHAIN_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_NAME_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     toolchain: str
-    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ...) -> None: ...
+    client_name: str
+    release: str
+    def __init__(self, protocol_version: _Optional[int] = ..., toolchain: _Optional[str] = ..., client_name: _Optional[str] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Blob(_message.Message):
     __slots__ = ("digest", "size")
@@ -110,12 +154,26 @@ class Chunk(_message.Message):
     def __init__(self, blob: _Optional[_Union[Blob, _Mapping]] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "policy_file")
+    __slots__ = ("index", "policy_file", "step_weights", "sharing")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     POLICY_FILE_FIELD_NUMBER: _ClassVar[int]
+    STEP_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SHARING_FIELD_NUMBER: _ClassVar[int]
     index: int
     policy_file: bytes
-    def __init__(self, index: _Optional[int] = ..., policy_file: _Optional[bytes] = ...) -> None: ...
+    step_weights: StepWeights
+    sharing: NamedSizes
+    def __init__(self, index: _Optional[int] = ..., policy_file: _Optional[bytes] = ..., step_weights: _Optional[_Union[StepWeights, _Mapping]] = ..., sharing: _Optional[_Union[NamedSizes, _Mapping]] = ...) -> None: ...
+
+class StepWeights(_message.Message):
+    __slots__ = ("centres", "deviations", "noise_digest")
+    CENTRES_FIELD_NUMBER: _ClassVar[int]
+    DEVIATIONS_FIELD_NUMBER: _ClassVar[int]
+    NOISE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    centres: _containers.RepeatedScalarFieldContainer[bytes]
+    deviations: bytes
+    noise_digest: str
+    def __init__(self, centres: _Optional[_Iterable[bytes]] = ..., deviations: _Optional[bytes] = ..., noise_digest: _Optional[str] = ...) -> None: ...
 
 class Policy(_message.Message):
     __slots__ = ("network_part", "weights", "decisions_part", "options")
@@ -138,7 +196,7 @@ class Option(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "problem", "link", "sampling_seed", "compiler")
+    __slots__ = ("module", "flags", "policy", "outputs", "source", "thinlto_index", "replay", "cpu_seconds", "problem", "link", "sampling_seed", "compiler", "rewards")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +209,7 @@ class Job(_message.Message):
     LINK_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_SEED_FIELD_NUMBER: _ClassVar[int]
     COMPILER_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
     module: Blob
     flags: bytes
     policy: Policy
@@ -163,7 +222,30 @@ class Job(_message.Message):
     link: Link
     sampling_seed: int
     compiler: str
-    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., sampling_seed: _Optional[int] = ..., compiler: _Optional[str] = ...) -> None: ...
+    rewards: Rewards
+    def __init__(self, module: _Optional[_Union[Blob, _Mapping]] = ..., flags: _Optional[bytes] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., outputs: _Optional[int] = ..., source: _Optional[bytes] = ..., thinlto_index: _Optional[_Union[Blob, _Mapping]] = ..., replay: _Optional[bytes] = ..., cpu_seconds: _Optional[float] = ..., problem: _Optional[str] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., sampling_seed: _Optional[int] = ..., compiler: _Optional[str] = ..., rewards: _Optional[_Union[Rewards, _Mapping]] = ...) -> None: ...
+
+class Rewards(_message.Message):
+    __slots__ = ("weights_part", "samples")
+    WEIGHTS_PART_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    weights_part: int
+    samples: _containers.RepeatedCompositeFieldContainer[Sample]
+    def __init__(self, weights_part: _Optional[int] = ..., samples: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ...) -> None: ...
+
+class Sample(_message.Message):
+    __slots__ = ("job", "sharing_part", "centres", "signs", "seeds")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SHARING_PART_FIELD_NUMBER: _ClassVar[int]
+    CENTRES_FIELD_NUMBER: _ClassVar[int]
+    SIGNS_FIELD_NUMBER: _ClassVar[int]
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    sharing_part: int
+    centres: _containers.RepeatedScalarFieldContainer[int]
+    signs: _containers.RepeatedScalarFieldContainer[int]
+    seeds: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., sharing_part: _Optional[int] = ..., centres: _Optional[_Iterable[int]] = ..., signs: _Optional[_Iterable[int]] = ..., seeds: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("linker", "arguments", "files", "saves_objects", "remark_passes", "series")
@@ -216,7 +298,7 @@ class Report(_message.Message):
     def __init__(self, id: _Optional[int] = ..., welcome: _Optional[_Union[Description, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., refused: _Optional[str] = ..., busy: _Optional[str] = ..., cancelled: _Optional[_Union[Empty, _Mapping]] = ..., need: _Optional[_Union[Blob, _Mapping]] = ..., draining: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("sizes", "failure", "cpu_seconds", "decision_count", "trajectory", "observations", "call_sites", "stack_frames", "object", "side_files")
+    __slots__ = ("sizes", "failure", "cpu_seconds", "decision_count", "trajectory", "observations", "call_sites", "stack_frames", "object", "side_files", "costs")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -227,6 +309,7 @@ class Result(_message.Message):
     STACK_FRAMES_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
     SIDE_FILES_FIELD_NUMBER: _ClassVar[int]
+    COSTS_FIELD_NUMBER: _ClassVar[int]
     sizes: ObjectSizes
     failure: Failure
     cpu_seconds: float
@@ -237,7 +320,29 @@ class Result(_message.Message):
     stack_frames: NamedSizes
     object: bytes
     side_files: _containers.RepeatedCompositeFieldContainer[SideFile]
-    def __init__(self, sizes: _Optional[_Union[ObjectSizes, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., cpu_seconds: _Optional[float] = ..., decision_count: _Optional[int] = ..., trajectory: _Optional[bytes] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ..., call_sites: _Optional[_Iterable[_Union[CallSite, _Mapping]]] = ..., stack_frames: _Optional[_Union[NamedSizes, _Mapping]] = ..., object: _Optional[bytes] = ..., side_files: _Optional[_Iterable[_Union[SideFile, _Mapping]]] = ...) -> None: ...
+    costs: _containers.RepeatedCompositeFieldContainer[SampleCosts]
+    def __init__(self, sizes: _Optional[_Union[ObjectSizes, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., cpu_seconds: _Optional[float] = ..., decision_count: _Optional[int] = ..., trajectory: _Optional[bytes] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ..., call_sites: _Optional[_Iterable[_Union[CallSite, _Mapping]]] = ..., stack_frames: _Optional[_Union[NamedSizes, _Mapping]] = ..., object: _Optional[bytes] = ..., side_files: _Optional[_Iterable[_Union[SideFile, _Mapping]]] = ..., costs: _Optional[_Iterable[_Union[SampleCosts, _Mapping]]] = ...) -> None: ...
+
+class SampleCosts(_message.Message):
+    __slots__ = ("costs", "failures", "cpu_seconds", "least_bytes", "trajectory")
+    class FailuresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Failure
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    COSTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LEAST_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TRAJECTORY_FIELD_NUMBER: _ClassVar[int]
+    costs: _containers.RepeatedScalarFieldContainer[float]
+    failures: _containers.MessageMap[int, Failure]
+    cpu_seconds: float
+    least_bytes: int
+    trajectory: bytes
+    def __init__(self, costs: _Optional[_Iterable[float]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., cpu_seconds: _Optional[float] = ..., least_bytes: _Optional[int] = ..., trajectory: _Optional[bytes] = ...) -> None: ...
 
 class SideFile(_message.Message):
     __slots__ = ("name", "content")

@@ -47,7 +47,7 @@ class WorkerServicer(object):
         When the call ends, the worker kills the session's compilers and forgets its jobs.
 
         FAILED_PRECONDITION  another protocol version or compiler
-        UNAUTHENTICATED      no token, or a wrong one
+        UNAUTHENTICATED      no token, a wrong one, or one that the operator has since withdrawn
         RESOURCE_EXHAUSTED   too many sessions, or a message over `max_message_bytes`
         INVALID_ARGUMENT     orders that break these rules
         UNAVAILABLE          the worker is draining

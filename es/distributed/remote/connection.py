@@ -16,14 +16,14 @@ from es.distributed.remote.diagnosis import ConnectionFault, diagnose
 from es.distributed.remote.scheduler import ConnectedWorker, Scheduler
 from es.distributed.transport import Address, Keys
 from es.distributed.wire import JobEncoder, blob_message, decode_result
-from es.jobs import Blob, Job, LinkJob
+from es.jobs import AnyJob, Blob
 
 _CHUNK_BYTES = 1 << 20
 _JOBS_PER_MESSAGE = 16
 _RETRY_SECONDS = (0.1, 0.2, 0.5, 1.0, 2.0)
 _RETRY_REFUSAL_SECONDS = 10.0
 
-_Wish = tuple[int, Job | LinkJob | None] | Blob  # A job to run or to cancel, or a file to send.
+_Wish = tuple[int, AnyJob | None] | Blob  # A job to run or to cancel, or a file to send.
 
 
 class _Sender:
@@ -34,7 +34,7 @@ class _Sender:
         self._wishes: queue.SimpleQueue[_Wish | None] = queue.SimpleQueue()
         self._blobs: dict[str, Blob] = {}
 
-    def send(self, job_id: int, job: Job | LinkJob) -> None:
+    def send(self, job_id: int, job: AnyJob) -> None:
         self._blobs.update((blob.digest, blob) for blob in job.inputs)
         self._wishes.put((job_id, job))
 

@@ -12,7 +12,7 @@ from es.distributed.remote.connection import WorkerConnection
 from es.distributed.remote.scheduler import Scheduler
 from es.distributed.transport import Address, Keys
 from es.errors import EsError, InputError
-from es.jobs import Job, LinkJob, Result
+from es.jobs import Job, LinkJob, Result, RewardJob
 
 _TICK_SECONDS = 0.1
 _LATECOMER_SECONDS = 2.0
@@ -72,6 +72,9 @@ class RemotePool(Pool):
         return self._scheduler.submit(job)
 
     def submit_link(self, job: LinkJob) -> Future[Result]:
+        return self._scheduler.submit(job)
+
+    def submit_rewards(self, job: RewardJob) -> Future[Result]:
         return self._scheduler.submit(job)
 
     def close(self) -> None:

@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from es.distributed.pool import RESUME, Durations, label_of
 from es.errors import EsError, InputError
-from es.jobs import Job, LinkJob, Result
+from es.jobs import AnyJob, Job, Result
 
 MAX_LOSSES = 5
 _LOOKAHEAD = 32
@@ -24,7 +25,7 @@ _LATE_FACTOR, _LATE_SLACK_SECONDS = 3, 0.5
 class Outbox(Protocol):
     """The sending end of a session. Neither call may block."""
 
-    def send(self, job_id: int, job: Job | LinkJob) -> None: ...
+    def send(self, job_id: int, job: AnyJob) -> None: ...
 
     def cancel(self, job_id: int) -> None: ...
 
@@ -32,18 +33,15 @@ class Outbox(Protocol):
 @dataclass(eq=False)
 class _Ticket:
     id: int
-    job: Job | LinkJob
+    job: AnyJob
     future: Future[Result]
+    digest: str  # That of the job's main input, which shows which workers already have it.
     places: set["ConnectedWorker"] = field(default_factory=set)
     sent_at: float = 0.0
+    patience: float = 0.0  # As it was then. It spares working that out for each job on each tick.
     losses: int = 0
     passed_over: int = 0
     recalled: bool = False
-
-    @property
-    def digest(self) -> str:
-        """The digest of the job's main input, which shows which workers already have it."""
-        return self.job.inputs[0].digest
 
 
 @dataclass(eq=False)
@@ -88,8 +86,9 @@ class Scheduler:
         with self._lock:
             return bool(self._waiting) and not any(member.tickets for member in self._members)
 
-    def submit(self, job: Job | LinkJob) -> Future[Result]:
-        ticket = _Ticket(next(self._ids), job, Future())
+    def submit(self, job: AnyJob) -> Future[Result]:
+        ticket = _Ticket(next(self._ids), job, Future(), job.inputs[0].digest)
+        ticket.future.add_done_callback(partial(self._end_if_cancelled, ticket.id))
         with self._lock:
             if self._closed:
                 raise RuntimeError("The pool is closed.")
@@ -132,7 +131,7 @@ class Scheduler:
         with self._lock:
             ticket = self._release(member, job_id)
             if isinstance(ticket.job, Job):
-                self._durations.record(ticket.job.module, result)
+                self._durations.record(ticket.job.module, result.cpu_seconds)
             self.results += 1
             self._recall(ticket)
             self._offer(member)
@@ -158,13 +157,10 @@ class Scheduler:
             self._offer(member)
 
     def tick(self) -> None:
-        """Call often: wakes rested workers, ends cancelled jobs, and copies late ones."""
+        """Call often: wakes rested workers, and copies late jobs."""
         with self._lock:
             now = self._clock()
             for member in self._members:
-                for ticket in member.tickets.values():
-                    if ticket.places and ticket.future.cancelled():
-                        self._recall(ticket)
                 if 0 < member.resting_until <= now:
                     member.resting_until = 0.0
                     self._offer(member)
@@ -181,6 +177,13 @@ class Scheduler:
                 self._recall(ticket)
         for ticket in tickets:
             _settle(ticket, error)
+
+    def _end_if_cancelled(self, job_id: int, future: Future[Result]) -> None:
+        if future.cancelled():
+            with self._lock:
+                for member in self._members:
+                    if ticket := member.tickets.get(job_id):
+                        self._recall(ticket)
 
     def _offer(self, member: ConnectedWorker) -> None:
         if member.has_room:
@@ -223,7 +226,9 @@ class Scheduler:
             ticket.id: ticket
             for member in self._members
             for ticket in member.tickets.values()
-            if ticket.places and now - ticket.sent_at > self._patience(ticket)
+            if ticket.places
+            and now - ticket.sent_at > ticket.patience
+            and now - ticket.sent_at > self._patience(ticket)
         }
         for _, ticket in sorted(late.items()):
             others = (m for m in idle if m.has_idle_slot and ticket.id not in m.tickets)
@@ -238,7 +243,7 @@ class Scheduler:
 
     def _assign(self, ticket: _Ticket, member: ConnectedWorker) -> None:
         ticket.places.add(member)
-        ticket.sent_at = self._clock()
+        ticket.sent_at, ticket.patience = self._clock(), self._patience(ticket)
         member.tickets[ticket.id] = ticket
         member.held.add(ticket.digest)
         member.outbox.send(ticket.id, ticket.job)

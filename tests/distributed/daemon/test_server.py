@@ -143,7 +143,7 @@ def test_orders_out_of_place_end_only_their_session(serve, toolchain, job):
     for said, order in {
         "not asked for": {"chunk": pb.Chunk(blob=blob_message(job.module))},
         "not a SHA-256": {"chunk": pb.Chunk(blob=pb.Blob(digest="../lock"))},
-        "index 17": {"part": pb.Part(index=17)},
+        "index 33": {"part": pb.Part(index=33)},
         "no place": {"hello": pb.Hello()},
     }.items():
         with raw_session(worker, toolchain) as session:
