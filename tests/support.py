@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from es.binaries.elf import Elf
-from es.policy.initial import RULE_ONLY
+from es.policy.arithmetic import split_layers
+from es.policy.initial import RULE_ONLY, with_memory
 from es.policy.names import FunctionKey
-from es.policy.policy import Policy
+from es.policy.policy import Memory, Policy
 
 SOURCES = sorted(
     path for path in (Path(__file__).parent / "sources").iterdir() if path.suffix != ".h"
@@ -75,6 +76,14 @@ def randomised(network, seed=0, scale=0.3):
     """A policy with noise on every weight, so that it differs from the -Oz rule."""
     noise = np.random.default_rng(seed).normal(0, scale, len(network.weights))
     return Policy(network.with_weights(np.array(network.weights) + noise))
+
+
+def remembering(network, depth=0):
+    """A noisy policy whose memory outweighs the question at hand."""
+    recurrent = with_memory(network, Memory(6, depth), np.random.default_rng(0))
+    weights = np.array(randomised(recurrent, scale=0.7).network.weights)
+    split_layers(recurrent, weights)[depth + 1][0][-6:] *= 8
+    return Policy(recurrent.with_weights(weights))
 
 
 def option_policies(module):

@@ -4,25 +4,35 @@ The result is a start for es_trainer's --pretrained_policy_path.
 
 Example:
   es_clone --train_corpora corpus --trajectories tuned --output_path cloned
+  es_clone --train_corpora corpus --rounds 5 --gin_files recurrent --output_path cloned
 """
 
 import json
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from es.cli.command import command
+from es.comparison import gain
 from es.compilers.base import Module
 from es.compilers.clang.corpus import Corpus
 from es.compilers.clang.toolchain import find_toolchain
+from es.config.load import CloningConfiguration, configure_cloning
 from es.errors import InputError
 from es.files import make_output_folder
 from es.policy.file import write_policy
 from es.policy.policy import INLINING
+from es.report.tensorboard import EventLog
 from es.requests import flags, inputs, pools
-from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS, TrainingSettings
+from es.requests.keywords import notice
+from es.ship.mlgo.traces import read_traces
+from es.training.cloning import Curve
+from es.training.settings import MAX_LAYER_WIDTH, MAX_LAYERS
 from es.trajectories.file import read_for_corpus, repository_path
 from es.trajectories.replay import Trajectory
-from es.workflows.clone import ClonedPolicy, clone_corpora, clone_traces
+from es.workflows.clone import ClonedPolicy, CloningRequest, clone_corpora, clone_traces
 
 _FLAGS = (
     flags.listed("train_corpora", "Corpus folders."),
@@ -34,11 +44,18 @@ _FLAGS = (
     flags.listed(
         "traces", "In place of corpora, ml-compiler-opt's TFRecord files for inlining or eviction."
     ),
-    flags.text("output_path", "The folder for policy.json."),
-    flags.listed(
-        "hidden_layers",
-        "The widths of the network's layers.",
-        ",".join(map(str, TrainingSettings.hidden_layers)),
+    flags.text("output_path", "The folder for policy.json and the curve for TensorBoard."),
+    flags.listed("hidden_layers", "The widths of the network's layers; by default, 64,64."),
+    flags.repeated(
+        "gin_files", "A gin file, such as `recurrent` or ml-compiler-opt's for cloning."
+    ),
+    flags.repeated("gin_bindings", "One setting, as in 'train_eval.num_iterations = 10000'."),
+    flags.whole("rounds", "Go on for this many rounds of BC-Max: explore, and clone the best.", 0),
+    flags.whole(
+        "explorations",
+        "How often a round explores each module.",
+        CloningRequest.explorations,
+        least=1,
     ),
     flags.whole("max_modules", "Learn from a sample of at most this many.", 500, least=1),
     flags.whole("seed", "Fixes the sample and the fit.", 0),
@@ -49,32 +66,67 @@ _FLAGS = (
 @command(__doc__, _FLAGS)
 def main(values: flags.Values) -> None:
     values.require("traces" if values.traces else "train_corpora", "output_path")
-    hidden_layers = _widths(values.hidden_layers)
+    configuration = configure_cloning(values.gin_files, values.gin_bindings)
+    if values.hidden_layers is not None:
+        settings = replace(configuration.settings, hidden_layers=_widths(values.hidden_layers))
+        configuration = replace(configuration, settings=settings)
     output = Path(values.output_path).expanduser() / "policy.json"
     if output.exists():
         raise InputError(f"{output} exists. Remove it, or give another --output_path.")
     if values.traces and (values.train_corpora or values.trajectories):
         raise InputError("--traces holds all that is cloned.", "Leave out the corpora.")
-    if values.traces:
-        paths = [Path(name).expanduser() for name in values.traces]
-        asked = hidden_layers if values["hidden_layers"].present else None
-        cloned = clone_traces(paths, asked, values.seed)
-        make_output_folder(output.parent)
-    else:
-        toolchain = find_toolchain(values.clang_path)
-        corpora = inputs.open_corpora(values.train_corpora, toolchain)
-        stored = None if values.trajectories is None else _stored(values.trajectories, corpora)
-        make_output_folder(output.parent)
-        with pools.open_session(values, toolchain) as session:
-            cloned = clone_corpora(
-                corpora, stored, hidden_layers, values.max_modules, values.seed, session
-            )
+    if values.traces and values.rounds:
+        raise InputError("Rounds compile modules, and traces hold none.", "Give --train_corpora.")
+    if configuration.notices:
+        notice(" ".join(configuration.notices))
+    clone = _from_traces if values.traces else _from_corpora
+    cloned = clone(values, configuration, output.parent)
     write_policy(cloned.policy, output)
     _print(cloned, output, values.json)
 
 
-def _widths(texts: list[str]) -> list[int]:
-    widths = [int(text) if text.isdecimal() and len(text) < 9 else 0 for text in texts]
+def _from_traces(values: flags.Values, given: CloningConfiguration, folder: Path) -> ClonedPolicy:
+    recorded = read_traces([Path(name).expanduser() for name in values.traces])
+    _require_problem(given, recorded.problem, "the traces")
+    with _curve(folder) as curve:
+        return clone_traces(recorded, given.settings, values.seed, curve)
+
+
+def _from_corpora(values: flags.Values, given: CloningConfiguration, folder: Path) -> ClonedPolicy:
+    _require_problem(given, INLINING, "a corpus's trajectories")
+    toolchain = find_toolchain(values.clang_path or given.machine.clang_path)
+    corpora = inputs.open_corpora(values.train_corpora, toolchain, given.flag_edits)
+    request = CloningRequest(
+        corpora=corpora,
+        trajectories=None if values.trajectories is None else _stored(values.trajectories, corpora),
+        settings=given.settings,
+        max_modules=values.max_modules,
+        seed=values.seed,
+        output_path=folder,
+        rounds=values.rounds,
+        explorations=values.explorations,
+    )
+    with _curve(folder) as curve, pools.open_session(values, toolchain) as session:
+        return clone_corpora(request, session, curve)
+
+
+@contextmanager
+def _curve(folder: Path) -> Iterator[Curve]:
+    make_output_folder(folder)
+    with EventLog(folder / "tensorboard", ()) as events:
+        yield Curve(events.add)
+
+
+def _require_problem(given: CloningConfiguration, problem: str, source: str) -> None:
+    if given.problem not in (None, problem):
+        raise InputError(
+            f"The gin settings are for {given.problem}, and {source} are for {problem}.",
+            "Give --traces and gin files of the same problem.",
+        )
+
+
+def _widths(texts: list[str]) -> tuple[int, ...]:
+    widths = tuple(int(text) if text.isdecimal() and len(text) < 9 else 0 for text in texts)
     if len(widths) > MAX_LAYERS or not all(0 < width <= MAX_LAYER_WIDTH for width in widths):
         raise InputError(
             f"--hidden_layers takes up to {MAX_LAYERS} widths from 1 to {MAX_LAYER_WIDTH}, "
@@ -106,6 +158,8 @@ def _print(cloned: ClonedPolicy, output: Path, as_json: bool) -> None:
             "agreement": clone.agreement,
             "rule_agreement": clone.rule_agreement,
         }
+        if cloned.round_bytes:
+            result |= {"baseline_bytes": cloned.baseline_bytes, "round_bytes": cloned.round_bytes}
         print(json.dumps(result, indent=1))
         return
     skipped = f" ({len(cloned.skipped):,} skipped)" if cloned.skipped else ""
@@ -113,9 +167,17 @@ def _print(cloned: ClonedPolicy, output: Path, as_json: bool) -> None:
     rule, flag = "the -Oz rule", ""
     if problem != INLINING:
         rule, flag = "the untrained network", f"--problem {problem} "
+    size = "Its size is not measured yet."
+    if plain := cloned.baseline_bytes:
+        best = min(cloned.round_bytes)
+        size = (
+            f"It is the clone of round {cloned.round_bytes.index(best)}, and links those "
+            f"modules to {best:,} bytes. The compiler gives {plain:,}, so the gain is "
+            f"{gain(plain, best):.2%}."
+        )
     print(
         f"The policy repeats {clone.agreement:.2%} of the {clone.decisions:,} decisions it was "
         f"fitted to{where}; {rule} repeats {clone.rule_agreement:.2%}.\n"
-        "Its size is not measured yet. Check it with es_eval, or train on with "
+        f"{size} Check it with es_eval, or train on with "
         f"es_trainer {flag}--pretrained_policy_path {shlex.quote(str(output))}"
     )

@@ -62,7 +62,8 @@ def implied_values(
     has_own_optimizer = isinstance(given.get("BlackboxLearnerConfig.blackbox_optimizer"), Imported)
     is_whole = is_for_ml_compiler_opt or reward != "linked" or has_own_optimizer
     is_whole |= not is_ppo and (whole_modules or any(n in given for n in OF_WHOLE_MODULES))
-    implied: dict[str, Any] = {"Training.parts": not is_whole}
+    is_whole |= is_ppo and bool(given.get("PPOAgent.discount_factor"))  # Parts have no order.
+    implied: dict[str, Any] = {"Training.parts": not is_whole, **unrolled_steps(given)}
     if is_own or is_ppo:  # The warm start knows only bytes, and PPO is asked for in its place.
         implied["WarmStart.rounds"] = 0
     elif given.get("Training.parts", not is_whole):
@@ -72,6 +73,13 @@ def implied_values(
     if is_ppo and given.get("Training.parts", not is_whole):
         implied |= _FOR_PPO_ROUNDS
     return implied
+
+
+def unrolled_steps(given: Mapping[str, Any]) -> dict[str, int]:
+    """In ml-compiler-opt, a recurrent network learns through the length of a batch's sequences."""
+    length = given.get("train_eval.train_sequence_length")
+    is_recurrent = given.get("Training.network") == "recurrent"
+    return {"Training.unrolled_steps": length} if length and is_recurrent else {}
 
 
 def default_optimizer(

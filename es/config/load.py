@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from es.compilers.clang.flags import FlagEdits
 from es.config import names
-from es.config.defaults import OF_WHOLE_MODULES, default_optimizer, implied_values
+from es.config.defaults import OF_WHOLE_MODULES, default_optimizer, implied_values, unrolled_steps
 from es.config.imports import Imported
-from es.config.ml_compiler_opt import DEFAULTS, LACKING, MACROS
-from es.config.names import IGNORED, Machine, OptimizerChoice, Setting
+from es.config.ml_compiler_opt import DEFAULTS, DISTILLATION_DEFAULTS, LACKING, MACROS
+from es.config.names import CLONING, IGNORED, Machine, OptimizerChoice, Setting
 from es.config.syntax import BUNDLED, Binding, Macro, Reference, Statements, read_statements
 from es.config.values import Expected, ValueKind, brief
 from es.errors import InputError
@@ -19,7 +20,13 @@ from es.optimizers.base import is_optimizer
 from es.optimizers.checks import ParameterError
 from es.runs.directory import CHECKPOINT_FILE
 from es.training.run import CONFIG_FILE
-from es.training.settings import TrainingSettings
+from es.training.settings import (
+    Cloning,
+    Distillation,
+    Recurrence,
+    TrainingSettings,
+    require_state_can_be_carried,
+)
 
 _MAX_VALUE_PARTS = 10_000
 _ALGORITHM = names.SETTINGS["BlackboxLearnerConfig.blackbox_optimizer"]
@@ -28,9 +35,12 @@ _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
 _DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.total_num_perturbations"]
 _REWARD = names.SETTINGS["Training.reward"]
 _PARTS = names.SETTINGS["Training.parts"]
+_DISTILS = names.SETTINGS["train_eval.use_random_network_distillation"]
+_METHOD = names.SETTINGS["Training.method"]
 _KIND_OF_RUN = (names.SETTINGS["Training.problem"], _PARTS)
 _TOTAL_STEPS = names.SETTINGS["BlackboxLearnerConfig.total_steps"]
 _STEP_SIZE = names.SETTINGS["BlackboxLearnerConfig.step_size"]
+_OF_ANY_METHOD = {TrainingSettings, Recurrence, Machine, FlagEdits}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +77,10 @@ def configure(
             statements.macros[override.name] = override
     notices = statements.notices
     asked = _given_values(statements)
+    if _METHOD in asked and asked[_METHOD].value == CLONING:
+        notices.append("These settings are for es_clone. es_trainer takes their network alone.")
+        asked = {s: each for s, each in asked.items() if s.fields.keys() & _OF_ANY_METHOD}
+        del asked[_METHOD]
     stored = _stored_values(run_folder, asked) if run_folder else {}
     given = asked | stored
     own = {s: each.value for s, each in given.items() if isinstance(each.value, Imported)}
@@ -77,14 +91,16 @@ def configure(
         statements.are_for_ml_compiler_opt,
         whole_modules,
     )
-    implied = (DEFAULTS if statements.are_for_ml_compiler_opt and not stored else {}) | implied
-    values = {names.SETTINGS[n]: Binding(n, v, "") for n, v in implied.items()} | usual
+    if statements.are_for_ml_compiler_opt and not stored:
+        distils = _DISTILS in given and given[_DISTILS].value
+        implied = DEFAULTS | (DISTILLATION_DEFAULTS if distils else {}) | implied
+    values = _as_given(implied) | usual
     kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
     settings = _filled(replace(TrainingSettings(), optimizer=optimizer), values)
-    if settings.method == "ppo" and settings.problem == "priority":
-        cause = "PPO chooses among candidates, and a priority is a number."
-        raise InputError(cause, "Train priority with evolution strategies, which are the default.")
+    require_state_can_be_carried(settings.network, settings.problem)
+    if settings.method == "ppo" and settings.parts and settings.problem == "inlining":
+        notices += ["Parts have no order, so nothing is discounted."] * bool(settings.ppo.discount)
     _check_size_of_fit(settings.optimizer, given)
     machine = _filled(Machine(), given)
     with_optimizer = _ALGORITHM not in own and settings.method != "ppo"
@@ -96,8 +112,13 @@ def configure(
         settings = replace(settings, reward=_own_reward(given[_REWARD]))
     for setting, each in asked.items():
         harmless = Machine in setting.fields or (setting is _TOP_DIRECTIONS and not each.value)
-        if setting not in in_effect and not harmless:
-            notices.append(f"{each.name} has no effect with {described}.")
+        if setting in in_effect or harmless:
+            continue
+        if Distillation in setting.fields and settings.method == "ppo":
+            statements.ignored[each.name] = "random network distillation is off"
+        else:
+            cause = "a dense network" if Recurrence in setting.fields else described
+            notices.append(f"{each.name} has no effect with {cause}.")
     is_decided = _PARTS in given or statements.are_for_ml_compiler_opt or whole_modules or stored
     could_have_parts = settings.reward == "linked" and _ALGORITHM not in own
     counting = [each.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
@@ -115,6 +136,45 @@ def configure(
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CloningConfiguration:
+    """The outcome of reading gin files for es_clone."""
+
+    settings: Cloning
+    machine: Machine
+    flag_edits: FlagEdits
+    problem: str | None  # If the files name one.
+    notices: tuple[str, ...]
+
+
+def configure_cloning(
+    files: Sequence[str] = (), bindings: Sequence[str] = ()
+) -> CloningConfiguration:
+    statements = read_statements(files, bindings)
+    given = _given_values(statements)
+    method, problem = given.pop(_METHOD, None), given.pop(_KIND_OF_RUN[0], None)
+    if method and method.value != CLONING:
+        raise InputError(
+            f"{method.where}: {method.name} asks for {method.value!r}, which is not cloning.",
+            "Give these settings to es_trainer, or set it to @BCAgentConfig.",
+        )
+    implied = unrolled_steps({setting.name: each.value for setting, each in given.items()})
+    settings = _filled(Cloning(), _as_given(implied) | given)
+    read = {Cloning, Machine, FlagEdits, *[Recurrence] * (settings.network == "recurrent")}
+    unused = [each.name for setting, each in given.items() if read.isdisjoint(setting.fields)]
+    return CloningConfiguration(
+        settings=settings,
+        machine=_filled(Machine(), given),
+        flag_edits=_filled(FlagEdits(), given),
+        problem=problem.value if problem else None,
+        notices=(*statements.notices, *(f"{name} has no effect on this clone." for name in unused)),
+    )
+
+
+def _as_given(values: Mapping[str, Any]) -> dict[Setting, Binding]:
+    return {names.SETTINGS[name]: Binding(name, value, "") for name, value in values.items()}
 
 
 def _is_fixed(setting: Setting) -> bool:
@@ -169,8 +229,6 @@ def _given_values(statements: Statements) -> dict[Setting, Binding]:
         if ignored := IGNORED.get(name):
             if _read(ignored.kind, binding) in ignored.in_effect:
                 continue
-            if ignored.is_refused:
-                raise _lacking(binding, ignored.reason)
             if ignored.changes_policy:
                 statements.notices.append(f"{name} is ignored: {ignored.reason}.")
             else:
@@ -189,12 +247,11 @@ def _refuse_what_is_lacking(bindings: Sequence[Binding]) -> None:
         for binding in bindings:
             referred = binding.value.name if isinstance(binding.value, Reference) else ""
             if wanted in map(LACKING.get, (referred, binding.name.split(".")[-2])):
-                raise _lacking(binding, wanted)
-
-
-def _lacking(binding: Binding, what: str) -> InputError:
-    cause = f"{binding.where}: {binding.name} asks for what es-inliner does not have: {what}."
-    return InputError(cause, "docs/migration.md lists what it takes from ml-compiler-opt.")
+                raise InputError(
+                    f"{binding.where}: {binding.name} asks for what es-inliner does not have: "
+                    f"{wanted}.",
+                    "docs/migration.md lists what it takes from ml-compiler-opt.",
+                )
 
 
 def _macro_bindings(statements: Statements) -> list[Binding]:
@@ -309,6 +366,8 @@ def _in_effect(
     records: list[Any] = [settings, machine]
     records += [OptimizerChoice(type(optimizer), ascent)] if with_optimizer else []
     unused = [optimizer] * (not with_optimizer) + [settings.ppo] * (settings.method != "ppo")
+    unused += [settings.recurrence] * (settings.network != "recurrent")
+    unused += [settings.ppo.distillation] * (not settings.ppo.distils)
     for record in records:
         records += [p for p in _parts(record).values() if not any(p is u for u in unused)]
     values = {

@@ -14,6 +14,10 @@ DEFAULTS = {
     "train.momentum": 0.0,
     "train.perturbation_scale_epsilon": 0.01,
 }
+DISTILLATION_DEFAULTS = {
+    "RandomNetworkDistillation.learning_rate": 0.0001,
+    "RandomNetworkDistillation.half_decay_steps": 10_000,
+}
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,10 @@ class Ignored:
     kind: ValueKind = kinds.ANYTHING
     in_effect: tuple[object, ...] = ()  # Values that hold here anyway, and need no notice.
     changes_policy: bool = False  # Whether any other value asks for another kind of policy.
-    is_refused: bool = False  # Whether any other value is an error. `reason` names what is lacking.
 
 
 def network_setting(*in_effect: object) -> Ignored:
-    reason = "the network is always dense ReLU layers over all features"
+    reason = "the network always reads all features, and its dense layers have ReLU and no dropout"
     return Ignored(reason, in_effect=in_effect, changes_policy=True)
 
 
@@ -47,12 +50,6 @@ IGNORED = {
         "--num_workers, --workers or --dask_scheduler picks the pool"
     ),
     "InliningWorker.llvm_size_path": Ignored("sizes are read from the objects", in_effect=(None,)),
-    "ActorDistributionNetwork.preprocessing_combiner": network_setting(Reference("Concatenate")),
-    "ActorDistributionNetwork.dropout_layer_params": network_setting(None),
-    "ActorDistributionNetwork.activation_fn": network_setting(Reference("relu")),
-    "create_actor_policy.actor_network_ctor": network_setting(
-        Reference("ActorDistributionNetwork")
-    ),
     "create_actor_policy.greedy": Ignored("policies are always greedy", kinds.SWITCH, (True,)),
     "get_observation_processing_layer_creator.quantile_file_dir": _FITTED,
     "get_observation_processing_layer_creator.with_sqrt": _FITTED,
@@ -84,68 +81,63 @@ MACROS = {
 }
 
 
-# The names in its PPO files that set nothing here, and those that are refused.
-_RECURRENT = "recurrent networks"
-_DISTILLATION = "random network distillation"
 # What es-inliner lacks, by the name of a configurable or of a reference to one.
 LACKING = {
-    **dict.fromkeys(("QRnnNetwork", "ActorDistributionRnnNetwork", "ValueRnnNetwork"), _RECURRENT),
     **dict.fromkeys(("DqnAgent", "DQNAgentConfig"), "DQN"),
     "DistributedPPOAgentConfig": "PPO through Reverb; --workers spreads the compiles of any run",
-    **dict.fromkeys(
-        ("BehavioralCloningAgent", "BCAgentConfig"), "cloning by gin file; es_clone does that"
-    ),
 }
 
 
-def _only(lacking: str, *in_effect: object) -> Ignored:
-    return Ignored(lacking, in_effect=in_effect, is_refused=True)
+def _only(reason: str, *in_effect: object) -> Ignored:
+    return Ignored(reason, in_effect=in_effect, changes_policy=True)
 
 
-_NO_CRITIC = Ignored("the baseline is a measured cost, so there is no value network")
+# The names in its files for PPO and for cloning that set nothing here.
+_CRITIC_REASON = "the baseline is a measured cost, so there is no value network"
+_NO_CRITIC = Ignored(_CRITIC_REASON)
 _NO_PENALTY = Ignored("clipping alone limits a step, with no KL penalty")
 _REPORTING = Ignored("TensorBoard always gets the same figures")
-_UNUSED = Ignored(f"{_DISTILLATION} is off")
+_ADAM = Ignored("", kinds.reference_to("AdamOptimizer"), in_effect=(None,))
+_LAUNCHER = Ignored("--workers and --dask_scheduler pick the pool", in_effect=(None,))
+_NETWORK = {
+    "preprocessing_combiner": network_setting(Reference("Concatenate")),
+    "activation_fn": network_setting(Reference("relu")),
+}
+_DENSE_NETWORK = {**_NETWORK, "dropout_layer_params": network_setting(None)}
 _GROUPS = {
+    **dict.fromkeys(("ActorDistributionNetwork", "QNetwork", "RegAllocNetwork"), _DENSE_NETWORK),
+    **dict.fromkeys(("ActorDistributionRnnNetwork", "QRnnNetwork"), _NETWORK),
     "train_eval": {
-        "deploy_policy_name": _only("collecting with the greedy policy", "saved_collect_policy"),
-        "use_random_network_distillation": _only(_DISTILLATION, False),
+        "deploy_policy_name": _only("PPO always draws its answers", "saved_collect_policy"),
+        "evaluation_logging_interval": _REPORTING,
     },
-    "RandomNetworkDistillation": dict.fromkeys(
-        (
-            *("encoding_network", "learning_rate", "update_frequency", "fc_layer_params"),
-            *("initial_intrinsic_reward_scale", "half_decay_steps"),
-        ),
-        _UNUSED,
-    ),
-    "create_agent": {
-        "policy_network": network_setting(
-            Reference("ActorDistributionNetwork"), Reference("RegAllocNetwork")
+    "RandomNetworkDistillation": {
+        "encoding_network": Ignored(
+            "distillation's networks are dense layers over the policy's own inputs",
+            in_effect=(Reference("EncodingNetwork"), Reference("RegAllocRNDEncodingNetwork")),
         )
     },
-    "RegAllocNetwork": {
-        "preprocessing_combiner": network_setting(Reference("Concatenate")),
-        "dropout_layer_params": network_setting(None),
-        "activation_fn": network_setting(Reference("relu")),
+    "RegAllocRunner": {"launcher_path": _LAUNCHER},
+    "RegAllocPriorityRunner": {"launcher_path": _LAUNCHER},
+    "NormalProjectionNetwork": {"mean_transform": _only("a priority is its score", None)},
+    "ConstantValueNetwork": {"constant_output_val": _only(_CRITIC_REASON, 0)},
+    "BehavioralCloningAgent": {
+        "optimizer": _ADAM,
+        "epsilon_greedy": Ignored("a clone always gives its likeliest answer"),
+        **dict.fromkeys(("debug_summaries", "summarize_grads_and_vars"), _REPORTING),
     },
-    "RegAllocRunner": {
-        "launcher_path": Ignored("--workers and --dask_scheduler pick the pool", in_effect=(None,))
-    },
-    "ConstantValueNetwork": {"constant_output_val": _only("a value network", 0)},
     "PPOAgent": {
-        "optimizer": Ignored("", kinds.reference_to("AdamOptimizer"), in_effect=(None,)),
-        "discount_factor": _only("discounting", 0),
-        "use_gae": _only("generalised advantage estimation", False),
-        "use_td_lambda_return": _only("TD(lambda) returns", False),
+        "optimizer": _ADAM,
+        "use_td_lambda_return": Ignored(_CRITIC_REASON, in_effect=(False,)),
         "num_epochs": Ignored("train_eval.num_iterations counts the updates", in_effect=(1,)),
         "normalize_rewards": Ignored("only the advantages' relative sizes count"),
         "reward_norm_clipping": Ignored("only the advantages' relative sizes count"),
         "normalize_observations": Ignored("the features' preprocessing is fixed at the start"),
         "update_normalizers_in_train": Ignored("the features' preprocessing is fixed at the start"),
-        "log_prob_clipping": _only("clipping of log probabilities", 0),
+        "log_prob_clipping": _only("log probabilities are never clipped", 0),
         **dict.fromkeys(
             (
-                *("lambda_value", "value_function_l2_reg", "shared_vars_l2_reg", "value_clipping"),
+                *("value_function_l2_reg", "shared_vars_l2_reg", "value_clipping"),
                 *("value_pred_loss_coef", "compute_value_and_advantage_in_train"),
             ),
             _NO_CRITIC,
@@ -162,7 +154,7 @@ _GROUPS = {
         ),
     },
 }
-PPO_IGNORED = {
+AGENTS_IGNORED = {
     f"{configurable}.{parameter}": ignored
     for configurable, parameters in _GROUPS.items()
     for parameter, ignored in parameters.items()

@@ -7,11 +7,19 @@ from typing import get_type_hints
 from es.compilers.clang.flags import FlagEdits
 from es.config import ml_compiler_opt
 from es.config import values as kinds
-from es.config.ml_compiler_opt import PPO_IGNORED
+from es.config.ml_compiler_opt import AGENTS_IGNORED
 from es.config.values import ValueKind
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, Regression, Sampling, TrustRegion
-from es.training.settings import Ppo, SizeMeasure, TrainingSettings, WarmStart
+from es.training.settings import (
+    Cloning,
+    Distillation,
+    Ppo,
+    Recurrence,
+    SizeMeasure,
+    TrainingSettings,
+    WarmStart,
+)
 
 MAX_PERTURBATIONS = 20_000
 MAX_FITTED_PERTURBATIONS = 4096  # A fit takes time in their cube.
@@ -27,11 +35,12 @@ class OptimizerChoice:
 
 @dataclass(frozen=True)
 class Machine:
-    """The settings that describe the machine and its files. Each has a flag too."""
+    """The settings that describe the machine and its files. A resume may change them."""
 
     clang_path: str | None = None
     num_workers: int | None = None
     start: str | None = None  # Where the starting policy lies.
+    dumps_trajectories: bool | None = None  # By default it does.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,10 @@ def _setting(name: str, field: str, *owners: type, kind: ValueKind | None = None
 
 def _learner(name: str, field: str, *owners: type, kind: ValueKind | None = None) -> Setting:
     return _setting(f"BlackboxLearnerConfig.{name}", field, *owners, kind=kind)
+
+
+def _distillation(name: str, field: str, kind: ValueKind | None = None) -> Setting:
+    return _setting(f"RandomNetworkDistillation.{name}", field, Distillation, kind=kind)
 
 
 def _enum(name: str, **meanings: object) -> ValueKind:
@@ -73,7 +86,15 @@ _PROBLEMS = kinds.references(
         "RegallocPriorityConfig": "priority",
     }
 )
-_METHODS = kinds.references({"BlackboxLearner": "es", "PPOAgentConfig": "ppo"})
+CLONING = "cloning"  # The method that is es_clone's, and not es_trainer's.
+_METHODS = kinds.references(
+    {"BlackboxLearner": "es", "PPOAgentConfig": "ppo", "BCAgentConfig": CLONING}
+)
+_RECURRENT_NETWORKS = ("ActorDistributionRnnNetwork", "QRnnNetwork")
+_DENSE_NETWORKS = ("ActorDistributionNetwork", "QNetwork", "RegAllocNetwork")
+_NETWORKS = kinds.references(
+    dict.fromkeys(_DENSE_NETWORKS, "dense") | dict.fromkeys(_RECURRENT_NETWORKS, "recurrent")
+)
 _OPTIMIZERS = (MonteCarlo, Regression, TrustRegion)
 
 _NAMED = (
@@ -110,8 +131,24 @@ _NAMED = (
         "ActorDistributionNetwork.fc_layer_params",
         "hidden_layers",
         TrainingSettings,
+        Cloning,
         kind=kinds.LAYERS,
     ),
+    _setting("Training.network", "network", TrainingSettings, Cloning, kind=_NETWORKS),
+    _setting(
+        "Training.unrolled_steps",
+        "unrolled_steps",
+        TrainingSettings,
+        Cloning,
+        kind=kinds.whole(1, 64),
+    ),
+    _setting(
+        "ActorDistributionRnnNetwork.input_fc_layer_params",
+        "input_layers",
+        Recurrence,
+        kind=kinds.LAYERS,
+    ),
+    _setting("ActorDistributionRnnNetwork.lstm_size", "units", Recurrence, kind=kinds.ONE_LAYER),
     _setting("InliningWorker.clang_path", "clang_path", Machine),
     _setting(
         "InliningWorker.thread_count", "num_workers", Machine, kind=kinds.optional(kinds.whole(1))
@@ -128,19 +165,33 @@ _NAMED = (
     _setting("Training.problem", "problem", TrainingSettings, kind=_PROBLEMS),
     _setting("Training.method", "method", TrainingSettings, kind=_METHODS),
     _setting("train_eval.warmstart_policy_dir", "start", Machine),
+    _setting("train_eval.dump_best_trajectory", "dumps_trajectories", Machine),
+    _setting("train_eval.evaluation_interval", "evaluation_interval", Cloning),
     _setting("train_eval.num_modules", "modules_per_step", Ppo),
-    _setting("train_eval.num_iterations", "updates", Ppo),
-    _setting("train_eval.batch_size", "batch_size", Ppo, kind=kinds.whole(1, 1 << 16)),
-    _setting("train_eval.train_sequence_length", "sequence_length", Ppo, kind=kinds.whole(1, 64)),
+    _setting("train_eval.num_iterations", "updates", Ppo, Cloning),
+    _setting("train_eval.batch_size", "batch_size", Ppo, Cloning, kind=kinds.whole(1, 1 << 16)),
+    _setting(
+        "train_eval.train_sequence_length", "sequence_length", Ppo, Cloning, kind=kinds.whole(1, 64)
+    ),
     _setting("train_eval.moving_average_decay_rate", "average_decay", Ppo),
-    _setting("AdamOptimizer.learning_rate", "learning_rate", Ppo),
-    _setting("AdamOptimizer.epsilon", "epsilon", Ppo),
+    _setting("AdamOptimizer.learning_rate", "learning_rate", Ppo, Cloning),
+    _setting("AdamOptimizer.epsilon", "epsilon", Ppo, Cloning),
     _setting("PPOAgent.importance_ratio_clipping", "clip", Ppo),
     _setting("PPOAgent.upper_clipping", "upper_clip", Ppo),
     _setting("PPOAgent.entropy_regularization", "entropy", Ppo),
     _setting("PPOAgent.policy_l2_reg", "l2", Ppo),
     _setting("PPOAgent.gradient_clipping", "longest_gradient", Ppo),
     _setting("PPOAgent.samples_per_module", "samples_per_module", Ppo, kind=kinds.whole(1, 1000)),
+    _setting("PPOAgent.discount_factor", "discount", Ppo),
+    _setting("PPOAgent.use_gae", "uses_gae", Ppo),
+    _setting("PPOAgent.lambda_value", "gae_lambda", Ppo),
+    _setting("BehavioralCloningAgent.gradient_clipping", "longest_gradient", Cloning),
+    _setting("train_eval.use_random_network_distillation", "distils", Ppo),
+    _distillation("fc_layer_params", "layers", kinds.LAYERS),
+    _distillation("learning_rate", "learning_rate"),
+    _distillation("update_frequency", "update_frequency"),
+    _distillation("initial_intrinsic_reward_scale", "first_scale"),
+    _distillation("half_decay_steps", "half_life"),
 )
 
 
@@ -175,11 +226,22 @@ ALIASES = {
     "get_configuration.implementation": "Training.problem",
     "train_eval.agent_config_type": "Training.method",
     "train_eval.num_policy_iterations": "BlackboxLearnerConfig.total_steps",
-    "RegAllocNetwork.fc_layer_params": "ActorDistributionNetwork.fc_layer_params",
+    "create_agent.policy_network": "Training.network",
+    "create_actor_policy.actor_network_ctor": "Training.network",
+    **dict.fromkeys(
+        (
+            *("QNetwork.fc_layer_params", "RegAllocNetwork.fc_layer_params"),
+            *(f"{network}.output_fc_layer_params" for network in _RECURRENT_NETWORKS),
+        ),
+        "ActorDistributionNetwork.fc_layer_params",
+    ),
+    "QRnnNetwork.input_fc_layer_params": "ActorDistributionRnnNetwork.input_fc_layer_params",
+    "QRnnNetwork.lstm_size": "ActorDistributionRnnNetwork.lstm_size",
     "RegAllocRunner.clang_path": "InliningWorker.clang_path",
+    "RegAllocPriorityRunner.clang_path": "InliningWorker.clang_path",
 }
 
-IGNORED = ml_compiler_opt.IGNORED | PPO_IGNORED
+IGNORED = ml_compiler_opt.IGNORED | AGENTS_IGNORED
 NAMES = (*SETTINGS, *ALIASES, *IGNORED)
 
 

@@ -143,6 +143,13 @@ def _layers(value: Any) -> tuple[int, ...]:
     return widths
 
 
+def _one_layer(value: Any) -> int:
+    widths = _sequence(value)
+    if len(widths) != 1 or type(widths[0]) is not int or not 1 <= widths[0] <= MAX_LAYER_WIDTH:
+        raise Expected(f"one width from 1 to {MAX_LAYER_WIDTH}, such as (8,)")
+    return widths[0]
+
+
 def _flags(value: Any) -> tuple[str, ...]:
     if not all(isinstance(flag, str) and flag for flag in _sequence(value)):
         raise Expected("a list of flags in quotes, such as ('-mllvm', '-enable-machine-outliner')")
@@ -173,6 +180,7 @@ TEXT = checked(
     str,
 )
 LAYERS = ValueKind(_layers)
+ONE_LAYER = ValueKind(_one_layer, lambda width: repr((width,)))
 FLAGS = ValueKind(_flags)
 REPLACEMENTS = ValueKind(_replacements)
 NORMALISATION = ValueKind(

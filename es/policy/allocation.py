@@ -21,6 +21,7 @@ UNIT = 1 << 20  # A real feature counts in steps of 1 / UNIT.
 LARGEST_REAL = 1 << 19
 # LLVM casts a priority to an unsigned integer, so a score is moved and stretched into that range.
 PRIORITY_SHIFT, PRIORITY_STRETCH, HIGHEST_PRIORITY = 64.0, float(1 << 17), float(1 << 24)
+PRIORITY_SPREAD = 0.5  # The deviation of the noise on a score, where PPO draws a priority.
 
 REAL_FEATURES = (
     *("nr_urgent", "nr_broken_hints", "nr_rematerializable", "nr_defs_and_uses"),

@@ -2,6 +2,9 @@
 
 All values are float32. An output starts at its bias and adds `input * weight` for each input
 in order, rounding each product and each sum. The prior is added last. A tie does not inline.
+
+A memory squashes with x / (1 + |x|) in place of tanh and the logistic function, because every
+machine rounds a division alike, and no two libraries round an exponential alike.
 """
 
 import copy
@@ -16,6 +19,7 @@ from es.policy.policy import Network
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int64]
 
+MEMORY_GAIN = 4  # Makes the outputs of a memory about as large as the inputs beside them.
 _SPAN = 4 * MAX_BOUNDARY
 _CHUNK = 2048
 _FEW_ROWS = 33
@@ -40,6 +44,35 @@ def split_layers(network: Network, flat: Floats) -> list[tuple[Floats, Floats]]:
     return layers
 
 
+def _ordered_sums(starts: Floats, inputs: Floats, kernel: Floats) -> Floats:
+    """`starts + inputs @ kernel`, with the terms added in order."""
+    if len(inputs) <= _FEW_ROWS:  # A running sum has the same order and rounding.
+        terms = np.empty((len(kernel) + 1, len(inputs), kernel.shape[1]), np.float32)
+        terms[0], terms[1:] = starts, inputs.T[:, :, None] * kernel[:, None]
+        return terms.cumsum(axis=0)[-1]
+    sums = np.broadcast_to(starts, (len(inputs), kernel.shape[1])).copy()
+    for index, weights in enumerate(kernel):
+        sums += inputs[:, index, None] * weights
+    return sums
+
+
+def squashed(values: np.ndarray) -> Floats:
+    return values / (1 + np.abs(values))
+
+
+def _next_states(read: Floats, states: Floats, kernel: Floats) -> Floats:
+    """One step of an LSTM. `read` holds its sums so far, which lack only its own last output."""
+    units = states.shape[1] // 2
+    sums = squashed(_ordered_sums(read, states[:, :units], kernel[-units:]))
+    gates, news = (sums[:, : 3 * units] + 1) / 2, sums[:, 3 * units :]
+    input_gates, forget_gates, output_gates = (
+        gates[:, n * units : (n + 1) * units] for n in range(3)
+    )
+    contents = forget_gates * states[:, units:] + input_gates * news
+    outputs = output_gates * squashed(contents) * MEMORY_GAIN
+    return np.concatenate([outputs, contents], axis=1)
+
+
 class BoundNetwork:
     """A network bound, by name, to the order in which a compiler sends its features."""
 
@@ -47,7 +80,7 @@ class BoundNetwork:
         position = {name: index for index, name in enumerate(feature_names)}
         network.require_features(position)
         self._layers = unflatten(network)
-        self._prior = network.prior
+        self._prior, self._memory = network.prior, network.memory
         self._prior_at = position[network.prior.feature] if network.prior else 0
         self._linear: list[int] = []  # The inputs that come from no table.
 
@@ -94,29 +127,80 @@ class BoundNetwork:
         margin = np.float32(self._prior.margin)
         return np.where(rows[:, self._prior_at] < self._prior.below, margin, -margin)
 
-    def scores(self, rows: Rows) -> Floats:
-        """The reference arithmetic."""
-        if len(rows) > _CHUNK:
-            return np.concatenate([self.scores(part) for part in _chunks(rows)])
-        values = self.inputs(rows)
-        for depth, (kernel, bias) in enumerate(self._layers):
-            inputs = np.maximum(values, 0) if depth else values
-            if len(rows) <= _FEW_ROWS:  # A running sum has the same order and rounding.
-                terms = np.empty((len(kernel) + 1, len(rows), len(bias)), np.float32)
-                terms[0], terms[1:] = bias, inputs.T[:, :, None] * kernel[:, None]
-                values = terms.cumsum(axis=0)[-1]
-                continue
-            values = np.tile(bias, (len(rows), 1))
-            for index, weights in enumerate(kernel):
-                values += inputs[:, index, None] * weights
+    def scores(self, rows: Rows, states: Floats | None = None) -> Floats:
+        """The reference arithmetic. `states` has the memory's state before each row.
+
+        Without them, the rows are the questions of one module, in order.
+        """
+        states = self.states(rows) if states is None else states
+        starts = range(0, max(len(rows), 1), _CHUNK)
+        parts = (self.step(rows[at : at + _CHUNK], states[at : at + _CHUNK]) for at in starts)
+        return np.concatenate([scores for scores, _ in parts])
+
+    def step(self, rows: Rows, states: Floats) -> tuple[Floats, Floats]:
+        """Each row's score in its state, and the state after it."""
+        values, layers = self._before_memory(rows), self._layers
+        if self._memory:
+            (kernel, _), *layers = layers[self._memory.depth :]
+            states = _next_states(self._read(values), states, kernel)
+            values = np.concatenate([values, states[:, : self._memory.units]], axis=1)
+        for depth, (kernel, bias) in enumerate(layers):
+            values = _ordered_sums(bias, np.maximum(values, 0) if depth else values, kernel)
         output = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]
-        return output + self.prior(rows)
+        return output + self.prior(rows), states
+
+    def first_states(self, count: int) -> Floats:
+        """States as a module begins with. They have no columns if the network has no memory."""
+        return np.zeros((count, self._memory.state_size if self._memory else 0), np.float32)
+
+    def states(self, rows: Rows, lengths: Sequence[int] | None = None) -> Floats:
+        """The state before each row. `lengths` divides the rows among modules."""
+        states = self.first_states(len(rows))
+        if not states.size:
+            return states
+        assert self._memory
+        kernel = self._layers[self._memory.depth][0]
+        read = np.concatenate([self._read(self._before_memory(part)) for part in _chunks(rows)])
+        counts = np.array([len(rows)] if lengths is None else lengths)
+        ends = counts.cumsum()
+        at = ends - counts
+        # All modules advance together.
+        while (goes_on := at + 1 < ends).any():
+            at, ends = at[goes_on], ends[goes_on]
+            states[at + 1] = _next_states(read[at], states[at], kernel)
+            at += 1
+        return states
+
+    def scorer(self) -> Callable[[Rows], float]:
+        """A function that scores the questions of one module in turn, and keeps their state."""
+        state = self.first_states(1)
+
+        def score(row: Rows) -> float:
+            nonlocal state
+            scores, state = self.step(row[None], state)
+            return scores.item()
+
+        return score
+
+    def _before_memory(self, rows: Rows) -> Floats:
+        values = self.inputs(rows)
+        for kernel, bias in self._layers[: self._memory.depth if self._memory else 0]:
+            values = np.maximum(_ordered_sums(bias, values, kernel), 0)
+        return values
+
+    def _read(self, values: Floats) -> Floats:
+        assert self._memory
+        kernel, bias = self._layers[self._memory.depth]
+        return _ordered_sums(bias, values, kernel[: -self._memory.units])
 
     def decider(self) -> Callable[[Rows], bool]:
-        """A quick test of `score > 0` for one row, always equal to the reference.
+        """A quick test of `score > 0` for each of a module's rows in turn, equal to the reference.
 
         It lets BLAS sum in any order, and turns to the reference where that could matter.
         """
+        if self._memory:  # An error in one state would reach all later ones.
+            score_of = self.scorer()
+            return lambda row: score_of(row) > 0
         doubt = self._rounding_bound()
         sources, offsets, entries = self._sources, self._offsets, self._entries
         search, prior, prior_at = self._edges.searchsorted, self._prior, self._prior_at

@@ -25,6 +25,7 @@ from es.policy.policy import (
     PROBLEMS,
     Allocator,
     Feature,
+    Memory,
     Network,
     Policy,
     Prior,
@@ -35,7 +36,7 @@ from es.policy.scope import Scope
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
 # Each need that a policy can state, and the key that holds what it speaks of.
-_KEY_OF_NEED = {"callee_names": "decisions", "caller_names": "decisions"} | {
+_KEY_OF_NEED = {"memory": "memory", "callee_names": "decisions", "caller_names": "decisions"} | {
     key: key for key in ("options", "file_options", "attributes", "scope", "allocators", "order")
 }
 _FIX = "Give a policy.json written by es_trainer or es_tune."
@@ -142,6 +143,7 @@ def _network_to_json(network: Network) -> dict[str, Any]:
         "features": [_feature_to_json(feature) for feature in network.features],
         "prior": network.prior and asdict(network.prior),
         "layers": list(network.layers),
+        **({"memory": asdict(network.memory)} if network.memory else {}),
         "weights": _printed(network.weights),
         **({"growth_limit": network.growth_limit} if network.growth_limit else {}),
     }
@@ -251,7 +253,13 @@ def _network(document: Any) -> Network | None:
         prior = Prior(_text(row["feature"]), _integer(row["below"]), margin)
     limit = _integer(document["growth_limit"]) if "growth_limit" in document else None
     _require(limit is None or limit >= 1, "its growth_limit is below 1")
-    network = Network(tuple(map(_feature, document["features"])), layers, weights, prior, limit)
+    memory = None
+    if row := document.get("memory"):
+        memory = Memory(_integer(row["units"]), _integer(row["depth"]))
+        _require(memory.units > 0, "its memory has no units")
+        _require(0 <= memory.depth < len(layers), "the depth of its memory is not that of a layer")
+    features = tuple(map(_feature, document["features"]))
+    network = Network(features, layers, weights, prior, limit, memory)
     _require(
         len(weights) == network.weight_count,
         f"it has {len(weights)} weights where its layers need {network.weight_count}",
@@ -261,8 +269,8 @@ def _network(document: Any) -> Network | None:
 
 def allocator_from_json(row: Any) -> Allocator:
     network = _network(row)
-    fit = network and network.layers[-1] == 1 and not network.prior
-    _require(fit, "an allocator's network must have one output and no prior")
+    fit = network and network.layers[-1] == 1 and not (network.prior or network.memory)
+    _require(fit, "an allocator's network must have one output, and no prior or memory")
     assert network
     if "choices" not in row:
         return Allocator(network)

@@ -2,17 +2,19 @@
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from es.policy.arithmetic import Rows
-from es.policy.policy import OZ_RULE, Feature, Network
+from es.policy.arithmetic import Rows, unflatten
+from es.policy.policy import OZ_RULE, Feature, Memory, Network
 
 # These describe the module, not the call: they tell projects apart, and LTO changes them wholly.
 _MODULE_WIDE = ("node_count", "edge_count")
 _MAX_BUCKETS = 64
 _MAX_INPUT = 8.0
+_LONGEST_HOLD = 8.0  # A forget gate's largest first bias. It keeps a value for 18 questions.
 
 # The -Oz rule alone, for compiles that come before any preprocessing is fitted.
 RULE_ONLY = Network((Feature(OZ_RULE.feature, (), ((0.0,),)),), (1,), array("f", [0, 0]), OZ_RULE)
@@ -65,3 +67,19 @@ def initial_network(
         weights += rng.normal(0, np.sqrt(1 / inputs), inputs * outputs).tolist() + [0.0] * outputs
     weights += [0.0] * (sizes[-1] + 1)
     return Network(features, (*hidden_layers, 1), array("f", weights), OZ_RULE)
+
+
+def with_memory(network: Network, memory: Memory, rng: np.random.Generator) -> Network:
+    """The network with a random memory that nothing reads yet, so that it decides as before."""
+    layers, units = unflatten(network), memory.units
+    kernel, bias = layers[memory.depth]
+    inputs = len(kernel) + units
+    cell = rng.normal(0, np.sqrt(1 / inputs), (inputs, 4 * units))
+    cell[:-units, 3 * units :] *= 3  # So that the new contents use most of their range.
+    # Each unit starts with its own span, and takes in as much as it lets go.
+    holds = np.linspace(0, _LONGEST_HOLD, units)
+    biases = np.concatenate([-holds, holds, np.ones(units), np.zeros(units)])
+    widened = np.vstack([kernel, np.zeros((units, len(bias)))])
+    parts = [*layers[: memory.depth], (cell, biases), (widened, bias), *layers[memory.depth + 1 :]]
+    weights = np.concatenate([np.append(*layer) for layer in parts])
+    return replace(network, memory=memory).with_weights(weights)

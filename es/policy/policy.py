@@ -53,11 +53,28 @@ RAISED_GROWTH_LIMIT = 4
 
 
 @dataclass(frozen=True)
+class Memory:
+    """An LSTM cell, which carries a state from each of a module's questions to the next.
+
+    It reads what the dense layer at index `depth` reads, and that layer also reads its output.
+    """
+
+    units: int
+    depth: int = 0
+
+    @property
+    def state_size(self) -> int:
+        """A state holds the cell's last output, and then its contents."""
+        return 2 * self.units
+
+
+@dataclass(frozen=True)
 class Network:
     """Dense layers with ReLU between them. A call is inlined when its score is above zero.
 
     The last layer has one output, the score, or two, whose difference (second less first) is
-    the score. `weights` holds each layer's kernel, one row per input, then its bias.
+    the score. `weights` holds each layer's kernel, one row per input, then its bias. A `memory`
+    counts as one more layer, just before the dense layer that it feeds.
 
     LLVM stops asking once a module's IR has grown by the factor `growth_limit`, or else by 2.
     """
@@ -67,10 +84,16 @@ class Network:
     weights: array[float]
     prior: Prior | None = None
     growth_limit: int | None = None
+    memory: Memory | None = None
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return list(pairwise([sum(feature.width for feature in self.features), *self.layers]))
+        shapes = list(pairwise([sum(feature.width for feature in self.features), *self.layers]))
+        if self.memory:
+            units, depth = self.memory.units, self.memory.depth
+            inputs, outputs = shapes[depth]
+            shapes[depth : depth + 1] = [(inputs + units, 4 * units), (inputs + units, outputs)]
+        return shapes
 
     @property
     def weight_count(self) -> int:
@@ -176,6 +199,7 @@ class Policy:
     def needs(self) -> list[str]:
         """What a reader must understand beyond a network. It refuses a need that it lacks."""
         held = {
+            "memory": self.network and self.network.memory,
             "callee_names": self.decisions,
             "caller_names": self.decisions.pairs,
             "options": self.options,

@@ -64,7 +64,7 @@ class Influence(NamedTuple):
 def influences(network: Network, names: Sequence[str], rows: Rows) -> list[Influence]:
     """The features that change any decision, the strongest first."""
     bound = BoundNetwork(network, names)
-    inlined = bound.scores(rows) > 0
+    inlined = bound.scores(rows, bound.first_states(len(rows))) > 0
     order = np.random.default_rng(0).permutation(len(rows))
     found = []
     for name in network.feature_names:
@@ -73,7 +73,7 @@ def influences(network: Network, names: Sequence[str], rows: Rows) -> list[Influ
         moved = old != new
         shuffled = rows[moved]
         shuffled[:, column] = new[moved]
-        now_inlined = bound.scores(shuffled) > 0
+        now_inlined = bound.scores(shuffled, bound.first_states(len(shuffled))) > 0
         flipped = now_inlined != inlined[moved]
         if flipped.any():
             rising = (now_inlined == (new > old)[moved])[flipped].mean()
@@ -98,12 +98,15 @@ def driving_features(report: Report) -> Iterator[Block]:
     if policy is None or policy.network is None or not seen:
         return
     names, rows = _sample(seen)
-    inlined = BoundNetwork(policy.network, names).scores(rows) > 0
+    bound = BoundNetwork(policy.network, names)
+    inlined = bound.scores(rows, bound.first_states(len(rows))) > 0
     facts = f"In a sample of {counted(len(rows), 'call')}, the network inlines {inlined.mean():.0%}"
     if OZ_RULE.feature in names:
         by_rule = rows[:, names.index(OZ_RULE.feature)] < OZ_RULE.below
         facts += f" and -Oz {by_rule.mean():.0%}. They differ on {(inlined != by_rule).mean():.1%}"
     yield Text(f"{facts}.")
+    if policy.network.memory:
+        yield Text("Each call is scored here as if the network's memory were empty.", aside=True)
     if found := influences(policy.network, names, rows):
         note = "share of decisions that change when the feature is shuffled"
         yield Ranking("Strongest features", list(map(_row, found)), note)

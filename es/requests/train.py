@@ -135,6 +135,8 @@ def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
         yield "Training changes only the network: the decisions by name are not used."
     if (network := request.first_network) and settings.problem == INLINING:
         asked, kept = settings.hidden_layers, tuple(network.layers[:-1])
+        if settings.network == "recurrent":
+            kept = kept[network.memory.depth if network.memory else 0 :]
         if asked not in (kept, TrainingSettings.hidden_layers):
             yield "The starting policy's own layers are kept, so fc_layer_params has no effect."
 
@@ -193,6 +195,7 @@ def training_request(
         link_command=values.link_command,
         size_command=values.size_command,
         config_text=configuration.text,
+        dumps_trajectories=configuration.machine.dumps_trajectories is not False,
         allow=inputs.chosen_names(values, "allow", LIFTABLE_RULES),
     )
     if values.link_command and len(request.eval_corpora or request.corpora) > 1:

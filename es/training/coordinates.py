@@ -40,13 +40,15 @@ class Coordinates:
         return split_layers(self.network, (point * self.units).astype(np.float32))
 
     def network_at(self, point: Vector, drift: tuple[Vector, Vector] | None = None) -> Network:
-        """`drift`, a pair (scale, shift), is applied to the inputs by way of the first layer."""
+        """`drift`, a pair (scale, shift), is applied to the inputs by way of their layers."""
         weights = (point * self.units).astype(np.float32)
         if drift is not None:
             scale, shift = drift
-            kernel, bias = split_layers(self.network, weights)[0]
-            bias += np.einsum("i,ij->j", shift, kernel)
-            kernel *= scale[:, None]
+            memory = self.network.memory
+            readers = 2 if memory and not memory.depth else 1
+            for kernel, bias in split_layers(self.network, weights)[:readers]:
+                bias += np.einsum("i,ij->j", shift, kernel[: len(scale)])
+                kernel[: len(scale)] *= scale[:, None]
         return self.network.with_weights(weights)
 
 

@@ -19,9 +19,10 @@ from es.errors import InputError
 from es.jobs import Result
 from es.policy.allocation import first_network
 from es.policy.arithmetic import Rows, unflatten
-from es.policy.initial import RULE_ONLY, initial_network
+from es.policy.initial import RULE_ONLY, initial_network, with_memory
 from es.policy.policy import COMPILER, INLINING, RAISED_GROWTH_LIMIT, Network, Policy
 from es.runs.runner import require_some_success
+from es.training.draws import random_stream
 from es.training.objective import UNKNOWN, UNUSABLE, ModuleDeck, SizeReward
 from es.training.state import RunState
 from es.training.workload import Survey, Workload
@@ -81,12 +82,19 @@ def _look_at_inlining(workload: Workload, sample: list[Module]) -> _FirstLook:
     results = workload.references(start or replace(RULE_ONLY, growth_limit=limit), sample)
     require_some_success(sample, list(results.values()))
     names, rows = observed_rows(results)
-    if start:
-        return start, results, names, rows
-    network = initial_network(names, rows, settings.hidden_layers, workload.request.seed)
-    if not (settings.warm_start.rounds or workload.has_parts):
-        network = with_soft_threshold(network)
-    return replace(network, growth_limit=limit), results, names, rows
+    network, seed = start, workload.request.seed
+    is_recurrent, recurrence = settings.network == "recurrent", settings.recurrence
+    if not network:
+        layers = recurrence.input_layers * is_recurrent + settings.hidden_layers
+        network = initial_network(names, rows, layers, seed)
+        if not (settings.warm_start.rounds or workload.has_parts):
+            network = with_soft_threshold(network)
+        network = replace(network, growth_limit=limit)
+    if is_recurrent and not network.memory:
+        depth = min(recurrence.memory.depth, len(network.layers) - 1)
+        memory = replace(recurrence.memory, depth=depth)
+        network = with_memory(network, memory, random_stream(seed, "memory"))
+    return network, results, names, rows
 
 
 def _look_at_allocation(workload: Workload, sample: list[Module]) -> _FirstLook:

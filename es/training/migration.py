@@ -13,11 +13,20 @@ _FIRST_SETTINGS = {
     "setting parts": False,
     "setting perturbation_scale_epsilon": None,
 }
+# The same for the settings that came after the second release.
+_ADDED_SETTINGS: dict[str, Any] = {
+    "setting network": "dense",
+    "setting ppo.distils": False,
+    "setting ppo.discount": 0.0,
+}
 
 
 def migrated_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """The stored identity, with the keys and the spelling that `wanted` has."""
-    if "base policy" in stored or "link command" not in stored:
+    if "link command" not in stored:
+        return stored
+    stored = _ADDED_SETTINGS | stored
+    if "base policy" in stored:
         return stored
     size, link = None, stored["link command"]
     if both := re.fullmatch(r"--size_command (.*), after (.*)", link or "", re.DOTALL):

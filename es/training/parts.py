@@ -7,7 +7,6 @@ a part in the same way earns the same reward there, so that reward needs no furt
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,12 @@ import numpy as np
 from es.learner.blackbox import BlackboxLearner, Context, Evaluation, groups_of
 from es.optimizers import Group, Optimizer, Vector
 from es.optimizers.blas import one_thread
-from es.policy.arithmetic import BoundNetwork, Floats
+from es.policy.arithmetic import Floats
 from es.policy.policy import Network
+from es.training.backpropagation import Inputs, quick_scores
 from es.training.coordinates import Coordinates
 from es.training.draws import random_stream
-from es.training.fitting import Examples, quick_scores
+from es.training.fitting import Examples
 from es.training.probing import Probe
 from es.training.rounds import ProbeRound, RoundPhase
 from es.training.state import OPTIMIZER, Metrics, RunState
@@ -74,8 +74,7 @@ class PartRewards:
     known: Examples
 
     def __post_init__(self) -> None:
-        bound = BoundNetwork(self.coordinates.network, self.known.feature_names)
-        self._inputs, self._priors = bound.inputs(self.known.rows), bound.prior(self.known.rows)
+        self._inputs = self.known.inputs(self.coordinates.network)
         self._pays = self.known.worth > 0
 
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
@@ -85,20 +84,20 @@ class PartRewards:
         rewards = []
         for group in groups:
             drawn = self._totals.searchsorted(rng.random(_CALLS_PER_GROUP) * self._totals[-1])
-            scores = partial(self._scores, self._inputs[drawn], self._priors[drawn])
-            pays = self._pays[drawn]
-            rewards.append([np.count_nonzero((scores(p) > 0) == pays) / len(pays) for p in group])
+            inputs, pays = self._inputs[drawn], self._pays[drawn]
+            are_right = ((self._scores(inputs, point) > 0) == pays for point in group)
+            rewards.append([np.count_nonzero(each) / len(pays) for each in are_right])
         return Evaluation(rewards)
 
     def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:
         """Which calls the noise can reverse. The others give every point the same reward."""
-        scores = [self._scores(self._inputs, self._priors, group[0]) for group in groups[:6]]
+        scores = [self._scores(self._inputs, group[0]) for group in groups[:6]]
         reach = _REACH * np.std(scores, axis=0, ddof=1).mean() if len(scores) > 1 else 0.0
         within = np.abs(np.mean(scores, axis=0)) <= reach
         return within if within.any() else ~within
 
-    def _scores(self, inputs: Floats, priors: Floats, point: Vector) -> Floats:
-        return quick_scores(self.coordinates.layers_at(point), inputs) + priors
+    def _scores(self, inputs: Inputs, point: Vector) -> Floats:
+        return quick_scores(self.coordinates.layers_at(point), inputs)
 
 
 def _sampled_points(
@@ -110,8 +109,7 @@ def _sampled_points(
 
 def _doubts(probe: Probe, coordinates: Coordinates, points: Sequence[Vector]) -> np.ndarray:
     """For each call, the share of the points that decide it otherwise than the network does."""
-    bound = BoundNetwork(coordinates.network, probe.feature_names)
-    inputs, priors = bound.inputs(probe.rows), bound.prior(probe.rows)
+    inputs = Inputs.of(coordinates.network, probe.feature_names, probe.rows, probe.histories)
     with one_thread():
-        scores = [quick_scores(coordinates.layers_at(point), inputs) + priors for point in points]
+        scores = [quick_scores(coordinates.layers_at(point), inputs) for point in points]
     return np.mean((np.array(scores) > 0) != (probe.scores > 0), axis=0)

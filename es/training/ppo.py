@@ -11,11 +11,17 @@ import numpy as np
 from es.compilers.base import Module
 from es.compilers.clang.allocation import RECORD_COLUMNS, function_number
 from es.compilers.clang.answers import feature_rows
+from es.compilers.clang.attributes import MARKED_COSTS
 from es.jobs import Output, Result
-from es.policy.arithmetic import BoundNetwork
-from es.policy.policy import INLINING
+from es.optimizers.blas import one_thread
+from es.policy.allocation import UNIT
+from es.policy.arithmetic import unflatten
+from es.policy.policy import INLINING, OZ_RULE, PRIORITY, Network
+from es.training.backpropagation import quick_scores
+from es.training.distillation import with_bonus
 from es.training.draws import random_stream
 from es.training.fitting import Examples
+from es.training.histories import Histories
 from es.training.objective import UNUSABLE, ModuleDeck, SizeReward, reward_spread
 from es.training.phase import Phase
 from es.training.policy_gradient import SampledAnswers, improved
@@ -61,22 +67,23 @@ class PpoRounds(RoundPhase):
         memory = round_.remembered([round_.measure(draw) for _ in range(self.probes_per_module)])
         estimated = [round_.weighted(probe.estimates(rest)) for probe, rest in left_over]
         found = Examples.joined([memory.examples, *estimated])
-        inlined = BoundNetwork(state.network, found.feature_names).scores(found.rows) <= 0
-        advantages = np.where(inlined, found.worth, -found.worth)
-        drawn = SampledAnswers.of_calls(found.feature_names, found.rows, inlined, advantages)
+        with one_thread():
+            inlined = quick_scores(unflatten(state.network), found.inputs(state.network)) <= 0
+        drawn = SampledAnswers.of_examples(found, inlined)
+        state, drawn, figures = _explored(self.workload, replace(state, memory=memory), drawn)
         seen = Examples.joined(round_.anchors())
-        anchored = SampledAnswers.of_calls(
-            seen.feature_names, seen.rows, seen.worth > 0, 0 * seen.worth
-        )
-        answers = SampledAnswers.joined([drawn, replace(anchored, holds=np.abs(seen.worth))])
-        state = replace(state, memory=memory)
+        anchored = SampledAnswers.of_examples(seen, seen.worth > 0)
+        anchored = replace(anchored, advantages=0 * seen.worth, holds=np.abs(seen.worth))
+        answers = SampledAnswers.joined([drawn, anchored])
         costs = {
             module: [{WHOLE_MODULE: sizes.total} for sizes in seen]
             for module, seen in round_.compiled.items()
         }
         ppo = self.workload.settings.ppo
         ppo = replace(ppo, learning_rate=ppo.learning_rate * _MATURE_RATE**round_.maturity)
-        return _after_updates(ppo, _with_averages(self.workload, state, costs), answers, rng)
+        state = _with_averages(self.workload, state, costs)
+        state, metrics = _after_updates(ppo, state, answers, rng)
+        return state, metrics | figures
 
 
 class PpoPhase(Phase):
@@ -117,11 +124,13 @@ class PpoPhase(Phase):
             for module, seen in costs.items()
             for cost in seen
         )
-        if answers:
-            after, figures = _after_updates(
-                workload.settings.ppo, after, SampledAnswers.joined(answers), rng
-            )
-            metrics |= figures
+        if answers := [each for each in answers if len(each.rows)]:
+            ppo = workload.settings.ppo
+            drawn = _with_histories(SampledAnswers.joined(answers), state.network, workload)
+            after, drawn, exploring = _explored(workload, after, drawn)
+            drawn = drawn.discounted(ppo.discount * (ppo.gae_lambda if ppo.uses_gae else 1))
+            after, figures = _after_updates(ppo, after, drawn, rng)
+            metrics |= figures | exploring
         return self.validated_if_due(after, metrics)
 
     def _deal(self, state: RunState) -> tuple[list[int], ModuleDeck]:
@@ -175,14 +184,43 @@ def _answers(workload: Workload, result: Result, advantages: Costs) -> SampledAn
     assert result.observations
     names, rows = result.observations.feature_names, feature_rows(result.observations)
     if workload.settings.problem == INLINING:
-        inlined = np.frombuffer(result.trajectory, np.bool_)
+        # The network is not asked about the calls that are decided by name.
+        asked = ~np.isin(rows[:, names.index(OZ_RULE.feature)], list(MARKED_COSTS))
+        rows, inlined = rows[asked], np.frombuffer(result.trajectory, np.bool_)[asked]
         whole = np.full(len(rows), advantages[WHOLE_MODULE])
-        return SampledAnswers.of_calls(names, rows, inlined, whole)
+        goes_on = np.arange(len(rows)) < len(rows) - 1
+        return replace(SampledAnswers.of_calls(names, rows, inlined, whole), goes_on=goes_on)
     column = dict(zip(RECORD_COLUMNS, rows.T, strict=False))
     chosen, (_, counts) = column["chosen"] != 0, np.unique(column["question"], return_counts=True)
     other = advantages[WHOLE_MODULE] if len(advantages) == 1 else 0.0
-    each = np.array([advantages.get(str(f), other) for f in column["function"][chosen]])
-    return SampledAnswers(names, rows, chosen, np.ones(len(rows), bool), counts, each, 0 * each)
+    functions = column["function"][chosen]
+    each = np.array([advantages.get(str(function), other) for function in functions])
+    return replace(
+        SampledAnswers(names, rows, chosen, np.ones(len(rows), bool), counts, each, 0 * each),
+        goes_on=np.append(functions[1:] == functions[:-1], False),
+        deviations=column["slot"] / UNIT if workload.settings.problem == PRIORITY else None,
+    )
+
+
+def _with_histories(
+    answers: SampledAnswers, network: Network, workload: Workload
+) -> SampledAnswers:
+    assert answers.goes_on is not None
+    lengths = np.diff(np.flatnonzero(~answers.goes_on), prepend=-1).tolist()
+    names, rows = answers.feature_names, answers.rows[answers.scored]
+    histories = Histories.of(network, names, rows, lengths, workload.settings.unrolled_steps)
+    return replace(answers, histories=histories)
+
+
+def _explored(
+    workload: Workload, state: RunState, answers: SampledAnswers
+) -> tuple[RunState, SampledAnswers, Metrics]:
+    """Adds the bonus of random network distillation, if the run has that."""
+    ppo, seed = workload.settings.ppo, workload.request.seed
+    if not (ppo.distils and len(answers.rows)):
+        return state, answers, {}
+    answers, predictor, figures = with_bonus(ppo, state.network, state.predictor, answers, seed)
+    return replace(state, predictor=predictor), answers, figures
 
 
 def _means(costs: Sequence[Costs]) -> dict[str, float]:

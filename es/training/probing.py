@@ -16,6 +16,7 @@ from es.project.call_graph import disjoint
 from es.runs.runner import Task
 from es.training.fitting import Examples
 from es.training.flips import Growth, UnlinkedBuild, growth_by_flip
+from es.training.histories import Histories
 from es.training.questions import Effect, Questions, estimated
 
 TRACED = Output.CALL_SITES | Output.FUNCTION_SIZES
@@ -44,7 +45,8 @@ class Flip:
 class Probe:
     """One round's experiments on one project.
 
-    `references` are the modules' results under `network`, with the outputs `REFERENCE`.
+    `references` are the modules' results under `network`, with the outputs `REFERENCE`. A
+    network with memory learns through `unrolled_steps` questions at a time.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Probe:
         network: Network,
         references: Mapping[Module, Result],
         protected: Decisions | None = None,
+        unrolled_steps: int = 1,
     ) -> None:
         self._protected = protected or Decisions()
         self._network, self._references = network, references
@@ -68,10 +71,22 @@ class Probe:
             flip.touched = self._graph.with_inlined_into(self._callers_of(flip)) | {flip.callee}
         self._measured: list[Effect] = []
         if flips:
-            self.scores = BoundNetwork(network, self.feature_names).scores(self.rows)
+            bound, lengths = BoundNetwork(network, self.feature_names), questions.lengths
+            states = bound.states(self.rows, lengths)
+            self.scores = bound.scores(self.rows, states)
+            if network.memory:
+                questions.histories = Histories.in_states(
+                    self.rows, lengths, unrolled_steps, states
+                )
+        self.histories = questions.histories
 
     def __bool__(self) -> bool:
         return bool(self._flips and self._build.sizes)
+
+    def scores_under(self, network: Network) -> np.ndarray:
+        """The scores that other weights give to the same questions."""
+        bound = BoundNetwork(network, self.feature_names)
+        return bound.scores(self.rows, bound.states(self.rows, self._questions.lengths))
 
     def choose(
         self,
@@ -127,6 +142,11 @@ class Probe:
         effects = [self._effect(f, growths[f.callee], after) for f in flips if f.callee in growths]
         self._measured += effects
         return self._questions.examples(effects)
+
+    def paying(self) -> list[Flip]:
+        """The flips that were measured to save bytes."""
+        saved = {each.sites[0]: each.freed - each.growth.sum() for each in self._measured}
+        return [f for f in self._flips if saved.get(f.sites[0], 0) * (1 if f.inline else -1) > 0]
 
     def estimates(self, flips: Sequence[Flip] | None = None) -> Examples:
         """Examples for the flips that were not measured, estimated from those that were."""

@@ -17,6 +17,7 @@ from es.project.build import Site
 from es.project.catalog import Catalog
 from es.training.fitting import Examples
 from es.training.flips import UnlinkedBuild
+from es.training.histories import Histories
 
 Sites = Sequence[int]  # Calls of one callee that were all decided alike.
 
@@ -57,6 +58,8 @@ class Questions:
             self.modules += [module] * len(asked)
             copies += self._copies(index)
         self.copies = np.array(copies)
+        self.lengths = [len(table) for table in tables]  # How many questions each module asked.
+        self.histories: Histories | None = None  # A probe sets them for a network with memory.
         self.rows = np.concatenate(tables) if tables else np.empty((0, 0), np.int64)
 
     def column(self, name: str) -> np.ndarray:
@@ -84,8 +87,7 @@ class Questions:
                 first = own[users[own] == users[own].max()]
                 saved = effect.freed / len(modules) - effect.growth[positions].sum()
                 worth[first] += saved / len(first)
-        told = np.flatnonzero(worth)
-        return Examples(self.feature_names, self.rows[told], worth[told])
+        return Examples(self.feature_names, self.rows, worth, self.histories).taken(worth != 0)
 
     def _copies(self, module: int) -> list[float]:
         """How many times the link holds each call, or the body that took its place."""

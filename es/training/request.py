@@ -35,6 +35,7 @@ class TrainingRequest:
     allow: Sequence[str] = ()  # The rules that the user has lifted.
     config_text: str = ""
     keeps_step_policies: bool = False
+    dumps_trajectories: bool = True
     saves_models: bool = True  # Whether a run of PPO ends by writing its two SavedModels.
 
     @property

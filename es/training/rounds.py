@@ -12,7 +12,6 @@ from es.compilers.base import Corpus, Module
 from es.compilers.clang.answers import feature_rows
 from es.compilers.facts import reason_to_leave_alone
 from es.jobs import ObjectSizes, Result
-from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, stable_name
 from es.policy.policy import OZ_RULE, Network
 from es.runs.runner import Task
@@ -67,7 +66,8 @@ class References:
             result = known.get(module)
             if result and result.sizes and not reason_to_leave_alone(policy, module.facts):
                 projects[module.corpus][module] = without_protected_calls(result, policy.decisions)
-        probes = (Probe(state.network, each, policy.decisions) for each in projects.values())
+        steps = workload.settings.unrolled_steps
+        probes = (Probe(state.network, each, policy.decisions, steps) for each in projects.values())
         return list(filter(None, probes))
 
 
@@ -141,8 +141,10 @@ class ProbeRound:
         """The network's own decisions at a small weight, so that unprobed ones do not drift."""
         inertia = self.workload.settings.warm_start.inertia * _MATURE_INERTIA**self.maturity
         return [
-            Examples(probe.feature_names, probe.rows, np.where(probe.scores > 0, inertia, -inertia))
-            for probe in self.probes
+            Examples(
+                p.feature_names, p.rows, np.where(p.scores > 0, inertia, -inertia), p.histories
+            )
+            for p in self.probes
         ]
 
     def _run(self, tasks: Sequence[Task]) -> Mapping[Module, Result]:
@@ -237,6 +239,6 @@ class WarmPhase(RoundPhase):
 
 def _confidence(network: Network, probe: Probe) -> np.ndarray:
     """How sure the network is of each call. Decisions that the last fit reversed come lowest."""
-    scores = BoundNetwork(network, probe.feature_names).scores(probe.rows)
+    scores = probe.scores_under(network)
     is_kept = (scores > 0) == (probe.scores > 0)
     return np.where(is_kept, np.abs(scores), -_URGENCY)

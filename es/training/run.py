@@ -59,7 +59,7 @@ class Training:
         self._request, self._toolchain, self._step_deadline = request, toolchain, math.inf
         self._runner = replace(runner, on_result=on_result, compiles=0, failures=0)
         self._trajectories = BestTrajectories(request.corpora, request.output_path)
-        if request.settings.problem == INLINING and not request.base:
+        if request.settings.problem == INLINING and request.dumps_trajectories and not request.base:
             self._runner.outputs = Output.TRAJECTORY
             self._runner.on_success = self._trajectories.note
         self._trajectories_due = 0.0

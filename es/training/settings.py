@@ -5,11 +5,15 @@ from typing import Any, Literal
 
 from es.compilers.clang.flags import FlagEdits
 from es.compilers.costs import Cost
+from es.errors import InputError
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
+from es.policy.policy import Memory
 
 SizeMeasure = Literal["linked", "object", "relative"]
 Problem = Literal["inlining", "eviction", "priority"]
+NetworkKind = Literal["dense", "recurrent"]
 MAX_LAYERS, MAX_LAYER_WIDTH = 8, 1024  # Of the hidden layers that a user may ask for.
+UNROLLED_STEPS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,36 @@ class WarmStart:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recurrence:
+    """What a recurrent network has in front of its hidden layers."""
+
+    input_layers: tuple[int, ...] = ()  # Dense layers, which come before the memory.
+    units: int = 8
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.units, len(self.input_layers))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation:
+    """The settings of random network distillation, which rewards PPO for unfamiliar questions."""
+
+    layers: tuple[int, ...] = (32,)  # Of the random network, and of the one that predicts it.
+    learning_rate: float = 0.001
+    update_frequency: int = 4  # The predictor's batch is this many times smaller than PPO's.
+    first_scale: float = 1.0  # A usual error's bonus, as a multiple of the mean advantage's size.
+    half_life: int = 1000  # The updates after which the bonus has halved.
+
+    def __post_init__(self) -> None:
+        if not self.layers:
+            raise checks.ParameterError("layers", self.layers, "at least one width")
+        for name in ("update_frequency", "half_life"):
+            checks.count(name, getattr(self, name), minimum=1)
+        checks.positive("learning_rate", self.learning_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Ppo:
     """The settings of proximal policy optimization."""
 
@@ -41,7 +75,7 @@ class Ppo:
     samples_per_module: int = 2
     updates: int = 300  # Of Adam, in each step.
     batch_size: int = 256
-    sequence_length: int = 1  # A batch holds this many times `batch_size` answers.
+    sequence_length: int = 1  # With no memory, a batch holds this many times `batch_size` answers.
     learning_rate: float = 0.0003
     epsilon: float = 1e-7
     clip: float = 0.2  # How far an answer's chance may change in a step, as a share of itself.
@@ -50,14 +84,55 @@ class Ppo:
     l2: float = 1e-6
     longest_gradient: float | None = None
     average_decay: float = 0.8  # The share of a moving average that outlasts a step.
+    discount: float = 0.0  # How much the next answer's reward counts for this one.
+    uses_gae: bool = False  # If so, `gae_lambda` multiplies the discount.
+    gae_lambda: float = 0.95
+    distils: bool = False
+    distillation: Distillation = field(default_factory=Distillation)
 
     def __post_init__(self) -> None:
+        for name in ("discount", "gae_lambda"):
+            checks.number(name, getattr(self, name), lambda x: 0 <= x <= 1, "from 0 to 1")
         counts = ("modules_per_step", "samples_per_module", "updates", "batch_size")
         for name in (*counts, "sequence_length"):
             checks.count(name, getattr(self, name), minimum=1)
         for name in ("learning_rate", "epsilon", "clip"):
             checks.positive(name, getattr(self, name))
         checks.decay("average_decay", self.average_decay)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cloning:
+    """The settings of behavioural cloning. A None takes the default of the traces' problem."""
+
+    network: NetworkKind = "dense"
+    recurrence: Recurrence = field(default_factory=Recurrence)
+    hidden_layers: tuple[int, ...] | None = None
+    unrolled_steps: int = UNROLLED_STEPS
+    sequence_length: int = 1  # With no memory, a batch holds this many times `batch_size` answers.
+    updates: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    epsilon: float = 1e-7
+    longest_gradient: float | None = None
+    evaluation_interval: int | None = None  # The updates between two points of the curve.
+
+    def __post_init__(self) -> None:
+        for name in ("updates", "evaluation_interval"):
+            if getattr(self, name) is not None:
+                checks.count(name, getattr(self, name), minimum=1)
+        for name in ("learning_rate", "epsilon"):
+            if getattr(self, name) is not None:
+                checks.positive(name, getattr(self, name))
+
+
+def require_state_can_be_carried(network: NetworkKind, problem: str) -> None:
+    if network == "recurrent" and problem != "inlining":
+        raise InputError(
+            f"A policy for {problem} cannot carry a state: only the inliner's questions pass "
+            "through a memory.",
+            "Leave out the recurrent network.",
+        )
 
 
 def _default_optimizer() -> MonteCarlo:
@@ -73,6 +148,9 @@ class TrainingSettings:
     optimizer: Optimizer[Any] = field(default_factory=_default_optimizer)
     warm_start: WarmStart = field(default_factory=WarmStart)
     hidden_layers: tuple[int, ...] = (64, 64)
+    network: NetworkKind = "dense"
+    recurrence: Recurrence = field(default_factory=Recurrence)
+    unrolled_steps: int = UNROLLED_STEPS  # The questions that a memory's gradient goes through.
     hidden_scale: float = 0.1  # How far the optimizer moves hidden layers, against the last.
     # If set, a starting policy's weight w is perturbed in proportion to |w| plus this.
     perturbation_scale_epsilon: float | None = None

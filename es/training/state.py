@@ -17,7 +17,9 @@ from es.policy.policy import Allocator, Network, Policy
 from es.project.build import BuildSummary
 from es.register_choices import ChoiceSearch
 from es.runs.directory import Checkpoint
+from es.training.distillation import Predictor
 from es.training.fitting import Examples
+from es.training.histories import Histories
 from es.training.migration import migrated_values
 from es.training.objective import ModuleDeck
 from es.training.workload import Survey, ValidatedNetwork
@@ -55,6 +57,7 @@ class RunState:
     phase_steps: Mapping[str, int] = field(default_factory=dict)
     gains: Mapping[str, float] = field(default_factory=dict)  # Each phase's, recently, as a share.
     ascent: AscentState | None = None  # PPO's.
+    predictor: Predictor | None = None  # Of random network distillation.
     # PPO's moving averages of cost: by module, and then by function.
     averages: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     search: ChoiceSearch | None = None
@@ -103,7 +106,8 @@ def to_checkpoint(state: RunState) -> Checkpoint:
     values["survey"] = {**vars(state.survey), "baseline": _to_json(state.survey.baseline)}
     values["network"] = policy_to_json(Policy(state.network))
     values["thresholds"] = {t: _to_json(builds) for t, builds in state.thresholds.items()}
-    arrays = {"sample_rows": state.sample_rows, "baselines": state.deck.baselines}
+    arrays: dict[str, np.ndarray] = {"sample_rows": state.sample_rows}
+    arrays["baselines"] = state.deck.baselines
     values["held"] = [_rows(state.held), _rows(state.best.held if state.best else {})]
     if state.best:
         values["best"] = _to_json(state.best.builds)
@@ -118,6 +122,9 @@ def to_checkpoint(state: RunState) -> Checkpoint:
         arrays["example_rows"] = state.memory.examples.rows.astype(np.int32)
         arrays["example_worth"] = state.memory.examples.worth
         arrays["tried"] = np.array(state.memory.tried, np.uint32)
+        if histories := state.memory.examples.histories:
+            arrays["history_rows"] = histories.rows.astype(np.int32)
+            arrays |= {"history_windows": histories.windows, "history_states": histories.states}
     if state.first_moments is not None:
         arrays["first_moments"] = state.first_moments
     if state.learner:
@@ -125,6 +132,9 @@ def to_checkpoint(state: RunState) -> Checkpoint:
     if state.ascent:
         saved = state_to_arrays(LearnerState(0, state.ascent))
         arrays |= {f"ppo.{name}": each for name, each in saved.items()}
+    if state.predictor:
+        saved = state_to_arrays(LearnerState(0, state.predictor.ascent, state.predictor.errors))
+        arrays |= {f"predictor.{name}": each for name, each in saved.items()}
     if state.search:
         values["search"] = state.search.to_json()
     return Checkpoint(values, arrays)
@@ -148,7 +158,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         )
     if "example_rows" in arrays:
         rows = arrays["example_rows"].astype(np.int64)
-        examples = Examples(survey.feature_names, rows, arrays["example_worth"])
+        examples = Examples(survey.feature_names, rows, arrays["example_worth"], _histories(arrays))
         memory = RoundMemory(examples, arrays["tried"].tolist())
     return RunState(
         survey=survey,
@@ -160,11 +170,25 @@ def from_checkpoint(checkpoint: Checkpoint) -> RunState:
         memory=memory,
         learner=learner,
         ascent=ppo.optimizer if ppo and isinstance(ppo.optimizer, AscentState) else None,
+        predictor=_predictor(_learner(arrays, "predictor.")),
         search=ChoiceSearch.from_json(values["search"]) if "search" in values else None,
         first_moments=arrays.get("first_moments"),
         thresholds={int(t): _builds(builds) for t, builds in values["thresholds"].items()},
         **{name: values[name] for name in _PLAIN},
     )
+
+
+def _histories(arrays: Mapping[str, np.ndarray]) -> Histories | None:
+    if "history_rows" not in arrays:
+        return None
+    rows = arrays["history_rows"].astype(np.int64)
+    return Histories(rows, arrays["history_windows"], arrays["history_states"])
+
+
+def _predictor(saved: LearnerState | None) -> Predictor | None:
+    if saved and saved.moments and isinstance(saved.optimizer, AscentState):
+        return Predictor(saved.optimizer, saved.moments)
+    return None
 
 
 def _rows(choices: Choices) -> list[list[Any]]:

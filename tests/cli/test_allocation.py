@@ -199,6 +199,18 @@ def test_a_reward_of_ones_own_chooses_the_network(train, tmp_path, method):
 
 
 @pytest.mark.slow
+def test_ppo_trains_a_priority(train, toolchain, tmp_path):
+    corpus = make_corpus(toolchain.clang, tmp_path / "corpus", [FLASH])
+    flags = ["--problem=priority", "--gin_files=distillation", "--nosaved_models"]
+    steps = "--gin_bindings=train_eval.num_policy_iterations = 3\nPPOAgent.discount_factor = 0.5"
+    train(tmp_path / "run", *flags, steps, "--num_workers=1", corpus=corpus)
+    metrics = read_metrics(tmp_path / "run")
+    assert [line["phase"] for line in metrics] == ["ppo"] * 3
+    assert all(line["kl_divergence"] > 0 for line in metrics)
+    assert metrics[-1]["predictor_error"] < metrics[0]["predictor_error"]
+
+
+@pytest.mark.slow
 def test_a_trial_whose_link_fails_does_not_end_the_run(trained, train, toolchain, tmp_path):
     """The link refuses objects that are larger than the baseline's."""
     size = f"$({toolchain.tool('llvm-size')} -t {{objects}} | tail -n 1 | cut -f 1)"

@@ -53,6 +53,14 @@ def test_the_best_trajectories_replay(trained, corpus_path, toolchain):
     assert check["confirmed"] == check["trajectories"] == 4
 
 
+@pytest.mark.slow
+def test_the_best_trajectories_can_be_left_out(train, tmp_path):
+    gin = "train_eval.dump_best_trajectory = False\nWarmStart.rounds = 1\nTraining.parts = False"
+    train(tmp_path, "--max_compiles", 20, "--num_workers", 1, gin=gin)
+    assert read_metrics(tmp_path)
+    assert not (tmp_path / "best_trajectory_repo.json").exists()
+
+
 def test_each_step_is_recorded(trained):
     out, _ = trained
     metrics = read_metrics(out)

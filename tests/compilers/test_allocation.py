@@ -65,7 +65,7 @@ def test_three_problems_are_answered_in_one_compile(compiled, monkeypatch):
     assert len({result.decision_count for result in results} - {0}) == 3
 
 
-@pytest.mark.parametrize("policy", [allocating(EVICTION), OZ_RULE], ids=["eviction", "inlining"])
+@pytest.mark.parametrize("policy", [*map(allocating, BOTH), OZ_RULE], ids=[*BOTH, "inlining"])
 def test_sampled_answers_follow_their_seed(compiled, policy):
     outputs = Output.OBSERVATIONS | Output.TRAJECTORY
     first, again, other, greedy = (

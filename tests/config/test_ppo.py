@@ -4,13 +4,14 @@ Set ML_COMPILER_OPT to a checkout of google/ml-compiler-opt to test its own file
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from es.config.load import configure
 from es.errors import InputError
-from es.training.settings import Ppo
+from es.training.settings import Distillation, Ppo
 
 PORTED = """
 import compiler_opt.rl.constant
@@ -63,11 +64,15 @@ def upstream(name):
 def test_its_file_for_eviction_sets_what_it_says(is_real):
     loaded = configure([upstream("regalloc/ppo_nn_agent")]) if is_real else configure([], [PORTED])
     settings = loaded.settings
-    assert (settings.problem, settings.method, settings.ppo) == ("eviction", "ppo", ITS_PPO)
+    # What is off keeps the values that the file gives it.
+    ppo = replace(settings.ppo, distillation=Distillation(), gae_lambda=Ppo.gae_lambda)
+    assert (settings.problem, settings.method, ppo) == ("eviction", "ppo", ITS_PPO)
     assert (settings.total_steps, settings.hidden_layers) == (3000, (80, 40))
     assert not loaded.notices
     assert "PPOAgent.kl_cutoff_coef was ignored" in loaded.text
-    assert configure([], [loaded.text]).settings.ppo == ITS_PPO
+    assert configure([], [loaded.text]).settings.ppo == replace(
+        settings.ppo, distillation=Distillation()
+    )
 
 
 def test_its_file_for_inlining_loads():
@@ -79,15 +84,9 @@ def test_its_file_for_inlining_loads():
 @pytest.mark.parametrize(
     ("given", "lacking"),
     [
-        ("train_eval.use_random_network_distillation = True", "random network distillation"),
-        ("create_agent.policy_network = @q_rnn_network.QRnnNetwork", "recurrent networks"),
-        ("ActorDistributionRnnNetwork.lstm_size = (8,)", "recurrent networks"),
         ("train_eval.agent_config_type = @agents.DQNAgentConfig", "DQN"),
-        ("PPOAgent.use_gae = True", "generalised advantage estimation"),
-        ("PPOAgent.discount_factor = 0.99", "discounting"),
-        ("inlining/dqn_rnn_agent", "recurrent networks"),
-        ("inlining/behavioral_cloning_rnn_agent", "recurrent networks"),
-        ("inlining/behavioral_cloning_nn_agent", "es_clone"),
+        ("train_eval.agent_config_type = @agents.DistributedPPOAgentConfig", "Reverb"),
+        ("inlining/dqn_rnn_agent", "DQN"),
     ],
 )
 def test_what_is_lacking_is_refused_by_name(given, lacking):
@@ -97,9 +96,32 @@ def test_what_is_lacking_is_refused_by_name(given, lacking):
     assert "Did you mean" not in str(refusal.value)
 
 
-def test_ppo_is_refused_for_priority():
-    with pytest.raises(InputError, match="a priority is a number"):
-        configure(["ppo"], ["Training.problem = 'priority'"])
+def test_its_file_for_priority_loads():
+    loaded = configure([upstream("regalloc_priority/ppo_nn_agent")])
+    assert (loaded.settings.problem, loaded.settings.method, loaded.notices) == (
+        "priority",
+        "ppo",
+        (),
+    )
+
+
+def test_distillation_goes_by_its_names_and_takes_its_defaults():
+    bindings = [
+        "train_eval.use_random_network_distillation = True",
+        "RandomNetworkDistillation.fc_layer_params = [32, 128]",
+    ]
+    loaded = configure([], [PORTED, *bindings])
+    its = Distillation(layers=(32, 128), learning_rate=1e-4, update_frequency=2, half_life=10_000)
+    assert loaded.settings.ppo == replace(ITS_PPO, distils=True, distillation=its)
+    assert configure([], [loaded.text]).settings.ppo == loaded.settings.ppo
+    with pytest.raises(InputError, match=r"RandomNetworkDistillation\.half_decay_steps is 0"):
+        configure(["distillation"], ["RandomNetworkDistillation.half_decay_steps = 0"])
+
+
+def test_a_discount_asks_for_whole_trajectories():
+    assert not configure(["ppo"], ["PPOAgent.discount_factor = 0.9"]).settings.parts
+    forced = configure(["ppo"], ["PPOAgent.discount_factor = 0.9", "Training.parts = True"])
+    assert forced.notices == ("Parts have no order, so nothing is discounted.",)
 
 
 def test_a_setting_of_the_other_method_gets_a_notice():

@@ -17,12 +17,15 @@ Training.validate_every = 2
 train_eval.num_iterations = 20
 Training.parts = True
 """
-PPO = "--gin_files=ppo"
+PPO, CURIOUS, MEMORY = "--gin_files=ppo", "--gin_files=distillation", "--gin_files=recurrent"
 # The flags of each, and the phases that it must reach.
 KINDS = {
-    "parts": (["--gin_bindings=WarmStart.rounds = 1"], {"warm_start", "optimizer"}),
-    "ppo": ([PPO], {"ppo"}),
-    "ppo on trajectories": ([PPO, "--gin_bindings=Training.parts = False"], {"ppo"}),
+    "parts with memory": (
+        [MEMORY, "--gin_bindings=WarmStart.rounds = 1"],
+        {"warm_start", "optimizer"},
+    ),
+    "ppo": ([CURIOUS], {"ppo"}),
+    "ppo on trajectories": ([CURIOUS, MEMORY, "--gin_bindings=Training.parts = False"], {"ppo"}),
     "ppo for eviction": ([PPO, "--problem=eviction"], {"ppo", "choices"}),
     "eviction": (["--problem=eviction"], {"optimizer", "choices"}),
     "priority": (["--problem=priority"], {"optimizer", "choices"}),

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from es.policy.allocation import PRIORITY_SPREAD
 from es.policy.arithmetic import BoundNetwork
 from es.policy.initial import initial_network
 from es.training.policy_gradient import SampledAnswers, Surrogate, improved
@@ -71,3 +72,27 @@ def test_scores_that_leave_nothing_to_draw_are_drawn_back():
     state, _ = improved(settings, sure, None, answers, np.random.default_rng(0))
     scores = BoundNetwork(sure.with_weights(state.weights), NAMES).scores(ROWS)
     assert 3 < scores.min() <= scores.max() < 7
+
+
+def test_a_discount_passes_rewards_back_within_an_episode():
+    answers = SampledAnswers.of_calls(
+        NAMES, ROWS[:5], np.ones(5, bool), np.array([1, 2, 4, 8, 16.0])
+    )
+    answers = replace(answers, goes_on=np.array([True, True, False, True, False]))
+    assert answers.discounted(0.5).advantages.tolist() == [3, 4, 4, 16, 16]
+
+
+def test_a_number_moves_toward_the_draws_that_paid():
+    rng, ones = np.random.default_rng(0), np.ones(60, int)
+    deviations, wants_more = rng.normal(0, PRIORITY_SPREAD, 60), ROWS[:, 1] > 4
+    advantages = np.where(wants_more, deviations, -deviations)
+    answers = SampledAnswers(NAMES, ROWS, ones > 0, ones > 0, ones, advantages, 0 * ones)
+    settings = Ppo(updates=100, learning_rate=0.003)
+    state, figures = improved(settings, NETWORK, None, replace(answers, deviations=deviations), rng)
+    before, after = (
+        BoundNetwork(each, NAMES).scores(ROWS)
+        for each in (NETWORK, NETWORK.with_weights(state.weights))
+    )
+    assert np.mean((after > before) == wants_more) > 0.85
+    assert np.abs(after - before).max() < 2 * PRIORITY_SPREAD
+    assert figures["clipped_share"] > 0

@@ -12,12 +12,21 @@ from pathlib import Path
 import numpy as np
 
 from es.compilers.clang.channel import ALLOCATION_ADVISORS, Channel
-from es.policy.allocation import EVICTS_NOTHING, MASK, SLOTS, in_steps, priority_of
+from es.policy.allocation import (
+    EVICTS_NOTHING,
+    MASK,
+    PRIORITY_SPREAD,
+    SLOTS,
+    UNIT,
+    in_steps,
+    priority_of,
+)
 from es.policy.arithmetic import BoundNetwork, Rows
 from es.policy.names import stable_name
 from es.policy.policy import EVICTION, Allocator
 
 # The columns that a record of questions has before the features. Each row is one candidate.
+# A priority has one candidate, whose slot holds the noise that was drawn, in steps of 1 / UNIT.
 RECORD_COLUMNS = ("function", "question", "slot", "chosen")
 
 
@@ -79,7 +88,7 @@ class AllocationAnswerer:
     def __init__(
         self, problem: str, allocator: Allocator, channel: Channel, records: bool, seed: int | None
     ) -> None:
-        self._seed = seed  # If set, an eviction is drawn from the softmax of the scores.
+        self._seed = seed  # If set, answers are drawn at random, as PPO needs them.
         self._problem, self._allocator, self._channel = problem, allocator, channel
         self._chosen = next(iter((allocator.choices or {}).values()), {})
         self._records: list[Rows] | None = [] if records else None
@@ -117,8 +126,14 @@ class AllocationAnswerer:
 
     def _priority(self, record: bytes) -> bytes:
         network = self._network_of(self._channel.context)
+        noise = 0
+        if self._seed is not None:
+            noise = round(self._noise_of(self._channel.context).normal(0, PRIORITY_SPREAD) * UNIT)
         if self._records is not None:
-            self._note(np.zeros(1, np.int64), 0, self._rows(record, 1))
+            self._note(np.array([noise], np.int64), noise, self._rows(record, 1))
+        if noise:
+            score = network.scores(self._rows(record, 1)) + np.float32(noise / UNIT)
+            return priority_of(score).astype("<f4").tobytes()
         if (network, record) not in self._priorities:
             score = network.scores(self._rows(record, 1))
             self._priorities[network, record] = priority_of(score).astype("<f4").tobytes()

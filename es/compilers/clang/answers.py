@@ -15,7 +15,10 @@ if TYPE_CHECKING:  # es_cc runs no jobs, and starts faster without them.
 
 
 def network_answerer(network: Network) -> Answerer:
-    """An answerer that follows a network, except for callees with a `MARKING_ATTRIBUTE`."""
+    """An answerer that follows a network, except for callees with a `MARKING_ATTRIBUTE`.
+
+    A memory never sees those. The mark changes their features, so the plugin could not match it.
+    """
     return _unless_marked(lambda names: BoundNetwork(network, names).decider())
 
 
@@ -23,8 +26,8 @@ def sampling_answerer(network: Network, seed: int) -> Answerer:
     """The same, but it inlines with a chance that is the logistic function of the score."""
 
     def decider(names: Sequence[str]) -> Callable[[Rows], bool]:
-        bound, rng = BoundNetwork(network, names), np.random.default_rng(seed)
-        return lambda row: bound.scores(row[None]).item() + rng.logistic() > 0
+        score, rng = BoundNetwork(network, names).scorer(), np.random.default_rng(seed)
+        return lambda row: score(row) + rng.logistic() > 0
 
     return _unless_marked(decider)
 

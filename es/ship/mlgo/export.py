@@ -10,7 +10,7 @@ from es.files import make_output_folder, write_atomically
 from es.ownership import require_own
 from es.policy.file import write_policy
 from es.policy.names import Decisions
-from es.policy.policy import INLINING, PRIORITY, Allocator, Policy, growth_flags
+from es.policy.policy import INLINING, Allocator, Policy, growth_flags
 from es.ship.mlgo import layout
 from es.ship.mlgo.conversion import convert
 
@@ -25,8 +25,6 @@ def export_mlgo(
     """Returns warnings for the user. Other files in `directory` are left as they are."""
     held = [INLINING] * bool(policy.network) + sorted(policy.allocators)
     problem = problem or (held[0] if held and policy.problem not in held else policy.problem)
-    if sampling and problem == PRIORITY:
-        raise InputError("A priority is a number, and is not sampled.", "Leave out --sampling.")
     _write(policy, problem, {directory: sampling}, "Writing --format mlgo")
     return _losses(policy, problem)
 
@@ -73,6 +71,12 @@ def _losses(policy: Policy, problem: str) -> list[str]:
                 "the policy leaves to the compiler, so it may not gain. es_cc applies them."
             )
         return losses + [_LOSES_OPTIONS] * policy.has_options
+    if policy.network and policy.network.memory:
+        losses.append(
+            "This network has memory, and an MLGO build of LLVM cannot carry a state, so do not "
+            f"build the model into LLVM. Your own code must pass each {layout.NEXT_STATE} back as "
+            f"{layout.STATE}, as es_cc and --format plugin do."
+        )
     if policy.decisions:
         losses.append(
             "The export holds the network alone and loses the decisions by name "

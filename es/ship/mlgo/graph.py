@@ -39,6 +39,12 @@ def decision_node(directory: Path) -> Node:
             f"it has no signature `{layout.SIGNATURE}` with the output `{layout.DECISION}`. "
             "Give a policy for inlining."
         )
+    if any(name.startswith(layout.STATE) for name in signature.outputs):
+        raise InputError(
+            "it carries a state, and es-inliner cannot repeat another tool's recurrent arithmetic "
+            "exactly. Record its decisions as traces, and give those to es_clone with "
+            "--gin_files recurrent."
+        )
     given = {
         tensor.name.partition(":")[0]: Node("Feature", setting=name)
         for name, tensor in signature.inputs.items()

@@ -13,6 +13,7 @@ TAG = "serve"
 SIGNATURE = "action"
 DECISION = "inlining_decision"
 OUTPUTS = {"inlining": DECISION, "eviction": "index_to_evict", "priority": "priority"}
+STATE, NEXT_STATE, FIRST_STATE_SIGNATURE = "state", "next_state", "get_initial_state"
 GREEDY, SAMPLING = KINDS = ("greedy", "sampling")
 
 MAX_FILE_BYTES = 64 << 20

@@ -15,6 +15,7 @@ from es.ship.mlgo import layout
 from es.ship.mlgo.conversion import convert
 
 MAX_QUESTIONS = {INLINING: 500_000, EVICTION: 40_000}  # From each path. Later ones are not read.
+_LENGTHS = "episode lengths"  # No feature's name has a space.
 _FIX = "Give what ml-compiler-opt's generate_default_trace wrote, for inlining or eviction."
 
 
@@ -25,6 +26,7 @@ class RecordedQuestions:
     problem: str
     features: dict[str, np.ndarray]
     answers: np.ndarray
+    lengths: list[int]  # How many questions each episode has.
 
 
 def read_traces(paths: Sequence[Path]) -> RecordedQuestions:
@@ -41,7 +43,8 @@ def read_traces(paths: Sequence[Path]) -> RecordedQuestions:
                 tables.append(dict(stored))
     joined = _joined(tables)
     problem = _problem_of(joined)
-    return RecordedQuestions(problem, joined, joined.pop(layout.OUTPUTS[problem])[:, 0])
+    answers, lengths = joined.pop(layout.OUTPUTS[problem])[:, 0], joined.pop(_LENGTHS).tolist()
+    return RecordedQuestions(problem, joined, answers, lengths)
 
 
 def write_table(source: Path, target: Path) -> None:
@@ -49,8 +52,9 @@ def write_table(source: Path, target: Path) -> None:
     episodes, count = [], 0
     for episode in _episodes(source):
         problem = _problem_of(episode)
-        episodes.append(episode)
-        count += len(episode[layout.OUTPUTS[problem]])
+        length = len(episode[layout.OUTPUTS[problem]])
+        episodes.append({**episode, _LENGTHS: np.array([length])})
+        count += length
         if count >= MAX_QUESTIONS[problem]:
             break
     if not episodes:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from es.policy import allocation
-from es.policy.arithmetic import Floats, unflatten
+from es.policy.arithmetic import MEMORY_GAIN, Floats, unflatten
 from es.policy.file import policy_text, read_policy
 from es.policy.policy import EVICTION, INLINING, PRIORITY, Feature, Network, Policy
 from es.ship.mlgo import layout
@@ -28,11 +28,17 @@ def write_model(policy: Policy, directory: Path, sampling: bool = False) -> None
     names = [name for name in network.feature_names if name != allocation.EVICTS_NOTHING]
     names += [allocation.MASK] * (problem == EVICTION)
     inputs = {name: _input_spec(problem, name) for name in names}
-    action = tf.function(lambda row: {output: answer(network, row, sampling)}, autograph=False)
+    action = tf.function(lambda row: answer(network, row, sampling), autograph=False)
     text = layout.framed(policy_text(policy))
     module = tf.Module()
     module.policy = tf.function(lambda: tf.constant(text), input_signature=[], autograph=False)
-    signatures = {layout.SIGNATURE: action.get_concrete_function(inputs)}
+    signatures = {}
+    if network.memory:
+        shape = [1, network.memory.state_size]
+        inputs[layout.STATE] = tf.TensorSpec(shape, tf.float32, layout.STATE)
+        first = tf.function(lambda: {layout.STATE: tf.zeros(shape)}, autograph=False)
+        signatures[layout.FIRST_STATE_SIGNATURE] = first.get_concrete_function()
+    signatures[layout.SIGNATURE] = action.get_concrete_function(inputs)
     tf.saved_model.save(module, str(directory), signatures)
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(directory), [layout.SIGNATURE])
@@ -57,27 +63,30 @@ def _output_spec(directory: Path, output: str) -> str:
     return json.dumps([{"logging_name": output, "tensor_spec": tensor}], indent=1) + "\n"
 
 
-def _decision(network: Network, row: Row, sampling: bool) -> tf.Tensor:
-    score = _scores(network, row, 1)
-    if sampling:
-        return _drawn(tf.concat([[0.0], score], 0))
-    return tf.cast(score > 0, tf.int64)
+def _decision(network: Network, row: Row, sampling: bool) -> Row:
+    score, state = _scores(network, row, 1)
+    decision = _drawn(tf.concat([[0.0], score], 0)) if sampling else tf.cast(score > 0, tf.int64)
+    return {layout.DECISION: decision, **state}
 
 
-def _index_to_evict(network: Network, row: Row, sampling: bool) -> tf.Tensor:
+def _index_to_evict(network: Network, row: Row, sampling: bool) -> Row:
     slots = allocation.SLOTS
     columns = {name: tf.broadcast_to(tf.reshape(each, [-1]), [slots]) for name, each in row.items()}
     columns[allocation.EVICTS_NOTHING] = tf.constant(np.eye(slots, dtype=np.int64)[-1])
-    scores = _scores(network, _whole(columns), slots)
+    scores, _ = _scores(network, _whole(columns), slots)
     # A score that overflowed must not lose to a masked one.
     scores = tf.where(scores > _LOWEST_SCORE, scores, _LOWEST_SCORE)
     scores = tf.where(columns[allocation.MASK] > 0, scores, 2 * _LOWEST_SCORE)
-    return _drawn(scores) if sampling else tf.argmax(scores[None], axis=1)
+    index = _drawn(scores) if sampling else tf.argmax(scores[None], axis=1)
+    return {layout.OUTPUTS[EVICTION]: index}
 
 
-def _priority(network: Network, row: Row, sampling: bool) -> tf.Tensor:
-    shifted = _scores(network, _whole(row), 1) + allocation.PRIORITY_SHIFT
-    return tf.clip_by_value(shifted * allocation.PRIORITY_STRETCH, 0, allocation.HIGHEST_PRIORITY)
+def _priority(network: Network, row: Row, sampling: bool) -> Row:
+    score, _ = _scores(network, _whole(row), 1)
+    if sampling:
+        score += tf.random.normal([1], stddev=allocation.PRIORITY_SPREAD)
+    stretched = (score + allocation.PRIORITY_SHIFT) * allocation.PRIORITY_STRETCH
+    return {layout.OUTPUTS[PRIORITY]: tf.clip_by_value(stretched, 0, allocation.HIGHEST_PRIORITY)}
 
 
 def _drawn(scores: tf.Tensor) -> tf.Tensor:
@@ -97,16 +106,37 @@ def _whole(row: Row) -> Row:
     return {name: in_steps(each) if each.dtype.is_floating else each for name, each in row.items()}
 
 
-def _scores(network: Network, row: Row, count: int) -> tf.Tensor:
-    """One for each of `count` candidates. Values are held as [unit, candidate]."""
+def _scores(network: Network, row: Row, count: int) -> tuple[tf.Tensor, Row]:
+    """One for each of `count` candidates, and any next state. Values are [unit, candidate]."""
     columns = [part for feature in network.features for part in _inputs(feature, row[feature.name])]
     values = tf.concat([tf.zeros([0, count]), *columns], 0)
-    for depth, (kernel, bias) in enumerate(unflatten(network)):
-        values = _dense(tf.nn.relu(values) if depth else values, kernel, bias)
+    layers, next_state = iter(unflatten(network)), {}
+    for depth in range(len(network.layers)):
+        values = tf.nn.relu(values) if depth else values
+        if network.memory and depth == network.memory.depth:
+            output, contents = _remembered(values, row[layout.STATE], *next(layers))
+            next_state = {layout.NEXT_STATE: tf.reshape(tf.concat([output, contents], 0), [1, -1])}
+            values = tf.concat([values, output], 0)
+        values = _dense(values, *next(layers))
     score = values[1] - values[0] if network.layers[-1] == 2 else values[0]
     if prior := network.prior:
         score += tf.where(row[prior.feature] < prior.below, prior.margin, -prior.margin)
-    return score
+    return score, next_state
+
+
+def _remembered(
+    values: tf.Tensor, state: tf.Tensor, kernel: Floats, bias: Floats
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One step of the memory, which gives its output and its contents."""
+
+    def squashed(sums: tf.Tensor) -> tf.Tensor:
+        return sums / (1 + tf.abs(sums))
+
+    output, contents = tf.split(tf.reshape(state, [-1, 1]), 2)
+    *sums, news = tf.split(squashed(_dense(tf.concat([values, output], 0), kernel, bias)), 4)
+    input_gate, forget_gate, output_gate = ((each + 1) / 2 for each in sums)
+    contents = forget_gate * contents + input_gate * news
+    return output_gate * squashed(contents) * MEMORY_GAIN, contents
 
 
 def _inputs(feature: Feature, value: tf.Tensor) -> list[tf.Tensor]:

@@ -16,7 +16,15 @@ from es.policy.arithmetic import BoundNetwork
 from es.policy.names import Decisions, FunctionKey, stable_name
 from es.policy.policy import Feature, Network, Policy
 from tests.lto_support import corpus_of, link_stage_corpus
-from tests.support import INLINE_ALL, INLINE_NONE, OZ_RULE, SOURCES, make_corpus, randomised
+from tests.support import (
+    INLINE_ALL,
+    INLINE_NONE,
+    OZ_RULE,
+    SOURCES,
+    make_corpus,
+    randomised,
+    remembering,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("plugin")]
 
@@ -54,6 +62,24 @@ def test_results_equal_the_channels(corpus, network, toolchain, both, seed):
             module.job(randomised(network, seed, 0.3 + 0.2 * seed), EVERYTHING), toolchain
         )
         assert by_plugin == by_channel
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_memory_decides_as_over_the_channel(corpus, network, toolchain, both, depth):
+    policy, module = remembering(network, depth), max(corpus.modules, key=lambda m: m.bitcode.size)
+    by_plugin, by_channel = both(module.job(policy, EVERYTHING), toolchain)
+    assert by_plugin == by_channel
+    seen, answers = by_plugin.observations, [*map(bool, by_plugin.trajectory)]
+    bound, rows = BoundNetwork(policy.network, seen.feature_names), feature_rows(seen)
+    assert (bound.scores(rows) > 0).tolist() == answers
+    assert (bound.scores(rows, bound.first_states(len(rows))) > 0).tolist() != answers
+
+    # The channel cannot show a named call's true features, so no route lets the memory see it.
+    asked = [site for site in by_plugin.call_sites if site.optional][::5]
+    named = Decisions({FunctionKey(stable_name(site.callee)): not site.inlined for site in asked})
+    job = module.job(replace(policy, decisions=named), Output.OBJECT | Output.TRAJECTORY)
+    by_plugin, by_channel = both(job, toolchain)
+    assert by_plugin == by_channel
 
 
 def test_network_jobs_go_to_the_plugin(corpus, toolchain, monkeypatch):

@@ -24,14 +24,24 @@ from tests.ship.launcher.support import (
     saved,
     succeed,
 )
-from tests.support import INLINE_ALL, INLINE_NONE, SIZE_FLAGS, command, randomised, run, script
+from tests.support import (
+    INLINE_ALL,
+    INLINE_NONE,
+    SIZE_FLAGS,
+    command,
+    randomised,
+    remembering,
+    run,
+    script,
+)
 
 
-@pytest.fixture(params=["network", "callees", "both"])
+@pytest.fixture(params=["network", "callees", "both", "memory"])
 def policy(request, network):
     noisy = randomised(network, scale=1.0)
     both = replace(TUNED, network=INLINE_NONE.network)
-    return {"network": noisy, "callees": TUNED, "both": both}[request.param]
+    policies = {"network": noisy, "callees": TUNED, "both": both, "memory": remembering(network)}
+    return policies[request.param]
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ from scipy.linalg import block_diag
 from es.errors import InputError
 from es.policy.arithmetic import BoundNetwork, unflatten
 from es.policy.file import write_policy
+from es.policy.initial import initial_network
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Feature, Network, Policy, Prior, TrainedOn
 from es.ship.mlgo.export import export_mlgo
 from es.ship.policies import load_policy
-from tests.support import FIXTURES, INLINE_ALL, run
+from tests.support import FIXTURES, INLINE_ALL, remembering, run
 
 BY_NAME = Decisions({FunctionKey("f"): True})
 
@@ -83,6 +84,37 @@ def test_an_export_rounds_exactly_as_the_policy_does(extra, tmp_path):
     assert "for C++ only" in done.stderr
     assert decisions_of(output, names, rows) == (expected, expected)
     assert load_policy(output) == Policy(network, trained_on=trained_on)
+
+
+@pytest.mark.slow
+def test_a_model_with_memory_returns_exactly_the_next_state(extra, tmp_path):
+    import tensorflow as tf
+
+    names, rows = (
+        ("cost_estimate", "callee_users"),
+        np.random.default_rng(0).integers(9, size=(300, 2)),
+    )
+    policy = remembering(initial_network(names, rows, (5, 4), seed=0), depth=1)
+    bound = BoundNetwork(policy.network, names)
+    states = bound.states(rows)
+    middle = float(np.median(bound.scores(rows)))  # So that it gives both answers.
+    weights = [*policy.network.weights[:-1], policy.network.weights[-1] - middle]
+    policy = Policy(policy.network.with_weights(weights))
+    expected = (BoundNetwork(policy.network, names).scores(rows) > 0).tolist()
+    (warning,) = export_mlgo(policy, tmp_path)
+    assert "LLVM cannot carry a state" in warning
+    assert load_policy(tmp_path) == policy
+
+    signatures = tf.saved_model.load(str(tmp_path)).signatures
+    lite = tf.lite.Interpreter(str(tmp_path / "model.tflite")).get_signature_runner("action")
+    for action in (signatures["action"], lite):
+        state, decisions = np.array(signatures["get_initial_state"]()["state"]), []
+        for row, known in zip(rows, states, strict=True):
+            assert state[0].tolist() == known.tolist()
+            outputs = action(state=state, **dict(zip(names, row[:, None], strict=True)))
+            state = np.array(outputs["next_state"])
+            decisions += np.array(outputs["inlining_decision"]).tolist()
+        assert decisions == expected
 
 
 @pytest.mark.slow

@@ -68,7 +68,8 @@ struct Network {
   explicit Network(Reader &In)
       : Features(In.records<Feature>()), Layers(In.numbers<int64_t>()),
         Weights(In.numbers<float>()), PriorFeature(In.text()), PriorBelow(In.number()),
-        PriorMargin(In.number<float>()), GrowthLimit(In.number()) {}
+        PriorMargin(In.number<float>()), GrowthLimit(In.number()), MemoryUnits(In.number()),
+        MemoryDepth(In.number()) {}
   std::vector<Feature> Features;
   std::vector<int64_t> Layers; // Empty where the compiler decides.
   std::vector<float> Weights;
@@ -76,6 +77,8 @@ struct Network {
   int64_t PriorBelow;
   float PriorMargin;
   int64_t GrowthLimit; // 0 for LLVM's own.
+  size_t MemoryUnits;  // 0 where there is no memory.
+  size_t MemoryDepth;
 };
 
 struct Decision {
