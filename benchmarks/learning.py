@@ -4,8 +4,13 @@ python benchmarks/learning.py            # three projects, three seeds, 5,000 co
 python benchmarks/learning.py --quick    # one project, 700 compiles, beside pycma and Nevergrad
 python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
 python benchmarks/learning.py --alone    # each optimizer and PPO with no warm start, 1,500 compiles
+python benchmarks/learning.py --memory   # a network with memory, and PPO with distillation
 python benchmarks/learning.py --allocation    # register allocation; see allocation.py
 python benchmarks/learning.py --only defaults pycma --seeds 1
+
+Gains are measured on a link that drops and folds functions, with --gc-sections and --icf=all. It
+keeps what a program's main reaches, or what a library's global definitions reach. A run on one
+project validates on that link too. --unfolded uses the default link, which keeps everything.
 
 It rewrites its tables in docs/benchmarks.md, and only prints a comparison with rivals. Finished
 runs are kept under build/bench, and are not repeated.
@@ -13,9 +18,11 @@ runs are kept under build/bench, and are not repeated.
 
 import argparse
 import json
+import shlex
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 
@@ -36,6 +43,8 @@ TRAINERS = {
     "regression alone": [COLD, "--gin_files=regression.gin"],
     "trust region alone": [COLD, "--gin_files=trust_region.gin"],
     "PPO": ["--gin_files=ppo", "--nosaved_models"],
+    "recurrent": ["--gin_files=recurrent"],
+    "distillation": ["--gin_files=distillation", "--nosaved_models"],
     RECIPE: ["--gin_files=ml_compiler_opt.gin"],
 }
 PEERS = ("pycma", "nevergrad")
@@ -45,19 +54,45 @@ MODES = {
 }
 # One step of the recipe takes 200 compiles, so the quick budget would give it only three.
 MODES["recipe"] = MODES["quick"] | {"budgets": {RECIPE: 2100}, "only": ["defaults", RECIPE]}
+MODES["memory"] = {
+    "train": ["libebml"],
+    "unseen": ["cppunit", "lziprecover"],
+    "seeds": 3,
+    "budget": 600,
+    "only": ["defaults", "recurrent", "PPO", "distillation"],
+}
 MODES["full"]["only"] = ["defaults"]
 MODES["quick"]["only"] = ["defaults", *PEERS]
 
-ALONE = [name for name in TRAINERS if name not in ("defaults", WHOLE, RECIPE)]
+ALONE = [*(name for name in TRAINERS if name.endswith(" alone")), "PPO"]
 ALONE_PROJECTS = ("ninja", "lziprecover")
 ALONE_COMPILES = 1500
 
 
-def evaluate(policy: Path | str, corpora: list[Path], thresholds: bool = False) -> list[dict]:
+@cache
+def folding_link(corpus: Path) -> str:
+    """The flag for a link that keeps only what main, or else any global definition, reaches."""
+    listing = ["llvm-nm", "--defined-only", "--extern-only", "-P", *sorted(corpus.rglob("*.bc"))]
+    symbols = map(str.split, subprocess.check_output(listing, text=True).splitlines())
+    strong = sorted({words[0] for words in symbols if words[1:2] in (["T"], ["D"], ["B"], ["R"])})
+    roots = corpus.absolute().with_name(f"{corpus.name}.roots")
+    kept = ["main"] if "main" in strong else strong
+    roots.write_text("".join(f"--undefined={name}\n" for name in kept))
+    link = "ld.lld --gc-sections --icf=all --unresolved-symbols=ignore-all --entry=0"
+    return f"--link_command={link} @{shlex.quote(str(roots))} {{objects}} -o {{output}}"
+
+
+def evaluate(
+    policy: Path | str, corpora: list[Path], folds: bool = False, thresholds: bool = False
+) -> list[dict]:
     """es_eval's row for each corpus."""
-    command = ["es_eval", "--json", f"--policy={policy}", f"--corpora={joined(corpora)}"]
-    command += [] if thresholds else ["--thresholds="]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["corpora"]
+    rows = []
+    for corpus in corpora:
+        command = ["es_eval", "--json", f"--policy={policy}", f"--corpora={corpus}"]
+        command += [folding_link(corpus)] if folds else []
+        command += [] if thresholds else ["--thresholds="]
+        rows += json.loads(subprocess.check_output(command))["corpora"]
+    return rows
 
 
 def policy_gain(row: dict) -> float:
@@ -85,8 +120,9 @@ def by_phase(metrics: list[dict]) -> dict[str, dict]:
     return phases
 
 
-def run_once(name: str, mode: str, seed: int) -> dict:
-    out = projects.ROOT / "learning" / mode / f"{name.split()[0]}-{seed}"
+def run_once(name: str, mode: str, seed: int, folds: bool) -> dict:
+    runs = projects.ROOT / ("learning-folded" if folds else "learning")
+    out = runs / mode / f"{name.split()[0]}-{seed}"
     record = out / "result.json"
     if not record.exists():
         shutil.rmtree(out, ignore_errors=True)  # A resumed run would hide part of its CPU time.
@@ -98,8 +134,9 @@ def run_once(name: str, mode: str, seed: int) -> dict:
         else:
             command = ["es_trainer", f"--train_corpora={joined(train)}", f"--output_path={out}"]
             command += [f"--seed={seed}", f"--max_compiles={budget}", *TRAINERS[name]]
+            command += [folding_link(train[0])] if folds and len(train) == 1 else []
         cost = cost_of(command)
-        rows = evaluate(out / "policy.json", train + unseen)
+        rows = evaluate(out / "policy.json", train + unseen, folds)
         curve = [
             (cost.cpu_seconds * m["compiles"] / budget, 1 - m["best_bytes"] / m["baseline_bytes"])
             for m in read_metrics(out)
@@ -124,9 +161,9 @@ def share_of_time(ours: dict, theirs: dict) -> str:
     return "never" if reached is None else f"{reached / seconds:.0%}"
 
 
-def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
+def table(mode: str, results: dict[str, list[dict]], folds: bool) -> list[list[str]]:
     train, unseen = MODES[mode]["train"], MODES[mode]["unseen"]
-    plain = evaluate("compiler", [*map(projects.corpus, train + unseen)], thresholds=True)
+    plain = evaluate("compiler", [*map(projects.corpus, train + unseen)], folds, thresholds=True)
 
     def cells(gains: list[float]) -> list[str]:
         mean = [fmean(gains[: len(train)])] if len(train) > 1 else []
@@ -147,6 +184,22 @@ def table(mode: str, results: dict[str, list[dict]]) -> list[list[str]]:
     return rows if has_rivals else [row[:-1] for row in rows]
 
 
+def memory_table(results: dict[str, list[dict]], folds: bool) -> list[list[str]]:
+    """Each cell has the mean over the seeds, and then each seed's own gain."""
+    train, unseen = MODES["memory"]["train"], MODES["memory"]["unseen"]
+    plain = evaluate("compiler", [*map(projects.corpus, train + unseen)], folds, thresholds=True)
+    rows = [["", *train, *(f"unseen {name}" for name in unseen), "CPU seconds"]]
+    rows.append(["`-Oz`, bytes", *(f"{row['baseline_bytes']:,}" for row in plain), ""])
+    rows.append(["best threshold", *(percent(threshold_gain(row)) for row in plain), ""])
+    for name, runs in results.items():
+        cells = [
+            f"{percent(fmean(gains))} ({', '.join(percent(gain)[:-1] for gain in gains)})"
+            for gains in zip(*(run["gains"] for run in runs), strict=True)
+        ]
+        rows.append([name, *cells, f"{fmean(run['cpu_seconds'] for run in runs):.0f}"])
+    return rows
+
+
 def phase_table(runs: list[dict]) -> list[list[str]]:
     rows = [["", "Rounds", "Best gain, all three projects together", "Bytes that it added"]]
     for seed, run in enumerate(runs):
@@ -156,7 +209,7 @@ def phase_table(runs: list[dict]) -> list[list[str]]:
     return rows
 
 
-def alone_table(names: list[str], cases: list[str]) -> list[list[str]]:
+def alone_table(names: list[str], cases: list[str], folds: bool) -> list[list[str]]:
     """A case is a project, or PROJECT:COMPILES."""
     labels = ["", "Compiles", "`-Oz`, bytes", "best threshold"]
     columns = [[*labels, *(name.removesuffix(" alone") for name in names)]]
@@ -164,8 +217,9 @@ def alone_table(names: list[str], cases: list[str]) -> list[list[str]]:
         project, _, compiles = case.partition(":")
         mode, budget = f"alone-{case.replace(':', '-')}", int(compiles or ALONE_COMPILES)
         MODES[mode] = {"train": [project], "unseen": [], "budget": budget}
-        (plain,) = evaluate("compiler", [projects.corpus(project)], thresholds=True)
-        gains = [threshold_gain(plain), *(run_once(name, mode, 0)["gains"][0] for name in names)]
+        (plain,) = evaluate("compiler", [projects.corpus(project)], folds, thresholds=True)
+        runs = [run_once(name, mode, 0, folds) for name in names]
+        gains = [threshold_gain(plain), *(run["gains"][0] for run in runs)]
         sizes = [f"{budget:,}", f"{plain['baseline_bytes']:,}"]
         columns.append([project, *sizes, *map(percent, gains)])
     return [list(row) for row in zip(*columns, strict=True)]
@@ -190,27 +244,35 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--quick", dest="mode", action="store_const", const="quick", default="full")
     parser.add_argument("--recipe", dest="mode", action="store_const", const="recipe")
+    parser.add_argument("--memory", dest="mode", action="store_const", const="memory")
+    parser.add_argument("--unfolded", dest="folds", action="store_false")
     parser.add_argument("--alone", nargs="*", metavar="PROJECT[:COMPILES]")
     parser.add_argument("--allocation", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
     parser.add_argument("--seeds", type=int, help="fewer seeds")
     parser.add_argument("--rival_seeds", type=int, help="fewer seeds for all but the defaults")
     arguments = parser.parse_args()
+    folds = arguments.folds
     if arguments.allocation:
         allocation.write_table()
         return
     if arguments.alone is not None:
         chosen = arguments.alone or list(ALONE_PROJECTS)
-        replace_table("learning-alone", alone_table(arguments.only or ALONE, chosen))
+        replace_table("learning-alone", alone_table(arguments.only or ALONE, chosen, folds))
         return
     mode = arguments.mode
     seeds = range(MODES[mode]["seeds"])[: arguments.seeds]
     rival_seeds = seeds[: arguments.rival_seeds]
     results = {
-        name: [run_once(name, mode, s) for s in (seeds if name == "defaults" else rival_seeds)]
+        name: [
+            run_once(name, mode, s, folds) for s in (seeds if name == "defaults" else rival_seeds)
+        ]
         for name in arguments.only or MODES[mode]["only"]
     }
-    rows = table(mode, results)
+    if mode == "memory":
+        replace_table("learning-memory", memory_table(results, folds))
+        return
+    rows = table(mode, results, folds)
     if mode != "full" or list(results) != ["defaults"]:
         print(markdown(rows))
         return
