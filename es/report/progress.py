@@ -61,6 +61,15 @@ class CompileProgress:
         self._done = self._done if done is None else done
         self._show()
 
+    @property
+    def done(self) -> int:
+        return self._done
+
+    def set_total(self, total: int) -> None:
+        """Corrects a total that is only an estimate."""
+        self._total = total
+        self._show()
+
     def say(self, message: str) -> None:
         self._console.print(message)
 
@@ -71,11 +80,16 @@ class CompileProgress:
         if self._total and made > _SHARE_BEFORE_ESTIMATE * (self._total - self._done_at_start):
             estimates.append((self._total - self._done) * elapsed / made)
         left = max(min(estimates, default=0), 0)
-        total = self._total and f"{self._done:,} of {self._total:,} compiles"
+        total = self._total and f"{self._done:,} of {max(self._total, self._done):,} compiles"
         parts = [total or counted(self._done, "compile")]
-        parts += [f"{int(left) // 60}:{int(left) % 60:02} left"] if estimates else []
+        parts += [f"{_clock_time(int(left))} left"] if estimates else []
         line = ", ".join([*parts, self._status] if self._status else parts)
         self._bar.update(self._task, description=line, completed=elapsed / (elapsed + left + 1e-9))
         if not self._console.is_terminal and now - self._logged >= _LOG_INTERVAL_SECONDS:
             self._logged = now
             self.say(line)
+
+
+def _clock_time(seconds: int) -> str:
+    hours, minutes = divmod(seconds // 60, 60)
+    return f"{f'{hours}:{minutes:02}' if hours else minutes}:{seconds % 60:02}"

@@ -1,11 +1,13 @@
 """Runs a sweep's trials in stages, stops the poor ones, and writes their ranking."""
 
 import json
+import math
 import statistics
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +50,7 @@ class SeedRun:
 Train = Callable[[SeedRun, Callable[[], bool]], Score | None]
 
 
-@dataclass
+@dataclass(eq=False)
 class SweepTrial:
     """One combination of settings, with the scores that it has reached so far."""
 
@@ -132,6 +134,37 @@ class Sweep:
         begun = next((folder for folder in folders if (folder / CHECKPOINT_FILE).exists()), None)
         return self._space.configuration(trial.point, begun)
 
+    @property
+    def compiles_done(self) -> int:
+        """Those of the stages that each run has finished."""
+        by_run = {
+            (trial.name, seed): score.compiles
+            for trial in self.trials
+            for scores in trial.scores
+            for seed, score in scores.items()
+        }
+        return sum(by_run.values())
+
+    @property
+    def compiles_left(self) -> int:
+        """An estimate, in which each comparison that is still to come stops half the trials."""
+        left, size = 0, self._search.cohort_size
+        for start in () if self.finished else range(0, self._search.trials, size):
+            cohort, count = (
+                self.trials[start : start + size],
+                min(size, self._search.trials - start),
+            )
+            for stage, (before, budget) in enumerate(pairwise([0, *self.stages])):
+                if stage and self._plan.early_stopping:
+                    if cohort and all(trial.stages_done >= stage for trial in cohort):
+                        cohort = self._survivors(cohort, stage - 1, self.trials[: start + size])
+                        count = len(cohort)
+                    else:
+                        count = min(count, max(math.ceil(count / 2), 2))
+                made = sum(len(trial.scores[stage]) for trial in cohort)
+                left += (budget - before) * max(count * len(self._plan.seeds) - made, 0)
+        return left
+
     def run(
         self, out_of_time: Callable[[], bool] = lambda: False
     ) -> Iterator[tuple[SweepTrial, int]]:
@@ -144,7 +177,10 @@ class Sweep:
                 if any(trial.stages_done <= stage for trial in cohort):
                     return
                 if self._plan.early_stopping and stage + 1 < len(self.stages):
-                    cohort = self._survivors(cohort, stage, self.trials[:start])
+                    survivors = self._survivors(cohort, stage, self.trials[:start])
+                    for trial in cohort:
+                        trial.stopped_early = trial not in survivors
+                    cohort = survivors
         self.finished = True
 
     def _cohort(self, start: int, end: int) -> list[SweepTrial]:
@@ -163,10 +199,7 @@ class Sweep:
         sizes = sorted(trial.mean_bytes(stage) for trial in so_far if trial.stages_done > stage)
         # The runner-up always goes on too, so that the winner is compared at its own budget.
         cut = max(statistics.median(sizes), *sizes[:2])
-        for trial in cohort:
-            poor = trial.mean_bytes(stage) > cut
-            trial.stopped_early = poor and trial.stages_done == stage + 1
-        return [trial for trial in cohort if not trial.stopped_early]
+        return [t for t in cohort if t.mean_bytes(stage) <= cut or t.stages_done > stage + 1]
 
     def _run_stage(
         self, cohort: list[SweepTrial], stage: int, out_of_time: Callable[[], bool]

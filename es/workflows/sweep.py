@@ -13,7 +13,7 @@ from typing import Any
 
 from es.compilers.base import Compiler
 from es.config.load import Configuration
-from es.report.blocks import Advice, Snippet, Text
+from es.report.blocks import Advice, Snippet, Text, counted
 from es.report.content import Report
 from es.report.page import REPORT_FILE, REPORT_INTERVAL_SECONDS, write_report
 from es.report.sweep_verdict import SweepVerdict, TrialResult
@@ -60,7 +60,6 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     """Starts or resumes the sweep. Returns its verdict, and whether Ctrl-C stopped it."""
     out, published = request.common.output_path, time.monotonic()
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
-    session.progress.start(None, request.max_seconds)
     identity, writes = request.identity(session.toolchain), [WINNER_FILE, RESULTS_FILE]
     with RunDirectory(out, identity, migrated_identity, writes) as directory:
         pool = with_cache(session.pool, session.toolchain, for_sweep=True)
@@ -69,8 +68,10 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
         if sweep.trials:
             _require_same_settings(sweep, request, session.toolchain)
             session.say(f"Resuming {out}.")
+        _start_progress(sweep, request, session)
         try:
             for trial, stage in sweep.run(lambda: time.monotonic() >= deadline):
+                session.progress.set_total(_total(sweep, request.plan, session.progress.done))
                 gains = ", ".join(f"{score.gain:.2%}" for score in trial.latest)
                 session.say(f"{trial.name} saves {gains} within {sweep.stages[stage]:,} compiles")
                 if time.monotonic() - published > REPORT_INTERVAL_SECONDS:
@@ -79,6 +80,23 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
         except KeyboardInterrupt:
             return _publish(sweep, request), True
         return _publish(sweep, request), False
+
+
+def _start_progress(sweep: Sweep, request: SweepRequest, session: Session) -> None:
+    done, left = sweep.compiles_done, sweep.compiles_left
+    trials, seeds = (
+        counted(request.search.trials, "trial"),
+        counted(len(request.plan.seeds), "seed"),
+    )
+    if left:
+        session.say(f"{trials} with {seeds}: about {left:,} {'more ' * bool(done)}compiles.")
+    session.progress.start(done + left, request.max_seconds, done)
+
+
+def _total(sweep: Sweep, plan: SweepPlan, counted_so_far: int) -> int:
+    """The count on display also holds runs under way, and what a run repeats when it goes on."""
+    left, under_way = sweep.compiles_left, (plan.parallel_runs - 1) * plan.max_compiles
+    return max(sweep.compiles_done + left, counted_so_far + max(left - under_way, 0))
 
 
 def _run_request(

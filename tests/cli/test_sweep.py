@@ -34,6 +34,7 @@ def test_a_killed_sweep_ends_as_one_left_alone_and_its_winner_trains(inputs, tmp
     summary = json.loads(run(*sweep, f"--output_path={out}").stdout)
     assert summary == json.loads(alone.stdout)
     assert summary["finished"]
+    assert "3 trials with 1 seed: about 112 compiles." in alone.stderr
     assert "trial_002" in (out / "report.html").read_text()
 
     winner = summary["trials"][0]

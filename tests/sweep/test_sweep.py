@@ -85,6 +85,18 @@ def test_without_early_stopping_each_run_is_made_once_in_full(tmp_path):
     assert [budget for *_, budget in train.runs] == [400] * 16
 
 
+@pytest.mark.parametrize(("early_stopping", "total"), [(True, 3200), (False, 6400)])
+def test_the_total_is_known_from_the_start_and_after_a_resume(tmp_path, early_stopping, total):
+    space, totals = Space(read_varied([GRID])), set()
+    for _ in range(17):
+        with RunDirectory(tmp_path, {}) as directory:
+            plan = SweepPlan((0, 1), 400, early_stopping)
+            running = Sweep(space, GridSearch(space), plan, directory, Formula())
+            totals.add(running.compiles_done + running.compiles_left)
+            next(running.run(), None)
+    assert (totals, running.compiles_done) == ({total}, total)
+
+
 def test_runs_side_by_side_give_the_same_ranking(tmp_path):
     assert sweep(tmp_path / "a", Formula(), parallel_runs=3) == sweep(tmp_path / "b", Formula())
 
