@@ -1,6 +1,6 @@
-# Four workers of eight slots, at es-worker-N.es-worker:7070.
+# Four workers of eight slots, which clients name as --workers dns:es-worker:7070.
 # Push the image of distributed/Containerfile and name it below. Make the keys as docs/workers.md
-# says, for the hosts DNS:es-worker-0.es-worker,DNS:es-worker-1.es-worker and so on. Then:
+# says, for the host DNS:es-worker. Running clients then follow a change of `replicas`.
 #   kubectl create secret generic es-worker --from-file=worker.crt --from-file=worker.key --from-file=token
 #   kubectl apply -f distributed/kubernetes.yaml
 apiVersion: v1

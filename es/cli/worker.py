@@ -1,15 +1,16 @@
-"""Lend this machine's cores to es_trainer, es_tune and the rest, or ask workers how they are.
+"""Lend this machine's cores to es_trainer, es_tune and the rest, or look at workers.
 
 Examples:
   es_worker --listen 127.0.0.1:7070 --slots 8
   es_worker --status 127.0.0.1:7070
+  es_worker --load_test @workers.txt
 """
 
 import json
 import signal
+import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 from es import __version__
 from es.cli.command import command
@@ -20,20 +21,23 @@ from es.distributed.daemon.server import Worker, WorkerSettings
 from es.distributed.daemon.store import Store
 from es.distributed.daemon.telemetry import log
 from es.distributed.local import usable_cores
-from es.distributed.remote.status import worker_status
+from es.distributed.remote.pool import RemotePool
+from es.distributed.remote.status import as_dict, worker_status
 from es.distributed.slot import Confinement
 from es.distributed.transport import Address, Keys
 from es.errors import InputError
 from es.files import cache_directory
 from es.policy.policy import CLANG, GCC
 from es.processes.limited import ResourceLimits
+from es.report.fleet import load_text, status_text
 from es.requests import flags, inputs, pools
+from es.requests.keywords import notice
 
 _FLAGS = (
     flags.text("listen", "HOST:PORT; port 0 picks one.", "127.0.0.1:7070"),
     flags.whole("slots", "Jobs at once; by default, one for each core.", None, 1, pools.MAX_SLOTS),
     inputs.CLANG,
-    flags.text("gcc_path", "Serve builds that use this gcc, in place of clang."),
+    flags.text("gcc_path", "Serve builds that use this gcc. With --clang_path, serve both."),
     *pools.KEY_FLAGS,
     flags.switch("insecure", "Let anyone who reaches --listen compile here."),
     flags.choice(
@@ -51,36 +55,82 @@ _FLAGS = (
     flags.whole("nice", "How far to lower the compilers' priority.", 5, 0, 19),
     flags.whole("drain_seconds", "After SIGTERM, how long running jobs may go on.", 30, 0, 10**6),
     flags.text("metrics_listen", "HOST:PORT for Prometheus."),
-    flags.listed("status", "Do not serve: show these workers, HOST:PORT,..."),
-    flags.switch("json", "Print --status as JSON, for scripts."),
+    flags.listed("status", f"Do not serve: show these workers, {pools.WORKER_FORMS}."),
+    flags.listed("load_test", "Do not serve: measure what these workers deliver."),
+    flags.text("corpus", "The modules for --load_test; by default, generated C files."),
+    flags.number("load_seconds", "How long --load_test holds each of its loads.", 10, 0.1, 3600),
+    flags.switch("json", "Print --status or --load_test as JSON, for scripts."),
 )
 
 
 @command(__doc__, _FLAGS)
 def main(values: flags.Values) -> int:
     keys = pools.keys_from(values)
-    if values.status is None:
-        _serve(values, keys)
-        return 0
-    workers = worker_status(pools.addresses_from(values, "status"), keys)
-    print(json.dumps(workers, indent=1) if values.json else "\n".join(map(_status_line, workers)))
-    return int(any("error" in worker for worker in workers))
+    if values.status is not None and values.load_test is not None:
+        raise InputError("--status and --load_test each name workers.", "Give one of them.")
+    if values.load_test is not None:
+        return _load_test(values, keys)
+    if given := [name for name in ("corpus", "load_seconds") if values[name].present]:
+        raise InputError(f"--{given[0]} is for --load_test.", "Leave it out.")
+    if values.status is not None:
+        return _status(values, keys)
+    _serve(values, keys)
+    return 0
+
+
+def _status(values: flags.Values, keys: Keys) -> int:
+    roster = pools.roster_from(values, "status")
+    workers = worker_status(roster, keys)
+    for problem in roster.problems or ([] if workers else ["No worker is listed."]):
+        notice(problem)
+    print(json.dumps(workers, indent=1) if values.json else status_text(workers))
+    return int(bool(roster.problems) or not workers or any("error" in each for each in workers))
+
+
+def _load_test(values: flags.Values, keys: Keys) -> int:
+    from es.compilers.clang.toolchain import find_toolchain
+    from es.workflows.fleet_load import generated_jobs, measure_fleet
+
+    if values.gcc_path and (values.clang_path or values.corpus):
+        raise InputError(
+            "A load test uses one compiler, and a corpus is for clang.",
+            "Give --gcc_path alone, or leave it out.",
+        )
+    values.refuse_empty("corpus")
+    toolchain, roster = _toolchain(values), pools.roster_from(values, "load_test")
+    with tempfile.TemporaryDirectory(prefix="es-load-") as folder:
+        if values.corpus:
+            [corpus] = inputs.open_corpora([values.corpus], find_toolchain(toolchain.path))
+            jobs = [module.job() for module in corpus.modules]
+        else:
+            jobs = generated_jobs(toolchain, Path(folder))
+        with RemotePool(toolchain, roster, keys, notice=notice) as pool:
+            found = measure_fleet(pool, jobs, values.load_seconds, notice)
+    print(json.dumps(found.to_json(), indent=1) if values.json else load_text(found))
+    return int(bool(found.faults))
+
+
+def _toolchain(values: flags.Values) -> Compiler:
+    if not values.gcc_path:
+        return find_compiler(CLANG, values.clang_path)
+    gcc = find_compiler(GCC, values.gcc_path)
+    if not values.clang_path:
+        return gcc
+    from es.compilers.mixed.toolchain import pair_of
+
+    return pair_of(find_compiler(CLANG, values.clang_path), gcc)
 
 
 def _serve(values: flags.Values, keys: Keys) -> None:
     address = Address.parse(values.listen, "--listen")
-    secured = bool(keys.token or keys.roots) and bool(keys.server_credentials())
+    secured = bool(keys.tokens or keys.roots) and bool(keys.server_credentials())
     if not (secured or values.insecure or address.is_loopback):
         raise InputError(
             f"{address} is not a loopback address. Give --tls_cert and --tls_key with --tls_ca "
             "or --token_file, or else --insecure to let anyone who reaches it compile here."
         )
-    if values.clang_path and values.gcc_path:
-        raise InputError("A worker serves one compiler.", "Give --clang_path or --gcc_path.")
-    toolchain = find_compiler(
-        GCC if values.gcc_path else CLANG, values.gcc_path or values.clang_path
-    )
-    allow_list = toolchain.allow_list(values.allow_flag)
+    toolchain = _toolchain(values)
+    toolchain.allow_list(values.allow_flag)  # A bad pattern is refused before the store is made.
     root = Path(values.store_path).expanduser() if values.store_path else cache_directory()
     store = Store(root, values.store_mb << 20)
     confinement = _confinement(values, toolchain, store, keys)
@@ -90,7 +140,7 @@ def _serve(values: flags.Values, keys: Keys) -> None:
         slots,
         values.max_cpu_seconds,
         confinement,
-        allow_list,
+        values.allow_flag,
         keys,
         values.insecure,
         __version__,
@@ -110,11 +160,14 @@ def _serve(values: flags.Values, keys: Keys) -> None:
         signal.signal(ending, lambda number, frame: signals.append(number))
     address = worker.start(address)
     try:
+        own = as_dict(worker.description())
         log(
             "started",
             address=str(address),
             slots=slots,
             toolchain=toolchain.identity,
+            compilers=own["compilers"],
+            linkers=own["linkers"],
             sandbox=confinement.sandbox_name,
             release=__version__,
             secured=secured,
@@ -154,17 +207,3 @@ def _confinement(
         if shown := next(filter(secret.resolve().is_relative_to, confinement.readable), None):
             raise InputError(f"Clients could read {secret}, as jobs see {shown}.", "Move it.")
     return confinement
-
-
-def _status_line(worker: dict[str, Any]) -> str:
-    if "error" in worker:
-        return f"{worker['address']}  unusable: {worker['error']}"
-    load = worker["load"]
-    return (
-        f"{worker['address']}  {'draining' if worker['draining'] else 'serving'}  "
-        f"slots {load['running']}/{worker['slots']}  queued {load['queued']}  "
-        f"clients {load['sessions']}  done {load['finished']}  "
-        f"store {load['stored_bytes'] >> 20}/{worker['limits']['store_bytes'] >> 20} MB  "
-        f"sandbox {worker['sandbox']}  release {worker['release'] or 'unknown'}  "
-        f"{worker['toolchain']}"
-    )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import Self
 
 from es.errors import InputError
 from es.jobs import AnyJob, Blob, Job, LinkJob, Result, RewardJob
@@ -95,6 +96,9 @@ class Pool(AbstractContextManager["Pool"]):
         for index, module in enumerate(modules):
             self.durations.record(module, results[index].cpu_seconds)
         return [results[index] for index in range(len(modules))]
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,6 +1,5 @@
 """What both ends of a gRPC connection must agree on: addresses, keys, limits and timing."""
 
-import hmac
 import ipaddress
 import re
 import socket
@@ -12,6 +11,7 @@ from typing import NamedTuple, Self
 
 import grpc
 
+from es.distributed.tokens import TokenFile, authorization
 from es.errors import InputError
 from es.files import read_text
 
@@ -19,7 +19,6 @@ MAX_ORDERS_BYTES = 64 << 20
 MAX_REPORTS_BYTES = (2 << 30) - 1
 HEARTBEAT_SECONDS = 2.0
 
-_MIN_TOKEN_LENGTH = 16
 _KEY_FILE_BYTES = 1 << 20
 _SEE_DOCS = "docs/workers.md shows how to make one."
 
@@ -87,25 +86,17 @@ class Keys:
             raise InputError("--tls_cert and --tls_key must be given together.")
 
     @cached_property
+    def tokens(self) -> TokenFile | None:
+        return TokenFile(self.token_file) if self.token_file else None
+
+    @property
     def token(self) -> str | None:
-        if self.token_file is None:
-            return None
-        fix = "Make a token with `openssl rand -hex 32 > FILE`."
-        token = read_text(self.token_file, fix, _KEY_FILE_BYTES).strip()
-        if not re.fullmatch(rf"[!-~]{{{_MIN_TOKEN_LENGTH},1024}}", token):
-            raise InputError(
-                f"{self.token_file} should hold one word of {_MIN_TOKEN_LENGTH} to 1024 ASCII "
-                f"characters. {fix}"
-            )
-        return token
+        """The one that a client sends now."""
+        return self.tokens.current()[0] if self.tokens else None
 
-    @cached_property
+    @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
-
-    def admits(self, context: grpc.ServicerContext) -> bool:
-        given = str(dict(context.invocation_metadata()).get("authorization", ""))
-        return not self.token or hmac.compare_digest(given.encode(), self.metadata[0][1].encode())
+        return (("authorization", authorization(token)),) if (token := self.token) else ()
 
     @cached_property
     def roots(self) -> bytes | None:
@@ -147,19 +138,26 @@ class Keys:
             return None
         return grpc.ssl_server_credentials([self.pair], self.roots, bool(self.roots))
 
-    def check_client(self, address: Address) -> None:
+    def check_own(self) -> None:
+        """Raises InputError if a client's files are unusable, whichever worker it calls."""
+        _ = self.tokens, self.roots
         if self.pair and not self.roots:
             raise InputError("--tls_cert needs --tls_ca, the certificate that vouches for workers.")
-        if self.token and not self.roots and not address.is_loopback:
+
+    def check_client(self, address: Address) -> None:
+        self.check_own()
+        if self.tokens and not self.roots and not address.is_loopback:
             raise InputError(f"The token would cross the network to {address} bare. Add --tls_ca.")
 
-    def channel(self, address: Address) -> grpc.Channel:
+    def channel(self, address: Address, host: str | None = None) -> grpc.Channel:
+        """The worker's certificate must name `host`, which by default is that of the address."""
         # The scheme keeps a host named `unix` from being taken for one.
         target = f"dns:///{address}"
         if self.roots is None:
             return grpc.insecure_channel(target, _CHANNEL_OPTIONS)
         credentials = grpc.ssl_channel_credentials(self.roots, *(self.pair or ()))
-        return grpc.secure_channel(target, credentials, _CHANNEL_OPTIONS)
+        named = [("grpc.ssl_target_name_override", host)] if host and host != address.host else []
+        return grpc.secure_channel(target, credentials, [*_CHANNEL_OPTIONS, *named])
 
 
 def _pem(text: str) -> str:

@@ -18,16 +18,18 @@ from es.workflows.session import Session
 
 # gRPC and Dask are slow to import, so only the pool in use is loaded.
 if TYPE_CHECKING:
-    from es.distributed.transport import Address, Keys
+    from es.distributed.remote.roster import Roster
+    from es.distributed.transport import Keys
 
 _PLACES = ("num_workers", "workers", "dask_scheduler")
 _KEYS = {
     "tls_cert": "This end's TLS certificate, for gRPC.",
     "tls_key": "The key of --tls_cert.",
     "tls_ca": "The certificate that vouches for the other end.",
-    "token_file": "A file with the secret that workers and their clients share.",
+    "token_file": "A file with the secret that workers and their clients share. It may change.",
 }
 MAX_SLOTS = 4096
+WORKER_FORMS = "HOST:PORT, dns:NAME:PORT or @FILE, joined by commas"
 
 KEY_FLAGS = [flags.text(name, meaning) for name, meaning in _KEYS.items()]
 DEADLINE = flags.number(
@@ -40,7 +42,10 @@ POOL_FLAGS = (
         least=1,
         most=MAX_SLOTS,
     ),
-    flags.listed("workers", "Compile on these es_workers: HOST:PORT,..."),
+    flags.listed("workers", f"Compile on these es_workers: {WORKER_FORMS}."),
+    flags.text(
+        "client_name", "What workers call this run; by default, its user, host and command."
+    ),
     flags.text("dask_scheduler", "Compile on this Dask cluster."),
     flags.number(
         "worker_wait",
@@ -61,11 +66,10 @@ def keys_from(values: flags.Values) -> "Keys":
     return Keys(*(Path(path).expanduser() if path else None for path in paths))
 
 
-def addresses_from(values: flags.Values, name: str) -> "list[Address]":
-    from es.distributed.transport import Address
+def roster_from(values: flags.Values, name: str) -> "Roster":
+    from es.distributed.remote.roster import Roster
 
-    texts = [text for text in values[name].value or [] if text] or [""]
-    return [Address.parse(text, f"--{name}") for text in texts]
+    return Roster.parse([text for text in values[name].value or [] if text] or [""], f"--{name}")
 
 
 @contextmanager
@@ -82,7 +86,9 @@ def open_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each say where to compile. Give one of them.")
     if values.workers is not None:
-        return pool_for(toolchain, lambda member: _remote_pool(values, member, toolchain))
+        return _remote_pool(values, toolchain)
+    if values.client_name:
+        raise InputError("--client_name is for --workers.", "Leave it out.")
     if given := [name for name in _KEYS if values[name].value]:
         raise InputError(f"--{given[0]} is for --workers. Dask takes TLS from its own settings.")
     if values.dask_scheduler is not None:
@@ -90,23 +96,18 @@ def open_pool(values: flags.Values, toolchain: Compiler) -> Pool:
     return LocalPool(toolchain, values.num_workers)
 
 
-def _remote_pool(values: flags.Values, toolchain: Compiler, whole: Compiler) -> Pool:
-    """A pool for one of the members of `whole`. It leaves out the workers of the other."""
+def _remote_pool(values: flags.Values, whole: Compiler) -> Pool:
     from es.distributed.remote.pool import Patience, RemotePool
-    from es.distributed.remote.status import worker_status
 
     wait = values.worker_wait
     patience = Patience() if wait is None else Patience(max(wait, 5), wait)
-    addresses, keys = addresses_from(values, "workers"), keys_from(values)
-    if others := {each.identity for each in whole.members} - {toolchain.identity}:
-        found = zip(addresses, worker_status(addresses, keys), strict=True)
-        addresses = [address for address, own in found if own.get("toolchain") not in others]
-    if not addresses:
-        raise InputError(
-            f"This build also compiles with {toolchain.name}, and none of --workers has that.",
-            f"Add one that runs es_worker --{toolchain.name}_path {toolchain.path}.",
-        )
-    return RemotePool(toolchain, addresses, keys, patience, notice)
+    roster, keys = roster_from(values, "workers"), keys_from(values)
+
+    def open_one(member: Compiler) -> Pool:
+        others = {each.identity for each in whole.members} - {member.identity}
+        return RemotePool(member, roster, keys, patience, notice, values.client_name, others)
+
+    return pool_for(whole, open_one)
 
 
 def _dask_pool(values: flags.Values, toolchain: Compiler) -> Pool:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -52,6 +53,8 @@ def test_status_and_metrics_show_the_compiler_and_the_load(daemon, toolchain, co
     line = run("es_worker", "--status", daemon.address).stdout
     assert "slots 0/1" in line
     assert toolchain.identity in line
+    assert status["compilers"] == daemon.events("started")[0]["compilers"] != []
+    assert f"[{os.getpid()}]" in daemon.events("session_opened")[0]["client"]
 
     connection = http.client.HTTPConnection(
         *Address.parse(daemon.events("started")[0]["metrics"], "")
@@ -61,6 +64,21 @@ def test_status_and_metrics_show_the_compiler_and_the_load(daemon, toolchain, co
     connection.close()
     assert 'es_worker_jobs_total{outcome="ok"}' in text
     assert "es_worker_slots 1.0" in text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not on PATH")
+def test_a_load_test_of_each_compiler_of_one_worker(toolchain, tmp_path):
+    compilers = [f"--clang_path={toolchain.clang}", "--gcc_path=gcc"]
+    with Daemon(tmp_path / "w", None, *compilers, "--slots=1") as both:
+        (tmp_path / "list").write_text(f"{both.address}\n")
+        words = ["es_worker", f"--load_test=@{tmp_path}/list", "--load_seconds=0.3"]
+        found = json.loads(run(*words, compilers[0], "--json").stdout)
+        assert "The fleet delivers" in run(*words, compilers[1]).stdout
+    [worker] = found["workers"]
+    assert (worker["address"], worker["slots"], found["faults"]) == (str(both.address), 1, [])
+    assert all(level["jobs_per_second"] > 0 < level["cores"] for level in found["levels"])
+    assert [each["name"] for each in both.events("started")[0]["compilers"]] == ["clang", "gcc"]
 
 
 @linux
@@ -152,6 +170,8 @@ def test_two_workers_cannot_share_a_port(daemon, toolchain, tmp_path):
         (["--workers", "127.0.0.1:1,b"], "not 'b'"),
         (["--workers", "127.0.0.1:1", "--tls_cert", "c"], "must be given together"),
         (["--workers", "127.0.0.1:1", "--token_file", ""], "--token_file is empty"),
+        (["--workers", "dns:localhost:x"], "after dns:, takes HOST:PORT"),
+        (["--client_name", "ci"], "is for --workers"),
         (["--dask_scheduler", ""], "is empty"),
         (["--tls_ca", "c"], "is for --workers"),
     ],

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from es.compilers.clang.allow_list import ClangAllowList
 from es.distributed.remote.pool import RemotePool
 from es.errors import InputError
 from es.jobs import Blob
@@ -214,7 +213,7 @@ def defines_secret(toolchain, folder, result):
 
 
 def test_the_operator_can_allow_an_argument(serve, toolchain, link):
-    worker = serve(allow_list=ClangAllowList(["--no-warnings"]))
+    worker = serve(allowed_flags=["--no-warnings"])
     with RemotePool(toolchain, [worker.address]) as pool:
         assert pool.submit_link(with_more(link, "--no-warnings")).result().object
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from es.distributed.remote.pool import RemotePool
+from es.distributed.remote.roster import Roster
 from es.distributed.remote.status import worker_status
 from es.distributed.transport import Address, Keys
 from es.errors import InputError
@@ -31,7 +32,10 @@ def made(tmp_path_factory):
         return keys
 
     return SimpleNamespace(
-        worker=make("worker"), client=make("client"), other=make("other", "DNS:other.example")
+        local=make("local", "DNS:localhost"),
+        worker=make("worker"),
+        client=make("client"),
+        other=make("other", "DNS:other.example"),
     )
 
 
@@ -101,6 +105,19 @@ def test_tls_with_a_token(serve, toolchain, job, made, tmp_path):
     with pytest.raises(InputError, match="token"):
         RemotePool(toolchain, [address], Keys(authority=saved))
     with RemotePool(toolchain, [address], Keys(authority=saved, token_file=token)) as pool:
+        assert pool.run([job])[0].sizes
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_dns_name_need_a_certificate_for_that_name(serve, toolchain, job, made):
+    def status(own):
+        named = Roster.parse([f"dns:localhost:{serve(keys=own).address.port}"], "")
+        return named, worker_status(named, Keys(authority=own.certificate))[0]
+
+    assert "mismatch" in status(made.worker)[1]["error"]
+    named, found = status(made.local)
+    assert found["address"].startswith("127.0.0.1:")
+    with RemotePool(toolchain, named, Keys(authority=made.local.certificate)) as pool:
         assert pool.run([job])[0].sizes
 
 

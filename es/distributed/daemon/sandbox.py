@@ -46,12 +46,14 @@ def with_sandbox(
     plain: Confinement, toolchain: Compiler, readable: Sequence[Path], cache: Path
 ) -> Confinement:
     """Adds the first sandbox in which Python and the compiler are seen to start."""
-    shown = _outermost([*_programs(toolchain), *readable])
+    programs = (path for each in toolchain.members for path in _programs(each))
+    shown = _outermost([*programs, *readable])
     faults = []
     for add in (_with_bubblewrap, _with_landlock):
         try:
             confinement = add(replace(plain, readable=shown), cache)
-            _probe(confinement, toolchain)
+            for each in toolchain.members:
+                _probe(confinement, each)
         except SandboxError as error:
             faults.append(error.cause)
         else:

@@ -1,19 +1,21 @@
 """The worker: a gRPC server in front of slots."""
 
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NoReturn
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from es.compilers.allow_list import AllowList
 from es.compilers.base import Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
+from es.distributed.daemon.activity import WaitLog, waiting_for
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.link_checks import check_link, check_link_inputs
 from es.distributed.daemon.peers import user_of
@@ -23,25 +25,28 @@ from es.distributed.daemon.telemetry import WorkerMetrics, log
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto import worker_pb2_grpc
 from es.distributed.slot import AbandonedError, Confinement, Slot
+from es.distributed.tokens import is_among
 from es.distributed.transport import MAX_ORDERS_BYTES, SERVER_OPTIONS, Address, Keys
 from es.errors import EsError, InputError, MachineError
 from es.jobs import AnyJob, LinkJob, RewardJob
-from es.linkers.identity import require_lld
+from es.linkers.identity import lld_identity, require_lld
+from es.policy.policy import CLANG
 
 MAX_SESSIONS = 64
 _SPARE_THREADS = 16  # For health checks and `Describe`, however many sessions are open.
 _HELLO_SECONDS = 30
+_WATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """What the operator chose for a worker: its compiler, its limits and its keys."""
+    """What the operator chose for a worker: its compilers, its limits and its keys."""
 
     toolchain: Compiler
     slots: int
     max_cpu_seconds: float = 3600
     confinement: Confinement = field(default_factory=Confinement)
-    allow_list: AllowList | None = None  # By default, the compiler's own.
+    allowed_flags: Sequence[str] = ()  # Patterns, beyond each compiler's own allow-list.
     keys: Keys = field(default_factory=Keys)
     is_insecure: bool = False
     release: str = ""  # Of es-inliner.
@@ -49,7 +54,7 @@ class WorkerSettings:
     @property
     def serves_own_user_only(self) -> bool:
         """Whether nothing else says who may use it."""
-        return not (self.keys.token or self.keys.roots or self.is_insecure)
+        return not (self.keys.tokens or self.keys.roots or self.is_insecure)
 
 
 class Worker(worker_pb2_grpc.WorkerServicer):
@@ -62,7 +67,11 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         make_slot: Callable[[Compiler, Confinement], Slot] = Slot,
     ) -> None:
         self._settings, self._store = settings, store
-        self._allow_list = settings.allow_list or settings.toolchain.allow_list()
+        self._compilers = settings.toolchain.members
+        self._allow_lists = {c.name: c.allow_list(settings.allowed_flags) for c in self._compilers}
+        self._linkers = _linkers(settings.toolchain)
+        self._is_stale = False  # Whether a compiler was last seen to have changed.
+        self._stopped = threading.Event()
         self._queue: FairQueue[AcceptedJob] = FairQueue()
         self.metrics = WorkerMetrics()
         self._shared = WorkerResources(
@@ -104,6 +113,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         for runner in self._runners:
             runner.start()
         self._server.start()
+        threading.Thread(target=self._watch, name="es-watch", daemon=True).start()
         return address._replace(port=port)
 
     def stop(self, grace_seconds: float = 0, hurry: Callable[[], bool] = lambda: False) -> None:
@@ -121,10 +131,13 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         self._server.stop(0.5 if grace_seconds else None).wait()
         for runner in self._runners:
             runner.join()
+        self._stopped.set()
 
     def Describe(self, request: object, context: grpc.ServicerContext) -> pb.Description:
         self._authenticate(context)
-        return self._description()
+        with contextlib.suppress(MachineError, OSError):
+            self._look_at_compilers()
+        return self.description()
 
     def Work(
         self, batches: Iterator[pb.Orders], context: grpc.ServicerContext
@@ -132,22 +145,23 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         self._authenticate(context)
         session = self._open_session(context)
         try:
-            self._greet(batches, context)
-            log("session_opened", peer=session.peer)
+            self._greet(session, batches, context)
+            session.log("session_opened", release=session.release)
             context.add_callback(session.close)
-            yield pb.Reports(reports=[pb.Report(welcome=self._description())])
+            yield pb.Reports(reports=[pb.Report(welcome=self.description())])
             threading.Thread(target=session.read, args=[batches], daemon=True).start()
             yield from session.reports()
             if session.fault:
-                _turn_away(context, grpc.StatusCode.INVALID_ARGUMENT, session.fault)
+                _turn_away(context, *session.fault, session.name)
         finally:
             session.close()
             with self._lock:
                 self._sessions.discard(session)
-            log("session_closed", peer=session.peer, jobs=session.jobs_run)
+            session.log("session_closed", jobs=session.jobs_run)
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
-        if not self._settings.keys.admits(context):
+        tokens = self._settings.keys.tokens
+        if tokens and not is_among(_authorization(context), tokens.current()):
             reason = "the token is missing or wrong. Give the worker's with --token_file."
             _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
         if (
@@ -158,7 +172,7 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             _turn_away(context, grpc.StatusCode.UNAUTHENTICATED, reason)
 
     def _open_session(self, context: grpc.ServicerContext) -> ClientSession:
-        session = ClientSession(context.peer(), self._shared)
+        session = ClientSession(context.peer(), _authorization(context), self._shared)
         with self._lock:
             if self._draining:
                 _turn_away(context, grpc.StatusCode.UNAVAILABLE, DRAINING)
@@ -168,7 +182,9 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             self._sessions.add(session)
         return session
 
-    def _greet(self, batches: Iterator[pb.Orders], context: grpc.ServicerContext) -> None:
+    def _greet(
+        self, session: ClientSession, batches: Iterator[pb.Orders], context: grpc.ServicerContext
+    ) -> None:
         patience = threading.Timer(_HELLO_SECONDS, context.cancel)
         patience.start()
         try:
@@ -177,13 +193,14 @@ class Worker(worker_pb2_grpc.WorkerServicer):
             patience.cancel()
         if len(orders) != 1 or not orders[0].HasField("hello"):
             _turn_away(context, grpc.StatusCode.INVALID_ARGUMENT, "A session opens with hello.")
+        session.introduce(orders[0].hello)
         try:
             problem = self._mismatch(orders[0].hello)
         except (MachineError, OSError) as error:
             reason = f"it cannot check its compiler. {error}"
             _turn_away(context, grpc.StatusCode.UNAVAILABLE, reason)
         if problem:
-            _turn_away(context, grpc.StatusCode.FAILED_PRECONDITION, problem)
+            _turn_away(context, grpc.StatusCode.FAILED_PRECONDITION, problem, session.name)
 
     def _mismatch(self, hello: pb.Hello) -> str | None:
         toolchain = self._settings.toolchain
@@ -192,19 +209,52 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 f"it speaks protocol version {PROTOCOL_VERSION}, and the client speaks "
                 f"{hello.protocol_version}. Install the same es-inliner on both."
             )
-        if hello.toolchain != toolchain.identity:
+        if all(hello.toolchain != each.identity for each in self._compilers):
+            flags = " or ".join(f"--{each.name}_path" for each in self._compilers)
             return (
                 f"its compiler is {toolchain.identity}, and the client's is "
-                f"{hello.toolchain[:200]}. Give both the same build with --{toolchain.name}_path."
+                f"{hello.toolchain[:200]}. Give both the same build with {flags}."
             )
-        try:
-            unchanged = find_compiler(toolchain.name, toolchain.path).identity == toolchain.identity
-        except InputError:
-            unchanged = False
-        return None if unchanged else "its compiler has changed since it started. Restart it."
+        self._look_at_compilers()
+        return "its compiler has changed since it started. Restart it." if self._is_stale else None
 
-    def _description(self) -> pb.Description:
+    def _look_at_compilers(self) -> None:
+        try:
+            self._is_stale = any(
+                find_compiler(each.name, each.path).identity != each.identity
+                for each in self._compilers
+            )
+        except InputError:
+            self._is_stale = True
+
+    def _watch(self) -> None:
+        """Logs what the worker waits for, and follows the file of tokens."""
+        waits, tokens = WaitLog(), self._settings.keys.tokens
+        known, problem = tokens and tokens.current(), None
+        while not self._stopped.wait(_WATCH_SECONDS):
+            waits.note(self.description())
+            if tokens is None:
+                continue
+            with self._lock:
+                sessions = list(self._sessions)  # First, so that none has a newer token.
+            current = tokens.current()
+            if current != known:
+                log("tokens_changed", tokens=len(current))
+            if tokens.problem and tokens.problem != problem:
+                log("tokens_unusable", "warning", message=f"{tokens.problem} The last ones hold.")
+            known, problem = current, tokens.problem
+            for session in sessions:
+                if not is_among(session.authorization, current):
+                    reason = "the token was withdrawn. Put the worker's new one in --token_file."
+                    session.fault = grpc.StatusCode.UNAUTHENTICATED, reason
+                    session.close()
+
+    def description(self) -> pb.Description:
         settings, limits = self._settings, self._settings.confinement.limits
+        with self._lock:
+            sessions = list(self._sessions)
+        clients = sorted((each.description() for each in sessions), key=lambda each: each.name)
+        is_store_full = any(each.found_store_full for each in sessions)
         return pb.Description(
             protocol_version=PROTOCOL_VERSION,
             toolchain=settings.toolchain.identity,
@@ -226,6 +276,12 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 finished=self._finished,
             ),
             draining=self._draining,
+            compilers=[_tool(each.name, each.identity, each.path) for each in self._compilers],
+            linkers=self._linkers,
+            clients=clients,
+            waiting_for=waiting_for(
+                clients, settings.slots, self._draining, self._is_stale, is_store_full
+            ),
         )
 
     def _check(self, job: AnyJob) -> None:
@@ -238,15 +294,18 @@ class Worker(worker_pb2_grpc.WorkerServicer):
                 f"The job asks for {job.cpu_seconds:g} CPU seconds, and the worker allows "
                 f"{limit:g}. Lower --request_deadline, or raise the worker's --max_cpu_seconds."
             )
+        compiler = CLANG if isinstance(job, LinkJob) else job.compiler
+        if compiler not in self._allow_lists:
+            raise InputError(f"The job is for {compiler}, which this worker does not serve.")
         if isinstance(job, LinkJob):
-            check_link(job, self._allow_list)
+            check_link(job, self._allow_lists[compiler])
             require_lld(self._settings.toolchain.tool("ld.lld"), job.linker)
         else:
-            self._allow_list.check(job.flags)
+            self._allow_lists[compiler].check(job.flags)
 
     def _run_jobs(self, slot: Slot) -> None:
         while task := self._queue.take():
-            session = task.session
+            session, task.started = task.session, time.monotonic()
             try:
                 if isinstance(task.job, LinkJob):
                     check_link_inputs(task.job)
@@ -268,7 +327,24 @@ class Worker(worker_pb2_grpc.WorkerServicer):
         slot.close()
 
 
-def _turn_away(context: grpc.ServicerContext, code: grpc.StatusCode, reason: str) -> NoReturn:
-    log("client_refused", "warning", peer=context.peer(), message=reason)
+def _linkers(toolchain: Compiler) -> list[pb.Tool]:
+    """Only clang's links are jobs."""
+    lld = toolchain.tool("ld.lld") if any(c.name == CLANG for c in toolchain.members) else None
+    identity = lld_identity(lld)
+    return [_tool("ld.lld", identity, lld)] if lld and identity else []
+
+
+def _tool(name: str, identity: str, path: Path) -> pb.Tool:
+    return pb.Tool(name=name, identity=identity, path=os.fsencode(path).decode(errors="replace"))
+
+
+def _authorization(context: grpc.ServicerContext) -> str:
+    return str(dict(context.invocation_metadata()).get("authorization", ""))
+
+
+def _turn_away(
+    context: grpc.ServicerContext, code: grpc.StatusCode, reason: str, client: str = ""
+) -> NoReturn:
+    log("client_refused", "warning", client=client, peer=context.peer(), message=reason)
     context.abort(code, reason)
     raise AssertionError("abort raises")

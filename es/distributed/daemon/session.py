@@ -22,6 +22,8 @@ _BATCH_BYTES = 1 << 20
 # gRPC's cost is by the message.
 _AMPLE_QUEUE, _LINGER_SECONDS, _LINGERS = 8, 0.01, 10
 _LOGGED_CHARACTERS = 300
+_NAME_CHARACTERS = 100
+_STORE_FULL_SECONDS = 2  # A client offers a job again sooner than this.
 DRAINING = "it is draining"
 
 
@@ -50,6 +52,7 @@ class AcceptedJob:
     job: AnyJob
     missing: set[Blob]
     cancelled: bool = False
+    started: float | None = None  # When it got a slot.
 
     def wanted(self) -> bool:
         return not (self.cancelled or self.session.closed)
@@ -61,10 +64,12 @@ class ClientSession:
     One thread reads orders, one sends reports, and the slots' threads finish tasks.
     """
 
-    def __init__(self, peer: str, shared: WorkerResources) -> None:
-        self.peer, self._shared = peer, shared
+    def __init__(self, peer: str, authorization: str, shared: WorkerResources) -> None:
+        self.peer, self.authorization, self._shared = peer, authorization, shared
+        self.name, self.release, self._opened = "", "", time.monotonic()
+        self._store_full_until = 0.0
         self.closed, self.jobs_run = False, 0
-        self.fault: str | None = None
+        self.fault: tuple[grpc.StatusCode, str] | None = None  # Why the worker ends the call.
         self._draining = False
         self._answering = threading.Lock()
         self._decoder = JobDecoder(shared.store.locate)
@@ -72,13 +77,39 @@ class ClientSession:
         self._uploads: dict[Blob, tuple[Upload, list[AcceptedJob]]] = {}
         self._outbox: queue.SimpleQueue[pb.Report | None] = queue.SimpleQueue()
 
+    @property
+    def found_store_full(self) -> bool:
+        return time.monotonic() < self._store_full_until
+
+    def introduce(self, hello: pb.Hello) -> None:
+        self.name, self.release = _shown(hello.client_name), _shown(hello.release)
+
+    def description(self) -> pb.Client:
+        now, tasks = time.monotonic(), self._tasks.copy().values()
+        starts = [task.started for task in tasks if task.started is not None]
+        uploading = sum(bool(task.missing) for task in tasks)
+        return pb.Client(
+            name=self.name,
+            release=self.release,
+            peer=self.peer,
+            connected_seconds=now - self._opened,
+            running=len(starts),
+            queued=max(len(tasks) - len(starts) - uploading, 0),
+            uploading=uploading,
+            finished=self.jobs_run,
+            oldest_job_seconds=max(now - min(starts, default=now), 0),
+        )
+
+    def log(self, event: str, level: str = "info", **fields: object) -> None:
+        log(event, level, client=self.name, peer=self.peer, **fields)
+
     def read(self, batches: Iterator[pb.Orders]) -> None:
         try:
             for batch in batches:
                 for order in batch.orders:
                     self._obey(order)
         except InputError as error:
-            self.fault = str(error)
+            self.fault = grpc.StatusCode.INVALID_ARGUMENT, str(error)
         except grpc.RpcError:
             pass
         finally:
@@ -160,7 +191,7 @@ class ClientSession:
 
     def _log(self, outcome: str, message: str, **fields: object) -> None:
         message = message[:_LOGGED_CHARACTERS]
-        log("job_failed", "warning", peer=self.peer, outcome=outcome, message=message, **fields)
+        self.log("job_failed", "warning", outcome=outcome, message=message, **fields)
 
     def _obey(self, order: pb.Order) -> None:
         match order.WhichOneof("order"):
@@ -194,6 +225,7 @@ class ClientSession:
             self._answer(pb.Report(id=job_id, refused=printable), "refused")
             return
         except StoreFullError as error:
+            self._store_full_until = time.monotonic() + _STORE_FULL_SECONDS
             self._answer(pb.Report(id=job_id, busy=str(error)), "busy")
             return
         task = self._tasks[job_id] = AcceptedJob(self, job_id, job, missing)
@@ -221,6 +253,8 @@ class ClientSession:
         try:
             upload.finish() if waiting else upload.discard()
         except (InputError, StoreFullError) as error:
+            if isinstance(error, StoreFullError):
+                self._store_full_until = time.monotonic() + _STORE_FULL_SECONDS
             turn_down = self.refuse if isinstance(error, InputError) else self.postpone
             for task in waiting:
                 turn_down(task, str(error))
@@ -233,3 +267,8 @@ class ClientSession:
     def _enqueue(self, task: AcceptedJob) -> None:
         if not self._shared.queue.put(self, task):
             self.postpone(task, DRAINING)
+
+
+def _shown(text: str) -> str:
+    """A client's own words, made safe for an operator's terminal."""
+    return "".join(each if each.isprintable() else "?" for each in text[:_NAME_CHARACTERS])

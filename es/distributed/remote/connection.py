@@ -1,13 +1,18 @@
 """The connection to one worker: a session after another, for as long as the pool is open."""
 
 import contextlib
+import getpass
+import os
 import queue
+import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
 
+from es import __version__
 from es.compilers.base import Compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.proto import worker_pb2 as pb
@@ -21,9 +26,26 @@ from es.jobs import AnyJob, Blob
 _CHUNK_BYTES = 1 << 20
 _JOBS_PER_MESSAGE = 16
 _RETRY_SECONDS = (0.1, 0.2, 0.5, 1.0, 2.0)
-_RETRY_REFUSAL_SECONDS = 10.0
+_RETRY_REFUSAL_SECONDS = 10
 
 _Wish = tuple[int, AnyJob | None] | Blob  # A job to run or to cancel, or a file to send.
+
+
+def hello_for(toolchain: Compiler, client_name: str | None = None) -> pb.Hello:
+    """How a client opens a session. Its name is by default its user, host, command and process."""
+    if not client_name:
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # A container's user need not have a name.
+            user = str(os.getuid())
+        command = os.path.basename(sys.argv[0])
+        client_name = f"{user}@{socket.gethostname()} {command}[{os.getpid()}]"
+    return pb.Hello(
+        protocol_version=PROTOCOL_VERSION,
+        toolchain=toolchain.identity,
+        client_name=client_name.encode(errors="replace").decode(),
+        release=__version__,
+    )
 
 
 class _Sender:
@@ -84,15 +106,17 @@ class WorkerConnection:
     def __init__(
         self,
         address: Address,
+        host: str,
         keys: Keys,
-        toolchain: Compiler,
+        hello: pb.Hello,
         scheduler: Scheduler,
         on_change: Callable[["WorkerConnection"], None],
     ) -> None:
         self.address, self._keys, self._scheduler = address, keys, scheduler
-        self._hello = pb.Hello(protocol_version=PROTOCOL_VERSION, toolchain=toolchain.identity)
-        self._on_change = on_change
-        self.connected = False
+        self._host, self._hello, self._on_change = host, hello, on_change
+        self.connected = self.is_leaving = False
+        self.slots, self.results, self.cpu_seconds = 0, 0, 0.0
+        self._member: ConnectedWorker | None = None
         self.problem: ConnectionFault | None = None
         self.last_busy: str | None = None
         self._held: set[str] = set()
@@ -107,7 +131,15 @@ class WorkerConnection:
         if call := self._call:
             call.cancel()
 
+    def leave(self) -> None:
+        """Gives the worker no more jobs. A tick hangs up once it has finished those that it has."""
+        self.is_leaving = True
+        if member := self._member:
+            self._scheduler.retire(member)
+
     def tick(self, seconds: float, silence_limit: float) -> None:
+        if self.is_leaving and not ((member := self._member) and member.tickets):
+            self.hang_up()
         self._silent_seconds += seconds
         if self._silent_seconds > silence_limit and (call := self._call):
             self._timed_out = True
@@ -116,16 +148,18 @@ class WorkerConnection:
     def _keep_up(self) -> None:
         failures = 0
         while not self._closed.is_set():
-            with self._keys.channel(self.address) as channel:
+            token = self._keys.token
+            with self._keys.channel(self.address, self._host) as channel:
                 problem = self._session(WorkerStub(channel))
             if self._closed.is_set():
                 return
             failures = 0 if self.connected else min(failures + 1, len(_RETRY_SECONDS) - 1)
             self.problem, self.connected = problem, False
             self._on_change(self)
-            self._closed.wait(
-                _RETRY_REFUSAL_SECONDS if problem.lasting else _RETRY_SECONDS[failures]
-            )
+            self._closed.wait(_RETRY_SECONDS[failures])
+            for _ in range(_RETRY_REFUSAL_SECONDS if problem.lasting else 0):
+                if self._keys.token != token or self._closed.wait(1):
+                    break
 
     def _session(self, stub: WorkerStub) -> ConnectionFault:
         sender, member = _Sender(self._hello), None
@@ -143,11 +177,11 @@ class WorkerConnection:
             if self._timed_out or self._closed.is_set():
                 problem = ConnectionFault("it does not answer")
             else:
-                problem = diagnose(error, self.address, self._keys, was_connected=bool(member))
+                problem = diagnose(error, self.address, self._host, self._keys, bool(member))
         except (LookupError, StopIteration, ValueError) as error:
             problem = ConnectionFault(f"its answer breaks the protocol ({error!r})")
         finally:
-            self._call = None
+            self._call = self._member = None
             call.cancel()
             sender.close()
             if member:
@@ -159,6 +193,9 @@ class WorkerConnection:
             raise ValueError("no slots")
         self._silent_seconds = 0.0
         member = ConnectedWorker(str(self.address), welcome.slots, sender, self._held)
+        self._member, self.slots = member, welcome.slots
+        if self.is_leaving:
+            self._scheduler.retire(member)
         self._scheduler.join(member)
         self.problem, self.connected = None, True
         self._on_change(self)
@@ -167,8 +204,10 @@ class WorkerConnection:
     def _heed(self, report: pb.Report, member: ConnectedWorker, sender: _Sender) -> None:
         match report.WhichOneof("report"):
             case "result":
-                self.last_busy = None
-                self._scheduler.finish(member, report.id, decode_result(report.result))
+                result, self.last_busy = decode_result(report.result), None
+                self.results += 1
+                self.cpu_seconds += result.cpu_seconds
+                self._scheduler.finish(member, report.id, result)
             case "need":
                 sender.upload(report.need.digest)
             case "refused":

@@ -26,7 +26,7 @@ class ConnectionFault(NamedTuple):
 
 
 def diagnose(
-    error: Any, address: Address, keys: Keys, was_connected: bool = False
+    error: Any, address: Address, host: str, keys: Keys, was_connected: bool = False
 ) -> ConnectionFault:
     code, details = error.code(), (error.details() or "").rstrip(".")
     if code in _REFUSALS:
@@ -41,13 +41,13 @@ def diagnose(
         return ConnectionFault("the connection broke")
     try:
         with socket.create_connection(address, _SECONDS) as connection:
-            reason = _tls_problem(connection, address, keys)
+            reason = _tls_problem(connection, host, keys)
     except (OSError, UnicodeError) as failure:
         return ConnectionFault((getattr(failure, "strerror", None) or str(failure)).lower())
     return ConnectionFault(reason or "the connection failed", lasting=bool(reason))
 
 
-def _tls_problem(connection: socket.socket, address: Address, keys: Keys) -> str | None:
+def _tls_problem(connection: socket.socket, host: str, keys: Keys) -> str | None:
     """Tries the handshake again with Python's TLS, which says what went wrong."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["h2"])
@@ -61,7 +61,7 @@ def _tls_problem(connection: socket.socket, address: Address, keys: Keys) -> str
     if keys.certificate:
         context.load_cert_chain(keys.certificate, keys.key)
     try:
-        secured = context.wrap_socket(connection, server_hostname=address.host)
+        secured = context.wrap_socket(connection, server_hostname=host)
     except ssl.SSLCertVerificationError as error:
         said = error.verify_message.rstrip(".")
         return f"its certificate is not trusted ({said}). Check --tls_ca and the host's name"
