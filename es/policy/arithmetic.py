@@ -36,8 +36,12 @@ def unflatten(network: Network) -> list[tuple[Floats, Floats]]:
 
 def split_layers(network: Network, flat: Floats) -> list[tuple[Floats, Floats]]:
     """The same for other weights of this network's shape."""
+    return split_by_shapes(network.shapes, flat)
+
+
+def split_by_shapes(shapes: Sequence[tuple[int, int]], flat: Floats) -> list[tuple[Floats, Floats]]:
     layers, start = [], 0
-    for inputs, outputs in network.shapes:
+    for inputs, outputs in shapes:
         split = start + inputs * outputs
         layers.append((flat[start:split].reshape(inputs, outputs), flat[split : split + outputs]))
         start = split + outputs

@@ -83,7 +83,9 @@ class DensePass:
     def __init__(self, layers: Layers, inputs: Floats) -> None:
         self._layers, self._activations = layers, [inputs]
         for kernel, bias in layers[:-1]:
-            self._activations.append(np.maximum(self._activations[-1] @ kernel + bias, 0))
+            sums = self._activations[-1] @ kernel
+            sums += bias
+            self._activations.append(np.maximum(sums, 0, out=sums))
         kernel, bias = layers[-1]
         self.outputs: Floats = self._activations[-1] @ kernel + bias
 

@@ -11,7 +11,7 @@ from es.optimizers import Optimizer, Vector
 from es.optimizers.base import batch_size
 from es.optimizers.rewards import Rewards
 from es.optimizers.sampling import Batch
-from es.policy.arithmetic import Floats, split_layers
+from es.policy.arithmetic import Floats, split_by_shapes, split_layers
 from es.policy.policy import Network
 
 
@@ -33,11 +33,15 @@ class Coordinates:
         units[-(inputs + 1) * outputs :] = 1.0
         return units * self.stride
 
+    @cached_property
+    def _shapes(self) -> list[tuple[int, int]]:
+        return self.network.shapes
+
     def point(self, network: Network) -> Vector:
         return np.array(network.weights) / self.units
 
     def layers_at(self, point: Vector) -> list[tuple[Floats, Floats]]:
-        return split_layers(self.network, (point * self.units).astype(np.float32))
+        return split_by_shapes(self._shapes, (point * self.units).astype(np.float32))
 
     def network_at(self, point: Vector, drift: tuple[Vector, Vector] | None = None) -> Network:
         """`drift`, a pair (scale, shift), is applied to the inputs by way of their layers."""

@@ -82,11 +82,15 @@ class PartRewards:
         if context.step % _REFRESH_STEPS == 0:
             self._totals = np.cumsum(np.abs(self.known.worth) * self._are_within_reach(groups))
         rewards = []
-        for group in groups:
-            drawn = self._totals.searchsorted(rng.random(_CALLS_PER_GROUP) * self._totals[-1])
-            inputs, pays = self._inputs[drawn], self._pays[drawn]
+        places = np.sort(rng.random((len(groups), _CALLS_PER_GROUP)) * self._totals[-1])
+        drawn = self._totals.searchsorted(places)
+        # A few calls hold most of the bytes, and are drawn many times. Each is scored once.
+        is_first = np.diff(drawn, prepend=-1) > 0
+        for group, own, firsts in zip(groups, drawn, is_first, strict=True):
+            calls, repeats = own[firsts], firsts.cumsum() - 1
+            inputs, pays = self._inputs[calls], self._pays[calls]
             are_right = ((self._scores(inputs, point) > 0) == pays for point in group)
-            rewards.append([np.count_nonzero(each) / len(pays) for each in are_right])
+            rewards.append([np.count_nonzero(each[repeats]) / len(own) for each in are_right])
         return Evaluation(rewards)
 
     def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:

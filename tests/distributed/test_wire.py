@@ -18,7 +18,7 @@ from es.errors import InputError
 from es.jobs import Blob, CallSite, Failure, FailureKind, Job, Output, Result
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import OZ_RULE, Feature, Network, Policy, TrainedOn
+from es.policy.policy import OZ_RULE, Feature, Memory, Network, Policy, TrainedOn
 from tests.support import FIXTURES
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +103,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
 
 TESTED_APART = ("compiler", "problem", "options", "file_options", "attributes", "scope")
 TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators", "growth_limit")
-TESTED_APART += ("costs",)
+TESTED_APART += ("costs", "memory", "order")  # An order is for the link, and no compile takes it.
 
 
 @pytest.mark.parametrize("sample", [JOB, JOB.policy, NETWORK, RESULT, RESULT.sizes])
@@ -138,6 +138,12 @@ def test_networks_that_differ_only_in_their_growth_limit_stay_apart():
     networks = (NETWORK, dataclasses.replace(NETWORK, growth_limit=4))
     jobs = [Job(JOB.module, (), Policy(network)) for network in networks]
     assert decoded(encoded(*jobs)) == jobs
+
+
+def test_a_network_with_memory_comes_back_equal():
+    network = dataclasses.replace(NETWORK, memory=Memory(2))
+    job = Job(JOB.module, (), Policy(network.with_weights(range(network.weight_count))))
+    assert decoded(encoded(JOB, job)) == [JOB, job]
 
 
 def test_a_job_carries_the_options_of_its_own_file_and_the_attributes():
