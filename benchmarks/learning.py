@@ -5,6 +5,7 @@ python benchmarks/learning.py --quick    # one project, 700 compiles, beside pyc
 python benchmarks/learning.py --recipe   # the same, beside ml-compiler-opt's recipe with 2,100
 python benchmarks/learning.py --alone    # each optimizer and PPO with no warm start, 1,500 compiles
 python benchmarks/learning.py --memory   # a network with memory, and PPO with distillation
+python benchmarks/learning.py --memory --only BC-Max --seeds 1
 python benchmarks/learning.py --allocation    # register allocation; see allocation.py
 python benchmarks/learning.py --only defaults pycma --seeds 1
 
@@ -47,6 +48,7 @@ TRAINERS = {
     "distillation": ["--gin_files=distillation", "--nosaved_models"],
     RECIPE: ["--gin_files=ml_compiler_opt.gin"],
 }
+BC_MAX = "BC-Max"
 PEERS = ("pycma", "nevergrad")
 MODES = {
     "full": {"train": projects.named("train"), "unseen": ["yaml-cpp"], "seeds": 3, "budget": 5000},
@@ -120,6 +122,12 @@ def by_phase(metrics: list[dict]) -> dict[str, dict]:
     return phases
 
 
+def bc_max_rounds(corpora: list[Path], budget: int) -> int:
+    """The first clone takes about five compiles a module, and each round at most as many."""
+    modules = sum(1 for corpus in corpora for _ in corpus.rglob("*.bc"))
+    return budget // (5 * modules) - 1
+
+
 def run_once(name: str, mode: str, seed: int, folds: bool) -> dict:
     runs = projects.ROOT / ("learning-folded" if folds else "learning")
     out = runs / mode / f"{name.split()[0]}-{seed}"
@@ -131,6 +139,9 @@ def run_once(name: str, mode: str, seed: int, folds: bool) -> dict:
         if name in PEERS:
             peers = Path(__file__).with_name("peers.py")
             command = [sys.executable, peers, name, joined(train), out, str(seed), str(budget)]
+        elif name == BC_MAX:
+            command = ["es_clone", f"--train_corpora={joined(train)}", f"--output_path={out}"]
+            command += [f"--seed={seed}", f"--rounds={bc_max_rounds(train, budget)}"]
         else:
             command = ["es_trainer", f"--train_corpora={joined(train)}", f"--output_path={out}"]
             command += [f"--seed={seed}", f"--max_compiles={budget}", *TRAINERS[name]]
@@ -248,7 +259,7 @@ def main() -> None:
     parser.add_argument("--unfolded", dest="folds", action="store_false")
     parser.add_argument("--alone", nargs="*", metavar="PROJECT[:COMPILES]")
     parser.add_argument("--allocation", action="store_true")
-    parser.add_argument("--only", nargs="+", choices=[*TRAINERS, *PEERS])
+    parser.add_argument("--only", nargs="+", choices=[*TRAINERS, BC_MAX, *PEERS])
     parser.add_argument("--seeds", type=int, help="fewer seeds")
     parser.add_argument("--rival_seeds", type=int, help="fewer seeds for all but the defaults")
     arguments = parser.parse_args()
@@ -269,7 +280,7 @@ def main() -> None:
         ]
         for name in arguments.only or MODES[mode]["only"]
     }
-    if mode == "memory":
+    if mode == "memory" and not arguments.only:
         replace_table("learning-memory", memory_table(results, folds))
         return
     rows = table(mode, results, folds)
