@@ -39,7 +39,7 @@ def decision_node(directory: Path) -> Node:
             f"it has no signature `{layout.SIGNATURE}` with the output `{layout.DECISION}`. "
             "Give a policy for inlining."
         )
-    if any(name.startswith(layout.STATE) for name in signature.outputs):
+    if any(layout.STATE in name for name in signature.outputs):
         raise InputError(
             "it carries a state, and es-inliner cannot repeat another tool's recurrent arithmetic "
             "exactly. Record its decisions as traces, and give those to es_clone with "

@@ -89,6 +89,16 @@ def test_a_priority_export_answers_as_the_policy_does(extra, tmp_path):
     for runtime in runtimes(tmp_path, "priority"):
         assert list(map(runtime, questions)) == expected
 
+    from es.ship.mlgo.writer import write_model
+
+    write_model(allocating(PRIORITY), tmp_path / "sampling", sampling=True)
+    for runtime in runtimes(tmp_path / "sampling", "priority"):
+        drawn = np.array([runtime(questions[0]) for _ in range(300)])
+        noise = (drawn - expected[0]) / allocation.PRIORITY_STRETCH
+        assert (noise.mean(), noise.std()) == pytest.approx(
+            (0, allocation.PRIORITY_SPREAD), abs=0.15
+        )
+
 
 @pytest.mark.slow
 def test_ppo_saves_a_greedy_and_a_sampling_model(extra, c_corpus, toolchain, tmp_path):

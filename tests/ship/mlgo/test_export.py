@@ -90,6 +90,8 @@ def test_an_export_rounds_exactly_as_the_policy_does(extra, tmp_path):
 def test_a_model_with_memory_returns_exactly_the_next_state(extra, tmp_path):
     import tensorflow as tf
 
+    from es.ship.mlgo.graph import decision_node
+
     names, rows = (
         ("cost_estimate", "callee_users"),
         np.random.default_rng(0).integers(9, size=(300, 2)),
@@ -104,6 +106,8 @@ def test_a_model_with_memory_returns_exactly_the_next_state(extra, tmp_path):
     (warning,) = export_mlgo(policy, tmp_path)
     assert "LLVM cannot carry a state" in warning
     assert load_policy(tmp_path) == policy
+    with pytest.raises(InputError, match="carries a state"):  # As another tool's model is read.
+        decision_node(tmp_path)
 
     signatures = tf.saved_model.load(str(tmp_path)).signatures
     lite = tf.lite.Interpreter(str(tmp_path / "model.tflite")).get_signature_runner("action")
