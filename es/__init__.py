@@ -84,27 +84,30 @@ __all__ = [
     "tune",
 ]
 
-# The first of these that has a name provides it. Lightest first.
-_MODULES = (
-    *("es.errors", "es.optimizers", "es.learner.blackbox", "es.compilers.costs"),
-    *(
-        "es.compilers.clang.corpus",
-        "es.ship.policies",
-        "es.api.inputs",
-        "es.api.calls",
-        "es.api.runs",
-        "es.safety.execution",
-    ),
-)
+# The names that each module provides. Only the one that is asked for is loaded.
+_MODULES = {
+    "es.api.calls": "DecidedCall decisions log_transitions",
+    "es.api.inputs": "CompilePool dataset dataset_names open_corpus open_pool save_policy",
+    "es.api.runs": "evaluate shrink train tune",
+    "es.compilers.clang.corpus": "Corpus Module",
+    "es.compilers.costs": "ObjectFile",
+    "es.errors": "EsError InputError",
+    "es.learner.blackbox": "BlackboxLearner Context Evaluation LearnerState Objective Step "
+    "state_from_arrays state_to_arrays",
+    "es.optimizers": "Adam Moments Momentum MonteCarlo Optimizer Regression Sampling TrustRegion",
+    "es.policy.policy": "Policy",
+    "es.report.verdict": "Verdict",
+    "es.safety.execution": "compare_programs",
+    "es.ship.policies": "load_policy",
+}
 
 
 def __getattr__(name: str) -> object:
-    if name in __all__:
-        from importlib import import_module
+    from importlib import import_module
 
-        for module in map(import_module, _MODULES):
-            if hasattr(module, name):
-                return getattr(module, name)
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

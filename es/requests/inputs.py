@@ -3,17 +3,19 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
 from es.errors import InputError
 from es.policy.policy import Policy
-from es.report.text import verdict_text
-from es.report.verdict import Verdict
 from es.requests import flags
 from es.requests.keywords import notice
 from es.safety.violation import LIFTABLE_RULES
+
+if TYPE_CHECKING:  # The report loads the whole engine, which a worker does without.
+    from es.report.verdict import Verdict
 
 CLANG = flags.text("clang_path", "The compiler; by default, clang on PATH.")
 JSON = flags.switch("json", "Print the result as JSON, for scripts.")
@@ -26,7 +28,9 @@ LINK = flags.text(
 SIZE = flags.text("size_command", "Prints the bytes to count, as in 'gzip -c {output} | wc -c'.")
 
 
-def print_verdict(verdict: Verdict, as_json: bool) -> None:
+def print_verdict(verdict: "Verdict", as_json: bool) -> None:
+    from es.report.text import verdict_text
+
     print(json.dumps(verdict.to_json(), indent=1) if as_json else verdict_text(verdict))
 
 

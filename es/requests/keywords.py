@@ -7,7 +7,6 @@ from typing import Any
 
 from absl import flags
 
-from es.config.values import nearest
 from es.errors import InputError
 from es.policy.policy import Policy
 from es.requests.flags import Flag, Values
@@ -28,6 +27,8 @@ def as_flags(defined: Iterable[Flag], function: str, keywords: Mapping[str, Any]
     values.mark_as_parsed()
     for name, given in keywords.items():
         if name not in values or name == "json":
+            from es.config.values import nearest  # It loads gin and NumPy.
+
             guess = nearest(name, set(values) - {"json"})
             raise InputError(f"{function} takes no argument {name}.", f"Did you mean {guess}?")
         if isinstance(given, Policy) and "policy" in name:

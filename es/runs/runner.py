@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from es.compilers.base import Module
 from es.distributed.pool import Pool, gather
-from es.distributed.rewards import job_at as job_at_point
 from es.errors import EsError, InputError
 from es.jobs import (
     DEFAULT_CPU_SECONDS,
@@ -111,13 +110,15 @@ class JobRunner:
         self, weights: StepWeights, asked: ModulePoints, job: Job, pieces: Sequence[SampleCosts]
     ) -> list[float | None]:
         """Joins one module's costs, and counts and reports its compiles."""
+        from es.distributed.rewards import job_at  # It needs NumPy.
+
         costs: list[float | None] = []
         for piece in pieces:
             first = len(costs)
             costs += piece.costs
             for place, failure in piece.failures.items():
                 costs[first + place] = None
-                failed = job_at_point(weights, job, asked.points[first + place])
+                failed = job_at(weights, job, asked.points[first + place])
                 self.on_failure(asked.module, failed, Result(failure=failure))
             self.failures += len(piece.failures)
         if traced := [piece for piece in pieces if piece.trajectory]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+import scipy  # It loads its subpackages on first use, which spares every command their start.
 
 from es.binaries.code.program import Program
 from es.binaries.code.walk import INDIRECT
@@ -97,7 +97,9 @@ class Chains:
         if len(group) == 1:
             self._depths[group[0]] = leaving[0]
             return
-        distances = np.floor(csgraph.dijkstra(_matrix(self.edges, group))).astype(np.float32)
+        distances = np.floor(scipy.sparse.csgraph.dijkstra(_matrix(self.edges, group))).astype(
+            np.float32
+        )
         for function, row in zip(group, distances, strict=True):
             self._depths[function] = (leaving + row[:, None]).max(axis=0)
 
@@ -193,7 +195,7 @@ def _costlier_turn(plain: Chains, tuned: Chains, cycle: list[int]) -> list[int]:
     steps_before = _steps(plain.edges, usual, set(twins.values()))
     place = {function: index for index, function in enumerate(usual)}
     # A call that inlining took over from a callee is no step of the plain build.
-    shortest = np.floor(csgraph.dijkstra(_matrix(plain.edges, usual)))
+    shortest = np.floor(scipy.sparse.csgraph.dijkstra(_matrix(plain.edges, usual)))
     growth: dict[tuple[int, int], float] = {}
     for caller, steps in _steps(tuned.edges, cycle, set(twins)).items():
         first = twins[caller]
@@ -233,8 +235,8 @@ def _positive_cycle(weights: Mapping[tuple[int, int], float]) -> list[int]:
     for (caller, callee), weight in weights.items():
         edges[caller][callee] = -int(weight)
     try:
-        csgraph.bellman_ford(_matrix(edges, list(edges)), indices=0)
-    except csgraph.NegativeCycleError:
+        scipy.sparse.csgraph.bellman_ford(_matrix(edges, list(edges)), indices=0)
+    except scipy.sparse.csgraph.NegativeCycleError:
         return sorted({caller for caller, _ in grown})
     return []
 
@@ -250,17 +252,19 @@ def _grown(plain: Chains, tuned: Chains, functions: Sequence[int]) -> frozenset[
     return frozenset(map(after.name, list(filter(has_grown, functions)) or functions))
 
 
-def _matrix(edges: Edges, functions: Sequence[int]) -> csr_array:
+def _matrix(edges: Edges, functions: Sequence[int]) -> "scipy.sparse.csr_array":
     place = {function: index for index, function in enumerate(functions)}
     cells = [(place[f], place[g], d) for f in functions for g, d in edges[f].items() if g in place]
     rows, columns, depths = np.array(cells, dtype=np.int32).reshape(-1, 3).T.copy()
-    return csr_array((depths + _TINY, (rows, columns)), shape=(len(place), len(place)))
+    return scipy.sparse.csr_array((depths + _TINY, (rows, columns)), shape=(len(place), len(place)))
 
 
 def _callees_first(edges: Edges) -> Iterator[list[int]]:
     """Groups of functions that call each other. Tarjan's method numbers callees first."""
     functions = sorted(edges)
-    _, labels = csgraph.connected_components(_matrix(edges, functions), connection="strong")
+    _, labels = scipy.sparse.csgraph.connected_components(
+        _matrix(edges, functions), connection="strong"
+    )
     groups = defaultdict(list)
     for function, label in zip(functions, labels, strict=True):
         groups[label].append(function)

@@ -181,3 +181,11 @@ def test_pool_flags_that_make_no_sense(toolchain, arguments, said):
     values(["command", *arguments])
     with pytest.raises(InputError, match=said):
         pools.open_pool(values, toolchain)
+
+
+def test_a_worker_starts_without_the_engine_and_its_libraries():
+    code = "import sys, es.cli.worker; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, check=True, text=True
+    )
+    assert not {"numpy", "scipy", "capstone", "gin"} & set(loaded.stdout.split())

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from es.binaries.symbols import demangled
 from es.policy.names import EVERY_CALLER, Choice, Choices, FunctionKey
 from es.project.build import Build
@@ -115,6 +113,8 @@ def applied(graph: CallGraph, moves: Sequence[Move], by_caller: bool) -> dict[Ch
 
 def overlapping(moves: Sequence[Move]) -> list[list[Move]]:
     """Groups that share no function with each other. The order of the moves is kept."""
+    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import.
+
     groups = DisjointSet(moves)
     first: dict[FunctionKey, Move] = {}
     for move in moves:
