@@ -10,15 +10,17 @@ under QEMU if need be, and prints a checksum of all that it computed.
 import shutil
 import subprocess
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
 import projects
 
+from es.corpus.datasets import RUNNABLE
+
 _CATALOGUE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-PROGRAMS, TARGETS = _CATALOGUE["programs"], _CATALOGUE["targets"]
-SUPPORT = Path(__file__).with_name("c_drivers")
+PROGRAMS = {name: RUNNABLE.get(name, {}) | row for name, row in _CATALOGUE["programs"].items()}
+TARGETS = _CATALOGUE["targets"]
+SUPPORT = Path(__file__).with_name("c_drivers")  # It links to the data sets' own drivers.
 COMMON_FLAGS = ["-DNDEBUG", "-ffunction-sections", "-fdata-sections", "-w"]
 
 
@@ -29,19 +31,7 @@ def runnable(*roles: str) -> list[str]:
 
 def tree(name: str) -> Path:
     """The sources of the program's package."""
-    program = PROGRAMS[name]
-    folder = projects.ROOT / "packages" / program["package"]
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            projects._apt("source", program["package"], cwd=scratch)
-            next(path for path in Path(scratch).iterdir() if path.is_dir()).rename(folder)
-    for file, text in program.get("generated", {}).items():
-        (folder / file).parent.mkdir(exist_ok=True)
-        (folder / file).write_text(text)
-    for file, parts in program.get("joined", {}).items():
-        (folder / file).write_text("".join(f'#include "{part}"\n' for part in parts.split()))
-    return folder
+    return projects.package_tree(PROGRAMS[name])
 
 
 def target_flags(target: str) -> list[str]:

@@ -14,6 +14,7 @@ from es.corpus.datasets import PROJECTS, DatasetFolder
 ROOT = Path(os.environ.get("ES_BENCH_DIR", Path(__file__).parents[1] / "build" / "bench"))
 _FOLDER = DatasetFolder(ROOT)
 tree, commands, _apt = _FOLDER.tree, _FOLDER.commands, _FOLDER.apt
+package_tree = _FOLDER.package_tree
 
 
 def named(role: str) -> list[str]:

@@ -9,11 +9,11 @@ from typing import Any
 from es.compilers.base import Compiler
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.toolchain import find_toolchain
-from es.corpus.datasets import PROJECTS, DatasetFolder
+from es.corpus.datasets import HOST, DatasetFolder, DatasetName
+from es.corpus.datasets import dataset_names as dataset_names
 from es.distributed.local import LocalPool, usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
-from es.files import cache_directory
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.policy.file import write_policy
 from es.policy.policy import Policy
@@ -49,19 +49,16 @@ def open_pool(**pool_flags: Any) -> CompilePool:
 
 
 def open_corpus(path: StrPath, clang_path: StrPath | None = None) -> Corpus:
-    """A folder that es_corpus or ml-compiler-opt wrote."""
+    """A folder that es_corpus or ml-compiler-opt wrote, or `dataset:NAME`."""
     return corpus_for(path, find_toolchain(Path(clang_path) if clang_path else None))
 
 
-def dataset_names() -> list[str]:
-    return list(PROJECTS)
-
-
-def dataset(name: str, target: str = "host", clang_path: StrPath | None = None) -> Corpus:
+def dataset(name: str, target: str = HOST, clang_path: StrPath | None = None) -> Corpus:
     """A real project as a corpus at -Oz. The first call fetches it and keeps it in the cache."""
     toolchain = find_toolchain(Path(clang_path) if clang_path else None)
-    folder = DatasetFolder(cache_directory().absolute() / "datasets")
-    return Corpus(folder.corpus(name, target, toolchain, usable_cores()), toolchain)
+    return Corpus(
+        DatasetFolder.in_cache().corpus(name, target, toolchain, usable_cores()), toolchain
+    )
 
 
 def save_policy(policy: Policy, path: StrPath) -> None:
@@ -74,7 +71,8 @@ def corpus_for(corpus: Corpus | StrPath, toolchain: Clang) -> Corpus:
         return corpus
     if not str(corpus):
         raise InputError("The corpus's path is empty.", "Give a folder that es_corpus wrote.")
-    return inputs.open_corpora([str(Path(corpus).expanduser().absolute())], toolchain)[0]
+    path = corpus if DatasetName.spelt_by(corpus) else Path(corpus).expanduser().absolute()
+    return inputs.open_corpus(str(path), toolchain)
 
 
 def toolchain_for(pool: CompilePool | None, *corpora: Corpus | StrPath) -> Clang:

@@ -85,7 +85,7 @@ def main(values: flags.Values) -> None:
     plan = None if values.describe else _plan(values, path)
     written = make_corpus(path, plan, values.num_workers) if plan else None
     toolchain = find_toolchain(plan.toolchain.clang if plan else values.clang_path)
-    (corpus,) = inputs.open_corpora([str(path)], toolchain)
+    corpus = inputs.open_corpus(values.describe or str(path), toolchain)
     summary = CorpusSummary(corpus, take_census(corpus), written)
     if values.describe or values.trial:
         linker = LinkRunner(toolchain, values.link_command)

@@ -48,7 +48,7 @@ def main(values: flags.Values) -> int:
         raise InputError("--trajectories takes a list of files; with --record, exactly one.")
     policy = None if values.record is None else load_policy(values.record)
     toolchain = find_toolchain(values.clang_path)
-    (corpus,) = inputs.open_corpora([values.corpus], toolchain)
+    corpus = inputs.open_corpus(values.corpus, toolchain)
     output = trajectories.repository_path(values.output_path) if values.output_path else None
     # What the output holds already is an input too, so that nothing in it is lost.
     if output and output.exists() and output.resolve() not in map(Path.resolve, paths):

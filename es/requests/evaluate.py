@@ -17,7 +17,7 @@ from es.workflows.evaluate import EvaluationRequest
 FLAGS = (
     flags.text("policy", "A policy file, or `compiler`.", "pretrained"),
     flags.text("allocation_policy", "A policy for register allocation, to apply beside --policy."),
-    flags.listed("corpora", "Corpus folders; each is linked on its own."),
+    flags.listed("corpora", "Corpus folders or dataset:NAME; each is linked on its own."),
     flags.listed(
         "thresholds",
         "Values of -inline-threshold to try as rivals; empty for none.",

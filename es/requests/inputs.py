@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
+from es.corpus.datasets import DatasetFolder, DatasetName
+from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.policy.policy import Policy
 from es.requests import flags
@@ -37,7 +39,9 @@ def print_verdict(verdict: "Verdict", as_json: bool) -> None:
 def open_corpora(
     paths: Sequence[str], toolchain: Clang, edits: FlagEdits | None = None
 ) -> list[Corpus]:
-    unique = {Path(path).expanduser().resolve(): Path(path).expanduser() for path in paths if path}
+    """Opens each folder, and each data set that `dataset:NAME` stands for."""
+    named = [DatasetName.spelt_by(path) or Path(path).expanduser() for path in paths if path]
+    unique = {folder.resolve(): folder for each in named for folder in _folders(each, toolchain)}
     corpora = [Corpus(path, toolchain, edits or FlagEdits()) for path in unique.values()]
     names = [corpus.name for corpus in corpora]
     for corpus in corpora:
@@ -50,6 +54,19 @@ def open_corpora(
                 f"{toolchain.version}. Name your build's clang with --clang_path."
             )
     return corpora
+
+
+def open_corpus(path: str, toolchain: Clang) -> Corpus:
+    """Opens a folder or one data set, for work that cannot take a whole split."""
+    if named := DatasetName.spelt_by(path):
+        named.require_one()
+    return open_corpora([path], toolchain)[0]
+
+
+def _folders(named: DatasetName | Path, toolchain: Clang) -> list[Path]:
+    if isinstance(named, Path):
+        return [named]
+    return DatasetFolder.in_cache().corpora(named, toolchain, usable_cores())
 
 
 def warn_of_mismatch(policy: Policy, corpora: Sequence[Corpus]) -> None:

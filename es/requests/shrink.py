@@ -51,7 +51,7 @@ _SEARCH_FLAGS = (
     flags.switch("all_levels", "Tune -O3 modules too."),
 )
 TUNE_FLAGS = (
-    flags.text("corpus", "The project's corpus folder."),
+    flags.text("corpus", "The project's corpus folder, or dataset:NAME."),
     flags.text("output_path", "The folder for policy.json and the record of the run."),
     inputs.LINK,
     inputs.SIZE,
@@ -85,7 +85,7 @@ def tune_request(values: flags.Values) -> ShrinkRequest:
     settings, toolchain = _settings(values), find_toolchain(values.clang_path)
     load_policy(settings.start)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
-    (corpus,) = inputs.open_corpora([values.corpus], toolchain)
+    corpus = inputs.open_corpus(values.corpus, toolchain)
     inputs.warn_of_mismatch(settings.start, [corpus])
     return _request(CorpusSource(corpus, linker), settings, values)
 

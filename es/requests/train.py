@@ -61,7 +61,7 @@ def _gin_flag(flag: str, name: str, meaning: str) -> flags.Flag:
 
 # All that `training_request` reads, which es_trainer and es_sweep share.
 RUN_FLAGS = (
-    flags.listed("train_corpora", "Corpus folders to learn from."),
+    flags.listed("train_corpora", "Corpus folders to learn from, or dataset:NAME."),
     flags.text("output_path", "The folder for the result and its record."),
     flags.listed("eval_corpora", "Corpora to validate on; by default, the same.", []),
     flags.text("pretrained_policy_path", "A first policy, or `pretrained`."),
