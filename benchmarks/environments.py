@@ -3,6 +3,8 @@
 python benchmarks/environments.py speed 1        # on this many cores
 python benchmarks/environments.py parity         # answering as the compiler does
 python benchmarks/environments.py leaderboard    # it resumes
+python benchmarks/environments.py timed 2        # searches with this many seconds on a module
+python benchmarks/environments.py runnable       # each runnable data set, by clang and by gcc
 python benchmarks/environments.py ppo            # needs `pip install stable-baselines3`
 """
 
@@ -20,7 +22,7 @@ import psutil
 from projects import ROOT
 
 import es
-from es.env import evaluate_agent, greedy, hill_climb, random_walk
+from es.env import evaluate_agent, greedy, hill_climb, optimize, random_walk
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from q_learning import q_learning
@@ -28,6 +30,7 @@ from q_learning import q_learning
 SPEED_CASES = {"Inlining": ("leveldb", 39), "Eviction": ("zlib", 15), "Passes": ("zlib", 2)}
 # Searching costs thousands of steps a module, so the leaderboard takes a few small ones.
 LEADERBOARD_MODULES = ["adler32.c", "compress.c", "inftrees.c", "uncompr.c"]
+TEST_SET = "dataset:runnable-test"
 
 
 def make(kind: str, project: str, **settings):
@@ -118,6 +121,30 @@ def leaderboard() -> None:
                 print(pipeline, standing, f"{(clocks() - before)[1]:.0f} CPU s", flush=True)
 
 
+def timed(seconds: str = "2") -> None:
+    """Searches of gcc's options within a time, on two modules of the test set."""
+    modules = ["gif/gifalloc.c", "json-stream/yajl_gen.c"]
+    agents = {"random": random_walk, "hill climbing": hill_climb}
+    agents |= {
+        type(each).__name__: optimize(each, 100) for each in (es.MonteCarlo(), es.TrustRegion())
+    }
+    for name, agent in agents.items():
+        with gymnasium.make("es.env:es/GccOptions-v0", corpus=TEST_SET, modules=modules) as env:
+            out, before = ROOT / "leaderboards" / f"gcc-{seconds}", clocks()
+            standing = evaluate_agent(env, agent, out, name=name, repeats=3, seconds=float(seconds))
+            print(standing, f"{(clocks() - before)[1]:.0f} CPU s", flush=True)
+
+
+def runnable() -> None:
+    for name in (*es.dataset_names("runnable-train"), *es.dataset_names("runnable-test")):
+        for kind in ("Passes", "GccOptions"):
+            with gymnasium.make(
+                f"es.env:es/{kind}-v0", corpus=f"dataset:{name}", reward="runtime"
+            ) as env:
+                env.reset(seed=0)
+                print(f"{name}, {kind}: {1e3 * env.unwrapped.baseline.cost:.0f} ms", flush=True)
+
+
 def ppo(steps: str = "30000", observation: str = "features") -> None:
     import torch
     from stable_baselines3 import PPO
@@ -147,4 +174,5 @@ def ppo(steps: str = "30000", observation: str = "features") -> None:
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (speed, parity, leaderboard, ppo)}[sys.argv[1]](*sys.argv[2:])
+    commands = (speed, parity, leaderboard, timed, runnable, ppo)
+    {each.__name__: each for each in commands}[sys.argv[1]](*sys.argv[2:])

@@ -15,7 +15,7 @@ from es.machine import FIXES, raise_if_exhausted
 MAX_TEXT_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
 # The rest of the cache, such as a fetched clang, may be shared.
-_PRIVATE_IN_CACHE = ("results", "inputs", "generated", "link-stages", "shell-history")
+_PRIVATE_IN_CACHE = ("results", "inputs", "generated", "link-stages", "sources", "shell-history")
 
 
 def read_text(path: Path, fix: str, max_bytes: int = MAX_TEXT_BYTES) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import es
 import es.env
+from tests.dataset_support import install_programs
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/research.md").read_text(encoding="utf-8")
@@ -24,8 +26,9 @@ OUTCOMES = {
     "Log transitions": lambda frame, **_: set(frame.action) == {0, 1} and frame.callee.all(),
     "Step through a compile": lambda info, **_: "error" not in info,
     "Compare agents": lambda standing, **_: (standing.modules, standing.problems) == (5, 0),
+    "Learn what actions save": lambda predicted, real, **_: real / 2 < predicted < 2 * real,
 }
-SLOW = ("Write a reward", "Compare agents")
+SLOW = ("Write a reward", "Compare agents", "Learn what actions save")
 
 
 @pytest.mark.parametrize(
@@ -63,3 +66,17 @@ def test_a_program_runs(file, needs, arguments, printed, corpus_path, tmp_path):
         pytest.skip(f"{needs} is not installed")
     command = [sys.executable, ROOT / "examples" / file, corpus_path, *arguments]
     assert re.search(printed, subprocess.check_output(command, cwd=tmp_path, text=True))
+
+
+@pytest.mark.slow
+def test_a_newcomer_reaches_the_leaderboard_in_under_20_lines(tmp_path, monkeypatch):
+    """Two small programs stand in for those of the split, so that no mirror is needed."""
+    install_programs(tmp_path / "cache", monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    example = ROOT / "examples/leaderboard.py"
+    assert len(example.read_text().splitlines()) < 20
+    runpy.run_path(str(example))
+    header, row = (line.split(",") for line in Path("board/leaderboard.csv").read_text().split())
+    standing = dict(zip(header, row, strict=True))
+    assert (standing["agent"], standing["modules"], standing["problems"]) == ("tidy_up", "3", "0")
+    assert float(standing["speedup"]) > 0

@@ -1,6 +1,6 @@
 """Simple agents. An agent is a function that plays an episode, from wherever it stands."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -25,6 +25,10 @@ def compiler_env(env: gymnasium.Env[Any, Any]) -> CompilerEnv:
         fix = 'Make one with gymnasium.make("es.env:es/Passes-v0", corpus=PATH).'
         raise InputError(f"{env!r:.80} is not one of es-inliner's environments.", fix)
     return inner
+
+
+def agent_name(agent: object) -> str:
+    return getattr(agent, "__name__", type(agent).__name__)
 
 
 def try_all_actions(env: gymnasium.Env[Any, Any]) -> list[ActionGain]:
@@ -73,6 +77,51 @@ def hill_climb(env: gymnasium.Env[Any, Any], steps: int = 200) -> None:
             best = total
         elif default is not None:
             env.step(default)
+
+
+def simplify(env: gymnasium.Env[Any, Any]) -> None:
+    """Drops each action of the episode without which its total is no lower, the last one first.
+
+    Where a compiler asks questions, the default takes the place of a dropped action.
+    """
+    inner = compiler_env(env)
+    taken, has_ended = list(inner.actions), inner.done and inner.must_finish
+    with inner.fork() as own:
+        own.undo(len(taken))
+        choices = dict(enumerate(taken))
+        if own.must_finish:
+            choices = {}
+            for step, action in enumerate(taken):
+                choices |= {} if action == own.default_action() else {step: action}
+                own.step(action)
+            own.undo(len(own.actions))
+        best = _total_of(own, choices, len(taken))
+        for step in sorted(choices, reverse=True):
+            fewer = {other: action for other, action in choices.items() if other != step}
+            total = _total_of(own, fewer, len(taken))
+            if total is not None and (best is None or total >= best):
+                choices, best = fewer, total
+    env.reset(options={"module": inner.module.name})
+    _take_choices(env, choices, None if has_ended else len(taken))
+
+
+def _total_of(start: CompilerEnv, choices: Mapping[int, int], length: int) -> float | None:
+    if not start.must_finish:
+        return start.lookahead(list(choices.values()))
+    with start.fork() as other:
+        _take_choices(other, choices, length)
+        total, failure = other.finish(), other.failure
+    return None if failure else total
+
+
+def _take_choices(
+    env: gymnasium.Env[Any, Any], choices: Mapping[int, int], length: int | None
+) -> None:
+    """Takes the chosen action at each step that has one, and elsewhere any default."""
+    inner = compiler_env(env)
+    for step, _ in enumerate(_while_running(inner, length)):
+        if (action := choices.get(step, inner.default_action())) is not None:
+            env.step(action)
 
 
 def follow(choose: Callable[[Any], Any]) -> Agent:

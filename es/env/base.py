@@ -1,34 +1,34 @@
-"""What the three environments share: modules, rewards, undo, fork, and states."""
+"""What all environments share: modules, observations, rewards, undo, fork, and states."""
 
 import abc
 import copy
 import difflib
 import operator
-import os
-import string
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from es.compilers.clang.corpus import Corpus, Module
-from es.compilers.clang.execute import bitcode_command
-from es.compilers.clang.flags import code_flags
-from es.compilers.clang.toolchain import find_toolchain
+from es.compilers.base import Corpus, Module
 from es.compilers.costs import Cost, ObjectFile, cost_of
+from es.corpus.running import Program, WrongProgramError, program_of, project_of
+from es.env.budget import TimeBudget
+from es.env.cost_model import CostModel
 from es.env.rewards import (
     BYTES,
     INSTRUCTIONS,
-    OPCODES,
+    MODEL,
+    RUNTIME,
     Measurement,
     cost_function,
-    instruction_counts,
     object_size,
+    reward_kind,
+    with_model_fitted,
 )
 from es.env.state import EpisodeState
 from es.env.workbench import StepError, Workbench
@@ -38,10 +38,20 @@ from es.optimizers import checks
 
 Action = int | np.integer[Any] | str
 Info = dict[str, Any]
-FEATURES, IR = "features", "ir"
-OBJECT, TEXT = "module.o", "module.ll"
+SIZES, OBJECT = "sizes", "module.o"
+LEVELS = ("O0", "Oz")  # Those that the observation `sizes` reports.
 LARGEST = 2.0**31  # LLVM's features are 32-bit counts and costs.
-_MAX_IR_CHARACTERS = 1 << 28
+
+
+class Observable(NamedTuple):
+    """The space of one kind of observation, and the names of its last axis. Text has no names."""
+
+    space: spaces.Space[Any]
+    names: Sequence[str] = ()
+
+    @classmethod
+    def counts(cls, names: Sequence[str], most: float = LARGEST) -> "Observable":
+        return cls(spaces.Box(0, most, (len(names),), np.float32), names)
 
 
 class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
@@ -49,42 +59,49 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
 
     name: ClassVar[str]
     observations: ClassVar[tuple[str, ...]]  # The first is the default.
+    rewards: ClassVar[tuple[str, ...]] = (BYTES, INSTRUCTIONS, RUNTIME, MODEL)
     must_finish: ClassVar[bool]  # Whether an episode has a result only once it has ended.
     action_names: Sequence[str]
-    observation_names: Sequence[str]  # Of the last axis. There are none for the IR.
+    observed: Mapping[str, Observable]  # The kinds that the setting `observation` names.
     _began: float
 
     def __init__(
         self,
-        corpus: Corpus | str | os.PathLike[str],
+        corpus: Corpus,
         *,
-        observation: str | None = None,
-        reward: str | Cost = BYTES,
+        observation: str | Sequence[str] | None = None,
+        reward: str | Cost | CostModel = BYTES,
         modules: Iterable[str] | None = None,
-        clang_path: str | None = None,
         cpu_seconds: float = DEFAULT_CPU_SECONDS,
         render_mode: None = None,
     ) -> None:
-        self.observation = observation or self.observations[0]
-        checks.choice("observation", self.observation, self.observations)
+        observation = self.observations[0] if observation is None else observation
+        kinds = tuple(observation) if isinstance(observation, list | tuple) else (observation,)
+        checks.require(bool(kinds), "observation", observation, "a name or a list of names")
+        for kind in kinds:
+            checks.choice("observation", kind, self.observations)
+        self._kinds = tuple(dict.fromkeys(map(str, kinds)))
+        self.observation = observation if isinstance(observation, str) else self._kinds
         checks.positive("cpu_seconds", cpu_seconds)
-        self._cost_function, self._cpu_seconds = cost_function(reward), cpu_seconds
-        if clang_path or not isinstance(corpus, Corpus):
-            path = corpus.path if isinstance(corpus, Corpus) else Path(corpus).expanduser()
-            corpus = Corpus(path.absolute(), find_toolchain(clang_path))
-        self.corpus = corpus
+        self.corpus, self._cpu_seconds = corpus, cpu_seconds
+        self._by_name = {module.name: module for module in corpus.modules}
         names = [modules] if isinstance(modules, str) else modules
-        self.modules = corpus.modules if names is None else list(map(corpus.module, names))
+        self.modules = corpus.modules if names is None else list(map(self._module_named, names))
         checks.require(bool(self.modules), "modules", modules, "a list of at least one name")
+        self._reward = self._checked_reward(reward)
+        self._cost_function = cost_function(self._reward)
         # What makes another environment like this one.
         self.settings: dict[str, Any] = {
             "corpus": corpus,
             "observation": self.observation,
-            "reward": reward,
+            "reward": self._reward,
             "modules": [module.name for module in self.modules],
             "cpu_seconds": cpu_seconds,
         }
+        self.budget: TimeBudget | None = None
         self._baselines: dict[Module, Measurement] = {}
+        self._level_sizes: dict[Module, np.ndarray] = {}
+        self._programs: dict[str, Program | None] = {}
         self._unusable: dict[Module, str] = {}  # With the reason.
         self._open_bench: Workbench | None = None
         self._module: Module | None = None
@@ -101,8 +118,20 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         """Appends the action to `actions`, and sets `_reached` and `done` as they now stand."""
 
     @abc.abstractmethod
-    def observe(self) -> Any:
-        """The current observation."""
+    def _observable(self, kind: str) -> Observable:
+        """Describes one of `observations`."""
+
+    @abc.abstractmethod
+    def _observation(self, kind: str) -> Any:
+        """The current value of one of `observations`, other than `sizes`."""
+
+    @abc.abstractmethod
+    def _sizes_by_level(self) -> Sequence[int]:
+        """The values of the observation `sizes`, which depend only on the module."""
+
+    @abc.abstractmethod
+    def _measure_baseline(self) -> Measurement:
+        """Compiles the module with the corpus's own flags."""
 
     @abc.abstractmethod
     def commandline(self) -> str:
@@ -116,6 +145,10 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         assert self._reached
         assert self._reached.size is not None
         return self._reached.size
+
+    def instructions(self) -> tuple[int, int] | None:
+        """The IR instructions of the baseline and of the episode's result, if there is any IR."""
+        return None
 
     def default_action(self) -> int | None:
         """The action that `finish` would take next. It is None where an episode can just stop."""
@@ -135,7 +168,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         if unknown := set(options or ()) - {"module"}:
             raise InputError(f"reset has no option {unknown.pop()!r}.", "It takes only 'module'.")
         if (name := (options or {}).get("module")) is not None:
-            if not self._try(module := self.corpus.module(name)):
+            if not self._try(module := self._module_named(name)):
                 raise InputError(f"{name} {self._unusable[module]}", "\nChoose another module.")
         else:
             self._begin_any(self.np_random.permutation(len(self.modules)))
@@ -145,6 +178,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         """Takes an action, by number or by name, or each action of a list."""
         if self.done:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
+        if self.budget:
+            self.budget.require_time()
         is_plain = type(action) is int and 0 <= action < len(self.action_names)
         info: Info = {}
         before = self.total_reward
@@ -161,6 +196,30 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
             bench.close()
 
     # Beyond Gymnasium.
+
+    def observe(self) -> Any:
+        """The current observation. Several kinds come as a dict."""
+        if isinstance(self.observation, str):
+            return self._observed(self.observation)
+        return {kind: self._observed(kind) for kind in self._kinds}
+
+    @property
+    def observation_names(self) -> Any:
+        """The names of the observation's last axis. For several kinds, a dict of them."""
+        names = {kind: observable.names for kind, observable in self.observed.items()}
+        return names[self.observation] if isinstance(self.observation, str) else names
+
+    @property
+    def is_runnable(self) -> bool:
+        """Whether the corpus is a data set with a program that checks and times its modules."""
+        return program_of(self.modules[0]) is not None
+
+    @property
+    def program(self) -> Program | None:
+        """The runnable program that the present module is a part of."""
+        if (project := project_of(self.module)) not in self._programs:
+            self._programs[project] = program_of(self.module)
+        return self._programs[project]
 
     @property
     def module(self) -> Module:
@@ -227,6 +286,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         if self._module:
             other.replay(self.state)
             other._began = self._began
+        if set(changes) <= {"observation"}:
+            other.budget = self.budget  # It earns the same rewards, so its results count too.
         return other
 
     def __deepcopy__(self, _: object) -> Self:
@@ -254,12 +315,49 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
 
         This environment does not change.
         """
+        if self.budget:
+            self.budget.require_time()
+        return self._lookahead(self.action_numbers(actions))
+
+    def _lookahead(self, actions: Sequence[int]) -> float | None:
         with self.fork() as other:
-            other._advance(self.action_numbers(actions), {})
+            other._advance(actions, {})
             total, failure = other.finish(), other.failure
         if isinstance(failure, KilledError):
             raise failure
         return None if failure else total
+
+    def _module_named(self, name: str) -> Module:
+        if found := self._by_name.get(name):
+            return found
+        nearest = difflib.get_close_matches(str(name), self._by_name, 1, 0)[0]
+        raise InputError(f"{self.corpus.path} has no module {name!r}.", f"Did you mean {nearest}?")
+
+    def _checked_reward(self, reward: str | Cost | CostModel) -> str | Cost | CostModel:
+        if (kind := reward_kind(reward)) and kind not in self.rewards:
+            cause = f"{self.name} does not change the IR, which the reward {kind!r} measures."
+            fix = f"Use {', '.join(map(repr, self.rewards))}, a command or a function."
+            raise InputError(cause, fix)
+        if kind == RUNTIME and not self.is_runnable:
+            raise InputError(
+                f"The reward 'runtime' needs a runnable data set, and {self.corpus.path} is none.",
+                "Use one such as dataset:runnable-train, or give a command that prints the time.",
+            )
+        return with_model_fitted(reward)
+
+    def _set_observation_space(self) -> None:
+        """A subclass calls this once it can describe its observations."""
+        self.observed = {kind: self._observable(kind) for kind in self._kinds}
+        each = {kind: observable.space for kind, observable in self.observed.items()}
+        is_one = isinstance(self.observation, str)
+        self.observation_space = each[self._kinds[0]] if is_one else spaces.Dict(each)
+
+    def _observed(self, kind: str) -> Any:
+        if kind != SIZES:
+            return self._observation(kind)
+        if self.module not in self._level_sizes:
+            self._level_sizes[self.module] = np.array(self._sizes_by_level(), np.float32)
+        return self._level_sizes[self.module].copy()
 
     def _clear(self) -> None:
         self.done, self._began = True, time.monotonic()
@@ -295,8 +393,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         try:
             if self._begin():
                 if module not in self._baselines:
-                    plain = self._made(self._command(OBJECT), OBJECT)
-                    self._baselines[module] = self._measure_built(plain, self._plain_ir)
+                    self._baselines[module] = self._measure_baseline()
                 self.done = False
                 return True
             self._unusable[module] = "has nothing to decide."
@@ -312,6 +409,8 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
                 if self.done:
                     break
                 self._take(action, info)
+                if self.budget and self._reached:
+                    self.budget.note(self.module.name, self.actions, self.total_reward)
         except (StepError, KilledError) as error:
             self._fail(error)
         except BaseException:
@@ -360,53 +459,21 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
             raise InputError(f"{self.name} has no action {action!r}.", fix)
         return int(number)
 
-    def _command(self, output: str, source: str | None = None) -> list[str]:
-        """Compiles the module, or other IR with its flags, to an object or to textual IR."""
-        module, index = self.module, self.module.thinlto_index
-        flags = code_flags(module.flags, "-emit-obj" if output == OBJECT else "-emit-llvm")
-        source = source or str(module.bitcode.path)
-        clang = self.corpus.toolchain.clang
-        return bitcode_command(clang, flags, source, output, str(index.path) if index else None)
-
     def _made(self, command: Sequence[str], output: str) -> Path:
         path = self._bench.folder / output
         path.unlink(missing_ok=True)
         self._bench.run(command)
         return path
 
-    def _plain_ir(self) -> bytes:
-        return self._made(self._command(TEXT), TEXT).read_bytes()
-
-    def _measure(
-        self, make_object: Callable[[], Path], make_ir: Callable[[], bytes]
-    ) -> Measurement:
-        """Measures the object or the IR. Raises StepError if the user's measure fails."""
-        if self.settings["reward"] == INSTRUCTIONS:
-            return Measurement(int(instruction_counts(make_ir()).sum(dtype=np.float64)), None)
-        path, name = make_object(), self.module.name
-        size = object_size(self.module, path)
+    def _measure_object(self, path: Path) -> Measurement:
+        """Raises StepError if the program goes wrong, or if the user's measure fails."""
+        name, size = self.module.name, object_size(self.module, path)
+        if self._reward == RUNTIME:
+            assert self.program
+            try:
+                return Measurement(self.program.seconds(self.module, path), size)
+            except WrongProgramError as error:
+                raise StepError(error.cause) from None
         if (cost := cost_of(self._cost_function, ObjectFile(name, path, size))) is None:
             raise StepError(f"The reward function reported a failure for {name}.")
         return Measurement(cost, size)
-
-    def _measure_built(self, path: Path, make_ir: Callable[[], bytes]) -> Measurement:
-        """Measures an object that is made already, so that its size is always known."""
-        return Measurement(
-            self._measure(lambda: path, make_ir).cost, object_size(self.module, path)
-        )
-
-    def _set_ir_spaces(self) -> None:
-        """Sets the space of the observations that are made from the IR."""
-        if self.observation == INSTRUCTIONS:
-            self.observation_names = OPCODES
-            self.observation_space = spaces.Box(0, LARGEST, (len(OPCODES),), np.float32)
-        else:
-            self.observation_names = ()
-            self.observation_space = spaces.Text(
-                _MAX_IR_CHARACTERS, min_length=0, charset=string.printable
-            )
-
-
-def ir_text(ir: bytes) -> str:
-    """IR is ASCII, apart from the paths in its comments."""
-    return ir.decode("ascii", "backslashreplace")

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from es.env.agents import compiler_env
-from es.env.base import Info
+from es.env.base import CompilerEnv, Info
 from es.trajectories.transitions import LoggedEpisode, Transition, TransitionLog
 
 
@@ -21,10 +21,7 @@ class LogTransitions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Reco
         gymnasium.utils.RecordConstructorArgs.__init__(self, path=path)
         super().__init__(env)
         self._inner = inner = compiler_env(env)
-        names, shape = inner.observation_names, inner.observation_space.shape or ()
-        if len(shape) == 2:
-            names = [f"{name}_{slot}" for slot in range(shape[0]) for name in names]
-        self._log = TransitionLog(path, names or [inner.observation])
+        self._log = TransitionLog(path, _columns(inner))
         self._episode: LoggedEpisode | None = None
         self._next_step = 0
 
@@ -64,9 +61,10 @@ class LogTransitions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Reco
         outcome = self.env.step(action)
         if len(inner.actions) > taken:
             episode = self._episode or LoggedEpisode(inner.name, module, inner.baseline.size)
-            values = [seen] if isinstance(seen, str) else seen.ravel().tolist()
             reward = inner.total_reward - before
-            episode.transitions.append(Transition(values, inner.actions[-1], reward, inner.done))
+            episode.transitions.append(
+                Transition(_row(seen), inner.actions[-1], reward, inner.done)
+            )
             episode.bytes, episode.error = outcome[4].get("bytes"), outcome[4].get("error")
             self._episode, self._next_step = episode, taken + 1
         if inner.done:
@@ -77,3 +75,20 @@ class LogTransitions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Reco
         episode, self._episode = self._episode, None
         if episode:
             self._log.add([episode])
+
+
+def _columns(env: CompilerEnv) -> list[str]:
+    """With several kinds of observation, a column's name starts with that of its kind."""
+    columns = []
+    for kind, (space, names) in env.observed.items():
+        if len(shape := space.shape or ()) == 2:
+            names = [f"{name}_{slot}" for slot in range(shape[0]) for name in names]
+        start = "" if isinstance(env.observation, str) else f"{kind}_"
+        columns += [f"{start}{name}" for name in names] or [kind]
+    return columns
+
+
+def _row(observation: Any) -> list[Any]:
+    if isinstance(observation, dict):
+        return [value for each in observation.values() for value in _row(each)]
+    return [observation] if isinstance(observation, str) else observation.ravel().tolist()

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import numpy as np
 from gymnasium import spaces
 
 from es.compilers.clang.corpus import Module
-from es.env.base import IR, OBJECT, TEXT, Action, CompilerEnv, Info, ir_text
-from es.env.rewards import INSTRUCTIONS, Measurement, instruction_counts, object_size
+from es.env.base import OBJECT, SIZES, Info
+from es.env.bitcode import AUTOPHASE, IR, TEXT, BitcodeEnv, observed_ir
+from es.env.rewards import INSTRUCTIONS, MODEL, Measurement, object_size, reward_kind
 from es.env.workbench import StepError
 from es.errors import InputError
 from es.optimizers import checks
@@ -53,14 +54,18 @@ class _Version:
     ir: bytes
     is_original: bool = False  # Tools then read the corpus's bitcode, just as the baseline does.
     measurement: Measurement | None = None
+    counts: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(_UNSTABLE.sub(b"", self.ir)).digest()
 
-    @cached_property
-    def counts(self) -> np.ndarray:
-        return instruction_counts(self.ir)
+    def observed(self, kind: str) -> Any:
+        if kind == IR:
+            return observed_ir(kind, self.ir)
+        if kind not in self.counts:
+            self.counts[kind] = observed_ir(kind, self.ir)
+        return self.counts[kind].copy()
 
 
 @dataclass
@@ -82,7 +87,7 @@ def default_passes(llvm_release: int) -> list[str]:
     return [name for name in PASSES if llvm_release < _REMOVED_IN.get(name, llvm_release + 1)]
 
 
-class PassesEnv(CompilerEnv):
+class PassesEnv(BitcodeEnv):
     """The environment in which a step runs one pass on the module, with LLVM's `opt`.
 
     `pipeline` says whether the passes of the corpus's own level run "before" the agent's, "after"
@@ -90,7 +95,7 @@ class PassesEnv(CompilerEnv):
     """
 
     name, must_finish = "Passes", False
-    observations = (INSTRUCTIONS, IR)
+    observations = (INSTRUCTIONS, AUTOPHASE, SIZES, IR)
 
     def __init__(
         self,
@@ -118,20 +123,29 @@ class PassesEnv(CompilerEnv):
         self.max_steps, self._pipeline = max_steps, pipeline
         self._opt, self._history = self._find_opt(), _History()
         self.action_space = spaces.Discrete(len(names))
-        self._set_ir_spaces()
+        self._set_observation_space()
+        if reward_kind(self._reward) == MODEL:
+            self._model.require_bytes()
 
-    def observe(self) -> Any:
-        version = self._version
-        return ir_text(version.ir) if self.observation == IR else version.counts.copy()
+    def _observation(self, kind: str) -> Any:
+        return self._version.observed(kind)
 
-    def lookahead(self, actions: Action | Sequence[Action] = ()) -> float | None:
-        numbers, baseline, version = self.action_numbers(actions), self.baseline, self._version
+    def _lookahead(self, actions: Sequence[int]) -> float | None:
+        baseline, version = self.baseline, self._version
+        actions = actions[: 0 if self.done else self.max_steps - len(self.actions)]
         try:
-            for action in numbers[: 0 if self.done else self.max_steps - len(self.actions)]:
+            for action in actions:
                 version = self._after(version, action)
-            return float(baseline.cost - self._measured(version).cost)
+            total = float(baseline.cost - self._measured(version).cost)
         except StepError:
             return None
+        if self.budget and actions:
+            self.budget.note(self.module.name, [*self.actions, *actions], total)
+        return total
+
+    def snapshot(self) -> tuple[bytes, Path]:
+        """The IR from which code is now generated, and the object that it gives."""
+        return self._final_ir(), self._built(self._version, OBJECT)
 
     def commandline(self) -> str:
         """A shell command with the passes that had an effect. With none, it makes the baseline."""
@@ -168,7 +182,7 @@ class PassesEnv(CompilerEnv):
             history.first[module] = version
         self._version = version
         self._effective: list[int] = []
-        return module.level != "O0" and bool(version.counts.any())
+        return module.level != "O0" and bool(version.observed(INSTRUCTIONS).any())
 
     def _take(self, action: int, info: Info) -> None:
         self.actions.append(action)
@@ -210,13 +224,14 @@ class PassesEnv(CompilerEnv):
         return new
 
     def _measured(self, version: _Version) -> Measurement:
-        def final_ir() -> bytes:
-            is_final = self._pipeline != _AFTER
-            return version.ir if is_final else self._built(version, TEXT).read_bytes()
-
         if version.measurement is None:
-            version.measurement = self._measure(lambda: self._built(version, OBJECT), final_ir)
+            make_object = partial(self._built, version, OBJECT)
+            version.measurement = self._measure(make_object, partial(self._final_ir, version))
         return version.measurement
+
+    def _final_ir(self, version: _Version | None = None) -> bytes:
+        version = version or self._version
+        return self._built(version, TEXT).read_bytes() if self._pipeline == _AFTER else version.ir
 
     def _file_of(self, version: _Version) -> str:
         if version.is_original:

@@ -2,6 +2,7 @@
 
 import abc
 import shlex
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,14 +15,15 @@ from es.compilers.clang.channel import EVICTOR, INLINER, Advisor, ChannelError, 
 from es.compilers.clang.corpus import Module
 from es.compilers.clang.episode import CHANNEL_BASE, Episode
 from es.compilers.clang.facts import function_bodies
-from es.env.base import FEATURES, IR, LARGEST, OBJECT, TEXT, CompilerEnv, Info, ir_text
-from es.env.rewards import BYTES, INSTRUCTIONS, instruction_counts
+from es.env.base import LARGEST, OBJECT, SIZES, Info, Observable
+from es.env.bitcode import AUTOPHASE, FROM_IR, IR, TEXT, BitcodeEnv, observed_ir
+from es.env.cost_model import DEFAULT_FEATURE
+from es.env.rewards import BYTES, INSTRUCTIONS, MODEL, RUNTIME, Measurement, reward_kind
 from es.env.workbench import StepError
-from es.errors import EsError, InputError
+from es.errors import EsError
 from es.policy.policy import OZ_RULE
 
-SCALED_FEATURES = "scaled_features"
-_DEFAULT_FEATURE = "inlining_default"
+FEATURES, SCALED_FEATURES = "features", "scaled_features"
 _FIRST_WITH_DEFAULT = 22  # Clang 19 sends 0 for it, and overwrites another feature.
 _THRESHOLDS = {"Oz": OZ_RULE.below, "Os": 50, "O3": 250}
 _USUAL_THRESHOLD = 225
@@ -31,11 +33,11 @@ _DUMPS = "dumps"
 _SLOTS = 33
 
 
-class QuestionEnv(CompilerEnv):
+class QuestionEnv(BitcodeEnv):
     """An environment over one of clang's channels. Only the last step has an object to measure."""
 
     must_finish = True
-    observations = (FEATURES, SCALED_FEATURES, INSTRUCTIONS, IR)
+    observations = (FEATURES, SCALED_FEATURES, INSTRUCTIONS, AUTOPHASE, SIZES, IR)
     advisor: ClassVar[Advisor]
 
     def __init__(self, corpus: Any, **settings: Any) -> None:
@@ -46,14 +48,8 @@ class QuestionEnv(CompilerEnv):
         with self._blank() as scout:
             scout._begin_any(range(len(self.modules)))
             self._tensors = scout._episode.channel.tensors
-        self.feature_names = [t.name for t in self._tensors if t.name != _DEFAULT_FEATURE]
-        if self.observation in (INSTRUCTIONS, IR):
-            self._set_ir_spaces()
-        else:
-            self.observation_names = self.feature_names
-            limit = LARGEST if self.observation == FEATURES else np.ceil(np.arcsinh(LARGEST))
-            shape = self._features(bytes(self._tensors[-1].end)).shape
-            self.observation_space = spaces.Box(-limit, limit, shape, np.float32)
+        self.feature_names = [t.name for t in self._tensors if t.name != DEFAULT_FEATURE]
+        self._set_observation_space()
 
     @abc.abstractmethod
     def _features(self, record: bytes) -> np.ndarray: ...
@@ -68,14 +64,20 @@ class QuestionEnv(CompilerEnv):
     def _legal(self, action: int, info: Info) -> int:
         return action
 
-    def observe(self) -> Any:
+    def _observable(self, kind: str) -> Observable:
+        if kind not in (FEATURES, SCALED_FEATURES):
+            return super()._observable(kind)
+        limit = LARGEST if kind == FEATURES else np.ceil(np.arcsinh(LARGEST))
+        shape = self._features(bytes(self._tensors[-1].end)).shape
+        return Observable(spaces.Box(-limit, limit, shape, np.float32), self.feature_names)
+
+    def _observation(self, kind: str) -> Any:
         """After the last question, an observation is empty or all zeros."""
         record = None if self.done else self._record
-        if self.observation in (FEATURES, SCALED_FEATURES):
+        if kind in (FEATURES, SCALED_FEATURES):
             features = self._features(record or bytes(self._tensors[-1].end))
-            return features if self.observation == FEATURES else np.arcsinh(features)
-        ir = self._current_ir() if record else b""
-        return ir_text(ir) if self.observation == IR else instruction_counts(ir)
+            return features if kind == FEATURES else np.arcsinh(features)
+        return observed_ir(kind, self._current_ir() if record else b"")
 
     def commandline(self) -> str:
         """The answers go into a plain file. Default actions complete an unfinished episode."""
@@ -149,7 +151,16 @@ class InliningEnv(QuestionEnv):
     def __init__(self, corpus: Any, *, estimates: bool = True, **settings: Any) -> None:
         super().__init__(corpus, **settings)
         self.settings["estimates"] = estimates
-        self._estimates = estimates and self.settings["reward"] == BYTES
+        self._estimates = estimates and reward_kind(self._reward) in (BYTES, MODEL)
+        if reward_kind(self._reward) == MODEL:
+            self._model.require_decisions([*self.feature_names, DEFAULT_FEATURE])
+
+    def call_site(self) -> dict[str, int]:
+        """The features of the call site in question, with the compiler's own answer."""
+        assert self._record
+        values = np.frombuffer(self._record, "<i8", len(self.feature_names)).tolist()
+        features = dict(zip(self.feature_names, values, strict=True))
+        return features | {DEFAULT_FEATURE: self.default_action() or 0}
 
     def default_action(self) -> int | None:
         """The compiler's own decision. Before clang 22, the level's threshold stands in for it."""
@@ -165,9 +176,22 @@ class InliningEnv(QuestionEnv):
 
     def _take(self, action: int, info: Info) -> None:
         if self._estimates and action != self.default_action():
-            saved = min(round((OZ_RULE.below - self._cost()) * _BYTES_PER_COST), _CALL_BYTES)
+            saved = self._saved_by_inlining()
             self._estimated += saved if action else -saved
         super()._take(action, info)
+
+    def _saved_by_inlining(self) -> int:
+        if reward_kind(self._reward) == MODEL:
+            return round(self._model.saved_by_inlining([self.call_site()])[0])
+        return min(round((OZ_RULE.below - self._cost()) * _BYTES_PER_COST), _CALL_BYTES)
+
+    def _measure(
+        self, make_object: Callable[[], Path], make_ir: Callable[[], bytes]
+    ) -> Measurement:
+        """A model only estimates the steps. The compile ends with an object in any case."""
+        if reward_kind(self._reward) == MODEL:
+            return self._measure_object(make_object())
+        return super()._measure(make_object, make_ir)
 
     @cached_property
     def _knows_default(self) -> bool:
@@ -175,7 +199,7 @@ class InliningEnv(QuestionEnv):
 
     @cached_property
     def _default_at(self) -> int:
-        return self._tensor(_DEFAULT_FEATURE).start
+        return self._tensor(DEFAULT_FEATURE).start
 
     @cached_property
     def _cost_at(self) -> slice:
@@ -193,7 +217,7 @@ class InliningEnv(QuestionEnv):
 
     def _extra_flags(self) -> list[str]:
         options = ["-inliner-interactive-include-default"] if self._knows_default else []
-        if self.observation in (INSTRUCTIONS, IR):
+        if set(self._kinds) & set(FROM_IR):
             options += ["-print-before=inline", f"-ir-dump-directory={_DUMPS}"]
         return [word for option in options for word in ("-mllvm", option)]
 
@@ -209,12 +233,10 @@ class EvictionEnv(QuestionEnv):
     """The environment in which a step tells the register allocator which register to free."""
 
     name, advisor = "Eviction", EVICTOR
+    rewards = (BYTES, RUNTIME)
     action_names = (*(f"r{slot}" for slot in range(_SLOTS - 1)), "none")
 
     def __init__(self, corpus: Any, **settings: Any) -> None:
-        if settings.get("reward") == INSTRUCTIONS:
-            fix = "Use 'bytes', a command or a function."
-            raise InputError("Register allocation does not change the IR's instructions.", fix)
         self._bodies: tuple[Module, dict[str, bytes]] | None = None
         super().__init__(corpus, **settings)
 
@@ -252,6 +274,11 @@ class EvictionEnv(QuestionEnv):
             table[:, column] = _values(record, tensor)
         table[np.isnan(table)] = 0
         return table.clip(-LARGEST, LARGEST, out=table)
+
+    def _observation(self, kind: str) -> Any:
+        if kind == AUTOPHASE and not self.done:  # It reads whole functions.
+            return observed_ir(kind, b"define void @f() {%b\n}\n" % self._current_ir())
+        return super()._observation(kind)
 
     def _current_ir(self) -> bytes:
         """The function's body after optimization, which no action changes."""

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from es.compilers.clang.corpus import Module
+from es.compilers.base import Module
 from es.compilers.costs import Cost, ObjectFile
 from es.config.imports import imported, is_import
+from es.env.cost_model import CostModel, fit_cost_model
 from es.env.workbench import StepError
 from es.errors import InputError
 from es.project.user_commands import UserCommand
 
-BYTES, INSTRUCTIONS = "bytes", "instructions"
+BYTES, INSTRUCTIONS, RUNTIME = "bytes", "instructions", "runtime"
+_MODEL_PREFIX = "model:"
+MODEL = f"{_MODEL_PREFIX}LOG"
 COMMAND_SECONDS = 600
 OPCODES = (
     *("ret", "br", "switch", "indirectbr", "invoke", "resume", "unreachable", "cleanupret"),
@@ -47,20 +50,44 @@ def object_size(module: Module, path: Path) -> int:
     return module.compiler.code_bytes(path)
 
 
-def cost_function(reward: str | Cost) -> Cost:
+def reward_kind(reward: object) -> str | None:
+    """Which of the built-in rewards this is. A user's own gives None."""
+    if isinstance(reward, CostModel) or _names_model(reward):
+        return MODEL
+    return str(reward) if reward in (BYTES, INSTRUCTIONS, RUNTIME) else None
+
+
+def with_model_fitted(reward: str | Cost | CostModel) -> str | Cost | CostModel:
+    """The reward itself, or for `model:LOG` the model that is fitted to all of that log."""
+    if _names_model(reward):
+        return fit_cost_model(str(reward).removeprefix(_MODEL_PREFIX), test=())
+    return reward
+
+
+def reward_name(reward: str | Cost | CostModel) -> str:
+    if isinstance(reward, CostModel):
+        return f"model {reward.digest}"
+    return reward if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
+
+
+def _names_model(reward: object) -> bool:
+    return isinstance(reward, str) and reward.startswith(_MODEL_PREFIX)
+
+
+def cost_function(reward: str | Cost | CostModel) -> Cost:
     """The measure of an object that an environment's `reward` names."""
     if callable(reward):
         return reward
-    if reward in (BYTES, INSTRUCTIONS):
+    if reward_kind(reward):
         return lambda file: file.size
     if isinstance(reward, str) and "{output}" in reward:
         return _printed_by(UserCommand("The reward's command", reward, COMMAND_SECONDS))
-    if is_import(reward) and callable(function := imported(reward)):
+    if isinstance(reward, str) and is_import(reward) and callable(function := imported(reward)):
         return function  # type: ignore[no-any-return]
     raise InputError(
         f"There is no reward {reward!r}.",
-        "Give 'bytes', 'instructions', a function, its name as in 'mine.py:cost', or a command "
-        "that prints a number, as in 'gzip -c {output} | wc -c'.",
+        "Give 'bytes', 'instructions', 'runtime', a cost model, a function, its name as in "
+        "'mine.py:cost', or a command that prints a number, as in 'gzip -c {output} | wc -c'.",
     )
 
 

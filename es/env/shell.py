@@ -10,9 +10,11 @@ import cmd2
 from cmd2 import Choices, Cmd2ArgumentParser, with_argparser
 from gymnasium.error import ResetNeeded
 
+from es.corpus.datasets import PREFIX, RUNNABLE, SPLITS, dataset_names
 from es.env import agents
 from es.env.base import CompilerEnv
-from es.env.rewards import BYTES, INSTRUCTIONS
+from es.env.leaderboard import validate
+from es.env.rewards import MODEL, RUNTIME, reward_name
 from es.env.state import append_state, read_states
 from es.errors import EsError, InputError
 
@@ -44,6 +46,11 @@ def _of(words: Callable[[CompilerEnv], Any]) -> Callable[[Any], Choices]:
 
 _MODULES = _of(lambda env: [module.name for module in env.modules])
 _ACTIONS = _of(lambda env: [env.action_names[i] for i in env.legal_actions()])
+_DATASETS = _of(lambda _: [PREFIX + name for name in (*dataset_names(), *SPLITS)])
+
+
+def _rewards(env: CompilerEnv) -> list[str]:
+    return [name for name in env.rewards if name != RUNTIME or env.is_runnable]
 
 
 class EnvShell(cmd2.Cmd):
@@ -83,6 +90,30 @@ class EnvShell(cmd2.Cmd):
         self.failed = True
         super().perror(*objects, **options)
 
+    @_command("List the named data sets, and the splits that join them.")
+    def do_list_datasets(self, _: argparse.Namespace) -> None:
+        for name in dataset_names():
+            self.poutput(f"{PREFIX}{name}{', runnable' * (name in RUNNABLE)}")
+        for split, members in SPLITS.items():
+            self.poutput(f"{PREFIX}{split}, a split: {' '.join(members)}")
+
+    @_command("Change to another corpus, or dataset:NAME.", "corpus", choices_provider=_DATASETS)
+    def do_set_benchmark(self, arguments: argparse.Namespace) -> None:
+        old = self.env
+        compiler = old.modules[0].compiler
+        changes: dict[str, Any] = {"corpus": arguments.corpus, "modules": None}
+        changes[f"{compiler.name}_path"] = str(compiler.path)
+        new = type(old)(**old.settings | changes)
+        new.np_random = old.np_random
+        try:
+            new.reset()
+        except BaseException:
+            new.close()
+            raise
+        old.close()
+        self.env = new
+        self._show_status()
+
     @_command("List the corpus's modules.")
     def do_modules(self, _: argparse.Namespace) -> None:
         self.poutput("\n".join(module.name for module in self.env.modules))
@@ -116,34 +147,78 @@ class EnvShell(cmd2.Cmd):
         self.env.undo(arguments.count)
         self._show_status()
 
+    @_command("Show each action so far with its reward, the last one first.")
+    def do_stack(self, _: argparse.Namespace) -> None:
+        lines, names = [], self.env.state.actions
+        width = max(map(len, ["Action", *names]))
+        with self.env.fork() as other:
+            other.undo(len(other.actions))
+            for step, name in enumerate(names, 1):
+                if other.done:
+                    break
+                _seen, reward, *_ends, info = other.step(name)
+                figures = f"{reward:>+10g} {other.total_reward:>+10g}"
+                remark = "  no effect" if info.get("no_effect") else ""
+                lines.append(f"{step:>5} {name:{width}} {figures}{remark}")
+        header = f"{'Step':>5} {'Action':{width}} {'Reward':>10} {'Total':>10}"
+        self.poutput("\n".join([header, *reversed(lines)]))
+
+    @_command("Drop each action without which the total is no lower.")
+    def do_simplify_stack(self, _: argparse.Namespace) -> None:
+        agents.simplify(self.env)
+        self.poutput(" ".join(self.env.state.actions) or "No action is left.")
+        self._show_status()
+
+    @_command("Replay the episode. In a runnable data set, also run the program's own check.")
+    def do_validate(self, _: argparse.Namespace) -> None:
+        with self.env.fork() as other:
+            other.finish()
+            problem = validate(other, other.state)
+        if problem:
+            raise EsError(problem)
+        ran = "the program passes its check" if self.env.program else "there is no program to run"
+        self.poutput(f"The replay agrees, and {ran}.")
+
+    @_command("List the kinds of observation.")
+    def do_list_observations(self, _: argparse.Namespace) -> None:
+        self.poutput(" ".join(self.env.observations))
+
+    @_command("List the kinds of reward.")
+    def do_list_rewards(self, _: argparse.Namespace) -> None:
+        self.poutput(" ".join([*_rewards(self.env), "FILE.py:FUNCTION", "'COMMAND {output}'"]))
+
     @_command("Take the default action until the episode ends.")
     def do_finish(self, _: argparse.Namespace) -> None:
         with self._showing_actions():
             self.env.finish()
 
     @_command(
-        "Show the observation. With a name, first change to that kind.",
-        "name",
-        nargs="?",
+        "Show the observation. With names, first change to those kinds.",
+        "names",
+        nargs="*",
         choices_provider=_of(lambda env: env.observations),
     )
     def do_observation(self, arguments: argparse.Namespace) -> None:
-        if arguments.name:
-            self._change(observation=arguments.name)
-        self.poutput(_shown(self.env))
+        if names := arguments.names:
+            self._change(observation=names if len(names) > 1 else names[0])
+        env, seen = self.env, self.env.observe()
+        if isinstance(env.observation, str):
+            self.poutput(_shown(env, env.observation, seen))
+        else:
+            self.poutput("\n\n".join(f"{k}:\n{_shown(env, k, each)}" for k, each in seen.items()))
 
     @_command(
         "Show the total reward. With a name or a quoted command, first change to that reward.",
         "name",
         nargs="?",
-        choices_provider=_of(lambda env: [BYTES, INSTRUCTIONS]),
+        choices_provider=_of(lambda env: [name for name in _rewards(env) if name != MODEL]),
     )
     def do_reward(self, arguments: argparse.Namespace) -> None:
         if arguments.name:
             self._change(reward=arguments.name)
         env = self.env
         baseline = f"against a baseline of {env.baseline.cost:g}"
-        self.poutput(f"{env.settings['reward']}: {env.total_reward:+g} {baseline}")
+        self.poutput(f"{reward_name(env.settings['reward'])}: {env.total_reward:+g} {baseline}")
 
     @_command("Show what each legal action would gain, best first.")
     def do_try_all_actions(self, _: argparse.Namespace) -> None:
@@ -220,16 +295,15 @@ class EnvShell(cmd2.Cmd):
         self.prompt = f"{self.env.name} {self.env.module.name} [{len(self.env.actions)}]> "
 
 
-def _shown(env: CompilerEnv) -> str:
+def _shown(env: CompilerEnv, kind: str, observation: Any) -> str:
     """The IR, or a line for each value that is not zero. Eviction's has its legal slots."""
-    observation = env.observe()
     if isinstance(observation, str):
         return observation
     lines, legal = [], env.legal_actions()
     if observation.ndim == 2:
         lines.append(("", [env.action_names[slot] for slot in legal]))
     table = observation[legal].T if observation.ndim == 2 else observation[:, None]
-    for name, values in zip(env.observation_names, table, strict=True):
+    for name, values in zip(env.observed[kind].names, table, strict=True):
         if values.any():
             cells = [f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values]
             lines.append((name, cells))

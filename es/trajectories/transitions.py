@@ -56,7 +56,7 @@ class TransitionLog:
 
     def __init__(self, path: str | os.PathLike[str], columns: Sequence[str]) -> None:
         self._path, self._columns = Path(path).expanduser(), [*_FIRST_COLUMNS, *columns]
-        with self._transaction() as database:
+        with transaction(self._path) as database:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 typed = [f"{_quoted(c)} {_FIRST_COLUMNS.get(c, '')}" for c in self._columns]
                 database.execute(_EPISODES)
@@ -70,37 +70,39 @@ class TransitionLog:
 
     def add(self, episodes: Sequence[LoggedEpisode]) -> None:
         insert = f"INSERT INTO transitions VALUES ({', '.join('?' * len(self._columns))})"
-        with self._transaction() as database:
+        with transaction(self._path) as database:
             for each in episodes:
-                module, total = _text(each.module), sum(t.reward for t in each.transitions)
+                module, total = storable(each.module), sum(t.reward for t in each.transitions)
                 sizes = each.baseline_bytes, each.bytes
                 number = database.execute(
                     "INSERT INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                    (each.environment, module, total, *sizes, each.error and _text(each.error)),
+                    (each.environment, module, total, *sizes, each.error and storable(each.error)),
                 ).lastrowid
                 steps = enumerate(each.transitions)
                 rows = ((number, module, step, *t[1:], *t.observation) for step, t in steps)
                 database.executemany(insert, rows)
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            opened = sqlite3.connect(self._path, _WAIT_SECONDS, isolation_level=None)
-            with contextlib.closing(opened) as database, database:
-                database.execute("BEGIN IMMEDIATE")
-                yield database
-        except sqlite3.Error as error:
-            is_path = error.sqlite_errorname in ("SQLITE_CANTOPEN", "SQLITE_NOTADB")
-            raise (InputError if is_path else EsError)(
-                f"Cannot log to {self._path}: {error}.",
-                "Name a new file in a folder that can be written. Earlier episodes are intact.",
-            ) from None
+
+@contextlib.contextmanager
+def transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    """Opens a log, or makes it, for changes that take effect together or not at all."""
+    try:
+        opened = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None)
+        with contextlib.closing(opened) as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+    except sqlite3.Error as error:
+        is_path = error.sqlite_errorname in ("SQLITE_CANTOPEN", "SQLITE_NOTADB")
+        raise (InputError if is_path else EsError)(
+            f"Cannot log to {path}: {error}.",
+            "Name a new file in a folder that can be written. Earlier episodes are intact.",
+        ) from None
 
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _text(name: str) -> str:
+def storable(name: str) -> str:
     """A file's name need not be text, and SQLite takes only text."""
     return name.encode(errors="backslashreplace").decode()

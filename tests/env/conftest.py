@@ -1,10 +1,13 @@
 import contextlib
+import json
+import shutil
 
 import gymnasium
 import pytest
 
 from es.compilers.clang.corpus import Corpus
-from tests.support import make_corpus
+from es.corpus.preprocessed import gcc_corpus
+from tests.support import C_SOURCES, make_corpus
 
 # More values are live across the loop than there are registers, so the allocator must evict.
 CROWDED = """
@@ -28,12 +31,37 @@ def crowded_corpus(toolchain, tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="session")
+def gcc_database(tmp_path_factory):
+    """A compile_commands.json that compiles two small files of the demo with gcc."""
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    folder = tmp_path_factory.mktemp("gcc")
+    entries = [
+        {"directory": str(folder), "file": str(file), "arguments": ["gcc", "-Os", "-c", str(file)]}
+        for file in C_SOURCES
+        if file.name in ("calendar.c", "text.c")
+    ]
+    (folder / "compile_commands.json").write_text(json.dumps(entries))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def gcc_modules(gcc_database):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ES_INLINER_CACHE", str(gcc_database / "cache"))
+        return gcc_corpus(gcc_database, None, 1)
+
+
 @pytest.fixture
-def make(corpus, crowded_corpus):
+def make(corpus, crowded_corpus, request):
     """Makes an environment by its public name, and closes it after the test."""
     with contextlib.ExitStack() as stack:
 
         def make(kind, **settings):
+            if kind == "GccOptions":
+                settings = {"corpus": request.getfixturevalue("gcc_modules"), **settings}
+                settings.setdefault("max_steps", 4)
             settings.setdefault("corpus", crowded_corpus if kind == "Eviction" else corpus)
             if kind == "Passes":
                 settings = {"passes": ["sroa", "instcombine", "inline"], "max_steps": 4, **settings}
@@ -51,5 +79,6 @@ def kind(request):
 def started(make, kind):
     """Each environment, without wrappers, at the start of a short episode."""
     env = make(kind).unwrapped
-    env.reset(seed=0, options={"module": "crowded.c" if kind == "Eviction" else "median.cpp"})
+    module = {"Eviction": "crowded.c", "GccOptions": "text.c"}.get(kind, "median.cpp")
+    env.reset(seed=0, options={"module": module})
     return env

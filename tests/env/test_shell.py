@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 from es.compilers.clang.execute import file_text_bytes
+from es.env import PassesEnv
 from es.env.shell import EnvShell
+from tests.dataset_support import install_programs
 from tests.support import run
 
 
@@ -53,7 +55,13 @@ def test_every_command_works_in_every_environment(started, capsys, tmp_path):
     assert "step 0," in said("reset")
     assert "step 2," in said(f"load {tmp_path / 'states.csv'}")
     assert said("observation").strip()
+    assert said("list_observations").split() == list(started.observations)
+    assert "bytes_O0" in said(f"observation sizes {started.observations[0]}")
     assert "ret " in said("observation ir")
+    assert said("list_rewards").startswith("bytes ")
+    assert [line.split()[0] for line in said("stack").splitlines()] == ["Step", "2", "1"]
+    assert "The replay agrees" in said("validate")
+    assert "total reward" in said("simplify_stack")
     assert said("reward").startswith("bytes: ")
     assert said("reward 'echo 7 # {output}'").endswith("+0 against a baseline of 7\n")
     assert "has ended" in said("random_walk")
@@ -70,3 +78,44 @@ def test_tab_completes(started, line, expected):
     text = line.split()[-1]
     found = EnvShell(started).complete(text, line, len(line) - len(text), len(line))
     assert [each.text for each in found] == expected
+
+
+@pytest.mark.parametrize("kind", ["Passes"])
+def test_the_stack_shows_each_reward_and_loses_idle_actions(started, capsys):
+    shell = EnvShell(started)
+    rewards = [started.step(name)[1] for name in ("sroa", "sroa", "instcombine")]
+    shell.onecmd_plus_hooks("stack")
+    _, *lines = map(str.split, capsys.readouterr().out.splitlines())
+    assert [float(line[2]) for line in lines] == rewards[::-1]
+    assert [line[4:] for line in lines] == [[], ["no", "effect"], []]
+    shell.onecmd_plus_hooks("simplify_stack")
+    assert started.state.actions.count("sroa") == 1
+    assert started.total_reward >= sum(rewards)
+
+
+@pytest.mark.slow
+def test_the_shell_lists_data_sets_and_changes_to_one(corpus, tmp_path, monkeypatch, capsys):
+    install_programs(tmp_path, monkeypatch)
+    first = PassesEnv(corpus)
+    first.reset()
+    shell = EnvShell(first)
+    shell.onecmd_plus_hooks("set_benchmark dataset:nowhere")
+    assert "no data set 'nowhere'" in capsys.readouterr().err
+    assert shell.env is first
+    for command in ("list_datasets", "set_benchmark dataset:sums", "list_rewards", "validate"):
+        shell.onecmd_plus_hooks(command)
+    printed = capsys.readouterr().out
+    assert "dataset:gif, runnable\n" in printed
+    assert "dataset:train, a split: leveldb re2 ninja\n" in printed
+    assert " runtime " in printed
+    assert "the program passes its check" in printed
+    assert shell.env.corpus.name == "sums"
+    shell.env.close()
+
+
+@pytest.mark.slow
+def test_the_shell_plays_gccs_options(gcc_database, tmp_path, monkeypatch):
+    monkeypatch.setenv("ES_INLINER_CACHE", str(tmp_path))
+    flags = ["--env=gcc_options", "--corpus", gcc_database, "--module=text.c"]
+    done = run("es_shell", *flags, input="action ivopts=0\nobservation\nstack\ncommandline\n")
+    assert " -fno-ivopts " in done.stdout.splitlines()[-1]
