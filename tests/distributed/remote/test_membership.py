@@ -145,3 +145,12 @@ def test_a_token_is_replaced_under_a_running_job(serve, holding, job, hold, tmp_
         write_atomically(given, NEW)
         hold.release_until(held.done)
         assert held.result().sizes
+
+
+def test_a_worker_of_the_builds_other_compiler_is_left_out_in_silence(serve, toolchain, holding):
+    own, other, notices = serve().address, serve(toolchain=holding, slots=2).address, []
+    options = {"notice": notices.append, "other_compilers": [holding.identity]}
+    with RemotePool(toolchain, [other, own], **options) as pool:
+        assert (pool.slots, notices) == (1, [])
+    with pytest.raises(InputError, match="none of --workers has that"):
+        RemotePool(toolchain, [other], **options)
