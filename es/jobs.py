@@ -13,6 +13,7 @@ from es.policy.policy import CLANG, COMPILER, INLINING, Policy
 
 DEFAULT_CPU_SECONDS = 30.0
 MAX_SAMPLES, MAX_POINTS = 8, 256  # Of one `RewardJob`.
+SEED_BYTES = 32
 NO_COST = -1.0  # In place of the cost of a compile that failed, or that asked the network nothing.
 
 
@@ -100,7 +101,7 @@ class Point(NamedTuple):
 
     centre: int
     sign: int = 0
-    seed: int = 0
+    seed: bytes = bytes(SEED_BYTES)
 
 
 @dataclass(frozen=True)

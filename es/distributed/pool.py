@@ -105,21 +105,15 @@ class Pool(AbstractContextManager["Pool"]):
 
 
 def gather(
-    submitted: Iterable[Future[Result]],
-    on_result: Callable[[Result], None],
-    meanwhile: Callable[[], object] = lambda: None,
+    submitted: Iterable[Future[Result]], on_result: Callable[[Result], None]
 ) -> list[Result]:
-    """The results in order. An exception, also one from either function, cancels the other jobs.
-
-    `meanwhile` is called once all jobs are submitted.
-    """
+    """The results in order. An exception, also one from `on_result`, cancels the other jobs."""
     futures: list[Future[Result]] = []
     finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
     try:
         for future in submitted:
             futures.append(future)
             future.add_done_callback(finished.put)
-        meanwhile()
         for _ in futures:
             on_result(finished.get().result())
     except BaseException:

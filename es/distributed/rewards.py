@@ -9,7 +9,17 @@ from itertools import islice
 import numpy as np
 
 from es.errors import InputError
-from es.jobs import NO_COST, Job, Point, Result, RewardJob, Sample, SampleCosts, StepWeights
+from es.jobs import (
+    NO_COST,
+    SEED_BYTES,
+    Job,
+    Point,
+    Result,
+    RewardJob,
+    Sample,
+    SampleCosts,
+    StepWeights,
+)
 from es.optimizers.sampling import seeded_noise
 
 _DIGESTED_NUMBERS = 1 << 14  # Enough to reach the tails, which NumPy draws in another way.
@@ -18,7 +28,7 @@ _DIGESTED_NUMBERS = 1 << 14  # Enough to reach the tails, which NumPy draws in a
 @cache
 def noise_digest() -> str:
     """Tells apart two machines that draw different noise, as two releases of NumPy may."""
-    noise = seeded_noise(0, _DIGESTED_NUMBERS).astype("<f4")
+    noise = seeded_noise(bytes(SEED_BYTES), _DIGESTED_NUMBERS).astype("<f4")
     return hashlib.sha256(noise.tobytes()).hexdigest()[:16]
 
 

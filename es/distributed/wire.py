@@ -16,6 +16,7 @@ from es.errors import InputError
 from es.jobs import (
     MAX_POINTS,
     MAX_SAMPLES,
+    SEED_BYTES,
     AnyJob,
     Blob,
     CallSite,
@@ -85,7 +86,10 @@ class JobEncoder:
         for sample in job.samples:
             centres, signs, seeds = zip(*sample.points, strict=True)
             own = message.rewards.samples.add(
-                job=self._compile(orders, sample.job), centres=centres, signs=signs, seeds=seeds
+                job=self._compile(orders, sample.job),
+                centres=centres,
+                signs=signs,
+                seeds=b"".join(seeds),
             )
             if sharing := sample.sharing:
                 own.sharing_part = self._part(orders, id(sharing), sharing, _sharing_part)
@@ -235,20 +239,21 @@ class JobDecoder:
 
     def _rewards(self, message: pb.Rewards) -> RewardJob:
         weights = self._part(message.weights_part, StepWeights)
-        counts = [len(sample.seeds) for sample in message.samples]
+        counts = [len(sample.signs) for sample in message.samples]
         if not 0 < len(counts) <= MAX_SAMPLES or 0 in counts or sum(counts) > MAX_POINTS:
             raise InputError(f"A job takes 1 to {MAX_SAMPLES} modules and {MAX_POINTS} points.")
         return RewardJob(weights, tuple(self._sample(each, weights) for each in message.samples))
 
     def _sample(self, message: pb.Sample, weights: StepWeights) -> Sample:
-        centres, signs, seeds = message.centres[:], message.signs[:], message.seeds[:]
-        is_whole = len(centres) == len(signs) == len(seeds) and {-1, 0, 1}.issuperset(signs)
-        if not is_whole or max(centres) >= len(weights.centres):
+        centres, signs, data = message.centres[:], message.signs[:], message.seeds
+        is_whole = len(centres) == len(signs) == len(data) / SEED_BYTES
+        if not is_whole or not {-1, 0, 1}.issuperset(signs) or max(centres) >= len(weights.centres):
             raise InputError("The job names a point that its step does not have.")
         job = self._compile(message.job, weights.centres[0])
         if not job.policy.network:
             raise InputError("The job perturbs a policy that has no network.")
         sharing = self._part(message.sharing_part, dict) if message.sharing_part else {}
+        seeds = (data[start : start + SEED_BYTES] for start in range(0, len(data), SEED_BYTES))
         return Sample(job, tuple(map(Point, centres, signs, seeds)), sharing)
 
     def _policy(self, message: pb.Policy, compiler: str, weights: "array[float] | None") -> Policy:

@@ -39,7 +39,7 @@ class FirstOrder(ABC):
         return self.sampling.directions * len(self.roles())
 
     def ask(self, state: AscentState, rng: np.random.Generator) -> Batch:
-        return Batch(state.weights, self.sampling.draw(state.weights.size, rng), self.roles())
+        return self.sampling.batch(state.weights, rng, self.roles())
 
     def tell(self, state: AscentState, batch: Batch, rewards: Rewards) -> AscentState:
         outcomes = Outcomes.of(batch, rewards)

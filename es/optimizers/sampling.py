@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, get_args, overload
+from typing import Literal, NamedTuple, get_args, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,27 +17,24 @@ Estimator = Literal["antithetic", "forward"]
 Role = Literal["plus", "minus", "centre", "incumbent"]
 
 
-def seeded_noise(seed: int, dimension: int) -> Vector:
-    return np.random.Generator(np.random.PCG64(seed)).standard_normal(dimension)
+class Seeds(NamedTuple):
+    """What another machine needs to draw a batch's perturbations: `deviations * seeded_noise`."""
+
+    values: Sequence[bytes]  # For each perturbation, the state of the generator before it.
+    deviations: Vector | float
 
 
-@dataclass(frozen=True, eq=False)
-class SeededNoise:
-    """Perturbations that each follow from a seed, so that another machine can draw them too."""
+def seeded_noise(seed: bytes, dimension: int) -> Vector:
+    state, increment = divmod(int.from_bytes(seed), 1 << 128)
+    bits = np.random.PCG64(0)
+    # With an even increment, which NumPy never makes, the generator could stand still.
+    bits.state = {**bits.state, "state": {"state": state, "inc": increment | 1}}
+    return np.random.Generator(bits).standard_normal(dimension)
 
-    seeds: Sequence[int]
-    deviations: Vector  # For each weight.
 
-    def __len__(self) -> int:
-        return len(self.seeds)
-
-    @cached_property
-    def rows(self) -> Matrix:
-        """They are drawn when first needed, which may be while the points are evaluated."""
-        rows = np.empty((len(self.seeds), len(self.deviations)))
-        for row, seed in zip(rows, self.seeds, strict=True):
-            np.multiply(seeded_noise(seed, len(row)), self.deviations, out=row)
-        return rows
+def _seed_of(bits: np.random.PCG64) -> bytes:
+    state = bits.state["state"]
+    return state["state"].to_bytes(16) + state["inc"].to_bytes(16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,24 +46,18 @@ class Batch(Sequence[Group]):
     """
 
     centre: Vector
-    noise: Matrix | SeededNoise
+    perturbations: Matrix
     roles: tuple[Role, ...]
     incumbent: Vector | None = None
-
-    @property
-    def perturbations(self) -> Matrix:
-        return self.noise.rows if isinstance(self.noise, SeededNoise) else self.noise
+    seeds: Seeds | None = None
 
     def scaled(self, scales: Vector) -> "Batch":
         """The batch with each perturbation multiplied by `scales`, weight by weight."""
-        if isinstance(self.noise, SeededNoise):
-            return replace(
-                self, noise=SeededNoise(self.noise.seeds, self.noise.deviations * scales)
-            )
-        return replace(self, noise=self.noise * scales)
+        seeds = self.seeds and Seeds(self.seeds.values, self.seeds.deviations * scales)
+        return replace(self, perturbations=self.perturbations * scales, seeds=seeds)
 
     def __len__(self) -> int:
-        return len(self.noise)
+        return len(self.perturbations)
 
     @overload
     def __getitem__(self, index: int) -> Group: ...
@@ -109,7 +99,25 @@ class Sampling:
             return ("plus", "centre")
         return ("plus", "minus", "centre") if with_centre else ("plus", "minus")
 
-    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix | SeededNoise:
+    def batch(
+        self,
+        centre: Vector,
+        rng: np.random.Generator,
+        roles: tuple[Role, ...],
+        incumbent: Vector | None = None,
+    ) -> Batch:
+        """The perturbations of `draw`, with their seeds unless they depend on each other."""
+        bits = rng.bit_generator
+        if self.orthogonal or not isinstance(bits, np.random.PCG64):
+            return Batch(centre, self.draw(centre.size, rng), roles, incumbent)
+        rows, seeds = np.empty((self.directions, centre.size)), []
+        for row in rows:
+            seeds.append(_seed_of(bits))
+            rng.standard_normal(out=row)
+            row *= self.sigma
+        return Batch(centre, rows, roles, incumbent, Seeds(seeds, self.sigma))
+
+    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix:
         """Returns one perturbation a row, `sigma` included."""
         noise = rng.standard_normal((self.directions, dimension))
         if self.orthogonal:
@@ -117,16 +125,6 @@ class Sampling:
                 _orthogonalise(noise[start : start + dimension])
         noise *= self.sigma
         return noise
-
-
-class SeededSampling(Sampling):
-    """The same distribution, with a seed for each perturbation that is not made orthogonal."""
-
-    def draw(self, dimension: int, rng: np.random.Generator) -> Matrix | SeededNoise:
-        if self.orthogonal:
-            return super().draw(dimension, rng)
-        seeds = rng.integers(1 << 64, size=self.directions, dtype=np.uint64)
-        return SeededNoise(seeds.tolist(), np.full(dimension, float(self.sigma)))
 
 
 def _orthogonalise(rows: Matrix) -> None:

@@ -98,8 +98,8 @@ class TrustRegion:
         return self.sampling.directions * len(self._roles(state))
 
     def ask(self, state: TrustRegionState, rng: np.random.Generator) -> Batch:
-        perturbations = self.sampling.draw(state.weights.size, rng)
-        return Batch(state.weights + state.move, perturbations, self._roles(state), state.weights)
+        candidate = state.weights + state.move
+        return self.sampling.batch(candidate, rng, self._roles(state), state.weights)
 
     def tell(self, state: TrustRegionState, batch: Batch, rewards: Rewards) -> TrustRegionState:
         outcomes = Outcomes.of(batch, rewards)

@@ -71,16 +71,9 @@ class JobRunner:
         return results
 
     def costs(
-        self,
-        weights: StepWeights,
-        asked: Sequence[ModulePoints],
-        job_for: Callable[[Module], Job],
-        meanwhile: Callable[[], object] = lambda: None,
+        self, weights: StepWeights, asked: Sequence[ModulePoints], job_for: Callable[[Module], Job]
     ) -> list[list[float | None]]:
-        """For each module its cost at each point: None for a failure, NO_COST with no decisions.
-
-        `meanwhile` is work of the caller's, which is done while the compiles run.
-        """
+        """Each module's cost at each point: None for a failure, and NO_COST with no decisions."""
         pool, made = self.pool, list[list[Piece]]()
         seconds = [pool.durations.expected(each.module.code) for each in asked]
         limited = cache(lambda module: self._limited(job_for(module)))
@@ -95,7 +88,7 @@ class JobRunner:
                 usual = sum(seconds[module] * (stop - start) for module, start, stop in pieces)
                 yield pool.submit_rewards(RewardJob(weights, tuple(map(sample, pieces)), usual))
 
-        results = gather(submitted(), self._costs_arrived, meanwhile)
+        results = gather(submitted(), self._costs_arrived)
         found: list[list[SampleCosts]] = [[] for _ in asked]
         for pieces, result in zip(made, results, strict=True):
             for piece, costs in zip(pieces, result.costs, strict=True):

@@ -1,15 +1,13 @@
 """Steps of a blackbox optimizer on the network's weights, each point in compiles of its own."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from es.learner.blackbox import BlackboxLearner, Context
-from es.optimizers import MonteCarlo, Optimizer, Regression, TrustRegion, Vector
-from es.optimizers.sampling import SeededSampling
+from es.optimizers import Vector
 from es.policy.policy import INLINING, Policy
-from es.training.coordinates import Coordinates, ScaledNoise
+from es.training.coordinates import Coordinates
 from es.training.objective import SizeObjective, SizeReward, reward_spread
 from es.training.phase import Phase
 from es.training.state import OPTIMIZER, Metrics, RunState
@@ -68,21 +66,11 @@ class EvolutionPhase(Phase):
         optimizer, seed = workload.optimizer(coordinates), workload.request.seed
         # The other cases need each compile's object, its inputs or the sizes of its functions.
         if settings.problem == INLINING and not (settings.own_cost or settings.normalise_inputs):
-            optimizer, objective.units = _with_seeds(optimizer), coordinates.units
+            objective.units = coordinates.units
         return BlackboxLearner(optimizer, objective, start, seed, state=state.learner), objective
 
     def coordinates(self, state: RunState) -> Coordinates:
         return Coordinates(state.network, self.workload.settings.hidden_scale)
-
-
-def _with_seeds(optimizer: Optimizer[Any]) -> Optimizer[Any]:
-    """A bundled optimizer with a seed for each perturbation. The user's own stays as it is."""
-    if isinstance(optimizer, ScaledNoise):
-        return replace(optimizer, optimizer=_with_seeds(optimizer.optimizer))
-    if type(optimizer) not in (MonteCarlo, Regression, TrustRegion):
-        return optimizer
-    bundled: Any = optimizer
-    return replace(bundled, sampling=SeededSampling(**vars(bundled.sampling)))
 
 
 def _drift(

@@ -17,7 +17,7 @@ from es.distributed.rewards import noise_digest
 from es.jobs import NO_COST, Job, ObjectSizes, Output, Point, Result, StepWeights
 from es.learner.blackbox import Context, Evaluation
 from es.optimizers import Batch, Group, Moments, Vector
-from es.optimizers.sampling import Role, SeededNoise
+from es.optimizers.sampling import Role
 from es.policy.arithmetic import BoundNetwork
 from es.policy.policy import COMPILER, Network, Policy
 from es.runs.runner import JobRunner, ModulePoints
@@ -152,9 +152,8 @@ class SizeObjective:
         return jobs + min(jobs, int(np.isnan(self.deck.baselines).sum()))
 
     def evaluate(self, groups: Sequence[Group], context: Context) -> Evaluation:
-        seeded = None
-        if isinstance(groups, Batch) and isinstance(groups.noise, SeededNoise):
-            seeded = None if self.units is None else groups
+        has_units = self.units is not None
+        seeded = groups if has_units and isinstance(groups, Batch) and groups.seeds else None
         policy = self.policy_at(seeded.centre if seeded else groups[0][0], context)
         dealt, deck = self.deck.deal(len(groups) * self.modules_per_group, context.seed)
         deck = self._with_plain_costs(deck, dealt, policy)
@@ -181,18 +180,18 @@ class SizeObjective:
         self, batch: Batch, samples: Sequence[Sequence[int]], policy: Policy
     ) -> list[_GroupCosts]:
         """Names the weights once and a seed for each perturbation, and gets back only costs."""
-        noise, units = batch.noise, self.units
-        assert isinstance(noise, SeededNoise) and units is not None
+        seeds, units = batch.seeds, self.units
+        assert seeds and units is not None
 
-        def as_weights(vector: Vector) -> "array[float]":
+        def as_weights(vector: Vector | float) -> "array[float]":
             return array("f", (vector * units).astype(np.float32).tobytes())
 
         centres = [each for each in (batch.centre, batch.incumbent) if each is not None]
         weights = StepWeights(
-            tuple(map(as_weights, centres)), as_weights(noise.deviations), noise_digest()
+            tuple(map(as_weights, centres)), as_weights(seeds.deviations), noise_digest()
         )
         roles, points = [_ROLES[role] for role in batch.roles], defaultdict[int, list[Point]](list)
-        for seed, sample in zip(noise.seeds, samples, strict=True):
+        for seed, sample in zip(seeds.values, samples, strict=True):
             group = [Point(centre, sign, seed) for centre, sign in roles]
             for index in sample:
                 points[index] += group
@@ -201,12 +200,7 @@ class SizeObjective:
             ModulePoints(module, own, sharing.get(module, _NOT_SHARED))
             for module, own in zip(modules, points.values(), strict=True)
         ]
-        found = self.runner.costs(
-            weights,
-            asked,
-            lambda module: self.job_for(module, policy, Output.NONE),
-            meanwhile=lambda: noise.rows,  # The optimizer needs them for its update.
-        )
+        found = self.runner.costs(weights, asked, lambda m: self.job_for(m, policy, Output.NONE))
         by_group = {
             index: zip(*[iter(own)] * len(roles), strict=True)
             for index, own in zip(points, found, strict=True)

@@ -108,7 +108,7 @@ def test_seeds_give_the_costs_that_their_weights_give(pool, corpus, network, hol
     policy = randomised(network)
     centre = policy.network.weights
     weights = StepWeights((centre,), array("f", [1.0] * len(centre)), noise_digest())
-    points = (Point(0, 1, 2), Point(0, -1, 2))
+    points = (Point(0, 1, b"seed" * 8), Point(0, -1, b"seed" * 8))
     big = max(corpus.modules, key=lambda module: module.bitcode.size).job(policy, Output.TRAJECTORY)
     direct = [execute(job_at(weights, big, point), holding) for point in points]
     sharing = dict.fromkeys(direct[0].sizes.groups, 3)

@@ -22,17 +22,21 @@ from es.jobs import (
     SampleCosts,
     StepWeights,
 )
+from es.optimizers import Sampling
 from es.runs.runner import JobRunner, ModulePoints
 from tests.distributed.test_wire import JOB, NETWORK, decoded, encoded
 
+BATCH = Sampling(sigma=1.0, directions=2).batch(np.zeros(3), np.random.default_rng(0), ("plus",))
+SEED = BATCH.seeds.values[1]
 WEIGHTS = StepWeights((NETWORK.weights, array("f", [1, 2, 3])), array("f", [1, 0, 2]), "digest")
-POINTS = (Point(0, 1, 2**64 - 1), Point(0, -1, 2**64 - 1), Point(1))
+POINTS = (Point(0, 1, SEED), Point(0, -1, SEED), Point(1))
 REWARDS = RewardJob(WEIGHTS, (Sample(JOB, POINTS, {"shared": 2}), Sample(JOB, POINTS[:1], {})))
 
 
 def test_a_point_is_its_centre_and_the_noise_of_its_seed():
     plus, minus, other = (np.array(job_at(WEIGHTS, JOB, p).policy.network.weights) for p in POINTS)
-    noise = np.random.default_rng(2**64 - 1).standard_normal(3)
+    noise = np.random.default_rng(0).standard_normal((2, 3))[1]
+    assert BATCH.perturbations[1].tolist() == noise.tolist()
     assert (plus - minus) / 2 == pytest.approx(noise * [1, 0, 2], abs=1e-6)
     assert (plus + minus) / 2 == pytest.approx(list(NETWORK.weights), abs=1e-6)
     assert other.tolist() == [1, 2, 3]
@@ -60,11 +64,11 @@ def part(orders, kind):
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
-        (lambda o: first(o).seeds.append(1), "names a point"),
+        (lambda o: setattr(first(o), "seeds", SEED * 3 + b"x"), "names a point"),
         (lambda o: first(o).centres.__setitem__(0, 2), "names a point"),
         (lambda o: first(o).signs.__setitem__(0, 5), "names a point"),
-        (lambda o: first(o).seeds.extend([1] * 300), "256 points"),
-        (lambda o: first(o).ClearField("seeds"), "256 points"),
+        (lambda o: first(o).signs.extend([1] * 300), "256 points"),
+        (lambda o: first(o).ClearField("signs"), "256 points"),
         (lambda o: setattr(first(o).job.policy, "network_part", 0), "has no network"),
         (lambda o: setattr(first(o), "sharing_part", 1), "was not sent"),
         (lambda o: part(o, "sharing").sizes.__setitem__(0, 0), "no module holds"),
@@ -89,7 +93,7 @@ def test_a_worker_refuses_other_noise_endless_weights_and_the_flags_of_any_sampl
     weights = StepWeights((centre,), array("f", [1, 1]), noise_digest())
     huge = array("f", [3e38] * 2)
     good, loading = (
-        Sample(each, (Point(0, 1, 3),), {})
+        Sample(each, (Point(0, -1, SEED),), {})
         for each in (job, replace(job, flags=(*job.flags, "-load")))
     )
     refused = {
@@ -111,7 +115,7 @@ def test_the_runner_counts_each_compile_and_reports_a_failure_with_its_weights(
     bad, good = sorted(corpus.modules, key=lambda module: module.bitcode.size)[:2]
     cut, failed, arrived = replace(job, module=Blob.of(tmp_path / "cut.bc")), [], []
     weights = StepWeights((job.policy.network.weights,), array("f", [1, 1]), noise_digest())
-    points = [Point(0, 1, 3), Point(0, -1, 3)]
+    points = [Point(0, 1, SEED), Point(0, -1, SEED)]
     runner = JobRunner(pool, on_result=arrived.append, on_failure=lambda *got: failed.append(got))
     asked = [ModulePoints(module, points, {}) for module in (good, bad)]
     costs = runner.costs(weights, asked, {good: good.job(job.policy), bad: cut}.get)

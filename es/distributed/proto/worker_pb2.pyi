@@ -244,8 +244,8 @@ class Sample(_message.Message):
     sharing_part: int
     centres: _containers.RepeatedScalarFieldContainer[int]
     signs: _containers.RepeatedScalarFieldContainer[int]
-    seeds: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., sharing_part: _Optional[int] = ..., centres: _Optional[_Iterable[int]] = ..., signs: _Optional[_Iterable[int]] = ..., seeds: _Optional[_Iterable[int]] = ...) -> None: ...
+    seeds: bytes
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., sharing_part: _Optional[int] = ..., centres: _Optional[_Iterable[int]] = ..., signs: _Optional[_Iterable[int]] = ..., seeds: _Optional[bytes] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("linker", "arguments", "files", "saves_objects", "remark_passes", "series")
