@@ -63,6 +63,7 @@ class Build:
     link_frames: Mapping[FunctionKey, int] = field(default_factory=dict)  # Laid out by LTO.
     failures: Mapping[int, str] = field(default_factory=dict)  # These modules kept an older part.
     caveat: str | None = None  # Why the policy could not apply inside an LTO link.
+    order_refusal: str | None = None  # Why the link did not take the policy's order.
 
     @cached_property
     def choices(self) -> Choices:

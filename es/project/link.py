@@ -22,6 +22,7 @@ from es.errors import InputError
 from es.linkers.execute import write_response_file
 from es.linkers.linker import is_elf_target, through_driver
 from es.linkers.scripts import command_words, file_patterns, input_files
+from es.policy.order import LinkOrder
 from es.processes.limited import run_tool
 from es.processes.sandbox import Sandbox
 from es.project.overlay import overlaid_folder
@@ -50,6 +51,8 @@ class LinkPlan(NamedTuple):
     plugin: LinkPlugin | None = None  # For a policy that only the plugin can apply under LTO.
     saves_objects: bool = False  # Whether LTO leaves its objects in the image's folder.
     remark_passes: str = ""  # A pattern for the passes of LTO whose remarks are wanted.
+    order: LinkOrder = ()
+    leaves_map: bool = False  # For `read_map`. A link with an order always does.
 
     @property
     def is_lto(self) -> bool:
@@ -94,6 +97,10 @@ class Link(ABC):
     def linker_words(self) -> Sequence[str]:
         """The linker's program and its own arguments, or nothing if they cannot be seen."""
 
+    def typed_words(self) -> Sequence[str]:
+        """The link as ship/cc will see it, before a compiler's driver adds to it."""
+        return self.linker_words()
+
     def linker_command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path
     ) -> LinkCommand:
@@ -112,6 +119,11 @@ class Link(ABC):
     def takes_options(self) -> bool:
         """Whether what ships can pass flags to this link."""
         return True
+
+    @property
+    def takes_order(self) -> bool:
+        """Whether ship/ will know this very link, and so can give it an order."""
+        return False
 
     def shipped(self, image: Path, objects: Mapping[str, bytes]) -> Path:
         """The file that the user would ship, after any step that strips or converts the image."""

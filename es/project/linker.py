@@ -17,6 +17,7 @@ from es.distributed.local import usable_cores
 from es.distributed.pool import Pool
 from es.errors import InputError
 from es.jobs import CallSite, FailureKind
+from es.linkers.order import ordered_command, refusal
 from es.linkers.reports import REMARKS, forcing_flags, record_flags
 from es.processes.limited import ending_signal
 from es.processes.watchdog import watched_folder
@@ -42,6 +43,7 @@ class Image(NamedTuple):
     path: Path
     fits: bool = True  # False if it overflows a memory region, and was linked by force.
     call_sites: tuple[CallSite, ...] = ()  # What a plugin decided in the link.
+    order_refusal: str | None = None  # Why the link kept its plain order, as a clause.
 
     def remarks(self) -> list[str]:
         """The records of the passes that the plan named, one for each part that LTO compiled."""
@@ -170,7 +172,8 @@ class LinkRunner:
             def folder() -> Path:
                 return stack.enter_context(watched_folder("es-link-"))
 
-            pooled = self._pooled if plan.is_lto and not plan.plugin else None
+            is_one_run = not (plan.plugin or plan.order or plan.leaves_map)
+            pooled = self._pooled if plan.is_lto and is_one_run else None
             if not (pooled and pooled.is_open):
                 image = self._link_here(plan, folder)
             elif pooled.usual_seconds is None:
@@ -235,12 +238,15 @@ class LinkRunner:
         words, directory = self.link.command(plan.objects, plan.flags, scratch, output)
         if plan.plugin:
             words = plan.plugin.wrapped(words, scratch)
+        if plan.order or plan.leaves_map:
+            words = ordered_command(words, plan.order, scratch)
         run = partial(run_to_end, directory=directory, sandbox=self.link.sandbox(scratch))
         done = self._run_bounded(run, words) if plan.is_lto else run(words)
         done.raise_machine_fault("the link", scratch)
         if done.exit_code or not output.exists():
             raise self._failure(plan, done.printed)
-        return Image(output, call_sites=plan.plugin.call_sites(scratch) if plan.plugin else ())
+        sites = plan.plugin.call_sites(scratch) if plan.plugin else ()
+        return Image(output, call_sites=sites, order_refusal=refusal(scratch))
 
     def _run_bounded(
         self, run: Callable[[Sequence[str]], CommandOutcome], words: Sequence[str]

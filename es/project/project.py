@@ -348,11 +348,12 @@ class Project:
             in_lto,
             self.unchecked,
         )
+        order = policy.order if self.linker.link.takes_order else ()
         return Build(
             policy=policy,
             outputs=outputs,
             parts=parts,
-            link=plan._replace(flags=share.flags, plugin=share.plugin),
+            link=plan._replace(flags=share.flags, plugin=share.plugin, order=order),
             linked_bytes=0,
             failures=failures,
         )
@@ -393,7 +394,8 @@ class Project:
             build = replace(
                 build, link=plan, image=image.path.read_bytes(), fits=self.linker.fits(image)
             )
-            build = replace(build, linked_bytes=self.linker.size(image.path))
+            size, refusal = self.linker.size(image.path), image.order_refusal
+            build = replace(build, linked_bytes=size, order_refusal=refusal)
             if build.linked_bytes >= to_beat:
                 return build
             if Output.FUNCTION_SIZES in outputs:

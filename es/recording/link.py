@@ -49,11 +49,18 @@ class RecordedLink(Link):
         """A result for clang gives gcc no flags."""
         return not self.is_plain and (not self.step.is_run_by_gcc or self.toolchain.name == GCC)
 
+    @property
+    def takes_order(self) -> bool:
+        return self.takes_options
+
     def for_search(self, keeps_symbols: bool) -> "RecordedLink":
         return replace(self, keeps_symbols=keeps_symbols)
 
     def linker_words(self) -> Sequence[str]:
         return self.step.command.words
+
+    def typed_words(self) -> Sequence[str]:
+        return (self.step.driver or self.step.command).words
 
     def command(
         self, objects: Mapping[str, bytes], flags: Sequence[str], scratch: Path, output: Path

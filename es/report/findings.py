@@ -74,6 +74,7 @@ class Findings:
     deepest_stack: tuple[int, int] | None = None  # Its bytes before and after.
     running: RunningSummary | None = None
     checks: Sequence[str] = ()  # Sentences on what else the result was checked for.
+    order_note: str = ""  # Why the order of the link stays as it is, as a sentence.
     slowdown: float | None = None  # The share by which --time_command's number grew.
     other_programs: Sequence[str] = ()  # Linked from some of the same modules.
     skipped_rivals: Sequence[str] = ()  # The budget left no room to measure them.
@@ -133,6 +134,8 @@ class Findings:
             yield f"The result builds and passes its checks only with {listed(options)}."
         for option, reason in self.dropped_options.items():
             yield f"The option {option} was dropped: {reason.rstrip('.')}."
+        if self.order_note:
+            yield self.order_note
         if self.skipped_rivals:
             yield f"The budget left no room to measure {listed(self.skipped_rivals)}."
 

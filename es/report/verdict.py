@@ -96,7 +96,12 @@ class Verdict:
         else:
             data = "constants and initialised data" if self.counts_data else "read-only data"
             yield Text(f"Sizes are code plus {data}, after a real link.", aside=True)
-        has_no_rival = "options" in self.findings.levers or self.policy.allocators
+        if self.policy.order and self.shows_objects:
+            yield Text(
+                "These figures lack the policy's order of the link. es_shrink measures that."
+            )
+        levers = self.findings.levers
+        has_no_rival = "options" in levers or {*levers} == {"order"} or self.policy.allocators
         if not (has_no_rival or any(project.thresholds for project in projects)):
             yield Text("No plain -inline-threshold was tried; es_eval compares them.", aside=True)
         is_general = self.policy.network and not self.policy.decisions

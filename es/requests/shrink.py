@@ -16,7 +16,7 @@ from es.runs.budget import Budget
 from es.safety.violation import LIFTABLE_RULES
 from es.search.options.offers import EXPERIMENTAL
 from es.search.run import POLICY_FILE
-from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
+from es.search.settings import INLINING, LEVERS, OPTIONS, ORDER, TuningSettings
 from es.search.speed import SpeedLimit
 from es.ship.policies import load_any_policy, load_policy
 from es.workflows.shrink.request import BuildSource, CorpusSource, ShrinkRequest
@@ -50,12 +50,13 @@ _SEARCH_FLAGS = (
     flags.switch("by_caller", "Also decide for each caller apart. The result needs the plugin."),
     flags.switch("all_levels", "Tune -O3 modules too."),
 )
+_CORPUS_LEVERS = [lever for lever in LEVERS if lever != ORDER]
 TUNE_FLAGS = (
     flags.text("corpus", "The project's corpus folder, or dataset:NAME."),
     flags.text("output_path", "The folder for policy.json and the record of the run."),
     inputs.LINK,
     inputs.SIZE,
-    flags.listed("levers", f"What to search: {','.join(LEVERS)}.", [INLINING]),
+    flags.listed("levers", f"What to search: {','.join(_CORPUS_LEVERS)}.", [INLINING]),
     *_SEARCH_FLAGS,
     *pools.SESSION_FLAGS,
 )
@@ -72,7 +73,7 @@ SHRINK_FLAGS = (
         "checks a --policy against a budget.",
     ),
     inputs.SIZE,
-    flags.listed("levers", f"What to search: {','.join(LEVERS)}.", [INLINING, OPTIONS]),
+    flags.listed("levers", f"What to search: {','.join(LEVERS)}.", [INLINING, OPTIONS, ORDER]),
     *_SEARCH_FLAGS,
     flags.text("clang_path", "The clang for the trials; by default, the one that the build runs."),
     inputs.JSON,
@@ -83,6 +84,8 @@ SHRINK_FLAGS = (
 def tune_request(values: flags.Values) -> ShrinkRequest:
     values.require("corpus", "output_path")
     settings, toolchain = _settings(values), find_toolchain(values.clang_path)
+    if ORDER in settings.levers:
+        raise InputError(f"--levers {ORDER} needs the build's own link.", "Use es_shrink.")
     load_policy(settings.start)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     corpus = inputs.open_corpus(values.corpus, toolchain)
@@ -147,7 +150,7 @@ def _settings(values: flags.Values) -> TuningSettings:
     if not levers:
         raise InputError("--levers is empty.", f"Give one or more of {','.join(LEVERS)}.")
     if set(allow) - set(LIFTABLE_RULES) and OPTIONS not in levers:
-        raise InputError("--allow is for options.", f"Add --levers {','.join(LEVERS)}.")
+        raise InputError("--allow is for options.", f"Add --levers {INLINING},{OPTIONS}.")
     if EXPERIMENTAL in allow and not check:
         cause = f"--allow {EXPERIMENTAL} needs --check_command. {CONSENT[EXPERIMENTAL]}"
         raise InputError(cause, "Give your tests, as in --check_command './test.sh {output}'.")

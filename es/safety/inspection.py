@@ -7,7 +7,8 @@ from es.project.link import LinkPlan, ShellLink
 from es.project.linker import LinkError, LinkRunner
 
 # Of the flags that strip, the last one counts. None of these moves or changes any code.
-_REVEALING_FLAGS = ("--emit-relocs", "--strip-debug", "--discard-none")
+SYMBOL_FLAGS = ("--strip-debug", "--discard-none")
+_REVEALING_FLAGS = ("--emit-relocs", *SYMBOL_FLAGS)
 
 
 def revealed_image(linker: LinkRunner, plan: LinkPlan) -> Elf | None:

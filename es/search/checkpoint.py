@@ -9,7 +9,7 @@ from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy
 from es.runs.directory import Checkpoint
 from es.search.inlining.state import from_rows, to_rows
-from es.search.settings import INLINING
+from es.search.settings import INLINING, ORDER
 
 
 def policy_values(policy: Policy) -> dict[str, Any]:
@@ -55,6 +55,8 @@ def migrate(checkpoint: Checkpoint, modules: int) -> Checkpoint:
 def migrate_identity(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """The identity of a run of any release, in the present form."""
     migrated = {"--levers": [INLINING], "--allow": [], **stored}
+    if {*migrated["--levers"], ORDER} == {*wanted.get("--levers", ())}:
+        migrated["--levers"] = wanted["--levers"]  # The order is found after the last checkpoint.
     if "--max_options" in wanted:
         migrated.setdefault("--max_options", None)
     if (stored.get("--policy"), wanted["--policy"]) == PRETRAINED_DIGESTS:

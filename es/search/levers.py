@@ -17,8 +17,9 @@ from es.search.options.program import ProgramOptionsPass
 from es.search.options.sample import SampledOptionsPass, sample_of
 from es.search.options.short_list import has_room_for_options
 from es.search.options.space import available_attributes, available_options
+from es.search.order.search import OrderPass
 from es.search.passes import FinalPass, Pass, View
-from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
+from es.search.settings import ALLOCATION, INLINING, OPTIONS, ORDER, TuningSettings
 
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
 _RETUNING_LEAST_GAIN = 8
@@ -54,7 +55,11 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
     if ALLOCATION in settings.levers:
         share = _ALLOCATION_SHARE if passes.rounds else 1
         passes.final.append(AllocationPass(seed=seed, share=share))
-    passes.measuring.append(AlternativesPass(settings.levers))
+    only_orders = settings.levers == (ORDER,)
+    if ORDER in settings.levers:
+        passes.final.append(OrderPass(seed=seed, is_alone=only_orders))
+    if not only_orders:
+        passes.measuring.append(AlternativesPass(settings.levers))
     return passes
 
 

@@ -104,6 +104,7 @@ class Measurements:
     unmeasured_flags: list[str] = field(default_factory=list)  # The build lacks these too.
     differences: list[str] = field(default_factory=list)  # What running the result found.
     skipped: list[str] = field(default_factory=list)  # What the budget left no room for.
+    order_note: str = ""  # Why the order of the link stays as it is, as a sentence.
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
 from es.search.speed import SpeedLimit
 
-INLINING, OPTIONS, ALLOCATION = LEVERS = ("inlining", "options", "allocation")
+INLINING, OPTIONS, ALLOCATION, ORDER = LEVERS = ("inlining", "options", "allocation", "order")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from es.linkers.order import ORDER_PARTS
 from es.ownership import require_own
 from es.ship.configuration import CONFIGURATION_FILE
 from es.ship.script import SCRIPT_PARTS
 from es.tool_names import tool_name
 
 _SIGN = rb"(?m)^# Written by es-inliner"
-_FIXED_NAMES = ("cc", "ship.mk", "ship.cmake", CONFIGURATION_FILE, *SCRIPT_PARTS)
+_FIXED_NAMES = ("cc", "ship.mk", "ship.cmake", CONFIGURATION_FILE, *SCRIPT_PARTS, *ORDER_PARTS)
 
 
 def require_own_ship(folder: Path) -> None:

@@ -18,6 +18,8 @@ from es.compilers.base import LinkFlags, Module, SourceFlags, first_lto
 from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
+from es.linkers.order import ORDER_PARTS, order_parts, order_text
+from es.policy.order import LinkOrder
 from es.policy.policy import CLANG, Policy
 from es.ship.configuration import CONFIGURATION_FILE, CONFIGURATIONS_FOLDER
 from es.ship.ownership import require_own_ship
@@ -45,7 +47,7 @@ _RECORD = dict.fromkeys(
     ),
     "",
 )
-_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|h|rsp|sh)")
+_SIDE_FILE = re.compile(r"[\w.-]*-[0-9a-f]{12}\.(?:csv|h|rsp|sh|txt)")
 
 
 def write_ship(
@@ -68,6 +70,8 @@ def write_ship(
     require_own_ship(folder)
     survey, side_files = survey or corpus_survey(modules), _SideFiles()
     link = _link_flags(policy, modules, linker_words)
+    # An order is safe only in the link, and with the sources, for which it was found.
+    order = policy.order if survey.has_exact_link and linker_words is not None else ()
     flags = _flags_by_module(policy, modules, all_levels)
     compiler = modules[0].compiler
     drivers = (name for each in compiler.members for name in DRIVERS[each.name])
@@ -77,15 +81,18 @@ def write_ship(
         compiler.ship_script,
         variables=shell_variables(_variables(policy, modules, survey, link, folder)),
         sources=_source_cases(survey, flags, side_files),
-        outputs=_output_cases(policy, link, side_files),
+        outputs=_output_cases(policy, link, order, side_files),
         link_settings=_link_setting_cases(link),
     )
     objects = " ".join(_built_files(policy, [record.source for record in survey.sources]))
     texts = {name: filled_template(name, objects=objects) for name in ("ship.cmake", "ship.mk")}
+    texts |= order_parts() if order else {}
     files = {folder / name: os.fsencode(text) for name, text in (scripts | texts).items()}
     shims = {folder / "bin" / name: _SHIM for name in sorted(names)}
     make_output_folder(folder / "bin")
     side_files.write(folder / "flags", then={**shims, **files})
+    for name in {*ORDER_PARTS} - texts.keys():
+        (folder / name).unlink(missing_ok=True)
     if survey.configuration:
         survey.configuration.write(folder)
     else:
@@ -269,8 +276,9 @@ def _path_pattern(path: str, root: Path) -> str:
     return f'"${{root%{"/*" * ups}}}"/{rest} | {shlex.quote(path)}' if ups else f'"$root"/{rest}'
 
 
-def _output_cases(policy: Policy, link: LinkFlags, side_files: _SideFiles) -> str:
+def _output_cases(policy: Policy, link: LinkFlags, order: LinkOrder, side_files: _SideFiles) -> str:
     own = f"is_artifact=yes rsp={side_files.add_settings('link', link.settings)}"
+    own += f" order={side_files.add('order', 'txt', order_text(order).encode())}" if order else ""
     own += " bitcode=gold" if link.needs_gold_plugin else ""
     if policy.scope is None:
         return f"    *) {own} ;;"

@@ -98,8 +98,8 @@ def rebuilt(proof, output):
     return relinked(proof, objects, output)
 
 
-def project_of(proof, pool):
+def project_of(proof, pool, size_command=None):
     """The project that es_shrink would search."""
-    linker = LinkRunner(proof.link.toolchain, replace(proof.link, keeps_symbols=True))
+    linker = LinkRunner(proof.link.toolchain, replace(proof.link, keeps_symbols=True), size_command)
     linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
     return Project(proof.modules.corpus.modules, JobRunner(pool), linker, outputs=TRACED)

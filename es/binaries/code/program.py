@@ -67,7 +67,7 @@ class Program:
     @cached_property
     def address_taken(self) -> frozenset[int]:
         """The functions whose addresses the code or the data holds, or that the file exports."""
-        found = self._held(self._pointers.values()) - {0}  # Too common a word to mean a function.
+        found = self.held(self._pointers.values()) - {0}  # Too common a word to mean a function.
         return frozenset(f for f, pointer in self._pointers.items() if pointer in found)
 
     @cached_property
@@ -77,7 +77,7 @@ class Program:
         is_thumb = {s.value & ~1 for s in self.elf.symbols if is_arm and s.value & 1}
         return {function: function | (function in is_thumb) for function in self.bodies}
 
-    def _held(self, numbers: Collection[int]) -> set[int]:
+    def held(self, numbers: Collection[int]) -> set[int]:
         """Those of the numbers that the code forms or the data holds."""
         decoder, wanted = self._decoder, np.array(list(numbers), dtype=np.uint64)
         found = {value for body in self.bodies.values() for value in body.constants} & {*numbers}

@@ -186,10 +186,27 @@ check_link() {
   elif [ -n "$uses_lto" ] && [ -n "$is_unchecked" ]; then
     cause="LTO would apply the options of $linked to objects that were not tuned, so its link gets none."
   else
+    # A source that was not checked, or is built plainly, may now rely on the order of functions.
+    [ -z "$order" ] || { [ -z "$missed" ] && ! grep -q '^plain ' $entries /dev/null; } || order=''
     return 0
   fi
   takes_options=''
-  [ -z "$rsp$ES_SHIP_VIA" ] || warn_once link "$cause $again"
+  [ -z "$rsp$order$ES_SHIP_VIA" ] || warn_once link "$cause $again"
+}
+
+# Sets `in_order` to the words that go before a link to give it the stored order.
+prepare_order() {
+  if [ -z "$scratch" ]; then
+    scratch=$(mktemp -d) || exit 1
+    trap 'rm -rf "$scratch"' EXIT
+    trap 'exit 130' HUP INT TERM
+  fi
+  in_order=/bin/sh$newline$here/order.sh$newline$step$newline$side_files/$order$newline$scratch
+}
+
+warn_of_refused_order() {
+  [ -f "$scratch/refusal" ] && read -r line <"$scratch/refusal" || return 0
+  warn_once order "${output:-a.out} is linked in its plain order, since $line. $again"
 }
 
 # The object that a partial link makes stands for all that went into it.

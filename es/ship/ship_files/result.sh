@@ -9,9 +9,9 @@ look_up_source() {
   esac
 }
 
-# Sets the side file of a link, and whether it gets bitcode that the build does not know of.
+# Sets the side files of a link, and whether it gets bitcode that the build does not know of.
 look_up_output() {
-  rsp='' csv='' bitcode='' is_artifact=''
+  rsp='' csv='' order='' bitcode='' is_artifact=''
   case $1 in
 @OUTPUTS@
   esac

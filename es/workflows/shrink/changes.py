@@ -39,6 +39,8 @@ def _entries(policy: Policy) -> Mapping[object, str]:
         entries |= {
             (function, name): f"{name} on {_plain(function.name)}" for name in sorted(names)
         }
+    if policy.order:
+        entries[policy.order] = f"an order of {counted(len(policy.order), 'section')}"
     return entries
 
 

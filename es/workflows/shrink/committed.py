@@ -18,6 +18,7 @@ def shipped_build(project: Project, policy: Policy, rebuild: Rebuild) -> Build:
     if rebuild.takes_link_options:
         with contextlib.suppress(LinkError):
             plan = project.build(policy).link._replace(objects=plan.objects)
+            plan = plan._replace(order=plan.order if rebuild.takes_order else ())
     with project.linker.linked(plan) as image:
         return replace(project.baseline, policy=policy, link=plan, image=b"", fits=image.fits)
 

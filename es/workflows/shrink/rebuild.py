@@ -21,6 +21,7 @@ from es.recording.recording import RecordedCompile
 from es.ship.survey import physical
 
 _PROGRESS_SECONDS = 10
+_ADDS_TO_LINK = ("options:flags", "options:+order")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Rebuild:
     links: Sequence[RecordedLink]
     takes_link_options: bool = True
     messages: Sequence[str] = ()  # What the folder's script said of sources that it left plain.
+    takes_order: bool = False
 
 
 def rebuild_through(
@@ -85,7 +87,7 @@ def rebuild_through(
     pairs = zip(compiles, results, strict=True)
     objects = {names[each.digest]: made for each, (made, _) in pairs if each.digest in names}
     steps = [os.fsdecode(each.stdout).strip() for each in checks]
-    if proof.rerun_links and any(s.startswith("options:flags") or "required" in s for s in steps):
+    if proof.rerun_links and any(s.startswith(_ADDS_TO_LINK) or "required" in s for s in steps):
         raise EsError(
             f"{ship} gives options to a link, and the build now computes a file from its links.",
             "Run es_shrink without --max_builds 0, to search again.",
@@ -94,7 +96,9 @@ def rebuild_through(
         _launched(each.link, [launcher[0], f"ES_SHIP_STEP={step}", *launcher[1:]])
         for each, step in zip(proof.images, steps, strict=True)
     ]
-    return Rebuild(ship, LinkPlan(objects), links, "options" in steps[0], messages)
+    return Rebuild(
+        ship, LinkPlan(objects), links, "options" in steps[0], messages, "order" in steps[0]
+    )
 
 
 def _checked_link(

@@ -34,7 +34,7 @@ from es.search.meter import forecast
 from es.search.options.offers import LTO
 from es.search.options.short_list import fixed_options
 from es.search.run import POLICY_FILE, Tuning
-from es.search.settings import ALLOCATION, INLINING, OPTIONS, TuningSettings
+from es.search.settings import ALLOCATION, INLINING, OPTIONS, ORDER, TuningSettings
 from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
 from es.workflows.session import Session
 from es.workflows.shrink.request import CorpusSource, ShrinkRequest
@@ -163,7 +163,7 @@ def _publish(tuning: Tuning, out: Path, finished: bool) -> Verdict:
     project, runner = tuning.project, tuning.project.runner
     no_round = ["The run ended before its first round. Give it a larger limit."]
     settings = tuning.settings
-    wants_rounds = settings.budget.max_builds != 0 and settings.levers != (ALLOCATION,)
+    wants_rounds = settings.budget.max_builds != 0 and {*settings.levers} - {ALLOCATION, ORDER}
     verdict = Verdict(
         comparison=tuning.comparison(),
         policy=tuning.policy,
@@ -225,6 +225,7 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
         "register choice": sum(
             len(own) for each in policy.allocators.values() for own in (each.choices or {}).values()
         ),
+        "ordered section": len(policy.order),
     }
     held = [counted(len(policy.decisions), "decision")]
     held += [counted(count, noun) for noun, count in counts.items() if count]
@@ -273,7 +274,7 @@ def _cost(offer: str, makes_it_fit: bool) -> str:
 def _findings(tuning: Tuning, finished: bool) -> Findings:
     view, levers, policy = tuning.view, tuning.settings.levers, tuning.policy
     saved = tuning.schedule.saved if levers != (INLINING,) else {}
-    compared = finished and OPTIONS not in levers
+    compared = finished and OPTIONS not in levers and levers != (ORDER,)
     untried = untried_thresholds(tuning.comparison()) if compared else []
     has_frames = bool(view.project.baseline.frames) and not policy.is_compiler
     measured, given = view.measured, view.project.given_options
@@ -296,6 +297,7 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
         else None,
         running=running_summary(tuning.running, view.measured.differences),
         checks=list(_checks(tuning)),
+        order_note=measured.order_note,
         slowdown=tuning.slowdown,
         skipped_rivals=untried + view.measured.skipped,
     )

@@ -1,0 +1,1 @@
+"""The lever that orders the functions and constants in the link."""
