@@ -19,6 +19,7 @@ import c_programs
 import projects
 
 from es.binaries.image_size import image_bytes
+from es.policy.file import read_policy
 
 PROGRAMS = ("bignum", "deflate", "gif", "lz4", "yaml")  # The others need a C library.
 GZIPPED = "llvm-objcopy --strip-sections {output} - | gzip -9 | wc -c"
@@ -50,7 +51,8 @@ def measure(name: str, arguments: argparse.Namespace) -> dict[str, object]:
     output("sh", "build.sh", PATH=f"{Path(folder, 'small/ship/bin')}:{os.environ['PATH']}")
     if (size(), output("sh", "run.sh", "2")) != (result["policy_bytes"], checksum):
         raise SystemExit(f"The build of {name} through ship/ is not the one that was reported.")
-    after, saved = result["policy_bytes"], result["levers"]["order"]
+    has_order = read_policy(folder / "small/policy.json").order  # A later check may take it out.
+    after, saved = result["policy_bytes"], result["levers"]["order"] if has_order else 0
     return {
         "Program": name,
         "Target": target,

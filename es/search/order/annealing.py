@@ -30,6 +30,7 @@ def sweep(
     scores: Callable[[Opening], NDArray[Any]],
     temperature: float,
     rng: np.random.Generator,
+    accepts: Callable[[Integers], bool] = lambda order: True,
 ) -> Integers:
     """Takes one step from each place in the runs. No block leaves its run."""
     places = [(place, run) for run in runs for place in run]
@@ -41,7 +42,8 @@ def sweep(
         moved = moved[::-1] if rng.random() < 0.5 else moved
         scored = scores(_opening(moved, rest, sizes))[run.start : run.stop - len(moved) + 1]
         at = run.start + int(np.argmax(scored + rng.gumbel(0, temperature, len(scored))))
-        order = np.concatenate([rest[:at], moved, rest[at:]])
+        tried = np.concatenate([rest[:at], moved, rest[at:]])
+        order = tried if accepts(tried) else order
     return order
 
 

@@ -7,6 +7,8 @@ annealed on a model of those calls.
 import struct
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +25,10 @@ _SAVED_BYTES = 2  # By each short call.
 _REACH = 2046
 _UNRELAXED_BYTES = 8  # Those of a call as the compiler writes it.
 _HAS_COMPRESSED_CODE = 1  # A flag in the file's header.
-_HOT, _COLD = 2.0, 0.15  # Temperatures, in calls.
-_SWEEPS, _SWEEPS_TO_COOL, _LEAST_SWEEPS = 200, 40, 4
-_MOST_WORK, _WORK_OF_A_STEP = 150_000_000, 2000  # A step's work is this and the number of calls.
+_HOT, _WARM, _COLD = 2.0, 0.6, 0.15  # Temperatures, in calls.
+_SWEEPS, _LEAST_SWEEPS = 50, 4
+_MOST_STARTS = 3  # Several short runs find more than one long one.
+_MOST_WORK, _WORK_OF_A_STEP = 75_000_000, 2000  # A step's work is this and the number of calls.
 
 
 class _Ends(NamedTuple):
@@ -79,19 +82,38 @@ class CallModel:
 
     def annealed(self, rng: np.random.Generator) -> tuple[Layout, int]:
         """The best order that was seen, and the bytes that it should save."""
-        best = order = np.arange(len(self._long.sizes))
-        usual, ends = self._relaxed(order)
-        most, runs, calls = usual, list(runs_of(self._layout)), self._blocks.shape[1]
-        affordable = _MOST_WORK // (_WORK_OF_A_STEP + calls) // len(order)
+        plain, calls = np.arange(len(self._long.sizes)), self._blocks.shape[1]
+        affordable = _MOST_WORK // (_WORK_OF_A_STEP + calls) // len(plain)
         sweeps = min(max(affordable, _LEAST_SWEEPS), _SWEEPS, calls)
-        # A few sweeps would not recover from a hot start.
-        hottest = _COLD + (_HOT - _COLD) * min(sweeps / _SWEEPS_TO_COOL, 1)
+        starts = min(max(affordable // _SWEEPS, 1), _MOST_STARTS)
+        seen = (each for _ in range(starts) for each in self._cooling(plain, sweeps, rng))
+        usual = self._relaxed(plain)[0]
+        most, best = max(chain([(usual, plain)], seen), key=itemgetter(0))
+        return [self._layout[place] for place in best[:-1]], _SAVED_BYTES * (most - usual)
+
+    def _cooling(
+        self, order: Integers, sweeps: int, rng: np.random.Generator
+    ) -> Iterator[tuple[int, Integers]]:
+        """The short calls and the order after each sweep."""
+        runs, (_, ends) = list(runs_of(self._layout)), self._relaxed(order)
+        hottest = _COLD + (_HOT - _COLD) * sweeps / _SWEEPS  # A few would not recover from more.
         for temperature in np.geomspace(hottest, _COLD, sweeps):
             order = sweep(order, runs, ends.sizes, partial(self._counts, ends), temperature, rng)
             count, ends = self._relaxed(order)
-            if count > most:
-                best, most = order, count
-        return [self._layout[place] for place in best[:-1]], _SAVED_BYTES * (most - usual)
+            yield count, order
+
+        # A score takes other calls' lengths as given, so the last steps are held to an exact count.
+        def is_no_worse(tried: Integers) -> bool:
+            nonlocal count
+            now = self._relaxed(tried)[0]
+            count = max(count, now)
+            return now == count
+
+        for _ in range(sweeps // 2):
+            scores = partial(self._counts, ends)
+            order = sweep(order, runs, ends.sizes, scores, _WARM, rng, is_no_worse)
+            ends = self._relaxed(order)[1]
+            yield count, order
 
     def _counts(self, ends: _Ends, opening: Opening) -> Integers:
         """The short calls for each gap, but for a constant."""
