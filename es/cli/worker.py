@@ -100,8 +100,8 @@ def _load_test(values: flags.Values, keys: Keys) -> int:
     toolchain, roster = _toolchain(values), pools.roster_from(values, "load_test")
     with tempfile.TemporaryDirectory(prefix="es-load-") as folder:
         if values.corpus:
-            [corpus] = inputs.open_corpora([values.corpus], find_toolchain(toolchain.path))
-            jobs = [module.job() for module in corpus.modules]
+            corpora = inputs.open_corpora([values.corpus], find_toolchain(toolchain.path))
+            jobs = [module.job() for corpus in corpora for module in corpus.modules]
         else:
             jobs = generated_jobs(toolchain, Path(folder))
         with RemotePool(toolchain, roster, keys, notice=notice) as pool:
