@@ -71,8 +71,8 @@ def initial_network(
 
 def with_memory(network: Network, memory: Memory, rng: np.random.Generator) -> Network:
     """The network with a random memory that nothing reads yet, so that it decides as before."""
-    layers, units = unflatten(network), memory.units
-    kernel, bias = layers[memory.depth]
+    layers: list[tuple[np.ndarray, np.ndarray]] = [*unflatten(network)]
+    (kernel, bias), units = layers[memory.depth], memory.units
     inputs = len(kernel) + units
     cell = rng.normal(0, np.sqrt(1 / inputs), (inputs, 4 * units))
     cell[:-units, 3 * units :] *= 3  # So that the new contents use most of their range.
@@ -80,6 +80,6 @@ def with_memory(network: Network, memory: Memory, rng: np.random.Generator) -> N
     holds = np.linspace(0, _LONGEST_HOLD, units)
     biases = np.concatenate([-holds, holds, np.ones(units), np.zeros(units)])
     widened = np.vstack([kernel, np.zeros((units, len(bias)))])
-    parts = [*layers[: memory.depth], (cell, biases), (widened, bias), *layers[memory.depth + 1 :]]
-    weights = np.concatenate([np.append(*layer) for layer in parts])
+    layers[memory.depth : memory.depth + 1] = [(cell, biases), (widened, bias)]
+    weights = np.concatenate([np.append(*layer) for layer in layers])
     return replace(network, memory=memory).with_weights(weights)
