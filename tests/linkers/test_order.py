@@ -12,7 +12,7 @@ from es.linkers import order
 
 SOURCE = "".join(f"int {name}(int x) {{ return x * {n}; }}\n" for n, name in enumerate("sabcd", 5))
 REVERSED = [".text.s main fixed", *(f".text.{name} main" for name in "dcba")]
-BOTH = pytest.mark.parametrize("linker", ["lld", "bfd"])
+BOTH = pytest.mark.parametrize("linker", ["lld", pytest.param("bfd", marks=pytest.mark.slow)])
 
 
 class Linking:

@@ -74,21 +74,15 @@ class SectionRules:
     def _blocks(self, sections: Sequence[MappedSection]) -> Layout:
         is_unknown = [not self._is_known(section) for section in sections]
         # Whether each stays with the one before it. The last entry is for what follows them all.
-        joins = [
-            False,
-            *(unknown or self._runs_on(s) for s, unknown in zip(sections, is_unknown, strict=True)),
-        ]
+        joins = [False, *(is_unknown[at] or self._runs_on(s) for at, s in enumerate(sections))]
         spans = (self._measured_spans(sections, is_unknown), self._unnamed_spans(sections))
         for first, last in chain(*spans, self._member_spans(sections)):
             joins[first + 1 : last + 1] = [True] * (last - first)
         starts = [0, *(at for at in range(1, len(sections)) if not joins[at]), len(sections)]
         blocks = []
         for start, end in pairwise(starts):
-            # A processor may start at the first section.
-            own, is_fixed = (
-                sections[start:end],
-                not start or joins[end] or any(is_unknown[start:end]),
-            )
+            own, is_first = sections[start:end], not start  # A processor may start there.
+            is_fixed = is_first or joins[end] or any(is_unknown[start:end])
             holds = [FIXED if is_fixed else FREE, *[TIED] * (len(own) - 1)]
             keys = tuple(s.key._replace(hold=hold) for s, hold in zip(own, holds, strict=True))
             gap = own[0].address - _end(sections[start - 1]) if start else 0
@@ -117,16 +111,13 @@ class SectionRules:
         return is_member and section.file not in self._compiled_files
 
     def _is_compiled_code(self, section: MappedSection) -> bool:
-        symbols = self._symbols_in(section)
-        starts = {self.program.elf.code_offset(symbol) for _, symbol in symbols}
-        names = [name for name, _ in symbols]
+        symbols, start_of = self._symbols_in(section), self.program.elf.code_offset
+        # An alias is no function of its own, so one known name at each address is enough.
+        known = {start_of(symbol) for name, symbol in symbols if self._is_compiled(name)}
         return (
-            section.address in starts
-            and all(symbol.is_function and symbol.size for _, symbol in symbols)
-            and self._placed.isdisjoint(map(stable_name, names))
-            # An alias is no function of its own, so one known name at each address is enough.
-            and starts
-            == {self.program.elf.code_offset(s) for n, s in symbols if self._is_compiled(n)}
+            section.address in known
+            and all(s.is_function and s.size and start_of(s) in known for _, s in symbols)
+            and self._placed.isdisjoint(stable_name(name) for name, _ in symbols)
         )
 
     def _is_compiled(self, symbol: str) -> bool:
