@@ -7,6 +7,7 @@ from typing import Any
 
 from es.compilers.base import first_lto, usual_level
 from es.linkers.memory import MEMORY_USE_FLAG, RegionUse, declares_regions, printed_regions
+from es.linkers.order import ordered_command
 from es.policy.policy import Policy
 from es.processes.watchdog import watched_folder
 from es.project.build import Build, BuildSummary
@@ -61,6 +62,7 @@ def _regions(link: Link, plan: LinkPlan) -> dict[str, RegionUse]:
         flags = [*plan.flags, *(plan.plugin.flags() if plan.plugin else ()), MEMORY_USE_FLAG]
         words, folder = link.command(plan.objects, flags, scratch, scratch / "image")
         words = plan.plugin.wrapped(words, scratch) if plan.plugin else words
+        words = ordered_command(words, plan.order, scratch) if plan.order else words
         return printed_regions(run_to_end(words, folder, sandbox=link.sandbox(scratch)).stdout)
 
 

@@ -152,3 +152,6 @@ def test_the_order_can_make_an_image_fit(linking, linker):
     linking.write("board.ld", memory + "SECTIONS { .text : { *(.text*) } >ROM }")
     lines = [REVERSED[0], ".text.b main", ".text.a main", ".text.c main"]
     assert linking.link(linker, "-T board.ld -Wl,--build-id=none", lines) == ("sbac", "")
+    linking.write("board.ld", (linking.folder / "board.ld").read_text().replace("24", "23"))
+    linking.link(linker, "-T board.ld -Wl,--build-id=none", lines, expect=1)
+    assert "overflowed by 1 byte" in linking.done.stderr

@@ -141,7 +141,9 @@ cp "$folder/marked.ld" "$copy" && rows=plain && link_with_map "$@" && grep -q '^
 
 found=$(run_awk arrange.awk part=order "$order" part=rows "$folder/plain" part=script "$folder/marked.ld") ||
   link_as_it_is "${found:-the order cannot be read}" "$@"
-rows=ordered && link_with_map "$@" && [ $status = 0 ] ||
+plain_status=$status
+# If the image fits in neither order, this link's messages say by how much it misses.
+rows=ordered && link_with_map "$@" && { [ $status = 0 ] || [ $plain_status != 0 ]; } ||
   link_as_it_is 'the link fails in that order' "$@"
 run_awk arrange.awk part=expected "$folder/expected" part=result "$folder/ordered" ||
   link_as_it_is 'the linker does not put each section where it is listed' "$@"

@@ -1,13 +1,10 @@
 """The pass on real links: where it pays, and what it says where it cannot."""
 
-from pathlib import Path
-
 import pytest
 
-from es.binaries.image_size import image_bytes
 from es.search.loop import Loop
 from es.search.order.search import OrderPass
-from tests.recording.support import shell, write
+from tests.recording.support import write
 from tests.search.order.support import CLANG, FAR_CALLS, GCC, MAIN, SCRIPT, START, need, view_of
 
 FILES = {"start.S": START, "far.c": FAR_CALLS, "main.c": MAIN, "board.ld": SCRIPT}
@@ -80,16 +77,3 @@ def test_gcc_keeps_an_order_that_its_flags_ask_for_or_hide(enter, request, flags
     view = view_of(request.getfixturevalue("gcc_pool"), f"{GCC} {flags} {SOURCES} -o app")
     assert ordered(view) == 0
     assert said in view.measured.order_note
-
-
-@pytest.mark.slow
-def test_an_image_that_overflows_its_flash_can_come_to_fit(enter, pool):
-    write(enter(), FILES)
-    shell(f"{CLANG} -T board.ld {SOURCES} -o app")
-    length = image_bytes(Path("app").read_bytes()) - 20
-    regions = f"MEMORY {{ ROM : ORIGIN = 0x10000, LENGTH = {length}  RAM : o = 0x80000, l = 1K }}"
-    sections = ".text : { *(.text*) } >ROM  .bss : { __global_pointer$ = .; *(.*bss*) } >RAM"
-    Path("board.ld").write_text(f"{regions}\nSECTIONS {{ {sections} }}")
-    view = view_of(pool, f"{CLANG} -T board.ld {SOURCES} -o app")
-    assert not view.best.fits
-    assert ordered(view) >= 20 and view.best.fits

@@ -127,6 +127,18 @@ def test_it_is_on_by_default_also_with_lto_in_one_command(enter, compiler):
     assert status_of("./app") == 0
 
 
+@pytest.mark.slow
+def test_an_image_that_overflows_its_flash_can_come_to_fit(shrunk, enter):
+    length = shrunk[1]["baseline_bytes"] - 20
+    regions = f"MEMORY {{ ROM : ORIGIN = 0x10000, LENGTH = {length}  RAM : o = 0x80000, l = 1K }}"
+    sections = ".text : { *(.text*) } >ROM  .bss : { __global_pointer$ = .; *(.*bss*) } >RAM"
+    script = f"{regions}\nSECTIONS {{ {sections} }}"
+    write(enter(), {**FILES, "Makefile": MAKEFILE.format(compiler=CLANG), "board.ld": script})
+    assert shrink("--artifact=app", "--levers=order", "--max_builds=1")["fits"]
+    assert make() == ""
+    assert Path("app").read_bytes() == Path("small/app").read_bytes()
+
+
 def test_a_run_from_before_the_lever_resumes_with_it():
     stored = {"--policy": "p", "--levers": ["inlining", "options"], "--allow": []}
     wanted = {**stored, "--levers": ["inlining", "options", "order"]}
