@@ -154,4 +154,4 @@ def test_the_order_can_make_an_image_fit(linking, linker):
     assert linking.link(linker, "-T board.ld -Wl,--build-id=none", lines) == ("sbac", "")
     linking.write("board.ld", (linking.folder / "board.ld").read_text().replace("24", "23"))
     linking.link(linker, "-T board.ld -Wl,--build-id=none", lines, expect=1)
-    assert "overflowed by 1 byte" in linking.done.stderr
+    assert ("by 1 byte" if linker == "lld" else "will not fit") in linking.done.stderr
