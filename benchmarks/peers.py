@@ -26,12 +26,12 @@ SIGMA, POPULATION = SETTINGS.optimizer.sampling.sigma, 24
 
 
 class Pycma:
-    def __init__(self, start, seed, budget):
+    def __init__(self, start, seed, budget, sigma=SIGMA, population=POPULATION):
         import cma
 
         # A full covariance matrix of this many weights would take most of the CPU time.
-        options = {"CMA_diagonal": True, "popsize": POPULATION, "seed": seed + 1, "verbose": -9}
-        self.search = cma.CMAEvolutionStrategy(start, SIGMA, options)
+        options = {"CMA_diagonal": True, "popsize": population, "seed": seed + 1, "verbose": -9}
+        self.search = cma.CMAEvolutionStrategy(start, sigma, options)
 
     def step(self, losses):
         points = self.search.ask()
@@ -40,16 +40,16 @@ class Pycma:
 
 
 class Nevergrad:
-    def __init__(self, start, seed, budget):
+    def __init__(self, start, seed, budget, sigma=SIGMA, population=POPULATION):
         import nevergrad
 
-        space = nevergrad.p.Array(init=start).set_mutation(sigma=SIGMA)
+        space = nevergrad.p.Array(init=start).set_mutation(sigma=sigma)
         space.random_state.seed(seed)
         space.function.deterministic = False
-        self.search = nevergrad.optimizers.NGOpt(space, budget, num_workers=POPULATION)
+        self.search = nevergrad.optimizers.NGOpt(space, budget, num_workers=population)
 
     def step(self, losses):
-        asked = [self.search.ask() for _ in range(POPULATION)]
+        asked = [self.search.ask() for _ in range(self.search.num_workers)]
         for candidate, loss in zip(asked, losses([each.value for each in asked]), strict=True):
             self.search.tell(candidate, loss)
         return self.search.recommend().value

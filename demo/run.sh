@@ -25,8 +25,23 @@ shrink() {
   cp -R "$demo/$1" "$copy"
   cd "$copy"
   [ -z "${3-}" ] || mv "$3.mk" Makefile
-  flags="--output_path small --max_builds ${DEMO_BUILDS:-20} --check_command '{output}'"
+  flags="--output_path small --max_builds ${DEMO_BUILDS:-12} --check_command '{output}'"
   show "es_shrink $flags -- make -s -j $jobs"
+  cd "$out"
+}
+
+# Trains a first guess, such as the one that each search began with, on what es_shrink recorded.
+train() {
+  printf '\n== A few steps of training on two workers\n'
+  rm -rf guess
+  flags="--output_path guess --num_workers 2 --max_compiles ${DEMO_COMPILES:-300}"
+  show "es_trainer --problem program --train_corpora logger/small,sheet/small $flags"
+}
+
+# ship PROGRAM DESCRIPTION [MAKEFILE]
+ship() {
+  printf '\n== Shipping %s: %s\n' "$1" "$2"
+  cd "$out/$1${3:+_$3}"
   before=$(bytes "$1")
   show 'echo "include small/ship/ship.mk" >>Makefile'
   show "make -s -j $jobs && ./$1"
@@ -37,6 +52,12 @@ shrink() {
   cd "$out"
 }
 
+for_each_program() {
+  $1 logger 'C, clang -Oz with full LTO'
+  $1 sheet 'C++, clang -Oz without LTO'
+  if command -v gcc >/dev/null; then $1 logger 'C, gcc -Os without LTO' with_gcc; fi
+}
+
 bytes() {
   python -c 'import sys; from es.binaries.image_size import image_bytes
 print(image_bytes(sys.stdin.buffer.read(), with_data=True))' <"$1"
@@ -44,9 +65,9 @@ print(image_bytes(sys.stdin.buffer.read(), with_data=True))' <"$1"
 
 mkdir -p "$out"
 out=$(cd "$out" && pwd)
-shrink logger 'C, clang -Oz with full LTO'
-shrink sheet 'C++, clang -Oz without LTO'
-if command -v gcc >/dev/null; then shrink logger 'C, gcc -Os without LTO' with_gcc; fi
+for_each_program shrink
+train
+for_each_program ship
 
 printf '\n== Code and data of each executable, as make built it before and after%s\n' "$summary"
 echo "All files are in $out."

@@ -92,11 +92,13 @@ def require_same_compiler(one: Compiler, other: Compiler) -> None:
 
 
 @contextlib.contextmanager
-def session_on(pool: CompilePool | None, toolchain: Clang) -> Iterator[Session]:
+def session_on(pool: CompilePool | None, toolchain: Compiler) -> Iterator[Session]:
     """A session on the caller's pool, which stays open, or else on this machine's cores."""
     with contextlib.ExitStack() as stack:
-        pool = pool or stack.enter_context(CompilePool(LocalPool(toolchain), toolchain))
-        require_same_compiler(toolchain, pool.toolchain)
         progress = stack.enter_context(CompileProgress())
+        if not pool:
+            yield Session(toolchain, stack.enter_context(LocalPool(toolchain)), progress=progress)
+            return
+        require_same_compiler(toolchain, pool.toolchain)
         has_workers = not isinstance(pool.pool, LocalPool)
         yield Session(toolchain, pool.pool, None, pool.cpu_seconds, progress, has_workers)

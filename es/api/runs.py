@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from es.api.inputs import CompilePool, session_on, toolchain_for
-from es.compilers.clang.corpus import Clang, Corpus
+from es.compilers.base import Compiler
+from es.compilers.clang.corpus import Corpus
 from es.compilers.costs import Cost
 from es.config.imports import Imported
 from es.config.syntax import Binding
@@ -37,7 +38,7 @@ def evaluate(
     keywords = {"policy": policy, "corpora": _listed(corpora), **options}
     values = _flags(evaluation.FLAGS, "evaluate", keywords, pool)
     request = evaluation.requested(values)
-    with _session(values, pool, request.corpora[0].toolchain) as session:
+    with _session(values, pool, request.compiler) as session:
         verdict = evaluating.evaluate(request, session)
     if shortfall := evaluation.shortfall(verdict, values):
         raise EsError(shortfall)
@@ -132,7 +133,7 @@ def _flags(
 
 
 def _session(
-    values: flags.Values, pool: CompilePool | None, toolchain: Clang
+    values: flags.Values, pool: CompilePool | None, toolchain: Compiler
 ) -> AbstractContextManager[Session]:
     return session_on(pool, toolchain) if pool else pools.open_session(values, toolchain)
 

@@ -14,7 +14,7 @@ from es.workflows.evaluate import evaluate
 @command(__doc__, FLAGS)
 def main(values: flags.Values) -> int:
     request = requested(values)
-    with pools.open_session(values, request.corpora[0].toolchain) as session:
+    with pools.open_session(values, request.compiler) as session:
         verdict = evaluate(request, session)
     inputs.print_verdict(verdict, values.json)
     if reason := shortfall(verdict, values):

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from es.compilers.facts import Definition, ModuleFacts, PointerUse, Untested
+from es.compilers.facts import CallShape, Definition, ModuleFacts, PointerUse, Untested
 from es.errors import InputError
 from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
@@ -232,6 +232,9 @@ class Functions(Protocol):
 
     def pointer_use(self) -> PointerUse:
         """Which functions may be called through a pointer, and which make such calls."""
+
+    def call_shapes(self) -> dict[str, CallShape]:
+        """Each function that the module calls directly. Only the first guess reads these."""
 
     def interrupt_handlers(self) -> list[str]:
         """The functions that have the `interrupt` attribute."""

@@ -58,6 +58,15 @@ class PointerUse(NamedTuple):
     calls: dict[str, set[Signature]]  # What each of those calls through a pointer.
 
 
+class CallShape(NamedTuple):
+    """How a module calls one function, in its source. Arguments are totals over the calls."""
+
+    calls: int = 0
+    arguments: int = 0
+    constants: int = 0  # The arguments that are numbers or addresses of globals.
+    landing_pads: int = 0  # In its own body. With any, it has an exception table.
+
+
 class ModuleContents(Protocol):
     """The functions that a module defines."""
 

@@ -25,6 +25,12 @@ _ROUND_REGION: dict[str, Any] = {
     "grow_factor": 1.05,
 }
 _ROUND_SIGMA, _ROUND_STEP = 0.05, 0.006
+_PROGRAM_SIGMA, _PROGRAM_STEP, _PROGRAM_DIRECTIONS, _PROGRAM_VALIDATION = 0.4, 0.1, 8, 20
+_PROGRAM_REGION: dict[str, Any] = {
+    "init_radius": 1.0,
+    "minimum_radius": 0.6,
+    "dense_hessian": False,
+}
 
 
 # These count in steps that compile each point, so a file that sets one was written for those.
@@ -57,6 +63,8 @@ def implied_values(
     """The values, by gin name, that follow from the given ones. The given ones win over them."""
     reward, is_ppo = given.get("Training.reward", "linked"), given.get("Training.method") == "ppo"
     is_own = isinstance(reward, Imported)
+    if given.get("Training.problem") == "program":
+        return {"Training.parts": False, "Training.validate_every": _PROGRAM_VALIDATION}
     if given.get("Training.problem", "inlining") != "inlining":
         return {**_FOR_ALLOCATION, "Training.parts": not is_own}
     has_own_optimizer = isinstance(given.get("BlackboxLearnerConfig.blackbox_optimizer"), Imported)
@@ -86,6 +94,8 @@ def default_optimizer(
     algorithm: type, ascent: type | None = None, run: TrainingSettings | None = None
 ) -> Any:
     """The default run's optimizer, or another with its noise and steps of a like length."""
+    if run and run.problem == "program":
+        return _program_optimizer(algorithm, ascent)
     usual: Any = TrainingSettings().optimizer
     is_in_rounds = run and run.parts and run.problem == "inlining"
     if is_in_rounds:  # A round has hundreds of steps, so each is short.
@@ -110,6 +120,15 @@ def default_optimizer(
         sampling = replace(sampling, directions=_REGRESSION_DIRECTIONS)
     adam = Adam(_round(_ADAM_STEP * sigma * length))
     rule = _momentum(algorithm, sampling, length) if ascent is Momentum else adam
+    return algorithm(sampling=sampling, normalisation="rank", ascent=rule)
+
+
+def _program_optimizer(algorithm: type, ascent: type | None) -> Any:
+    """A build is dear, so steps are small batches. Noise must be wide enough to flip choices."""
+    sampling = Sampling(sigma=_PROGRAM_SIGMA, directions=_PROGRAM_DIRECTIONS)
+    if algorithm is TrustRegion:
+        return TrustRegion(sampling=sampling, normalisation="rank", **_PROGRAM_REGION)
+    rule = Momentum(_PROGRAM_STEP, 0.5) if ascent is Momentum else Adam(_PROGRAM_STEP, beta1=0.5)
     return algorithm(sampling=sampling, normalisation="rank", ascent=rule)
 
 

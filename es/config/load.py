@@ -121,6 +121,7 @@ def configure(
             notices.append(f"{each.name} has no effect with {cause}.")
     is_decided = _PARTS in given or statements.are_for_ml_compiler_opt or whole_modules or stored
     could_have_parts = settings.reward == "linked" and _ALGORITHM not in own
+    could_have_parts &= settings.problem != "program"
     counting = [each.name for s, each in given.items() if s.name in OF_WHOLE_MODULES]
     advice = ""
     if counting and could_have_parts and not (settings.parts or is_decided):

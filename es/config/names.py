@@ -84,6 +84,7 @@ _PROBLEMS = kinds.references(
         "InliningConfig": "inlining",
         "RegallocEvictionConfig": "eviction",
         "RegallocPriorityConfig": "priority",
+        "ProgramConfig": "program",
     }
 )
 CLONING = "cloning"  # The method that is es_clone's, and not es_trainer's.

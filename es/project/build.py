@@ -13,6 +13,8 @@ from es.policy.names import Choices, FunctionKey
 from es.policy.policy import Policy
 from es.project.link import LinkPlan
 
+_LAST_CALL_BONUS = 15000
+
 
 class Site(NamedTuple):
     """A call site that the inliner looked at."""
@@ -27,6 +29,11 @@ class Site(NamedTuple):
     def is_last_call(self) -> bool:
         """LLVM takes a large bonus off the cost of the only call of a local function."""
         return self.cost is not None and self.cost < -1000
+
+    @property
+    def plain_cost(self) -> int:
+        """The cost without that bonus."""
+        return (self.cost or 0) + _LAST_CALL_BONUS * self.is_last_call
 
 
 Calls = Mapping[FunctionKey, Sequence[Site]]  # By caller.

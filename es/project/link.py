@@ -179,11 +179,14 @@ class JoinedLink(Link):
                 "Linked sizes need ld.lld, or a --link_command.",
                 "Install lld, or run `es_toolchain` to fetch clang and lld without root.",
             )
-        # LTO would drop all that no entry point reaches.
-        modules = filter(lto.is_bitcode, objects.values())
-        kept = [f"--undefined={name}" for data in modules for name in lto.offered_symbols(data)]
+        kept = [f"--undefined={name}" for name in self.kept_symbols(objects)]
         listing = write_response_file(scratch / "objects.txt", [*kept, *_written(objects, scratch)])
         return LinkCommand([str(lld), *_JOIN, *flags, listing, "-o", str(output)])
+
+    def kept_symbols(self, objects: Mapping[str, bytes]) -> Sequence[str]:
+        """LTO would drop all that no entry point reaches."""
+        modules = filter(lto.is_bitcode, objects.values())
+        return [name for data in modules for name in lto.offered_symbols(data)]
 
     def linker_words(self) -> Sequence[str]:
         return [str(self.toolchain.tool("ld.lld")), *_JOIN]

@@ -22,7 +22,7 @@ from es.linkers.words import files_read
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
 from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
-from es.project.build import Build, BuildSummary, CompiledModule
+from es.project.build import Build, BuildSummary, Calls, CompiledModule
 from es.project.catalog import Catalog
 from es.project.image import library_functions, link_calls, link_frames, with_functions
 from es.project.link import LinkPlan
@@ -90,6 +90,10 @@ class Project:
         }
         build = self._unlinked(self.blank_policy, self.outputs, list(parts.values()), failures)
         return self._linked(build)
+
+    @cached_property
+    def plain_calls(self) -> Calls:
+        return self.baseline.calls()
 
     def build(
         self,
@@ -247,10 +251,10 @@ class Project:
             return True
         if function in self.catalog.declared:
             return False
-        return self._collects_garbage or self.catalog.linkage.get(function) != Linkage.EXTERNAL
+        return self.collects_garbage or self.catalog.linkage.get(function) != Linkage.EXTERNAL
 
     @cached_property
-    def _collects_garbage(self) -> bool:
+    def collects_garbage(self) -> bool:
         return any(part.sizes.keys() - self.baseline.sizes.keys() for part in self.baseline.parts)
 
     @cached_property

@@ -210,6 +210,9 @@ class _Proof:
         if not (earlier or self._unfinished):
             return
         artifact, computed = self._artifact, self.feedback.computed_paths()
+        if not artifact.run.command:  # The recording was opened without its build.
+            cause = f"Only its own build can finish {self.name}. {earlier or self._unfinished}"
+            raise InputError(cause, "Leave this program out.")
         rerun = Rerun(self._recording, artifact, self.link.toolchain, compiles, computed)
         try:
             theirs, ours = artifact.file.read_bytes(), rerun.plain().finished

@@ -6,18 +6,25 @@ from es.comparison import THRESHOLDS
 from es.compilers.clang.toolchain import find_toolchain
 from es.errors import InputError
 from es.ownership import REPORT_SIGN, require_own
+from es.policy.program import BUNDLED, named_program_policy
 from es.project.linker import LinkRunner
 from es.report.verdict import Verdict
 from es.requests import flags, inputs, pools
 from es.requests.keywords import notice
+from es.requests.programs import open_programs, policy_for
 from es.safety.violation import LIFTABLE_RULES
 from es.ship.policies import load_policies
 from es.workflows.evaluate import EvaluationRequest
+from es.workflows.program_policy import ProgramEvaluation
 
 FLAGS = (
-    flags.text("policy", "A policy file, or `compiler`.", "pretrained"),
+    flags.text("policy", f"A policy file, `{BUNDLED}` or `compiler`.", "pretrained"),
     flags.text("allocation_policy", "A policy for register allocation, to apply beside --policy."),
-    flags.listed("corpora", "Corpus folders or dataset:NAME; each is linked on its own."),
+    flags.listed(
+        "corpora",
+        "Corpus folders or dataset:NAME, each linked on its own. A policy for whole programs also "
+        "takes output folders of es_shrink.",
+    ),
     flags.listed(
         "thresholds",
         "Values of -inline-threshold to try as rivals; empty for none.",
@@ -33,8 +40,18 @@ FLAGS = (
 )
 
 
-def requested(values: flags.Values) -> EvaluationRequest:
+def requested(values: flags.Values) -> EvaluationRequest | ProgramEvaluation:
     values.require("policy", "corpora")
+    report_path, allow = _report_path(values), inputs.chosen_names(values, "allow", LIFTABLE_RULES)
+    if values.policy == BUNDLED or named_program_policy(values.policy):
+        programs = open_programs(values.corpora, values)
+        return ProgramEvaluation(
+            policy=policy_for(values.policy, programs),
+            policy_name=str(_path(values.policy) or "POLICY"),
+            programs=programs,
+            report_path=report_path,
+            allow=allow,
+        )
     try:
         thresholds = [int(threshold) for threshold in values.thresholds]
     except ValueError:
@@ -42,11 +59,6 @@ def requested(values: flags.Values) -> EvaluationRequest:
     policy = load_policies(values.policy, values.allocation_policy)
     if policy.only_allocates and not values["thresholds"].present:
         thresholds = []  # An inlining threshold is no rival, since both can be used.
-    report_path = Path(values.report).expanduser() if values.report else None
-    if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
-        raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
-    if report_path:
-        require_own(report_path, REPORT_SIGN, "--report")
     toolchain = find_toolchain(values.clang_path)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     corpora = inputs.open_corpora(values.corpora, toolchain)
@@ -62,8 +74,17 @@ def requested(values: flags.Values) -> EvaluationRequest:
         thresholds=thresholds,
         all_levels=values.all_levels,
         report_path=report_path,
-        allow=inputs.chosen_names(values, "allow", LIFTABLE_RULES),
+        allow=allow,
     )
+
+
+def _report_path(values: flags.Values) -> Path | None:
+    report_path = Path(values.report).expanduser() if values.report else None
+    if report_path and (report_path.is_dir() or not report_path.parent.is_dir()):
+        raise InputError(f"Cannot write {report_path}. Give --report a file in an existing folder.")
+    if report_path:
+        require_own(report_path, REPORT_SIGN, "--report")
+    return report_path
 
 
 def _path(given: object) -> Path | None:

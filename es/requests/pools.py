@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,7 +79,8 @@ def open_session(
 ) -> Iterator[Session]:
     with open_pool(values, toolchain) as pool, CompileProgress() as progress:
         has_workers = not isinstance(pool, LocalPool)
-        yield Session(toolchain, pool, folder, values.request_deadline, progress, has_workers)
+        deadline, another = values.request_deadline, partial(open_pool, values)
+        yield Session(toolchain, pool, folder, deadline, progress, has_workers, another)
 
 
 def open_pool(values: flags.Values, toolchain: Compiler) -> Pool:

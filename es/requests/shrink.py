@@ -7,6 +7,7 @@ from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
 from es.errors import EsError, InputError
 from es.policy.options import CONSENT
+from es.policy.program import BUNDLED, named_program_policy
 from es.project.linker import LinkRunner
 from es.project.user_commands import UserCommand
 from es.recording.build_system import ShrinkCommand
@@ -27,7 +28,7 @@ _SEARCH_FLAGS = (
     flags.text(
         "policy",
         "An earlier result or a learned policy to build on. By default the search starts from "
-        "the compiler's decisions, with the pretrained policy as a guide; `compiler` does without.",
+        f"`{BUNDLED}`, the bundled policy for whole programs; `compiler` does without.",
     ),
     flags.number(
         "max_minutes", f"Stop after about this long. Without any limit, {_DEFAULT_MINUTES} minutes."
@@ -87,6 +88,8 @@ def tune_request(values: flags.Values) -> ShrinkRequest:
     if ORDER in settings.levers:
         raise InputError(f"--levers {ORDER} needs the build's own link.", "Use es_shrink.")
     load_policy(settings.start)
+    if settings.own_guess:
+        settings.own_guess.require_compiler(toolchain.name)
     linker = LinkRunner(toolchain, values.link_command, values.size_command)
     corpus = inputs.open_corpus(values.corpus, toolchain)
     inputs.warn_of_mismatch(settings.start, [corpus])
@@ -108,12 +111,13 @@ def _request(
     source: CorpusSource | BuildSource, settings: TuningSettings, values: flags.Values
 ) -> ShrinkRequest:
     out = Path(values.output_path).expanduser()
+    is_start = values.policy and not (settings.names_guess or _is_own(values.policy, out))
     return ShrinkRequest(
         source=source,
         output_path=out,
         settings=settings,
-        policy=settings.start if values.policy and not _is_own(values.policy, out) else None,
-        policy_folder=_folder_of(values.policy),
+        policy=settings.start if is_start else None,
+        policy_folder=None if settings.names_guess else _folder_of(values.policy),
         size_command=values.size_command,
         all_levels=values.all_levels,
         threads=values.num_workers or usable_cores(),
@@ -154,13 +158,17 @@ def _settings(values: flags.Values) -> TuningSettings:
     if EXPERIMENTAL in allow and not check:
         cause = f"--allow {EXPERIMENTAL} needs --check_command. {CONSENT[EXPERIMENTAL]}"
         raise InputError(cause, "Give your tests, as in --check_command './test.sh {output}'.")
+    own_guess = None if values.policy == BUNDLED else named_program_policy(values.policy)
+    names_guess = bool(own_guess) or values.policy == BUNDLED
     return TuningSettings(
         budget=_budget(values),
         seed=values.seed,
         levers=levers,
         allow=frozenset(allow),
-        start=load_any_policy(values.policy or "compiler"),
-        adviser=load_policy("compiler" if values.policy else "pretrained"),
+        start=load_any_policy("compiler" if names_guess or not values.policy else values.policy),
+        guesses=names_guess or not values.policy,
+        own_guess=own_guess,
+        names_guess=names_guess,
         by_caller=values.by_caller,
         check=check and UserCommand("--check_command", check, values.check_deadline),
         speed=_speed(values),

@@ -7,7 +7,8 @@ from typing import get_type_hints
 
 import numpy as np
 
-from es.compilers.clang.toolchain import Toolchain, find_toolchain
+from es.compilers.base import Compiler
+from es.compilers.clang.toolchain import find_toolchain
 from es.config.load import Configuration, configure
 from es.config.syntax import Binding, bundled_names
 from es.distributed.local import usable_cores
@@ -17,11 +18,14 @@ from es.optimizers import TrustRegion
 from es.optimizers.base import batch_size
 from es.policy.names import Decisions
 from es.policy.policy import INLINING, PROBLEMS, Policy
+from es.policy.program import PROGRAM
 from es.requests import flags, inputs, pools
 from es.requests.keywords import notice
+from es.requests.programs import open_programs, policy_for
 from es.runs.budget import Budget
 from es.safety.violation import LIFTABLE_RULES
 from es.ship.policies import load_policy
+from es.training.program.request import ProgramRequest
 from es.training.request import TrainingRequest
 from es.training.settings import TrainingSettings
 
@@ -79,8 +83,9 @@ RUN_FLAGS = (
     flags.repeated("gin_bindings", "One setting, as in 'WarmStart.rounds = 0'. Wins over files."),
     flags.choice(
         "problem",
-        "The compiler's questions that the network answers; by default, inlining.",
-        PROBLEMS,
+        "The compiler's questions that the network answers; by default, inlining. With "
+        f"{PROGRAM}, it trains a first guess for es_shrink on whole programs.",
+        (*PROBLEMS, PROGRAM),
     ),
     *(_gin_flag(flag, *described) for flag, described in _GIN_FLAGS.items()),
 )
@@ -102,11 +107,15 @@ FLAGS = (
 
 def requested(
     values: flags.Values, overrides: Sequence[Binding] = ()
-) -> tuple[TrainingRequest, Budget, Toolchain]:
+) -> tuple[TrainingRequest, Budget, Compiler]:
     values.require("train_corpora", "output_path")
     configuration = load_configuration(values, overrides=overrides)
     request, toolchain = training_request(values, configuration, values.seed)
-    if request.settings.parts and not is_elf_target(request.corpora[0].modules[0].target):
+    if (
+        request.corpora
+        and request.settings.parts
+        and not is_elf_target(request.corpora[0].modules[0].target)
+    ):
         # Only ELF objects show the size of each part of a module.
         whole = load_configuration(values, overrides, whole_modules=True)
         request = replace(request, settings=whole.settings, config_text=whole.text)
@@ -175,15 +184,17 @@ def tell_notices(configurations: Sequence[Configuration], urgent: Sequence[str] 
 
 def training_request(
     values: flags.Values, configuration: Configuration, seed: int
-) -> tuple[TrainingRequest, Toolchain]:
+) -> tuple[TrainingRequest, Compiler]:
     """Flags win over the gin file's compiler and number of workers."""
     threads = configuration.machine.num_workers
     if threads and not (values.num_workers or values.workers or values.dask_scheduler):
         # ml-compiler-opt's files ask for 128, and that many compilers can exhaust a laptop.
         values["num_workers"].value = min(threads, usable_cores())
-    toolchain = find_toolchain(values.clang_path or configuration.machine.clang_path)
     settings, out = configuration.settings, Path(values.output_path).expanduser()
     start = values.pretrained_policy_path or configuration.machine.start
+    if settings.problem == PROGRAM:
+        return _program_request(values, configuration, seed, start)
+    toolchain = find_toolchain(values.clang_path or configuration.machine.clang_path)
     request = TrainingRequest(
         corpora=inputs.open_corpora(values.train_corpora, toolchain, settings.flag_edits),
         eval_corpora=inputs.open_corpora(values.eval_corpora, toolchain, settings.flag_edits),
@@ -204,6 +215,33 @@ def training_request(
         cause = f"{start} holds no network for {settings.problem}."
         raise InputError(cause, "To train beside that policy, give it as --base_policy.")
     return request, toolchain
+
+
+def _program_request(
+    values: flags.Values, configuration: Configuration, seed: int, start: object
+) -> tuple[TrainingRequest, Compiler]:
+    if values.base_policy or configuration.settings.method != "es":
+        what = "--base_policy" if values.base_policy else "PPO"
+        raise InputError(f"--problem {PROGRAM} does not work with {what}.", "Leave that out.")
+    if configuration.settings.own_cost:
+        cause = f"--problem {PROGRAM} is rewarded by the linked file, not by objects."
+        raise InputError(cause, "Give your own measure as --size_command.")
+    programs = open_programs(values.train_corpora, values)
+    held_out = open_programs(values.eval_corpora, values) if values.eval_corpora else []
+    request = ProgramRequest(
+        corpora=(),
+        programs=programs,
+        eval_programs=held_out,
+        first_policy=policy_for(start, [*programs, *held_out], trained=False),
+        settings=configuration.settings,
+        seed=seed,
+        output_path=Path(values.output_path).expanduser(),
+        link_command=values.link_command,
+        size_command=values.size_command,
+        config_text=configuration.text,
+        allow=inputs.chosen_names(values, "allow", LIFTABLE_RULES),
+    )
+    return request, programs[0].compiler
 
 
 def _base_policy(name: str, problem: str) -> Policy:

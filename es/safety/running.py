@@ -25,6 +25,7 @@ from es.safety.images import Images
 from es.safety.violation import Violation
 
 # The effort grows with the builds of the search, and is full for so few bytes of code.
+BUILDS_OF_A_CHECK = 100  # A result without a search is run as hard as such a search's.
 _FULL_EFFORT_BUILDS, _FULL_EFFORT_BYTES = 450, 4096
 _SMALL_BYTES = 2048  # Less code than this is not worth a process.
 _MOST_CPU_SECONDS = 24 * 3600

@@ -60,7 +60,8 @@ class Chains:
         self.ends = {end: i for i, end in enumerate(sorted(set().union(*self.own.values())))}
         self.cycles: list[list[int]] = []
         self._depths: dict[int, np.ndarray] = {}
-        for group in _callees_first(self.edges):
+        self._groups = list(_callees_first(self.edges))
+        for group in self._groups:
             self._measure(group)
 
     def depth(self, function: int, end: str = _DEEPEST) -> float:
@@ -76,13 +77,20 @@ class Chains:
         """The bytes of the deepest chain of all."""
         return int(max(map(self.depth, self.program.entries), default=0))
 
-    def on_deepest_chains(self, function: int, end: str) -> list[int]:
-        """The functions of its deepest chain, with all the ways through a cycle that it passes."""
-        found = [function]
-        for caller in found:
-            depth, edges = self.depth(caller, end), self.edges[caller]
-            found += [f for f in edges if f not in found and edges[f] + self.depth(f, end) >= depth]
-        return found
+    def on_chains_past(self, entry: int, ends: Sequence[str], limits: np.ndarray) -> list[int]:
+        """The functions of every chain from the entry that passes the limit of its end."""
+        reached, columns = {entry: 0}, [self.ends[end] for end in ends]
+        for caller in self._callers_first:
+            for callee, depth in self.edges[caller].items() if caller in reached else ():
+                at = reached[caller] + depth
+                if (at + self._depths[callee][columns] > limits).any():
+                    reached[callee] = max(at, reached.get(callee, 0))
+        return list(reached)
+
+    @cached_property
+    def _callers_first(self) -> list[int]:
+        """A cycle's functions come twice, since a chain may enter it at any of them."""
+        return [f for group in reversed(self._groups) for f in group * min(len(group), 2)]
 
     def _measure(self, group: list[int]) -> None:
         members, leaving = set(group), np.full((len(group), len(self.ends)), -np.inf, np.float32)
@@ -129,14 +137,15 @@ def _deeper_chains(plain: Chains, tuned: Chains, allowed: StackAllowance) -> Ite
         # A chain does not matter while it stays within the deepest, with all that its end needs.
         growth = np.minimum(growth, now - usual[0] + needs)
         worst = int(growth.argmax())
-        if growth[worst] > max(allowed.bytes, allowed.share * usual[0]):
-            end = ends[worst]
+        if growth[worst] > (most := max(allowed.bytes, allowed.share * usual[0])):
+            end, limits = ends[worst], np.full(len(ends), np.inf)
+            limits[growth > most] = now[growth > most] - growth[growth > most] + most
             entry = max(after.by_name[name], key=lambda function: tuned.depth(function, end))
             where = {_DEEPEST: "", INDIRECT: " to a call through a pointer"}.get(end, f" to {end}")
             yield Violation(
                 f"The stack of the deepest chain of calls from {name}{where} grows by "
                 f"{growth[worst]:,.0f} bytes, to {now[worst]:,.0f}.",
-                _grown(plain, tuned, tuned.on_deepest_chains(entry, end)),
+                _grown(plain, tuned, tuned.on_chains_past(entry, ends, limits)),
                 STACK,
             )
 

@@ -1,12 +1,14 @@
 """The passes that each lever brings to a run."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from es.policy.options import in_compile
 from es.policy.policy import Policy
 from es.search.allocation import AllocationPass
 from es.search.alternatives import AlternativesPass
+from es.search.guess.guesser import Guesser
 from es.search.inlining.search import InliningPass
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
@@ -36,7 +38,7 @@ class Passes(NamedTuple):
     measuring: list[FinalPass]  # They come last, and only add to the verdict.
 
 
-def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
+def passes_for(settings: TuningSettings, view: View, earlier: Policy, guesser: Guesser) -> Passes:
     """`earlier` is the part of the starting policy that applies to this project."""
     start, seed, passes = settings.start, settings.seed, Passes([], [], [])
     if OPTIONS in settings.levers and has_room_for_options(view):
@@ -47,9 +49,10 @@ def passes_for(settings: TuningSettings, view: View, earlier: Policy) -> Passes:
             by_caller=settings.by_caller or bool(start.decisions.pairs),
             least_gain=_RETUNING_LEAST_GAIN if start.decisions else 1,
             restarts=not passes.rounds,  # Another pass's round would make a restart's build stale.
-            adviser=settings.adviser,
             earlier=earlier,
         )
+        if view.guess:
+            inlining = replace(inlining, adviser=partial(guesser.leanings, view.guess))
         passes.rounds.append(inlining)
         passes.final.append(inlining)
     if ALLOCATION in settings.levers:

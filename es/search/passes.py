@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from es.policy.policy import Policy
+from es.policy.program import ProgramPolicy
 from es.project.build import Build, BuildSummary
 from es.project.project import Project
 from es.runs.directory import Checkpoint
@@ -122,6 +123,7 @@ class View:
     costly_options: dict[str, str] = field(default_factory=dict)  # The rule that each has broken.
     measured: Measurements = field(default_factory=Measurements)
     max_options: int | None = None  # For the whole program.
+    guess: ProgramPolicy | None = None  # What it expects to pay is tried first.
 
     @cached_property
     def options_without_routine(self) -> set[str]:

@@ -11,11 +11,15 @@ from es.files import write_atomically
 from es.linkers.linker import is_elf_target
 from es.policy.file import write_policy
 from es.policy.policy import Policy
+from es.policy.program import ProgramPolicy
 from es.project.project import Project
+from es.runs.budget import Budget
 from es.runs.directory import CORPUS_PATH_FILE, Checkpoint, RunDirectory
-from es.safety.running import RunningCheck
+from es.safety.running import BUILDS_OF_A_CHECK, RunningCheck
 from es.search.checkpoint import migrate, policy_values, stored_policy
 from es.search.differences import check_by_running
+from es.search.guess.guesser import Guesser
+from es.search.guess.steps import FIRST_GUESS, first_guess
 from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
 from es.search.levers import passes_for
@@ -24,7 +28,7 @@ from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.level import try_smallest_level
 from es.search.options.offers import LTO, take_allowed
-from es.search.passes import FinalPass, Pass, View
+from es.search.passes import FinalPass, Pass, Steps, View
 from es.search.schedule import PassSchedule
 from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
@@ -109,7 +113,8 @@ class Tuning:
 
     @cached_property
     def running(self) -> RunningCheck:
-        return RunningCheck(self._plain_images, self.settings.seed, self.meter.affordable_builds())
+        builds = BUILDS_OF_A_CHECK if self.settings.only_guesses else self.meter.affordable_builds()
+        return RunningCheck(self._plain_images, self.settings.seed, builds)
 
     def check_result(self) -> None:
         """Runs the best build beside the plain one, and writes what passes."""
@@ -168,7 +173,9 @@ class Tuning:
             best=project.baseline,
             say=self._say,
             max_options=settings.max_options,
+            guess=settings.guess_for(project.compiler.name),
         )
+        self._guesser = Guesser(self.view, settings.levers, settings.allow)
         self._loop = Loop(self.view, settings.check, settings.speed)
 
     def _tell_of_baseline(self) -> None:
@@ -186,7 +193,7 @@ class Tuning:
     def _start(self) -> None:
         project, view, settings = self.project, self.view, self.settings
         start = applicable_policy(settings.start, view, settings.allow)
-        self._passes = passes_for(settings, view, start)
+        self._passes = passes_for(settings, view, start, self._guesser)
         self._credit(LTO, self.plain.baseline.linked_bytes)
         if start != project.blank_policy and (fault := adopt(start, self._loop)):
             self._say(
@@ -196,18 +203,34 @@ class Tuning:
         self._credit("the starting policy", project.baseline.linked_bytes)
         self.meter.resume_at(project.runner.compiles, builds=0)
         if OPTIONS in settings.levers:
-            size = view.best.linked_bytes
-            self._loop.run(take_allowed(view, settings.allow))
-            self._loop.run(try_smallest_level(view, settings.allow))
-            self._credit(OPTIONS, size)
+            self._take(OPTIONS, try_smallest_level(view, settings.allow))
+        if view.guess and start == project.blank_policy:
+            self._guess(view.guess)
+        if OPTIONS in settings.levers:
+            self._take(OPTIONS, take_allowed(view, settings.allow))
         view.states = {each.name: each.start(view, Checkpoint({})) for each in self._passes.rounds}
         corpus = project.modules[0].corpus.path.resolve()
         write_atomically(self._directory.path / CORPUS_PATH_FILE, f"{corpus}\n")
         self._save()
 
+    def _guess(self, policy: ProgramPolicy) -> None:
+        """Its builds count, but a limit of none leaves it those that it needs."""
+        view, meter = self.view, self.meter
+        meter.budget = Budget() if self.settings.only_guesses else meter.budget
+        self._take(FIRST_GUESS, first_guess(policy, self._guesser, view))
+        meter.budget = self.settings.budget
+        if self.schedule.saved[FIRST_GUESS]:
+            share = gain(self.plain.baseline.linked_bytes, view.best.linked_bytes)
+            self._say(f"With the first guess, {share:.2%} is saved.")
+
+    def _take(self, name: str, steps: Steps[None]) -> None:
+        size = self.view.best.linked_bytes
+        self._loop.run(steps)
+        self._credit(name, size)
+
     def _resume(self, checkpoint: Checkpoint) -> None:
         project, view, values = self.project, self.view, checkpoint.values
-        self._passes = passes_for(self.settings, view, project.blank_policy)
+        self._passes = passes_for(self.settings, view, project.blank_policy, self._guesser)
         for option, functions in values["confined_options"]:
             self._loop.confine(option, functions)
         policy = stored_policy(values, project.blank_policy, self.settings.start.network)
@@ -241,9 +264,7 @@ class Tuning:
         reserves = [each.reserve(self.view) for each in passes]
         for place, each in enumerate(passes):
             self.meter.reserved_builds = builds_for_later + sum(reserves[place + 1 :])
-            size = self.view.best.linked_bytes
-            self._loop.run(each.finish(self.view))
-            self._credit(each.name, size)
+            self._take(each.name, each.finish(self.view))
 
     def _reserve(self, passes: Sequence[FinalPass]) -> int:
         return sum(each.reserve(self.view) for each in passes)

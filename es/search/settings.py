@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from es.jobs import Output
 from es.policy.policy import COMPILER, Policy
+from es.policy.program import ProgramPolicy, bundled_program_policy
 from es.policy.scope import Scope
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
@@ -21,7 +22,9 @@ class TuningSettings:
     levers: tuple[str, ...] = (INLINING,)
     allow: frozenset[str] = frozenset()  # The names that --allow gave.
     start: Policy = COMPILER
-    adviser: Policy = COMPILER  # Its network orders the first moves.
+    guesses: bool = False  # Whether a program policy makes the first build and orders later ones.
+    own_guess: ProgramPolicy | None = None  # By default, that policy is the compiler's bundled one.
+    names_guess: bool = False  # Whether --policy has asked for it.
     by_caller: bool = False
     check: UserCommand | None = None
     speed: SpeedLimit | None = None
@@ -29,6 +32,14 @@ class TuningSettings:
     max_options: int | None = None  # For the whole program.
     keep_functions: tuple[str, ...] = ()  # Patterns of names.
     scope: Scope | None = None  # The part of the user's build that the result is for.
+
+    def guess_for(self, compiler: str) -> ProgramPolicy | None:
+        return (self.own_guess or bundled_program_policy(compiler)) if self.guesses else None
+
+    @property
+    def only_guesses(self) -> bool:
+        """Whether the user has named a program policy, and wants its result without a search."""
+        return self.names_guess and self.budget.max_builds == 0
 
     @property
     def outputs(self) -> Output:

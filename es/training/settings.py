@@ -10,7 +10,7 @@ from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
 from es.policy.policy import Memory
 
 SizeMeasure = Literal["linked", "object", "relative"]
-Problem = Literal["inlining", "eviction", "priority"]
+Problem = Literal["inlining", "eviction", "priority", "program"]
 NetworkKind = Literal["dense", "recurrent"]
 MAX_LAYERS, MAX_LAYER_WIDTH = 8, 1024  # Of the hidden layers that a user may ask for.
 UNROLLED_STEPS = 4

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from es.comparison import THRESHOLDS, Comparison, compare
+from es.compilers.base import Compiler
 from es.compilers.clang.corpus import Corpus, all_modules
 from es.jobs import Output
 from es.policy.policy import Policy
@@ -16,6 +17,7 @@ from es.report.features import sample_observations
 from es.report.page import write_report
 from es.report.verdict import Verdict
 from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
+from es.workflows.program_policy import ProgramEvaluation, evaluate_on_programs
 from es.workflows.session import Session
 
 
@@ -33,8 +35,14 @@ class EvaluationRequest:
     report_path: Path | None = None
     allow: Sequence[str] = ()  # The rules that the user has lifted.
 
+    @property
+    def compiler(self) -> Compiler:
+        return self.linker.toolchain
 
-def evaluate(request: EvaluationRequest, session: Session) -> Verdict:
+
+def evaluate(request: EvaluationRequest | ProgramEvaluation, session: Session) -> Verdict:
+    if isinstance(request, ProgramEvaluation):
+        return evaluate_on_programs(request, session)
     policy, modules = request.policy, all_modules(request.corpora)
     session.progress.start(len(modules) * (len(request.thresholds) + 1 + (not policy.is_compiler)))
     outputs = Output.FUNCTION_SIZES if request.report_path else Output.NONE

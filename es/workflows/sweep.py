@@ -5,7 +5,8 @@ import itertools
 import math
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,12 +21,16 @@ from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
+from es.search.guess.program import Program
 from es.sweep.run import RESULTS_FILE, WINNER_FILE, Score, SeedRun, Sweep, SweepPlan, write_results
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
 from es.training.migration import migrated_identity
+from es.training.program.request import ProgramRequest
 from es.training.request import TrainingRequest
 from es.training.run import Training
+from es.workflows.program_policy import program_training
+from es.workflows.programs import opened_programs
 from es.workflows.session import Session
 
 
@@ -61,9 +66,10 @@ def run_sweep(request: SweepRequest, session: Session) -> tuple[SweepVerdict, bo
     out, published = request.common.output_path, time.monotonic()
     deadline = published + (math.inf if request.max_seconds is None else request.max_seconds)
     identity, writes = request.identity(session.toolchain), [WINNER_FILE, RESULTS_FILE]
-    with RunDirectory(out, identity, migrated_identity, writes) as directory:
-        pool = with_cache(session.pool, session.toolchain, for_sweep=True)
-        train = partial(_train, request, replace(session, pool=pool))
+    with (
+        RunDirectory(out, identity, migrated_identity, writes) as directory,
+        _trainer(request, session) as train,
+    ):
         sweep = Sweep(request.space, request.search, request.plan, directory, train)
         if sweep.trials:
             _require_same_settings(sweep, request, session.toolchain)
@@ -97,6 +103,36 @@ def _total(sweep: Sweep, plan: SweepPlan, counted_so_far: int) -> int:
     """The count on display also holds runs under way, and what a run repeats when it goes on."""
     left, under_way = sweep.compiles_left, (plan.parallel_runs - 1) * plan.max_compiles
     return max(sweep.compiles_done + left, counted_so_far + max(left - under_way, 0))
+
+
+@contextmanager
+def _trainer(
+    request: SweepRequest, session: Session
+) -> Iterator[Callable[[SeedRun, Callable[[], bool]], Score | None]]:
+    """What trains one run. Whole programs are opened once, and serve all runs."""
+    session = replace(session, pool=with_cache(session.pool, session.toolchain, for_sweep=True))
+    if not isinstance(common := request.common, ProgramRequest):
+        yield partial(_train, request, session)
+        return
+    sources = [*common.programs, *common.eval_programs]
+    with opened_programs(sources, common.allow, session) as programs:
+        yield partial(_train_on_programs, request, session, programs)
+
+
+def _train_on_programs(
+    request: SweepRequest,
+    session: Session,
+    programs: Sequence[Program],
+    run: SeedRun,
+    must_stop: Callable[[], bool],
+) -> Score | None:
+    own = _run_request(request, run.configuration, run.seed, run.path)
+    assert isinstance(own, ProgramRequest)
+    with program_training(own, programs, session) as training:
+        if any(must_stop() for _ in training.run(Budget(run.max_compiles))):
+            return None
+        training.finish()
+        return Score(sum(training.best.sizes), training.baseline_bytes, training.compiles)
 
 
 def _run_request(

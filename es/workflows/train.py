@@ -18,10 +18,12 @@ from es.runs.budget import Budget
 from es.runs.directory import read_metrics
 from es.runs.reproducers import FAILURES_FOLDER
 from es.ship.mlgo.export import GREEDY_FOLDER, SAMPLING_FOLDER, save_greedy_and_sampling
+from es.training.program.request import ProgramRequest
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
 from es.training.state import CHOICES, OPTIMIZER, PPO, WARM_START
 from es.workflows.caveats import default_link_notes, stale_corpus_notes
+from es.workflows.program_policy import train_on_programs
 from es.workflows.session import Session
 
 _PHASES = {
@@ -34,6 +36,8 @@ _PHASES = {
 
 def train(request: TrainingRequest, budget: Budget, session: Session) -> Verdict:
     """Starts or resumes the run. After Ctrl-C the verdict says that it is not finished."""
+    if isinstance(request, ProgramRequest):
+        return train_on_programs(request, budget, session)
     out = request.output_path
     session = replace(session.with_cache(), folder=out)
     with Training(request, session.toolchain, session.runner) as training:

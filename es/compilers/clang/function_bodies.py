@@ -6,13 +6,14 @@ Neither an object nor a remark tells the linkage of a function that was inlined 
 import os
 import re
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from es.binaries.bitcode import function_records
 from es.binaries.bitstream import spells_out
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
 from es.compilers.clang.facts import function_bodies, function_headers, names_in
-from es.compilers.facts import RETURNS_TWICE, Definition, Linkage, PointerUse, Signature
+from es.compilers.facts import RETURNS_TWICE, CallShape, Definition, Linkage, PointerUse, Signature
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.processes.limited import LimitedProcess
@@ -49,6 +50,8 @@ _ASSEMBLY_TEXT = re.compile(rb'\basm [a-z ]*"([^"\n]*)"')
 _NOT_CALLED = re.compile(rb'@(?:"[^"\n]*"|[\w.$-]++)(?!\()')
 _RESULT = re.compile(rb"\ndefine ([^@\n]*)@")
 _INDIRECT = re.compile(rb"\b(?:call|invoke) ([^@\n]*?) %[\w.]+(\([^\n]*)")
+_DIRECT = re.compile(rb'\b(?:call|invoke) [^@%\n]*(@"[^"\n]*"|@[\w.$-]+)\(([^\n]*)\)')
+_VALUE = re.compile(rb" (?:(%)[\w.]+|-?\d[\w.+]*|true|false|null|@[^ ,]+)(?:, |$)")
 _INTERRUPT_GROUP = re.compile(rb'\nattributes (#\d+) = [^\n]* "interrupt"')
 
 
@@ -108,6 +111,19 @@ class BitcodeFunctions:
                 for name, body in function_bodies(ir)
             },
         )
+
+    def call_shapes(self) -> dict[str, CallShape]:
+        ir, calls = self.text(), defaultdict(list)
+        pads = {name: body.count(b" landingpad ") for name, body in function_bodies(ir)}
+        for callee, arguments in _DIRECT.findall(ir):
+            calls[callee].append(_VALUE.findall(arguments))
+        return {
+            name.lstrip("\x01"): CallShape(
+                len(own), sum(map(len, own)), sum(v.count(b"") for v in own), pads.get(name, 0)
+            )
+            for callee, own in calls.items()
+            for name in names_in(callee)
+        }
 
     def interrupt_handlers(self) -> list[str]:
         if not spells_out(self._path.read_bytes(), "interrupt"):

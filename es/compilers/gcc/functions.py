@@ -1,14 +1,16 @@
 """What a module's functions are and do, from gcc's first view of them, before any inlining."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
 from es.compilers.facts import (
     ONE_OR_MORE,
     RETURNS_TWICE,
+    CallShape,
     Definition,
     Linkage,
     PointerUse,
@@ -62,6 +64,7 @@ _VARIABLE = re.compile(r"([\w :<>()*]+?) ([\w.]+)(?=[,;)])")
 _UNSAFE_MATH = ("__ASSOCIATIVE_MATH__ 1", "__RECIPROCAL_MATH__ 1", "__FLT_EVAL_METHOD__ 2")
 _COMPILER_SECTION = re.compile(r"\.text(?:\.(?:startup|exit|hot|unlikely))?")
 _BARE_CALL = re.compile(r" (\S+) \(\);")
+_CALL = re.compile(r"^  (?:\S+ = )?(\w+) \((.*)\);$", re.MULTILINE)
 # Types are not read. It is enough to tell a handler, which takes nothing, from other functions.
 _ANY, _BARE, _WITH_ARGUMENTS = (Signature(None, count) for count in (None, 0, ONE_OR_MORE))
 
@@ -85,6 +88,8 @@ class Function:
     names_frame_register: bool = False
     calls_evaluated: bool = False
     operators: str = ""  # Those that it applies to floating-point numbers.
+    # For each callee: its calls, their arguments, and how many of those are constants.
+    calls: Mapping[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,13 @@ class GccFunctions:
             if f.calls_through_pointer
         }
         return PointerUse(self.taken, signatures, calls)
+
+    def call_shapes(self) -> dict[str, CallShape]:
+        found = defaultdict(list)
+        for caller in self._defined:
+            for callee, counts in caller.calls.items():
+                found[callee].append(counts)
+        return {name: CallShape(*map(sum, zip(*own, strict=True))) for name, own in found.items()}
 
     def interrupt_handlers(self) -> list[str]:
         return [each.name for each in self._defined if each.is_interrupt_handler]
@@ -273,7 +285,20 @@ def _function(symbol: GraphNode, body: str, can_name: bool, float_types: str) ->
         names_frame_register=any(names_frame_register(*each) for each in assembly),
         calls_evaluated=bool(_EVALUATED.search(body)),
         operators=_float_operators(body, float_types),
+        calls=_calls(code, direct),
     )
+
+
+def _calls(code: str, callees: Collection[str]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for callee, listed in _CALL.findall(code):
+        if callee in callees:
+            found[callee].append(re.findall(r'"(?:[^"\\]|\\.)*"|[^,\s][^,]*', listed))
+    return {
+        callee: [len(own), len(every), sum(each[0] in '-&"0123456789' for each in every)]
+        for callee, own in found.items()
+        for every in [[argument for call in own for argument in call]]
+    }
 
 
 def _is_interposable(symbol: GraphNode) -> bool:

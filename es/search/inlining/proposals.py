@@ -11,18 +11,14 @@ from es.compilers.facts import Linkage
 from es.policy.names import EVERY_CALLER, FunctionKey
 from es.project.build import Site
 from es.project.call_graph import CallGraph
+from es.project.costs import EVEN_COST, overhead_bytes, usual_cost
 from es.project.project import Project
 from es.search.inlining.moves import Kind, Move, make_move
 
-# LLVM's cost counts 5 for an instruction. At this cost, a body is about as large as a call.
-_EVEN_COST = -20
 _BYTES_PER_COST = 0.45
 _COST_OF_A_CALL = 15  # The part of a call's cost that stands for time, not bytes.
-_COST_OF_A_STATEMENT, _STATEMENTS_OF_A_CALL = 4, 4  # For a compiler that reports no cost.
 _LOST_FOLDING = 3  # Bytes by which a call gets in the way of the code around it.
-_LAST_CALL_BONUS = 15000
 _MOST_GROWTH = 400  # A move guessed to add more bytes than this is not tried.
-_MOST_OVERHEAD = 48
 _MOST_FLIPS = 8
 
 
@@ -41,9 +37,7 @@ class Proposer:
 
     def __init__(self, graph: CallGraph, project: Project, is_free: Callable[[FunctionKey], bool]):
         self._graph, self._project = graph, project
-        sizes = sorted(graph.live.values()) or [0]
-        # The bytes of a function that does next to nothing.
-        self._overhead = min(sizes[len(sizes) // 25], _MOST_OVERHEAD)
+        self._overhead = overhead_bytes(graph)
         self.callees = {
             function: self._callee(function, decidable)
             for function, sites in sorted(graph.calls_to.items())
@@ -65,7 +59,7 @@ class Proposer:
         for function, callee in self.callees.items():
             if callee.remaining:
                 found += self._inlinings(function, callee)
-            if callee.inlined and callee.cost > _EVEN_COST - 5:
+            if callee.inlined and callee.cost > EVEN_COST - 5:
                 found += self._call_keepings(function, callee)
             if by_caller:
                 found += self._pairs(function, callee)
@@ -75,12 +69,9 @@ class Proposer:
 
     def _callee(self, function: FunctionKey, sites: Sequence[Site]) -> Callee:
         graph = self._graph
-        costs = [_plain_cost(site) for site in sites]
-        cost = sum(costs) / len(costs)
-        if (statements := self._project.catalog.statements.get(function)) is not None:
-            cost = _EVEN_COST + _COST_OF_A_STATEMENT * (statements - _STATEMENTS_OF_A_CALL)
+        cost = usual_cost(self._project, function, sites)
         calls = sum(not site.inlined for site in graph.calls.get(function, ()))
-        growth = _BYTES_PER_COST * (cost - _EVEN_COST - _COST_OF_A_CALL * calls)
+        growth = _BYTES_PER_COST * (cost - EVEN_COST - _COST_OF_A_CALL * calls)
         if function in graph.live:
             # The compiler stops counting at its threshold, so trust the size more than the cost.
             body = graph.live[function] - self._overhead
@@ -200,7 +191,7 @@ class Proposer:
         # Instances of one template with one cost would probably fold, if they were functions.
         alike = defaultdict(list)
         for function, callee in self.callees.items() if folds else ():
-            if callee.inlined and callee.cost > _EVEN_COST:
+            if callee.inlined and callee.cost > EVEN_COST:
                 shape = len(self._graph.calls[function])
                 alike[function.name[:12], round(callee.cost), shape].append(function)
         for functions in alike.values():
@@ -222,12 +213,8 @@ class Proposer:
         if len(by_pair) < 2 or not (function in graph.live or is_defined_elsewhere):
             return
         for (caller, inlined), sites in by_pair.items():
-            cheaper = _BYTES_PER_COST * (callee.cost - _plain_cost(sites[0]))
+            cheaper = _BYTES_PER_COST * (callee.cost - sites[0].plain_cost)
             growth = graph.copies[caller] * len(sites) * (callee.growth - cheaper)
             if caller != function and (inlined or growth < 60):
                 added, removed = (0, growth) if inlined else (growth, 0)
                 yield make_move(graph, Kind.PAIR, {(caller, function): not inlined}, added, removed)
-
-
-def _plain_cost(site: Site) -> int:
-    return (site.cost or 0) + _LAST_CALL_BONUS * site.is_last_call

@@ -1,6 +1,6 @@
 """One round of the search: trial builds of moves, ended by one build of those that paid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,8 @@ _STALLED_GAIN = 0.0002
 _RESTART_ROUNDS = 2
 _FORBIDDEN = 1000  # The growth noted for a move that passes a limit.
 
+# For each callee of a build, a leaning from -1, never to inline it, to 1.
+Adviser = Callable[[CallGraph], Mapping[FunctionKey, float]]
 Winners = dict[Move, float]  # With the growth, below zero, that each is expected to bring.
 
 
@@ -89,7 +91,9 @@ class Round:
         by_caller: bool,
         least_gain: int,
         obedience: Obedience,
+        adviser: Adviser,
     ) -> None:
+        self._adviser = adviser
         self._state = replace(state, experience=state.experience.copy(), tried=0, kept=0)
         self._view, self._project, self._limits = view, view.project, view.limits
         self._by_caller, self._least_gain, self._obedience = by_caller, least_gain, obedience
@@ -145,8 +149,9 @@ class Round:
             for move in [*regions, *self._proposer.moves(self._by_caller)]
             if all(map(self._is_free, move.callees)) and project.modules_of(move.callees)
         ]
+        advice = self._adviser(graph)
         waiting = by_priority(
-            self._experience.rank(graph, self._proposer.callees, moves, state.advice, self._random)
+            self._experience.rank(graph, self._proposer.callees, moves, advice, self._random)
         )
         builds = _TRIALS_PER_ROUND[min(state.rounds, len(_TRIALS_PER_ROUND) - 1)]
         meter = self._view.meter

@@ -1,28 +1,20 @@
 """The inlining lever: a search over which functions to inline, by name."""
 
-import contextlib
 from dataclasses import dataclass, field, replace
 
-from es.errors import InputError
-from es.policy.names import FunctionKey
 from es.policy.policy import COMPILER, Policy
-from es.project.build import Build
-from es.project.call_graph import CallGraph
 from es.runs.directory import Checkpoint
 from es.search.inlining.moves import regions_toward
-from es.search.inlining.round import Obedience, Round
+from es.search.inlining.round import Adviser, Obedience, Round
 from es.search.inlining.state import InliningState, decode, encode
 from es.search.inlining.tidy import TIDY_BUILDS, tidy
 from es.search.passes import (
     Steps,
-    Trial,
     View,
-    build,
 )
 
 _FRUITLESS_RESTARTS = 2
 _FRUITLESS_ROUNDS = 8
-_BUILDS_WORTH_ADVICE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +25,7 @@ class InliningPass:
     by_caller: bool = False
     least_gain: int = 1  # The bytes that each changed decision must save.
     restarts: bool = True  # Without them, a stalled search waits for other passes to change things.
-    adviser: Policy = COMPILER  # Moves that its network would make are tried early.
+    adviser: Adviser = lambda graph: {}  # The moves that it favours are tried early.
     earlier: Policy = COMPILER  # If it was not taken whole, it is tried region by region.
     _obedience: Obedience = field(default_factory=Obedience)
     name = "inlining"
@@ -52,8 +44,6 @@ class InliningPass:
         return not has_converged and view.meter.allows(2)
 
     def round(self, state: InliningState, view: View) -> Steps[InliningState]:
-        if state.rounds == 1:  # After the first, so that a result is on disk early.
-            state = replace(state, advice=(yield from self._advice(view)))
         if state.stalled and not self.restarts:
             state = replace(state, stalled=False, fruitless_restarts=state.fruitless_restarts + 1)
         this_round = Round(
@@ -63,6 +53,7 @@ class InliningPass:
             by_caller=self.by_caller,
             least_gain=self.least_gain,
             obedience=self._obedience,
+            adviser=self.adviser,
         )
         return (yield from this_round.play())
 
@@ -74,20 +65,3 @@ class InliningPass:
 
     def checkpoint(self, state: InliningState) -> Checkpoint:
         return encode(state)
-
-    def _advice(self, view: View) -> Steps[dict[FunctionKey, float]]:
-        project, adviser = view.project, self.adviser
-        applies = adviser.network and any(adviser.applies_to(m.source) for m in project.modules)
-        applies = applies and not project.is_lto and adviser.compiler == project.compiler.name
-        if not applies or view.meter.affordable_builds() < _BUILDS_WORTH_ADVICE:
-            return {}
-        policy = replace(view.best.policy, network=adviser.network)
-        with contextlib.suppress(InputError):  # Not every compiler can run a network.
-            (advised,) = yield from build(Trial.of(policy, None, protected=False))
-            calls = CallGraph(advised).calls_to if isinstance(advised, Build) else {}
-            return {
-                callee: sum(votes) / len(votes)
-                for callee, sites in calls.items()
-                if (votes := [1 if site.inlined else -1 for site in sites if site.decidable])
-            }
-        return {}

@@ -1,6 +1,6 @@
 """What the inlining pass knows between two rounds, and how a checkpoint holds it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,9 +32,6 @@ class InliningState:
     forced: Sequence[FunctionKey] = ()  # A restart may not undo these at once.
     regions: Sequence[Flips] = ()  # Parts of another solution that wait for a try.
     banned: frozenset[FunctionKey] = frozenset()  # A decision on each broke a build or the check.
-    advice: Mapping[FunctionKey, float] = field(
-        default_factory=dict
-    )  # From -1, never inline, to 1.
     experience: Experience = field(default_factory=Experience)
     tried: int = 0  # Moves of the last round.
     kept: int = 0
@@ -46,7 +43,6 @@ def encode(state: InliningState) -> Checkpoint:
     values = {
         "current": state.detour and to_rows(state.detour.choices),
         "banned": sorted(state.banned),
-        "advice": [[*function, leaning] for function, leaning in state.advice.items()],
         "progress": progress,
     }
     return Checkpoint(values, state.experience.arrays())
@@ -64,7 +60,6 @@ def decode(checkpoint: Checkpoint, view: View) -> InliningState:
         forced=[FunctionKey(*key) for key in progress["forced"]],
         regions=list(map(from_rows, progress["regions"])),
         banned=frozenset(FunctionKey(*key) for key in values["banned"]),
-        advice={FunctionKey(name, source): leaning for name, source, leaning in values["advice"]},
         experience=Experience(checkpoint.arrays),
     )
 

@@ -92,7 +92,7 @@ class FunctionOptionsPass:
 
     def can_go_on(self, state: FunctionOptionsState, view: View) -> bool:
         is_open = state.fruitless < _PATIENCE and view.meter.builds >= self.head_start
-        return is_open and view.meter.allows(2) and bool(_functions(view))
+        return is_open and view.meter.allows(2) and bool(functions_with_own_options(view))
 
     def round(self, state: FunctionOptionsState, view: View) -> Steps[FunctionOptionsState]:
         before, work = view.best, _Round(self, state, view)
@@ -108,7 +108,11 @@ class FunctionOptionsPass:
 
     def reserve(self, view: View) -> int:
         share = int(_PRUNING_SHARE * view.meter.affordable_builds())
-        return min(share, _MOST_PRUNING_BUILDS) if share > 2 and _functions(view) else 0
+        return (
+            min(share, _MOST_PRUNING_BUILDS)
+            if share > 2 and functions_with_own_options(view)
+            else 0
+        )
 
     def finish(self, view: View) -> Steps[None]:
         """Takes back, in all functions at once, the settings that are not missed."""
@@ -133,7 +137,9 @@ class _Round:
         beliefs = function_prior(table, self._columns, project.modules[0].target)
         self._mean, self._spread = np.array(beliefs).T
         self.banned, self.outcomes = state.banned, dict(state.outcomes)
-        self._of_file = {function: self._file_settings(function) for function in _functions(view)}
+        self._of_file = {
+            function: self._file_settings(function) for function in functions_with_own_options(view)
+        }
         self._sets: dict[FunctionKey, frozenset[Setting]] = {}
         for function, usual in self._of_file.items():
             given = (table.attributes[n].setting for n in policy.attributes.get(function, ()))
@@ -278,7 +284,7 @@ class _Round:
         return Trial(_text(sorted(added)).split(), policy_with, self._start, call_sites=False)
 
 
-def _functions(view: View) -> list[FunctionKey]:
+def functions_with_own_options(view: View) -> list[FunctionKey]:
     """An attribute keeps a function from being inlined, so those that are inlined take none."""
     project, best, limits = view.project, view.best, view.limits
     inlined = {site.callee for site in best.every_site() if site.inlined}

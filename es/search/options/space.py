@@ -14,6 +14,7 @@ from es.policy.options import Hazard, Option, in_link, target_family
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.project import Project
+from es.search.options.features import code_features, learned_beliefs
 from es.search.passes import (
     OptionChange,
     Trial,
@@ -147,4 +148,9 @@ def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
         replace(o, values=tuple(v for v in o.values if f"{o.name}={v}" not in useless))
         for o in options
     ]
-    return Thompson(beliefs_about(kept, view.project), seed)
+    beliefs, project = beliefs_about(kept, view.project), view.project
+    if view.guess:
+        beliefs = learned_beliefs(
+            view.guess, beliefs, code_features(project, project.baseline.sizes)
+        )
+    return Thompson(beliefs, seed)

@@ -10,7 +10,7 @@ from pathlib import Path
 from es.errors import InputError
 from es.files import locked, make_output_folder, make_private_folder, write_atomically
 from es.ownership import in_the_way, require_own
-from es.policy.file import read_policy, short_digest, write_policy
+from es.policy.file import read_policy, write_policy
 from es.policy.policy import Policy
 from es.recording.proof import ProvenBuild
 from es.recording.recording import INDEX_FILE
@@ -134,15 +134,16 @@ class ShrinkFolder:
         return policy
 
     def start_of_search(
-        self, proof: ProvenBuild, given: Policy | None, own: Policy | None
+        self, proof: ProvenBuild, given: Policy | None, own: Policy | None, digest: str | None
     ) -> Policy | None:
         """The policy to start from: that of --policy, or after a change the folder's `own` result.
 
+        `digest` stands for --policy, which may be a program policy and so no start.
         The choice is stored, since a run resumes only with the policy that it started from.
         """
         start, stored = self.recording / "start.json", self._state()
-        state = {"build": proof.fingerprint, "given": given and short_digest(given)}
-        is_same_start = given is None or stored.get("given") == state["given"]
+        state = {"build": proof.fingerprint, "given": digest}
+        is_same_start = digest is None or stored.get("given") == state["given"]
         if stored.get("build") == state["build"] and stored_identity(self.path):
             # Another --policy is left for the search to refuse.
             return read_policy(start) if is_same_start and start.exists() else given

@@ -35,6 +35,8 @@ def preferred_compiler(request: ShrinkRequest, folder: ShrinkFolder) -> str:
         earlier = read_policy(folder.policy)
     if earlier and not earlier.is_compiler:
         return earlier.compiler
+    if settings.own_guess:
+        return settings.own_guess.compiler
     if settings.by_caller or ALLOCATION in settings.levers:
         return CLANG
     return "" if LTO in settings.allow else MIXED
@@ -45,6 +47,8 @@ def require_supported(request: ShrinkRequest, toolchain: Compiler) -> None:
     if not given.is_compiler and given.compiler != toolchain.name:
         cause = f"--policy is for {given.compiler}, and this build compiles with {toolchain.name}."
         raise InputError(cause, "Leave --policy out.")
+    if settings.own_guess:
+        settings.own_guess.require_compiler(toolchain.name)
     if toolchain.name != CLANG and (settings.by_caller or ALLOCATION in settings.levers):
         flag = "--by_caller" if settings.by_caller else f"--levers {ALLOCATION}"
         raise InputError(

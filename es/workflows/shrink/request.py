@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from es.compilers.base import Compiler, Corpus
+from es.policy.file import short_digest
 from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.recording.build_system import ShrinkCommand
@@ -43,4 +44,11 @@ class ShrinkRequest:
 
     @property
     def only_measures(self) -> bool:
-        return self.settings.budget.max_builds == 0
+        return self.settings.budget.max_builds == 0 and not self.settings.only_guesses
+
+    @property
+    def policy_digest(self) -> str | None:
+        """What tells one --policy from another. The bundled first guess is the same as none."""
+        if guess := self.settings.own_guess:
+            return guess.digest
+        return short_digest(self.policy) if self.policy else None

@@ -29,7 +29,7 @@ from es.report.verdict import Verdict
 from es.runs.directory import read_metrics
 from es.safety.images import Images
 from es.safety.protecting import find_protections
-from es.safety.running import RunningCheck
+from es.safety.running import BUILDS_OF_A_CHECK, RunningCheck
 from es.search.limits import find_limits
 from es.search.options.offers import LTO
 from es.search.settings import TuningSettings
@@ -48,7 +48,6 @@ from es.workflows.shrink.search import running_summary, search
 
 _SIZE_LEVELS = ("Oz", "Os")
 _REASONS_SHOWN = 3
-_BUILDS_OF_A_CHECK = 100  # A policy that is only measured is run as hard as such a search's.
 
 
 class _Proven(NamedTuple):
@@ -119,14 +118,14 @@ def shrink(
         return verdict
 
 
-def _search_linker(request: ShrinkRequest, proof: ProvenBuild) -> LinkRunner:
+def search_linker(proof: ProvenBuild, size_command: str | None) -> LinkRunner:
     # A size command, or a later step of the build, could count symbols.
-    keeps_symbols = proof.is_elf and not (request.size_command or proof.link.finishing_changes_size)
+    keeps_symbols = proof.is_elf and not (size_command or proof.link.finishing_changes_size)
     link = proof.link.for_search(keeps_symbols)
-    linker = LinkRunner(link.toolchain, link, request.size_command)
+    linker = LinkRunner(link.toolchain, link, size_command)
     linker.sharing_links, linker.object_edits = proof.sharing_links, proof.object_edits
     linker.artifact_name = shown_path(proof.artifact.path)
-    linker.companions = [_search_linker(request, each) for each in proof.companions]
+    linker.companions = [search_linker(each, size_command) for each in proof.companions]
     return linker
 
 
@@ -137,14 +136,14 @@ def _name(proof: ProvenBuild) -> str:
 def _search(request: ShrinkRequest, proven: _Proven, session: Session) -> Verdict:
     build, proof, folder = proven
     earlier = folder.earlier_result(proof)
-    start = folder.start_of_search(proof, request.policy, earlier)
+    start = folder.start_of_search(proof, request.policy, earlier, request.policy_digest)
     is_refresh = earlier is not None and start is earlier
     if is_refresh:
         session.say(f"A new search of today's sources starts from {folder.policy}.")
     settings = replace(
         request.settings, start=start or COMPILER, scope=artifact_scope(build, proof)
     )
-    source = CorpusSource(proof.modules.corpus, _search_linker(request, proof))
+    source = CorpusSource(proof.modules.corpus, search_linker(proof, request.size_command))
     if settings.check:
         settings = replace(settings, check=source.linker.for_every_image(settings.check))
     verdict = search(source, replace(request, settings=settings), session)
@@ -178,7 +177,7 @@ def _measure(
     settings, own = request.settings, folder.earlier_result(proof, is_replaced=bool(request.policy))
     policy = request.policy or own or COMPILER
     folder.store_measured(policy)
-    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
+    linker, modules = search_linker(proof, request.size_command), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
     compared = compare(project, policy, thresholds=(), allow=settings.allow)
     if compared.policy.violation and not (policy.scope or shipped):  # No search made it.
@@ -234,7 +233,7 @@ def _checked(
     )
     built, images = shipped or project.build(policy), limits.protections.hazards.images
     has_limits = settings.keep_functions or settings.max_stack_growth is not None
-    running = RunningCheck(images, settings.seed, _BUILDS_OF_A_CHECK)
+    running = RunningCheck(images, settings.seed, BUILDS_OF_A_CHECK)
     found = limits.violation(project.build(policy)) if has_limits else None
     found = found or running.violation(built, images)
     message = found.message if found else _companion_difference(images, built, settings)
@@ -244,7 +243,7 @@ def _checked(
 def _companion_difference(images: Images, built: Build, settings: TuningSettings) -> str | None:
     """Runs each further artifact beside its plain image."""
     for name, own in images.of_artifacts():
-        if found := RunningCheck(own, settings.seed, _BUILDS_OF_A_CHECK).violation(built, own):
+        if found := RunningCheck(own, settings.seed, BUILDS_OF_A_CHECK).violation(built, own):
             return f"In {name}: {found.message}"
     return None
 
@@ -252,7 +251,7 @@ def _companion_difference(images: Images, built: Build, settings: TuningSettings
 def _require_companions_alike(request: ShrinkRequest, proven: _Proven, session: Session) -> None:
     """The search has held every artifact to the rules, but has run only the first."""
     (_, proof, folder), settings = proven, request.settings
-    linker, modules = _search_linker(request, proof), proof.modules.corpus.modules
+    linker, modules = search_linker(proof, request.size_command), proof.modules.corpus.modules
     project = Project(modules, session.runner, linker, request.all_levels, settings.outputs)
     images = find_protections(project, allow=settings.allow).hazards.images
     if found := _companion_difference(images, project.build(read_policy(folder.policy)), settings):

@@ -103,7 +103,9 @@ def _identity(source: CorpusSource, request: ShrinkRequest) -> dict[str, Any]:
         "command": "es_tune",
         "corpus": source.corpus.fingerprint,
         "compiler": linker.toolchain.version,
-        "--policy": short_digest(settings.start),
+        "--policy": settings.own_guess.digest
+        if settings.own_guess
+        else short_digest(settings.start),
         "--seed": settings.seed,
         "--link_command": None if linker.link.keeps_every_function else linker.link.name,
         "--size_command": linker.size_command and linker.size_command.text,

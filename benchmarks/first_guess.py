@@ -1,0 +1,149 @@
+"""Training the bundled first guess, and measuring it on the held-out programs of programs.toml.
+
+python benchmarks/first_guess.py train clang|gcc    # makes the bundled policy again
+python benchmarks/first_guess.py gains              # es_shrink with no search
+python benchmarks/first_guess.py optimizers [NAME-SEED ...]
+python benchmarks/first_guess.py search EARLIER_ES_SHRINK [PATTERN]
+"""
+
+import json
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import peers
+import programs
+import projects
+from tables import percent, replace_table
+
+from es.comparison import gain
+from es.config.load import configure
+from es.distributed.local import LocalPool
+from es.learner.blackbox import BlackboxLearner, Context
+from es.policy.program import bundled_program_policy
+from es.search.guess.program import results_of
+from es.training.program.objective import ProgramObjective
+from es.workflows.programs import RecordedProgram, opened_programs
+from es.workflows.session import Session
+
+WORK = projects.ROOT.absolute() / "first_guess"
+TRAINING_STEPS = {"clang": 60, "gcc": 40}
+COMPARED_BUILDS = 320
+_OURS = {
+    "Monte Carlo": "MONTE_CARLO",
+    "Regression": "SKLEARN_REGRESSION",
+    "Trust region": "TRUST_REGION",
+}
+_PEERS = {"pycma": peers.Pycma, "Nevergrad": peers.Nevergrad}
+_START = "The starting weights"
+
+
+def train(compiler: str) -> None:
+    folders = ",".join(str(each.recorded) for each in programs.variants("train", compiler))
+    out, steps = WORK / compiler, f"BlackboxLearnerConfig.total_steps = {TRAINING_STEPS[compiler]}"
+    flags = [f"--train_corpora={folders}", f"--output_path={out}", f"--gin_bindings={steps}"]
+    subprocess.run(["es_trainer", "--problem=program", *flags], check=True)
+    bundled = Path(__file__).parents[1] / "es" / "compilers" / compiler / "first_guess.json"
+    shutil.copyfile(out / "policy.json", bundled)
+
+
+def shrunk(variant: programs.Variant, label: str, *flags: str, program: str = "es_shrink") -> dict:
+    """The verdict, whose sizes are those of a build from source through ship/."""
+    out = WORK / label / variant.name
+    if not (stored := out / "verdict.json").exists():
+        assert variant.recorded
+        stored.write_bytes(variant.shrink(out, *flags, program=program))
+    return json.loads(stored.read_text())
+
+
+def saved(verdict: dict) -> float:
+    return gain(verdict["baseline_bytes"], verdict["policy_bytes"])
+
+
+def gains() -> None:
+    rows, held_out = [["Program", "Baseline", "Builds", "Gain"]], programs.variants("held_out")
+    for kind in sorted({each.kind for each in held_out}):
+        own = [each for each in held_out if each.kind == kind]
+        verdicts = [shrunk(each, "guess", "--policy=first_guess", "--max_builds=0") for each in own]
+        for each, verdict in zip(own, verdicts, strict=True):
+            figures = [f"{verdict['baseline_bytes']:,}", str(verdict["builds"])]
+            rows.append([each.label, *figures, percent(saved(verdict))])
+        rows.append(
+            [f"**{kind}**", "", "", f"**{percent(statistics.mean(map(saved, verdicts)))}**"]
+        )
+    replace_table("first guess", rows)
+
+
+def search(earlier: str, pattern: str = "") -> None:
+    rows, sums = [["Program", "Without a first guess, 30 builds", "With it, 10 builds"]], []
+    for each in programs.variants("held_out"):
+        if re.search(pattern, each.name):
+            before = saved(shrunk(each, "earlier", "--max_builds=30", program=earlier))
+            sums.append((before, saved(shrunk(each, "search", "--max_builds=10"))))
+            rows.append([each.label, *map(percent, sums[-1])])
+    rows.append(["**Mean**", *(percent(statistics.mean(c)) for c in zip(*sums, strict=True))])
+    replace_table("first guess, search", rows)
+
+
+def optimized(name: str, seed: int, objective: ProgramObjective) -> list[float]:
+    """The weights after so many builds, with es_trainer's settings and no validation."""
+    chosen = f"BlackboxLearnerConfig.blackbox_optimizer = '{_OURS.get(name, 'MONTE_CARLO')}'"
+    optimizer = configure(bindings=["Training.problem = 'program'", chosen]).settings.optimizer
+    learner, builds = BlackboxLearner(optimizer, objective, objective.start.weights, seed), 0
+    weights, population = learner.state.weights, learner.next_batch_size()
+    if name in _PEERS:
+        peer = _PEERS[name](weights, seed, COMPARED_BUILDS, optimizer.sampling.sigma, population)
+        for step in range(COMPARED_BUILDS // population):
+            # All points of a generation share their program, as the halves of a pair do.
+            weights = peer.step(partial(_losses, objective, Context(seed, step)))
+    while name in _OURS and (builds := builds + learner.next_batch_size()) <= COMPARED_BUILDS:
+        (step,) = learner.steps(1)
+        weights = step.weights
+    return list(map(float, weights))
+
+
+def _losses(objective: ProgramObjective, context: Context, points: list) -> list[float]:
+    return [-reward for reward in objective.evaluate([tuple(points)], context).rewards[0]]
+
+
+def optimizers(*runs: str) -> None:
+    """Each run is an optimizer's name and a seed, as in pycma-0."""
+    names, start = [*_OURS, *_PEERS], bundled_program_policy("clang", trained=False)
+    runs = runs or tuple(f"{name}-{seed}" for name in names for seed in range(3))
+    trained, held_out = (
+        [RecordedProgram.open(each.recorded) for each in programs.variants(role, "clang")]
+        for role in ("train", "held_out")
+    )
+    (folder := WORK / "optimizers").mkdir(parents=True, exist_ok=True)
+    with (
+        LocalPool(trained[0].compiler) as pool,
+        opened_programs([*trained, *held_out], (), Session(trained[0].compiler, pool)) as opened,
+    ):
+        tested = opened[len(trained) :]
+        for run in (f"{_START}-0", *runs):
+            if not (stored := folder / f"{run}.json").exists():
+                name, seed = run.rsplit("-", 1)
+                objective = ProgramObjective(start, opened[: len(trained)])
+                weights = optimized(name, int(seed), objective)
+                sizes = results_of(start.with_weights(weights), tested)
+                pairs = zip(tested, sizes, strict=True)
+                found = [gain(p.project.baseline.linked_bytes, s.linked_bytes) for p, s in pairs]
+                result = {"weights": weights, "gains": found, "compiles": objective.compiles}
+                stored.write_text(json.dumps(result))
+                print(run, percent(statistics.mean(found)), objective.compiles, flush=True)
+    rows = [["Weights", "Mean gain, by seed"]]
+    for name in (_START, *names):
+        results = (json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json")))
+        rows.append([name, ", ".join(percent(statistics.mean(r["gains"])) for r in results)])
+    replace_table("first guess, optimizers", rows)
+
+
+if __name__ == "__main__":
+    commands = {each.__name__: each for each in (train, gains, optimizers, search)}
+    if sys.argv[1:2] not in ([name] for name in commands):
+        sys.exit(__doc__)
+    commands[sys.argv[1]](*sys.argv[2:])

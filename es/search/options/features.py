@@ -1,0 +1,46 @@
+"""Cheap features of some code, and what a program policy expects of each option there."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from es.policy.names import FunctionKey
+from es.policy.option_prior import Beliefs
+from es.policy.options import Belief
+from es.policy.program import ProgramPolicy
+from es.project.project import Project
+from es.project.undefined import is_hosted
+
+Features = Mapping[str, float]
+
+_USUAL_FUNCTION_BYTES, _USUAL_BYTES_PER_CALL = 256, 48
+
+
+def code_features(project: Project, functions: Collection[FunctionKey]) -> Features:
+    """Of some functions of the plain image. Each lies between about -1 and 1."""
+    sizes, calls = [max(project.baseline.sizes[f], 1) for f in functions], project.plain_calls
+    total = sum(sizes) or 1
+    in_cxx = sum(size for f, size in zip(functions, sizes, strict=True) if f.name.startswith("_Z"))
+    # The size of the function that a byte lies in, on average.
+    length = sum(size * math.log2(size / _USUAL_FUNCTION_BYTES) for size in sizes) / total
+    made = sum(not site.inlined for function in functions for site in calls.get(function, ()))
+    return {
+        "always": 1.0,
+        "C++": in_cxx / total,
+        "LTO": float(project.is_lto),
+        "bare metal": float(not is_hosted(project.modules[0].target)),
+        "function size": length / 3,
+        "call density": min(_USUAL_BYTES_PER_CALL * made / total, 2) - 1,
+    }
+
+
+def learned_beliefs(policy: ProgramPolicy, prior: Beliefs, features: Features) -> Beliefs:
+    """The prior, with each mean moved by what the policy has learned of such code."""
+
+    def moved(setting: str, belief: Belief) -> Belief:
+        shift = sum(w * features[name] for name, w in policy.options.get(setting, {}).items())
+        return belief[0] + belief[1] * shift, belief[1]
+
+    return {
+        name: {value: moved(f"{name}={value}", belief) for value, belief in own.items()}
+        for name, own in prior.items()
+    }

@@ -1,0 +1,1 @@
+"""Training a program policy on the linked bytes of whole programs."""
