@@ -1,45 +1,108 @@
 """Training the bundled first guess, and measuring it on the held-out programs of programs.toml.
 
+python benchmarks/first_guess.py start clang|gcc    # fits the weights that training starts from
 python benchmarks/first_guess.py train clang|gcc    # makes the bundled policy again
 python benchmarks/first_guess.py gains              # es_shrink with no search
-python benchmarks/first_guess.py optimizers [NAME-SEED ...]
+python benchmarks/first_guess.py optimizers clang|gcc [NAME-SEED ...]
 python benchmarks/first_guess.py search EARLIER_ES_SHRINK [PATTERN]
 """
 
+import contextlib
 import json
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import peers
 import programs
 import projects
+from sklearn.linear_model import QuantileRegressor
 from tables import percent, replace_table
 
 from es.comparison import gain
 from es.config.load import configure
 from es.distributed.local import LocalPool
 from es.learner.blackbox import BlackboxLearner, Context
-from es.policy.program import bundled_program_policy
-from es.search.guess.program import results_of
+from es.policy.names import EVERY_CALLER, Decisions
+from es.policy.policy import Policy
+from es.policy.program import ProgramPolicy, bundled_program_policy, write_program_policy
+from es.project.build import Build
+from es.project.call_graph import CallGraph, disjoint
+from es.search.guess.callees import inlining_terms
+from es.search.guess.program import Program, results_of
+from es.search.inlining.moves import Kind, applied, growths, make_move
 from es.training.program.objective import ProgramObjective
 from es.workflows.programs import RecordedProgram, opened_programs
 from es.workflows.session import Session
 
 WORK = projects.ROOT.absolute() / "first_guess"
 TRAINING_STEPS = {"clang": 60, "gcc": 40}
-COMPARED_BUILDS = 320
+COMPARED_BUILDS = 400
 _OURS = {
     "Monte Carlo": "MONTE_CARLO",
     "Regression": "SKLEARN_REGRESSION",
     "Trust region": "TRUST_REGION",
 }
 _PEERS = {"pycma": peers.Pycma, "Nevergrad": peers.Nevergrad}
+_FITTING_BUILDS, _MOST_COPIED = 4, 200  # Decisions that copy more bytes are sure to lose.
 _START = "The starting weights"
+
+
+@contextlib.contextmanager
+def opened(variants: list[programs.Variant]) -> Iterator[list[Program]]:
+    sources = [RecordedProgram.open(each.recorded) for each in variants]
+    with (
+        LocalPool(first := sources[0].compiler) as pool,
+        opened_programs(sources, (), Session(first, pool, open_pool=LocalPool)) as found,
+    ):
+        yield found
+
+
+def bundled(compiler: str, name: str) -> Path:
+    return Path(__file__).parents[1] / "es" / "compilers" / compiler / name
+
+
+def measured_inlinings(program: Program, policy: ProgramPolicy) -> Iterator[tuple[dict, int]]:
+    """The terms of single decisions, with the bytes that each saved under the policy's options."""
+    project, guesser = program.project, program.guesser
+
+    def built(policy: Policy, reuse_from: Build) -> Build:
+        return project.build(program.limits.protections.applied(policy), reuse_from)
+
+    base = built(replace(guesser.first(policy), decisions=Decisions()), project.baseline)
+    graph, overhead, waiting = CallGraph(base), guesser.overhead, {}
+    for callee in guesser.callees(graph):
+        body = max(callee.linked_bytes - overhead, 0)
+        if callee.calls and body and (callee.calls - callee.can_leave) * body < _MOST_COPIED:
+            flips = {(EVERY_CALLER, twin): True for twin in sorted(callee.twins)}
+            waiting[make_move(graph, Kind.INLINE, flips)] = inlining_terms(callee, body, overhead)
+    for _ in range(_FITTING_BUILDS):
+        if len(moves := disjoint(waiting, lambda move: move.touched)) > 1:
+            decisions = Decisions.of(applied(graph, moves, by_caller=False))
+            trial = built(replace(base.policy, decisions=decisions), base)
+            for move, growth in zip(moves, growths(graph, trial, moves), strict=True):
+                yield waiting.pop(move), -growth
+
+
+def start(compiler: str) -> None:
+    """Fits the weights for inlining by least absolute error, and leaves the others."""
+    policy = bundled_program_policy(compiler, trained=False)
+    with opened(programs.variants("train", compiler)) as every, ThreadPool(2) as threads:
+        found = threads.map(lambda each: list(measured_inlinings(each, policy)), every)
+    terms, saved = zip(*(row for rows in found for row in rows), strict=True)
+    model = QuantileRegressor(alpha=0.002, fit_intercept=False)
+    model.fit([list(row.values()) for row in terms], saved)
+    fitted = dict(zip(terms[0], (model.coef_.round(2) + 0).tolist(), strict=True))
+    print(f"{len(saved)} decisions give {fitted}")
+    policy = replace(policy, callees={**policy.callees, **fitted})
+    write_program_policy(policy, bundled(compiler, "first_guess_start.json"))
 
 
 def train(compiler: str) -> None:
@@ -47,8 +110,7 @@ def train(compiler: str) -> None:
     out, steps = WORK / compiler, f"BlackboxLearnerConfig.total_steps = {TRAINING_STEPS[compiler]}"
     flags = [f"--train_corpora={folders}", f"--output_path={out}", f"--gin_bindings={steps}"]
     subprocess.run(["es_trainer", "--problem=program", *flags], check=True)
-    bundled = Path(__file__).parents[1] / "es" / "compilers" / compiler / "first_guess.json"
-    shutil.copyfile(out / "policy.json", bundled)
+    shutil.copyfile(out / "policy.json", bundled(compiler, "first_guess.json"))
 
 
 def shrunk(variant: programs.Variant, label: str, *flags: str, program: str = "es_shrink") -> dict:
@@ -110,24 +172,18 @@ def _losses(objective: ProgramObjective, context: Context, points: list) -> list
     return [-reward for reward in objective.evaluate([tuple(points)], context).rewards[0]]
 
 
-def optimizers(*runs: str) -> None:
+def optimizers(compiler: str, *runs: str) -> None:
     """Each run is an optimizer's name and a seed, as in pycma-0."""
-    names, start = [*_OURS, *_PEERS], bundled_program_policy("clang", trained=False)
+    names, start = [*_OURS, *_PEERS], bundled_program_policy(compiler, trained=False)
     runs = runs or tuple(f"{name}-{seed}" for name in names for seed in range(3))
-    trained, held_out = (
-        [RecordedProgram.open(each.recorded) for each in programs.variants(role, "clang")]
-        for role in ("train", "held_out")
-    )
-    (folder := WORK / "optimizers").mkdir(parents=True, exist_ok=True)
-    with (
-        LocalPool(trained[0].compiler) as pool,
-        opened_programs([*trained, *held_out], (), Session(trained[0].compiler, pool)) as opened,
-    ):
-        tested = opened[len(trained) :]
+    trained, held_out = (programs.variants(role, compiler) for role in ("train", "held_out"))
+    (folder := WORK / "optimizers" / compiler).mkdir(parents=True, exist_ok=True)
+    with opened([*trained, *held_out]) as every:
+        tested = every[len(trained) :]
         for run in (f"{_START}-0", *runs):
             if not (stored := folder / f"{run}.json").exists():
                 name, seed = run.rsplit("-", 1)
-                objective = ProgramObjective(start, opened[: len(trained)])
+                objective = ProgramObjective(start, every[: len(trained)])
                 weights = optimized(name, int(seed), objective)
                 sizes = results_of(start.with_weights(weights), tested)
                 pairs = zip(tested, sizes, strict=True)
@@ -139,11 +195,11 @@ def optimizers(*runs: str) -> None:
     for name in (_START, *names):
         results = (json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json")))
         rows.append([name, ", ".join(percent(statistics.mean(r["gains"])) for r in results)])
-    replace_table("first guess, optimizers", rows)
+    replace_table(f"first guess, optimizers, {compiler}", rows)
 
 
 if __name__ == "__main__":
-    commands = {each.__name__: each for each in (train, gains, optimizers, search)}
+    commands = {each.__name__: each for each in (start, train, gains, optimizers, search)}
     if sys.argv[1:2] not in ([name] for name in commands):
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

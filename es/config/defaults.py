@@ -25,10 +25,10 @@ _ROUND_REGION: dict[str, Any] = {
     "grow_factor": 1.05,
 }
 _ROUND_SIGMA, _ROUND_STEP = 0.05, 0.006
-_PROGRAM_SIGMA, _PROGRAM_STEP, _PROGRAM_DIRECTIONS, _PROGRAM_VALIDATION = 0.4, 0.1, 8, 20
+_PROGRAM_SIGMA, _PROGRAM_STEP, _PROGRAM_DIRECTIONS, _PROGRAM_VALIDATION = 0.35, 0.05, 8, 20
 _PROGRAM_REGION: dict[str, Any] = {
-    "init_radius": 1.0,
-    "minimum_radius": 0.6,
+    "init_radius": 0.5,
+    "minimum_radius": 0.3,
     "dense_hessian": False,
 }
 

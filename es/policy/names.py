@@ -51,6 +51,10 @@ def checked_path(value: object) -> str:
     return value
 
 
+def is_cxx_name(symbol: str) -> bool:
+    return symbol.startswith("_Z")
+
+
 def is_library_name(symbol: str) -> bool:
     """Whether the symbol belongs to the C++ standard library."""
     return bool(_LIBRARY.match(symbol))

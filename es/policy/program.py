@@ -26,14 +26,15 @@ CALLEE_TERMS = {
     # The bytes that an inlined copy adds, for each unit of these:
     "copy": 6.0,
     "copy, body bytes": 0.15,
-    "copy, own calls": 3.0,
+    "copy, body bytes of C++": 0.1,
+    "copy, own calls": 2.0,
     "copy, arguments": 2.0,
     "copy, constant arguments": 3.0,
     "copy, exception table": 10.0,
     "copy, cost": 0.1,
     # The bytes that are saved when one copy takes the place of a function that leaves the link:
     "leaving": 10.0,
-    "leaving, overhead": 0.4,  # For each byte of an empty function.
+    "leaving, overhead": 0.4,  # For each byte that a function has beside its code.
     "leaving, body bytes": 0.08,  # Up to a limit.
     "leaving, long body": 0.04,  # Beyond that limit.
     "leaving, library": 15.0,
@@ -47,7 +48,7 @@ CALLEE_TERMS = {
 # The percent that an option must be expected to save, to be set for the program, or to be set or
 # taken back for one file or one function.
 MARGINS = {"program": 0.04, "file": 0.2, "function": 0.2}
-# What an option's effect may depend on. A weight counts in spreads of the option's prior.
+# What an option's effect may depend on.
 CODE_FEATURES = ("always", "C++", "LTO", "bare metal", "function size", "call density")
 
 _FIX = "Give a policy.json written by es_trainer --problem program."

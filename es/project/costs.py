@@ -1,22 +1,14 @@
-"""Rough measures of what a function and its calls cost, from one build."""
+"""A rough measure of what inlining a call costs, whichever compiler built it."""
 
 from collections.abc import Sequence
 
 from es.policy.names import FunctionKey
 from es.project.build import Site
-from es.project.call_graph import CallGraph
 from es.project.project import Project
 
 # LLVM's cost counts 5 for an instruction. At this cost, a body is about as large as a call.
 EVEN_COST = -20
 _COST_OF_A_STATEMENT, _STATEMENTS_OF_A_CALL = 4, 4  # For a compiler that reports no cost.
-_MOST_OVERHEAD = 48
-
-
-def overhead_bytes(graph: CallGraph) -> int:
-    """The bytes of a function that does next to nothing."""
-    sizes = sorted(graph.live.values()) or [0]
-    return int(min(sizes[len(sizes) // 25], _MOST_OVERHEAD))
 
 
 def usual_cost(project: Project, function: FunctionKey, sites: Sequence[Site]) -> float:

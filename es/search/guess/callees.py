@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from es.policy.names import FunctionKey
+from es.policy.names import FunctionKey, is_cxx_name
 from es.project.costs import EVEN_COST
 from es.search.guess.link_facts import Callee
 
@@ -29,13 +29,11 @@ def advice_on(
         choices = []
         if callee.calls and callee.linked_bytes:
             body = max(callee.linked_bytes + grown[min(callee.twins)] - overhead, 0)
-            copy = _copy_bytes(callee, body, weights)
-            saved = -callee.calls * copy - weights["least to inline"]
-            if callee.can_leave:
-                saved += copy + _saved_by_leaving(callee, body, overhead, weights)
+            saved = _sum(inlining_terms(callee, body, overhead), weights)
+            saved -= weights["least to inline"]
             choices.append(Advice(callee.twins, True, saved))
             if saved > 0:
-                each = body if callee.calls == 1 else copy
+                each = body if callee.calls == 1 else _sum(_copy_terms(callee, body), weights)
                 grown.update({caller: round(n * each) for caller, n in callee.callers.items()})
         if callee.copies:
             choices.append(
@@ -45,28 +43,37 @@ def advice_on(
             yield max(choices, key=lambda each: each.saved)
 
 
-def _copy_bytes(callee: Callee, body: int, weights: Mapping[str, float]) -> float:
-    return (
-        weights["copy"]
-        + weights["copy, body bytes"] * body
-        + weights["copy, own calls"] * callee.own_calls
-        + weights["copy, arguments"] * callee.arguments
-        + weights["copy, constant arguments"] * callee.constant_arguments
-        + weights["copy, exception table"] * callee.has_exception_table
-        + weights["copy, cost"] * min(callee.cost, _HIGHEST_COST)
-    )
+def inlining_terms(callee: Callee, body: int, overhead: int) -> dict[str, float]:
+    """What each weight is multiplied by, in the bytes saved by inlining every call."""
+    further_copies = callee.calls - callee.can_leave
+    leaving = {
+        "leaving": 1,
+        "leaving, overhead": overhead,
+        "leaving, body bytes": min(body, _LONG_BODY),
+        "leaving, long body": max(body - _LONG_BODY, 0),
+        "leaving, library": callee.is_library,
+    }
+    return {
+        **{term: -further_copies * value for term, value in _copy_terms(callee, body).items()},
+        **{term: callee.can_leave * value for term, value in leaving.items()},
+    }
 
 
-def _saved_by_leaving(
-    callee: Callee, body: int, overhead: int, weights: Mapping[str, float]
-) -> float:
-    return (
-        weights["leaving"]
-        + weights["leaving, overhead"] * overhead
-        + weights["leaving, body bytes"] * min(body, _LONG_BODY)
-        + weights["leaving, long body"] * max(body - _LONG_BODY, 0)
-        + weights["leaving, library"] * callee.is_library
-    )
+def _copy_terms(callee: Callee, body: int) -> dict[str, float]:
+    return {
+        "copy": 1,
+        "copy, body bytes": body,
+        "copy, body bytes of C++": body * is_cxx_name(min(callee.twins).name),
+        "copy, own calls": callee.own_calls,
+        "copy, arguments": callee.arguments,
+        "copy, constant arguments": callee.constant_arguments,
+        "copy, exception table": callee.has_exception_table,
+        "copy, cost": min(callee.cost, _HIGHEST_COST),
+    }
+
+
+def _sum(terms: Mapping[str, float], weights: Mapping[str, float]) -> float:
+    return sum(weights[term] * value for term, value in terms.items())
 
 
 def _saved_by_calling(callee: Callee, overhead: int, weights: Mapping[str, float]) -> float:

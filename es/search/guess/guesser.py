@@ -10,10 +10,9 @@ from es.policy.policy import Policy
 from es.policy.program import ProgramPolicy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
-from es.project.costs import overhead_bytes
 from es.safety.violation import STACK
 from es.search.guess.callees import Advice, advice_on
-from es.search.guess.link_facts import Callee, LinkFacts
+from es.search.guess.link_facts import Callee, LinkFacts, table_bytes
 from es.search.guess.options import OptionChooser
 from es.search.options.functions import functions_with_own_options
 from es.search.options.short_list import has_room_for_options, shortened
@@ -32,7 +31,7 @@ class Guesser:
         self._view, self._facts = view, LinkFacts(view.project)
         self._inlines = INLINING in levers
         self._sets_options = OPTIONS in levers and has_room_for_options(view)
-        self._allow = allow
+        self._allow, self.overhead = allow, table_bytes(view.project.baseline)
 
     def first(self, policy: ProgramPolicy) -> Policy:
         """What the policy makes of the plain build."""
@@ -42,8 +41,7 @@ class Guesser:
             chosen = replace(chosen, options=shortened(chosen.options, view))
             if view.max_options is not None:
                 chosen = replace(chosen, file_options=view.project.given_file_options)
-        callees, overhead = self._plain_callees
-        advice = advice_on(callees, policy.callees, overhead)
+        advice = advice_on(self._plain_callees, policy.callees, self.overhead)
         return _with_decisions(chosen, [each for each in advice if each.saved > 0], {})
 
     def second(self, policy: ProgramPolicy, built: Build) -> Policy | None:
@@ -73,9 +71,10 @@ class Guesser:
         }
 
     def _advice(self, policy: ProgramPolicy, graph: CallGraph) -> Iterator[Advice]:
-        return advice_on(self._callees(graph), policy.callees, overhead_bytes(graph))
+        return advice_on(self.callees(graph), policy.callees, self.overhead)
 
-    def _callees(self, graph: CallGraph) -> list[Callee]:
+    def callees(self, graph: CallGraph) -> list[Callee]:
+        """Those of a build on which the policy may decide."""
         fixed, project = self._view.limits.fixed_decisions, self._view.project
         return [
             callee
@@ -92,13 +91,12 @@ class Guesser:
         return rules.recursive if rules and STACK not in self._allow else ()
 
     @cached_property
-    def _plain_callees(self) -> tuple[list[Callee], int]:
-        graph = CallGraph(self._view.project.baseline)
-        return self._callees(graph), overhead_bytes(graph)
+    def _plain_callees(self) -> list[Callee]:
+        return self.callees(CallGraph(self._view.project.baseline))
 
     @cached_property
     def _meant_to_leave(self) -> set[FunctionKey]:
-        return {f for callee in self._plain_callees[0] if callee.can_leave for f in callee.twins}
+        return {f for callee in self._plain_callees if callee.can_leave for f in callee.twins}
 
     @cached_property
     def _attributes(self) -> list[str]:

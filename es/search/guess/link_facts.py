@@ -7,8 +7,11 @@ from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
+import numpy as np
+
 from es.compilers.facts import CallShape, Linkage
 from es.policy.names import EVERY_CALLER, FunctionKey, is_library_name
+from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.project.costs import usual_cost
 from es.project.project import Project
@@ -123,6 +126,14 @@ class LinkFacts:
                 known = found.get(key := project.catalog.key(index, symbol), CallShape())
                 found[key] = CallShape(*map(sum, zip(known, shape, strict=True)))
         return found
+
+
+def table_bytes(build: Build) -> int:
+    """What a usual function has in the image beside its code, such as an entry for unwinding."""
+    image = build.elf
+    code = {image.symbol_name(s): s.size for s in image.symbols if s.is_function} if image else {}
+    beside = [size - code[f.name] for f, size in build.sizes.items() if f.name in code]
+    return max(int(np.percentile(beside or [0], 30)), 0)
 
 
 def _callees_first(graph: CallGraph) -> list[FunctionKey]:

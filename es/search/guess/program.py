@@ -35,7 +35,7 @@ class Program:
     def __init__(self, name: str, project: Project, allow: Collection[str] = ()) -> None:
         self.name, self.project = name, project
         self.limits = find_limits(project, (), None, allow)
-        self._guesser = Guesser(self._view(), (INLINING, OPTIONS), allow)
+        self.guesser = Guesser(self._view(), (INLINING, OPTIONS), allow)
 
     @property
     def signature(self) -> str:
@@ -44,7 +44,7 @@ class Program:
     def first_build(self, policy: ProgramPolicy) -> Guessed:
         """The policy's first build, within the protections but with nothing mended."""
         view = self._view()
-        built = Loop(view).attempt(Trial.of(self._guesser.first(policy), view.best))
+        built = Loop(view).attempt(Trial.of(self.guesser.first(policy), view.best))
         compiles = view.project.runner.compiles
         if not isinstance(built, Build):
             return Guessed(view.best.linked_bytes, compiles, is_sound=False)
@@ -53,7 +53,7 @@ class Program:
     def result(self, policy: ProgramPolicy) -> Guessed:
         """What es_shrink makes of the policy before it searches. It keeps every rule."""
         view = self._view()
-        Loop(view).run(first_guess(policy, self._guesser, view))
+        Loop(view).run(first_guess(policy, self.guesser, view))
         return Guessed(view.best.linked_bytes, view.project.runner.compiles)
 
     def _view(self) -> View:

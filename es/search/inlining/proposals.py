@@ -11,7 +11,7 @@ from es.compilers.facts import Linkage
 from es.policy.names import EVERY_CALLER, FunctionKey
 from es.project.build import Site
 from es.project.call_graph import CallGraph
-from es.project.costs import EVEN_COST, overhead_bytes, usual_cost
+from es.project.costs import EVEN_COST, usual_cost
 from es.project.project import Project
 from es.search.inlining.moves import Kind, Move, make_move
 
@@ -19,6 +19,7 @@ _BYTES_PER_COST = 0.45
 _COST_OF_A_CALL = 15  # The part of a call's cost that stands for time, not bytes.
 _LOST_FOLDING = 3  # Bytes by which a call gets in the way of the code around it.
 _MOST_GROWTH = 400  # A move guessed to add more bytes than this is not tried.
+_MOST_OVERHEAD = 48
 _MOST_FLIPS = 8
 
 
@@ -37,7 +38,9 @@ class Proposer:
 
     def __init__(self, graph: CallGraph, project: Project, is_free: Callable[[FunctionKey], bool]):
         self._graph, self._project = graph, project
-        self._overhead = overhead_bytes(graph)
+        sizes = sorted(graph.live.values()) or [0]
+        # The bytes of a function that does next to nothing.
+        self._overhead = min(sizes[len(sizes) // 25], _MOST_OVERHEAD)
         self.callees = {
             function: self._callee(function, decidable)
             for function, sites in sorted(graph.calls_to.items())

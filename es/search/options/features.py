@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 
-from es.policy.names import FunctionKey
+from es.policy.names import FunctionKey, is_cxx_name
 from es.policy.option_prior import Beliefs
 from es.policy.options import Belief
 from es.policy.program import ProgramPolicy
@@ -19,7 +19,7 @@ def code_features(project: Project, functions: Collection[FunctionKey]) -> Featu
     """Of some functions of the plain image. Each lies between about -1 and 1."""
     sizes, calls = [max(project.baseline.sizes[f], 1) for f in functions], project.plain_calls
     total = sum(sizes) or 1
-    in_cxx = sum(size for f, size in zip(functions, sizes, strict=True) if f.name.startswith("_Z"))
+    in_cxx = sum(size for f, size in zip(functions, sizes, strict=True) if is_cxx_name(f.name))
     # The size of the function that a byte lies in, on average.
     length = sum(size * math.log2(size / _USUAL_FUNCTION_BYTES) for size in sizes) / total
     made = sum(not site.inlined for function in functions for site in calls.get(function, ()))
@@ -38,7 +38,9 @@ def learned_beliefs(policy: ProgramPolicy, prior: Beliefs, features: Features) -
 
     def moved(setting: str, belief: Belief) -> Belief:
         shift = sum(w * features[name] for name, w in policy.options.get(setting, {}).items())
-        return belief[0] + belief[1] * shift, belief[1]
+        mean, spread = belief
+        # In this unit, a weight of a half can overturn any prior.
+        return mean + math.hypot(spread, 2 * mean) * shift, spread
 
     return {
         name: {value: moved(f"{name}={value}", belief) for value, belief in own.items()}

@@ -9,6 +9,7 @@ from es.binaries.lto import is_bitcode
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
+from es.policy.names import is_cxx_name
 from es.policy.option_prior import Beliefs, prior
 from es.policy.options import Hazard, Option, in_link, target_family
 from es.policy.policy import Policy
@@ -134,7 +135,7 @@ def _linker_program(project: Project) -> LinkerProgram | None:
 def beliefs_about(options: Iterable[Option], project: Project) -> Beliefs:
     """The prior for this project's target, level and language."""
     sizes, target = project.baseline.sizes, project.modules[0].target
-    cxx_bytes = sum(size for function, size in sizes.items() if function.name.startswith("_Z"))
+    cxx_bytes = sum(size for function, size in sizes.items() if is_cxx_name(function.name))
     level, cxx_share = usual_level(project.modules), cxx_bytes / max(sum(sizes.values()), 1)
     return prior(project.compiler.options, options, target, project.lto, level, cxx_share)
 
