@@ -43,7 +43,7 @@ from es.workflows.programs import RecordedProgram, opened_programs
 from es.workflows.session import Session
 
 WORK = projects.ROOT.absolute() / "first_guess"
-TRAINING_STEPS = {"clang": 60, "gcc": 40}
+TRAINING_STEPS = {"clang": 40, "gcc": 40}
 COMPARED_BUILDS = 400
 _OURS = {
     "Monte Carlo": "MONTE_CARLO",
