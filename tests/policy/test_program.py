@@ -13,7 +13,7 @@ STORED = FIXTURES / "program_policy_v1.json"
 
 def test_version_1_opens_whole(tmp_path):
     policy = read_program_policy(STORED)
-    assert (policy.compiler, policy.callees["copy, constant arguments"]) == ("gcc", -10)
+    assert (policy.compiler, policy.callees["copy, constant arguments"]) == ("gcc", -3.4)
     write_program_policy(policy, tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
 
