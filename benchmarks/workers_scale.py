@@ -6,6 +6,9 @@ the result that was measured with it.
 
 python benchmarks/workers_scale.py busy [--slots 1000] [--pairs 2048] [--modules 8] [--steps 12]
 python benchmarks/workers_scale.py ceiling
+
+The simulated workers share the trainer's machine. If they and the trainer together need more CPU
+than they get, the figure measures that machine. `--stretch` lengthens each compile.
 """
 
 import argparse
@@ -16,6 +19,7 @@ import multiprocessing
 import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -27,7 +31,7 @@ import psutil
 from workers import TOOLCHAIN, training_jobs
 
 from es.compilers.clang.corpus import Corpus, all_modules
-from es.distributed.daemon import server
+from es.distributed.daemon import activity, server, session
 from es.distributed.daemon.store import Store
 from es.distributed.local import LocalPool
 from es.distributed.proto import worker_pb2
@@ -42,7 +46,7 @@ from es.runs.directory import read_metrics
 
 SLOTS_PER_WORKER = 64
 FLOOD_JOBS = 16_384
-MOST_SECONDS = 600  # For one run of the trainer.
+MOST_SECONDS = 300  # For one run of the trainer. The steps that have ended by then count.
 
 
 def measured_results(modules):
@@ -74,7 +78,7 @@ class SimulatedSlot:
             result = self._result(job)
         end = time.monotonic() + self._pace * result.cpu_seconds
         while (left := end - time.monotonic()) > 0:
-            time.sleep(min(left, 0.5))
+            time.sleep(min(left, 1.0))
             if not wanted():
                 raise AbandonedError("The job was abandoned.")
         return result
@@ -133,26 +137,26 @@ def busy(arguments, corpora, results, folder):
         deadline = time.monotonic() + MOST_SECONDS
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as trainer:
             try:
-                while len(ends) <= arguments.steps:
+                while len(ends) <= arguments.steps and time.monotonic() < deadline:
                     assert trainer.poll() is None, "es_trainer ended early"
-                    assert time.monotonic() < deadline, "es_trainer took too long"
-                    time.sleep(0.02)
+                    time.sleep(0.05)
                     if len(steps := read_metrics(out)) > len(ends):
                         ends.append(time.perf_counter())
                         trainers = sum(psutil.Process(trainer.pid).cpu_times()[:2])
                         used.append((trainers, time.process_time()))
             finally:
                 trainer.kill()
+    assert len(ends) > 1, "es_trainer took too long"
     work = [step["compile_seconds"] for step in steps[1 : len(ends)]]
     compiles = steps[len(ends) - 1]["compiles"] - steps[0]["compiles"]
     trainers, workers = (last - first for first, last in zip(used[0], used[-1], strict=True))
     return {
         "mean_compile_seconds": sum(work) / compiles,
         "longest_compile_seconds": max(r.cpu_seconds for r in results.values()),
-        "seconds_per_step": (ends[-1] - ends[0]) / arguments.steps,
-        "trainer_cpu_seconds_per_step": trainers / arguments.steps,
+        "seconds_per_step": (ends[-1] - ends[0]) / len(work),
+        "trainer_cpu_seconds_per_step": trainers / len(work),
         "trainer_cpu_ms_per_compile": 1000 * trainers / compiles,
-        "workers_cpu_seconds_per_step": workers / arguments.steps,
+        "workers_cpu_seconds_per_step": workers / len(work),
         "busy_by_step": [
             round(seconds / arguments.slots / (ended - began), 3)
             for seconds, (began, ended) in zip(work, pairwise(ends), strict=True)
@@ -197,11 +201,18 @@ if __name__ == "__main__":
     parser.add_argument("--pairs", type=int, default=2048)
     parser.add_argument("--modules", type=int, default=8, help="for each pair")
     parser.add_argument("--steps", type=int, default=12, help="12 include one validation")
+    parser.add_argument("--stretch", type=float, default=1.0, help="a factor on compile times")
     arguments = parser.parse_args()
     paths = arguments.corpora or [projects.corpus(name) for name in projects.named("train")]
     corpora = [Corpus(path, TOOLCHAIN) for path in paths]
     results = measured_results(all_modules(corpora))
+    results = {
+        digest: replace(result, cpu_seconds=arguments.stretch * result.cpu_seconds)
+        for digest, result in results.items()
+    }
     measure = {"busy": busy, "ceiling": ceiling}[arguments.what]
-    server.log = lambda *_, **__: None
+    activity.log = server.log = session.log = lambda *_, **__: None
+    # Each thread that waits for Python's lock wakes this often, and there is one for each slot.
+    sys.setswitchinterval(0.2)
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(measure(arguments, corpora, results, Path(folder)), indent=1))
