@@ -3,7 +3,7 @@
 python benchmarks/first_guess.py start clang|gcc    # fits the weights that training starts from
 python benchmarks/first_guess.py train clang|gcc    # makes the bundled policy again
 python benchmarks/first_guess.py gains              # es_shrink with no search
-python benchmarks/first_guess.py optimizers clang|gcc [NAME-SEED ...]
+python benchmarks/first_guess.py optimizers clang|gcc [NAME-SEED-BUILDS ...]
 python benchmarks/first_guess.py search EARLIER_ES_SHRINK [PATTERN]
 """
 
@@ -14,6 +14,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -44,7 +45,6 @@ from es.workflows.session import Session
 
 WORK = projects.ROOT.absolute() / "first_guess"
 TRAINING_STEPS = {"clang": 40, "gcc": 40}
-COMPARED_BUILDS = 400
 _OURS = {
     "Monte Carlo": "MONTE_CARLO",
     "Regression": "SKLEARN_REGRESSION",
@@ -151,18 +151,18 @@ def search(earlier: str, pattern: str = "") -> None:
     replace_table("first guess, search", rows)
 
 
-def optimized(name: str, seed: int, objective: ProgramObjective) -> list[float]:
+def optimized(name: str, seed: int, most: int, objective: ProgramObjective) -> list[float]:
     """The weights after so many builds, with es_trainer's settings and no validation."""
     chosen = f"BlackboxLearnerConfig.blackbox_optimizer = '{_OURS.get(name, 'MONTE_CARLO')}'"
     optimizer = configure(bindings=["Training.problem = 'program'", chosen]).settings.optimizer
     learner, builds = BlackboxLearner(optimizer, objective, objective.start.weights, seed), 0
     weights, population = learner.state.weights, learner.next_batch_size()
     if name in _PEERS:
-        peer = _PEERS[name](weights, seed, COMPARED_BUILDS, optimizer.sampling.sigma, population)
-        for step in range(COMPARED_BUILDS // population):
+        peer = _PEERS[name](weights, seed, most, optimizer.sampling.sigma, population)
+        for step in range(most // population):
             # All points of a generation share their program, as the halves of a pair do.
             weights = peer.step(partial(_losses, objective, Context(seed, step)))
-    while name in _OURS and (builds := builds + learner.next_batch_size()) <= COMPARED_BUILDS:
+    while name in _OURS and (builds := builds + learner.next_batch_size()) <= most:
         (step,) = learner.steps(1)
         weights = step.weights
     return list(map(float, weights))
@@ -173,28 +173,31 @@ def _losses(objective: ProgramObjective, context: Context, points: list) -> list
 
 
 def optimizers(compiler: str, *runs: str) -> None:
-    """Each run is an optimizer's name and a seed, as in pycma-0."""
+    """Each run is an optimizer's name, a seed and a number of builds, as in pycma-0-400."""
     names, start = [*_OURS, *_PEERS], bundled_program_policy(compiler, trained=False)
-    runs = runs or tuple(f"{name}-{seed}" for name in names for seed in range(3))
+    runs = runs or tuple(f"{name}-{seed}-400" for name in names for seed in range(3))
     trained, held_out = (programs.variants(role, compiler) for role in ("train", "held_out"))
     (folder := WORK / "optimizers" / compiler).mkdir(parents=True, exist_ok=True)
     with opened([*trained, *held_out]) as every:
         tested = every[len(trained) :]
-        for run in (f"{_START}-0", *runs):
+        for run in (f"{_START}-0-0", *runs):
             if not (stored := folder / f"{run}.json").exists():
-                name, seed = run.rsplit("-", 1)
+                name, seed, most = run.rsplit("-", 2)
                 objective = ProgramObjective(start, every[: len(trained)])
-                weights = optimized(name, int(seed), objective)
+                weights = optimized(name, int(seed), int(most), objective)
                 sizes = results_of(start.with_weights(weights), tested)
                 pairs = zip(tested, sizes, strict=True)
                 found = [gain(p.project.baseline.linked_bytes, s.linked_bytes) for p, s in pairs]
                 result = {"weights": weights, "gains": found, "compiles": objective.compiles}
                 stored.write_text(json.dumps(result))
                 print(run, percent(statistics.mean(found)), objective.compiles, flush=True)
-    rows = [["Weights", "Mean gain, by seed"]]
-    for name in (_START, *names):
-        results = (json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json")))
-        rows.append([name, ", ".join(percent(statistics.mean(r["gains"])) for r in results)])
+    by_seed = defaultdict(list)
+    for path in sorted(folder.glob("*.json")):
+        name, _, most = path.stem.rsplit("-", 2)
+        by_seed[int(most), name].append(statistics.mean(json.loads(path.read_text())["gains"]))
+    rows = [["Weights", "Builds", "Held-out gain, by seed"]]
+    for (most, name), found in sorted(by_seed.items()):
+        rows.append([name, str(most), ", ".join(f"{each:.2%}" for each in found)])
     replace_table(f"first guess, optimizers, {compiler}", rows)
 
 

@@ -94,12 +94,14 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
     }
 
 
+def for_whole_programs(name: str) -> InputError:
+    cause = f"{name} is a policy for whole programs, which one compile cannot follow."
+    return InputError(cause, "Give it to es_shrink --policy, and use the result.")
+
+
 def policy_from_json(document: Any, origin: str) -> Policy:
     if isinstance(document, dict) and document.get("problem") == "program":
-        raise InputError(
-            f"{origin} is a policy for whole programs, which one compile cannot follow.",
-            "Give it to es_shrink --policy, and use the result.",
-        )
+        raise for_whole_programs(origin)
     if not isinstance(document, dict) or not {"format_version", "weights"} <= document.keys():
         raise InputError(f"{origin} is not a policy: it lacks format_version or weights. {_FIX}")
     if type(document["format_version"]) not in (int, float):

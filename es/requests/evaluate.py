@@ -44,6 +44,11 @@ def requested(values: flags.Values) -> EvaluationRequest | ProgramEvaluation:
     values.require("policy", "corpora")
     report_path, allow = _report_path(values), inputs.chosen_names(values, "allow", LIFTABLE_RULES)
     if values.policy == BUNDLED or named_program_policy(values.policy):
+        for flag in ("thresholds", "allocation_policy", "all_levels"):
+            if values[flag].present:
+                raise InputError(
+                    f"--{flag} is not for a policy for whole programs.", "Leave it out."
+                )
         programs = open_programs(values.corpora, values)
         return ProgramEvaluation(
             policy=policy_for(values.policy, programs),

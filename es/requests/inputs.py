@@ -1,6 +1,7 @@
 """Flags that name a compiler, corpora, a policy or a link, and opening what they name."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 from es.compilers.base import first_lto, usual_level
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.flags import FlagEdits
-from es.corpus.datasets import DatasetFolder, DatasetName
+from es.corpus.datasets import DatasetFolder, DatasetName, dataset_names
 from es.distributed.local import usable_cores
 from es.errors import InputError
 from es.policy.policy import Policy
@@ -65,6 +66,13 @@ def open_corpus(path: str, toolchain: Clang) -> Corpus:
 
 def _folders(named: DatasetName | Path, toolchain: Clang) -> list[Path]:
     if isinstance(named, Path):
+        if os.path.isdir(named / ".recording"):
+            raise InputError(
+                f"{named} is an output folder of es_shrink, and not a corpus.",
+                "Only es_trainer --problem program, and es_eval of such a policy, take one.",
+            )
+        if not os.path.exists(named) and str(named) in dataset_names():
+            raise InputError(f"There is no folder {named}.", f"The data set is dataset:{named}.")
         return [named]
     return DatasetFolder.in_cache().corpora(named, toolchain, usable_cores())
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from es.errors import InputError
-from es.policy.file import read_policy
+from es.policy.file import for_whole_programs, read_policy
 from es.policy.policy import CLANG, COMPILER, Policy
 
 PRETRAINED = Path(__file__).with_name("pretrained.json")
@@ -32,6 +32,8 @@ def load_any_policy(name: Policy | str | os.PathLike[str]) -> Policy:
         return COMPILER
     if name == "pretrained":
         return read_policy(PRETRAINED)
+    if name == "first_guess":
+        raise for_whole_programs(str(name))
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path / "policy.json"):
         return read_policy(path / "policy.json")

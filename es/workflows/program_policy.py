@@ -10,6 +10,7 @@ from es.comparison import Comparison, ProjectComparison, gain
 from es.compilers.base import Compiler
 from es.policy.program import ProgramPolicy
 from es.project.build import BuildSummary
+from es.project.folding_link import FoldingLink
 from es.report.blocks import Snippet, counted
 from es.report.content import Report
 from es.report.page import REPORT_FILE, write_report
@@ -90,7 +91,9 @@ def _publish(training: ProgramTraining, request: ProgramRequest, finished: bool)
         training.best_policy, str(out / POLICY_FILE), training.validation, best.sizes
     )
     first = training.mean_gain(training.first)
-    opening = [f"Trained for {counted(training.step, 'step')} and {training.compiles:,} compiles."]
+    opening = [
+        f"Trained for {counted(training.step, 'step')} and {counted(training.compiles, 'compile')}."
+    ]
     if finished and not training.step:
         needed = training.compiles + training.next_compiles()
         opening.append(f"One step needs a limit of {needed:,} compiles. Raise it to go on.")
@@ -120,10 +123,13 @@ def _verdict(
         compared.append(replace(each, name=program.name))
     mean = statistics.fmean(gain(c.baseline.linked_bytes, c.policy.linked_bytes) for c in compared)
     words = ["es_shrink", "--policy", name, "--output_path", "small", "--", "make", "-B"]
+    notes = [f"With no search, a program gains {mean:.2%} on average."]
+    if any(isinstance(each.project.linker.link, FoldingLink) for each in programs):
+        notes.append("A corpus is linked with --gc-sections --icf=all here, as is its baseline.")
     return Verdict(
         comparison=Comparison(compared),
         linked_only=True,
-        notes=[f"With no search, a program gains {mean:.2%} on average."],
+        notes=notes,
         shipping=[Snippet("To shrink a program from this first guess", shlex.join(words))],
         json_keys={"policy": name, "mean_gain": mean},
     )

@@ -1,6 +1,6 @@
 """Opening whole programs, to train a program policy on them or to measure one."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +15,11 @@ from es.policy.file import read_policy
 from es.project.folding_link import FoldingLink
 from es.project.linker import LinkRunner
 from es.project.project import Project
-from es.recording.artifact import Artifact, RecordedBuild, compiles_in, programs_of
+from es.recording.artifact import Artifact, RecordedBuild, compiles_in, programs_of, shown_path
 from es.recording.build_system import ShrinkCommand
 from es.recording.proof import prove
 from es.recording.recorder import BuildRun
-from es.recording.recording import INDEX_FILE, Recording, file_digest
+from es.recording.recording import INDEX_FILE, Recording, change_time, file_digest
 from es.report.blocks import counted
 from es.runs.budget import Budget
 from es.runs.runner import JobRunner
@@ -29,6 +29,8 @@ from es.training.program.request import ProgramSource
 from es.workflows.session import Session
 from es.workflows.shrink.folder import ShrinkFolder
 from es.workflows.shrink.run import search_linker
+
+_AGAIN = "Run its es_shrink command again, with --max_builds 0."
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,10 @@ class RecordedProgram:
         shrunk = [p for p, link in programs.items() if scope and scope.holds_output(link.linked)]
         path = max(shrunk or programs, key=lambda p: len(programs[p].inputs), default="")
         if not (digest := file_digest(path)) or digest != recording.places.get(path):
-            cause = f"The program that {folder} has recorded is gone, or has been built again."
-            raise InputError(cause, "Run its es_shrink command again, with --max_builds 0.")
+            raise InputError(f"The program of {folder} is gone, or has been built again.", _AGAIN)
         link, run = programs[path], BuildRun()
         artifact = Artifact(Path(path), digest, link, compiles_in(recording, link), run)
+        _require_unedited(folder, recording, (each.source_path for each in artifact.compiles))
         compiler = RecordedBuild(recording, run, ShrinkCommand((), ())).toolchain(artifact, "")
         return cls(str(folder), recording, artifact, compiler, size_command)
 
@@ -69,8 +71,15 @@ class RecordedProgram:
     def project(self, runner: JobRunner, outputs: Output) -> Project:
         threads = min(runner.pool.slots, usable_cores())
         proof = prove(self.recording, self.artifact, self.compiler, runner, threads, outputs)
+        _require_unedited(self.name, self.recording, proof.modules.all_inputs)
         linker = search_linker(proof, self.size_command)
         return Project(proof.modules.corpus.modules, runner, linker, outputs=outputs)
+
+
+def _require_unedited(name: object, recording: Recording, paths: Iterable[str]) -> None:
+    """A module that no longer gives the build's code would be left out without a word."""
+    if edited := next((path for path in paths if change_time(path) > recording.saved), None):
+        raise InputError(f"{shown_path(edited)} has changed since {name} was recorded.", _AGAIN)
 
 
 @dataclass(frozen=True)

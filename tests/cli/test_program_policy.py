@@ -119,6 +119,7 @@ def test_a_team_trains_on_its_gcc_builds_and_ships_with_no_search(tmp_path, monk
 
     shrink("recorded")
     assert train("recorded", "run", 1)["mean_gain"] > 0
+    assert "--problem program" in run("es_eval", "--corpora=recorded", expect=2).stderr
     own = read_program_policy(Path("run/policy.json"))
     by_size = {"tree-reassoc=0": {"always": 5.0, "function size": -200.0}}
     write_program_policy(replace(own, options={**own.options, **by_size}), Path("own.json"))
@@ -130,3 +131,6 @@ def test_a_team_trains_on_its_gcc_builds_and_ships_with_no_search(tmp_path, monk
     size = image_bytes(Path("app").read_bytes(), with_data=True)
     assert size == verdict["policy_bytes"] < verdict["baseline_bytes"] and shell("./app") == printed
     assert "built again" in run(*words("recorded", "again", 1), expect=2).stderr
+    shrink("recorded")
+    Path("main.c").write_text(Path("main.c").read_text() + "int more;")
+    assert "main.c has changed since" in run(*words("recorded", "again", 1), expect=2).stderr

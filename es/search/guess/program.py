@@ -1,11 +1,13 @@
 """A whole program, ready to be built under any number of program policies."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
+from es.compilers.facts import Linkage
 from es.policy.program import ProgramPolicy
 from es.project.build import Build
 from es.project.project import Project
@@ -39,7 +41,10 @@ class Program:
 
     @property
     def signature(self) -> str:
-        return self.project.modules[0].corpus.signature
+        """Many programs have files of the same names, so this goes by their functions."""
+        linkage = self.project.catalog.linkage
+        names = sorted(f.name for f, kind in linkage.items() if kind is Linkage.EXTERNAL)
+        return hashlib.sha256(ascii(names).encode()).hexdigest()[:12]
 
     def first_build(self, policy: ProgramPolicy) -> Guessed:
         """The policy's first build, within the protections but with nothing mended."""

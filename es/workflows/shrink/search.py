@@ -215,6 +215,8 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     yield from default_link_notes(project)
     yield from untested_notes(project) if OPTIONS in tuning.settings.levers else ()
     yield from stale_corpus_notes([project.modules[0].corpus])
+    if tuning.settings.only_guesses and not tuning.saved_bytes:
+        yield "The first guess saves nothing here. Raise --max_builds, to search."
     if project.linker.link.keeps_every_function:
         yield "This link keeps every function. Give --link_command to tune what you ship."
     if failures := project.runner.failures:
@@ -276,6 +278,7 @@ def _cost(offer: str, makes_it_fit: bool) -> str:
 def _findings(tuning: Tuning, finished: bool) -> Findings:
     view, levers, policy = tuning.view, tuning.settings.levers, tuning.policy
     saved = tuning.schedule.saved if levers != (INLINING,) else {}
+    searched = levers if tuning.rounds_played or not tuning.settings.only_guesses else ()
     compared = finished and OPTIONS not in levers and levers != (ORDER,)
     untried = untried_thresholds(tuning.comparison()) if compared else []
     has_frames = bool(view.project.baseline.frames) and not policy.is_compiler
@@ -284,7 +287,7 @@ def _findings(tuning: Tuning, finished: bool) -> Findings:
     savings = {each: size for each, size in measured.option_savings.items() if each in settings}
     needed = measured.needed_options | fixed_options(view)
     return Findings(
-        levers={name: size for name, size in saved.items() if size or name in levers},
+        levers={name: size for name, size in saved.items() if size or name in searched},
         options=savings,
         needed_options=[each for each, name in settings.items() if name in needed],
         unmeasured_options=[s for s, n in settings.items() if s not in savings and n not in needed],
