@@ -68,9 +68,10 @@ def test_it_finds_the_script_however_the_command_names_it(linking, linker):
 
 
 def test_only_lld_can_be_given_a_copy_of_an_included_script(linking):
-    linking.write("sections.ld", script("*(.text*)"))
+    linking.write("sections.ld", script("*(.text*) end_of_code = .;"))
     linking.write("board.ld", "INCLUDE sections.ld")
     assert linking.link("lld", "-T board.ld") == ("sdcba", "")
+    assert 0x10000 <= address_of(linking, "s") < address_of(linking, "end_of_code")
     functions, refusal = linking.link("bfd", "-T board.ld")
     assert functions == "sabcd" and "does not take a copy" in refusal
 
@@ -155,3 +156,81 @@ def test_the_order_can_make_an_image_fit(linking, linker):
     linking.write("board.ld", (linking.folder / "board.ld").read_text().replace("24", "23"))
     linking.link(linker, "-T board.ld -Wl,--build-id=none", lines, expect=1)
     assert ("by 1 byte" if linker == "lld" else "will not fit") in linking.done.stderr
+
+
+def assembled(linking, name, *sections):
+    """Each section is its name, its alignment and its size. The name's last letter labels it."""
+    text = '.section {0},"a{1}"\n.balign {2}\n{3}: .fill {4}\n'
+    rows = (text.format(own, "x" * ("text" in own), at, own[-1], n) for own, at, n in sections)
+    linking.compile(name, "".join(rows))
+
+
+def address_of(linking, name):
+    elf = Elf((linking.folder / "app").read_bytes())
+    return next(symbol.value for symbol in elf.symbols if elf.symbol_name(symbol) == name)
+
+
+@BOTH
+def test_the_copy_of_a_script_loses_nothing_between_comments(linking, linker):
+    banner = "/*########\n## Stack #*/\nstack_size = 0x800;\n/* Code */\n"
+    linking.write("board.ld", banner + script("*(.text*)"))
+    assert linking.link(linker, "-T board.ld") == ("sdcba", "")
+    assert address_of(linking, "stack_size") == 0x800
+
+
+@BOTH
+def test_a_script_is_not_mistaken_for_its_namesake(linking, linker):
+    linking.write("sdk/board.ld", script("*(.text*)"))
+    linking.write("board.ld", "stack_size = 0x800;\nINCLUDE sdk/board.ld")
+    functions, refusal = linking.link(linker, "-T board.ld")
+    assert address_of(linking, "stack_size") == 0x800
+    assert functions == "sabcd" and "two scripts" in refusal
+
+
+def test_the_users_map_is_written_however_the_command_names_it(linking):
+    linking.write("notes", "mine")
+    linking.write("flags.rsp", '"-Wl,-Map=notes on app.map"\r\n')
+    for linker, flags in (("lld", "@flags.rsp"), ("bfd", "'-Wl,-M=notes on app.map'")):
+        assert linking.link(linker, flags) == ("sdcba", "")
+        assert (linking.folder / "notes").read_text() == "mine"
+        (linking.folder / "notes on app.map").unlink()
+
+
+@BOTH
+def test_no_padding_comes_between_code_and_what_it_runs_on_into(linking, linker):
+    sizes = {"s": (4, 4), "a": (2, 2), "b": (2, 2), "c": (4, 4)}
+    assembled(linking, "main.s", *((f".text.{name}", *each) for name, each in sizes.items()))
+    lines = [REVERSED[0], ".text.b main", ".text.c main tied", ".text.a main"]
+    assert linking.link(linker, lines=lines) == ("sbca", "")
+    assert address_of(linking, "c") - address_of(linking, "b") == 2
+    # GNU ld's map does not show so wide an alignment, so there the order is given up.
+    assembled(linking, "main.s", *((f".text.{f}", 4 * a, 4 * n) for f, (a, n) in sizes.items()))
+    assert linking.link(linker, lines=lines)[0] == ("sbca" if linker == "lld" else "sabc")
+    assert address_of(linking, "c") - address_of(linking, "b") == 8
+
+
+@BOTH
+def test_bytes_that_could_be_read_as_words_stay_aligned(linking, linker):
+    code = [(".text.s", 1, 1), (".text.a", 4, 4), (".text.b", 1, 4), (".text.c", 1, 1)]
+    constants = [(".rodata.w", 1, 3), (".rodata.x", 1, 8), (".rodata.y", 1, 1)]
+    assembled(linking, "main.s", *code, *constants)
+    linking.write("board.ld", script("*(.text*) *(.rodata*)"))
+    lines = [REVERSED[0], *(f".text.{name} main" for name in "cab"), ".rodata.w main fixed"]
+    for last in ("xy", "yx"):
+        listed = lines + [f".rodata.{name} main" for name in last]
+        assert linking.link(linker, "-T board.ld", listed) == (f"scabw{last}", "")
+        assert address_of(linking, "x") % 4 == 0
+
+
+def test_a_namesake_in_an_archive_is_not_taken_out_of_its_block(linking):
+    assembled(linking, "main.s", (".text.s", 1, 1), (".text.a", 1, 1), (".text.b", 1, 1))
+    for folder, names in (("one", "hp"), ("two", "qhr")):
+        assembled(linking, "util.s", *((f".text.{name}", 1, 1) for name in names))
+        linking.write(f"{folder}/util.o", "")
+        (linking.folder / "util.o").replace(linking.folder / folder / "util.o")
+    subprocess.run(
+        ["ar", "qc", "lib.a", "one/util.o", "two/util.o"], cwd=linking.folder, check=True
+    )
+    block = [".text.q util", ".text.h+2of2 util tied", ".text.r util tied"]
+    lines = [REVERSED[0], ".text.h+1of2 util", ".text.p util", *block, *REVERSED[3:]]
+    assert "qhr" in linking.link("lld", "", lines, "main.o -Wl,--whole-archive lib.a")[0]

@@ -51,7 +51,7 @@ function assignment(text) {
   sub(/^ +/, "", text)
   if (text ~ /^es_order_begin_/) range = substr(text, 16, 1)
   else if (text ~ /^es_order_end_/) range = 0
-  else row("assignment", text)
+  else if (text !~ /^[.] .*ALIGN.* - [.].* % /) row("assignment", text)  # That is padding from arrange.awk.
 }
 
 # An empty section with a label may mark a place.

@@ -29,13 +29,15 @@ link_as_it_is() {
   exec "$@"
 }
 
+words_in() { LC_ALL=C tr -d '\r' <"$1" | LC_ALL=C xargs printf '%s\n' 2>/dev/null; }
+
 # Prints the linker's own words among these, one a line.
 print_words() {
   for word; do
     case $word in
       -Xlinker) ;;
       -Wl,*) IFS=, && print_words ${word#-Wl,} ;;
-      @*) [ ! -f "${word#@}" ] || LC_ALL=C tr -s ' \t\r",' '\n' <"${word#@}" ;;
+      @*) [ ! -f "${word#@}" ] || { IFS=$newline && print_words $(words_in "${word#@}"); } ;;
       *) printf '%s\n' "$word" ;;
     esac
   done
@@ -53,9 +55,18 @@ swap_script() {
   word=${word#,}
 }
 
-# Runs the command with the linker's flags in `added`, and with the copy once there is one.
+# Sets `flags` to the words by which the command passes these on to the linker.
+spell() {
+  flags=''
+  for flag; do
+    [ "$step" = linker ] || flags=$flags-Xlinker$newline
+    flags=$flags$flag$newline
+  done
+}
+
+# Runs the command with the linker's flags in `leading` and `added`, and with the copy once there is one.
 run() (
-  is_swapped='' flags=''
+  is_swapped=''
   [ -z "$original" ] || for word; do
     shift
     case $word in *"${original##*/}"*) swap_script "$word" ;; esac
@@ -66,20 +77,18 @@ run() (
     *:) added=$added$newline-T$copy ;;
     :lld:*) added=$added$newline--remap-inputs=$original=$copy ;;
   esac
-  for flag in $added; do
-    [ "$step" = linker ] || flags=$flags-Xlinker$newline
-    flags=$flags$flag$newline
-  done
+  spell $leading && early=$flags && spell $added
   # All that follows `--` is an input. And GNU ld names a script only if it is verbose by then.
-  [ -n "$family" ] && [ -z "$has_dashes" ] || for word; do
+  [ -z "$early$has_dashes" ] || for word; do
     shift
-    case $family:$word in
-      *:-- | :-T* | :-dT* | :-*script* | :-Wl,* | :-Xlinker | :@*) set -- "$@" $flags && flags='' ;;
+    case $word in
+      --) set -- "$@" $early $flags && early='' flags='' ;;
+      -T* | -dT* | -*script* | -Wl,* | -Xlinker | @*) set -- "$@" $early && early='' ;;
     esac
     set -- "$@" "$word"
   done
   # GNU ld translates its map.
-  LC_ALL=C exec "$@" $flags
+  LC_ALL=C exec "$@" $early $flags
 ) >"$folder/output" 2>"$folder/errors"
 
 # A link that was killed must not give another file.
@@ -112,23 +121,25 @@ mend_dependencies() {
 
 map='' prints_map='' rules='' previous='' has_dashes=''
 for word in $(print_words "$@"); do
-  case $previous in -Map | --Map | --dependency-file) word=$previous=$word ;; esac
+  case $previous in -Map | --Map | -dependency-file | --dependency-file) word=$previous=$word ;; esac
   case $word in
     -*ordering-file* | -*sort-section* | --shuffle-sections* | --bp-*-sort* | *keep-text-section-prefix)
       link_as_it_is "the link has an order of its own, from ${word%%=*}" "$@" ;;
     -r | -i | -Ur | --relocatable) link_as_it_is 'the link makes an object' "$@" ;;
-    -Map=* | --Map=*) map=${word#*=} ;;
+    -Map=* | --Map=* | -M=* | --M=*) map=${word#*=} ;;
     -M | -*print-map) prints_map=yes ;;
     --cref) prints_map=${prints_map:-unless_named} ;;
-    --dependency-file=*) rules=${word#*=} ;;
+    -dependency-file=* | --dependency-file=*) rules=${word#*=} ;;
     --) has_dashes=yes ;;
   esac
   previous=$word
 done
 
-# The missing library stops the linker once it has read its scripts.
-added=-v$newline--verbose$newline-l:es-order-stop
+# A map that cannot be written stops the linker once it has read its scripts. After an earlier error,
+# such as a missing library, lld would not open those that they include.
+added=-Map=$folder/missing/map leading=-v$newline--verbose
 run "$@"
+leading=''
 found=$(run_awk script.awk "$folder/output" "$folder/errors") ||
   link_as_it_is "${found:-the scripts of the link cannot be read}" "$@"
 family=${found%% *} original=${found#* }

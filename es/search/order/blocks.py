@@ -4,6 +4,7 @@ A program can notice an order only through code that runs on into the next secti
 marks a place, or arithmetic on addresses. A section moves only if it is known to have none.
 """
 
+import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
@@ -25,7 +26,7 @@ from es.project.catalog import Catalog
 _MADE_BY_COMPILER = re.compile(r"OUTLINED_FUNCTION_|outlined_ir_func_|_GLOBAL__|_sub_[ID]_")
 _NO_LABEL = re.compile(r"\$[adtx]|\.L|$")  # The assembler's own marks.
 _LONGEST_MARKER = 16  # The bytes of an empty function, with a landing pad and a frame.
-_USUAL_ALIGNMENT = 4
+_WORD = 4
 
 
 class Block(NamedTuple):
@@ -87,6 +88,9 @@ class SectionRules:
             keys = tuple(s.key._replace(hold=hold) for s, hold in zip(own, holds, strict=True))
             gap = own[0].address - _end(sections[start - 1]) if start else 0
             alignment = max(s.alignment for s in own) or _likely_alignment(own[0], gap)
+            if any(s.name.startswith(".rodata") and s.size >= _WORD for s in own):
+                # The link keeps an alignment that a constant has by chance.
+                alignment = max(alignment, math.gcd(own[0].address, _WORD))
             blocks.append(Block(keys, own[0].address, _end(own[-1]) - own[0].address, alignment))
         return blocks
 
@@ -187,17 +191,25 @@ class SectionRules:
                 for module in self._modules_of(function):
                     by_source[module].append(places[function])
             yield from ((min(each), max(each)) for each in by_source.values())
+        for text in self.link_map.assignments:
+            operands = self._functions_named(text.partition("=")[2])
+            if own := [places[function] for function in places.keys() & operands]:
+                yield min(own), max(own)
         # A label in assembly or in the script may mark the end too.
         yield from ((at, at + 1) for at in places.values() if all(is_unknown[at + 1 : at + 2]))
 
     @cached_property
     def _taken(self) -> set[int]:
         """The functions whose addresses the code, the data, a source or a script holds."""
-        names = {word for text in self.link_map.assignments for word in re.findall(r"[\w$]+", text)}
+        found = self._functions_named("\n".join(self.link_map.assignments))
         for module in self.catalog.modules:
-            names.update(map(stable_name, module.functions.pointer_use().taken))
+            for name in module.functions.pointer_use().taken:
+                found.update(self.program.by_name.get(stable_name(name), ()))
+        return found | self.program.address_taken
+
+    def _functions_named(self, text: str) -> set[int]:
         by_name = self.program.by_name
-        return {*self.program.address_taken, *(f for n in names for f in by_name.get(n, ()))}
+        return {f for name in re.findall(r"[\w$]+", text) for f in by_name.get(name, ())}
 
     def _is_marker(self, function: int, start: int) -> bool:
         """Whether it is so short that it may only be there for its address."""
@@ -254,5 +266,5 @@ def _end(section: MappedSection) -> int:
 def _likely_alignment(section: MappedSection, gap: int) -> int:
     """GNU ld's map has none, but a section's address, size and preceding gap hint at it."""
     most, least = section.address & -section.address or 1, 1 << gap.bit_length()
-    by_size = min(section.size & -section.size or 1, _USUAL_ALIGNMENT)
+    by_size = min(section.size & -section.size or 1, _WORD)
     return min(most, max(least, by_size)) if least <= most else min(most, by_size)

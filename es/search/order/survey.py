@@ -1,18 +1,23 @@
 """Linking a build once more with a map, to learn whether and how its order may change."""
 
 import os
+import re
 from typing import NamedTuple
 
-from es.binaries.code.decoder import can_decode
+from es.binaries.code.decoder import EM_RISCV, Decoder, can_decode
 from es.binaries.code.program import Program
 from es.binaries.elf import SHF_ALLOC, SHF_EXECINSTR, Elf, is_elf
-from es.linkers.order import LinkMap, read_map
+from es.linkers.order import read_map
 from es.project.build import Build
 from es.project.linker import LinkError
 from es.safety.inspection import SYMBOL_FLAGS
 from es.safety.placement import placed_sections
 from es.search.order.blocks import Layout, SectionRules, runs_of
 from es.search.passes import View
+
+_SHT_NOTE = 7
+_RETURN_FROM_TRAP = re.compile(rb"\x73\x00\x20[\x10\x30]")  # RISC-V's sret and mret.
+_NAMES_SCRIPT = re.compile(r"-d?T(?!text|data|bss)|-+(?:default-)?script(?:=|$)")
 
 
 class OrderRefusedError(Exception):
@@ -39,7 +44,16 @@ def survey(build: Build, view: View) -> LinkSurvey:
     images = view.limits.protections.hazards.images.of(build)
     if not (images and is_elf(data) and can_decode(elf := Elf(data))):
         raise OrderRefusedError("the program's machine code cannot be read")
-    _require_same_layout(images[0].tuned, elf, link_map)
+    if (
+        link_map.script
+        or not link_map.is_lld
+        or any(map(_NAMES_SCRIPT.match, project.linker_words))
+    ):
+        is_same = _contents(Elf(build.image)) == _contents(elf)
+    else:
+        is_same = _has_same_order(images[0].tuned, elf)
+    if not is_same:
+        raise OrderRefusedError("a copy of the linker's script gives another layout")
     name, words = os.path.basename(link_map.script), project.linker.link.typed_words()
     if link_map.script and not link_map.is_lld and not any(name in word for word in words):
         raise OrderRefusedError(f"GNU ld reads {name}, which the link's command does not name")
@@ -53,13 +67,47 @@ def survey(build: Build, view: View) -> LinkSurvey:
     return LinkSurvey(elf, layouts)
 
 
-def _require_same_layout(plain: Elf, mapped: Elf, link_map: LinkMap) -> None:
+def misaligned_handler(plain: Build, ordered: Build, view: View) -> str | None:
+    """A handler of RISC-V whose address could go into `mtvec` before, and now cannot.
+
+    That register takes only multiples of four, and no compiler aligns a handler by itself.
+    """
+    images = view.limits.protections.hazards.images
+    try:
+        before, after = (_aligned_handlers(images.of(each)[0].tuned) for each in (plain, ordered))
+    except LinkError:
+        return None  # The usual checks report it.
+    return min(before - after, default=None)
+
+
+def _aligned_handlers(elf: Elf) -> set[str]:
+    """Only those whose address the code forms, since a table of vectors can lead anywhere."""
+    if elf.machine != EM_RISCV:
+        return set()
+    program, decoder = Program(elf), Decoder(elf)
+    formed = {value for body in program.bodies.values() for value in body.constants}
+    aligned = (s for s in elf.symbols if s.is_function and s.value in formed and not s.value % 4)
+    return {
+        elf.symbol_name(s)
+        for s in aligned
+        if _RETURN_FROM_TRAP.search(decoder.read(s.value, s.size))
+    }
+
+
+def _contents(elf: Elf) -> tuple[int, list[tuple[int, int, bytes]]]:
+    """The entry point and all that is loaded. A note may hold a hash of the symbols too."""
+    return elf.entry_point, [
+        (s.address, s.size, elf.content(s) if s.is_stored and s.type != _SHT_NOTE else b"")
+        for s in elf.sections
+        if s.flags & SHF_ALLOC and s.size
+    ]
+
+
+def _has_same_order(plain: Elf, mapped: Elf) -> bool:
     """Where lld had no script, it now puts `.text` and `.rodata` behind others of their kind."""
-    is_exact = bool(link_map.script) or not link_map.is_lld
     first = [min(_loaded(elf), key=lambda row: row[0]) for elf in (plain, mapped)]
     starts_otherwise = first[0][2] & SHF_EXECINSTR and first[0][1] != first[1][1]
-    if starts_otherwise or _places(plain, is_exact) != _places(mapped, is_exact):
-        raise OrderRefusedError("a copy of the linker's script gives another layout")
+    return not starts_otherwise and _places(plain) == _places(mapped)
 
 
 def _loaded(elf: Elf) -> list[tuple[int, str, int]]:
@@ -67,11 +115,11 @@ def _loaded(elf: Elf) -> list[tuple[int, str, int]]:
     return [(section.address, elf.section_name(section), section.flags) for section in loaded]
 
 
-def _places(elf: Elf, with_addresses: bool) -> list[tuple[str, str, int]]:
+def _places(elf: Elf) -> list[tuple[str, str]]:
     """Each global function and variable with its section, in their order there."""
     rows = sorted(
         (elf.section_name(section), symbol.value, elf.symbol_name(symbol))
         for symbol in elf.symbols
         if symbol.size and not symbol.is_local and (section := elf.section_of(symbol))
     )
-    return [(section, name, address * with_addresses) for section, address, name in rows]
+    return [(section, name) for section, _, name in rows]

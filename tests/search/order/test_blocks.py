@@ -47,7 +47,7 @@ SECTIONS {
 FILLER(free_1, 3) FILLER(free_2, 5)
 FILLER(step_2, 7) FILLER(step_1, 9)
 static APART int twin(int x) { return port = x + 11, port; }
-int first_twin(int x) { return twin(x) + 1; }
+APART int first_twin(int x) { return twin(x) + 1; }
 __attribute__((constructor)) static void early(void) { port = port * 10 + 1; }
 FILLER(free_3, 13)
 __attribute__((section(".ram"))) FILLER(in_ram_1, 15)

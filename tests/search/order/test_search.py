@@ -1,11 +1,25 @@
 """The pass on real links: where it pays, and what it says where it cannot."""
 
+from dataclasses import replace
+
 import pytest
 
 from es.search.loop import Loop
+from es.search.order.blocks import order_of
 from es.search.order.search import OrderPass
+from es.search.order.survey import misaligned_handler, survey
 from tests.recording.support import write
-from tests.search.order.support import CLANG, FAR_CALLS, GCC, MAIN, SCRIPT, START, need, view_of
+from tests.search.order.support import (
+    CLANG,
+    FAR_CALLS,
+    GCC,
+    MAIN,
+    SCRIPT,
+    START,
+    addresses,
+    need,
+    view_of,
+)
 
 FILES = {"start.S": START, "far.c": FAR_CALLS, "main.c": MAIN, "board.ld": SCRIPT}
 SOURCES = "start.S main.c far.c"
@@ -77,3 +91,42 @@ def test_gcc_keeps_an_order_that_its_flags_ask_for_or_hide(enter, request, flags
     view = view_of(request.getfixturevalue("gcc_pool"), f"{GCC} {flags} {SOURCES} -o app")
     assert ordered(view) == 0
     assert said in view.measured.order_note
+
+
+@pytest.mark.slow
+def test_a_copy_of_the_script_must_give_the_very_same_bytes(enter, pool):
+    """The linker first looks for an input beside the script, and the copy lies elsewhere."""
+    files = {"ld/board.ld": f"INPUT(limits.ld)\n{SCRIPT}", "ld/limits.ld": "limit = 0x5000;"}
+    reads = "extern char limit[]; char *const kept = limit;"
+    write(enter(), {**FILES, **files, "limits.ld": "limit = 0x6000;", "main.c": MAIN + reads})
+    view = view_of(pool, f"{CLANG} -T ld/board.ld {SOURCES} -o app")
+    assert ordered(view) == 0
+    assert "another layout" in view.measured.order_note
+
+
+@pytest.mark.slow
+def test_a_trap_handler_keeps_the_alignment_that_it_has_by_chance(enter, pool):
+    handler = """
+        __attribute__((aligned(4))) void empty(void) {}
+        void other(void) {}
+        __attribute__((interrupt)) void on_trap(void) { port = 1; }
+        void set_up(void) { __asm__ volatile("csrw mtvec, %0" :: "r"(on_trap)); }"""
+    write(enter(), {**FILES, "far.c": FAR_CALLS + handler})
+    view = view_of(pool, f"{CLANG} -march=rv32imc_zicsr -T board.ld {SOURCES} -o app")
+    plain, (code, *_) = view.best, survey(view.best, view).layouts
+    without_other = [block for block in code if block.sections[0].name != ".text.other"]
+    without_other += [block for block in code if block not in without_other]
+    moved = view.project.build(replace(plain.policy, order=order_of([without_other])), plain)
+    assert [addresses(each.image)["on_trap"][0] % 4 for each in (plain, moved)] == [0, 2]
+    assert misaligned_handler(plain, moved, view) == "on_trap"
+    assert misaligned_handler(plain, plain, view) is None
+
+
+@pytest.mark.slow
+def test_a_stretch_that_the_script_measures_stays_together(enter, pool):
+    script = f"{SCRIPT}\nchecked_bytes = wall - main;"
+    more = "int one(void) { return 1; }\nint two(void) { return 2; }"
+    write(enter(), {**FILES, "board.ld": script, "far.c": f"{FAR_CALLS}\n{more}"})
+    view = view_of(pool, f"{CLANG} -T board.ld {SOURCES} -o app")
+    names = [{each.name for each in block.sections} for block in survey(view.best, view).layouts[0]]
+    assert any({".text.main", ".text.wall"} <= each for each in names)
