@@ -44,7 +44,7 @@ from es.workflows.programs import RecordedProgram, opened_programs
 from es.workflows.session import Session
 
 WORK = projects.ROOT.absolute() / "first_guess"
-TRAINING_STEPS = {"clang": 40, "gcc": 40}
+TRAINING_STEPS = {"clang": 20, "gcc": 40}
 _OURS = {
     "Monte Carlo": "MONTE_CARLO",
     "Regression": "SKLEARN_REGRESSION",

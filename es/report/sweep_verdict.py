@@ -93,7 +93,7 @@ class SweepVerdict:
         if tied:
             return (
                 f"{name} ties with {second.name}. What they differ in may not have come into "
-                "play: raise --max_compiles, or lower WarmStart.rounds if the runs have a warm start."
+                "play: raise --max_compiles, or lower WarmStart.rounds if there is a warm start."
             )
         if best.spread is None:
             return f"{name} wins, on one seed. Several --seeds would show how much of that is luck."

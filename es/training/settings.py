@@ -129,8 +129,8 @@ class Cloning:
 def require_state_can_be_carried(network: NetworkKind, problem: str) -> None:
     if network == "recurrent" and problem != "inlining":
         raise InputError(
-            f"A policy for --problem {problem} cannot carry a state: only the inliner's questions pass "
-            "through a memory.",
+            f"A policy for --problem {problem} cannot carry a state: only the inliner's questions "
+            "pass through a memory.",
             "Leave out the recurrent network.",
         )
 

@@ -19,9 +19,9 @@ def test_version_1_opens_whole(tmp_path):
 
 
 @pytest.mark.parametrize("compiler", ["clang", "gcc"])
-def test_the_bundled_policy_is_its_start_after_training(compiler):
+def test_the_bundled_policy_was_trained_from_the_bundled_start(compiler):
     start, trained = (bundled_program_policy(compiler, each) for each in (False, True))
-    assert trained.trained_on and trained.weights != start.weights
+    assert trained.trained_on and not start.trained_on
     assert start.with_weights(trained.weights).options == trained.options
 
 
