@@ -143,6 +143,16 @@ def _can_move(program: Program, function: int) -> bool:
     return not program.bodies[function].traits[Trait.RELATIVE_REFERENCE]
 
 
+def misaligned_handlers(plain: Program, tuned: Program) -> Iterator[Violation]:
+    """RISC-V's `mtvec` takes only multiples of four, and no compiler aligns a handler by itself."""
+    for name, before, after in _pairs(plain, tuned) if plain.trap_handlers else ():
+        if before in plain.trap_handlers and not before % 4 and after % 4:
+            yield Violation(
+                f"The trap handler {name} no longer lies at a multiple of four. With "
+                "__attribute__((aligned(4))) on it, the search can save more."
+            )
+
+
 def changed_arithmetic(
     plain: Program, tuned: Program, names: Collection[str]
 ) -> Iterator[Violation]:

@@ -48,6 +48,7 @@ class ImageRules:
             before, after = self.chains.program, chains.program
             yield from code_rules.lost_hardening(before, after)
             yield from code_rules.new_references(before, after, self.only_called)
+            yield from code_rules.misaligned_handlers(before, after)
             yield from code_rules.changed_arithmetic(before, after, self.rounding)
             yield from code_rules.new_branches(before, after)
             yield from stack_violations(self.chains, chains, self.allowance)

@@ -2,7 +2,13 @@
 
 import pytest
 
-from es.safety.code_rules import changed_arithmetic, lost_hardening, new_branches, new_references
+from es.safety.code_rules import (
+    changed_arithmetic,
+    lost_hardening,
+    misaligned_handlers,
+    new_branches,
+    new_references,
+)
 from es.safety.ram import ram_violations
 from es.safety.stack import BARE_METAL, HOSTED, Chains, stack_violations
 from tests.image_support import MAIN_TARGETS, linked
@@ -212,3 +218,16 @@ def test_a_function_may_take_in_the_branches_of_an_import(pair):
     void entry(void) { wait(); cell = 1; }
     """
     assert not list(new_branches(*pair(text, "x86-64", ["-fPIC"])))
+
+
+def test_a_trap_handler_keeps_the_alignment_that_it_has_by_chance(toolchain, tmp_path):
+    text = """
+    volatile int cell;
+    __attribute__((naked, aligned(4))) void before(void) { __asm__(".fill %d, 2, 1"); }
+    __attribute__((interrupt)) void on_trap(void) { cell++; }
+    void entry(void) { __asm__ volatile("csrw mtvec, %%0" : : "r"(on_trap)); }
+    """
+    aligned, moved, further = (linked(toolchain, tmp_path, text % n, "rv32") for n in (2, 3, 4))
+    (found,) = misaligned_handlers(aligned, moved)
+    assert "on_trap" in found.message and found.rule is None
+    assert not [*misaligned_handlers(aligned, further), *misaligned_handlers(moved, aligned)]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from es.binaries.code.decoder import Decoder
+from es.binaries.code.decoder import EM_RISCV, Decoder
 from es.binaries.code.instruction import Trait
 from es.binaries.code.walk import INDIRECT, Body, Call, Walk
 from es.binaries.elf import SHF_EXECINSTR, SHF_WRITE, Elf
@@ -18,6 +18,7 @@ _PIECE = re.compile(r"OUTLINED_FUNCTION|outlined_ir_func|.*\.cold\b|__\w+Thunk_|
 _SAVE = re.compile(r"__riscv_(save|restore)_(\d+)")
 _INDIRECT_THUNK = re.compile(r"__(?:x86_indirect_thunk|llvm_(?:retpoline|lvi_thunk|slsblr))")
 _RETURN_THUNK = "__x86_return_thunk"
+_RETURN_FROM_TRAP = re.compile(rb"\x73\x00\x20[\x10\x30]")  # RISC-V's sret and mret.
 _LONGEST_STUB = 32
 
 
@@ -87,6 +88,15 @@ class Program:
             words = np.frombuffer(data, f"<u{decoder.word_bytes}", len(data) // decoder.word_bytes)
             found.update(words[np.isin(words, wanted)].tolist())
         return found
+
+    @cached_property
+    def trap_handlers(self) -> frozenset[int]:
+        """RISC-V's handlers whose address the code forms, as it does to fill `mtvec`."""
+        if self.elf.machine != EM_RISCV:
+            return frozenset()
+        formed = {value for body in self.bodies.values() for value in body.constants}
+        code = {f: self._decoder.read(f, self._end(f) - f) for f in formed & self.bodies.keys()}
+        return frozenset(function for function in code if _RETURN_FROM_TRAP.search(code[function]))
 
     @cached_property
     def entries(self) -> frozenset[int]:

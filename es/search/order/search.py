@@ -15,7 +15,7 @@ from es.search.order.blocks import Layout, order_of
 from es.search.order.calls import CallModel, has_short_calls
 from es.search.order.compression import compressible
 from es.search.order.padding import end_of, tightly_packed
-from es.search.order.survey import LinkSurvey, OrderRefusedError, misaligned_handler, survey
+from es.search.order.survey import LinkSurvey, OrderRefusedError, survey
 from es.search.passes import Steps, Trial, View, build, keep
 from es.search.settings import ORDER
 
@@ -72,9 +72,6 @@ class OrderPass:
         for trial, built in sorted(linked, key=lambda pair: pair[1].linked_bytes):
             if built.linked_bytes >= to_beat:
                 break
-            if handler := misaligned_handler(plain, built, view):
-                reason = f"the trap handler {handler} needs __attribute__((aligned(4)))"
-                continue
             if not (failure := (yield from keep(trial, built))):
                 return
             reason = f"a check fails in the smaller one: {failure.message.strip().rstrip('.')}"

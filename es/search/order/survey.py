@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from es.binaries.code.decoder import EM_RISCV, Decoder, can_decode
+from es.binaries.code.decoder import can_decode
 from es.binaries.code.program import Program
 from es.binaries.elf import SHF_ALLOC, SHF_EXECINSTR, Elf, is_elf
 from es.linkers.order import read_map
@@ -16,7 +16,6 @@ from es.search.order.blocks import Layout, SectionRules, runs_of
 from es.search.passes import View
 
 _SHT_NOTE = 7
-_RETURN_FROM_TRAP = re.compile(rb"\x73\x00\x20[\x10\x30]")  # RISC-V's sret and mret.
 _NAMES_SCRIPT = re.compile(r"-d?T(?!text|data|bss)|-+(?:default-)?script(?:=|$)")
 
 
@@ -65,33 +64,6 @@ def survey(build: Build, view: View) -> LinkSurvey:
     if not any(run for layout in layouts for run in runs_of(layout)):
         raise OrderRefusedError("no two sections may change places, as without -ffunction-sections")
     return LinkSurvey(elf, layouts)
-
-
-def misaligned_handler(plain: Build, ordered: Build, view: View) -> str | None:
-    """A handler of RISC-V whose address could go into `mtvec` before, and now cannot.
-
-    That register takes only multiples of four, and no compiler aligns a handler by itself.
-    """
-    images = view.limits.protections.hazards.images
-    try:
-        before, after = (_aligned_handlers(images.of(each)[0].tuned) for each in (plain, ordered))
-    except LinkError:
-        return None  # The usual checks report it.
-    return min(before - after, default=None)
-
-
-def _aligned_handlers(elf: Elf) -> set[str]:
-    """Only those whose address the code forms, since a table of vectors can lead anywhere."""
-    if elf.machine != EM_RISCV:
-        return set()
-    program, decoder = Program(elf), Decoder(elf)
-    formed = {value for body in program.bodies.values() for value in body.constants}
-    aligned = (s for s in elf.symbols if s.is_function and s.value in formed and not s.value % 4)
-    return {
-        elf.symbol_name(s)
-        for s in aligned
-        if _RETURN_FROM_TRAP.search(decoder.read(s.value, s.size))
-    }
 
 
 def _contents(elf: Elf) -> tuple[int, list[tuple[int, int, bytes]]]:

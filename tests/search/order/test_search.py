@@ -7,7 +7,7 @@ import pytest
 from es.search.loop import Loop
 from es.search.order.blocks import order_of
 from es.search.order.search import OrderPass
-from es.search.order.survey import misaligned_handler, survey
+from es.search.order.survey import survey
 from tests.recording.support import write
 from tests.search.order.support import (
     CLANG,
@@ -118,8 +118,7 @@ def test_a_trap_handler_keeps_the_alignment_that_it_has_by_chance(enter, pool):
     without_other += [block for block in code if block not in without_other]
     moved = view.project.build(replace(plain.policy, order=order_of([without_other])), plain)
     assert [addresses(each.image)["on_trap"][0] % 4 for each in (plain, moved)] == [0, 2]
-    assert misaligned_handler(plain, moved, view) == "on_trap"
-    assert misaligned_handler(plain, plain, view) is None
+    assert "trap handler on_trap" in view.limits.violation(moved).message
 
 
 @pytest.mark.slow
