@@ -52,6 +52,7 @@ _OURS = {
 }
 _PEERS = {"pycma": peers.Pycma, "Nevergrad": peers.Nevergrad}
 _FITTING_BUILDS, _MOST_COPIED = 4, 200  # Decisions that copy more bytes are sure to lose.
+_LEVERS = "--levers=inlining,options"  # The order of the link is no part of the guess.
 _START = "The starting weights"
 
 
@@ -145,7 +146,7 @@ def search(earlier: str, pattern: str = "") -> None:
     for each in programs.variants("held_out"):
         if re.search(pattern, each.name):
             before = saved(shrunk(each, "earlier", "--max_builds=30", program=earlier))
-            sums.append((before, saved(shrunk(each, "search", "--max_builds=10"))))
+            sums.append((before, saved(shrunk(each, "search", "--max_builds=10", _LEVERS))))
             rows.append([each.label, *map(percent, sums[-1])])
     rows.append(["**Mean**", *(percent(statistics.mean(c)) for c in zip(*sums, strict=True))])
     replace_table("first guess, search", rows)

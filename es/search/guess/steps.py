@@ -31,7 +31,8 @@ def first_guess(policy: ProgramPolicy, guesser: Guesser, view: View) -> Steps[No
             break
         if not (built := (yield from _built(mended, built, view))):
             return
-    if built.policy.decisions and view.limits.violation(built):
+    if built.policy.decisions and (violation := view.limits.violation(built)):
+        view.say(f"{violation.message} The first guess goes on without its decisions.")
         # The loop traces a fault to an option, so nothing else may be left to blame.
         fewer = replace(built.policy, decisions=Decisions(), attributes={})
         built = yield from _built(fewer, built, view)
