@@ -5,15 +5,18 @@ python benchmarks/first_guess.py train clang|gcc    # makes the bundled policy a
 python benchmarks/first_guess.py gains              # es_shrink with no search
 python benchmarks/first_guess.py optimizers clang|gcc [NAME-SEED-BUILDS ...]
 python benchmarks/first_guess.py search EARLIER_ES_SHRINK [PATTERN]
+python benchmarks/first_guess.py busy [STEPS]
 """
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,6 +33,7 @@ from tables import percent, replace_table
 from es.comparison import gain
 from es.config.load import configure
 from es.distributed.local import LocalPool
+from es.jobs import Job, LinkJob, Result
 from es.learner.blackbox import BlackboxLearner, Context
 from es.policy.names import EVERY_CALLER, Decisions
 from es.policy.policy import Policy
@@ -202,8 +206,39 @@ def optimizers(compiler: str, *runs: str) -> None:
     replace_table(f"first guess, optimizers, {compiler}", rows)
 
 
+class TimedPool(LocalPool):
+    """A pool that adds up the time for which its slots hold a job."""
+
+    busy_seconds = 0.0
+
+    def _run(self, job: Job | LinkJob) -> Result:
+        started = time.monotonic()
+        result = super()._run(job)
+        self.busy_seconds += time.monotonic() - started
+        return result
+
+
+def busy(steps: str = "3") -> None:
+    """The share of the time that two slots work during steps of training, with no cache."""
+    os.environ["ES_INLINER_CACHE_MB"] = "0"
+    chosen = [each for each in programs.variants("train", "clang") if not each.is_cxx][:8]
+    sources = [RecordedProgram.open(each.recorded) for each in chosen]
+    with (
+        TimedPool(first := sources[0].compiler, 2) as pool,
+        opened_programs(sources, (), Session(first, pool)) as every,
+    ):
+        policy = bundled_program_policy("clang", trained=False)
+        optimizer = configure(bindings=["Training.problem = 'program'"]).settings.optimizer
+        results_of(policy, every)  # As the first validation does, this reads each link's facts.
+        learner = BlackboxLearner(optimizer, ProgramObjective(policy, every), policy.weights)
+        pool.busy_seconds, started = 0, time.monotonic()
+        list(learner.steps(int(steps)))
+        seconds = time.monotonic() - started
+        print(f"{pool.busy_seconds / (2 * seconds):.0%} busy for {seconds:.0f} seconds")
+
+
 if __name__ == "__main__":
-    commands = {each.__name__: each for each in (start, train, gains, optimizers, search)}
+    commands = {each.__name__: each for each in (start, train, gains, optimizers, search, busy)}
     if sys.argv[1:2] not in ([name] for name in commands):
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])
