@@ -148,7 +148,7 @@ def images(request, enter, pool):
 
 
 def test_plain_functions_and_constants_do_move(images):
-    for names in ([f"free_{n}" for n in range(1, 10)], ("table_2", "table_3")):
+    for names in (["first_twin", *(f"free_{n}" for n in range(1, 10))], ("table_2", "table_3")):
         plain, ordered = images.sequence(*names)
         assert ordered != plain
 
