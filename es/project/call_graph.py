@@ -93,18 +93,27 @@ class CallGraph(Generic[AnyBuild]):
         return found
 
     def _callers_first(self) -> list[FunctionKey]:
-        order, seen = [], set()
-        stack = [(function, False) for function in sorted(self.live)]
-        while stack:
-            function, is_finished = stack.pop()
-            if is_finished:
-                order.append(function)
-            elif function not in seen:
-                seen.add(function)
-                stack.append((function, True))
-                sites = self._all_calls.get(function, ())
-                stack += [(site.callee, False) for site in sites if site.inlined]
-        return order[::-1]
+        def inlined(function: FunctionKey) -> Iterable[FunctionKey]:
+            return (site.callee for site in self._all_calls.get(function, ()) if site.inlined)
+
+        return callees_first(sorted(self.live), inlined)[::-1]
+
+
+def callees_first(
+    roots: Iterable[FunctionKey], callees_of: Callable[[FunctionKey], Iterable[FunctionKey]]
+) -> list[FunctionKey]:
+    """All that the roots lead to, each after its callees unless they form a cycle."""
+    order, seen = [], set()
+    stack = [(function, False) for function in roots]
+    while stack:
+        function, is_finished = stack.pop()
+        if is_finished:
+            order.append(function)
+        elif function not in seen:
+            seen.add(function)
+            stack.append((function, True))
+            stack += [(callee, False) for callee in callees_of(function)]
+    return order
 
 
 def disjoint(

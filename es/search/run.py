@@ -255,8 +255,9 @@ class Tuning:
         for_the_end = self._reserve(passes.final + passes.measuring) + self._trajectory_builds()
         self.meter.reserved_builds = for_the_end
         ready = [each for each in passes.rounds if each.can_go_on(view.states[each.name], view)]
-        # Nothing tells which lever suits a program until each has had a round.
-        untried = [p for p in ready if p.name in LEVERS and p.name not in self.schedule.builds]
+        # Each lever is tried once, by the first guess or else by a round of its own.
+        levers = () if self.schedule.saved.get(FIRST_GUESS) else LEVERS
+        untried = [p for p in ready if p.name in levers and p.name not in self.schedule.builds]
         return self.schedule.choose(untried or ready) if ready else None
 
     def _run_final(self, passes: Sequence[FinalPass], builds_for_later: int) -> None:

@@ -74,7 +74,7 @@ def test_ctrl_c_keeps_the_best_and_the_same_command_resumes(options, tmp_path):
     assert "The policy saves" in process.communicate()[0]
     assert process.returncode == 130
     (tmp_path / "go").touch()
-    assert "Resuming after round 1" in run("es_tune", *options).stderr
+    assert "Resuming after round 0, at " in run("es_tune", *options).stderr
 
 
 @pytest.mark.slow

@@ -89,11 +89,7 @@ def test_a_link_reports_its_call_sites(corpus, toolchain, pool, plugin, mode):
         LinkPlan(
             objects, plugin=PluginInLink(toolchain, PluginSettings(COMPILER, trace_sites=True))
         )
-    ) as (
-        image,
-        _,
-        sites,
-    ):
+    ) as (image, _, sites, *_):
         said = subprocess.check_output([image])
         assert {
             str(path.relative_to(image.parent / "objects")) for path in image.parent.rglob("*.o")

@@ -12,7 +12,7 @@ import numpy as np
 from es.compilers.facts import CallShape, Linkage
 from es.policy.names import EVERY_CALLER, FunctionKey, is_library_name
 from es.project.build import Build
-from es.project.call_graph import CallGraph
+from es.project.call_graph import CallGraph, callees_first
 from es.project.costs import usual_cost
 from es.project.project import Project
 from es.safety.source_calls import SourceCalls
@@ -48,7 +48,8 @@ class LinkFacts:
         """Each function on which a decision can act, those that others call first."""
         seen: set[FunctionKey] = set()
         named_from_afar = self._named_from_afar(graph)
-        for function in _callees_first(graph):
+        roots = sorted(graph.calls_to, reverse=True)
+        for function in callees_first(roots, lambda f: (s.callee for s in graph.calls.get(f, ()))):
             if function not in seen:
                 seen |= (twins := graph.build.folds.get(function, frozenset([function])))
                 if callee := self._callee(graph, twins, named_from_afar):
@@ -134,17 +135,3 @@ def table_bytes(build: Build) -> int:
     code = {image.symbol_name(s): s.size for s in image.symbols if s.is_function} if image else {}
     beside = [size - code[f.name] for f, size in build.sizes.items() if f.name in code]
     return max(int(np.percentile(beside or [0], 30)), 0)
-
-
-def _callees_first(graph: CallGraph) -> list[FunctionKey]:
-    order, seen = [], set()
-    stack = [(function, False) for function in sorted(graph.calls_to, reverse=True)]
-    while stack:
-        function, is_finished = stack.pop()
-        if is_finished:
-            order.append(function)
-        elif function not in seen:
-            seen.add(function)
-            stack.append((function, True))
-            stack += [(site.callee, False) for site in graph.calls.get(function, ())]
-    return order
