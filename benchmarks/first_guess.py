@@ -41,7 +41,7 @@ from es.policy.program import ProgramPolicy, bundled_program_policy, write_progr
 from es.project.build import Build
 from es.project.call_graph import CallGraph, disjoint
 from es.search.guess.callees import inlining_terms
-from es.search.guess.program import Program, results_of
+from es.search.guess.program import WholeProgram, results_of
 from es.search.inlining.moves import Kind, applied, growths, make_move
 from es.training.program.objective import ProgramObjective
 from es.workflows.programs import RecordedProgram, opened_programs
@@ -61,7 +61,7 @@ _START = "The starting weights"
 
 
 @contextlib.contextmanager
-def opened(variants: list[programs.Variant]) -> Iterator[list[Program]]:
+def opened(variants: list[programs.Variant]) -> Iterator[list[WholeProgram]]:
     sources = [RecordedProgram.open(each.recorded) for each in variants]
     with (
         LocalPool(first := sources[0].compiler) as pool,
@@ -74,7 +74,7 @@ def bundled(compiler: str, name: str) -> Path:
     return Path(__file__).parents[1] / "es" / "compilers" / compiler / name
 
 
-def measured_inlinings(program: Program, policy: ProgramPolicy) -> Iterator[tuple[dict, int]]:
+def measured_inlinings(program: WholeProgram, policy: ProgramPolicy) -> Iterator[tuple[dict, int]]:
     """The terms of single decisions, with the bytes that each saved under the policy's options."""
     project, guesser = program.project, program.guesser
 
@@ -132,7 +132,7 @@ def saved(verdict: dict) -> float:
 
 
 def gains() -> None:
-    rows, held_out = [["Program", "Baseline", "Builds", "Gain"]], programs.variants("held_out")
+    rows, held_out = [["WholeProgram", "Baseline", "Builds", "Gain"]], programs.variants("held_out")
     for kind in sorted({each.kind for each in held_out}):
         own = [each for each in held_out if each.kind == kind]
         verdicts = [shrunk(each, "guess", "--policy=first_guess", "--max_builds=0") for each in own]
@@ -146,7 +146,7 @@ def gains() -> None:
 
 
 def search(earlier: str, pattern: str = "") -> None:
-    rows, sums = [["Program", "Without a first guess, 30 builds", "With it, 10 builds"]], []
+    rows, sums = [["WholeProgram", "Without a first guess, 30 builds", "With it, 10 builds"]], []
     for each in programs.variants("held_out"):
         if re.search(pattern, each.name):
             before = saved(shrunk(each, "earlier", "--max_builds=30", program=earlier))

@@ -105,7 +105,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class StepSample:
     """One module's job, to be run once with the weights of each point in place of its own."""
 
     job: Job
@@ -118,7 +118,7 @@ class RewardJob:
     """Compiles of one step of training that run in turn in one slot, and return only costs."""
 
     weights: StepWeights
-    samples: tuple[Sample, ...]
+    samples: tuple[StepSample, ...]
     usual_seconds: float = field(default=DEFAULT_CPU_SECONDS, compare=False)
 
     @property
@@ -180,7 +180,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class SampleCosts:
-    """What the compiles of one `Sample` gave."""
+    """What the compiles of one `StepSample` gave."""
 
     costs: tuple[float, ...]  # For each point, its object's share of the link, or NO_COST.
     failures: Mapping[int, Failure]  # By the place of the point.

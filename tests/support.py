@@ -12,7 +12,7 @@ from es.binaries.elf import Elf
 from es.policy.arithmetic import split_layers
 from es.policy.initial import RULE_ONLY, with_memory
 from es.policy.names import FunctionKey
-from es.policy.policy import Memory, Policy
+from es.policy.policy import Policy, RecurrentCell
 
 SOURCES = sorted(
     path for path in (Path(__file__).parent / "sources").iterdir() if path.suffix != ".h"
@@ -80,7 +80,7 @@ def randomised(network, seed=0, scale=0.3):
 
 def remembering(network, depth=0):
     """A noisy policy whose memory outweighs the question at hand."""
-    recurrent = with_memory(network, Memory(6, depth), np.random.default_rng(0))
+    recurrent = with_memory(network, RecurrentCell(6, depth), np.random.default_rng(0))
     weights = np.array(randomised(recurrent, scale=0.7).network.weights)
     split_layers(recurrent, weights)[depth + 1][0][-6:] *= 8
     return Policy(recurrent.with_weights(weights))

@@ -35,18 +35,20 @@ def project_of(module: Module) -> str:
     return module.name.partition("/")[0] if named.name in SPLITS else named.name
 
 
-def program_of(module: Module) -> "Program | None":
+def program_of(module: Module) -> "RunnableProgram | None":
     """The runnable data set that the module belongs to, if this machine can run it."""
     folder, name = DatasetFolder.in_cache(), project_of(module)
     named = folder.name_at(module.corpus.path)
     if not (named and named.target == HOST and name in RUNNABLE):
         return None
     start = f"{name}/" if named.name in SPLITS else ""
-    return Program(name, [m for m in module.corpus.modules if m.name.startswith(start)], folder)
+    return RunnableProgram(
+        name, [m for m in module.corpus.modules if m.name.startswith(start)], folder
+    )
 
 
 @dataclass
-class Program:
+class RunnableProgram:
     """A library with a driver, which tests it on made-up inputs and prints a checksum.
 
     What is run comes from this package alone, and never from a file in the corpus.

@@ -18,7 +18,7 @@ from es.compilers.base import Compiler, find_compiler
 from es.distributed import PROTOCOL_VERSION
 from es.distributed.slot import AbandonedError, Confinement, Slot
 from es.errors import EsError, InputError
-from es.jobs import AnyJob, Blob, Job, LinkJob, Result, RewardJob, Sample
+from es.jobs import AnyJob, Blob, Job, LinkJob, Result, RewardJob, StepSample
 from es.linkers.identity import require_lld
 from es.machine import raise_if_exhausted
 from es.processes.limited import ResourceLimits
@@ -76,7 +76,7 @@ def _with_shared(job: RewardJob, weights: Any, *sharing: Any) -> RewardJob:
         assert policy.network
         network = policy.network.with_weights(())  # Each point brings its own.
         bare = dataclasses.replace(sample.job, policy=dataclasses.replace(policy, network=network))
-        samples.append(Sample(bare, sample.points, own))
+        samples.append(StepSample(bare, sample.points, own))
     return RewardJob(weights, tuple(samples))
 
 

@@ -16,8 +16,8 @@ from es.jobs import (
     Point,
     Result,
     RewardJob,
-    Sample,
     SampleCosts,
+    StepSample,
     StepWeights,
 )
 from es.optimizers.sampling import seeded_noise
@@ -63,7 +63,7 @@ def summary_of(job: RewardJob, results: Iterable[Result]) -> Result:
     return Result(cpu_seconds=sum(each.cpu_seconds for each in costs), costs=costs)
 
 
-def _costs(sample: Sample, results: list[Result]) -> SampleCosts:
+def _costs(sample: StepSample, results: list[Result]) -> SampleCosts:
     traced = [(r.sizes.total, r.trajectory) for r in results if r.sizes and r.trajectory]
     least_bytes, trajectory = min(traced, key=lambda pair: pair[0], default=(0, b""))
     return SampleCosts(

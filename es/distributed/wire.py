@@ -30,8 +30,8 @@ from es.jobs import (
     Point,
     Result,
     RewardJob,
-    Sample,
     SampleCosts,
+    StepSample,
     StepWeights,
 )
 from es.policy.file import policy_from_json, policy_to_json
@@ -244,7 +244,7 @@ class JobDecoder:
             raise InputError(f"A job takes 1 to {MAX_SAMPLES} modules and {MAX_POINTS} points.")
         return RewardJob(weights, tuple(self._sample(each, weights) for each in message.samples))
 
-    def _sample(self, message: pb.Sample, weights: StepWeights) -> Sample:
+    def _sample(self, message: pb.Sample, weights: StepWeights) -> StepSample:
         centres, signs, data = message.centres[:], message.signs[:], message.seeds
         is_whole = len(centres) == len(signs) == len(data) / SEED_BYTES
         if not is_whole or not {-1, 0, 1}.issuperset(signs) or max(centres) >= len(weights.centres):
@@ -254,7 +254,7 @@ class JobDecoder:
             raise InputError("The job perturbs a policy that has no network.")
         sharing = self._part(message.sharing_part, dict) if message.sharing_part else {}
         seeds = (data[start : start + SEED_BYTES] for start in range(0, len(data), SEED_BYTES))
-        return Sample(job, tuple(map(Point, centres, signs, seeds)), sharing)
+        return StepSample(job, tuple(map(Point, centres, signs, seeds)), sharing)
 
     def _policy(self, message: pb.Policy, compiler: str, weights: "array[float] | None") -> Policy:
         policy = self._part(message.network_part, Policy) if message.network_part else COMPILER

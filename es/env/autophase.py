@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es.compilers.clang.facts import function_bodies
-from es.env.ir import BINARY, CASTS, NAME, Block, Instruction, blocks, flattened, unquoted
+from es.env.ir import BINARY, CASTS, NAME, BasicBlock, IrInstruction, blocks, flattened, unquoted
 
 NAMES = (
     *("BBNumArgsHi", "BBNumArgsLo", "onePred", "onePredOneSuc", "onePredTwoSuc", "oneSuccessor"),
@@ -59,7 +59,7 @@ def features(ir: bytes) -> NDArray[np.float32]:
     return np.array([counts[name] for name in NAMES], np.float32)
 
 
-def _of_edges(block: Block, edges_into: Counter[str]) -> Iterator[str | None]:
+def _of_edges(block: BasicBlock, edges_into: Counter[str]) -> Iterator[str | None]:
     """Yields a name each time that its count rises by one. None stands for no count."""
     entering, leaving = edges_into[block.label], block.successors()
     yield _BY_PREDECESSORS.get(min(entering, 3))
@@ -71,7 +71,7 @@ def _of_edges(block: Block, edges_into: Counter[str]) -> Iterator[str | None]:
             yield "CriticalCount"
 
 
-def _of_contents(block: Block) -> Iterator[str]:
+def _of_contents(block: BasicBlock) -> Iterator[str]:
     phis = [each for each in block.instructions if each.opcode == "phi"]
     arguments = sum(len(phi.operands()) for phi in phis)
     yield "TotalBlocks"
@@ -85,7 +85,7 @@ def _of_contents(block: Block) -> Iterator[str]:
         yield "BlockLow" if len(block.instructions) < 15 else "BlockMid"
 
 
-def _of_instruction(instruction: Instruction, aliases: Container[str]) -> Iterator[str | None]:
+def _of_instruction(instruction: IrInstruction, aliases: Container[str]) -> Iterator[str | None]:
     opcode = instruction.opcode
     yield "TotalInsts"
     yield _BY_OPCODE.get(opcode)

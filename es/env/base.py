@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from es.compilers.base import Corpus, Module
 from es.compilers.costs import Cost, ObjectFile, cost_of
-from es.corpus.running import Program, WrongProgramError, program_of, project_of
+from es.corpus.running import RunnableProgram, WrongProgramError, program_of, project_of
 from es.env.budget import TimeBudget
 from es.env.cost_model import CostModel
 from es.env.rewards import (
@@ -101,7 +101,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         self.budget: TimeBudget | None = None
         self._baselines: dict[Module, Measurement] = {}
         self._level_sizes: dict[Module, np.ndarray] = {}
-        self._programs: dict[str, Program | None] = {}
+        self._programs: dict[str, RunnableProgram | None] = {}
         self._unusable: dict[Module, str] = {}  # With the reason.
         self._open_bench: Workbench | None = None
         self._module: Module | None = None
@@ -215,7 +215,7 @@ class CompilerEnv(gymnasium.Env[Any, Any], abc.ABC):
         return program_of(self.modules[0]) is not None
 
     @property
-    def program(self) -> Program | None:
+    def program(self) -> RunnableProgram | None:
         """The runnable program that the present module is a part of."""
         if (project := project_of(self.module)) not in self._programs:
             self._programs[project] = program_of(self.module)

@@ -11,7 +11,7 @@ import numpy as np
 from es.env.prediction.features import Counts, data_features, function_features
 from es.errors import InputError, abbreviated_list
 from es.policy.options import target_family
-from es.trajectories.effects import Effect, read_effects
+from es.trajectories.effects import LoggedEffect, read_effects
 
 DEFAULT_FEATURE = "inlining_default"
 Logs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -60,7 +60,7 @@ class CostModel:
     It can do the first if its log has rows from Passes, and the second if it has some of Inlining.
     """
 
-    def __init__(self, effects: Sequence[Effect]) -> None:
+    def __init__(self, effects: Sequence[LoggedEffect]) -> None:
         self.errors: ModelErrors | None = None  # On the projects that were held out.
         self.projects = sorted({effect.project for effect in effects})
         self.digest = hashlib.sha256(repr([e[:9] for e in effects]).encode()).hexdigest()[:12]
@@ -117,7 +117,7 @@ class CostModel:
     def _rows(self, call_sites: Iterable[Mapping[str, int]]) -> np.ndarray:
         return np.arcsinh([[site[name] for name in self._feature_names] for site in call_sites])
 
-    def _fitted_forest(self, calls: Sequence[Effect]) -> Any:
+    def _fitted_forest(self, calls: Sequence[LoggedEffect]) -> Any:
         from sklearn.ensemble import ExtraTreesRegressor  # Slow to import.
 
         forest = ExtraTreesRegressor(100, min_samples_leaf=2, max_features=0.5, random_state=0)
@@ -125,7 +125,7 @@ class CostModel:
         rows = self._rows(effect.features or {} for effect in calls)
         return forest.fit(rows, np.arcsinh(saved / _TYPICAL_EFFECT))
 
-    def _errors(self, effects: Sequence[Effect]) -> ModelErrors:
+    def _errors(self, effects: Sequence[LoggedEffect]) -> ModelErrors:
         for target in {effect.target for effect in effects}:
             self.require_target(target)
         shares, pass_signs, before = [], [], 0.0
@@ -177,7 +177,7 @@ def fit_cost_model(logs: Logs, test: Iterable[str] | None = None) -> CostModel:
     return model
 
 
-def _read(logs: Logs) -> list[Effect]:
+def _read(logs: Logs) -> list[LoggedEffect]:
     paths = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
     if not (effects := [effect for path in paths for effect in read_effects(path)]):
         where = abbreviated_list([os.fspath(path) for path in paths]) or "no log"
@@ -185,7 +185,7 @@ def _read(logs: Logs) -> list[Effect]:
     return effects
 
 
-def _fitted_prices(states: Sequence[Effect]) -> tuple[Counts, Counts]:
+def _fitted_prices(states: Sequence[LoggedEffect]) -> tuple[Counts, Counts]:
     """The bytes of each count in a function, and of each count in the rest of a module."""
     functions: dict[object, tuple[Counts, int]] = {}  # Each once, however many states it is in.
     for state in states:
@@ -230,11 +230,11 @@ def _priced(counts: Counts, prices: Counts) -> float:
     return sum(count * prices.get(name, 0.0) for name, count in counts.items())
 
 
-def _shared_features(calls: Sequence[Effect]) -> list[str]:
+def _shared_features(calls: Sequence[LoggedEffect]) -> list[str]:
     return sorted(set.intersection(*(set(e.features or ()) for e in calls))) if calls else []
 
 
-def _saved_by_inlining(effect: Effect) -> int:
+def _saved_by_inlining(effect: LoggedEffect) -> int:
     return effect.saved if effect.action == "inline" else -effect.saved
 
 

@@ -17,7 +17,7 @@ from es.env.rewards import BYTES, INSTRUCTIONS, object_size
 from es.env.workbench import StepError
 from es.errors import InputError, MachineError
 from es.optimizers import checks
-from es.trajectories.effects import Effect, EffectLog
+from es.trajectories.effects import EffectLog, LoggedEffect
 
 
 def log_effects(
@@ -72,11 +72,15 @@ def _drawn(env: CompilerEnv, steps: int) -> list[int]:
     return actions
 
 
-def _row_maker(env: CompilerEnv) -> "partial[Effect]":
-    return partial(Effect, project_of(env.module), env.module.name, env.module.target, env.name)
+def _row_maker(env: CompilerEnv) -> "partial[LoggedEffect]":
+    return partial(
+        LoggedEffect, project_of(env.module), env.module.name, env.module.target, env.name
+    )
 
 
-def _of_choices(env: CompilerEnv, actions: Sequence[int], chosen: list[int]) -> Iterator[Effect]:
+def _of_choices(
+    env: CompilerEnv, actions: Sequence[int], chosen: list[int]
+) -> Iterator[LoggedEffect]:
     """Each effect is the gap between two whole compiles that part ways at that step."""
     row, plain = _row_maker(env), env.baseline.cost
     unchosen: float | None = None  # The total with nothing but defaults from here on, once known.
@@ -99,7 +103,7 @@ def _features(env: CompilerEnv) -> dict[str, int] | None:
     return env.call_site() if isinstance(env, InliningEnv) else None
 
 
-def _of_passes(env: PassesEnv, actions: Sequence[int], chosen: list[int]) -> Iterator[Effect]:
+def _of_passes(env: PassesEnv, actions: Sequence[int], chosen: list[int]) -> Iterator[LoggedEffect]:
     """A pass that changes the module is logged with the IR and its functions' sizes after it."""
     row, size = _row_maker(env), None
 

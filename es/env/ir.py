@@ -36,7 +36,7 @@ _INTEGER_TYPE = re.compile(r"(?:[a-z]+ )*i(\d+) ")
 _INTEGER = re.compile(r"-?\d+|true|false")
 
 
-class Instruction(NamedTuple):
+class IrInstruction(NamedTuple):
     """One instruction, without its metadata."""
 
     opcode: str
@@ -80,26 +80,26 @@ class Instruction(NamedTuple):
         return [(int(bits), int({"true": 1, "false": 0}.get(text, text))) for bits, text in found]
 
 
-class Block(NamedTuple):
+class BasicBlock(NamedTuple):
     """A basic block. The first of a function may have no label."""
 
     label: str
-    instructions: list[Instruction]
+    instructions: list[IrInstruction]
 
     def successors(self) -> list[str]:
         """The label of each edge that leaves it. Two edges may lead to the same block."""
         return _TARGET.findall(self.instructions[-1].text)
 
 
-def blocks(body: bytes) -> list[Block]:
+def blocks(body: bytes) -> list[BasicBlock]:
     """The blocks in the text of one function's body."""
     text = _CONTINUATION.sub(" ", _IGNORED.sub("", unquoted(body)))
-    found = [Block("", [])]
+    found = [BasicBlock("", [])]
     for label, result, tail, opcode, rest in _LINE.findall(text):
         if label:
-            found.append(Block(label, []))
+            found.append(BasicBlock(label, []))
         else:
-            found[-1].instructions.append(Instruction(opcode, result, rest, bool(tail)))
+            found[-1].instructions.append(IrInstruction(opcode, result, rest, bool(tail)))
     return [block for block in found if block.instructions]
 
 

@@ -25,10 +25,10 @@ from es.policy.policy import (
     PROBLEMS,
     Allocator,
     Feature,
-    Memory,
     Network,
     Policy,
     Prior,
+    RecurrentCell,
     TrainedOn,
 )
 from es.policy.scope import Scope
@@ -262,7 +262,7 @@ def _network(document: Any) -> Network | None:
     _require(limit is None or limit >= 1, "its growth_limit is below 1")
     memory = None
     if row := document.get("memory"):
-        memory = Memory(_integer(row["units"]), _integer(row["depth"]))
+        memory = RecurrentCell(_integer(row["units"]), _integer(row["depth"]))
         _require(memory.units > 0, "its memory has no units")
         _require(0 <= memory.depth < len(layers), "the depth of its memory is not that of a layer")
     features = tuple(map(_feature, document["features"]))

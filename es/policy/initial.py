@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from es.policy.arithmetic import Rows, unflatten
-from es.policy.policy import OZ_RULE, Feature, Memory, Network
+from es.policy.policy import OZ_RULE, Feature, Network, RecurrentCell
 
 # These describe the module, not the call: they tell projects apart, and LTO changes them wholly.
 _MODULE_WIDE = ("node_count", "edge_count")
@@ -69,7 +69,7 @@ def initial_network(
     return Network(features, (*hidden_layers, 1), array("f", weights), OZ_RULE)
 
 
-def with_memory(network: Network, memory: Memory, rng: np.random.Generator) -> Network:
+def with_memory(network: Network, memory: RecurrentCell, rng: np.random.Generator) -> Network:
     """The network with a random memory that nothing reads yet, so that it decides as before."""
     layers: list[tuple[np.ndarray, np.ndarray]] = [*unflatten(network)]
     (kernel, bias), units = layers[memory.depth], memory.units

@@ -53,7 +53,7 @@ RAISED_GROWTH_LIMIT = 4
 
 
 @dataclass(frozen=True)
-class Memory:
+class RecurrentCell:
     """An LSTM cell, which carries a state from each of a module's questions to the next.
 
     It reads what the dense layer at index `depth` reads, and that layer also reads its output.
@@ -84,7 +84,7 @@ class Network:
     weights: array[float]
     prior: Prior | None = None
     growth_limit: int | None = None
-    memory: Memory | None = None
+    memory: RecurrentCell | None = None
 
     @property
     def shapes(self) -> list[tuple[int, int]]:

@@ -19,8 +19,8 @@ from es.jobs import (
     Point,
     Result,
     RewardJob,
-    Sample,
     SampleCosts,
+    StepSample,
     StepWeights,
 )
 from es.runs.portions import Piece, portions
@@ -78,9 +78,9 @@ class JobRunner:
         seconds = [pool.durations.expected(each.module.code) for each in asked]
         limited = cache(lambda module: self._limited(job_for(module)))
 
-        def sample(piece: Piece) -> Sample:
+        def sample(piece: Piece) -> StepSample:
             module, points, sharing = asked[piece.module]
-            return Sample(limited(module), tuple(points[piece.start : piece.stop]), sharing)
+            return StepSample(limited(module), tuple(points[piece.start : piece.stop]), sharing)
 
         def submitted() -> Iterator[Future[Result]]:
             for pieces in portions(seconds, [len(each.points) for each in asked], pool.slots):

@@ -8,7 +8,7 @@ from es.policy.options import in_compile
 from es.policy.policy import Policy
 from es.search.allocation import AllocationPass
 from es.search.alternatives import AlternativesPass
-from es.search.guess.guesser import Guesser
+from es.search.guess.guesser import FirstGuesser
 from es.search.inlining.search import InliningPass
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
@@ -38,7 +38,9 @@ class Passes(NamedTuple):
     measuring: list[FinalPass]  # They come last, and only add to the verdict.
 
 
-def passes_for(settings: TuningSettings, view: View, earlier: Policy, guesser: Guesser) -> Passes:
+def passes_for(
+    settings: TuningSettings, view: View, earlier: Policy, guesser: FirstGuesser
+) -> Passes:
     """`earlier` is the part of the starting policy that applies to this project."""
     start, seed, passes = settings.start, settings.seed, Passes([], [], [])
     if OPTIONS in settings.levers and has_room_for_options(view):

@@ -18,7 +18,7 @@ from es.runs.directory import CORPUS_PATH_FILE, Checkpoint, RunDirectory
 from es.safety.running import BUILDS_OF_A_CHECK, RunningCheck
 from es.search.checkpoint import migrate, policy_values, stored_policy
 from es.search.differences import check_by_running
-from es.search.guess.guesser import Guesser
+from es.search.guess.guesser import FirstGuesser
 from es.search.guess.steps import FIRST_GUESS, first_guess
 from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
@@ -175,7 +175,7 @@ class Tuning:
             max_options=settings.max_options,
             guess=settings.guess_for(project.compiler.name),
         )
-        self._guesser = Guesser(self.view, settings.levers, settings.allow)
+        self._guesser = FirstGuesser(self.view, settings.levers, settings.allow)
         self._loop = Loop(self.view, settings.check, settings.speed)
 
     def _tell_of_baseline(self) -> None:

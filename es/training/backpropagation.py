@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es.policy.arithmetic import MEMORY_GAIN, BoundNetwork, Floats, Rows, squashed
-from es.policy.policy import Memory, Network
+from es.policy.policy import Network, RecurrentCell
 from es.training.histories import NO_QUESTION, Histories, Indices
 
 Layers = Sequence[tuple[Floats, Floats]]  # Each kernel, with its bias.
@@ -18,7 +18,7 @@ _CHUNK = 4096  # Questions that a memory is unrolled for at once.
 class _Past(NamedTuple):
     """`Histories`, with the network's inputs in place of raw features."""
 
-    memory: Memory
+    memory: RecurrentCell
     inputs: Floats
     windows: Indices
     states: Floats

@@ -7,7 +7,7 @@ from es.compilers.clang.flags import FlagEdits
 from es.compilers.costs import Cost
 from es.errors import InputError
 from es.optimizers import Adam, MonteCarlo, Optimizer, Sampling, checks
-from es.policy.policy import Memory
+from es.policy.policy import RecurrentCell
 
 SizeMeasure = Literal["linked", "object", "relative"]
 Problem = Literal["inlining", "eviction", "priority", "program"]
@@ -45,8 +45,8 @@ class Recurrence:
     units: int = 8
 
     @property
-    def memory(self) -> Memory:
-        return Memory(self.units, len(self.input_layers))
+    def memory(self) -> RecurrentCell:
+        return RecurrentCell(self.units, len(self.input_layers))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ _TABLE = (
 _FIX = "Give a file that log_effects wrote."
 
 
-class Effect(NamedTuple):
+class LoggedEffect(NamedTuple):
     """What one action saved in one module's object, against not choosing at that step."""
 
     project: str
@@ -47,13 +47,13 @@ class EffectLog:
             if not _holds_effects(database):
                 raise InputError(f"{self._path} already holds other data.", "Log to another file.")
 
-    def add(self, effects: Iterable[Effect]) -> None:
+    def add(self, effects: Iterable[LoggedEffect]) -> None:
         with transaction(self._path) as database:
-            insert = f"INSERT INTO effects VALUES ({', '.join('?' * len(Effect._fields))})"
+            insert = f"INSERT INTO effects VALUES ({', '.join('?' * len(LoggedEffect._fields))})"
             database.executemany(insert, map(_row, effects))
 
 
-def read_effects(path: str | os.PathLike[str]) -> Iterator[Effect]:
+def read_effects(path: str | os.PathLike[str]) -> Iterator[LoggedEffect]:
     """The rows in the order in which they were added."""
     file = Path(path).expanduser()
     try:
@@ -71,10 +71,10 @@ def read_effects(path: str | os.PathLike[str]) -> Iterator[Effect]:
 def _holds_effects(database: sqlite3.Connection) -> bool:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     columns = tuple(row[1] for row in database.execute("PRAGMA table_info(effects)"))
-    return version == FORMAT_VERSION and columns == Effect._fields
+    return version == FORMAT_VERSION and columns == LoggedEffect._fields
 
 
-def _row(effect: Effect) -> Effect:
+def _row(effect: LoggedEffect) -> LoggedEffect:
     plain: dict[str, Any] = {
         key: None if value is None else json.dumps(value)
         for key, value in (("features", effect.features), ("function_bytes", effect.function_bytes))
@@ -83,7 +83,7 @@ def _row(effect: Effect) -> Effect:
     return effect._replace(**plain, ir=effect.ir and zlib.compress(effect.ir))
 
 
-def _effect(row: tuple[Any, ...]) -> Effect:
+def _effect(row: tuple[Any, ...]) -> LoggedEffect:
     *first, features, function_bytes, ir = row
     mappings = (None if each is None else json.loads(each) for each in (features, function_bytes))
-    return Effect._make([*first, *mappings, ir and zlib.decompress(ir)])
+    return LoggedEffect._make([*first, *mappings, ir and zlib.decompress(ir)])

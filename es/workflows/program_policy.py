@@ -18,7 +18,7 @@ from es.report.tensorboard import EventLog
 from es.report.verdict import Verdict
 from es.runs.budget import Budget
 from es.runs.directory import read_metrics
-from es.search.guess.program import Program, results_of
+from es.search.guess.program import WholeProgram, results_of
 from es.training.program.request import ProgramRequest, ProgramSource
 from es.training.program.run import ProgramTraining
 from es.training.run import POLICY_FILE
@@ -78,7 +78,7 @@ def train_on_programs(request: ProgramRequest, budget: Budget, session: Session)
 
 
 def program_training(
-    request: ProgramRequest, programs: Sequence[Program], session: Session
+    request: ProgramRequest, programs: Sequence[WholeProgram], session: Session
 ) -> ProgramTraining:
     """`programs` are those of the request, with the ones for validation last."""
     trained, held_out = programs[: len(request.programs)], programs[len(request.programs) :]
@@ -113,7 +113,7 @@ def _publish(training: ProgramTraining, request: ProgramRequest, finished: bool)
 
 
 def _verdict(
-    policy: ProgramPolicy, name: str, programs: Sequence[Program], sizes: Sequence[int]
+    policy: ProgramPolicy, name: str, programs: Sequence[WholeProgram], sizes: Sequence[int]
 ) -> Verdict:
     compared = []
     for program, size in zip(programs, sizes, strict=True):

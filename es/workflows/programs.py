@@ -23,7 +23,7 @@ from es.recording.recording import INDEX_FILE, Recording, change_time, file_dige
 from es.report.blocks import counted
 from es.runs.budget import Budget
 from es.runs.runner import JobRunner
-from es.search.guess.program import Program
+from es.search.guess.program import WholeProgram
 from es.search.settings import TuningSettings
 from es.training.program.request import ProgramSource
 from es.workflows.session import Session
@@ -112,11 +112,11 @@ class CorpusProgram:
 @contextmanager
 def opened_programs(
     sources: Sequence[ProgramSource], allow: Collection[str], session: Session
-) -> Iterator[list[Program]]:
+) -> Iterator[list[WholeProgram]]:
     """Builds each program plainly. Within the block, LTO links are jobs on the pool."""
     outputs = TuningSettings(budget=Budget()).outputs
     session.say(f"Making the plain builds of {counted(len(sources), 'program')}.")
-    unique, known = {each.fingerprint: each for each in sources}, dict[str, Program]()
+    unique, known = {each.fingerprint: each for each in sources}, dict[str, WholeProgram]()
     with ExitStack() as held:
         for compiler in dict.fromkeys(each.compiler for each in sources):
             own = held.enter_context(session.for_compiler(compiler)).with_cache()
@@ -132,5 +132,5 @@ def opened_programs(
 
 def _opened(
     runner: JobRunner, outputs: Output, allow: Collection[str], source: ProgramSource
-) -> Program:
-    return Program(source.name, source.project(runner, outputs), allow)
+) -> WholeProgram:
+    return WholeProgram(source.name, source.project(runner, outputs), allow)

@@ -21,7 +21,7 @@ from es.report.sweep_verdict import SweepVerdict, TrialResult
 from es.runs.budget import Budget
 from es.runs.cache import with_cache
 from es.runs.directory import RunDirectory, read_metrics, stored_identity
-from es.search.guess.program import Program
+from es.search.guess.program import WholeProgram
 from es.sweep.run import RESULTS_FILE, WINNER_FILE, Score, SeedRun, Sweep, SweepPlan, write_results
 from es.sweep.search import TrialSearch
 from es.sweep.space import Space
@@ -122,7 +122,7 @@ def _trainer(
 def _train_on_programs(
     request: SweepRequest,
     session: Session,
-    programs: Sequence[Program],
+    programs: Sequence[WholeProgram],
     run: SeedRun,
     must_stop: Callable[[], bool],
 ) -> Score | None:

@@ -6,7 +6,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from es.policy.file import read_policy
 from es.policy.initial import RULE_ONLY
-from es.policy.policy import Memory, Policy, Prior
+from es.policy.policy import Policy, Prior, RecurrentCell
 from es.runs.runner import JobRunner
 from es.trajectories.file import TRAJECTORY_FILE, Key, read_repository, store_build
 from tests.config.test_cloning import RECURRENT_CLONING
@@ -46,7 +46,7 @@ def test_a_gin_file_sets_the_network_and_the_fit_and_tensorboard_gets_a_curve(
     bindings = [f"--gin_bindings=train_eval.{each}" for each in short]
     clone("--trajectories", tmp_path, "--gin_files", tmp_path / "its.gin", *bindings)
     network = read_policy(tmp_path / "cloned" / "policy.json").network
-    assert (network.layers, network.memory) == ((20, 10, 1), Memory(units=10, depth=2))
+    assert (network.layers, network.memory) == ((20, 10, 1), RecurrentCell(units=10, depth=2))
 
     data, points = next((tmp_path / "cloned" / "tensorboard").iterdir()).read_bytes(), {}
     while data:  # A record is its length, a checksum, an event and a checksum.

@@ -17,7 +17,7 @@ from es.distributed.local import LocalPool
 from es.distributed.remote.pool import RemotePool
 from es.distributed.rewards import job_at, noise_digest
 from es.errors import EsError
-from es.jobs import NO_COST, Blob, FailureKind, Output, Point, RewardJob, Sample, StepWeights
+from es.jobs import NO_COST, Blob, FailureKind, Output, Point, RewardJob, StepSample, StepWeights
 from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import COMPILER, Policy
 from tests.distributed.support import Daemon, comparable, local_cluster
@@ -112,8 +112,8 @@ def test_seeds_give_the_costs_that_their_weights_give(pool, corpus, network, hol
     big = max(corpus.modules, key=lambda module: module.bitcode.size).job(policy, Output.TRAJECTORY)
     direct = [execute(job_at(weights, big, point), holding) for point in points]
     sharing = dict.fromkeys(direct[0].sizes.groups, 3)
-    idle = Sample(corpus.module("scramble.c").job(policy), points[:1], {})
-    job = RewardJob(weights, (Sample(big, points, sharing), idle))
+    idle = StepSample(corpus.module("scramble.c").job(policy), points[:1], {})
+    job = RewardJob(weights, (StepSample(big, points, sharing), idle))
     found, none = pool.submit_rewards(job).result(120).costs
     assert found.costs == tuple(result.sizes.share(sharing) for result in direct)
     assert len({*found.costs, direct[0].sizes.total}) == 3

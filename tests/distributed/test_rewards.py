@@ -18,8 +18,8 @@ from es.jobs import (
     Point,
     Result,
     RewardJob,
-    Sample,
     SampleCosts,
+    StepSample,
     StepWeights,
 )
 from es.optimizers import Sampling
@@ -30,7 +30,9 @@ BATCH = Sampling(sigma=1.0, directions=2).batch(np.zeros(3), np.random.default_r
 SEED = BATCH.seeds.values[1]
 WEIGHTS = StepWeights((NETWORK.weights, array("f", [1, 2, 3])), array("f", [1, 0, 2]), "digest")
 POINTS = (Point(0, 1, SEED), Point(0, -1, SEED), Point(1))
-REWARDS = RewardJob(WEIGHTS, (Sample(JOB, POINTS, {"shared": 2}), Sample(JOB, POINTS[:1], {})))
+REWARDS = RewardJob(
+    WEIGHTS, (StepSample(JOB, POINTS, {"shared": 2}), StepSample(JOB, POINTS[:1], {}))
+)
 
 
 def test_a_point_is_its_centre_and_the_noise_of_its_seed():
@@ -93,7 +95,7 @@ def test_a_worker_refuses_other_noise_endless_weights_and_the_flags_of_any_sampl
     weights = StepWeights((centre,), array("f", [1, 1]), noise_digest())
     huge = array("f", [3e38] * 2)
     good, loading = (
-        Sample(each, (Point(0, -1, SEED),), {})
+        StepSample(each, (Point(0, -1, SEED),), {})
         for each in (job, replace(job, flags=(*job.flags, "-load")))
     )
     refused = {

@@ -18,7 +18,7 @@ from es.errors import InputError
 from es.jobs import Blob, CallSite, Failure, FailureKind, Job, Output, Result
 from es.policy.file import read_policy
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import OZ_RULE, Feature, Memory, Network, Policy, TrainedOn
+from es.policy.policy import OZ_RULE, Feature, Network, Policy, RecurrentCell, TrainedOn
 from tests.support import FIXTURES
 
 ROOT = Path(__file__).parents[2]
@@ -141,7 +141,7 @@ def test_networks_that_differ_only_in_their_growth_limit_stay_apart():
 
 
 def test_a_network_with_memory_comes_back_equal():
-    network = dataclasses.replace(NETWORK, memory=Memory(2))
+    network = dataclasses.replace(NETWORK, memory=RecurrentCell(2))
     job = Job(JOB.module, (), Policy(network.with_weights(range(network.weight_count))))
     assert decoded(encoded(JOB, job)) == [JOB, job]
 

@@ -7,7 +7,7 @@ import pytest
 from es.policy.program import bundled_program_policy
 from es.project.call_graph import CallGraph
 from es.runs.budget import Budget
-from es.search.guess.guesser import Guesser
+from es.search.guess.guesser import FirstGuesser
 from es.search.guess.link_facts import LinkFacts
 from es.search.guess.steps import FIRST_GUESS
 from tests.tuning_support import GC_LINK, helper, inlined, once, source
@@ -128,6 +128,6 @@ def test_a_file_gets_the_options_that_its_own_code_favours(project, guess):
     }
     policy = replace(START, options={"enable-pre=0": {"always": -9, "C++": 12}})
     view = guess(project(files), link=GC_LINK).view
-    chosen = Guesser(view, ["options"], ()).first(policy)
+    chosen = FirstGuesser(view, ["options"], ()).first(policy)
     assert chosen.options_for("c.cpp")["enable-pre"] == "0"
     assert "enable-pre" not in chosen.options_for("cxx.cpp")

@@ -13,7 +13,7 @@ from es.optimizers.blas import one_thread
 from es.policy.arithmetic import BoundNetwork, split_layers, unflatten
 from es.policy.file import policy_from_json, policy_to_json, read_policy
 from es.policy.initial import initial_network, with_memory
-from es.policy.policy import Memory, Policy
+from es.policy.policy import Policy, RecurrentCell
 from es.training.backpropagation import quick_scores, weight_gradient
 from es.training.cloning import Curve, Demonstrations, clone_inlining
 from es.training.coordinates import Coordinates
@@ -32,7 +32,7 @@ every_depth = pytest.mark.parametrize("depth", [0, 1, 2])
 
 
 def recurrent(depth, dense=DENSE):
-    return with_memory(dense, Memory(3, depth), np.random.default_rng(1))
+    return with_memory(dense, RecurrentCell(3, depth), np.random.default_rng(1))
 
 
 def noisy(depth):
@@ -148,7 +148,7 @@ def test_only_a_clone_with_memory_learns_what_depends_on_earlier_questions():
 def unbiased():
     """A network with no rule under it, and a memory that feeds its output."""
     dense = replace(initial_network(NAMES, ROWS, (), seed=0), prior=None)
-    return with_memory(dense, Memory(4), np.random.default_rng(0))
+    return with_memory(dense, RecurrentCell(4), np.random.default_rng(0))
 
 
 def test_ppo_teaches_the_memory():

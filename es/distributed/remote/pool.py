@@ -31,7 +31,7 @@ class Patience:
     roster: float = 2  # Between two readings of the files and DNS names that list workers.
 
 
-class Delivery(NamedTuple):
+class WorkerDelivery(NamedTuple):
     """What one worker has returned to this pool so far."""
 
     slots: int
@@ -91,9 +91,9 @@ class RemotePool(Pool):
     def slots(self) -> int:
         return max(self._scheduler.slots, 1)
 
-    def deliveries(self) -> dict[Address, Delivery]:
+    def deliveries(self) -> dict[Address, WorkerDelivery]:
         return {
-            peer.address: Delivery(
+            peer.address: WorkerDelivery(
                 peer.slots,
                 peer.results,
                 peer.cpu_seconds,

@@ -12,7 +12,7 @@ from es.compilers.clang.facts import function_bodies
 from es.env.ir import BINARY, CALLS, CASTS, NAME, blocks, unquoted
 from es.env.prediction.layout import Types
 from es.env.prediction.registers import SAVED_REGISTERS, Pressure, pressure
-from es.env.prediction.values import BLOCK_OPERATIONS, Operation, Values, is_integer
+from es.env.prediction.values import BLOCK_OPERATIONS, FunctionValues, ValueOperation, is_integer
 
 Counts = dict[str, float]
 Term = str | tuple[str, float]  # A name by itself adds one to its count.
@@ -67,7 +67,7 @@ def _types(definitions: bytes) -> Types:
 
 @lru_cache(maxsize=4096)  # A pass leaves most functions as they were.
 def _of_function(body: bytes, types: Types) -> Counts:
-    values = Values(blocks(body), types)
+    values = FunctionValues(blocks(body), types)
     counts, lengths = defaultdict[str, float](float), []
     demand, merged = pressure(values), _merged_tails(values)
     for block in values.blocks:
@@ -101,7 +101,7 @@ def _constant_kind(value: str) -> str | None:
     return "small" if size < _SHORT_REACH else "large" if size < 1 << 32 else "huge"
 
 
-def _of_operation(each: Operation, values: Values, demand: Pressure) -> Terms:
+def _of_operation(each: ValueOperation, values: FunctionValues, demand: Pressure) -> Terms:
     if each.is_call:
         yield from _of_call(each, values, demand)
     elif each.name in ("load", "store"):
@@ -125,7 +125,7 @@ def _of_operation(each: Operation, values: Values, demand: Pressure) -> Terms:
         yield "narrow among many", min(max(demand.most_live - 3, 0) / 8, 1)
 
 
-def _of_step(each: Operation, values: Values) -> Terms:
+def _of_step(each: ValueOperation, values: FunctionValues) -> Terms:
     if not values.is_only_address(each):
         yield "address"
         yield from _of_address(each.result, values)
@@ -134,7 +134,7 @@ def _of_step(each: Operation, values: Values) -> Terms:
         yield "index of structures" if is_scaled else "index"
 
 
-def _of_short_copy(each: Operation, values: Values) -> Terms:
+def _of_short_copy(each: ValueOperation, values: FunctionValues) -> Terms:
     yield f"short {each.name}"
     for pointer in each.values[: 1 if each.name == "memset" else 2]:
         for _ in range(0, int(each.values[2]), 16):
@@ -142,7 +142,7 @@ def _of_short_copy(each: Operation, values: Values) -> Terms:
             yield from _of_address(pointer, values)
 
 
-def _of_address(pointer: str, values: Values) -> Terms:
+def _of_address(pointer: str, values: FunctionValues) -> Terms:
     base, offset, indices = values.address(pointer)
     if base in values.slots:
         yield "on the stack"
@@ -157,7 +157,7 @@ def _of_address(pointer: str, values: Values) -> Terms:
         yield "indexed"
 
 
-def _of_access(each: Operation, values: Values) -> Terms:
+def _of_access(each: ValueOperation, values: FunctionValues) -> Terms:
     pointer, user = each.values[-1], values.only_user(each)
     if each.name == "store":
         stored = values.sources.get(each.values[0])
@@ -179,7 +179,7 @@ def _of_access(each: Operation, values: Values) -> Terms:
     yield from _of_address(pointer, values)
 
 
-def _of_call(each: Operation, values: Values, demand: Pressure) -> Terms:
+def _of_call(each: ValueOperation, values: FunctionValues, demand: Pressure) -> Terms:
     is_direct = "@" in each.instruction.call_parts()[0]
     yield "invoke" if each.name == "invoke" else "call" if is_direct else "indirect call"
     yield "not in tail position", not values.is_tail_call(each)
@@ -201,7 +201,7 @@ def _of_call(each: Operation, values: Values, demand: Pressure) -> Terms:
             yield "argument from a call" if source.is_call else "argument made there"
 
 
-def _of_phi(each: Operation, values: Values) -> Terms:
+def _of_phi(each: ValueOperation, values: FunctionValues) -> Terms:
     yield "phi"
     for value in dict.fromkeys(each.values):
         source = values.sources.get(value)
@@ -213,7 +213,7 @@ def _of_phi(each: Operation, values: Values) -> Terms:
             yield "phi of a call"
 
 
-def _of_computation(each: Operation, values: Values, demand: Pressure) -> Terms:
+def _of_computation(each: ValueOperation, values: FunctionValues, demand: Pressure) -> Terms:
     group, users = _GROUPS.get(each.name, each.name), values.users[each.result]
     if each.name in CASTS and values.registers(each.result) != (each.result,):
         yield "free cast"
@@ -236,7 +236,7 @@ def _of_computation(each: Operation, values: Values, demand: Pressure) -> Terms:
         yield "shift by a variable"
 
 
-def _merged_tails(values: Values) -> set[int]:
+def _merged_tails(values: FunctionValues) -> set[int]:
     """The operations with which a block ends just as another does that goes to the same place."""
     seen, merged = set(), set()
     for block, text in zip(values.blocks, values.function, strict=True):
@@ -253,7 +253,7 @@ def _merged_tails(values: Values) -> set[int]:
     return merged
 
 
-def _of_jumps(values: Values, lengths: list[float]) -> Terms:
+def _of_jumps(values: FunctionValues, lengths: list[float]) -> Terms:
     starts, position = {}, 0.0
     for block, length in zip(values.function, lengths, strict=True):
         starts[block.label], position = position, position + length + 1
@@ -274,7 +274,7 @@ def _of_jumps(values: Values, lengths: list[float]) -> Terms:
             yield "jump to a join", 1 - 1 / entering[leaving[0]]
 
 
-def _of_frame(values: Values, demand: Pressure) -> Terms:
+def _of_frame(values: FunctionValues, demand: Pressure) -> Terms:
     operations = [each for block in values.blocks for each in block]
     calls = [e for e in operations if e.is_call and not values.is_tail_call(e)]
     saved = min(max(demand.most_across_a_call, demand.most_live - 9), SAVED_REGISTERS)

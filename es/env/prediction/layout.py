@@ -11,13 +11,13 @@ _STRUCT = re.compile(rf"^(%{NAME}) = type (.*)", re.MULTILINE)
 _SCALAR_BYTES = {"ptr": 8, "half": 2, "float": 4, "double": 8, "x86_fp80": 16, "fp128": 16}
 
 
-class Layout(NamedTuple):
+class PredictedLayout(NamedTuple):
     """A type's size. A structure has each field with its offset, and an array has its element."""
 
     size: int
     alignment: int
-    fields: Sequence[tuple[int, "Layout"]] = ()
-    element: "Layout | None" = None
+    fields: Sequence[tuple[int, "PredictedLayout"]] = ()
+    element: "PredictedLayout | None" = None
 
     def offset(self, indices: Sequence[int]) -> int:
         """Where a `getelementptr` of this type leads. Its first index steps over whole values."""
@@ -35,17 +35,17 @@ class Types:
 
     def __init__(self, text: str) -> None:
         self._definitions = dict(_STRUCT.findall(text))
-        self._known: dict[str, Layout] = {}
+        self._known: dict[str, PredictedLayout] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._definitions
 
-    def layout(self, text: str) -> Layout:
+    def layout(self, text: str) -> PredictedLayout:
         """The layout of the type with which the text starts. An unknown type has no size."""
         words = (found[0] for found in _WORD.finditer(text))
         return self._read(next(words, ""), words)
 
-    def _read(self, first: str, words: Iterator[str]) -> Layout:
+    def _read(self, first: str, words: Iterator[str]) -> PredictedLayout:
         if first == "{":
             return self._struct(words, is_packed=False)
         if first in ("[", "<"):
@@ -55,7 +55,7 @@ class Types:
                 next(words, "")  # The "x".
                 element = self._read(next(words, ""), words)
                 size = int(count) * element.size if count.isdecimal() else 0
-                layout = Layout(size, element.alignment, element=element)
+                layout = PredictedLayout(size, element.alignment, element=element)
             next(words, "")
             return layout
         if first in self._definitions:
@@ -64,9 +64,9 @@ class Types:
             return self._known[first]
         is_integer = re.fullmatch(r"i\d+", first)
         size = -(-int(first[1:]) // 8) if is_integer else _SCALAR_BYTES.get(first, 0)
-        return Layout(size, max(size, 1))
+        return PredictedLayout(size, max(size, 1))
 
-    def _struct(self, words: Iterator[str], is_packed: bool) -> Layout:
+    def _struct(self, words: Iterator[str], is_packed: bool) -> PredictedLayout:
         total, widest, fields = 0, 1, []
         while (word := next(words, "}")) != "}":
             field = self._read(word, words)
@@ -74,4 +74,4 @@ class Types:
             total += -total % alignment
             fields.append((total, field))
             total, widest = total + field.size, max(widest, alignment)
-        return Layout(total + -total % widest, widest, fields)
+        return PredictedLayout(total + -total % widest, widest, fields)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from es.env.ir import CASTS, NAME
-from es.env.prediction.values import Operation, Values
+from es.env.prediction.values import FunctionValues, ValueOperation
 
 SAVED_REGISTERS, ALL_REGISTERS = 6, 14  # As on x86-64. A model learns what each count costs.
 _FLOATING = ("float", "double", "vector")
@@ -24,7 +24,7 @@ class Pressure:
     uses: Counter[str] = field(default_factory=Counter)
 
 
-def pressure(values: Values) -> Pressure:
+def pressure(values: FunctionValues) -> Pressure:
     needs = [[_needed(values, each) for each in block] for block in values.blocks]
     found = Pressure()
     found.uses.update(name for block in needs for each in block for name in each)
@@ -47,7 +47,7 @@ def pressure(values: Values) -> Pressure:
     return found
 
 
-def _needed(values: Values, operation: Operation) -> tuple[str, ...]:
+def _needed(values: FunctionValues, operation: ValueOperation) -> tuple[str, ...]:
     """The registers that it reads. A phi reads them in the blocks before it."""
     is_free = operation.result and values.registers(operation.result) != (operation.result,)
     if is_free or operation.name == "phi":
@@ -55,7 +55,7 @@ def _needed(values: Values, operation: Operation) -> tuple[str, ...]:
     return tuple(name for value in operation.values for name in values.registers(value))
 
 
-def _live_at_ends(values: Values, needs: list[list[tuple[str, ...]]]) -> list[set[str]]:
+def _live_at_ends(values: FunctionValues, needs: list[list[tuple[str, ...]]]) -> list[set[str]]:
     numbers = {block.label: number for number, block in enumerate(values.function)}
     at_start: list[set[str]] = []
     at_end: list[set[str]] = [set() for _ in needs]
@@ -78,7 +78,7 @@ def _live_at_ends(values: Values, needs: list[list[tuple[str, ...]]]) -> list[se
     return at_end
 
 
-def _is_floating(operation: Operation) -> bool:
+def _is_floating(operation: ValueOperation) -> bool:
     if operation.name in CASTS:
         return operation.instruction.text.endswith(("float", "double", ">"))
     if operation.name == "select":

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from es.env.ir import CALLS, CASTS, Block, Instruction
+from es.env.ir import CALLS, CASTS, BasicBlock, IrInstruction
 from es.env.prediction.layout import Types
 
 _FREE_CASTS = frozenset({"trunc", "bitcast", "ptrtoint", "inttoptr", "freeze"})
@@ -20,10 +20,10 @@ _TYPE = re.compile(r"(?<![\w%@.])(?:i\d+|ptr|float|double|void)\b|<\d+ x")
 _KINDS = {"ptr": "wide", "i64": "wide", "i1": "i8"}
 
 
-class Operation(NamedTuple):
+class ValueOperation(NamedTuple):
     """An instruction that may become code, with its operands reduced to their values."""
 
-    instruction: Instruction
+    instruction: IrInstruction
     name: str  # The opcode, or for an intrinsic its own name.
     values: list[str]
     type: str  # The first that it names: wide, i32, i16, i8, float, double or vector.
@@ -41,7 +41,7 @@ class Operation(NamedTuple):
         return self.name in CALLS
 
 
-class Address(NamedTuple):
+class ValueAddress(NamedTuple):
     """A pointer as one machine operand can spell it."""
 
     base: str
@@ -49,21 +49,21 @@ class Address(NamedTuple):
     indices: tuple[str, ...] = ()
 
 
-class Values:
+class FunctionValues:
     """The operations of a function, by block."""
 
-    def __init__(self, function: list[Block], types: Types) -> None:
+    def __init__(self, function: list[BasicBlock], types: Types) -> None:
         self.function, self._types = function, types
         self.blocks = [
             [each for i in block.instructions if (each := _operation(i, number))]
             for number, block in enumerate(function)
         ]
         self.sources = {each.result: each for block in self.blocks for each in block if each.result}
-        self.users: dict[str, list[Operation]] = defaultdict(list)
+        self.users: dict[str, list[ValueOperation]] = defaultdict(list)
         for each in (each for block in self.blocks for each in block):
             for value in each.values:
                 self.users[value].append(each)
-        self._addresses: dict[str, Address] = {}
+        self._addresses: dict[str, ValueAddress] = {}
         self.frame_bytes = 0
         self.slots: dict[str, int] = {}  # The size of each variable on the stack.
         for name, each in self.sources.items():
@@ -71,22 +71,22 @@ class Values:
                 self.slots[name] = types.layout(each.instruction.text).size
                 self.frame_bytes += self.slots[name]
 
-    def address(self, value: str) -> Address:
+    def address(self, value: str) -> ValueAddress:
         if value not in self._addresses:
-            self._addresses[value] = Address(value)  # Unreachable code may refer to itself.
+            self._addresses[value] = ValueAddress(value)  # Unreachable code may refer to itself.
             source = self.sources.get(value)
             if source and source.name == "getelementptr":
                 self._addresses[value] = self._stepped(source)
         return self._addresses[value]
 
-    def _stepped(self, step: Operation) -> Address:
+    def _stepped(self, step: ValueOperation) -> ValueAddress:
         base, *indices = step.values
         start, variable = self.address(base), tuple(i for i in indices if i.startswith("%"))
         if start.indices and variable:
-            start = Address(base)
+            start = ValueAddress(base)
         layout = self._types.layout(_GEP_FLAGS.sub("", step.instruction.text, count=1))
         offset = layout.offset([int(i) if is_integer(i) else 0 for i in indices])
-        return Address(start.base, start.offset + offset, start.indices + variable)
+        return ValueAddress(start.base, start.offset + offset, start.indices + variable)
 
     def registers(self, value: str, depth: int = 0) -> tuple[str, ...]:
         """The values that must be in registers for this one to be used."""
@@ -102,7 +102,7 @@ class Values:
             return self.registers(source.values[0], depth + 1)
         return (value,)
 
-    def is_only_address(self, step: Operation) -> bool:
+    def is_only_address(self, step: ValueOperation) -> bool:
         """Whether all users of a `getelementptr` can take it in, so that it needs no code."""
         return all(
             user.name in ("load", "getelementptr")
@@ -111,12 +111,12 @@ class Values:
             for user in self.users[step.result]
         )
 
-    def is_tail_call(self, call: Operation) -> bool:
+    def is_tail_call(self, call: ValueOperation) -> bool:
         """Whether the call can become a jump."""
         block = self.blocks[call.block]
         return call.instruction.is_tail_call and block[-1].name == "ret" and block[-2] is call
 
-    def only_user(self, operation: Operation) -> Operation | None:
+    def only_user(self, operation: ValueOperation) -> ValueOperation | None:
         """The one user of a result, if that is in the same block."""
         users = self.users[operation.result] if operation.result else []
         return users[0] if len(users) == 1 and users[0].block == operation.block else None
@@ -126,7 +126,7 @@ def is_integer(value: str) -> bool:
     return value.removeprefix("-").isdecimal()
 
 
-def _operation(instruction: Instruction, block: int) -> Operation | None:
+def _operation(instruction: IrInstruction, block: int) -> ValueOperation | None:
     name, text = instruction.opcode, instruction.text
     operands = [_ORDERING.sub("", each) for each in instruction.operands()]
     if name in CALLS:
@@ -152,4 +152,4 @@ def _operation(instruction: Instruction, block: int) -> Operation | None:
     ]
     kind = found[0] if (found := _TYPE.search(text)) else "void"
     kind = "vector" if kind.startswith("<") else _KINDS.get(kind, kind)
-    return Operation(instruction, name, values, kind, block)
+    return ValueOperation(instruction, name, values, kind, block)

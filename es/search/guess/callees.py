@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from es.policy.names import FunctionKey, is_cxx_name
 from es.project.costs import EVEN_COST
-from es.search.guess.link_facts import Callee
+from es.search.guess.link_facts import LinkedCallee
 
 _HIGHEST_COST = 100  # The compiler stops counting soon after its threshold.
 _LONG_BODY = 256
@@ -21,7 +21,7 @@ class Advice(NamedTuple):
 
 
 def advice_on(
-    callees: Iterable[Callee], weights: Mapping[str, float], overhead: int
+    callees: Iterable[LinkedCallee], weights: Mapping[str, float], overhead: int
 ) -> Iterator[Advice]:
     """The better decision for each. Callees come first, and grow the callers that take them in."""
     grown: Counter[FunctionKey] = Counter()
@@ -43,7 +43,7 @@ def advice_on(
             yield max(choices, key=lambda each: each.saved)
 
 
-def inlining_terms(callee: Callee, body: int, overhead: int) -> dict[str, float]:
+def inlining_terms(callee: LinkedCallee, body: int, overhead: int) -> dict[str, float]:
     """What each weight is multiplied by, in the bytes saved by inlining every call."""
     further_copies = callee.calls - callee.can_leave
     leaving = {
@@ -59,7 +59,7 @@ def inlining_terms(callee: Callee, body: int, overhead: int) -> dict[str, float]
     }
 
 
-def _copy_terms(callee: Callee, body: int) -> dict[str, float]:
+def _copy_terms(callee: LinkedCallee, body: int) -> dict[str, float]:
     return {
         "copy": 1,
         "copy, body bytes": body,
@@ -76,7 +76,7 @@ def _sum(terms: Mapping[str, float], weights: Mapping[str, float]) -> float:
     return sum(weights[term] * value for term, value in terms.items())
 
 
-def _saved_by_calling(callee: Callee, overhead: int, weights: Mapping[str, float]) -> float:
+def _saved_by_calling(callee: LinkedCallee, overhead: int, weights: Mapping[str, float]) -> float:
     copy = weights["calling"] + weights["calling, cost"] * (callee.cost - EVEN_COST)
     new_body = 0 if callee.linked_bytes else overhead + max(copy, 0)
     return callee.copies * copy - new_body - weights["least to forbid"]

@@ -12,7 +12,7 @@ from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.safety.violation import STACK
 from es.search.guess.callees import Advice, advice_on
-from es.search.guess.link_facts import Callee, LinkFacts, table_bytes
+from es.search.guess.link_facts import LinkedCallee, LinkFacts, table_bytes
 from es.search.guess.options import OptionChooser
 from es.search.options.functions import functions_with_own_options
 from es.search.options.short_list import has_room_for_options, shortened
@@ -24,7 +24,7 @@ _CLEAR_BYTES = 40  # An expected saving of this size leaves little doubt.
 _WORTH_A_BUILD = 0.004  # The share of the size that a second application must promise.
 
 
-class Guesser:
+class FirstGuesser:
     """What is known of a project before any trial. It serves any number of policies."""
 
     def __init__(self, view: View, levers: Collection[str], allow: Collection[str]) -> None:
@@ -73,7 +73,7 @@ class Guesser:
     def _advice(self, policy: ProgramPolicy, graph: CallGraph) -> Iterator[Advice]:
         return advice_on(self.callees(graph), policy.callees, self.overhead)
 
-    def callees(self, graph: CallGraph) -> list[Callee]:
+    def callees(self, graph: CallGraph) -> list[LinkedCallee]:
         """Those of a build on which the policy may decide."""
         fixed, project = self._view.limits.fixed_decisions, self._view.project
         return [
@@ -91,7 +91,7 @@ class Guesser:
         return rules.recursive if rules and STACK not in self._allow else ()
 
     @cached_property
-    def _plain_callees(self) -> list[Callee]:
+    def _plain_callees(self) -> list[LinkedCallee]:
         return self.callees(CallGraph(self._view.project.baseline))
 
     @cached_property

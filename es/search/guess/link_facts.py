@@ -21,7 +21,7 @@ _SHAPE_READERS = 4
 _ROOT = re.compile(r" (?:--undefined[= ]|-u ?|--require-defined[= ])(\S+)")
 
 
-class Callee(NamedTuple):
+class LinkedCallee(NamedTuple):
     """One function, with the twins that the linker folds into it, as one build has it."""
 
     twins: frozenset[FunctionKey]  # One decision holds for all. It includes the function itself.
@@ -44,7 +44,7 @@ class LinkFacts:
     def __init__(self, project: Project) -> None:
         self._project, self._source = project, SourceCalls(project)
 
-    def callees(self, graph: CallGraph) -> Iterator[Callee]:
+    def callees(self, graph: CallGraph) -> Iterator[LinkedCallee]:
         """Each function on which a decision can act, those that others call first."""
         seen: set[FunctionKey] = set()
         named_from_afar = self._named_from_afar(graph)
@@ -57,7 +57,7 @@ class LinkFacts:
 
     def _callee(
         self, graph: CallGraph, twins: frozenset[FunctionKey], named_from_afar: set[FunctionKey]
-    ) -> Callee | None:
+    ) -> LinkedCallee | None:
         first, folds = min(twins), graph.build.folds
         sites = [site for each in sorted(twins) for site in graph.sites((EVERY_CALLER, each))]
         remaining = [site for each in sorted(twins) for site in graph.remaining(each)]
@@ -68,7 +68,7 @@ class LinkFacts:
             if site.decidable and site.caller == min(folds.get(site.caller, [site.caller])):
                 callers[site.caller] += 1
         shape = self._shapes.get(first, CallShape())
-        return Callee(
+        return LinkedCallee(
             twins,
             linked_bytes=graph.build.sizes.get(first, 0),
             calls=sum(callers.values()),

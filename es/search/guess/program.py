@@ -12,7 +12,7 @@ from es.policy.program import ProgramPolicy
 from es.project.build import Build
 from es.project.project import Project
 from es.runs.budget import Budget
-from es.search.guess.guesser import Guesser
+from es.search.guess.guesser import FirstGuesser
 from es.search.guess.steps import first_guess
 from es.search.limits import find_limits
 from es.search.loop import Loop
@@ -31,13 +31,13 @@ class Guessed(NamedTuple):
     is_sound: bool = True  # False if it failed, or breaks a rule.
 
 
-class Program:
+class WholeProgram:
     """Its protections and facts are found once. Its builds may run side by side."""
 
     def __init__(self, name: str, project: Project, allow: Collection[str] = ()) -> None:
         self.name, self.project = name, project
         self.limits = find_limits(project, (), None, allow)
-        self.guesser = Guesser(self._view(), (INLINING, OPTIONS), allow)
+        self.guesser = FirstGuesser(self._view(), (INLINING, OPTIONS), allow)
 
     @property
     def signature(self) -> str:
@@ -74,8 +74,8 @@ class Program:
 
 
 def side_by_side(
-    work: Callable[[Program, ProgramPolicy], Guessed],
-    tasks: Sequence[tuple[Program, ProgramPolicy]],
+    work: Callable[[WholeProgram, ProgramPolicy], Guessed],
+    tasks: Sequence[tuple[WholeProgram, ProgramPolicy]],
 ) -> list[Guessed]:
     """Fills the pool of each compiler in turn. Large programs go first, so that none ends last."""
     done: dict[int, Guessed] = {}
@@ -88,5 +88,5 @@ def side_by_side(
     return [done[at] for at in range(len(tasks))]
 
 
-def results_of(policy: ProgramPolicy, programs: Sequence[Program]) -> list[Guessed]:
-    return side_by_side(Program.result, [(program, policy) for program in programs])
+def results_of(policy: ProgramPolicy, programs: Sequence[WholeProgram]) -> list[Guessed]:
+    return side_by_side(WholeProgram.result, [(program, policy) for program in programs])

@@ -10,7 +10,7 @@ from es.policy.program import ProgramPolicy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
 from es.safety.violation import STACK
-from es.search.guess.guesser import Guesser
+from es.search.guess.guesser import FirstGuesser
 from es.search.options.space import changed, changes_between
 from es.search.passes import OptionChange, Steps, Trial, View, build, keep, second_try
 
@@ -19,7 +19,7 @@ _MINOR_GROWTH = 0.25  # Of the largest. A frame that has grown by less is left f
 _MOST_REPAIRS, _MOST_OPTIONS_AT_FAULT = 4, 3
 
 
-def first_guess(policy: ProgramPolicy, guesser: Guesser, view: View) -> Steps[None]:
+def first_guess(policy: ProgramPolicy, guesser: FirstGuesser, view: View) -> Steps[None]:
     """Makes the policy's build the best one, if it is smaller and passes every check."""
     if not (built := (yield from _built(guesser.first(policy), view.best, view))):
         return

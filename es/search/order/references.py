@@ -11,7 +11,7 @@ from es.binaries.elf import EM_AARCH64, EM_ARM, Elf
 from es.search.order.annealing import Integers
 
 
-class Reference(NamedTuple):
+class SectionReference(NamedTuple):
     """An instruction that leads out of its function."""
 
     address: int
@@ -22,7 +22,7 @@ class Reference(NamedTuple):
 
 
 @lru_cache(maxsize=1)  # Each model asks about the same image.
-def references(elf: Elf) -> tuple[Reference, ...]:
+def references(elf: Elf) -> tuple[SectionReference, ...]:
     """Those of all functions, in the order of their addresses."""
     decoder, found = Decoder(elf), []
     sizes = {elf.code_offset(s): s.size for s in elf.symbols if s.is_function and s.size}
@@ -30,7 +30,9 @@ def references(elf: Elf) -> tuple[Reference, ...]:
         for at, after, each in decoder.instructions(start, start + size):
             target = each.target if isinstance(each.target, int) else each.relative_address
             if target is not None and target >= 0 and not 0 <= target - start < size:
-                found.append(Reference(at, target, after - at, each.flow, each.is_conditional))
+                found.append(
+                    SectionReference(at, target, after - at, each.flow, each.is_conditional)
+                )
     return tuple(found)
 
 

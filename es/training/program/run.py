@@ -15,7 +15,7 @@ from es.learner.blackbox import BlackboxLearner, groups_of, state_from_arrays, s
 from es.policy.program import ProgramPolicy, write_program_policy
 from es.runs.budget import Budget
 from es.runs.directory import Checkpoint
-from es.search.guess.program import Program, results_of
+from es.search.guess.program import WholeProgram, results_of
 from es.training.program.objective import ProgramObjective
 from es.training.program.request import ProgramRequest
 from es.training.run import CONFIG_FILE, LAST_POLICY_FILE, POLICY_FILE, STEP_POLICIES
@@ -41,8 +41,8 @@ class ProgramTraining:
         self,
         request: ProgramRequest,
         compiler: Compiler,
-        programs: Sequence[Program],
-        validation: Sequence[Program],
+        programs: Sequence[WholeProgram],
+        validation: Sequence[WholeProgram],
     ) -> None:
         self._request, self.validation = request, validation
         self._directory = request.directory(compiler)

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import Memory, Network, Policy, Prior
+from es.policy.policy import Network, Policy, Prior, RecurrentCell
 
 _VARIABLE = "ES_INLINER_PLUGIN_SETTINGS"
 _NO_NETWORK = Network((), (), array("f"))
@@ -75,7 +75,7 @@ def _network(network: Network) -> bytes:
         + _numbers("f", feature.linear or ())
         for feature in network.features
     ]
-    prior, memory = network.prior or _NO_PRIOR, network.memory or Memory(units=0)
+    prior, memory = network.prior or _NO_PRIOR, network.memory or RecurrentCell(units=0)
     return b"".join(
         [
             _records(features),
