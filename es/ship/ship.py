@@ -19,9 +19,11 @@ from es.errors import InputError
 from es.files import make_output_folder, write_if_changed
 from es.linkers.linker import linker_named
 from es.linkers.order import ORDER_PARTS, order_parts, order_text
+from es.policy.file import policy_text
 from es.policy.order import LinkOrder
 from es.policy.policy import CLANG, Policy
 from es.ship.configuration import CONFIGURATION_FILE, CONFIGURATIONS_FOLDER
+from es.ship.digest import policy_digest
 from es.ship.ownership import require_own_ship
 from es.ship.script import (
     SCRIPT_PARTS,
@@ -76,10 +78,13 @@ def write_ship(
     compiler = modules[0].compiler
     drivers = (name for each in compiler.members for name in DRIVERS[each.name])
     names = list(dict.fromkeys([*map(os.path.basename, programs), *drivers]))
+    variables = _variables(policy, modules, survey, link, folder)
+    if compiler.name == CLANG:  # es_cc refuses any other.
+        variables["policy_digest"] = policy_digest(policy_text(policy).encode(), all_levels)
     scripts = script_files(
         next((name for name in names if "clang" in name), "clang"),
         compiler.ship_script,
-        variables=shell_variables(_variables(policy, modules, survey, link, folder)),
+        variables=shell_variables(variables),
         sources=_source_cases(survey, flags, side_files),
         outputs=_output_cases(policy, link, order, side_files),
         link_settings=_link_setting_cases(link),

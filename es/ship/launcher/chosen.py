@@ -11,11 +11,10 @@ from es.compilers.clang.apply import Application, apply
 from es.compilers.facts import ModuleFacts
 from es.files import cache_directory
 from es.policy.file import policy_text
+from es.ship.digest import policy_digest
 from es.ship.launcher.own_process import LauncherFlags
 from es.ship.policies import PRETRAINED, load_policies
 
-# Raise it when the same policy would give other objects, so that caches forget the old ones.
-_BEHAVIOUR_VERSION = 2
 # Make or Ninja misreads a path with one of these signs, as clang spells it in a depfile.
 _MISREAD = re.compile(r"""[\x00-\x1f:"&'*;<=>?[\\\]^`|%]""")
 
@@ -51,8 +50,7 @@ class ChosenPolicy:
 
     @cached_property
     def digest(self) -> str:
-        settings = f"{_BEHAVIOUR_VERSION} {self.all_levels}\n"
-        return hashlib.sha256((settings + policy_text(self.policy)).encode()).hexdigest()
+        return policy_digest(policy_text(self.policy).encode(), self.all_levels)
 
     def digest_for(self, source: str) -> str:
         """Two files with the same text may differ in their options and their local functions."""

@@ -217,7 +217,7 @@ matches_record() {
   fi
   is_tuned_object || { cause="$shown was tuned for another object, so it is built plainly." && return 1; }
   new_facts=''
-  has_stamp && return
+  has_stamp && is_as_tuned=yes && return
   [ ! -f "$ledger/$record" ] || { . "$ledger/$record" && has_stamp && return; }
   . "$side_files/$record"
   is_unedited=''

@@ -267,3 +267,27 @@ def test_es_cc_takes_the_checks_of_the_folder_beside_its_policy():
     assert "util.c has changed" in said
     assert not calls_out_of_ram(program)
     assert builder.build(tree.linking("-Wl,--wrap=allowed"))[0] is None
+
+
+def test_es_cc_leaves_to_the_folder_only_what_was_checked_with_that_policy(monkeypatch):
+    tree = shipped()
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+
+    def compiled(*flags, wrapper=()):
+        """The object, and whether es_cc read the policy for it."""
+        words = [*flags, *wrapper, *tree.commands()[0]["./util.o"], "-MD"]
+        said = succeed(*es_cc("small/policy.json"), *words).stderr
+        assert "small/policy.json" in Path("util.d").read_text()
+        return Path("util.o").read_bytes(), "es.policy.file" in said
+
+    tuned, has_read = compiled()
+    assert not has_read
+    assert compiled("--all_levels") == compiled(wrapper=["env"]) == (tuned, True)
+    tree.edited("util.c", "/*TOP*/", "/* A comment. */").write()
+    assert compiled() == compiled() == (tuned, True)
+    tree.write()
+    policy = Path("small/policy.json")
+    policy.write_text(policy.read_text().replace('"inline": false', '"inline": true'))
+    other, has_read = compiled()
+    assert has_read
+    assert other != tuned
