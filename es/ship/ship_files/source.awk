@@ -52,6 +52,7 @@ BEGIN {
   if (!in_system || $0 ~ /section/) under_pragma = 1
   next
 }
+library && !/[{}]/ { next }
 {
   line = $0
   while (match(line, /[A-Za-z_$][A-Za-z0-9_$]*|[.]?[0-9]([eEpP][-+]|'?[0-9A-Za-z_.])*|"([^"\\]|\\.)*"|'([^'\\]|\\.)*'|->|::|[^ \t\r]/)) {
