@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from es.compilers.clang.extraction.drivers import Drivers
-from es.compilers.clang.extraction.frontend import FrontendCompile
+from es.compilers.clang.extraction.frontend import FrontendCompile, in_batches
 from es.compilers.clang.extraction.notes import Note, Skip
 from es.compilers.clang.extraction.store import CorpusPlan, PlannedModule, digest
 from es.compilers.clang.toolchain import find_toolchain
@@ -76,7 +76,7 @@ def plan_commands(
             plan.skipped.append(Skip(within(root, entry.file), reason))
     uses = Counter(step.entry.file for step in compiles.values())
     top = os.path.commonpath([os.path.normpath(entry.directory) for entry in wanted] or ["/"])
-    for recipe, step in compiles.items():
+    for recipe, step in zip(compiles, in_batches(compiles.values()), strict=True):
         source, variant = within(root, step.entry.file), within(objects, step.entry.output)
         notes = [*_notes(step), *[("several objects", source)] * (uses[step.entry.file] > 1)]
         spelt = _object_as_linked(step.entry, top)

@@ -6,7 +6,7 @@ from pathlib import Path
 from es.compilers.base import FrozenCorpus
 from es.compilers.clang.corpus import Clang, Corpus
 from es.compilers.clang.extraction.drivers import Driver
-from es.compilers.clang.extraction.frontend import FrontendCompile
+from es.compilers.clang.extraction.frontend import FrontendCompile, in_batches
 from es.compilers.clang.extraction.store import (
     CorpusPlan,
     PlannedModule,
@@ -32,11 +32,12 @@ def recognise(command: RecordedCommand, parent: RecordedCommand | None) -> SeenC
 def freeze(
     compiles: Sequence[SingleCompile], folder: Path, toolchain: Clang, threads: int
 ) -> FrozenCorpus:
-    planned = []
-    for command, source, name, variant, _ in compiles:
+    frontends, planned = [], []
+    for command, source, *_ in compiles:
         entry = Entry(command.directory, command.path(source), tuple(command.words))
-        frontend = FrontendCompile(entry, Driver(tuple(command.program)), None, {})
-        recipe = digest(entry.directory, frontend.command())
+        frontends.append(FrontendCompile(entry, Driver(tuple(command.program)), None, {}))
+    for (_, _, name, variant, _), frontend in zip(compiles, in_batches(frontends), strict=True):
+        recipe = digest(frontend.entry.directory, frontend.command())
         planned.append(PlannedModule(name, variant, recipe, frontend.run))
     write_corpus(folder, CorpusPlan(toolchain, planned), threads)
     corpus = Corpus(folder, toolchain)

@@ -6,12 +6,13 @@ pay for. Every output is redirected, so nothing is written into the user's tree.
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from es.compilers.clang.extraction.batches import DriverBatch
 from es.compilers.clang.extraction.cc1 import cc1_jobs, run_cc1
 from es.compilers.clang.extraction.drivers import Driver
 from es.compilers.clang.extraction.foreign_flags import adapt_flags
@@ -38,6 +39,7 @@ class FrontendCompile:
     driver: Driver
     level: str | None
     headers: Mapping[str, str]  # The source of each precompiled header that the build makes.
+    batch: DriverBatch | None = None
 
     def command(self) -> list[str]:
         """The driver's command line, without the flags that name outputs."""
@@ -74,6 +76,13 @@ class FrontendCompile:
         deciding = TABLE.deciding_flags(expand_response_files(self.command(), self.entry.directory))
         return Extracted(bitcode, arguments, [*inputs, *side_files], notes, side_files, deciding)
 
+    @cached_property
+    def source_word(self) -> str:
+        """The source as the command spells it. Empty unless exactly one word is the source."""
+        name = os.path.basename(self.entry.file)
+        words = [w for w in self.entry.arguments if w.endswith(name) and self._is_source(w)]
+        return words[0] if len(words) == 1 else ""
+
     @property
     def _in_cl_mode(self) -> bool:
         return tool_name(self.entry.arguments[0]) == "clang-cl"
@@ -103,9 +112,11 @@ class FrontendCompile:
             arguments, notes = adapt_flags(driver, arguments, directory, self._suffix)
         arguments = [word for word in arguments if word not in ("-w", "-Wno-everything")]
         quiet = "-Wno-everything" if driver.is_gcc else "-w"
-        jobs = [
-            [*job[:-3], quiet, *job[-3:]] for job in cc1_jobs(driver.command, arguments, directory)
-        ]
+        if self.batch:
+            jobs = self.batch.cc1_jobs(driver.command, arguments, directory, self.source_word)
+        else:
+            jobs = cc1_jobs(driver.command, arguments, directory)
+        jobs = [[*job[:-3], quiet, *job[-3:]] for job in jobs]
         for job, following in zip(jobs, [*jobs[1:], []], strict=False):
             if self._is_source(job[-1]):
                 in_two_steps = "-emit-module-interface" in job and following[-2:-1] == ["pcm"]
@@ -152,6 +163,23 @@ class FrontendCompile:
                 places = (absolute(directory, f"{folder}/{given}.gch") for folder in folders)
                 words[position + 1] = next(filter(None, map(self.headers.get, places)), given)
         return words
+
+
+def in_batches(compiles: Iterable[FrontendCompile]) -> list[FrontendCompile]:
+    """The same compiles, which now share runs of the driver."""
+    batches: dict[Hashable, DriverBatch] = {}
+
+    def batched(each: FrontendCompile) -> FrontendCompile:
+        if not (source := each.source_word):
+            return each
+        words = tuple(word if word != source else None for word in each.command())
+        key = (words, each.driver, each.entry.directory, os.path.splitext(source)[1])
+        if key not in batches or len(batches[key].sources) == DriverBatch.MOST_SOURCES:
+            batches[key] = DriverBatch()
+        batches[key].sources.append(source)
+        return replace(each, batch=batches[key])
+
+    return list(map(batched, compiles))
 
 
 @cache
