@@ -63,7 +63,10 @@ class ResultCache(Pool):
         self._running: dict[Path, Future[Result]] = {}
         self._starting = threading.Lock()
         self._tools = [toolchain.identity, _own_code(), *map(os.environ.get, toolchain.variables)]
-        self._lock, self._room = threading.Lock(), 0.0
+        self._lock = threading.Lock()
+        # It grows by a byte for each block that any command stores under this limit. Without it,
+        # each command would have to look at the whole folder, which takes seconds once it is full.
+        self._tally = directory.with_name(f"{directory.name}-tally-{max_bytes}")
 
     @property
     def slots(self) -> int:
@@ -123,12 +126,14 @@ class ResultCache(Pool):
             return
         content = zlib.compress(encode_result(done.result()).SerializeToString(), 1)
         with self._lock, contextlib.suppress(OSError):
-            if _footprint(len(content)) > _SLACK * self._max_bytes:
+            size, slack = _footprint(len(content)), _SLACK * self._max_bytes
+            if size > slack:
                 return
             make_private_folder(self._directory)
-            if _footprint(len(content)) > self._room:
+            if not self._tally.exists() or self._tally.stat().st_size * _BLOCK_BYTES + size > slack:
                 self._make_room()
-            self._room -= _footprint(len(content))
+            with self._tally.open("ab") as tally:
+                tally.write(bytes(size // _BLOCK_BYTES))
             path.write_bytes(content)
 
     def _make_room(self) -> None:
@@ -138,11 +143,12 @@ class ResultCache(Pool):
             with contextlib.suppress(FileNotFoundError):
                 status = path.stat()
                 entries.append((status.st_mtime_ns, _footprint(status.st_size), path))
-        self._room, held = _SLACK * self._max_bytes, 0
+        room, held = _SLACK * self._max_bytes, 0
         for _, size, path in sorted(entries, reverse=True):
             held += size
-            if held + self._room > self._max_bytes:
+            if held + room > self._max_bytes:
                 path.unlink(missing_ok=True)
+        self._tally.write_bytes(b"")
 
 
 def _compile_key(job: Job) -> object:

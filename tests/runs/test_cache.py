@@ -1,5 +1,6 @@
 from concurrent.futures import Future
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -119,6 +120,24 @@ def test_the_least_recently_used_go_when_it_is_full(pool, job, toolchain, tmp_pa
     assert counting.jobs == 51
     cache.run([replace(job, source="49"), replace(job, source="0")])
     assert counting.jobs == 52
+
+
+def test_short_commands_keep_the_limit_and_seldom_look_at_the_folder(
+    pool, job, toolchain, tmp_path, monkeypatch
+):
+    answer, folder, looks = pool.submit(job), tmp_path / "results", []
+    counting, listed = Counting(pool), Path.iterdir
+    monkeypatch.setattr(counting, "submit", lambda _: counting._done(answer))
+    monkeypatch.setattr(Path, "iterdir", lambda path: looks.append(path) or listed(path))
+
+    def store(number, blocks):
+        cache = ResultCache(counting, toolchain, folder, blocks * 4096)
+        cache.run([replace(job, source=str(number))])
+        return len(list(listed(folder)))
+
+    assert max(store(number, 100) for number in range(150)) == 100
+    assert looks.count(folder) == 15
+    assert store(150, 20) <= 20
 
 
 def test_the_variable_turns_it_on_and_off(pool, toolchain, monkeypatch):
