@@ -1,5 +1,6 @@
 """The commands, one thin module each."""
 
+import gc
 import os
 import sys
 
@@ -22,3 +23,4 @@ def _end_quietly_on_ctrl_c(name: str) -> None:
 _name = os.path.basename(sys.argv[0]) if sys.argv else ""
 if _name.startswith("es_") and "." not in _name and _name != "es_cc":
     _end_quietly_on_ctrl_c(_name)
+    gc.disable()  # Loading makes no garbage. `command` turns it on again.

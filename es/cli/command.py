@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import gc
 import io
 import math
 import os
@@ -62,6 +63,8 @@ def command(
 
 
 def _run_and_exit(run: Callable[[str], int]) -> NoReturn:
+    gc.freeze()  # Later collections, and those of the exit, pass over all that was loaded.
+    gc.enable()
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     name = os.path.basename(sys.argv[0])
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
