@@ -40,10 +40,12 @@ def split_layers(network: Network, flat: Floats) -> list[tuple[Floats, Floats]]:
 
 
 def split_by_shapes(shapes: Sequence[tuple[int, int]], flat: Floats) -> list[tuple[Floats, Floats]]:
+    """The weights lie along the last axis. Any axes before it stack several networks."""
     layers, start = [], 0
     for inputs, outputs in shapes:
         split = start + inputs * outputs
-        layers.append((flat[start:split].reshape(inputs, outputs), flat[split : split + outputs]))
+        kernel = flat[..., start:split].reshape(*flat.shape[:-1], inputs, outputs)
+        layers.append((kernel, flat[..., split : split + outputs]))
         start = split + outputs
     return layers
 

@@ -1,6 +1,6 @@
 """A network's scores and gradients on many questions at once, summed in BLAS's own order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -59,11 +59,21 @@ class Inputs:
 
 
 def quick_scores(layers: Layers, inputs: Inputs) -> Floats:
-    """The scores with their priors. They may differ from the reference in rounding."""
+    """The scores with their priors. They may differ from the reference in rounding.
+
+    Layers that stack several networks give a row for each, equal to what it gives alone.
+    """
+    if inputs.past and layers[0][0].ndim > 2:
+        return np.array([quick_scores(each, inputs) for each in unstacked(layers)])
     if inputs.past and len(inputs) > _CHUNK:
         parts = (inputs[start : start + _CHUNK] for start in range(0, len(inputs), _CHUNK))
         return np.concatenate([quick_scores(layers, part) for part in parts])
     return _Pass(layers, inputs).scores
+
+
+def unstacked(layers: Layers) -> Iterator[Layers]:
+    """The layers at each place along their first axis."""
+    return zip(*(zip(*layer, strict=True) for layer in layers), strict=True)
 
 
 def weight_gradient(
@@ -84,10 +94,10 @@ class DensePass:
         self._layers, self._activations = layers, [inputs]
         for kernel, bias in layers[:-1]:
             sums = self._activations[-1] @ kernel
-            sums += bias
+            sums += bias[..., None, :]
             self._activations.append(np.maximum(sums, 0, out=sums))
         kernel, bias = layers[-1]
-        self.outputs: Floats = self._activations[-1] @ kernel + bias
+        self.outputs: Floats = self._activations[-1] @ kernel + bias[..., None, :]
 
     def gradients(self, errors: np.ndarray) -> tuple[list[Floats], Floats]:
         """From the derivative by the outputs, that by each weight and by the first layer's sums."""
@@ -109,7 +119,7 @@ class _Pass:
             self._unrolled, layers = _Unrolled(layers[:first], values, past), layers[first:]
             values = self._unrolled.outputs
         self._dense, self._first_kernel = DensePass(layers, values), layers[0][0]
-        self._signs = np.array([-1, 1] if len(layers[-1][1]) == 2 else [1], np.float32)
+        self._signs = np.array([-1, 1] if layers[-1][1].shape[-1] == 2 else [1], np.float32)
         self.scores: Floats = self._dense.outputs @ self._signs + inputs.priors
 
     def gradients(self, slopes: Floats) -> list[Floats]:

@@ -1,5 +1,6 @@
 """How an optimizer's vector maps to a network's weights, and how its noise is scaled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -40,8 +41,13 @@ class Coordinates:
     def point(self, network: Network) -> Vector:
         return np.array(network.weights) / self.units
 
-    def layers_at(self, point: Vector) -> list[tuple[Floats, Floats]]:
-        return split_by_shapes(self._shapes, (point * self.units).astype(np.float32))
+    def layers_at(self, groups: Sequence[Sequence[Vector]]) -> list[tuple[Floats, Floats]]:
+        """The layers of all points, stacked by group and then by point."""
+        weights = np.empty((len(groups), len(groups[0]), len(self.units)), np.float32)
+        for rows, group in zip(weights, groups, strict=True):
+            for row, point in zip(rows, group, strict=True):
+                row[:] = point * self.units
+        return split_by_shapes(self._shapes, weights)
 
     def network_at(self, point: Vector, drift: tuple[Vector, Vector] | None = None) -> Network:
         """`drift`, a pair (scale, shift), is applied to the inputs by way of their layers."""

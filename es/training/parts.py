@@ -16,7 +16,7 @@ from es.optimizers import Group, Optimizer, Vector
 from es.optimizers.blas import one_thread
 from es.policy.arithmetic import Floats
 from es.policy.policy import Network
-from es.training.backpropagation import Inputs, quick_scores
+from es.training.backpropagation import Inputs, quick_scores, unstacked
 from es.training.coordinates import Coordinates
 from es.training.draws import random_stream
 from es.training.fitting import Examples
@@ -81,27 +81,30 @@ class PartRewards:
         rng = random_stream(context.seed, "parts", context.step)
         if context.step % _REFRESH_STEPS == 0:
             self._totals = np.cumsum(np.abs(self.known.worth) * self._are_within_reach(groups))
-        rewards = []
         places = np.sort(rng.random((len(groups), _CALLS_PER_GROUP)) * self._totals[-1])
         drawn = self._totals.searchsorted(places)
         # A few calls hold most of the bytes, and are drawn many times. Each is scored once.
         is_first = np.diff(drawn, prepend=-1) > 0
-        for group, own, firsts in zip(groups, drawn, is_first, strict=True):
-            calls, repeats = own[firsts], firsts.cumsum() - 1
-            inputs, pays = self._inputs[calls], self._pays[calls]
-            are_right = ((self._scores(inputs, point) > 0) == pays for point in group)
-            rewards.append([np.count_nonzero(each[repeats]) / len(own) for each in are_right])
-        return Evaluation(rewards)
+        inputs, ends = self._inputs[drawn[is_first]], is_first.sum(axis=1).cumsum().tolist()
+        by_group = zip(
+            unstacked(self.coordinates.layers_at(groups)), [0, *ends], ends, strict=False
+        )
+        scores = np.hstack([quick_scores(own, inputs[start:end]) for own, start, end in by_group])
+        inlines = (scores > 0)[:, is_first.cumsum() - 1].reshape(-1, *drawn.shape)
+        return Evaluation((inlines == self._pays[drawn]).mean(axis=2).T.tolist())
 
     def _are_within_reach(self, groups: Sequence[Group]) -> np.ndarray:
         """Which calls the noise can reverse. The others give every point the same reward."""
-        scores = [self._scores(self._inputs, group[0]) for group in groups[:6]]
+        scores = _scores(self.coordinates, self._inputs, [group[0] for group in groups[:6]])
         reach = _REACH * np.std(scores, axis=0, ddof=1).mean() if len(scores) > 1 else 0.0
         within = np.abs(np.mean(scores, axis=0)) <= reach
         return within if within.any() else ~within
 
-    def _scores(self, inputs: Inputs, point: Vector) -> Floats:
-        return quick_scores(self.coordinates.layers_at(point), inputs)
+
+def _scores(coordinates: Coordinates, inputs: Inputs, points: Sequence[Vector]) -> list[Floats]:
+    """One point at a time, since there may be very many inputs."""
+    (layers,) = unstacked(coordinates.layers_at([points]))
+    return [quick_scores(each, inputs) for each in unstacked(layers)]
 
 
 def _sampled_points(
@@ -115,5 +118,5 @@ def _doubts(probe: Probe, coordinates: Coordinates, points: Sequence[Vector]) ->
     """For each call, the share of the points that decide it otherwise than the network does."""
     inputs = Inputs.of(coordinates.network, probe.feature_names, probe.rows, probe.histories)
     with one_thread():
-        scores = [quick_scores(coordinates.layers_at(point), inputs) for point in points]
+        scores = _scores(coordinates, inputs, points)
     return np.mean((np.array(scores) > 0) != (probe.scores > 0), axis=0)

@@ -7,9 +7,10 @@ import pytest
 
 from es.config.load import configure
 from es.learner.blackbox import BlackboxLearner, Context
-from es.policy.arithmetic import BoundNetwork
+from es.policy.arithmetic import BoundNetwork, split_layers
 from es.policy.initial import initial_network
 from es.runs.runner import JobRunner
+from es.training.backpropagation import quick_scores, unstacked
 from es.training.coordinates import Coordinates
 from es.training.first_state import first_state
 from es.training.fitting import Examples
@@ -70,3 +71,14 @@ def test_the_spread_of_rewards():
     assert spread["reward_p50"] == pytest.approx(0.05)
     assert spread["reward_p1"] < 0 < 0.4 < spread["reward_p99"]
     assert reward_spread([]) == {}
+
+
+def test_stacked_networks_score_exactly_as_each_does_alone():
+    coordinates, inputs = Coordinates(NETWORK, 0.1), KNOWN.inputs(NETWORK)
+    points = np.random.default_rng(1).normal(size=(3, NETWORK.weight_count))
+    (layers,) = unstacked(coordinates.layers_at([list(points)]))
+    networks = [coordinates.network_at(point) for point in points]
+    alone = [
+        quick_scores(split_layers(n, np.array(n.weights, np.float32)), inputs) for n in networks
+    ]
+    assert np.array_equal(quick_scores(layers, inputs), alone)
