@@ -25,6 +25,7 @@ from es.training.settings import (
     Distillation,
     Recurrence,
     TrainingSettings,
+    require_callees_for_link_facts,
     require_state_can_be_carried,
 )
 
@@ -99,6 +100,7 @@ def configure(
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
     settings = _filled(replace(TrainingSettings(), optimizer=optimizer), values)
     require_state_can_be_carried(settings.network, settings.problem)
+    require_callees_for_link_facts(settings)
     if settings.method == "ppo" and settings.parts and settings.problem == "inlining":
         notices += ["Parts have no order, so nothing is discounted."] * bool(settings.ppo.discount)
     _check_size_of_fit(settings.optimizer, given)

@@ -136,6 +136,7 @@ _NAMED = (
         kind=kinds.LAYERS,
     ),
     _setting("Training.network", "network", TrainingSettings, Cloning, kind=_NETWORKS),
+    _setting("Training.link_facts", "link_facts", TrainingSettings),
     _setting(
         "Training.unrolled_steps",
         "unrolled_steps",

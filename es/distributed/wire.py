@@ -100,7 +100,7 @@ class JobEncoder:
         message = pb.Policy(options=[pb.Option(name=name, value=value) for name, value in options])
         if network := policy.network:
             form = (id(network.features), network.layers, network.prior, network.growth_limit)
-            key = (*form, network.memory, policy.trained_on)
+            key = (*form, network.memory, id(network.link_facts), policy.trained_on)
             message.network_part = self._part(orders, key, policy, _network_part)
         by_name = Policy(
             decisions=policy.decisions,

@@ -21,10 +21,13 @@ from es.policy.order import order_from_lines
 from es.policy.policy import (
     CLANG,
     EVICTION,
+    LINK_FEATURES,
     PRIORITY,
     PROBLEMS,
     Allocator,
+    CalleeFacts,
     Feature,
+    LinkFeatures,
     Network,
     Policy,
     Prior,
@@ -36,9 +39,12 @@ from es.policy.scope import Scope
 FORMAT_VERSION = 1
 MAX_BOUNDARY = 1 << 40
 # Each need that a policy can state, and the key that holds what it speaks of.
-_KEY_OF_NEED = {"memory": "memory", "callee_names": "decisions", "caller_names": "decisions"} | {
-    key: key for key in ("options", "file_options", "attributes", "scope", "allocators", "order")
+_KEY_OF_NEED = {
+    **dict.fromkeys(("callee_names", "caller_names"), "decisions"),
+    **{key: key for key in ("memory", "link_facts", "options", "file_options", "attributes")},
+    **{key: key for key in ("scope", "allocators", "order")},
 }
+_ONE_ROW_A_LINE = ("features", "link_facts", "decisions", "attributes", "allocators", "order")
 _FIX = "Give a policy.json written by es_trainer or es_tune."
 
 
@@ -59,7 +65,7 @@ def policy_text(policy: Policy) -> str:
             return f' "{key}": {{\n{rows}\n }}'
         if key == "scope":
             return f' "{key}": ' + json.dumps(value, indent=1).replace("\n", "\n ")
-        if key in ("features", "decisions", "attributes", "allocators", "order") and value:
+        if key in _ONE_ROW_A_LINE and value:
             rows = ",\n".join(f"  {json.dumps(row)}" for row in value)
             return f' "{key}": [\n{rows}\n ]'
         return f' "{key}": {json.dumps(value)}'
@@ -153,7 +159,12 @@ def _network_to_json(network: Network) -> dict[str, Any]:
         **({"memory": asdict(network.memory)} if network.memory else {}),
         "weights": _printed(network.weights),
         **({"growth_limit": network.growth_limit} if network.growth_limit else {}),
+        **({"link_facts": _link_facts_to_json(network.link_facts)} if network.reads_link else {}),
     }
+
+
+def _link_facts_to_json(facts: CalleeFacts | None) -> list[list[Any]] | None:
+    return None if facts is None else [[*callee, *facts[callee]] for callee in sorted(facts)]
 
 
 def allocator_to_json(allocator: Allocator) -> dict[str, Any]:
@@ -266,12 +277,25 @@ def _network(document: Any) -> Network | None:
         _require(memory.units > 0, "its memory has no units")
         _require(0 <= memory.depth < len(layers), "the depth of its memory is not that of a layer")
     features = tuple(map(_feature, document["features"]))
-    network = Network(features, layers, weights, prior, limit, memory)
+    facts = _link_facts(document.get("link_facts"))
+    network = Network(features, layers, weights, prior, limit, memory, facts)
     _require(
         len(weights) == network.weight_count,
         f"it has {len(weights)} weights where its layers need {network.weight_count}",
     )
     return network
+
+
+def _link_facts(rows: Any) -> CalleeFacts | None:
+    if rows is None:
+        return None
+    facts = {}
+    for name, source, *values in rows:
+        is_whole = len(values) == len(LINK_FEATURES)
+        _require(is_whole, f"a row of link_facts does not have {len(LINK_FEATURES)} numbers")
+        callee = FunctionKey(checked_name(name), checked_path(source))
+        facts[callee] = LinkFeatures(*map(_integer, values))
+    return facts
 
 
 def allocator_from_json(row: Any) -> Allocator:

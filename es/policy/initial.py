@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from es.policy.arithmetic import Rows, unflatten
-from es.policy.policy import OZ_RULE, Feature, Network, RecurrentCell
+from es.policy.policy import LINK_FEATURES, OZ_RULE, Feature, Network, RecurrentCell
 
 # These describe the module, not the call: they tell projects apart, and LTO changes them wholly.
 _MODULE_WIDE = ("node_count", "edge_count")
+_ALWAYS_READ = (OZ_RULE.feature, *LINK_FEATURES)  # Even if they never vary.
 _MAX_BUCKETS = 64
 _MAX_INPUT = 8.0
 _LONGEST_HOLD = 8.0  # A forget gate's largest first bias. It keeps a value for 18 questions.
@@ -59,7 +60,7 @@ def initial_network(
         for index, name in enumerate(feature_names)
         if name not in _MODULE_WIDE
     ]
-    features = tuple(f for f in fitted if f.boundaries or f.name == OZ_RULE.feature)
+    features = tuple(f for f in fitted if f.boundaries or f.name in _ALWAYS_READ)
     sizes = [sum(feature.width for feature in features), *hidden_layers]
     rng = np.random.default_rng(seed)
     weights: list[float] = []

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from es.errors import InputError
 from es.policy.names import Decisions, FunctionKey, path_suffixes
@@ -68,6 +69,21 @@ class RecurrentCell:
         return 2 * self.units
 
 
+class LinkFeatures(NamedTuple):
+    """What the plain link shows of one callee. The fields are features, in the file's order."""
+
+    link_twins: int  # The functions that the linker folds into one body, with this one.
+    link_can_leave: int  # 1 if the link drops it once its calls are gone.
+    link_calls: int
+    link_copies: int  # Those that were inlined.
+    link_bytes: int
+    link_exception_table: int
+
+
+LINK_FEATURES = LinkFeatures._fields
+CalleeFacts = Mapping[FunctionKey, LinkFeatures]
+
+
 @dataclass(frozen=True)
 class Network:
     """Dense layers with ReLU between them. A call is inlined when its score is above zero.
@@ -77,6 +93,9 @@ class Network:
     counts as one more layer, just before the dense layer that it feeds.
 
     LLVM stops asking once a module's IR has grown by the factor `growth_limit`, or else by 2.
+
+    One that reads `LINK_FEATURES` can decide only with the `link_facts` of a project. It leaves to
+    the compiler any callee that they lack.
     """
 
     features: tuple[Feature, ...]
@@ -85,6 +104,7 @@ class Network:
     prior: Prior | None = None
     growth_limit: int | None = None
     memory: RecurrentCell | None = None
+    link_facts: CalleeFacts | None = None
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -105,8 +125,20 @@ class Network:
         names = [feature.name for feature in self.features]
         return list(dict.fromkeys([*names, self.prior.feature])) if self.prior else names
 
+    @property
+    def reads_link(self) -> bool:
+        """Whether it takes facts of the whole link. Only the plugin knows whose they are."""
+        names = self.feature_names
+        return self.link_facts is not None or any(name in names for name in LINK_FEATURES)
+
     def require_features(self, supplied: Container[str]) -> None:
-        if missing := [name for name in self.feature_names if name not in supplied]:
+        missing = [name for name in self.feature_names if name not in supplied]
+        if any(name in LINK_FEATURES for name in missing):
+            raise InputError(
+                "This policy reads facts of a program's link, which only the pass plugin supplies.",
+                "Use a network that was trained without Training.link_facts.",
+            )
+        if missing:
             raise InputError(
                 f"The policy reads {', '.join(missing)}, which this compiler does not supply. "
                 "Use the clang that the policy was trained with, or train one with this clang."
@@ -186,9 +218,19 @@ class Policy:
         return bool(self.options or self.file_options or self.attributes)
 
     @property
+    def reads_link(self) -> bool:
+        return bool(self.network and self.network.reads_link)
+
+    @property
+    def lacks_link_facts(self) -> bool:
+        """Whether it must be given the facts of a project before anything can be built with it."""
+        return bool(self.network and self.reads_link and self.network.link_facts is None)
+
+    @property
     def is_tuned(self) -> bool:
         """Whether a search made it for one program, and so has checked that program's link."""
-        was_searched = self.trained_on and self.trained_on.corpora and not self.network
+        is_general = self.network and self.network.link_facts is None
+        was_searched = self.trained_on and self.trained_on.corpora and not is_general
         return bool(self.scope or was_searched)
 
     @property
@@ -200,6 +242,7 @@ class Policy:
         """What a reader must understand beyond a network. It refuses a need that it lacks."""
         held = {
             "memory": self.network and self.network.memory,
+            "link_facts": self.reads_link,
             "callee_names": self.decisions,
             "caller_names": self.decisions.pairs,
             "options": self.options,

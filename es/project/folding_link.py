@@ -7,6 +7,7 @@ from pathlib import Path
 from es.compilers.base import Module
 from es.compilers.facts import Linkage
 from es.project.link import JoinedLink, LinkCommand
+from es.project.linker import LinkRunner
 
 _SHRINKING = ("--gc-sections", "--icf=all")
 
@@ -35,3 +36,11 @@ class FoldingLink(JoinedLink):
 
     def linker_words(self) -> Sequence[str]:
         return [*super().linker_words(), *_SHRINKING, *(f"--undefined={r}" for r in self.roots)]
+
+
+def folding_unless_given(linker: LinkRunner, modules: Sequence[Module]) -> LinkRunner:
+    """The user's link if there is one, and otherwise the folding link of these modules."""
+    if not linker.link.keeps_every_function:
+        return linker
+    measure = linker.size_command.text if linker.size_command else None
+    return LinkRunner(linker.toolchain, FoldingLink.of(modules), measure)

@@ -20,6 +20,14 @@ def threshold_steps(comparison: Comparison) -> Iterator[Advice]:
             yield Snippet("And to its link flags", f"-Wl,--plugin-opt={option}")
 
 
+def shrinking_step(path: Path) -> Advice:
+    words = ["es_shrink", "--policy", str(path), "--max_builds", "0", "--output_path", "small"]
+    return Snippet(
+        "The network needs the facts of your program's link. To get a policy that holds them",
+        f"{shlex.join(words)} -- make -B",
+    )
+
+
 def launcher_steps(
     path: Path, all_levels: bool = False, in_link: bool = False, allocation: Path | None = None
 ) -> Iterator[Advice]:

@@ -11,7 +11,7 @@ from es.policy.policy import CLANG, COMPILER, Policy
 from es.project.build import BuildSummary
 from es.report.blocks import Advice, Text, counted, listed
 from es.report.findings import Findings
-from es.report.shipping import launcher_steps, threshold_steps
+from es.report.shipping import launcher_steps, shrinking_step, threshold_steps
 
 _FAILURES_SHOWN = 5
 
@@ -162,6 +162,8 @@ class Verdict:
             yield Text("There is nothing to ship: keep your build as it is.")
         elif self.shipping:
             yield from self.shipping
+        elif self.policy_path and self.policy.lacks_link_facts:
+            yield shrinking_step(self.policy_path)
         elif self.policy_path:
             lto = any(project.lto for project in self.comparison.projects)
             in_link = lto or self.policy.has_options

@@ -143,6 +143,8 @@ def _notices(request: TrainingRequest, budget: Budget) -> Iterator[str]:
     if start and start.decisions:
         yield "Training changes only the network: the decisions by name are not used."
     if (network := request.first_network) and settings.problem == INLINING:
+        if settings.link_facts and not network.reads_link:
+            yield "The starting policy's own inputs are kept, so Training.link_facts has no effect."
         asked, kept = settings.hidden_layers, tuple(network.layers[:-1])
         if settings.network == "recurrent":
             kept = kept[network.memory.depth if network.memory else 0 :]

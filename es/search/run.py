@@ -24,6 +24,7 @@ from es.search.inlining.state import InliningState
 from es.search.inlining.tidy import without_idle_decisions
 from es.search.levers import passes_for
 from es.search.limits import find_limits
+from es.search.link_features import for_project
 from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.level import try_smallest_level
@@ -233,7 +234,8 @@ class Tuning:
         self._passes = passes_for(self.settings, view, project.blank_policy, self._guesser)
         for option, functions in values["confined_options"]:
             self._loop.confine(option, functions)
-        policy = stored_policy(values, project.blank_policy, self.settings.start.network)
+        network = for_project(self.settings.start.network, project)
+        policy = stored_policy(values, project.blank_policy, network)
         view.best = project.build(view.limits.protections.applied(policy), project.baseline)
         if violation := view.limits.violation(view.best):
             self._say(f"The stored result breaks a rule. {violation.message}")

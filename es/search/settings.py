@@ -38,8 +38,8 @@ class TuningSettings:
 
     @property
     def only_guesses(self) -> bool:
-        """Whether the user has named a program policy, and wants its result without a search."""
-        return self.names_guess and self.budget.max_builds == 0
+        """Whether the user has named a policy that reads the link, and wants no search after it."""
+        return (self.names_guess or self.start.lacks_link_facts) and self.budget.max_builds == 0
 
     @property
     def outputs(self) -> Output:

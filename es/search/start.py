@@ -9,6 +9,7 @@ from es.policy.policy import Policy
 from es.project.linker import LinkError
 from es.project.project import Project
 from es.safety.violation import Violation
+from es.search.link_features import for_project
 from es.search.loop import FailedBuild, Loop, link_failure
 from es.search.options.offers import LTO, WITH_LTO, may_add_lto
 from es.search.options.short_list import shortened
@@ -85,7 +86,7 @@ def applicable_policy(start: Policy, view: View, allow: Collection[str]) -> Poli
         view.say(f"--max_options leaves no room for the policy's options {', '.join(left_out)}.")
     return replace(
         project.blank_policy,
-        network=start.network,
+        network=for_project(start.network, project),
         decisions=Decisions.of(catalog.resolve(start.decisions)),
         options={**options, **project.given_options},
         file_options={

@@ -87,8 +87,8 @@ class Space:
         if len({_common_ground(each) for each in found}) > 1:
             raise InputError(
                 "Trials are ranked on the same modules, compiler and flags, so a sweep cannot vary "
-                "the compilation flags, Training.validation_modules or InliningWorker. "
-                "Run one sweep for each value."
+                "the compilation flags, Training.validation_modules, Training.link_facts or "
+                "InliningWorker. Run one sweep for each value."
             )
         return found
 
@@ -125,4 +125,4 @@ def _options(name: str, value: Any) -> Sequence[Any] | Range:
 def _common_ground(configuration: Configuration) -> str:
     settings = configuration.settings
     machine = (configuration.machine.clang_path, configuration.machine.num_workers)
-    return repr((settings.flag_edits, settings.validation_modules, machine))
+    return repr((settings.flag_edits, settings.validation_modules, settings.link_facts, machine))

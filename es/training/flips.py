@@ -7,19 +7,24 @@ from statistics import fmean
 from es.jobs import Result
 from es.policy.names import FunctionKey
 from es.project.build import Calls, Site
-from es.project.call_graph import CallGraph
+from es.project.call_graph import CallGraph, callees_first
 from es.project.catalog import Catalog
+from es.training.links import KnownLink
 
 Growth = dict[FunctionKey, float]  # Bytes, by function.
+_SPARED_MODULE = -1  # It stands for the files that are left alone, whose copies never change.
 
 
 class UnlinkedBuild:
     """The objects of a sample of a project's modules. `results` follows the catalog's order.
 
     Nothing says which copy of a shared function a link would keep, so all copies count alike.
+    With a `link`, a function that it would drop counts for nothing, and twins share their bytes.
     """
 
-    def __init__(self, catalog: Catalog, results: Iterable[Result]) -> None:
+    def __init__(
+        self, catalog: Catalog, results: Iterable[Result], link: KnownLink | None = None
+    ) -> None:
         self.sites: list[list[Site]] = []  # For each module.
         self.copies: dict[FunctionKey, Counter[int]] = defaultdict(Counter)  # Bytes by module.
         for module, result in enumerate(results):
@@ -27,9 +32,27 @@ class UnlinkedBuild:
             self.sites.append(catalog.sites(module, result.call_sites))
             for symbol, size in result.sizes.functions.items():
                 self.copies[catalog.key(module, symbol)][module] += size
-        self.sizes = {function: fmean(each.values()) for function, each in self.copies.items()}
+        self._twins = link.twins if link else {}
+        if link:
+            for function, size in link.spared.items():
+                self.copies[function][_SPARED_MODULE] = size
+            for function in self._dropped(link):
+                del self.copies[function]
+        self.sizes = {f: fmean(each.values()) * self.share(f) for f, each in self.copies.items()}
         self.inlined = {(s.caller, s.callee) for sites in self.sites for s in sites if s.inlined}
         self.graph = CallGraph(self)
+
+    def share(self, function: FunctionKey) -> float:
+        """How much of the function's body counts as its own."""
+        return 1 / self._twins.get(function, 1)
+
+    def _dropped(self, link: KnownLink) -> set[FunctionKey]:
+        calls, held = self.calls(), self.copies.keys()
+
+        def called(function: FunctionKey) -> Iterable[FunctionKey]:
+            return (site.callee for site in calls.get(function, ()) if not site.inlined)
+
+        return held - set(callees_first(held - link.droppable, called))
 
     def calls(self) -> Calls:
         calls = defaultdict(list)
@@ -44,7 +67,7 @@ class UnlinkedBuild:
             old, new = self.copies.get(function, Counter()), after.copies.get(function, Counter())
             both = [new[module] - old[module] for module in old if module in new]
             came_or_went = after.sizes.get(function, 0) - self.sizes.get(function, 0)
-            if change := fmean(both) if both else came_or_went:
+            if change := fmean(both) * self.share(function) if both else came_or_went:
                 growth[function] = change
         return growth
 

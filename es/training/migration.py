@@ -16,6 +16,7 @@ _FIRST_SETTINGS = {
 # The same for the settings that came after the second release.
 _ADDED_SETTINGS: dict[str, Any] = {
     "setting network": "dense",
+    "setting link_facts": False,
     "setting ppo.distils": False,
     "setting ppo.discount": 0.0,
 }

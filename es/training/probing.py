@@ -14,12 +14,13 @@ from es.policy.names import Decisions, FunctionKey
 from es.policy.policy import Network, Policy
 from es.project.call_graph import disjoint
 from es.runs.runner import Task
+from es.search.link_features import TRACED
 from es.training.fitting import Examples
 from es.training.flips import Growth, UnlinkedBuild, growth_by_flip
 from es.training.histories import Histories
+from es.training.links import KnownLink
 from es.training.questions import Effect, Questions, estimated
 
-TRACED = Output.CALL_SITES | Output.FUNCTION_SIZES
 REFERENCE = TRACED | Output.OBSERVATIONS
 
 # Copying more than this much inlining cost never pays, and may make LLVM stop asking.
@@ -55,10 +56,11 @@ class Probe:
         references: Mapping[Module, Result],
         protected: Decisions | None = None,
         unrolled_steps: int = 1,
+        link: KnownLink | None = None,
     ) -> None:
         self._protected = protected or Decisions()
         self._network, self._references = network, references
-        self._questions = questions = Questions(references)
+        self._questions = questions = Questions(references, link)
         self._build, self._graph = questions.build, questions.build.graph
         self.rows, self.feature_names = questions.rows, questions.feature_names
         flips: dict[tuple[FunctionKey, bool], Flip] = {}
@@ -136,7 +138,7 @@ class Probe:
     def examples(self, flips: Sequence[Flip], results: Mapping[Module, Result]) -> Examples:
         """The bytes that inlining saves at each flipped site. `results` may span projects."""
         compiled = {m: r for m, r in results.items() if r.sizes and m in self._references}
-        after = UnlinkedBuild(self._questions.catalog, {**self._references, **compiled}.values())
+        after = self._questions.build_of({**self._references, **compiled})
         flipped = {flip.callee: self._callers_of(flip) for flip in flips}
         growths = growth_by_flip(self._build, after, flipped)
         effects = [self._effect(f, growths[f.callee], after) for f in flips if f.callee in growths]

@@ -18,6 +18,7 @@ from es.project.catalog import Catalog
 from es.training.fitting import Examples
 from es.training.flips import UnlinkedBuild
 from es.training.histories import Histories
+from es.training.links import KnownLink
 
 Sites = Sequence[int]  # Calls of one callee that were all decided alike.
 
@@ -40,9 +41,10 @@ class Questions:
     `sites`, `modules`, `copies` and `rows` have one entry for each.
     """
 
-    def __init__(self, results: Mapping[Module, Result]) -> None:
+    def __init__(self, results: Mapping[Module, Result], link: KnownLink | None = None) -> None:
         self.catalog = Catalog(list(results))
-        self.build = UnlinkedBuild(self.catalog, results.values())
+        self.link = link and link.within(self.catalog)
+        self.build = self.build_of(results)
         self.sites: list[Site] = []
         self.modules: list[Module] = []
         self.feature_names: Sequence[str] = ()
@@ -61,6 +63,9 @@ class Questions:
         self.lengths = [len(table) for table in tables]  # How many questions each module asked.
         self.histories: Histories | None = None  # A probe sets them for a network with memory.
         self.rows = np.concatenate(tables) if tables else np.empty((0, 0), np.int64)
+
+    def build_of(self, results: Mapping[Module, Result]) -> UnlinkedBuild:
+        return UnlinkedBuild(self.catalog, results.values(), self.link)
 
     def column(self, name: str) -> np.ndarray:
         return self.rows[:, self.feature_names.index(name)]
@@ -91,7 +96,8 @@ class Questions:
 
     def _copies(self, module: int) -> list[float]:
         """How many times the link holds each call, or the body that took its place."""
-        emitted = {f: 1 / len(each) for f, each in self.build.copies.items() if module in each}
+        held = self.build.copies.items()
+        emitted = {f: self.build.share(f) / len(each) for f, each in held if module in each}
         bodies = defaultdict(float, emitted)
         copies = []
         for site in reversed(self.build.sites[module]):
@@ -169,10 +175,13 @@ class _Model:
             users[positions].max() <= len(positions) + (not is_local)
             for positions in questions.by_module(sites).values()
         )
+        can_leave = linkage in (Linkage.LOCAL, Linkage.INLINE)
+        if questions.link:
+            can_leave = site.callee in questions.link.droppable
         return (
             site.inlined,
             site.callee in self._bytes,
-            not site.inlined and is_only_called and linkage in (Linkage.LOCAL, Linkage.INLINE),
+            not site.inlined and is_only_called and can_leave,
             linkage is Linkage.AVAILABLE_EXTERNALLY,
         )
 

@@ -1,7 +1,7 @@
 """What a training run is asked to do, and what of that a resume may not change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,15 @@ class TrainingRequest:
     def first_network(self) -> Network | None:
         """The starting policy's network for this run's problem."""
         if not self.start or self.settings.problem == INLINING:
-            return self.start.network if self.start else None
+            network = self.start.network if self.start else None
+            return network and replace(network, link_facts=None)  # Those are of another link.
         allocator = self.start.allocators.get(self.settings.problem)
         return allocator.network if allocator else None
+
+    @property
+    def reads_link(self) -> bool:
+        """Whether the run's network reads facts of the link. A given one keeps its inputs."""
+        return self.first_network.reads_link if self.first_network else self.settings.link_facts
 
     def identity(self, toolchain: Compiler) -> dict[str, Any]:
         """What a resume may not change, under the names that a refusal shows."""

@@ -33,6 +33,7 @@ _MATURE_ROUNDS = 10  # The rounds after which a run is mature.
 _MATURE_INERTIA = 6.0  # By then, most flips that were not measured would lose.
 _MATURE_SMOOTHING = 0.4  # The share of the fit's noise and decay that a mature run keeps.
 _URGENCY = 5.0  # So that reversed decisions are probed first.
+_KNOWN_CALLEE = "link_twins"  # It is 0 only for a callee that has no facts.
 
 
 @dataclass
@@ -67,7 +68,10 @@ class References:
             if result and result.sizes and not reason_to_leave_alone(policy, module.facts):
                 projects[module.corpus][module] = without_protected_calls(result, policy.decisions)
         steps = workload.settings.unrolled_steps
-        probes = (Probe(state.network, each, policy.decisions, steps) for each in projects.values())
+        probes = (
+            Probe(state.network, each, policy.decisions, steps, workload.links.get(corpus))
+            for corpus, each in projects.items()
+        )
         return list(filter(None, probes))
 
 
@@ -205,19 +209,27 @@ class RoundPhase(Phase):
 
 
 def without_protected_calls(result: Result, protected: Decisions) -> Result:
-    """The result as if the network had not been asked about the calls that protections decide."""
+    """The result as if the network had not been asked about the calls that protections decide.
+
+    Nor does it decide for a callee of which the link shows nothing.
+    """
     names = {callee.name for _, callee in protected.choices()}
     asked = [site for site in result.call_sites if site.optional]
-    if not names or not result.observations or len(asked) != result.decision_count:
+    if not result.observations or len(asked) != result.decision_count:
         return result
-    is_free = [stable_name(site.callee) not in names for site in asked]
-    rows = feature_rows(result.observations)[is_free]
+    rows, features = feature_rows(result.observations), result.observations.feature_names
+    is_free = np.array([not names or stable_name(s.callee) not in names for s in asked], bool)
+    if _KNOWN_CALLEE in features:
+        is_free &= rows[:, features.index(_KNOWN_CALLEE)] > 0
+    if is_free.all():
+        return result
+    rows, stays_optional = rows[is_free], iter(is_free.tolist())
     return replace(
         result,
         decision_count=len(rows),
         observations=replace(result.observations, data=rows.tobytes()),
         call_sites=tuple(
-            site._replace(optional=False) if stable_name(site.callee) in names else site
+            site._replace(optional=next(stays_optional)) if site.optional else site
             for site in result.call_sites
         ),
     )

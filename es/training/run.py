@@ -182,9 +182,10 @@ class Training:
     def _survey(self, budget: Budget) -> None:
         self._choose_modules(_module_cap(budget))
         least = 5 * self.workload.validation_cost
-        if self._request.link_command and least > (budget.max_compiles or least):
+        if self.workload.validates_whole and least > (budget.max_compiles or least):
+            cause = "--link_command" if self._request.link_command else "facts of the link"
             raise InputError(
-                f"With --link_command each validation compiles every module, so the first step "
+                f"With {cause} each validation compiles every module, so the first step "
                 f"can take {least:,} compiles. Raise --max_compiles."
             )
         state, self.schedule.references.compiled = first_state(self.workload)

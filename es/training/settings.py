@@ -150,6 +150,7 @@ class TrainingSettings:
     hidden_layers: tuple[int, ...] = (64, 64)
     network: NetworkKind = "dense"
     recurrence: Recurrence = field(default_factory=Recurrence)
+    link_facts: bool = False  # Whether the network also reads what the link shows of a callee.
     unrolled_steps: int = UNROLLED_STEPS  # The questions that a memory's gradient goes through.
     hidden_scale: float = 0.1  # How far the optimizer moves hidden layers, against the last.
     # If set, a starting policy's weight w is perturbed in proportion to |w| plus this.
@@ -187,3 +188,11 @@ class TrainingSettings:
             checks.count("A layer's width", width, minimum=1)
         for name in ("hidden_scale", "first_stride"):
             checks.positive(name, getattr(self, name))
+
+
+def require_callees_for_link_facts(settings: TrainingSettings) -> None:
+    if settings.link_facts and settings.problem != "inlining":
+        raise InputError(
+            f"Training.link_facts is for inlining, and not for --problem {settings.problem}.",
+            "Leave it out.",
+        )

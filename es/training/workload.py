@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from es.compilers.base import Compiler, Module, first_lto, usual_level
+from es.compilers.base import Compiler, Corpus, Module, first_lto, usual_level
 from es.compilers.clang.apply import apply
 from es.compilers.clang.corpus import all_modules
 from es.compilers.costs import Cost, cost_of_result
@@ -18,14 +18,17 @@ from es.optimizers import Optimizer
 from es.policy.names import Choice, Choices, Decisions
 from es.policy.policy import COMPILER, AllocationChoices, Network, Policy, TrainedOn
 from es.project.build import Build, BuildSummary
+from es.project.folding_link import FoldingLink, folding_unless_given
 from es.project.linker import LinkError, LinkRunner
 from es.project.project import Project
 from es.runs.runner import JobRunner
 from es.safety.hazards import hazardous_modules
 from es.safety.protecting import find_protections
 from es.safety.protections import Protections
+from es.search.link_features import TRACED
 from es.training.coordinates import Coordinates, ScaledNoise
 from es.training.draws import random_stream, sample_evenly
+from es.training.links import KnownLink, require_facts_can_be_supplied
 from es.training.probing import REFERENCE
 from es.training.request import TrainingRequest
 from es.training.stages import training_modules
@@ -92,7 +95,7 @@ class Workload:
     ) -> None:
         self.request, self.settings, self.runner = request, request.settings, runner
         self.module_cap = module_cap
-        self._linker = linker = LinkRunner(toolchain, request.link_command, request.size_command)
+        self._linker = LinkRunner(toolchain, request.link_command, request.size_command)
         self.trained_on = TrainedOn(
             toolchain.version,
             request.corpora[0].modules[0].target,
@@ -108,11 +111,13 @@ class Workload:
             )
         self._plain_costs: dict[Module, float | None] = {}
         judged: list[list[Module]] = [[*c.modules] for c in validated]
-        if not request.link_command:  # The user's link needs every module.
+        # A link that drops functions needs every module.
+        self.validates_whole = bool(request.link_command or request.reads_link)
+        if not self.validates_whole:
             cap = min(self.settings.validation_modules, module_cap)
             judged = sample_evenly(judged, cap, random_stream(request.seed, "validation"))
         self.validation = [
-            Project(m, runner, linker, outputs=Output.FUNCTION_SIZES, unchecked=True)
+            Project(m, runner, self._linker_of(m), outputs=Output.FUNCTION_SIZES, unchecked=True)
             for m in judged
             if m
         ]
@@ -122,6 +127,8 @@ class Workload:
         self.held: Choices = {}  # The decisions that validations have found to be needed so far.
         is_elf = is_elf_target(self.trained_on.target)  # Only ELF gives each function's size.
         self.has_parts = self.settings.parts and is_elf and not self.settings.own_cost
+        if request.reads_link:
+            require_facts_can_be_supplied(request, self.has_parts)
 
     def policy(
         self,
@@ -144,7 +151,9 @@ class Workload:
         return self.on_base(module, module.job(policy, outputs))
 
     def on_base(self, module: Module, job: Job) -> Job:
-        """The job for this run's problem, with the module's share of the base policy."""
+        """The job for this run's problem, with its share of the base policy and of the facts."""
+        if self.request.reads_link:
+            job = replace(job, policy=self._with_facts(job.policy, module.corpus))
         if self.base.is_compiler:
             return job
         own = job.policy
@@ -158,6 +167,29 @@ class Workload:
             return self.settings.optimizer
         scales = np.abs(start.weights) + epsilon
         return ScaledNoise(self.settings.optimizer, scales / coordinates.units)
+
+    @cached_property
+    def links(self) -> dict[Corpus, KnownLink]:
+        """The link of each corpus, if the network reads its facts."""
+        if not self.request.reads_link:
+            return {}
+        projects = [replace(each, outputs=TRACED) for each in self.validation]
+        for corpus in self.request.corpora if self.request.eval_corpora else ():
+            # The user's link belongs to the corpus that is validated on.
+            linker = LinkRunner(self._linker.toolchain, FoldingLink.of(corpus.modules))
+            projects.append(
+                Project(corpus.modules, self.runner, linker, outputs=TRACED, unchecked=True)
+            )
+        return {project.modules[0].corpus: KnownLink.of(project) for project in projects}
+
+    def _linker_of(self, modules: Sequence[Module]) -> LinkRunner:
+        folds = self.request.reads_link
+        return folding_unless_given(self._linker, modules) if folds else self._linker
+
+    def _with_facts(self, policy: Policy, corpus: Corpus) -> Policy:
+        if not (policy.network and corpus in self.links):
+            return policy
+        return replace(policy, network=replace(policy.network, link_facts=self.links[corpus].facts))
 
     @cached_property
     def base_builds(self) -> list[Build]:
@@ -201,7 +233,7 @@ class Workload:
 
     def prepare(self) -> None:
         """Makes the compiles that are needed only once, unless they were made already."""
-        _ = self.modules_by_corpus, self.all_protections
+        _ = self.modules_by_corpus, self.all_protections, self.links
 
     def round_sample(self, step: int) -> list[Module]:
         """The modules that a round probes. The survey uses those of round 0."""
@@ -256,8 +288,9 @@ class Workload:
         builds: list[Build | LinkError] = []
         policy = self.policy(network, held=held)
         for project in self.validation:
+            own = self._with_facts(policy, project.modules[0].corpus)
             try:
-                builds.append(project.build(policy, outputs=project.outputs | outputs))
+                builds.append(project.build(own, outputs=project.outputs | outputs))
             except LinkError as error:
                 with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
                     builds.append(error)

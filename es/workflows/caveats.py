@@ -10,6 +10,10 @@ from es.compilers.facts import untested_sentence
 from es.project.project import Project
 from es.report.blocks import counted, listed
 
+FOLDING_LINK_NOTE = (
+    "The network reads facts of the link, so each corpus was linked with --gc-sections --icf=all."
+)
+
 
 def default_link_notes(project: Project) -> list[str]:
     """A warning if the default link has joined several programs into one."""

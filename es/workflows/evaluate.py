@@ -10,13 +10,20 @@ from es.compilers.clang.corpus import Corpus, all_modules
 from es.jobs import Output
 from es.policy.policy import Policy
 from es.project.catalog import Catalog
+from es.project.folding_link import folding_unless_given
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.content import Report
 from es.report.features import sample_observations
 from es.report.page import write_report
 from es.report.verdict import Verdict
-from es.workflows.caveats import default_link_notes, stale_corpus_notes, untested_notes
+from es.search.link_features import TRACED, for_project
+from es.workflows.caveats import (
+    FOLDING_LINK_NOTE,
+    default_link_notes,
+    stale_corpus_notes,
+    untested_notes,
+)
 from es.workflows.program_policy import ProgramEvaluation, evaluate_on_programs
 from es.workflows.session import Session
 
@@ -46,19 +53,25 @@ def evaluate(request: EvaluationRequest | ProgramEvaluation, session: Session) -
     policy, modules = request.policy, all_modules(request.corpora)
     session.progress.start(len(modules) * (len(request.thresholds) + 1 + (not policy.is_compiler)))
     outputs = Output.FUNCTION_SIZES if request.report_path else Output.NONE
+    # Facts that the policy holds are used as they are, since es_cc uses them.
+    lacks_facts = policy.lacks_link_facts
     named = len(policy.decisions)
     applicable = Catalog(modules).count_applicable(policy.decisions) if named else 0
     measured, notes = [], stale_corpus_notes(request.corpora)
+    observed, applied = modules, policy
     for corpus in request.corpora:
         project = Project(
             corpus.modules,
             session.runner,
-            request.linker,
+            folding_unless_given(request.linker, corpus.modules) if lacks_facts else request.linker,
             request.all_levels,
-            outputs,
+            outputs | TRACED if lacks_facts else outputs,
             unchecked=not policy.is_tuned,
         )
-        result = compare(project, policy, request.thresholds, request.allow)
+        if lacks_facts:
+            observed = corpus.modules
+            applied = replace(policy, network=for_project(policy.network, project))
+        result = compare(project, applied, request.thresholds, request.allow)
         if applicable and not result.trained_on:  # It was tuned on at least some of this code.
             result = replace(result, trained_on=None)
         measured.append(result)
@@ -69,6 +82,8 @@ def evaluate(request: EvaluationRequest | ProgramEvaluation, session: Session) -
     left_alone = sum(len(project.policy.left_alone) for project in comparison.projects)
     if policy.is_library_only and 2 * left_alone > len(modules):
         notes.append("This policy leaves most modules alone. es_tune fits any code: try it.")
+    if lacks_facts and request.linker.link.keeps_every_function:
+        notes.append(FOLDING_LINK_NOTE)
     if named:
         notes.append(f"{applicable:,} of {named:,} decisions by name still apply.")
     verdict = Verdict(
@@ -82,6 +97,6 @@ def evaluate(request: EvaluationRequest | ProgramEvaluation, session: Session) -
         json_keys={"decisions": named, "decisions_applicable": applicable},
     )
     if request.report_path:
-        seen = sample_observations(modules, policy, session.runner)
+        seen = sample_observations(observed, applied, session.runner)
         write_report(request.report_path, Report("evaluation", verdict, observations=seen))
     return verdict

@@ -22,7 +22,7 @@ from es.training.program.request import ProgramRequest
 from es.training.request import TrainingRequest
 from es.training.run import POLICY_FILE, Training
 from es.training.state import CHOICES, OPTIMIZER, PPO, WARM_START
-from es.workflows.caveats import default_link_notes, stale_corpus_notes
+from es.workflows.caveats import FOLDING_LINK_NOTE, default_link_notes, stale_corpus_notes
 from es.workflows.program_policy import train_on_programs
 from es.workflows.session import Session
 
@@ -88,6 +88,8 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     }
     notes = [note for each in training.workload.validation for note in default_link_notes(each)]
     notes += stale_corpus_notes([*request.corpora, *request.eval_corpora])
+    if request.reads_link and not request.link_command:
+        notes.append(FOLDING_LINK_NOTE)
     if not finished:
         notes.append("The run is not finished. The same command again resumes.")
     is_plain, own = not training.has_gained, {}
@@ -101,7 +103,8 @@ def _publish(training: Training, request: TrainingRequest, finished: bool) -> Ve
     notes += _what_the_file_holds(training, request)
     if finished and training.schedule.choices and not state.search:
         notes.append("Choices by name, which gain the most, have not begun. Raise the limit.")
-    if finished and request.settings.method == "ppo" and request.saves_models:
+    saves_models = request.saves_models and not request.reads_link
+    if finished and request.settings.method == "ppo" and saves_models:
         notes += _save_models(training, request)
     has_rivals = finished and request.settings.problem == INLINING
     verdict = Verdict(

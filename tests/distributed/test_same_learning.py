@@ -18,12 +18,22 @@ train_eval.num_iterations = 20
 Training.parts = True
 """
 PPO, CURIOUS, MEMORY = "--gin_files=ppo", "--gin_files=distillation", "--gin_files=recurrent"
+FACTS = "--gin_bindings=Training.link_facts = True"
+WHOLE = [
+    "--gin_bindings=Training.parts = False\nWarmStart.rounds = 0",
+    "--gin_bindings=BlackboxLearnerConfig.total_num_perturbations = 3",
+]
 # The flags of each, and the phases that it must reach.
 KINDS = {
     "parts with memory": (
         [MEMORY, "--gin_bindings=WarmStart.rounds = 1"],
         {"warm_start", "optimizer"},
     ),
+    "facts of the link": (
+        [FACTS, "--gin_bindings=WarmStart.rounds = 1"],
+        {"warm_start", "optimizer"},
+    ),
+    "whole modules with facts": ([FACTS, *WHOLE], {"optimizer"}),
     "ppo": ([CURIOUS], {"ppo"}),
     "ppo on trajectories": ([CURIOUS, MEMORY, "--gin_bindings=Training.parts = False"], {"ppo"}),
     "ppo for eviction": ([PPO, "--problem=eviction"], {"ppo", "choices"}),
@@ -44,6 +54,13 @@ def pools(toolchain, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def worker_with_plugin(toolchain, plugin, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin") / "worker"
+    with Daemon(folder, toolchain.clang, "--slots=2", "--nice=0", plugin="1") as daemon:
+        yield f"--workers={daemon.address}"
+
+
+@pytest.fixture(scope="module")
 def small_corpus(toolchain, tmp_path_factory):
     sources = [each for each in C_SOURCES if each.name in ("flash.c", "calendar.c")]
     return make_corpus(toolchain.clang, tmp_path_factory.mktemp("corpus"), sources)
@@ -55,8 +72,10 @@ def outcome(out):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_one_seed_gives_one_result(kind, pools, small_corpus, toolchain, tmp_path):
+def test_one_seed_gives_one_result(kind, pools, small_corpus, toolchain, tmp_path, request):
     flags, phases = KINDS[kind]
+    if FACTS in flags:
+        pools = [request.getfixturevalue("worker_with_plugin"), *pools[1:]]
     budget = 80 if "choices" in phases else 40
 
     def arguments(out):

@@ -391,8 +391,8 @@ def _settings(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
 
 
 def _needs_plugin(policy: Policy, lto: str | None) -> bool:
-    """Attributes cannot name a caller, and a linker has no channel."""
-    return bool(policy.decisions.pairs or (policy.network and lto))
+    """Attributes cannot name a caller, a channel names no callee, and a linker has no channel."""
+    return bool(policy.decisions.pairs or policy.reads_link or (policy.network and lto))
 
 
 def _suits(families: Sequence[str], target: str) -> bool:

@@ -174,7 +174,7 @@ class _JobRun:
         policy, toolchain = self._job.policy, self._toolchain
         if self._job.thinlto_index and toolchain.identity in _ignore_plugin_with_index:
             return None
-        if policy.decisions.pairs:
+        if policy.decisions.pairs or policy.reads_link:
             return require_plugin(toolchain)
         # Only the plugin leaves the marks from which a link knows local functions' sources.
         # Decisions by callee alone go to the link as attributes, as they do in a real build.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.compilers.facts import CallShape, Linkage
+from es.compilers.gnu_driver import expand_response_files
 from es.policy.names import EVERY_CALLER, FunctionKey, is_library_name
 from es.project.build import Build
 from es.project.call_graph import CallGraph, callees_first
@@ -102,7 +103,10 @@ class LinkFacts:
         """Those that stay in the link even without a call."""
         project, linkage = self._project, self._project.catalog.linkage
         held = self._source.address_taken(linkage)
-        image, words = project.baseline.elf, " ".join(project.linker_words)
+        image, words = (
+            project.baseline.elf,
+            " ".join(expand_response_files([*project.linker_words])),
+        )
         offered = set(_ROOT.findall(words))
         offered.update(n for n, s in (image.dynamic_symbols() if image else ()) if s.section)
         collects = project.collects_garbage or "-gc-sections" in words

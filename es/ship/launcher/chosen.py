@@ -11,6 +11,7 @@ from es.compilers.clang.apply import Application, apply
 from es.compilers.facts import ModuleFacts
 from es.files import cache_directory
 from es.policy.file import policy_text
+from es.policy.names import path_suffixes
 from es.ship.digest import policy_digest
 from es.ship.launcher.own_process import LauncherFlags
 from es.ship.policies import PRETRAINED, load_policies
@@ -56,6 +57,8 @@ class ChosenPolicy:
         """Two files with the same text may differ in their options and their local functions."""
         policy = self.policy
         local = repr(policy.decisions.for_source(source))
+        if policy.network and (facts := policy.network.link_facts):
+            local += repr(sorted({key.source for key in facts} & {*path_suffixes(source)}))
         if self.is_for_whole_builds:
             given = sorted((name, sorted(a)) for name, a in policy.attributes_for(source).items())
             key = policy.scope and policy.scope.source_key(source)

@@ -125,9 +125,9 @@ def plugin_for(chosen: ChosenPolicy, command: Command, toolchain: Toolchain) -> 
     try:
         return require_plugin(toolchain).with_policy(policy, chosen.all_levels)
     except PluginUnavailableError as error:
-        if policy.decisions.pairs:
-            cause = f"{chosen.name} decides by caller, which takes a plugin. {error.cause}"
-            raise InputError(cause) from None
+        if policy.decisions.pairs or policy.reads_link:
+            does = "reads facts of the link" if policy.reads_link else "decides by caller"
+            raise InputError(f"{chosen.name} {does}, which takes a plugin. {error.cause}") from None
         warning = f"The policy applies in the compile step only, and not in the link. {error.cause}"
         warn_once(warning, chosen, command)
         return None

@@ -118,6 +118,11 @@ def _check(policy: Policy, problem: str, directory: Path) -> None:
             "This policy holds only decisions by name, and LLVM shows a model no names. "
             f"{_OTHER_ROUTES}."
         )
+    if problem == INLINING and policy.reads_link:
+        raise InputError(
+            "This network reads facts of a program's link, and LLVM shows a model none.",
+            "Use es_cc or --format plugin, or train without Training.link_facts.",
+        )
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file. Give a folder as --output_path.")
     graph_file = directory / layout.GRAPH_FILE

@@ -216,7 +216,8 @@ def _notes(tuning: Tuning, out: Path) -> Iterator[str]:
     yield from untested_notes(project) if OPTIONS in tuning.settings.levers else ()
     yield from stale_corpus_notes([project.modules[0].corpus])
     if tuning.settings.only_guesses and not tuning.saved_bytes:
-        yield "The first guess saves nothing here. Raise --max_builds, to search."
+        start = "first guess" if tuning.settings.names_guess else "policy"
+        yield f"The {start} saves nothing here. Raise --max_builds, to search."
     if project.linker.link.keeps_every_function:
         yield "This link keeps every function. Give --link_command to tune what you ship."
     if failures := project.runner.failures:

@@ -114,6 +114,11 @@ public:
         State->Record.FeatureNames.push_back(Spec.name());
         Features.push_back(ByName[Spec.name()] = ModelRunner->getTensor<int64_t>(Index));
       }
+    CalleeFacts.resize(State->Given.Net.Facts.Names.size());
+    for (auto [Index, Name] : enumerate(State->Given.Net.Facts.Names)) {
+      State->Record.FeatureNames.push_back(Name.str());
+      Features.push_back(ByName[Name] = &CalleeFacts[Index]);
+    }
     Net.emplace(State->Given.Net, [&](StringRef Name) { return ByName.lookup(Name); });
   }
 
@@ -142,7 +147,8 @@ private:
   std::unique_ptr<MLInlineAdvice> getAdviceFromModel(CallBase &Call,
                                                      OptimizationRemarkEmitter &Remarks) override {
     std::optional<bool> Named = State->Calls.decision(Call);
-    bool Inline = Named ? *Named : Net->decide();
+    bool CanDecide = loadFacts(Call);
+    bool Inline = Named ? *Named : CanDecide ? Net->decide() : compilerInlines(Call);
     State->Record.Answers += static_cast<char>(Inline);
     if (State->Given.TraceRows)
       for (const int64_t *Value : Features)
@@ -160,6 +166,17 @@ private:
     return MLInlineAdvisor::getMandatoryAdviceImpl(Call);
   }
 
+  // False if the network reads facts of the link, and there are none of this callee.
+  bool loadFacts(CallBase &Call) {
+    if (CalleeFacts.empty())
+      return true;
+    const int64_t *Found =
+        findFacts(State->Given.Net.Facts, State->Calls.place(*Call.getCalledFunction()));
+    for (size_t Index = 0; Index < CalleeFacts.size(); ++Index)
+      CalleeFacts[Index] = Found ? Found[Index] : 0;
+    return Found;
+  }
+
   void note(CallBase &Call, bool Optional) {
     int64_t Cost = *ModelRunner->getTensor<int64_t>(FeatureIndex::cost_estimate);
     Noted = State->Given.TraceSites ? &State->note(Call, Optional, Cost) : nullptr;
@@ -173,6 +190,7 @@ private:
 
   std::unique_ptr<Run> State;
   DefaultInlineAdvisor Compiler;
+  std::vector<int64_t> CalleeFacts;
   std::vector<const int64_t *> Features;
   std::optional<BoundNetwork> Net;
   Site *Noted = nullptr;

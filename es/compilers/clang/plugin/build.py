@@ -22,7 +22,7 @@ from es.errors import EsError, InputError, MachineError
 from es.files import cache_directory, locked, write_atomically
 from es.jobs import FailureKind
 from es.machine import raise_if_exhausted
-from es.policy.policy import Network, Policy
+from es.policy.policy import LINK_FEATURES, Network, Policy
 from es.processes.limited import LimitedProcess
 
 SOURCES = Path(__file__).parent
@@ -57,8 +57,13 @@ class Plugin:
         return self.directory / "plugin.so"
 
     def require_features(self, policy: Policy) -> None:
+        if policy.lacks_link_facts:
+            raise InputError(
+                "This policy reads facts of a program's link, and holds none.",
+                "Give it to es_shrink or es_tune as --policy, and use the result.",
+            )
         if policy.network:
-            policy.network.require_features(self.feature_names)
+            policy.network.require_features((*self.feature_names, *LINK_FEATURES))
 
     def with_policy(self, policy: Policy, all_levels: bool = False) -> Path:
         """A plugin that needs nothing else. Its file name changes with what it does."""

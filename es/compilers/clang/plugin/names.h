@@ -1,4 +1,4 @@
-// Finding a call's decision by the keys of es/policy/names.py.
+// Finding a call's decision, and its callee's facts, by the keys of es/policy/names.py.
 #pragma once
 
 #include "settings.h"
@@ -62,13 +62,20 @@ inline bool isSuffix(llvm::StringRef Suffix, llvm::StringRef Path) {
          (Start.empty() || Same('/', Start.back()));
 }
 
-// As much of the path as any decision names.
+// As much of the path as any decision or fact names.
 inline llvm::StringRef longestNamedSuffix(const Settings &Given, llvm::StringRef Path) {
   llvm::StringRef Longest;
-  for (const Decision &Each : Given.Decisions)
-    for (llvm::StringRef Suffix : {Each.CallerSource, Each.CalleeSource})
-      if (Suffix.size() > Longest.size() && isSuffix(Suffix, Path))
-        Longest = Suffix;
+  auto Consider = [&](llvm::StringRef Suffix) {
+    if (Suffix.size() > Longest.size() && isSuffix(Suffix, Path))
+      Longest = Suffix;
+  };
+  for (const Decision &Each : Given.Decisions) {
+    Consider(Each.CallerSource);
+    Consider(Each.CalleeSource);
+  }
+  for (const auto &Namesakes : Given.Net.Facts.ByCallee)
+    for (const LinkFacts::Row &Each : Namesakes.second)
+      Consider(Each.Source);
   return Longest;
 }
 
@@ -89,6 +96,18 @@ inline std::optional<bool> findDecision(const Settings &Given, Place Caller, Pla
         return Each->Inline;
   }
   return std::nullopt;
+}
+
+// The callee's values, or null. Of namesakes, the one with the longest source counts.
+inline const int64_t *findFacts(const LinkFacts &Facts, Place Callee) {
+  auto Found = Facts.ByCallee.find(stableName(Callee.Symbol));
+  if (Found == Facts.ByCallee.end())
+    return nullptr;
+  const LinkFacts::Row *Best = nullptr;
+  for (const LinkFacts::Row &Each : Found->second)
+    if (isSuffix(Each.Source, Callee.Source) && (!Best || Each.Source.size() > Best->Source.size()))
+      Best = &Each;
+  return Best ? &Facts.Values[Best->Start] : nullptr;
 }
 
 } // namespace es

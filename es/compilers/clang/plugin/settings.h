@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace es {
@@ -40,6 +41,13 @@ public:
 
   llvm::StringRef text() { return take(number()); }
 
+  std::vector<llvm::StringRef> texts() {
+    std::vector<llvm::StringRef> Values(number());
+    for (llvm::StringRef &Value : Values)
+      Value = text();
+    return Values;
+  }
+
 private:
   llvm::StringRef take(size_t Size) {
     if (Size > Rest.size())
@@ -64,12 +72,33 @@ struct Feature {
   std::vector<float> Linear; // Empty, or mean and scale.
 };
 
+// What the whole link shows of each callee.
+struct LinkFacts {
+  struct Row {
+    llvm::StringRef Source;
+    size_t Start; // In `Values`.
+  };
+  explicit LinkFacts(Reader &In)
+      : Names(In.texts()), Keys(In.text()), Values(In.numbers<int64_t>()) {
+    llvm::StringRef Rest = Keys, Callee, Source;
+    for (size_t Start = 0; Start < Values.size(); Start += Names.size()) {
+      std::tie(Callee, Rest) = Rest.split('\0');
+      std::tie(Source, Rest) = Rest.split('\0');
+      ByCallee[Callee].push_back({Source, Start});
+    }
+  }
+  std::vector<llvm::StringRef> Names; // Of the features. Empty where the network reads none.
+  llvm::StringRef Keys;               // Each callee's name and source, with NULs between.
+  std::vector<int64_t> Values;
+  llvm::StringMap<std::vector<Row>> ByCallee;
+};
+
 struct Network {
   explicit Network(Reader &In)
       : Features(In.records<Feature>()), Layers(In.numbers<int64_t>()),
         Weights(In.numbers<float>()), PriorFeature(In.text()), PriorBelow(In.number()),
         PriorMargin(In.number<float>()), GrowthLimit(In.number()), MemoryUnits(In.number()),
-        MemoryDepth(In.number()) {}
+        MemoryDepth(In.number()), Facts(In) {}
   std::vector<Feature> Features;
   std::vector<int64_t> Layers; // Empty where the compiler decides.
   std::vector<float> Weights;
@@ -79,6 +108,7 @@ struct Network {
   int64_t GrowthLimit; // 0 for LLVM's own.
   size_t MemoryUnits;  // 0 where there is no memory.
   size_t MemoryDepth;
+  LinkFacts Facts;
 };
 
 struct Decision {

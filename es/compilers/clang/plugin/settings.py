@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from es.policy.names import Decisions, FunctionKey
-from es.policy.policy import Network, Policy, Prior, RecurrentCell
+from es.policy.policy import LINK_FEATURES, CalleeFacts, Network, Policy, Prior, RecurrentCell
 
 _VARIABLE = "ES_INLINER_PLUGIN_SETTINGS"
 _NO_NETWORK = Network((), (), array("f"))
@@ -55,7 +55,8 @@ def _counted(count: int, content: bytes) -> bytes:
 
 
 def _text(text: str) -> bytes:
-    return _numbers("B", os.fsencode(text))
+    encoded = os.fsencode(text)
+    return _counted(len(encoded), encoded)
 
 
 def _numbers(type_code: str, values: Iterable[float]) -> bytes:
@@ -84,8 +85,16 @@ def _network(network: Network) -> bytes:
             _text(prior.feature),
             struct.pack("=qf", prior.below, prior.margin),
             struct.pack("=qqq", network.growth_limit or 0, memory.units, memory.depth),
+            _link_facts(network.link_facts),
         ]
     )
+
+
+def _link_facts(facts: CalleeFacts | None) -> bytes:
+    """Every job writes the table of a whole project, so it goes by columns, which is quick."""
+    names = _records([] if facts is None else list(map(_text, LINK_FEATURES)))
+    keys = "\0".join(chain.from_iterable(facts or ()))
+    return names + _text(keys) + _numbers("q", chain.from_iterable((facts or {}).values()))
 
 
 def _decisions(decisions: Decisions) -> bytes:
