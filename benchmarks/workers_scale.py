@@ -46,7 +46,6 @@ from es.runs.directory import read_metrics
 
 SLOTS_PER_WORKER = 64
 FLOOD_JOBS = 16_384
-MOST_SECONDS = 300  # For one run of the trainer. The steps that have ended by then count.
 
 
 def measured_results(modules):
@@ -134,7 +133,7 @@ def busy(arguments, corpora, results, folder):
         command += [f"--gin_bindings={binding}" for binding in bindings]
         # Simulated baselines must not reach the user's cache.
         environment = {**os.environ, "ES_INLINER_CACHE": str(folder / "cache")}
-        deadline = time.monotonic() + MOST_SECONDS
+        deadline = time.monotonic() + arguments.seconds
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as trainer:
             try:
                 while len(ends) <= arguments.steps and time.monotonic() < deadline:
@@ -143,13 +142,15 @@ def busy(arguments, corpora, results, folder):
                     if len(steps := read_metrics(out)) > len(ends):
                         ends.append(time.perf_counter())
                         trainers = sum(psutil.Process(trainer.pid).cpu_times()[:2])
-                        used.append((trainers, time.process_time()))
+                        machine = psutil.cpu_times()
+                        idle = machine.idle + getattr(machine, "iowait", 0)
+                        used.append((trainers, time.process_time(), idle))
             finally:
                 trainer.kill()
     assert len(ends) > 1, "es_trainer took too long"
     work = [step["compile_seconds"] for step in steps[1 : len(ends)]]
     compiles = steps[len(ends) - 1]["compiles"] - steps[0]["compiles"]
-    trainers, workers = (last - first for first, last in zip(used[0], used[-1], strict=True))
+    trainers, workers, idle = (last - first for first, last in zip(used[0], used[-1], strict=True))
     return {
         "mean_compile_seconds": sum(work) / compiles,
         "longest_compile_seconds": max(r.cpu_seconds for r in results.values()),
@@ -157,6 +158,7 @@ def busy(arguments, corpora, results, folder):
         "trainer_cpu_seconds_per_step": trainers / len(work),
         "trainer_cpu_ms_per_compile": 1000 * trainers / compiles,
         "workers_cpu_seconds_per_step": workers / len(work),
+        "cores_for_other_load": os.cpu_count() - (trainers + workers + idle) / (ends[-1] - ends[0]),
         "busy_by_step": [
             round(seconds / arguments.slots / (ended - began), 3)
             for seconds, (began, ended) in zip(work, pairwise(ends), strict=True)
@@ -201,6 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--pairs", type=int, default=2048)
     parser.add_argument("--modules", type=int, default=8, help="for each pair")
     parser.add_argument("--steps", type=int, default=12, help="12 include one validation")
+    parser.add_argument("--seconds", type=float, default=300, help="later steps do not count")
     parser.add_argument("--stretch", type=float, default=1.0, help="a factor on compile times")
     arguments = parser.parse_args()
     paths = arguments.corpora or [projects.corpus(name) for name in projects.named("train")]

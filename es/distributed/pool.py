@@ -105,9 +105,15 @@ class Pool(AbstractContextManager["Pool"]):
 
 
 def gather(
-    submitted: Iterable[Future[Result]], on_result: Callable[[Result], None]
+    submitted: Iterable[Future[Result]],
+    on_result: Callable[[Result], None],
+    chores: Iterable[Callable[[], object]] = (),
 ) -> list[Result]:
-    """The results in order. An exception, also one from `on_result`, cancels the other jobs."""
+    """The results in order. An exception, also one from `on_result`, cancels the other jobs.
+
+    `chores` are short pieces of work that can wait. As many are done as fit between the results.
+    """
+    remaining = iter(chores)
     futures: list[Future[Result]] = []
     finished: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
     try:
@@ -115,6 +121,8 @@ def gather(
             futures.append(future)
             future.add_done_callback(finished.put)
         for _ in futures:
+            while finished.empty() and (chore := next(remaining, None)):
+                chore()
             on_result(finished.get().result())
     except BaseException:
         for future in reversed(futures):

@@ -181,11 +181,14 @@ class JobDecoder:
     def __init__(self, locate: Callable[[str, int], Path]) -> None:
         self._locate = locate
         self._parts: dict[int, object] = {}  # A string says why a part cannot be read.
+        # The samples of one module come in a row, and reading its job is most of their cost.
+        self._last_sample: tuple[tuple[bytes, int], Job] | None = None
 
     def keep(self, part: pb.Part) -> None:
         """A part that cannot be read fails the jobs that use it."""
         if not 1 <= part.index <= _PARTS:
             raise InputError(f"A policy's part has the index {part.index}, not 1 to {_PARTS}.")
+        self._last_sample = None
         try:
             self._parts[part.index] = _part_content(part)
         except (InputError, RecursionError, ValueError) as error:
@@ -238,18 +241,22 @@ class JobDecoder:
         )
 
     def _rewards(self, message: pb.Rewards) -> RewardJob:
-        weights = self._part(message.weights_part, StepWeights)
+        weights = self._part(part := message.weights_part, StepWeights)
         counts = [len(sample.signs) for sample in message.samples]
         if not 0 < len(counts) <= MAX_SAMPLES or 0 in counts or sum(counts) > MAX_POINTS:
             raise InputError(f"A job takes 1 to {MAX_SAMPLES} modules and {MAX_POINTS} points.")
-        return RewardJob(weights, tuple(self._sample(each, weights) for each in message.samples))
+        return RewardJob(weights, tuple(self._sample(each, part) for each in message.samples))
 
-    def _sample(self, message: pb.Sample, weights: StepWeights) -> StepSample:
+    def _sample(self, message: pb.Sample, weights_part: int) -> StepSample:
+        weights = self._part(weights_part, StepWeights)
         centres, signs, data = message.centres[:], message.signs[:], message.seeds
         is_whole = len(centres) == len(signs) == len(data) / SEED_BYTES
         if not is_whole or not {-1, 0, 1}.issuperset(signs) or max(centres) >= len(weights.centres):
             raise InputError("The job names a point that its step does not have.")
-        job = self._compile(message.job, weights.centres[0])
+        key = (message.job.SerializeToString(), weights_part)
+        if not self._last_sample or self._last_sample[0] != key:
+            self._last_sample = key, self._compile(message.job, weights.centres[0])
+        job = self._last_sample[1]
         if not job.policy.network:
             raise InputError("The job perturbs a policy that has no network.")
         sharing = self._part(message.sharing_part, dict) if message.sharing_part else {}

@@ -1,7 +1,7 @@
 """Running jobs on a pool: the time limit, the count of compiles, and the record of failures."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cache
@@ -71,7 +71,11 @@ class JobRunner:
         return results
 
     def costs(
-        self, weights: StepWeights, asked: Sequence[ModulePoints], job_for: Callable[[Module], Job]
+        self,
+        weights: StepWeights,
+        asked: Sequence[ModulePoints],
+        job_for: Callable[[Module], Job],
+        chores: Iterable[Callable[[], object]] = (),
     ) -> list[list[float | None]]:
         """Each module's cost at each point: None for a failure, and NO_COST with no decisions."""
         pool, made = self.pool, list[list[Piece]]()
@@ -88,7 +92,7 @@ class JobRunner:
                 usual = sum(seconds[module] * (stop - start) for module, start, stop in pieces)
                 yield pool.submit_rewards(RewardJob(weights, tuple(map(sample, pieces)), usual))
 
-        results = gather(submitted(), self._costs_arrived)
+        results = gather(submitted(), self._costs_arrived, chores)
         found: list[list[SampleCosts]] = [[] for _ in asked]
         for pieces, result in zip(made, results, strict=True):
             for piece, costs in zip(pieces, result.costs, strict=True):

@@ -61,6 +61,7 @@ class EvolutionPhase(Phase):
             modules_per_group=settings.modules_per_perturbation,
             observed_inputs=state.network if settings.normalise_inputs else None,
             job_for=workload.job,
+            chores=workload.validation_chores(state.network),
         )
         start = coordinates.point(state.best.network if state.best else state.network)
         optimizer, seed = workload.optimizer(coordinates), workload.request.seed

@@ -144,6 +144,7 @@ class SizeObjective:
     job_for: JobMaker = lambda module, policy, outputs: module.job(policy, outputs)
     # If set, a point's weights are the point times these, so that seeds can stand for points.
     units: Vector | None = None
+    chores: Iterable[Callable[[], object]] = ()  # For while the pool compiles such points.
     # For each compile so far, its module's plain cost and its own.
     costs: list[tuple[float, float]] = field(default_factory=list, init=False)
 
@@ -200,7 +201,9 @@ class SizeObjective:
             ModulePoints(module, own, sharing.get(module, _NOT_SHARED))
             for module, own in zip(modules, points.values(), strict=True)
         ]
-        found = self.runner.costs(weights, asked, lambda m: self.job_for(m, policy, Output.NONE))
+        found = self.runner.costs(
+            weights, asked, lambda module: self.job_for(module, policy, Output.NONE), self.chores
+        )
         by_group = {
             index: zip(*[iter(own)] * len(roles), strict=True)
             for index, own in zip(points, found, strict=True)

@@ -1,8 +1,8 @@
 """What a run compiles: the modules that it trains on and the projects that it validates on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -284,17 +284,26 @@ class Workload:
         earned = own_reward if self.settings.own_cost else None
         return ValidatedNetwork(network, summaries, earned, held=held), results
 
-    def _builds(self, network: Network, held: Choices, outputs: Output) -> list[Build | LinkError]:
-        builds: list[Build | LinkError] = []
-        policy = self.policy(network, held=held)
+    def validation_chores(self, network: Network) -> Iterator[Callable[[], object]]:
+        """Reads each module for fragile code, as a first validation would while the pool idles."""
+        policy = self.policy(network)
         for project in self.validation:
-            own = self._with_facts(policy, project.modules[0].corpus)
+            for module in project.modules:
+                yield partial(module.compiler.share, policy, module.facts, unchecked=True)
+
+    def _builds(self, network: Network, held: Choices, outputs: Output) -> list[Build | LinkError]:
+        policy = self.policy(network, held=held)
+        tasks = [(p, self._with_facts(policy, p.modules[0].corpus)) for p in self.validation]
+
+        def build(task: tuple[Project, Policy]) -> Build | LinkError:
+            project, own = task
             try:
-                builds.append(project.build(own, outputs=project.outputs | outputs))
+                return project.build(own, outputs=project.outputs | outputs)
             except LinkError as error:
                 with project.linker.linked(project.baseline.link):  # Or the link itself is broken.
-                    builds.append(error)
-        return builds
+                    return error
+
+        return self.validation[0].build_each(build, tasks)
 
     def _violation(
         self, builds: Sequence[Build | LinkError]

@@ -1,11 +1,14 @@
 """Jobs that name a step's weights once, and return only costs."""
 
 from array import array
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+from es.distributed.pool import gather
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.remote.pool import RemotePool
 from es.distributed.rewards import job_at, noise_digest
@@ -125,3 +128,23 @@ def test_the_runner_counts_each_compile_and_reports_a_failure_with_its_weights(
     assert costs[1] == [None, None]
     assert (runner.compiles, runner.failures, len(arrived)) == (4, 2, 4)
     assert [each[:2] for each in failed] == [(bad, job_at(weights, cut, p)) for p in points]
+
+
+def test_the_same_job_follows_a_part_that_was_replaced():
+    steps = [replace(WEIGHTS, centres=(array("f", [n, 0, 0]),) * 2) for n in range(80)]
+    jobs = decoded(encoded(*(replace(REWARDS, weights=each) for each in steps)))
+    assert [job.samples[0].job.policy.network.weights[0] for job in jobs] == list(range(80))
+
+
+def test_chores_are_done_only_while_a_result_is_awaited():
+    futures, done = [Future(), Future()], []
+
+    def chore(number):
+        done.append(number)
+        if number in (1, 3):
+            futures[number // 2].set_result(Result(cpu_seconds=number))
+
+    chores = (partial(chore, number) for number in range(9))
+    results = gather(futures, lambda _: done.append("result"), chores)
+    assert done == [0, 1, "result", 2, 3, "result"]
+    assert [result.cpu_seconds for result in results] == [1, 3]
