@@ -13,7 +13,7 @@ default. Effects are in percent of the size, so that a prior carries from progra
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ import numpy as np
 
 from es.optimizers.blas import one_thread
 from es.optimizers.effects import (
+    LEAST_SAVING,
+    USUAL_BYTES,
     ChoiceEffect,
     Choices,
     ChoiceSpace,
@@ -29,8 +31,11 @@ from es.optimizers.effects import (
     Prior,
 )
 
-_GAIN_DRAWS = 64
-_HALVING_TURNS = 15
+_TEMPERATURE = 0.5  # Scales each draw's distance from the model's mean.
+# A trial changes so many choices at first, and in the end half as many.
+_MOST_CHANGES, _ENOUGH_PARTS, _HALVING_TURNS = 20, 16, 15
+# Between those, a trial makes the few changes that are expected to save this percent.
+_SURE_CHANGES, _WORTH_A_TRIAL = 6, 0.15
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,16 @@ class ThompsonState:
         current = [o for o in self.observations if o.era == self.era and o.size is not None]
         return min(current, key=lambda o: (o.size, len(o.choices)), default=None)
 
+    def after(self, *observations: Observation) -> ThompsonState:
+        return ThompsonState((*self.observations, *observations), self.era)
+
     def to_json(self) -> dict[str, Any]:
         return {"era": self.era, "observations": [asdict(each) for each in self.observations]}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> ThompsonState:
-        return cls(tuple(Observation(**each) for each in stored["observations"]), stored["era"])
+        rows = ({**row, "growths": tuple(row.get("growths", ()))} for row in stored["observations"])
+        return cls(tuple(Observation(**row) for row in rows), stored["era"])
 
 
 @dataclass(frozen=True)
@@ -64,45 +73,64 @@ class Thompson:
 
     prior: Prior
     seed: int = 0
-    temperature: float = 1.0  # Scales each draw's distance from the model's mean.
-    exploit_every: int = 4  # One trial in this many is drawn close to the mean.
-    # A trial changes this many of the best choices at first, and fewer later, down to the second.
-    reach: tuple[int, int] = (8, 3)
+    part_bytes: Sequence[float] = (USUAL_BYTES,)  # The parts whose growths the trials show.
+    costly: Collection[str] = ()  # Every second trial leaves these names alone, and is quicker.
 
     def init(self) -> ThompsonState:
         return ThompsonState()
 
-    def ask(self, state: ThompsonState, count: int = 1) -> list[dict[str, str]]:
+    def ask(
+        self,
+        state: ThompsonState,
+        count: int = 1,
+        start: Choices | None = None,
+        pending: Sequence[Choices] = (),
+    ) -> list[dict[str, str]]:
         """Choices that are new in this era: fewer than `count` only if the space has run out.
 
-        The first that is ever asked for is the prior's best guess.
+        They are changes of `start`, by default the best so far. `pending` are those that have been
+        asked for and not yet told. The first that is ever asked for is the prior's best guess.
         """
-        rng = np.random.default_rng([self.seed, len(state.observations)])
-        seen = [dict(o.choices) for o in state.observations if o.era == state.era]
-        tried = sum(bool(o.choices) for o in state.observations)
+        rng = np.random.default_rng([self.seed, len(state.observations), len(pending)])
+        seen = [*(o.choices for o in state.observations if o.era == state.era), *pending]
+        tried = sum(bool(o.choices) for o in state.observations) + len(pending)
+        start = (state.best.choices if state.best else {}) if start is None else start
         asked: list[dict[str, str]] = []
-        suspects, best = self.suspects(state), state.best.choices if state.best else {}
+        suspects = self.suspects(state)
         with one_thread():
             model = self._model(state)
-            for turn in range(tried, tried + count):
-                exploiting = turn % self.exploit_every == 0
-                heat = 0.0 if exploiting else self.temperature
-                for _ in range(40):
+            if not tried:
+                asked.append(model.space.toward_cheapest(model.mean, start, len(self.prior)))
+            elif sum(_distance(each, start) <= _SURE_CHANGES for each in pending) * 16 <= len(
+                pending
+            ):
+                asked.append(_surest(model, start, _WORTH_A_TRIAL))
+            asked = [_without_some(each, suspects, rng) for each in asked]
+            asked = [each for each in asked if each not in seen and each != start]
+            for turn in range(tried + len(asked), tried + count):
+                heat, changes = _TEMPERATURE, self._changes(turn)
+                for attempt in range(40):
+                    fixed = self.costly if turn % 2 and attempt < 8 else ()
                     effects = model.draw(rng, heat)
-                    choices = model.space.toward_cheapest(effects, best, self._changes(turn))
+                    choices = model.space.toward_cheapest(effects, start, changes, fixed)
                     choices = _without_some(choices, suspects, rng)
                     if choices not in seen and choices not in asked:
                         asked.append(choices)
                         break
-                    heat = 1.25 * heat + 0.1
+                    heat = 1.2 * heat + 0.05
         return asked
+
+    def surest(self, state: ThompsonState, start: Choices) -> dict[str, str]:
+        """`start`, with the few changes that the model expects to save, for a last trial."""
+        with one_thread():
+            return _surest(self._model(state), start, LEAST_SAVING)
 
     def tell(
         self, state: ThompsonState, asked: Sequence[Choices], sizes: Sequence[float | None]
     ) -> ThompsonState:
         """Takes the size of any choices, asked for or not. None is a trial that failed."""
         told = [Observation(dict(c), s, state.era) for c, s in zip(asked, sizes, strict=True)]
-        return ThompsonState((*state.observations, *told), state.era)
+        return state.after(*told)
 
     def rebase(self, state: ThompsonState, choices: Choices, size: float) -> ThompsonState:
         """Starts an era, because something else changed the program and these choices' size.
@@ -112,19 +140,9 @@ class Thompson:
         return self.tell(ThompsonState(state.observations, state.era + 1), [choices], [size])
 
     def effects(self, state: ThompsonState) -> dict[str, dict[str, ChoiceEffect]]:
-        """What each value adds to the size against the default, beside the best choices."""
+        """What each value adds to the size against the default."""
         with one_thread():
             return self._model(state).effects()
-
-    def expected_gain(self, state: ThompsonState) -> float:
-        """The percent that the model expects to be left, if every effect were known."""
-        rng = np.random.default_rng([self.seed, len(state.observations)])
-        with one_thread():
-            model = self._model(state)
-            draws = [model.draw(rng, 1.0) for _ in range(_GAIN_DRAWS)]
-        best = model.space.encode(state.best.choices if state.best else {})
-        gains = [draw @ (best - model.space.encode(model.space.cheapest(draw))) for draw in draws]
-        return max(0.0, float(np.mean(gains)))
 
     def suspects(self, state: ThompsonState) -> Counter[tuple[str, str]]:
         """Each choice that has been in failed trials only, and in how many."""
@@ -133,17 +151,27 @@ class Thompson:
         return Counter(choice for choice in failed if choice not in sound)
 
     def _changes(self, turn: int) -> int:
-        """Effects do not quite add up, so a trial far from the best seldom beats it."""
-        first, last = self.reach
-        return (
-            round(last + (first - last) * 0.5 ** (turn / _HALVING_TURNS))
-            if turn
-            else len(self.prior)
-        )
+        """The more parts there are to tell effects apart, the more a trial can change."""
+        width = _MOST_CHANGES * min(len(self.part_bytes) / _ENOUGH_PARTS, 1) ** 0.33
+        return round(width * (1 + 0.5 ** (turn / _HALVING_TURNS)) / 2)
+
+    def _space(self) -> ChoiceSpace:
+        return ChoiceSpace(self.prior)
 
     def _model(self, state: ThompsonState) -> EffectModel:
-        centre = state.best.choices if state.best else {}
-        return EffectModel(ChoiceSpace(self.prior), state.observations, centre)
+        return EffectModel(self._space(), state.observations, self.part_bytes)
+
+
+def _surest(model: EffectModel, start: Choices, least_gain: float) -> dict[str, str]:
+    """Effects do not quite add up, so only a trial close to the best is likely to beat it."""
+    space = model.space
+    choices = space.toward_cheapest(model.mean, start, _SURE_CHANGES)
+    pays = model.mean @ (space.encode(start) - space.encode(choices)) > least_gain
+    return choices if pays else dict(start)
+
+
+def _distance(one: Choices, other: Choices) -> int:
+    return len({name for name, _ in one.items() ^ other.items()})
 
 
 def _without_some(

@@ -1,6 +1,7 @@
 """The one engine: it builds a project under a policy, for evaluation, training and tuning."""
 
 import contextlib
+import copy
 import math
 import tempfile
 import threading
@@ -106,7 +107,7 @@ class Project:
 
         With `reuse_from`, a module gets only the decisions that can change it, and is compiled
         only if that build has no such object. A module whose compile fails keeps its older object.
-        An image of `to_beat` bytes or more is only measured: its functions and calls are not read.
+        An image of `to_beat` bytes or more is only measured: its frames and calls are not read.
         """
         outputs = self.outputs if outputs is None else outputs
         if policy.is_compiler and not reuse_from:
@@ -145,6 +146,13 @@ class Project:
         # These threads do not hold up the end of the process, as after Ctrl-C.
         with ThreadPool(min(len(items), 2 * self.runner.pool.slots)) as threads:
             return list(threads.imap(build, items))
+
+    def counting_apart(self) -> "Project":
+        """A copy that shares the plain build, and counts its own builds and compiles."""
+        apart = copy.copy(self)
+        apart.runner = replace(self.runner, compiles=0, compile_seconds=0, failures=0)
+        apart.builds = 0
+        return apart
 
     def summary(self, build: Build) -> BuildSummary:
         names = [module.name for module in self.modules]
@@ -400,11 +408,11 @@ class Project:
             )
             size, refusal = self.linker.size(image.path), image.order_refusal
             build = replace(build, linked_bytes=size, order_refusal=refusal)
-            if build.linked_bytes >= to_beat:
-                return build
             if Output.FUNCTION_SIZES in outputs:
                 others = self.linker.companion_images(image.path)
                 build = with_functions(build, image.path, self.catalog, others)
+            if build.linked_bytes >= to_beat:
+                return build
             remarks = [self.compiler.read_remarks(text) for text in image.remarks()]
         if Output.STACK_FRAMES in recorded:
             frames = (frame for each in remarks for frame in each.stack_frames.items())

@@ -11,6 +11,7 @@ from es.search.alternatives import AlternativesPass
 from es.search.guess.guesser import FirstGuesser
 from es.search.inlining.search import InliningPass
 from es.search.options.attributes import AttributesPass
+from es.search.options.features import cxx_share
 from es.search.options.files import FileOptionsPass
 from es.search.options.functions import FunctionOptionsPass
 from es.search.options.level import LevelPass
@@ -20,13 +21,15 @@ from es.search.options.sample import SampledOptionsPass, sample_of
 from es.search.options.short_list import has_room_for_options
 from es.search.options.space import available_attributes, available_options
 from es.search.order.search import OrderPass
-from es.search.passes import FinalPass, Pass, View
+from es.search.passes import FinalPass, Pass, Scout, View
 from es.search.settings import ALLOCATION, INLINING, OPTIONS, ORDER, TuningSettings
 
 # A retuned policy is read as a diff, so each changed line must save this many bytes.
 _RETUNING_LEAST_GAIN = 8
 _HEAD_START, _LONGEST_HEAD_START = 0.2, 30  # A share of the builds, and a number of them.
-_COVERED_FILE_PROMISE, _COVERED_PROGRAM_PROMISE = 0.001, 0.005
+# The promise of a pass whose options a narrower one also searches.
+_COVERED_FILE_PROMISE, _COVERED_PROGRAM_PROMISE = 0.0002, 0.0005
+_CXX_INLINING_PROMISE, _CXX_INLINING_PROMISE_WITH_LTO = 0.004, 0.001  # Beyond what C has.
 _ALLOCATION_SHARE = 0.25  # Of the builds, beside other levers.
 
 
@@ -36,6 +39,7 @@ class Passes(NamedTuple):
     rounds: list[Pass[Any]]
     final: list[FinalPass]  # They may change the result.
     measuring: list[FinalPass]  # They come last, and only add to the verdict.
+    scout: Scout | None = None
 
 
 def passes_for(
@@ -53,6 +57,8 @@ def passes_for(
             restarts=not passes.rounds,  # Another pass's round would make a restart's build stale.
             earlier=earlier,
         )
+        more = _CXX_INLINING_PROMISE_WITH_LTO if view.project.is_lto else _CXX_INLINING_PROMISE
+        inlining = replace(inlining, promise=inlining.promise + more * cxx_share(view.project))
         if view.guess:
             inlining = replace(inlining, adviser=partial(guesser.leanings, view.guess))
         passes.rounds.append(inlining)
@@ -95,6 +101,7 @@ def _option_passes(settings: TuningSettings, view: View) -> Passes:
             by_file = replace(by_file, options=rest, promise=_COVERED_FILE_PROMISE)
         passes.rounds.append(by_file)
         passes.final.append(by_file)
+        is_covered |= by_file.has_files(view)
     whole = ProgramOptionsPass(options=options, seed=seed, least_gain=least_gain)
     if is_covered:
         whole = replace(whole, promise=_COVERED_PROGRAM_PROMISE)
@@ -103,4 +110,4 @@ def _option_passes(settings: TuningSettings, view: View) -> Passes:
     passes.rounds.append(whole)
     passes.final.extend([by_function, whole] if by_function.attributes else [whole])
     passes.measuring.extend([LevelPass(), OffersPass(settings.allow)])
-    return passes
+    return passes._replace(scout=whole)

@@ -1,9 +1,11 @@
 """The one loop, which budgets, builds, checks and bisects whatever any pass asks for."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from es.comparison import memory_use
 from es.errors import InputError, abbreviated_list
@@ -12,6 +14,7 @@ from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.link import LinkPlan
 from es.project.linker import LinkError
+from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.safety.running import RunningCheck
 from es.safety.violation import Violation
@@ -20,24 +23,23 @@ from es.search.passes import (
     UNAFFORDABLE,
     AddedFlags,
     Candidate,
+    FailedBuild,
     OptionChange,
+    Pass,
     Rejection,
     Result,
+    Scout,
+    Scouted,
+    Scouting,
     Steps,
     Trial,
     View,
 )
 from es.search.sparing import can_spare, sources_at_fault, with_earlier_options
 from es.search.speed import SpeedLimit
+from es.search.window import Window
 
 _SPARING_ROUNDS = 4  # Another file's copy of an inline function may take the place of the first.
-
-
-class FailedBuild(NamedTuple):
-    """Why a trial gave no image, and the index of the module that did not compile, if any."""
-
-    message: str
-    module: int | None = None
 
 
 @dataclass
@@ -51,6 +53,21 @@ class Loop:
     # These last for one call of `run`, so that a checkpoint need not hold them.
     _culprits: list[Any] = field(default_factory=list, init=False)
     _sample_trials: int = field(default=0, init=False)  # Those not yet counted as a build.
+    _window: Window | None = field(default=None, init=False)
+
+    def play(self, chosen: Pass[Any], scout: Scout | None = None) -> int:
+        """Runs a pass's round, and stores its state. Returns how many trials the scout made."""
+        view = self.view
+        self._window = window = Window(view, scout, self._prepared) if scout else None
+        try:
+            view.states[chosen.name] = self.run(chosen.round(view.states[chosen.name], view))
+            if window:
+                window.finish()
+            return view.meter.scouts
+        finally:
+            self._window = None
+            if window:
+                window.close()
 
     def run(self, steps: Steps[Result]) -> Result:
         """Tells a pass the outcome of each thing that it asks for, until it returns."""
@@ -68,7 +85,9 @@ class Loop:
                 except InputError as error:  # The pass may be able to do without what it asked.
                     told = error
 
-    def _answer(self, asked: list[Trial] | Candidate | AddedFlags) -> object:
+    def _answer(self, asked: list[Trial] | Scouting | Candidate | AddedFlags) -> object:
+        if isinstance(asked, Scouting):
+            return self._scouted(asked.total)
         if isinstance(asked, Candidate):
             if not (violation := self.accept(asked.build)):
                 return None
@@ -102,6 +121,8 @@ class Loop:
         tests = [each for each in (self.check, speed) if each]
         if not tests or not build.fits:  # An image that does not fit cannot run.
             return None
+        if self._window:
+            self._window.wait()
         linker = self.view.project.linker
         with linker.linked(build.link) as image:
             shipped = linker.shipped(image.path)
@@ -120,18 +141,27 @@ class Loop:
 
     def attempt(self, trial: Trial) -> Build | FailedBuild:
         """The build, or why there is none. A link that fails without the trial too ends the run."""
-        project = trial.sample.project if trial.sample else self.view.project
-        outputs = project.outputs if trial.call_sites else project.outputs & ~Output.CALL_SITES
-        try:
-            built = project.build(self._policy(trial), trial.reuse_from, outputs, trial.to_beat)
-        except LinkError as error:
-            with project.linker.linked((trial.reuse_from or project.baseline).link):
-                return FailedBuild(link_failure(error))
-        for index, message in built.failures.items():
-            return FailedBuild(_compile_failure(project.modules[index].name, message), index)
-        if built.linked_bytes >= trial.to_beat:  # A large batch of these would fill the memory.
-            return replace(built, parts=(), link=LinkPlan({}), image=b"")
-        return built
+        return self._attempts([trial])[0]
+
+    def _attempts(self, trials: Sequence[Trial]) -> list[Build | FailedBuild]:
+        project = self.view.project
+        each = [self._prepared(t, t.sample.project if t.sample else project) for t in trials]
+        work = partial(project.build_each, operator.call, each)
+        # A trial on a sample ends long before a scout would.
+        is_short = not trials or trials[0].sample
+        return self._window.beside(len(trials), work) if self._window and not is_short else work()
+
+    def _prepared(self, trial: Trial, project: Project) -> Callable[[], Build | FailedBuild]:
+        """The policy is settled here, since the protections may change while the trial is built."""
+        return partial(_build_of, trial, self._policy(trial), project)
+
+    def _scouted(self, total: int) -> list[Scouted]:
+        assert self._window
+        landed = self._window.advance(total)
+        for trial, outcome in landed:
+            if isinstance(outcome, FailedBuild):
+                self._bisected(trial, Violation(outcome.message), False, outcome.module)
+        return landed
 
     def _policy(self, trial: Trial) -> Policy:
         policy = trial.policy_with(trial.changes)
@@ -153,7 +183,7 @@ class Loop:
         whole = any(trial.reuse_from is None for trial in trials)
         counts = range(len(trials), 0, -1)
         count = next((n for n in counts if meter.has_room(-(-n // parts), whole)), 0)
-        builds = project.build_each(self.attempt, trials[:count])
+        builds = self._attempts(trials[:count])
         if sample:
             whole_builds, self._sample_trials = divmod(self._sample_trials + count, parts)
             project.builds += whole_builds
@@ -302,6 +332,20 @@ class Loop:
         if not view.meter.has_room(1):
             view.best = sound
         return changes[passing], failure
+
+
+def _build_of(trial: Trial, policy: Policy, project: Project) -> Build | FailedBuild:
+    outputs = project.outputs if trial.call_sites else project.outputs & ~Output.CALL_SITES
+    try:
+        built = project.build(policy, trial.reuse_from, outputs, trial.to_beat)
+    except LinkError as error:
+        with project.linker.linked((trial.reuse_from or project.baseline).link):
+            return FailedBuild(link_failure(error))
+    for index, message in built.failures.items():
+        return FailedBuild(_compile_failure(project.modules[index].name, message), index)
+    if built.linked_bytes >= trial.to_beat:  # A large batch of these would fill the memory.
+        return replace(built, parts=(), link=LinkPlan({}), image=b"")
+    return built
 
 
 def link_failure(error: LinkError) -> str:

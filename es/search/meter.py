@@ -23,6 +23,9 @@ class Meter:
     budget: Budget
     reserved_builds: int = 0  # Whole builds that are set aside for the end of the run.
     clock: Callable[[], float] = time.monotonic
+    scouts: int = field(
+        default=0, init=False
+    )  # Trials of this round that the project has not counted.
     _earlier_compiles: int = field(default=0, init=False)
     _earlier_builds: int = field(default=0, init=False)
 
@@ -32,7 +35,7 @@ class Meter:
     @property
     def builds(self) -> int:
         """The trials of the whole run. The baseline and the starting policy are none of them."""
-        return self._earlier_builds + self.project.builds
+        return self._earlier_builds + self.project.builds + self.scouts
 
     @property
     def counts_links(self) -> bool:
@@ -104,15 +107,18 @@ class Meter:
 
     def _compiles(self, builds: int, whole: bool) -> int:
         every, needed = self.project.tunable_modules, self.project.contributing_modules
-        return builds * len(every if whole else needed) + self.reserved_builds * len(every)
+        reserved = self.reserved_builds * len(every) + self.scouts * len(needed)
+        return builds * len(every if whole else needed) + reserved
 
     def _seconds_for(self, builds: int, whole: bool) -> float:
         """The time that these builds and the reserve will take, at the pace so far."""
         elapsed = self.clock() - self._started
         if self.counts_links:
-            return elapsed * (builds + self.reserved_builds) / max(self.project.builds, 1)
-        made = self.project.runner.compiles - self._earlier_compiles
-        return elapsed * self._compiles(builds, whole) / max(made, 1)
+            made = self.project.builds + self.scouts
+            return elapsed * (builds + self.reserved_builds) / max(made, 1)
+        scouted = self.scouts * len(self.project.contributing_modules)
+        made = self.project.runner.compiles - self._earlier_compiles + scouted
+        return elapsed * (self._compiles(builds, whole) - scouted) / max(made, 1)
 
 
 def forecast(meter: Meter) -> str:

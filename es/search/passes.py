@@ -1,8 +1,8 @@
 """What a pass may ask of the loop, and what it is told.
 
 A pass builds nothing. Its work is a generator that yields what it asks for and is sent the outcome,
-through `build`, `keep` and `plain_size` below. It leaves the budget, the checks and the search for
-a fault to `es.search.loop`.
+through `build`, `scouted`, `keep` and `plain_size` below. It leaves the budget, the checks and the
+search for a fault to `es.search.loop`.
 """
 
 import math
@@ -50,7 +50,7 @@ class Trial:
     policy_with: Callable[[Sequence[Any]], Policy]  # For any selection of the changes.
     reuse_from: Build | None  # With None, every module is compiled with the whole policy.
     call_sites: bool = True  # A build without them is quicker, and cannot be kept.
-    to_beat: float = math.inf  # A build that is no smaller has only its size, and cannot be kept.
+    to_beat: float = math.inf  # A build that is no smaller has only its sizes, and cannot be kept.
     protected: bool = True  # Whether the policy is first confined to what may change.
     sample: ModuleSample | None = None  # What to build in place of the whole project.
 
@@ -71,6 +71,26 @@ class Rejection(NamedTuple):
 UNAFFORDABLE = Rejection("The budget leaves no room for this build.")
 
 
+class FailedBuild(NamedTuple):
+    """Why a trial gave no image, and the index of the module that did not compile, if any."""
+
+    message: str
+    module: int | None = None
+
+
+class Scouting(NamedTuple):
+    """A request for the scout's next trials, of which the round may have so many in all."""
+
+    total: int
+
+
+class Scouted(NamedTuple):
+    """One of the scout's trials, and what came of it."""
+
+    trial: Trial
+    outcome: Build | FailedBuild
+
+
 class Candidate(NamedTuple):
     """A trial's build, put forward to become the best one."""
 
@@ -88,7 +108,7 @@ class AddedFlags(NamedTuple):
         return " ".join([*self.compile, *(f"-Wl,{flag}" for flag in self.link)])
 
 
-Steps = Generator[list[Trial] | Candidate | AddedFlags, Any, Result]
+Steps = Generator[list[Trial] | Scouting | Candidate | AddedFlags, Any, Result]
 
 
 @dataclass
@@ -154,6 +174,23 @@ class Pass(Protocol[State]):
     def checkpoint(self, state: State) -> Checkpoint: ...
 
 
+class Scout(Protocol):
+    """A pass whose trials need not wait for each other, so that they can fill any idle slot.
+
+    The loop calls it in the rounds of all passes. It keeps its state in `View.states`.
+    """
+
+    def can_scout(self, view: View) -> bool: ...
+
+    def fills_two_slots(self, view: View) -> bool:
+        """Whether a single build leaves a slot idle on which one of its trials is worth making."""
+
+    def next_trials(self, view: View, flying: Sequence[Trial], count: int) -> list[Trial]:
+        """At most so many, beside those that it has not yet learnt from."""
+
+    def learn(self, view: View, landed: Sequence[Scouted]) -> None: ...
+
+
 class FinalPass(Protocol):
     """Work that is done once, after the last round, such as pruning. No checkpoint holds it."""
 
@@ -170,6 +207,12 @@ def build(*trials: Trial) -> Steps[list[Build | Rejection]]:
     """Asks for builds that run side by side. Those past the budget are `UNAFFORDABLE`."""
     outcomes: list[Build | Rejection] = yield list(trials)
     return outcomes
+
+
+def scouted(total: int) -> Steps[list[Scouted]]:
+    """Asks for the scout's oldest trials, while newer ones are built. None come after `total`."""
+    landed: list[Scouted] = yield Scouting(total)
+    return landed
 
 
 def keep(trial: Trial, built: Build) -> Steps[Rejection | None]:

@@ -31,7 +31,7 @@ from es.search.options.level import try_smallest_level
 from es.search.options.offers import LTO, take_allowed
 from es.search.passes import FinalPass, Pass, Steps, View
 from es.search.schedule import PassSchedule
-from es.search.settings import INLINING, LEVERS, OPTIONS, TuningSettings
+from es.search.settings import INLINING, LEVERS, OPTIONS, ORDER, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
 from es.trajectories.file import TRAJECTORY_FILE, store_build
 from es.trajectories.replay import COMPILES_PER_MODULE
@@ -90,8 +90,9 @@ class Tuning:
         view, meter = self.view, self.meter
         while chosen := self._next_pass():
             name, size, builds = chosen.name, view.best.linked_bytes, meter.builds
-            view.states[name] = self._loop.run(chosen.round(view.states[name], view))
+            scouts = self._loop.play(chosen, scout := self._passes.scout)
             saved, builds = size - view.best.linked_bytes, meter.builds - builds
+            builds -= 0 if chosen is scout else scouts
             self.schedule = self.schedule.after_round(chosen, saved, builds, size)
             self.rounds_played, self.latest_pass = self.rounds_played + 1, name
             self._save()
@@ -215,18 +216,19 @@ class Tuning:
         self._save()
 
     def _guess(self, policy: ProgramPolicy) -> None:
-        """Its builds count, but a limit of none leaves it those that it needs."""
-        view, meter = self.view, self.meter
-        meter.budget = Budget() if self.settings.only_guesses else meter.budget
+        view = self.view
         self._take(FIRST_GUESS, first_guess(policy, self._guesser, view))
-        meter.budget = self.settings.budget
         if self.schedule.saved[FIRST_GUESS]:
             share = gain(self.plain.baseline.linked_bytes, view.best.linked_bytes)
             self._say(f"With the first guess, {share:.2%} is saved.")
 
     def _take(self, name: str, steps: Steps[None]) -> None:
-        size = self.view.best.linked_bytes
+        """A run with no search still has the builds that its guess and its order need."""
+        size, settings = self.view.best.linked_bytes, self.settings
+        if settings.only_guesses and name in (FIRST_GUESS, ORDER):
+            self.meter.budget = Budget()
         self._loop.run(steps)
+        self.meter.budget = settings.budget
         self._credit(name, size)
 
     def _resume(self, checkpoint: Checkpoint) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from es.search.passes import Pass
 
 _MEMORY_BUILDS = 4  # After this many more builds, a measured rate counts for half.
-_PROMISE_BUILDS = 2  # After this many, a pass's promise does.
+_PROMISE_BUILDS = 4  # After this many, a pass's promise does.
 
 
 @dataclass(frozen=True)

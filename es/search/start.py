@@ -10,11 +10,12 @@ from es.project.linker import LinkError
 from es.project.project import Project
 from es.safety.violation import Violation
 from es.search.link_features import for_project
-from es.search.loop import FailedBuild, Loop, link_failure
+from es.search.loop import Loop, link_failure
 from es.search.options.offers import LTO, WITH_LTO, may_add_lto
 from es.search.options.short_list import shortened
 from es.search.options.space import usable_options
 from es.search.passes import (
+    FailedBuild,
     Trial,
     View,
 )

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from es.optimizers.effects import ChoiceSpace, EffectModel, Observation
 from es.optimizers.thompson import Thompson, ThompsonState
 
 NAMES = [f"option{number:02}" for number in range(24)]
@@ -49,7 +50,18 @@ def test_it_learns_each_effect_and_knows_that_little_is_left(finished):
     effects = search.effects(finished)
     estimates = [effects[name][value].mean for name, value in TRUTH]
     assert np.corrcoef(estimates, list(TRUTH.values()))[0, 1] > 0.8
-    assert search.expected_gain(finished) < search.expected_gain(search.init()) / 4
+    assert expected_gain(finished) < expected_gain(search.init()) / 4
+
+
+def expected_gain(state):
+    """The percent that the model expects to be left, if every effect were known."""
+    model, random = (
+        EffectModel(space := ChoiceSpace(PRIOR), state.observations, [16_000]),
+        np.random.default_rng(0),
+    )
+    best = space.encode(state.best.choices if state.best else {})
+    draws = (model.draw(random, 1.0) for _ in range(64))
+    return np.mean([draw @ (best - space.encode(space.cheapest(draw))) for draw in draws])
 
 
 def test_a_stored_state_goes_on_as_if_it_had_not_stopped():
@@ -102,3 +114,44 @@ def test_after_the_first_guess_a_trial_changes_few_of_the_best_choices():
     state = search.tell(state, [guess], [900])
     assert len(guess) == 60
     assert all(0 < len(guess.items() ^ each.items()) <= 8 for each in search.ask(state, 8))
+
+
+def test_the_sizes_of_parts_find_the_few_choices_that_pay_sooner_than_their_total():
+    names, parts = [f"option{i:03}" for i in range(100)], (600,) * 24
+    prior = {name: {"a": (0.0, 0.25)} for name in names}
+
+    def saved(seed, sees_parts):
+        random = np.random.default_rng(seed)
+        effects = random.normal(0, 30, (100, 24)).round() * (random.random((100, 24)) < 0.04)
+        search = Thompson(prior, seed, parts if sees_parts else (sum(parts),))
+        state = search.tell(search.init(), [{}], [sum(parts)])
+        for _ in range(24):
+            best, (choices,) = state.best, search.ask(state)
+            growths = np.array([(n in choices) - (n in best.choices) for n in names]) @ effects
+            told = Observation(choices, best.size + growths.sum(), 0, best.choices, tuple(growths))
+            state = state.after(told)
+        return sum(parts) - state.best.size
+
+    assert sum(saved(seed, True) for seed in range(3)) > 1.3 * sum(
+        saved(s, False) for s in range(3)
+    )
+
+
+def test_every_second_trial_leaves_the_costly_names_alone():
+    search = Thompson(PRIOR, costly=NAMES[:12])
+    state = search.tell(search.init(), [{}, {NAMES[0]: "a"}], [1000, 999])
+    changed = [
+        {name for name, _ in each.items() ^ {(NAMES[0], "a")}} for each in search.ask(state, 8)
+    ]
+    assert set().union(*changed[::2]).isdisjoint(NAMES[:12])
+    assert set().union(*changed[1::2]) & set(NAMES[:12])
+
+
+def test_a_trial_that_is_pending_is_not_asked_for_again():
+    search = Thompson({name: PRIOR[name] for name in NAMES[:2]})
+    state = search.tell(search.init(), [{}], [100])
+    pending = search.ask(state, 5)
+    assert (
+        len({tuple(each.items()) for each in [*pending, *search.ask(state, 5, pending=pending)]})
+        == 8
+    )

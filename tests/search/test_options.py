@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -27,7 +28,7 @@ from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
 from es.search.options.program import ProgramOptionsPass
 from es.search.options.space import available_attributes, available_options, options_trial
-from es.search.passes import OptionChange, View, keep_if_smaller
+from es.search.passes import OptionChange, View, build, keep_if_smaller
 from es.search.settings import TuningSettings
 from es.search.speed import SpeedLimit
 from tests.support import C_SOURCES, SIZE_FLAGS, make_corpus, run, script
@@ -74,10 +75,9 @@ def view_on(toolchain, pool, corpora, link):
 
 
 def played(chosen, view, **checks):
-    loop, state = Loop(view, **checks), chosen.start(view, Checkpoint({}))
-    while chosen.can_go_on(state, view):
-        state = loop.run(chosen.round(state, view))
-    view.states[chosen.name] = state
+    loop, view.states[chosen.name] = Loop(view, **checks), chosen.start(view, Checkpoint({}))
+    while chosen.can_go_on(view.states[chosen.name], view):
+        loop.play(chosen, chosen if isinstance(chosen, ProgramOptionsPass) else None)
     view.meter.budget = replace(view.meter.budget, max_builds=100)
     if hasattr(chosen, "finish"):
         loop.run(chosen.finish(view))
@@ -308,3 +308,52 @@ def test_hardened_x86_code_is_never_outlined(view_on):
 
     assert outliners("plain")
     assert not outliners("hardened")
+
+
+class OneBuildAtATime:
+    """A pass that leaves all slots but one idle, for three builds in a row."""
+
+    name = "one at a time"
+
+    def round(self, state, view):
+        for name in ("disable-lsr", "skip-licm", "skip-indvars"):
+            yield from build(options_trial(view.best, [OptionChange(name, "1")]))
+
+
+def scouted_beside(view, monkeypatch, delay):
+    """The scout's state after such a round, in which each build first waits for `delay(index)`."""
+    scout, started, running = ProgramOptionsPass(options=available_options(view, ())), [], []
+    Loop(view).run(
+        keep_if_smaller(options_trial(view.best, [OptionChange(*OUTLINER.split("="))]), view)
+    )
+    view.states = {scout.name: scout.start(view, Checkpoint({})), OneBuildAtATime.name: None}
+
+    def slow_build(project, *arguments, real=Project.build):
+        running.append(project)
+        started.append(len(running))
+        time.sleep(delay(len(started)))
+        built = real(project, *arguments)
+        running.pop()
+        return built
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Project, "build", slow_build)
+        scouts = Loop(view).play(OneBuildAtATime(), scout)
+    return view.states[scout.name], scouts, max(started)
+
+
+@pytest.mark.slow
+def test_scouts_fill_idle_slots_and_learn_the_same_however_long_builds_take(view_on, monkeypatch):
+    view, before = view_on("lto", builds=128), 2  # The plain build, and the outliner's.
+    state, scouts, at_once = scouted_beside(view, monkeypatch, lambda index: 0.2)
+    assert (view.meter.batch_size, at_once) == (4, 6)
+    assert scouts == sum(bool(each.growths) for each in state.search.observations) == 15
+    assert view.meter.builds == before + 3 + scouts
+    again = scouted_beside(view_on("lto", builds=128), monkeypatch, lambda index: index % 3 / 3)
+    assert again[0] == state
+
+
+def test_scouts_leave_the_last_builds_to_the_pass_that_they_work_beside(view_on, monkeypatch):
+    view = view_on("lto", builds=10)
+    assert scouted_beside(view, monkeypatch, lambda index: 0)[1] == 1
+    assert view.meter.builds == 6

@@ -1,9 +1,7 @@
 """A whole program, ready to be built under any number of program policies."""
 
-import copy
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
@@ -62,8 +60,7 @@ class WholeProgram:
         return Guessed(view.best.linked_bytes, view.project.runner.compiles)
 
     def _view(self) -> View:
-        project = copy.copy(self.project)  # It shares the plain build, and counts for itself.
-        project.runner = replace(project.runner, compiles=0)
+        project = self.project.counting_apart()
         return View(
             project=project,
             meter=Meter(project, Budget()),

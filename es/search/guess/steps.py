@@ -31,11 +31,26 @@ def first_guess(policy: ProgramPolicy, guesser: FirstGuesser, view: View) -> Ste
             break
         if not (built := (yield from _built(mended, built, view))):
             return
-    if built.policy.decisions and (violation := view.limits.violation(built)):
+    whole = built.policy
+    if whole.decisions and (violation := view.limits.violation(built)):
         view.say(f"{violation.message} The first guess goes on without its decisions.")
         # The loop traces a fault to an option, so nothing else may be left to blame.
-        fewer = replace(built.policy, decisions=Decisions(), attributes={})
+        fewer = replace(whole, decisions=Decisions(), attributes={})
         built = yield from _built(fewer, built, view)
+    yield from _keep_sound_options(built, view)
+    best = view.best
+    if (
+        whole.decisions
+        and best.policy.options.keys() < whole.options.keys()
+        and best.policy.options
+    ):
+        # An option was at fault, so the decisions may have been sound.
+        again = yield from _built(replace(best.policy, decisions=whole.decisions), best, view)
+        if again and again.linked_bytes < best.linked_bytes:
+            yield from keep(Trial.of(again.policy, best), again)
+
+
+def _keep_sound_options(built: Build | None, view: View) -> Steps[None]:
     for _ in range(_MOST_OPTIONS_AT_FAULT + 1):
         if not built or built.linked_bytes >= view.best.linked_bytes:
             return

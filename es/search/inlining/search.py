@@ -15,6 +15,7 @@ from es.search.passes import (
 
 _FRUITLESS_RESTARTS = 2
 _FRUITLESS_ROUNDS = 8
+_BUILDS_WORTH_TIDYING = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +29,8 @@ class InliningPass:
     adviser: Adviser = lambda graph: {}  # The moves that it favours are tried early.
     earlier: Policy = COMPILER  # If it was not taken whole, it is tried region by region.
     _obedience: Obedience = field(default_factory=Obedience)
+    promise: float = 0.001
     name = "inlining"
-    promise = 0.003
 
     def start(self, view: View, stored: Checkpoint) -> InliningState:
         if "progress" in stored.values:
@@ -58,7 +59,10 @@ class InliningPass:
         return (yield from this_round.play())
 
     def reserve(self, view: View) -> int:
-        return min(view.meter.affordable_builds() // 8, TIDY_BUILDS)
+        builds = view.meter.affordable_builds()
+        if view.best.policy.has_options:  # Tidying then takes all of its builds, or does nothing.
+            return TIDY_BUILDS * (builds >= _BUILDS_WORTH_TIDYING)
+        return min(builds // 8, TIDY_BUILDS)
 
     def finish(self, view: View) -> Steps[None]:
         return tidy(view, view.states[self.name].banned)

@@ -28,7 +28,7 @@ class AttributesPass:
     attributes: Sequence[str]
     least_gain: int = 0  # The bytes that each changed attribute must save.
     name = "attributes"
-    promise = 0.001
+    promise = 0.0003
 
     def start(self, view: View, stored: Checkpoint) -> int:
         return int(stored.values.get(self.name, 0))

@@ -19,18 +19,26 @@ def code_features(project: Project, functions: Collection[FunctionKey]) -> Featu
     """Of some functions of the plain image. Each lies between about -1 and 1."""
     sizes, calls = [max(project.baseline.sizes[f], 1) for f in functions], project.plain_calls
     total = sum(sizes) or 1
-    in_cxx = sum(size for f, size in zip(functions, sizes, strict=True) if is_cxx_name(f.name))
     # The size of the function that a byte lies in, on average.
     length = sum(size * math.log2(size / _USUAL_FUNCTION_BYTES) for size in sizes) / total
     made = sum(not site.inlined for function in functions for site in calls.get(function, ()))
     return {
         "always": 1.0,
-        "C++": in_cxx / total,
+        "C++": cxx_share(project, functions),
         "LTO": float(project.is_lto),
         "bare metal": float(not is_hosted(project.modules[0].target)),
         "function size": length / 3,
         "call density": min(_USUAL_BYTES_PER_CALL * made / total, 2) - 1,
     }
+
+
+def cxx_share(project: Project, functions: Collection[FunctionKey] | None = None) -> float:
+    """Of the bytes of some functions of the plain image, by default all."""
+    plain = project.baseline.sizes
+    sizes = {f: max(plain[f], 1) for f in (plain if functions is None else functions)}
+    return sum(size for f, size in sizes.items() if is_cxx_name(f.name)) / (
+        sum(sizes.values()) or 1
+    )
 
 
 def learned_beliefs(policy: ProgramPolicy, prior: Beliefs, features: Features) -> Beliefs:

@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from es.optimizers.thompson import ThompsonState
+from es.optimizers.effects import Observation
+from es.optimizers.thompson import Thompson, ThompsonState
 from es.policy.options import Option
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.runs.directory import Checkpoint
+from es.search.options.groups import FunctionGroups, Sizes
 from es.search.options.program import caught_up
 from es.search.options.pruning import Pruner
 from es.search.options.space import changed, changes_between, search_over
 from es.search.passes import (
     OptionChange,
+    Rejection,
     Steps,
     Trial,
     View,
@@ -23,7 +26,8 @@ from es.search.passes import (
 )
 
 _MOST_FILES = 48  # The largest. Each has a model of its own, and lines of its own in the policy.
-_TRIALS_PER_ROUND = 6
+_TRIALS_PER_ROUND = 5
+_GROUPS = 12  # Of each file's functions.
 _PRUNING_SHARE = 0.08
 _MOST_PRUNING_BUILDS = 60
 _PATIENCE = 8  # Rounds in a row without a gain, after which the search ends.
@@ -47,7 +51,7 @@ class FileOptionsPass:
     options: Sequence[Option]  # Those that act in a compile.
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
-    promise: float = 0.01
+    promise: float = 0.0012
     name = "options by file"
 
     def start(self, view: View, stored: Checkpoint) -> FileOptionsState:
@@ -56,33 +60,41 @@ class FileOptionsPass:
         return FileOptionsState(known, fruitless)
 
     def can_go_on(self, state: FileOptionsState, view: View) -> bool:
-        is_open = self.options and state.fruitless < _PATIENCE and len(_files(view)) > 1
-        return bool(is_open) and view.meter.allows(2)
+        return self.has_files(view) and state.fruitless < _PATIENCE and view.meter.allows(2)
+
+    def has_files(self, view: View) -> bool:
+        return bool(self.options) and len(_files(view)) > 1
 
     def round(self, state: FileOptionsState, view: View) -> Steps[FileOptionsState]:
         best, files = view.best, _files(view)
-        search = search_over(self.options, view, self.seed)
         now, sizes = self._options_of(best.policy, files), _file_bytes(best, best, files)
-        known = {
-            file: caught_up(
-                search, state.searches.get(file, ThompsonState()), now[file], sizes[file]
-            )
-            for file in files
-        }
-        # With a seed each, files explore different sets.
-        count = max(_TRIALS_PER_ROUND, view.meter.batch_size)
-        asked = {
-            file: replace(search, seed=self.seed + place).ask(known[file], count)
-            for place, file in enumerate(files)
-        }
+        groups = _groups(view, files)
+        searches, known = self._searches(view, groups), dict[str, ThompsonState]()
+        for file, search in searches.items():
+            earlier = state.searches.get(file, ThompsonState())
+            known[file] = caught_up(search, earlier, now[file], sizes[file])
         savings = dict.fromkeys(files, 0.0)
         winners: dict[str, Mapping[str, str]] = {}
-        for trial, measured in (yield from self._measure_turns(asked, view, files)):
-            for file, options in trial.items():
-                known[file] = search.tell(known[file], [options], [measured.get(file)])
-                price = self.least_gain * len(changes_between(now[file], options))
-                if (saved := sizes[file] - measured.get(file, sizes[file]) - price) > savings[file]:
-                    savings[file], winners[file] = saved, options
+        left = _TRIALS_PER_ROUND
+        while left > 0 and (count := view.meter.next_batch(spare=1)):
+            asked = {f: searches[f].ask(known[f], count, winners.get(f, now[f])) for f in files}
+            batch = [
+                {file: sets[turn] for file, sets in asked.items() if turn < len(sets)}
+                for turn in range(max(map(len, asked.values())))
+            ]
+            left -= count
+            for trial, built in zip(batch, (yield from self._built(batch, view)), strict=True):
+                measured = _sound_bytes(built, view, files)
+                for file, options in trial.items():
+                    told = Observation(options, size := measured.get(file), known[file].era)
+                    if size and isinstance(built, Build):
+                        before, after = (_functions(each, files[file]) for each in (best, built))
+                        growths = groups[file].growths(before, after, size - sizes[file])
+                        told = replace(told, base=now[file], growths=growths)
+                    known[file] = known[file].after(told)
+                    price = self.least_gain * len(changes_between(now[file], options))
+                    if (saved := sizes[file] - (size or sizes[file]) - price) > savings[file]:
+                        savings[file], winners[file] = saved, options
         ranked = sorted(winners.items(), key=lambda each: -savings[each[0]])
         yield from keep_winners(ranked, lambda sets: self._trial_with(dict(sets), best), view)
         return FileOptionsState(known, state.fruitless + 1 if view.best is best else 0)
@@ -93,15 +105,12 @@ class FileOptionsPass:
 
     def finish(self, view: View) -> Steps[None]:
         """Takes back, in all files at once, the changes that are not missed."""
-        best, search = view.best, search_over(self.options, view, self.seed)
+        best, searches = view.best, self._searches(view, _groups(view, _files(view)))
         files = {f: ms for f, ms in _files(view).items() if f in best.policy.file_options}
         now, sizes = self._options_of(best.policy, files), _file_bytes(best, best, files)
         state, common, pruners = view.states[self.name], self._own(best.policy.options), {}
         for file in files:
-            known = caught_up(
-                search, state.searches.get(file, ThompsonState()), now[file], sizes[file]
-            )
-            effects = search.effects(known)
+            effects = searches[file].effects(state.searches.get(file, ThompsonState()))
 
             def worth(name: str) -> float:
                 values = (common.get(name), now[file].get(name))  # noqa: B023
@@ -117,7 +126,8 @@ class FileOptionsPass:
                 )
                 for file in open
             }
-            (measured,) = yield from self._measure([{**now, **trial}], view, files)
+            (built,) = yield from self._built([{**now, **trial}], view)
+            measured = _sound_bytes(built, view, files)
             for file in open:
                 growth = measured.get(file, sizes[file] + 1) - sizes[file]
                 pruners[file].tell(round(growth) or int(growth > 0))
@@ -148,27 +158,16 @@ class FileOptionsPass:
             merged[file] = others | dict(changes_between(common, options))
         return replace(policy, file_options={file: each for file, each in merged.items() if each})
 
-    def _measure_turns(
-        self, asked: Mapping[str, Sequence[Mapping[str, str]]], view: View, files: Files
-    ) -> Steps[list[tuple[ByFile, dict[str, float]]]]:
-        """Builds every file's first set together, then every second one, within the budget."""
-        waiting = [
-            {file: sets[turn] for file, sets in asked.items() if turn < len(sets)}
-            for turn in range(max(map(len, asked.values())))
-        ]
-        turns: list[tuple[ByFile, dict[str, float]]] = []
-        while count := view.meter.next_batch(len(waiting), spare=1):
-            batch, waiting = waiting[:count], waiting[count:]
-            turns += zip(batch, (yield from self._measure(batch, view, files)), strict=True)
-        return turns
+    def _searches(self, view: View, groups: Mapping[str, FunctionGroups]) -> dict[str, Thompson]:
+        """With a seed each, files explore different sets."""
+        search = search_over(self.options, view, self.seed)
+        return {
+            file: replace(search, seed=self.seed + place, part_bytes=own.part_bytes)
+            for place, (file, own) in enumerate(groups.items())
+        }
 
-    def _measure(
-        self, batch: Sequence[ByFile], view: View, files: Files
-    ) -> Steps[list[dict[str, float]]]:
-        """For each trial, the bytes of each file that keeps the rules under its set."""
-        trials = [replace(self._trial_with(sets, view.best), call_sites=False) for sets in batch]
-        outcomes = yield from build(*trials)
-        return [_sound_bytes(b, view, files) if isinstance(b, Build) else {} for b in outcomes]
+    def _built(self, batch: Sequence[ByFile], view: View) -> Steps[list[Build | Rejection]]:
+        return build(*(replace(self._trial_with(s, view.best), call_sites=False) for s in batch))
 
     def _trial_with(self, sets: ByFile, best: Build) -> Trial:
         """A fault is traced to an option, in all the files whose sets change it."""
@@ -196,7 +195,20 @@ def _files(view: View) -> dict[str, list[int]]:
     return {file: files[file] for file in sorted(free, key=lambda file: -sizes[file])[:_MOST_FILES]}
 
 
-def _sound_bytes(built: Build, view: View, files: Files) -> dict[str, float]:
+def _groups(view: View, files: Files) -> dict[str, FunctionGroups]:
+    plain = view.project.baseline
+    sizes = _file_bytes(plain, plain, files)
+    return {f: FunctionGroups(_functions(plain, files[f]), sizes[f], _GROUPS) for f in files}
+
+
+def _functions(built: Build, modules: Sequence[int]) -> Sizes:
+    return {f: n for at in modules for f, n in built.parts[at].sizes.items() if f in built.sizes}
+
+
+def _sound_bytes(built: Build | Rejection, view: View, files: Files) -> dict[str, float]:
+    """The bytes of each file that keeps the rules in this build."""
+    if isinstance(built, Rejection):
+        return {}
     at_fault = built.modules_giving(view.limits.functions_at_fault(built))
     sound = {file: modules for file, modules in files.items() if at_fault.isdisjoint(modules)}
     return _file_bytes(built, view.best, sound)

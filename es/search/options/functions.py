@@ -63,7 +63,7 @@ class FunctionOptionsPass:
     # The builds that other passes get first. What they change later undoes some of this one's luck.
     head_start: int = 0
     name = "options by function"
-    promise = 0.02
+    promise = 0.003
 
     def searches(self, option: Option) -> bool:
         return f"{option.name}={option.values[0]}" in self.attributes

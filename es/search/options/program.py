@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from es.optimizers.effects import Observation
 from es.optimizers.thompson import Thompson, ThompsonState
-from es.policy.options import Option
+from es.policy.options import Option, in_compile
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.runs.directory import Checkpoint
+from es.search.options.groups import FunctionGroups, groups_of
 from es.search.options.level import SMALLEST_LEVEL
 from es.search.options.pruning import Pruner
 from es.search.options.short_list import ShortListSearch, fixed_options
@@ -16,21 +18,24 @@ from es.search.options.space import changed, changes_between, options_trial, sea
 from es.search.passes import (
     UNAFFORDABLE,
     OptionChange,
+    Scouted,
     Steps,
     Trial,
     View,
     build,
     keep,
     keep_if_smaller,
+    scouted,
     second_try,
 )
 
-_BUILDS_PER_ROUND = 4
-_PRUNING_SHARE = 0.15
+_BUILDS_PER_ROUND, _WAVES = 4, 3  # A round has so many trials, or so many batches of them.
+_NARROW_BATCH = 4
+_PRUNING_SHARE = 0.1
 _MOST_PRUNING_BUILDS = 100
 _MEASURING_SHARE = 1 / 3  # The most of a budget that goes to measuring every option alone.
 _ON_SAMPLE = "options on the sample"
-_PATIENCE = 120  # Trials in a row without a gain end the search. A large batch counts as a round.
+_PATIENCE = 120  # Trials in a row without a gain end the search.
 
 
 @dataclass(frozen=True)
@@ -38,18 +43,26 @@ class ProgramOptionsState:
     """Every set of options tried so far with its size, and how many since the last gain."""
 
     search: ThompsonState
-    fruitless: int = 0
+    fruitless: float = 0
     on_sample: ThompsonState = field(default_factory=ThompsonState)  # Only for a large program.
+
+
+@dataclass(frozen=True)
+class _ScoutingTrial(Trial):
+    era: int = 0  # The one in which it began.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramOptionsPass:
-    """A pass that fits a model to the builds so far, and builds the options that it favours."""
+    """A pass that fits a model to the builds so far, and builds the options that it favours.
+
+    It is the run's `Scout` too.
+    """
 
     options: Sequence[Option]
     seed: int = 0
     least_gain: int = 0  # The bytes that each changed option must save.
-    promise: float = 0.012
+    promise: float = 0.002
     name = "options"
 
     def start(self, view: View, stored: Checkpoint) -> ProgramOptionsState:
@@ -63,25 +76,46 @@ class ProgramOptionsPass:
         return ProgramOptionsState(self._search(view).tell(ThompsonState(), [{}], baseline))
 
     def can_go_on(self, state: ProgramOptionsState, view: View) -> bool:
-        is_open = bool(self.options) and self._room(view) != 0 and state.fruitless < _PATIENCE
-        return is_open and view.meter.allows(1)
+        return self._is_open(state, view) and view.meter.allows(1)
 
     def round(self, state: ProgramOptionsState, view: View) -> Steps[ProgramOptionsState]:
-        """The first round is one build, of the prior's best guess, so that a result comes early."""
-        known, fruitless = self._caught_up(state.search, view), state.fruitless
-        is_first = len(state.search.observations) == 1
-        left = 1 if is_first else max(_BUILDS_PER_ROUND, view.meter.batch_size)
-        # A start from -Oz alone is no reason to forgo that guess.
-        held = view.best.policy.options.keys() - fixed_options(view)
-        is_guess = is_first and held == {SMALLEST_LEVEL.name}
-        while left and (count := view.meter.next_batch(left)):
-            search, before = self._search(view), view.best
-            if not (asked := search.ask(state.search if is_guess else known, count)):
-                return ProgramOptionsState(known, _PATIENCE)
-            known = yield from self._after_trying(known, asked, view)
-            fruitless = fruitless + min(count, _BUILDS_PER_ROUND) if view.best is before else 0
-            left -= count
-        return ProgramOptionsState(known, fruitless)
+        """Without a first guess, the first round is one build of the prior's best guess."""
+        if self._awaits_guess(state, view):
+            # A start from -Oz alone is no reason to forgo that guess.
+            asked = self._search(view).ask(state.search)
+            return replace(state, search=(yield from self._after_trying(state.search, asked, view)))
+        batch, fruitless, tried = view.meter.batch_size, state.fruitless, 0
+        while landed := (yield from scouted(max(_BUILDS_PER_ROUND, _WAVES * batch))):
+            before, tried = view.best, tried + len(landed)
+            yield from self._keep_smallest(landed, view)
+            # A wide batch counts as a narrow one, since its trials do not learn from each other.
+            fruitless += len(landed) * min(_NARROW_BATCH / batch, 1)
+            fruitless *= view.best is before
+        fruitless = fruitless if tried else _PATIENCE
+        return replace(view.states[self.name], fruitless=fruitless)
+
+    def can_scout(self, view: View) -> bool:
+        state = view.states[self.name]
+        return self._is_open(state, view) and not self._awaits_guess(state, view)
+
+    def fills_two_slots(self, view: View) -> bool:
+        return view.project.lto == "full"
+
+    def next_trials(self, view: View, flying: Sequence[Trial], count: int) -> list[Trial]:
+        if not self.can_scout(view):
+            return []
+        state, start = view.states[self.name], self._searched(view.best.policy.options)
+        known = self._caught_up(state.search, view)
+        view.states[self.name] = replace(state, search=known)
+        asked = self._search(view).ask(known, count, start, list(map(self._choices, flying)))
+        return [_ScoutingTrial(**vars(self._trial(each, view)), era=known.era) for each in asked]
+
+    def learn(self, view: View, landed: Sequence[Scouted]) -> None:
+        state, groups, told = view.states[self.name], groups_of(view.project), []
+        for trial, built in landed:
+            assert isinstance(trial, _ScoutingTrial)
+            told.append(self._observation(trial, built, groups, trial.era))
+        view.states[self.name] = replace(state, search=state.search.after(*told))
 
     def reserve(self, view: View) -> int:
         builds = view.meter.affordable_builds()
@@ -94,8 +128,14 @@ class ProgramOptionsPass:
         return max(usual, one_each) if one_each <= _MEASURING_SHARE * builds else usual
 
     def finish(self, view: View) -> Steps[None]:
-        """Drops the options that are not missed, and notes what each of the others saves."""
-        effects = self._search(view).effects(self._caught_up(view.states[self.name].search, view))
+        """Takes what the last trials have shown. Then it drops the options that are not missed,
+        and notes what each of the others saves."""
+        known, start = view.states[self.name].search, self._searched(view.best.policy.options)
+        has_learnt = any(each.growths for each in known.observations)
+        if has_learnt and view.max_options is None and view.meter.allows(1):
+            surest = self._search(view).surest(known, start)
+            known = yield from self._after_trying(known, [surest] * (surest != start), view)
+        effects = self._search(view).effects(known)
         options, meter = view.best.policy.options, view.meter
         percent = {
             name: effects.get(name, {}).get(options[name], [0.0])[0]
@@ -124,12 +164,24 @@ class ProgramOptionsPass:
         own = [state.search.to_json(), state.fruitless]
         return Checkpoint({self.name: own, _ON_SAMPLE: state.on_sample.to_json()})
 
+    def _is_open(self, state: ProgramOptionsState, view: View) -> bool:
+        return bool(self.options) and self._room(view) != 0 and state.fruitless < _PATIENCE
+
+    def _awaits_guess(self, state: ProgramOptionsState, view: View) -> bool:
+        held = view.best.policy.options.keys() - fixed_options(view) - {SMALLEST_LEVEL.name}
+        return len(state.search.observations) == 1 and not held
+
     def _search(self, view: View) -> Thompson:
-        if (room := self._room(view)) is None:
-            return search_over(self.options, view, self.seed)
-        fixed = fixed_options(view)
+        room, lto = self._room(view), view.project.lto
+        fixed = set() if room is None else fixed_options(view)
         free = [option for option in self.options if option.name not in fixed]
-        return ShortListSearch(search_over(free, view, self.seed).prior, self.seed, most=room)
+        search = replace(
+            search_over(free, view, self.seed),
+            part_bytes=groups_of(view.project).part_bytes,
+            # With LTO, a trial that changes none of these takes only a link.
+            costly={option.name for option in free if lto and in_compile(option, lto)},
+        )
+        return search if room is None else ShortListSearch(**vars(search), most=room)
 
     def _room(self, view: View) -> int | None:
         """How many options this pass may set. It adds none that the budget could not measure."""
@@ -151,28 +203,47 @@ class ProgramOptionsPass:
             self._search(view), known, self._searched(best.policy.options), best.linked_bytes
         )
 
+    def _choices(self, trial: Trial) -> dict[str, str]:
+        return self._searched(trial.policy_with(trial.changes).options)
+
+    def _trial(self, options: Mapping[str, str], view: View) -> Trial:
+        best = view.best
+        changes = changes_between(self._searched(best.policy.options), options)
+        to_beat = best.linked_bytes - self.least_gain * len(changes)
+        return replace(options_trial(best, changes), to_beat=to_beat)
+
+    def _observation(
+        self, trial: Trial, built: object, groups: FunctionGroups, era: int
+    ) -> Observation:
+        if not (isinstance(built, Build) and (base := trial.reuse_from)):
+            return Observation(self._choices(trial), None, era)
+        growths = groups.growths(base.sizes, built.sizes, built.linked_bytes - base.linked_bytes)
+        start = self._searched(base.policy.options)
+        return Observation(self._choices(trial), built.linked_bytes, era, start, growths)
+
     def _after_trying(
         self, known: ThompsonState, asked: Sequence[Mapping[str, str]], view: View
     ) -> Steps[ThompsonState]:
-        """Builds each set, and keeps the smallest that passes, if need be without what fails."""
-        best, trials = view.best, []
-        for options in asked:
-            changes = changes_between(self._searched(best.policy.options), options)
-            to_beat = best.linked_bytes - self.least_gain * len(changes)
-            trials.append(replace(options_trial(best, changes), to_beat=to_beat))
-        outcomes = yield from build(*trials)
-        builds = {at: each for at, each in enumerate(outcomes) if isinstance(each, Build)}
-        for at in sorted(builds, key=lambda at: builds[at].linked_bytes):
-            is_winner = view.best is best and builds[at].linked_bytes < trials[at].to_beat
-            if is_winner and (failure := (yield from keep(trials[at], builds[at]))):
-                del builds[at]
-                yield from keep_if_smaller(second_try(trials[at], failure), view)
-        tried = [*asked]
-        sizes = [builds[at].linked_bytes if at in builds else None for at in range(len(trials))]
-        if view.best is not best and view.best.linked_bytes not in sizes:
-            tried.append(self._searched(view.best.policy.options))
-            sizes.append(view.best.linked_bytes)
-        return self._search(view).tell(known, tried, sizes)
+        """Builds these sets side by side, outside the window."""
+        trials = [self._trial(options, view) for options in asked]
+        pairs = list(zip(trials, (yield from build(*trials)), strict=True))
+        yield from self._keep_smallest(pairs, view)
+        groups, told = groups_of(view.project), (p for p in pairs if p[1] is not UNAFFORDABLE)
+        return known.after(*(self._observation(*pair, groups, known.era) for pair in told))
+
+    def _keep_smallest(self, landed: Sequence[tuple[Trial, object]], view: View) -> Steps[None]:
+        """Keeps the smallest that passes, if need be without what fails."""
+        best = view.best
+        builds = [(trial, built) for trial, built in landed if isinstance(built, Build)]
+        for made, built in sorted(builds, key=lambda pair: pair[1].linked_bytes):
+            # Since this trial began, another may have become the best, or have shown a fault.
+            trial = self._trial(self._choices(made), view)
+            if view.best is not best or built.linked_bytes >= min(trial.to_beat, made.to_beat):
+                continue
+            is_sound = view.dropped_options.keys().isdisjoint(map(str, trial.changes))
+            is_sound &= view.limits.protections.applied(built.policy) == built.policy
+            if is_sound and (failure := (yield from keep(trial, built))):
+                yield from keep_if_smaller(second_try(trial, failure), view)
 
 
 def _leave_out(pruner: Pruner, count: int, view: View) -> Steps[int]:

@@ -2,17 +2,19 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from es.errors import InputError
+from es.jobs import Output
 from es.optimizers.thompson import Thompson, ThompsonState
 from es.project.build import Build
 from es.project.linker import LinkRunner
 from es.project.project import Project
-from es.search.options.program import ProgramOptionsPass, ProgramOptionsState
+from es.search.options.groups import groups_of
+from es.search.options.program import ProgramOptionsPass, ProgramOptionsState, caught_up
 from es.search.passes import (
+    UNAFFORDABLE,
     ModuleSample,
     Steps,
     Trial,
@@ -31,45 +33,57 @@ class SampledOptionsPass(ProgramOptionsPass):
     sample: Project
 
     def can_go_on(self, state: ProgramOptionsState, view: View) -> bool:
-        is_first = len(state.search.observations) == 1
-        return super().can_go_on(state, view) and (is_first or view.meter.allows(2))
+        is_affordable = self._awaits_guess(state, view) or view.meter.allows(2)
+        return super().can_go_on(state, view) and is_affordable
+
+    def fills_two_slots(self, view: View) -> bool:
+        return False
 
     def round(self, state: ProgramOptionsState, view: View) -> Steps[ProgramOptionsState]:
-        if len(state.search.observations) == 1:
+        if self._awaits_guess(state, view):
             return (yield from super().round(state, view))
-        search, before = self._search(view), view.best
-        known = self._caught_up(state.search, view)
-        builds = max(view.meter.next_batch(spare=1), 1)
+        before, start = view.best, self._searched(view.best.policy.options)
         with self.sample.linker.using(self.sample.runner.pool, lambda message: None):
-            on_sample = yield from self._searched_further(search, state.on_sample, builds, view)
+            on_sample = yield from self._searched_further(state.on_sample, start, view)
+        # The sample's own best set owes much to luck, which the model's mean leaves out.
+        wanted = self._search_of_sample(view).surest(on_sample, start)
+        known = self._caught_up(state.search, view)
         tried = [each.choices for each in known.observations if each.era == known.era]
-        best = on_sample.best.choices if on_sample.best else {}
-        asked = [dict(best)] if best not in tried else []
-        if asked:
-            known = yield from self._after_trying(known, asked, view)
+        if wanted not in tried:
+            known = yield from self._after_trying(known, [wanted], view)
         fruitless = state.fruitless + _PARTS if view.best is before else 0
         return ProgramOptionsState(known, fruitless, on_sample)
 
+    def _search_of_sample(self, view: View) -> Thompson:
+        return replace(self._search(view), part_bytes=groups_of(self.sample).part_bytes)
+
     def _searched_further(
-        self, search: Thompson, known: ThompsonState, builds: int, view: View
+        self, known: ThompsonState, start: Mapping[str, str], view: View
     ) -> Steps[ThompsonState]:
-        """Spends the worth of so many builds, in batches that each learn from the last."""
-        if not known.observations:
-            for options in ({}, self._searched(view.best.policy.options)):
-                known = search.tell(known, [options], (yield from self._sample_sizes([options])))
+        """Spends the worth of a batch of builds, in steps that each learn from the last."""
+        search, groups = self._search_of_sample(view), groups_of(self.sample)
+        count = 2 * max(view.meter.next_batch(spare=1), 1)
+        (base,) = yield from build(self._sample_trial(start, None))
+        if not isinstance(base, Build):
+            return known
+        known = caught_up(search, known, start, base.linked_bytes)
         for _ in range(_PARTS // 2):
-            asked = search.ask(known, 2 * builds)
-            known = search.tell(known, asked, (yield from self._sample_sizes(asked)))
+            trials = [self._sample_trial(each, base) for each in search.ask(known, count, start)]
+            pairs = zip(trials, (yield from build(*trials)), strict=True)
+            told = (pair for pair in pairs if pair[1] is not UNAFFORDABLE)
+            known = known.after(*(self._observation(*pair, groups, known.era) for pair in told))
         return known
 
-    def _sample_sizes(self, asked: Sequence[Mapping[str, str]]) -> Steps[list[int | None]]:
-        blank, given = self.sample.blank_policy, self.sample.given_options
-        trial = partial(
-            Trial.of, to_beat=0, protected=False, sample=ModuleSample(self.sample, _PARTS)
+    def _sample_trial(self, options: Mapping[str, str], base: Build | None) -> Trial:
+        sample = self.sample
+        policy = replace(sample.blank_policy, options={**options, **sample.given_options})
+        return Trial.of(
+            policy,
+            base,
+            to_beat=0 if base else math.inf,
+            protected=False,
+            sample=ModuleSample(sample, _PARTS),
         )
-        policies = [replace(blank, options={**options, **given}) for options in asked]
-        outcomes = yield from build(*(trial(policy, None) for policy in policies))
-        return [each.linked_bytes if isinstance(each, Build) else None for each in outcomes]
 
 
 def sample_of(project: Project, seed: int) -> Project | None:
@@ -85,7 +99,12 @@ def sample_of(project: Project, seed: int) -> Project | None:
             room -= module.code.size
     runner, linker = project.runner, LinkRunner(project.linker.toolchain)
     sample = Project(
-        chosen, runner, linker, project.all_levels, given_options=project.given_options
+        chosen,
+        runner,
+        linker,
+        project.all_levels,
+        Output.FUNCTION_SIZES,
+        given_options=project.given_options,
     )
     try:
         return sample if chosen and sample.baseline.linked_bytes else None

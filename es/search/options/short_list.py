@@ -1,10 +1,10 @@
 """Keeping the options of the whole program to the number that --max_options gives."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from es.optimizers.effects import Array, Choices, ChoiceSpace, EffectModel, Prior
-from es.optimizers.thompson import Thompson, ThompsonState
+from es.optimizers.effects import Array, Choices, ChoiceSpace, Prior
+from es.optimizers.thompson import Thompson
 from es.search.options.space import beliefs_about
 from es.search.passes import View
 
@@ -39,9 +39,8 @@ class ShortListSearch(Thompson):
 
     most: int = 0
 
-    def _model(self, state: ThompsonState) -> EffectModel:
-        centre = state.best.choices if state.best else {}
-        return EffectModel(_ShortLists(self.prior, self.most), state.observations, centre)
+    def _space(self) -> ChoiceSpace:
+        return _ShortLists(self.prior, self.most)
 
 
 class _ShortLists(ChoiceSpace):
@@ -49,7 +48,9 @@ class _ShortLists(ChoiceSpace):
         super().__init__(beliefs)
         self._most = most
 
-    def toward_cheapest(self, effects: Array, start: Choices, changes: int) -> dict[str, str]:
+    def toward_cheapest(
+        self, effects: Array, start: Choices, changes: int, fixed: Collection[str] = ()
+    ) -> dict[str, str]:
         effect = dict(zip(self.columns, effects, strict=True))
-        wanted = super().toward_cheapest(effects, start, changes).items()
+        wanted = super().toward_cheapest(effects, start, changes, fixed).items()
         return dict(sorted(sorted(wanted, key=effect.__getitem__)[: self._most]))

@@ -9,13 +9,12 @@ from es.binaries.lto import is_bitcode
 from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
-from es.policy.names import is_cxx_name
 from es.policy.option_prior import Beliefs, prior
 from es.policy.options import Hazard, Option, in_link, target_family
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.project import Project
-from es.search.options.features import code_features, learned_beliefs
+from es.search.options.features import code_features, cxx_share, learned_beliefs
 from es.search.passes import (
     OptionChange,
     Trial,
@@ -134,10 +133,8 @@ def _linker_program(project: Project) -> LinkerProgram | None:
 
 def beliefs_about(options: Iterable[Option], project: Project) -> Beliefs:
     """The prior for this project's target, level and language."""
-    sizes, target = project.baseline.sizes, project.modules[0].target
-    cxx_bytes = sum(size for function, size in sizes.items() if is_cxx_name(function.name))
-    level, cxx_share = usual_level(project.modules), cxx_bytes / max(sum(sizes.values()), 1)
-    return prior(project.compiler.options, options, target, project.lto, level, cxx_share)
+    target, level = project.modules[0].target, usual_level(project.modules)
+    return prior(project.compiler.options, options, target, project.lto, level, cxx_share(project))
 
 
 def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
