@@ -47,7 +47,8 @@ class Fragment:
         if not (self.folder / "roots").exists():
             self._prepare(roots)
         self.roots = (self.folder / "roots").read_text().split()
-        self._compiled: tuple[list[str], bytes] = ([], b"")
+        self._compiled: dict[tuple[str, ...], bytes] = {}
+        self.image = b""  # Of the last build.
 
     def size(self, options: Mapping[str, str], lto: str | None = "full") -> int | None:
         """None if the compiler fails."""
@@ -69,14 +70,14 @@ class Fragment:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             try:
-                if flags != self._compiled[0]:
+                if (key := tuple(flags)) not in self._compiled:
                     run("clang", *flags, "-c", self.folder / "all.bc", "-o", "a.o", cwd=folder)
-                    self._compiled = (flags, (folder / "a.o").read_bytes())
-                (folder / "a.o").write_bytes(self._compiled[1])
+                    self._compiled[key] = (folder / "a.o").read_bytes()
+                (folder / "a.o").write_bytes(self._compiled[key])
                 run(*self._link_command(), "--threads=1", "a.o", "-o", "out", *linking, cwd=folder)
             except subprocess.SubprocessError:
                 return None
-            linked = folder / "out"
+            self.image = (linked := folder / "out").read_bytes()
             return linked.stat().st_size if self.linker is LinkerKind.WASM else file_size(linked)
 
     def _side_file(self, options: Mapping[str, str]) -> list[str]:

@@ -2,9 +2,9 @@
 
 python benchmarks/option_peers.py [BUILDS [PROGRAM...]]
 
-Both searches get the same options and the same quick builds with full LTO. OpenTuner runs its
-default ensemble for BUILDS builds, starting from the plain build; ours gets a third as many. Every
-build's size is kept in the benchmarks' folder, so a second run reuses it.
+Both searches get the same options and the same quick builds with full LTO, on each of three seeds.
+OpenTuner runs its default ensemble for BUILDS builds, starting from the plain build; ours gets half
+as many. Every build's sizes are kept in the benchmarks' folder, so a second run reuses them.
 """
 
 import argparse
@@ -14,15 +14,21 @@ import os
 import random
 import sys
 import warnings
+from collections import deque
 
 import c_programs
 import numpy as np
 import option_builds
 import tables
 
+from es.binaries.sizes import object_sizes
 from es.compilers.clang.options import TABLE
+from es.optimizers.effects import Choices, Observation
 from es.optimizers.thompson import Thompson
+from es.policy.names import FunctionKey
 from es.policy.option_prior import prior
+from es.policy.options import in_compile
+from es.search.options.groups import GROUPS_OF_A_PROGRAM, FunctionGroups, Sizes
 
 UNSET = "default"
 
@@ -30,30 +36,47 @@ UNSET = "default"
 class Subject:
     """One of the C programs, and the size that it has under any options."""
 
-    def __init__(self, name: str) -> None:
-        self._fragment = option_builds.Fragment(name, c_programs.PROGRAMS[name]["target"])
+    def __init__(self, name: str, target: str | None = None) -> None:
+        self._fragment = option_builds.Fragment(name, target or c_programs.PROGRAMS[name]["target"])
         self.folder, triple = self._fragment.folder, self._fragment.triple
         self.prior = prior(TABLE, TABLE.offered(triple, "full"), triple, "full")
-        self._log = self.folder / "sizes.jsonl"
+        self._log = self.folder / "function_sizes.jsonl"
         lines = self._log.read_text().splitlines() if self._log.exists() else []
         self._known = dict(map(json.loads, lines))
 
-    def size(self, options: dict[str, str]) -> int | None:
+    def size(self, options: Choices) -> int | None:
+        return self._measured(options)[0]
+
+    def functions(self, options: Choices) -> Sizes:
+        return {FunctionKey(name): size for name, size in self._measured(options)[1].items()}
+
+    def _measured(self, options: Choices) -> tuple[int | None, dict[str, int]]:
         key = json.dumps(options, sort_keys=True)
         if key not in self._known:
-            self._known[key] = self._fragment.size(options)
+            size = self._fragment.size(options)
+            functions = object_sizes(self._fragment.image, True).functions if size else {}
+            self._known[key] = size, functions
             with self._log.open("a") as log:
                 log.write(json.dumps([key, self._known[key]]) + "\n")
         return self._known[key]
 
 
 def ours(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
-    search = Thompson(subject.prior, seed)
-    state = search.tell(search.init(), [{}], [subject.size({})])
-    for _ in range(builds - 1):
-        asked = search.ask(state)
-        state = search.tell(state, asked, [subject.size(options) for options in asked])
-    return [each.size for each in state.observations]
+    """As on two cores, a trial is asked for while two others are still being built."""
+    groups = FunctionGroups(subject.functions({}), subject.size({}), GROUPS_OF_A_PROGRAM)
+    costly = {name for name in subject.prior if in_compile(TABLE.rows[name], "full")}
+    search = Thompson(subject.prior, seed, groups.part_bytes, costly)
+    state, flying = search.tell(search.init(), [{}], [subject.size({})]), deque[Observation]()
+    for left in range(builds - 1, 0, -1):
+        is_alone = left in (1, builds - 2)  # The first guess ends first, and the last trial waits.
+        while flying and (is_alone or len(flying) > 2):
+            state = state.after(flying.popleft())
+        base, pending = state.best.choices, [each.choices for each in flying]
+        (asked,) = search.ask(state, 1, base, pending) if left > 1 else [search.surest(state, base)]
+        growth = (size := subject.size(asked)) and size - state.best.size
+        growths = groups.growths(subject.functions(base), subject.functions(asked), growth or 0)
+        flying.append(Observation(asked, size, 0, base, growths))
+    return [each.size for each in (*state.observations, *flying)]
 
 
 def opentuner(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
@@ -84,20 +107,25 @@ def opentuner(subject: Subject, builds: int, seed: int = 0) -> list[int | None]:
 
 
 def main(builds: int, names: list[str]) -> None:
-    rows = [["Program", "Bytes", f"OpenTuner, {builds} builds", f"Ours, {builds // 3} builds"]]
+    rows = [["Program", "Bytes", f"OpenTuner, {builds} builds", f"Ours, {builds // 2} builds"]]
     rows[0].append("Our builds to match it")
     for name in names:
         subject = Subject(name)
         os.chdir(subject.folder)  # OpenTuner writes its log in the current folder.
-        plain, found = subject.size({}), ours(subject, builds // 3)
-        theirs = min(filter(None, opentuner(subject, builds)))
-        matched = next((i for i, size in enumerate(found, 1) if size and size <= theirs), "never")
-        gains = [tables.percent(1 - size / plain) for size in (theirs, min(filter(None, found)))]
+        plain, cells = subject.size({}), []
+        for seed in range(3):
+            found = ours(subject, builds // 2, seed)
+            theirs = min(filter(None, opentuner(subject, builds, seed)))
+            matched = next(
+                (i for i, size in enumerate(found, 1) if size and size <= theirs), "never"
+            )
+            sizes = (theirs, min(filter(None, found)))
+            cells.append([*(tables.percent(1 - size / plain) for size in sizes), str(matched)])
         label = f"{name}, {c_programs.PROGRAMS[name]['target']}"
-        rows.append([label, f"{plain:,}", *gains, str(matched)])
+        rows.append([label, f"{plain:,}", *map(", ".join, zip(*cells, strict=True))])
         print(rows[-1], flush=True)
     tables.replace_table("option peers", rows)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 150, sys.argv[2:] or c_programs.runnable("held_out"))
+    main(int(sys.argv[1]) if sys.argv[1:] else 90, sys.argv[2:] or ["gif", "json-stream", "bignum"])

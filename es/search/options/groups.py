@@ -9,7 +9,8 @@ from es.project.project import Project
 
 Sizes = Mapping[FunctionKey, int]
 
-_GROUPS_OF_A_PROGRAM = 24
+GROUPS_OF_A_PROGRAM = 24
+_LEAST_REST = 0.05  # A link that shortens calls leaves less than the objects' functions add up to.
 
 
 class FunctionGroups:
@@ -22,7 +23,7 @@ class FunctionGroups:
             load, self._groups[function] = loads[0]
             heapq.heapreplace(loads, (load + max(plain[function], 1), self._groups[function]))
         by_group = [float(load) for load, _ in sorted(loads, key=lambda each: each[1])]
-        self.part_bytes = (*by_group, max(total - sum(by_group), 0.0))
+        self.part_bytes = (*by_group, max(total - sum(by_group), _LEAST_REST * total))
 
     def growths(self, before: Sizes, after: Sizes, total_growth: float) -> tuple[float, ...]:
         """The bytes that each group gained. Code that moved between functions cancels out."""
@@ -40,4 +41,4 @@ class FunctionGroups:
 
 def groups_of(project: Project) -> FunctionGroups:
     plain = project.baseline
-    return FunctionGroups(plain.sizes, plain.linked_bytes, _GROUPS_OF_A_PROGRAM)
+    return FunctionGroups(plain.sizes, plain.linked_bytes, GROUPS_OF_A_PROGRAM)
