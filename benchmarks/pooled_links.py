@@ -1,7 +1,7 @@
 """What running LTO links as jobs is worth, on a C program of c_programs.py under full LTO.
 
 python benchmarks/pooled_links.py cpu [--program yaml] [--max_builds 40]
-python benchmarks/pooled_links.py slots [--program gif] [--rounds 6] [--stretch 60]
+python benchmarks/pooled_links.py slots [--program gif] [--rounds N] [--stretch 60]
 
 `cpu` needs two idle cores. It runs es_shrink on two local slots and then on two real workers.
 
@@ -25,7 +25,7 @@ import c_programs
 import projects
 import psutil
 from shrink import with_empty_cache
-from tables import percent, replace_table
+from tables import percent, plot_gains, replace_table
 from workers import TOOLCHAIN, cpu_seconds, worker
 from workers_scale import SLOTS_PER_WORKER
 
@@ -39,6 +39,7 @@ from es.runs.directory import read_metrics
 
 WORK = projects.ROOT.absolute() / "pooled-links"
 BUDGETS = {2: 150, 32: 1024, 256: 8192}  # By slots: the --max_builds whose batches fill them.
+ROUNDS = {2: 4, 32: 3, 256: 2}
 
 
 @contextlib.contextmanager
@@ -128,34 +129,47 @@ def simulated_workers(slots: int, stretch: float) -> Iterator[tuple[str, list]]:
         yield ",".join(addresses), spans
 
 
-def simulate(options: argparse.Namespace, folder: Path, slots: int, stretch: float) -> list[dict]:
-    """The start and the first rounds, each with the seconds for which slots had worked by then."""
+def simulate(folder: Path, slots: int, rounds: int, stretch: float) -> list[dict]:
+    """The guess and the first rounds, each with the seconds for which slots had worked by then."""
     with (
         simulated_workers(slots, stretch) as (addresses, spans),
         shrinking(folder, f"--workers={addresses}", f"--max_builds={BUDGETS[slots]}") as process,
     ):
-        rounds = []
+        lines, started = [], time.monotonic()
         for line in round_ends(folder, process):
-            rounds.append(line | {"worked": sum(end - start for start, end in spans)})
-            if line["step"] == options.rounds:
+            worked = sum(end - start for start, end in spans)
+            lines.append(line | {"worked": worked, "minutes": (line["time"] - started) / 60})
+            if line["step"] == rounds:
                 break
-    return rounds
+    return lines
 
 
 def slots(options: argparse.Namespace, folder: Path) -> None:
     server.log = lambda *_, **__: None
-    rows = [["Slots", "Round", "Lever", "Builds", "Minutes", "Gain", "Busy in the round"]]
     for count in options.slots:
-        simulate(options, folder, count, stretch=0)
-        start, *rounds = simulate(options, folder, count, options.stretch)
-        for before, each in zip([start, *rounds], rounds, strict=False):
-            busy = (each["worked"] - before["worked"]) / (each["time"] - before["time"]) / count
-            minutes = (each["time"] - start["time"]) / 60
-            gain = 1 - each["best_bytes"] / each["baseline_bytes"]
-            rows.append([str(count), str(each["step"]), each["pass"], f"{each['builds']:,}"])
-            rows[-1] += [f"{minutes:.1f}", percent(gain), f"{busy:.0%}"]
-            print(rows[-1], f"client CPU {each['cpu'] - before['cpu']:.0f} s", flush=True)
+        rounds = options.rounds or ROUNDS[count]
+        simulate(folder, count, rounds, stretch=0)
+        lines = simulate(folder, count, rounds, options.stretch)
+        (WORK / f"{count}.json").write_text(json.dumps(lines))
+    stored = {count: WORK / f"{count}.json" for count in BUDGETS}
+    runs = {count: json.loads(path.read_text()) for count, path in stored.items() if path.exists()}
+    rows = [["Slots", "Rounds", "Builds", "Minutes", "Gain", "Busy", "The client's CPU seconds"]]
+    for count, (first, *_, last) in runs.items():
+        busy = (last["worked"] - first["worked"]) / (last["time"] - first["time"]) / count
+        rows.append(
+            [str(count), str(last["step"]), f"{last['builds']:,}", f"{last['minutes']:.1f}"]
+        )
+        rows[-1] += [percent(saved(last)), f"{busy:.0%}", f"{last['cpu'] - first['cpu']:.0f}"]
     replace_table("slots", rows)
+    curves = {
+        f"{count} slots": [(line["minutes"], 100 * saved(line)) for line in lines]
+        for count, lines in runs.items()
+    }
+    plot_gains("slots.svg", "minutes since the command began", curves)
+
+
+def saved(line: dict) -> float:
+    return 1 - line["best_bytes"] / line["baseline_bytes"]
 
 
 if __name__ == "__main__":
@@ -164,7 +178,7 @@ if __name__ == "__main__":
     parser.add_argument("--program")
     parser.add_argument("--max_builds", type=int, default=40)
     parser.add_argument("--slots", type=int, nargs="+", choices=BUDGETS, default=BUDGETS)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int)
     parser.add_argument("--stretch", type=float, default=60)
     arguments = parser.parse_args()
     measure, usual = {"cpu": (cpu, "yaml"), "slots": (slots, "gif")}[arguments.what]

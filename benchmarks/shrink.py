@@ -141,7 +141,8 @@ def shrink(checkout: Checkout, max_builds: int) -> tuple[dict, dict[str, float]]
 def with_empty_cache() -> dict[str, str]:
     """An environment in which no job is known. The plugin's build and the like are kept."""
     cache = WORK / "cache"
-    shutil.rmtree(cache / "results", ignore_errors=True)
+    for found in ("results", "inputs"):
+        shutil.rmtree(cache / found, ignore_errors=True)
     return os.environ | {"ES_INLINER_CACHE": str(cache)}
 
 

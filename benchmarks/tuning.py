@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import projects
+from tables import plot_gains
 
 from es.binaries.image_size import image_bytes
 from es.compilers.clang.attributes import FULL_COST
@@ -281,18 +282,12 @@ def overhead() -> None:
 
 
 def plot() -> None:
-    import matplotlib.pyplot as plt
-
-    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "tuning"}
-    figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
-    for name in CASES:
-        if steps := read_metrics(RUNS / name):
-            gains = [100 * (1 - step["best_bytes"] / step["baseline_bytes"]) for step in steps]
-            axes.plot([step["compiles"] for step in steps], gains, marker=".", label=name)
-    axes.set(xlabel="compiles", ylabel="linked bytes saved against -Oz, %", xlim=0, ylim=0)
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(HERE.parent / "docs" / "tuning.svg", metadata={"Date": None})
+    curves = {
+        name: [(s["compiles"], 100 * (1 - s["best_bytes"] / s["baseline_bytes"])) for s in steps]
+        for name in CASES
+        if (steps := read_metrics(RUNS / name))
+    }
+    plot_gains("tuning.svg", "compiles", curves)
 
 
 if __name__ == "__main__":
