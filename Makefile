@@ -30,10 +30,12 @@ lint: $(VENV)/.all
 	"$(BIN)/lint-imports"
 
 bench: $(VENV)/.bench
-	$(WITH_TOOLS) python benchmarks/pretrained.py && python benchmarks/learning.py
+	$(WITH_TOOLS) python benchmarks/pretrained.py
+	$(WITH_TOOLS) python benchmarks/learning.py
+	$(WITH_TOOLS) python benchmarks/learning.py --alone
 
 bench-quick: $(VENV)/.bench
-	$(WITH_TOOLS) python benchmarks/learning.py --quick
+	$(WITH_TOOLS) python benchmarks/learning.py --alone --only defaults pycma nevergrad
 
 clean:
 	rm -rf build $(VENV)

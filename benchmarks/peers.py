@@ -1,6 +1,6 @@
 """pycma and Nevergrad on es_trainer's own objective, from the same first network.
 
-python benchmarks/peers.py pycma|nevergrad CORPUS,... OUT SEED COMPILES
+python benchmarks/peers.py pycma|nevergrad CORPUS,... OUT SEED COMPILES [LINK_COMMAND]
 """
 
 import json
@@ -55,13 +55,17 @@ class Nevergrad:
         return self.search.recommend().value
 
 
-def train(peer, paths: list[str], out: Path, seed: int, budget: int) -> None:
+def train(
+    peer, paths: list[str], out: Path, seed: int, budget: int, link: str | None = None
+) -> None:
     toolchain = find_toolchain()
     corpora = [Corpus(Path(path), toolchain) for path in paths]
     out.mkdir(parents=True, exist_ok=True)
     with LocalPool(toolchain) as pool, (out / "metrics.jsonl").open("w") as log:
         runner = JobRunner(pool)
-        request = TrainingRequest(corpora=corpora, settings=SETTINGS, seed=seed, output_path=out)
+        request = TrainingRequest(
+            corpora=corpora, settings=SETTINGS, seed=seed, output_path=out, link_command=link
+        )
         workload = Workload(request, toolchain, runner, budget)
         evolution, (state, _) = EvolutionPhase(workload), first_state(workload)
         baseline = sum(build.linked_bytes for build in state.survey.baseline)
@@ -86,12 +90,11 @@ def train(peer, paths: list[str], out: Path, seed: int, budget: int) -> None:
             best = min(baseline, state.best.linked_bytes)
             line = {"compiles": runner.compiles, "best_bytes": best, "baseline_bytes": baseline}
             print(json.dumps(line), file=log)
-        write_policy(
-            workload.policy(state.best.network if best < baseline else None), out / "policy.json"
-        )
+        network = state.best.network if best < baseline else None
+        write_policy(workload.policy(network, held=state.best.held), out / "policy.json")
 
 
 if __name__ == "__main__":
-    name, paths, out, seed, budget = sys.argv[1:]
+    name, paths, out, seed, budget, *link = sys.argv[1:]
     peer = {"pycma": Pycma, "nevergrad": Nevergrad}[name]
-    train(peer, paths.split(","), Path(out), int(seed), int(budget))
+    train(peer, paths.split(","), Path(out), int(seed), int(budget), *link)

@@ -23,13 +23,9 @@ Training.parts = False
 WarmStart.modules_per_round = 300
 Training.validation_modules = 300
 """
-GROUPS = {
-    "x86-64, held out": ("host", projects.named("held_out")),
-    "x86-64, validation": ("host", projects.named("validation")),
-    "AArch64": ("aarch64", ["yaml-cpp", "jsoncpp", "muparser", "box2d"]),
-    "Cortex-M4": ("cortex-m4", ["jsoncpp", "tinyobjloader", "box2d", "tinyxml2"]),
-    "x86-64, libc++": ("libc++", ["jsoncpp", "muparser"]),
-}
+# The policy leaves C alone.
+HELD_OUT = ("libconfig", "clipper", "minisat", "jsonnet", "flatbuffers", "soundtouch", "fmt")
+VALIDATION = ("yaml-cpp", "jsoncpp", "tinyobjloader")
 
 
 def train() -> None:
@@ -45,17 +41,15 @@ def train() -> None:
 
 def measure() -> None:
     rows = [["Project", "Group", "`-Oz` bytes", "Best threshold", "Pretrained"]]
-    for group, (target, names) in GROUPS.items():
-        corpora = [projects.corpus(name, target) for name in names]
-        cxx = []
-        for name, row in zip(names, evaluate("pretrained", corpora, thresholds=True), strict=True):
-            gains = [threshold_gain(row), policy_gain(row)]
-            in_c = projects.PROJECTS[name]["sources"][0].endswith(".c")
-            cxx += [] if in_c else [gains]
-            label = f"{name} (C)" if in_c else name
-            rows.append([label, group, f"{row['baseline_bytes']:,}", *map(percent, gains)])
-        means = [f"**{percent(fmean(column))}**" for column in zip(*cxx, strict=True)]
-        rows.append(["**mean of C++**", group, "", *means])
+    for group, names in {"held out": HELD_OUT, "validation": VALIDATION}.items():
+        measured = evaluate("pretrained", [*map(projects.corpus, names)], thresholds=True)
+        gains = [(threshold_gain(row), policy_gain(row)) for row in measured]
+        for name, row, own in zip(names, measured, gains, strict=True):
+            rows.append([name, group, f"{row['baseline_bytes']:,}", *map(percent, own)])
+            if row["violation"]:
+                print(f"{name} breaks a rule: {row['violation']}")
+        means = [f"**{percent(fmean(column))}**" for column in zip(*gains, strict=True)]
+        rows.append(["**mean**", group, "", *means])
     replace_table("pretrained", rows)
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import projects
-from learning import evaluate, policy_gain
+from learning import evaluate, folding_link, policy_gain
 
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed.local import usable_cores
@@ -30,7 +30,8 @@ def linked_bytes(name: str, clang: str, launcher: list[str]) -> int:
 
     with ThreadPoolExecutor(usable_cores()) as threads:
         objects = dict(threads.map(build, projects.commands(name)))
-    return LinkRunner(find_toolchain(clang)).linked_bytes(LinkPlan(objects))
+    linker = LinkRunner(find_toolchain(clang), folding_link(projects.corpus(name)))
+    return linker.linked_bytes(LinkPlan(objects))
 
 
 def main() -> None:
