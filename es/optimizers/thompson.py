@@ -33,7 +33,7 @@ from es.optimizers.effects import (
 
 _TEMPERATURE = 0.5  # Scales each draw's distance from the model's mean.
 # A trial changes so many choices at first, and in the end half as many.
-_MOST_CHANGES, _ENOUGH_PARTS, _HALVING_TURNS = 20, 16, 15
+_MOST_CHANGES, _ENOUGH_PARTS, _HALVING_TURNS = 14, 16, 15
 # Between those, a trial makes the few changes that are expected to save this percent.
 _SURE_CHANGES, _WORTH_A_TRIAL = 6, 0.15
 
@@ -152,7 +152,7 @@ class Thompson:
 
     def _changes(self, turn: int) -> int:
         """The more parts there are to tell effects apart, the more a trial can change."""
-        width = _MOST_CHANGES * min(len(self.part_bytes) / _ENOUGH_PARTS, 1) ** 0.33
+        width = _MOST_CHANGES * min(len(self.part_bytes) / _ENOUGH_PARTS, 1) ** 0.25
         return round(width * (1 + 0.5 ** (turn / _HALVING_TURNS)) / 2)
 
     def _space(self) -> ChoiceSpace:
