@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from es.compilers.facts import CallShape, Definition, ModuleFacts, PointerUse, Untested
+from es.compilers.facts import CallShape, Definition, ModuleFacts, PointerUse, Rounding, Untested
 from es.errors import InputError
 from es.policy.options import COMPILERS, LinkerKind, Option, OptionTable
 from es.policy.policy import Policy
@@ -239,7 +239,7 @@ class Functions(Protocol):
     def interrupt_handlers(self) -> list[str]:
         """The functions that have the `interrupt` attribute."""
 
-    def rounding_functions(self) -> dict[str, bool]:
+    def rounding_functions(self) -> dict[str, Rounding]:
         """Each function whose floating-point results depend on what the compiler knows there.
 
         True means that its flags let the compiler rearrange the arithmetic, as -ffast-math does.

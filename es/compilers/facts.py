@@ -25,6 +25,14 @@ class Linkage(enum.IntEnum):
     EXTERNAL = 4
 
 
+class Rounding(enum.IntEnum):
+    """Why a function's floating-point results may depend on how it is compiled."""
+
+    LIBRARY_CALLS = 0  # The compiler may evaluate a call such as `sin`. All else is exact.
+    FUSED = 1  # It may also fuse or split operations.
+    LOOSE = 2  # It may rearrange the arithmetic.
+
+
 class Definition(NamedTuple):
     """A function of a module, with or without a body."""
 

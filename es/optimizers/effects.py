@@ -7,7 +7,7 @@ same rules them all out there, so the parts tell much more than their total woul
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ Array = NDArray[np.float64]
 Choices = Mapping[str, str]
 
 LEAST_SAVING = 0.025
+LEAST_SAFETY = 0.5  # A trial that is as likely to be spoilt as not tells most about the cause.
 SIBLING_CORRELATION = 0.4  # Between the effects of one name's values.
 USUAL_BYTES = 16_000  # Of the programs on which priors are measured.
 SHARED_SPREAD = 0.3  # Of the mean that the parts share, as a share of the prior's spread.
@@ -50,6 +51,7 @@ class Observation:
     era: int = 0
     base: Choices | None = None  # The choices from which it was made, if its parts were measured.
     growths: tuple[float, ...] = ()  # The bytes by which each part grew from there.
+    is_sound: bool | None = None  # Whether it keeps the rules, if that was checked.
 
 
 class ChoiceSpace:
@@ -75,9 +77,12 @@ class ChoiceSpace:
         return dict(sorted(dict(saving).items()))
 
     def toward_cheapest(
-        self, effects: Array, start: Choices, changes: int, fixed: Collection[str] = ()
+        self, effects: Array, start: Choices, changes: int, risks: Mapping[str, float]
     ) -> dict[str, str]:
-        """`start`, with only the few changes on the way to `cheapest` that save the most."""
+        """`start`, with only the few changes on the way to `cheapest` that save the most.
+
+        `risks` has the odds that a name's change spoils the trial. Their sum stays moderate.
+        """
         target, effect = self.cheapest(effects), dict(zip(self.columns, effects, strict=True))
         start = dict(choice for choice in start.items() if choice in effect)
 
@@ -85,8 +90,11 @@ class ChoiceSpace:
             old, new = (effect.get((name, each.get(name, "")), 0.0) for each in (start, target))
             return old - new
 
-        differing = sorted({name for name, _ in start.items() ^ target.items()} - {*fixed})
-        chosen = sorted(differing, key=saving, reverse=True)[:changes]
+        differing = sorted({name for name, _ in start.items() ^ target.items()})
+        chosen, safety = list[str](), 1.0
+        for name in sorted(differing, key=saving, reverse=True):
+            if len(chosen) < changes and (left := safety * (1 - risks.get(name, 0))) > LEAST_SAFETY:
+                chosen, safety = [*chosen, name], left
         kept = {name: value for name, value in start.items() if name not in chosen}
         return dict(sorted((kept | {n: target[n] for n in chosen if n in target}).items()))
 
@@ -100,7 +108,7 @@ class EffectModel:
         self.space, sizes = space, np.maximum(np.array(part_bytes, dtype=float), 1)
         signs, growths, vagueness = _steps(space, observations, sizes)
         usual = _usual_activity(space, sizes)
-        activity = _activity(usual, np.abs(signs), growths != 0) / usual
+        activity = odds_of_acting(usual, np.abs(signs), growths != 0, UNNOTICED) / usual
         shares = activity * (sizes / sizes.sum())[:, None]
         # In a larger program, the luck of single parts evens out.
         scatter = shares * space.spread**2 * min(USUAL_BYTES / sizes.sum(), 1) ** 0.5
@@ -156,17 +164,22 @@ def _usual_activity(space: ChoiceSpace, sizes: Array) -> Array:
     )
 
 
-def _activity(usual: Array, changed: Array, has_grown: NDArray[np.bool_]) -> Array:
-    """The same odds after the trials. A part that grew or shrank has an active choice among those
-    that changed, and belief propagation shares that blame."""
-    log_odds = np.log(usual / (1 - usual)) + np.log(UNNOTICED) * np.minimum(~has_grown @ changed, 2)
+def odds_of_acting(
+    usual: Array, changed: Array, has_effect: NDArray[np.bool_], unnoticed: float
+) -> Array:
+    """By part and choice, the odds of any effect after the trials, from the `usual` ones.
+
+    Where a trial had an effect, one of its changes acted. Belief propagation shares that blame.
+    """
+    alibis = np.minimum(~has_effect @ changed, 2)
+    log_odds = np.log(usual / (1 - usual)) + np.log(unnoticed) * alibis
     trials, choices = np.nonzero(changed)
     by_trial, by_choice = np.eye(len(changed))[trials], np.eye(usual.shape[1])[choices]
     blame = np.zeros((len(usual), len(trials)))
     for _ in range(2):
         idle = -np.logaddexp(0, (log_odds + blame @ by_choice)[:, choices] - blame)
         others_idle = np.exp((idle @ by_trial)[:, trials] - idle)
-        blame = (blame - has_grown[:, trials] * np.log1p((UNNOTICED - 1) * others_idle)) / 2
+        blame = (blame - has_effect[:, trials] * np.log1p((unnoticed - 1) * others_idle)) / 2
     return 1 / (1 + np.exp(-log_odds - blame @ by_choice))
 
 

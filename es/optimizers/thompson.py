@@ -12,7 +12,6 @@ default. Effects are in percent of the size, so that a prior carries from progra
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -22,6 +21,7 @@ import numpy as np
 from es.optimizers.blas import one_thread
 from es.optimizers.effects import (
     LEAST_SAVING,
+    MAX_OBSERVATIONS,
     USUAL_BYTES,
     ChoiceEffect,
     Choices,
@@ -30,12 +30,14 @@ from es.optimizers.effects import (
     Observation,
     Prior,
 )
+from es.optimizers.risks import risks
 
 _TEMPERATURE = 0.5  # Scales each draw's distance from the model's mean.
 # A trial changes so many choices at first, and in the end half as many.
 _MOST_CHANGES, _ENOUGH_PARTS, _HALVING_TURNS = 14, 16, 15
 # Between those, a trial makes the few changes that are expected to save this percent.
-_SURE_CHANGES, _WORTH_A_TRIAL = 6, 0.15
+SURE_CHANGES, _WORTH_A_TRIAL = 6, 0.15
+_PENDING_PER_SURE = 16  # Such trials would be much alike, so few are pending at once.
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class ThompsonState:
     def best(self) -> Observation | None:
         """The smallest result of this era; of equals, the one with the fewest choices."""
         current = [o for o in self.observations if o.era == self.era and o.size is not None]
+        current = [each for each in current if each.is_sound is not False]
         return min(current, key=lambda o: (o.size, len(o.choices)), default=None)
 
     def after(self, *observations: Observation) -> ThompsonState:
@@ -75,6 +78,7 @@ class Thompson:
     seed: int = 0
     part_bytes: Sequence[float] = (USUAL_BYTES,)  # The parts whose growths the trials show.
     costly: Collection[str] = ()  # Every second trial leaves these names alone, and is quicker.
+    harmless: Collection[str] = ()  # These names seldom break a rule.
 
     def init(self) -> ThompsonState:
         return ThompsonState()
@@ -96,24 +100,21 @@ class Thompson:
         tried = sum(bool(o.choices) for o in state.observations) + len(pending)
         start = (state.best.choices if state.best else {}) if start is None else start
         asked: list[dict[str, str]] = []
-        suspects = self.suspects(state)
         with one_thread():
-            model = self._model(state)
+            model, risky = self._model(state), self.risks(state)
+            sure = sum(_distance(each, start) <= SURE_CHANGES for each in pending)
             if not tried:
-                asked.append(model.space.toward_cheapest(model.mean, start, len(self.prior)))
-            elif sum(_distance(each, start) <= _SURE_CHANGES for each in pending) * 16 <= len(
-                pending
-            ):
-                asked.append(_surest(model, start, _WORTH_A_TRIAL))
-            asked = [_without_some(each, suspects, rng) for each in asked]
+                asked.append(model.space.toward_cheapest(model.mean, start, len(self.prior), {}))
+            elif sure <= len(pending) // _PENDING_PER_SURE:
+                asked.append(_surest(model, start, risky, _WORTH_A_TRIAL))
             asked = [each for each in asked if each not in seen and each != start]
+            quick = risky | dict.fromkeys(self.costly, 1.0)
             for turn in range(tried + len(asked), tried + count):
                 heat, changes = _TEMPERATURE, self._changes(turn)
                 for attempt in range(40):
-                    fixed = self.costly if turn % 2 and attempt < 8 else ()
+                    avoided = quick if turn % 2 and attempt < 8 else risky
                     effects = model.draw(rng, heat)
-                    choices = model.space.toward_cheapest(effects, start, changes, fixed)
-                    choices = _without_some(choices, suspects, rng)
+                    choices = model.space.toward_cheapest(effects, start, changes, avoided)
                     if choices not in seen and choices not in asked:
                         asked.append(choices)
                         break
@@ -123,7 +124,7 @@ class Thompson:
     def surest(self, state: ThompsonState, start: Choices) -> dict[str, str]:
         """`start`, with the few changes that the model expects to save, for a last trial."""
         with one_thread():
-            return _surest(self._model(state), start, LEAST_SAVING)
+            return _surest(self._model(state), start, self.risks(state), LEAST_SAVING)
 
     def tell(
         self, state: ThompsonState, asked: Sequence[Choices], sizes: Sequence[float | None]
@@ -137,18 +138,16 @@ class Thompson:
 
         Earlier trials still inform the effects, but their sizes are no longer rivals.
         """
-        return self.tell(ThompsonState(state.observations, state.era + 1), [choices], [size])
+        first = Observation(dict(choices), size, state.era + 1, is_sound=True)
+        return ThompsonState((*state.observations, first), first.era)
 
     def effects(self, state: ThompsonState) -> dict[str, dict[str, ChoiceEffect]]:
         """What each value adds to the size against the default."""
         with one_thread():
             return self._model(state).effects()
 
-    def suspects(self, state: ThompsonState) -> Counter[tuple[str, str]]:
-        """Each choice that has been in failed trials only, and in how many."""
-        sound = {c for o in state.observations if o.size is not None for c in o.choices.items()}
-        failed = (c for o in state.observations if o.size is None for c in o.choices.items())
-        return Counter(choice for choice in failed if choice not in sound)
+    def risks(self, state: ThompsonState) -> dict[str, float]:
+        return risks(self._space(), state.observations[-MAX_OBSERVATIONS:], self.harmless)
 
     def _changes(self, turn: int) -> int:
         """The more parts there are to tell effects apart, the more a trial can change."""
@@ -162,24 +161,15 @@ class Thompson:
         return EffectModel(self._space(), state.observations, self.part_bytes)
 
 
-def _surest(model: EffectModel, start: Choices, least_gain: float) -> dict[str, str]:
+def _surest(
+    model: EffectModel, start: Choices, risky: Mapping[str, float], least_gain: float
+) -> dict[str, str]:
     """Effects do not quite add up, so only a trial close to the best is likely to beat it."""
     space = model.space
-    choices = space.toward_cheapest(model.mean, start, _SURE_CHANGES)
+    choices = space.toward_cheapest(model.mean, start, SURE_CHANGES, risky)
     pays = model.mean @ (space.encode(start) - space.encode(choices)) > least_gain
     return choices if pays else dict(start)
 
 
 def _distance(one: Choices, other: Choices) -> int:
     return len({name for name, _ in one.items() ^ other.items()})
-
-
-def _without_some(
-    choices: Choices, suspects: Counter[tuple[str, str]], rng: np.random.Generator
-) -> dict[str, str]:
-    """Each failure halves a suspect's odds, so trials narrow down the culprit and then avoid it."""
-    return {
-        name: value
-        for name, value in choices.items()
-        if (name, value) not in suspects or rng.random() < 0.5 ** suspects[name, value]
-    }

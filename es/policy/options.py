@@ -101,6 +101,12 @@ class Option:
     )
     any_integer: bool = False  # `values` are then only those that a search tries.
     requires: tuple[tuple[str, str], ...] = ()  # Options and values that always go with it.
+    after_frames: bool = False  # Whether it acts only once registers and frames are settled.
+
+    @property
+    def is_late(self) -> bool:
+        """Whether it leaves frames and calls as they are, and so seldom breaks a rule."""
+        return self.after_frames or self.step is BuildStep.LINKER
 
     @property
     def is_outliner(self) -> bool:

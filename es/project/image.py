@@ -8,7 +8,7 @@ from pathlib import Path
 
 from es.binaries.elf import EM_ARM, Elf, is_elf
 from es.binaries.sizes import object_sizes
-from es.jobs import CallSite
+from es.jobs import Result
 from es.policy.names import FunctionKey, stable_name
 from es.project.build import Build, Calls, Site
 from es.project.catalog import Catalog
@@ -60,19 +60,35 @@ def library_functions(build: Build, catalog: Catalog) -> Counter[str]:
     return Counter(dict(map(max, others)))
 
 
-def link_calls(records: Iterable[Sequence[CallSite]], catalog: Catalog) -> Calls:
-    """ThinLTO sees a function once in each module that imports it; one view is enough."""
-    calls: dict[FunctionKey, Sequence[Site]] = {}
+def link_calls(records: Iterable[Result], catalog: Catalog) -> Calls:
+    """ThinLTO optimizes a function in each module that imports it, with other callees in sight.
+
+    The module that emits it gives its calls. One that inlines its own copy adds what differs there.
+    """
+    views: dict[FunctionKey, list[tuple[bool, bool, list[Site]]]] = defaultdict(list)
     for record in records:
         found = defaultdict(list)
-        for site in record:
+        for site in record.call_sites:
             caller, callee = catalog.linked_key(site.caller), catalog.linked_key(site.callee)
             decidable = site.optional and not catalog.is_ambiguous(callee)
             decidable &= callee not in catalog.without_decisions
             decidable &= site.cost is not None or callee in catalog.linkage
-            found[caller].append(Site(caller, callee, site.inlined, decidable, site.cost))
-        calls = {**found, **calls}
-    return calls
+            if site.optional or site.inlined or callee in catalog.linkage:
+                found[caller].append(Site(caller, callee, site.inlined, decidable, site.cost))
+        emitted = set(map(catalog.linked_key, record.stack_frames))
+        inlined = {site.callee for sites in found.values() for site in sites if site.inlined}
+        for caller, sites in found.items():
+            views[caller].append((caller in emitted, caller in inlined, sites))
+    return {function: _merged(views[function]) for function in sorted(views)}
+
+
+def _merged(views: Sequence[tuple[bool, bool, list[Site]]]) -> list[Site]:
+    (*_, sites), *others = sorted(views, key=itemgetter(0, 1), reverse=True)
+    for is_emitted, is_inlined, own in others:
+        known = {(site.callee, site.inlined) for site in sites}
+        if is_emitted or is_inlined:
+            sites = sites + [site for site in own if (site.callee, site.inlined) not in known]
+    return sites
 
 
 def link_frames(frames: Iterable[tuple[str, int]], catalog: Catalog) -> dict[FunctionKey, int]:

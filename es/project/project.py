@@ -17,7 +17,7 @@ from es.binaries.lto import is_for_lto
 from es.compilers.base import Compiler, Module, PluginUnavailableError, first_lto, usual_level
 from es.compilers.facts import Linkage, ModuleFacts, reason_to_leave_alone
 from es.errors import InputError
-from es.jobs import Output
+from es.jobs import Output, Result
 from es.linkers.linker import linker_of
 from es.linkers.words import files_read
 from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
@@ -418,6 +418,6 @@ class Project:
             frames = (frame for each in remarks for frame in each.stack_frames.items())
             build = replace(build, link_frames=link_frames(frames, self.catalog))
         if Output.CALL_SITES in recorded and (plan.plugin or passes):
-            sites = [image.call_sites, *(each.call_sites for each in remarks)]
-            build = replace(build, link_calls=link_calls(sites, self.catalog))
+            seen = [Result(call_sites=image.call_sites), *remarks]
+            build = replace(build, link_calls=link_calls(seen, self.catalog))
         return build

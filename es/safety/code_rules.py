@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from es.binaries.code.instruction import Trait
 from es.binaries.code.program import Program
@@ -10,9 +10,9 @@ from es.binaries.code.walk import INDIRECT
 from es.safety.violation import FLOAT, TIMING, Violation
 
 # What the compiler calls for arithmetic without an FPU, and the functions that it may evaluate.
-_FLOAT_ROUTINE = re.compile(
-    r"__aeabi_[df](?:add|r?sub|mul|div)|__(?:add|sub|mul|div)[sdtx]f3"
-    r"|(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma)[fl]?"
+_SOFT_FLOAT_ROUTINE = re.compile(r"__aeabi_[df](?:add|r?sub|mul|div)|__(?:add|sub|mul|div)[sdtx]f3")
+_MATHS_ROUTINE = re.compile(
+    r"(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma)[fl]?"
 )
 _CANARY_CHECK = "__stack_chk_fail"
 # Calls of _FORTIFY_SOURCE that check the size of a buffer. The others do not depend on inlining.
@@ -154,27 +154,34 @@ def misaligned_handlers(plain: Program, tuned: Program) -> Iterator[Violation]:
 
 
 def changed_arithmetic(
-    plain: Program, tuned: Program, names: Collection[str]
+    plain: Program, tuned: Program, may_fuse: Mapping[str, bool]
 ) -> Iterator[Violation]:
-    """An operation that is fused, split, or done by the compiler may round another way."""
-    for name in sorted(set(names) & plain.by_name.keys()):
-        if _arithmetic(plain, name) != _arithmetic(tuned, name):
+    """An operation that is fused, split, or done by the compiler may round another way.
+
+    In a function that may not fuse, only the calls of the maths library can. Its other operations
+    are exact, however often the compiler merges or repeats them.
+    """
+    for name in sorted(may_fuse.keys() & plain.by_name.keys()):
+        if _arithmetic(plain, name, may_fuse[name]) != _arithmetic(tuned, name, may_fuse[name]):
             message = f"{name} does other floating-point operations, so it may round otherwise."
             yield Violation(message, frozenset({name}), FLOAT)
 
 
-def _arithmetic(program: Program, name: str) -> Counter[object]:
+def _arithmetic(program: Program, name: str, may_fuse: bool) -> Counter[object]:
     counts: Counter[object] = Counter()
     for function in program.by_name.get(name, ()):
-        traits = program.bodies[function].traits
-        counts.update({t: traits[t] for t in (Trait.FLOAT_OPERATION, Trait.FUSED_OPERATION)})
-        counts.update(name for name in program.callees(function) if _FLOAT_ROUTINE.fullmatch(name))
+        traits, callees = program.bodies[function].traits, list(program.callees(function))
+        counts.update(filter(_MATHS_ROUTINE.fullmatch, callees))
+        counts[Trait.FUSED_OPERATION] += traits[Trait.FUSED_OPERATION]
+        if may_fuse:
+            counts[Trait.FLOAT_OPERATION] += traits[Trait.FLOAT_OPERATION]
+            counts.update(filter(_SOFT_FLOAT_ROUTINE.fullmatch, callees))
     return +counts
 
 
 def _pairs(plain: Program, tuned: Program) -> Iterator[tuple[str, int, int]]:
-    """The functions that both files have. Namesakes keep their order, if there are as many."""
+    """The functions that both files have, as often as each other."""
     for name in sorted(plain.by_name.keys() & tuned.by_name.keys()):
-        before, after = sorted(plain.by_name[name]), sorted(tuned.by_name[name])
-        if len(before) == len(after):
-            yield from ((name, usual, now) for usual, now in zip(before, after, strict=True))
+        if len(plain.by_name[name]) == len(tuned.by_name[name]):
+            for usual in sorted(plain.by_name[name]):
+                yield name, usual, plain.counterparts(name, usual, tuned)[0]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from es.binaries.elf import Elf
-from es.compilers.facts import RETURNS_TWICE
+from es.compilers.facts import RETURNS_TWICE, Rounding
 from es.policy.names import EVERY_CALLER, Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.call_graph import CallGraph
@@ -83,12 +83,13 @@ def find_protections(
         for function in sorted(hazards.bodiless)
         if function in graph.holders and not graph.remaining(function)
     }
-    rounding = {f: is_loose for f, is_loose in rounding.items() if f in graph.holders}
+    rounding = {f: kind for f, kind in rounding.items() if f in graph.holders}
     # What is inlined where decides which operands the compiler knows.
     protected = dict.fromkeys(sorted(rounding), ROUNDING) | protected
     holders = graph.holders_of(rounding)
     if blank.rules:
-        names = {each.name for each in holders}
+        fusing = graph.holders_of(f for f, kind in rounding.items() if kind >= Rounding.FUSED)
+        names = {each.name: False for each in holders} | {each.name: True for each in fusing}
         others = {program: replace(each, rounding=names) for program, each in others.items()}
         blank = replace(blank, rules=replace(blank.rules, rounding=names), other_rules=others)
     protected_bodies = frozenset({*hazards.placed, *near_frames, *beyond, *kept, *holders})
@@ -147,7 +148,7 @@ def _confinement(
     found: Protections,
     kept: Collection[FunctionKey] = (),
     with_seen_frames: Collection[FunctionKey] = (),
-    rounding: Mapping[FunctionKey, bool] | None = None,
+    rounding: Mapping[FunctionKey, Rounding] | None = None,
 ) -> OptionExceptions:
     catalog, hazards, rounding = found.project.catalog, found.hazards, rounding or {}
     rules = [found.rules, *found.other_rules.values()] if found.rules else []
@@ -169,17 +170,17 @@ def _confinement(
             *rounding,
         },
         recursive=catalog.keys_named(recursive),
-        rearranged=[function for function, is_loose in rounding.items() if is_loose],
+        rearranged=[function for function, kind in rounding.items() if kind is Rounding.LOOSE],
     )
 
 
-def _rounding_functions(project: Project) -> dict[FunctionKey, bool]:
+def _rounding_functions(project: Project) -> dict[FunctionKey, Rounding]:
     modules = [i for i in range(len(project.modules)) if i not in project.baseline.failures]
     found = project.build_each(lambda i: project.modules[i].functions.rounding_functions(), modules)
     return {
-        project.catalog.key(index, symbol): is_loose
+        project.catalog.key(index, symbol): kind
         for index, functions in zip(modules, found, strict=True)
-        for symbol, is_loose in functions.items()
+        for symbol, kind in functions.items()
     }
 
 

@@ -1,6 +1,6 @@
 """The rules for what a result may change, as far as the code of a linked file shows it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -19,7 +19,7 @@ class ImageRules:
 
     plain: Elf
     is_bare_metal: bool
-    rounding: Collection[str] = field(default=frozenset())  # Functions that may round otherwise.
+    rounding: Mapping[str, bool] = field(default_factory=dict)  # As `changed_arithmetic` takes it.
     only_called: Mapping[str, bool] = field(default_factory=dict)  # As `new_references` takes it.
 
     @cached_property

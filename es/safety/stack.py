@@ -163,7 +163,7 @@ def _lost_tail_calls(plain: Chains, tuned: Chains) -> Iterator[Violation]:
     for function in sorted(before.address_taken):
         name = before.name(function)
         if _jumps_onward(plain, function):
-            for now in after.by_name.get(name, ()):
+            for now in before.counterparts(name, function, after):
                 usual = plain.depth(function, INDIRECT)
                 if tuned.depth(now, INDIRECT) > 0 and not (usual and _jumps_onward(tuned, now)):
                     message = f"{name} no longer ends in a tail call through a pointer."
@@ -194,7 +194,7 @@ def _costlier_turn(plain: Chains, tuned: Chains, cycle: list[int]) -> list[int]:
         function: twin
         for function in cycle
         for name in sorted(after.names(function))
-        for twin in before.by_name.get(name, ())
+        for twin in after.counterparts(name, function, before)
         if twin in recursive
     }
     if not twins:  # The plain build made a loop of it.

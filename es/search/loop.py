@@ -301,7 +301,7 @@ class Loop:
         A failed compile is traced in its module alone, which takes no builds.
         """
         view, changes = self.view, trial.changes
-        # Options stand alone, so those that pass are a result if no build is left to try again.
+        # Options stand alone, so those that pass are a result, whatever becomes of a second try.
         is_divisible = checked and all(isinstance(change, OptionChange) for change in changes)
         keeps_parts = is_divisible and not self.running
         call_sites = is_divisible or (checked and bool(view.limits.protections.protected))
@@ -329,8 +329,7 @@ class Loop:
                 failing, failure = middle, said
             else:
                 passing = middle
-        if not view.meter.has_room(1):
-            view.best = sound
+        view.best = sound
         return changes[passing], failure
 
 

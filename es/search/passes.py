@@ -6,7 +6,7 @@ search for a fault to `es.search.loop`.
 """
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -141,6 +141,9 @@ class View:
     dropped_options: dict[str, str] = field(default_factory=dict)  # Why each may not be used.
     confined_options: list[tuple[str, list[str]]] = field(default_factory=list)  # And from where.
     costly_options: dict[str, str] = field(default_factory=dict)  # The rule that each has broken.
+    unsound_guess: Mapping[str, str] = field(
+        default_factory=dict
+    )  # Options that broke a rule together.
     measured: Measurements = field(default_factory=Measurements)
     max_options: int | None = None  # For the whole program.
     guess: ProgramPolicy | None = None  # What it expects to pay is tried first.

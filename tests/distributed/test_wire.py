@@ -103,6 +103,7 @@ def test_a_worker_cannot_name_a_file_outside_the_links_folder():
 
 TESTED_APART = ("compiler", "problem", "options", "file_options", "attributes", "scope")
 TESTED_APART += ("side_files", "spared_seconds", "sampling_seed", "allocators", "growth_limit")
+TESTED_APART += ("link_facts",)
 TESTED_APART += ("costs", "memory", "order")  # An order is for the link, and no compile takes it.
 
 

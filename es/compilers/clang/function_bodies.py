@@ -13,7 +13,15 @@ from es.binaries.bitcode import function_records
 from es.binaries.bitstream import spells_out
 from es.compilers.assembly import frames_seen_by_assembly, names_frame_register
 from es.compilers.clang.facts import function_bodies, function_headers, names_in
-from es.compilers.facts import RETURNS_TWICE, CallShape, Definition, Linkage, PointerUse, Signature
+from es.compilers.facts import (
+    RETURNS_TWICE,
+    CallShape,
+    Definition,
+    Linkage,
+    PointerUse,
+    Rounding,
+    Signature,
+)
 from es.errors import InputError
 from es.jobs import DEFAULT_CPU_SECONDS
 from es.processes.limited import LimitedProcess
@@ -45,6 +53,8 @@ _EVALUATED = re.compile(
     rb"@(?:llvm\.)?(?:fmuladd|a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|powi?"
     rb"|cbrt|erf)[fl]?(?:\.\w+)*\((?:half|float|double|x86_fp80|fp128|<)"
 )
+# These become instructions, or calls under names that the check of a linked file does not know.
+_EXPANDED = re.compile(rb"fmuladd|powi|\((?:half|fp128|<)")
 _LLVM_LISTS = re.compile(rb"\n@llvm\.[^\n]*")
 _ASSEMBLY_TEXT = re.compile(rb'\basm [a-z ]*"([^"\n]*)"')
 _NOT_CALLED = re.compile(rb'@(?:"[^"\n]*"|[\w.$-]++)(?!\()')
@@ -84,12 +94,15 @@ class BitcodeFunctions:
         depths = {name: _depths(body) for name, body in function_bodies(self.text())}
         return {name.lstrip("\x01"): max(found) for name, found in depths.items() if found}
 
-    def rounding_functions(self) -> dict[str, bool]:
-        return {
-            name.lstrip("\x01"): is_loose
-            for name, body in function_bodies(self.text())
-            if (is_loose := bool(_REARRANGED.search(body))) or _EVALUATED.search(body)
-        }
+    def rounding_functions(self) -> dict[str, Rounding]:
+        found = {}
+        for name, body in function_bodies(self.text()):
+            if _REARRANGED.search(body):
+                found[name.lstrip("\x01")] = Rounding.LOOSE
+            elif calls := _EVALUATED.findall(body):
+                is_fused = any(map(_EXPANDED.search, calls))
+                found[name.lstrip("\x01")] = Rounding.FUSED if is_fused else Rounding.LIBRARY_CALLS
+        return found
 
     def assembly_uses_frame_register(self) -> bool:
         if not spells_out(self._path.read_bytes(), "srcloc"):

@@ -5,6 +5,8 @@ Every option acts after the front end, so a corpus module and its source give th
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from es.policy.options import BuildStep, FunctionAttribute, Hazard, LinkerKind, Option
@@ -439,7 +441,11 @@ _ROWS = [
     _back("homogeneous-prolog-epilog", "1", "aarch64", consent="experimental", **_OUTLINER),
     _back("arm-promote-constant", "1", "arm thumb1", consent="experimental", **_MERGING),
 ]
-OPTIONS = {option.name: option for option in _ROWS}
+_AFTER_FRAMES = re.compile(
+    r".*ext-tsp.*|.*-placement|tail-merge-.*|disable-post-?ra.*|enable-post-misched"
+    r"|aarch64-load-store-scan-limit"
+)
+OPTIONS = {o.name: replace(o, after_frames=bool(_AFTER_FRAMES.fullmatch(o.name))) for o in _ROWS}
 
 
 # Each text follows `NAME,` in -forceattrs-csv-path, or `NAME:` in -force-remove-attribute.

@@ -24,7 +24,8 @@ _STACK_SIZE = re.compile(
 _FUNCTION_BYTES, _INSTRUCTION_BYTES = 8, 4
 _COST = re.compile(r"- (?:Cost|cost_estimate): +'(-?\d+)'")
 _INLINED = {"Inlined", "AlwaysInline", "InliningSuccess", "InliningSuccessWithCalleeDeleted"}
-_FORCED = {"AlwaysInline", "NeverInline", "NotInlined"}
+_ABSENT = "NoDefinition"
+_FORCED = {"AlwaysInline", "NeverInline", "NotInlined", _ABSENT}
 _MATCHED_FEATURES = ("node_count", "edge_count", "cost_estimate", "callee_users")
 
 
@@ -47,13 +48,19 @@ def estimated_function_sizes(record: str) -> dict[str, int]:
 def link_passes(outputs: Output) -> str:
     """A pattern for the passes of an LTO link whose remarks tell these outputs."""
     passes = {Output.STACK_FRAMES: "^prolog-?epilog$", Output.CALL_SITES: "^inline$"}
+    if Output.CALL_SITES in outputs:
+        outputs |= Output.STACK_FRAMES  # They show which module of ThinLTO emits a function.
     return "|".join(pattern for output, pattern in passes.items() if output in outputs)
 
 
 def link_result(record: str) -> Result:
-    """The frames and call sites of one part of an LTO link. Namesakes count as the largest."""
+    """The frames and call sites of one part of an LTO link. Namesakes count as the largest.
+
+    The sites include calls of a function that this part lacks, since those keep it in the link.
+    """
     frames = dict(sorted((_unquoted(name), int(n)) for name, n in _STACK_SIZE.findall(record)))
-    return Result(stack_frames=frames, call_sites=compiler_call_sites(record))
+    sites = tuple(site for site, _ in _remarks(record, with_absent=True))
+    return Result(stack_frames=frames, call_sites=sites)
 
 
 def compiler_call_sites(record: str) -> tuple[CallSite, ...]:
@@ -81,10 +88,10 @@ def channel_call_sites(record: str, observations: Observations) -> tuple[CallSit
     return tuple(sites)
 
 
-def _remarks(record: str) -> Iterator[tuple[CallSite, str]]:
+def _remarks(record: str, with_absent: bool = False) -> Iterator[tuple[CallSite, str]]:
     for text in record.split("\n--- !"):
         found = _REMARK.search(text)
-        if found and found[1] != "NoDefinition":
+        if found and (with_absent or found[1] != _ABSENT):
             kind, caller, callee = found.groups()
             cost = _COST.search(text, found.end())
             site = CallSite(

@@ -14,6 +14,7 @@ from es.compilers.facts import (
     Definition,
     Linkage,
     PointerUse,
+    Rounding,
     Signature,
 )
 from es.compilers.gcc.dumps import GraphNode, symbol_name, symbols
@@ -168,9 +169,9 @@ class GccFunctions:
     def interrupt_handlers(self) -> list[str]:
         return [each.name for each in self._defined if each.is_interrupt_handler]
 
-    def rounding_functions(self) -> dict[str, bool]:
+    def rounding_functions(self) -> dict[str, Rounding]:
         return {
-            each.name: is_loose
+            each.name: Rounding.LOOSE if is_loose else Rounding.FUSED
             for each in self._defined
             if (is_loose := bool({*each.operators} & {*self.loose_operators}))
             or each.calls_evaluated

@@ -87,10 +87,12 @@ class FileOptionsPass:
                 measured = _sound_bytes(built, view, files)
                 for file, options in trial.items():
                     told = Observation(options, size := measured.get(file), known[file].era)
+                    if isinstance(built, Build):
+                        told = replace(told, base=now[file], is_sound=bool(size))
                     if size and isinstance(built, Build):
                         before, after = (_functions(each, files[file]) for each in (best, built))
                         growths = groups[file].growths(before, after, size - sizes[file])
-                        told = replace(told, base=now[file], growths=growths)
+                        told = replace(told, growths=growths)
                     known[file] = known[file].after(told)
                     price = self.least_gain * len(changes_between(now[file], options))
                     if (saved := sizes[file] - (size or sizes[file]) - price) > savings[file]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from es.optimizers.effects import Observation
-from es.optimizers.thompson import Thompson, ThompsonState
+from es.optimizers.thompson import SURE_CHANGES, Thompson, ThompsonState
 from es.policy.options import Option, in_compile
 from es.policy.policy import Policy
 from es.project.build import Build
@@ -73,7 +73,10 @@ class ProgramOptionsPass:
                 return replace(state, on_sample=ThompsonState.from_json(on_sample))
             return state
         baseline = [view.project.baseline.linked_bytes]
-        return ProgramOptionsState(self._search(view).tell(ThompsonState(), [{}], baseline))
+        known = self._search(view).tell(ThompsonState(), [{}], baseline)
+        if unsound := self._searched(view.unsound_guess):
+            known = known.after(Observation(unsound, None, is_sound=False))
+        return ProgramOptionsState(known)
 
     def can_go_on(self, state: ProgramOptionsState, view: View) -> bool:
         return self._is_open(state, view) and view.meter.allows(1)
@@ -108,13 +111,22 @@ class ProgramOptionsPass:
         known = self._caught_up(state.search, view)
         view.states[self.name] = replace(state, search=known)
         asked = self._search(view).ask(known, count, start, list(map(self._choices, flying)))
-        return [_ScoutingTrial(**vars(self._trial(each, view)), era=known.era) for each in asked]
+        trials = [_ScoutingTrial(**vars(self._trial(each, view)), era=known.era) for each in asked]
+        # Once a rule has been broken, even a larger build is worth checking, to learn the cause.
+        is_fragile = any(each.is_sound is False for each in known.observations)
+        if is_fragile and view.meter.batch_size <= _NARROW_BATCH:
+            return [replace(trial, to_beat=math.inf) for trial in trials]
+        return trials
 
     def learn(self, view: View, landed: Sequence[Scouted]) -> None:
         state, groups, told = view.states[self.name], groups_of(view.project), []
-        for trial, built in landed:
+        for trial, built in sorted(landed, key=_size):
             assert isinstance(trial, _ScoutingTrial)
             told.append(self._observation(trial, built, groups, trial.era))
+            # Without LTO, the files at fault can be spared, so a broken rule costs little.
+            is_worth_checking = view.project.is_lto and len(told) <= _NARROW_BATCH
+            if isinstance(built, Build) and built.image and is_worth_checking:
+                told[-1] = replace(told[-1], is_sound=not view.limits.functions_at_fault(built))
         view.states[self.name] = replace(state, search=state.search.after(*told))
 
     def reserve(self, view: View) -> int:
@@ -241,9 +253,18 @@ class ProgramOptionsPass:
             if view.best is not best or built.linked_bytes >= min(trial.to_beat, made.to_beat):
                 continue
             is_sound = view.dropped_options.keys().isdisjoint(map(str, trial.changes))
+            # Among many changes, later trials find the one at fault with no bisection.
+            if view.project.is_lto and isinstance(made, _ScoutingTrial):
+                is_sound &= len(
+                    trial.changes
+                ) <= SURE_CHANGES or not view.limits.functions_at_fault(built)
             is_sound &= view.limits.protections.applied(built.policy) == built.policy
             if is_sound and (failure := (yield from keep(trial, built))):
                 yield from keep_if_smaller(second_try(trial, failure), view)
+
+
+def _size(landed: Scouted) -> float:
+    return landed.outcome.linked_bytes if isinstance(landed.outcome, Build) else math.inf
 
 
 def _leave_out(pruner: Pruner, count: int, view: View) -> Steps[int]:

@@ -1,6 +1,6 @@
 """Keeping the options of the whole program to the number that --max_options gives."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from es.optimizers.effects import Array, Choices, ChoiceSpace, Prior
@@ -49,8 +49,8 @@ class _ShortLists(ChoiceSpace):
         self._most = most
 
     def toward_cheapest(
-        self, effects: Array, start: Choices, changes: int, fixed: Collection[str] = ()
+        self, effects: Array, start: Choices, changes: int, risks: Mapping[str, float]
     ) -> dict[str, str]:
         effect = dict(zip(self.columns, effects, strict=True))
-        wanted = super().toward_cheapest(effects, start, changes, fixed).items()
+        wanted = super().toward_cheapest(effects, start, changes, risks).items()
         return dict(sorted(sorted(wanted, key=effect.__getitem__)[: self._most]))

@@ -151,4 +151,4 @@ def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
         beliefs = learned_beliefs(
             view.guess, beliefs, code_features(project, project.baseline.sizes)
         )
-    return Thompson(beliefs, seed)
+    return Thompson(beliefs, seed, harmless={option.name for option in kept if option.is_late})
