@@ -240,10 +240,7 @@ class Functions(Protocol):
         """The functions that have the `interrupt` attribute."""
 
     def rounding_functions(self) -> dict[str, Rounding]:
-        """Each function whose floating-point results depend on what the compiler knows there.
-
-        True means that its flags let the compiler rearrange the arithmetic, as -ffast-math does.
-        """
+        """Each function whose floating-point results depend on what the compiler knows there."""
 
     def assembly_uses_frame_register(self) -> bool:
         """Whether inline assembly names x86's rbp, in its text or in its constraints."""

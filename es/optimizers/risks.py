@@ -7,6 +7,7 @@ import numpy as np
 from es.optimizers.effects import Array, ChoiceSpace, Observation, odds_of_acting
 
 _UNNOTICED = 0.02  # The odds that a trial is sound though it has a choice at fault.
+_MOST_USUAL = 0.25  # So that a choice which has not been tried still is.
 _HARMLESS_SHARE = 0.1  # Of the usual odds, for a name that is seldom at fault.
 
 
@@ -35,4 +36,6 @@ def _odds(
     changed, spoilt = map(np.array, zip(*rows, strict=True))
     usual = 1 - (1 - spoilt.sum() / (len(spoilt) + 1)) ** (1 / max(changed.sum(axis=1).mean(), 1))
     shares = np.array([_HARMLESS_SHARE if name in harmless else 1 for name, _ in space.columns])
-    return odds_of_acting(usual * shares[None], changed, spoilt[None], _UNNOTICED)[0]
+    return odds_of_acting(
+        min(usual, _MOST_USUAL) * shares[None], changed, spoilt[None], _UNNOTICED
+    )[0]

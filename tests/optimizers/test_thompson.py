@@ -81,7 +81,7 @@ def test_no_trial_is_repeated_even_when_the_space_runs_out():
 def test_a_favourite_that_always_fails_is_named_and_avoided():
     search = Thompson({**PRIOR, "crash": {"1": (-5, 0.1)}})
     state = run(search, 80, lambda choices: None if "crash" in choices else size(choices))
-    assert list(search.suspects(state)) == [("crash", "1")]
+    assert [name for name, odds in search.risks(state).items() if odds > 0.5] == ["crash"]
     assert sum(each.size is None for each in state.observations) < 12
     assert gain(state) < 0.85 * BEST
 
@@ -155,3 +155,15 @@ def test_a_trial_that_is_pending_is_not_asked_for_again():
         len({tuple(each.items()) for each in [*pending, *search.ask(state, 5, pending=pending)]})
         == 8
     )
+
+
+def test_where_many_choices_break_a_rule_it_finds_the_gain_of_the_others():
+    search, breaking = Thompson(PRIOR), set(NAMES[::3])
+    state = search.rebase(search.init(), {}, size({}))
+    for _ in range(60):
+        base, (choices,) = state.best.choices, search.ask(state)
+        is_sound = breaking.isdisjoint(choices)
+        state = state.after(Observation(choices, size(choices), state.era, base, is_sound=is_sound))
+    allowed = sum(min(0, TRUTH[name, "a"], TRUTH[name, "b"]) for name in set(NAMES) - breaking)
+    assert breaking.isdisjoint(state.best.choices)
+    assert gain(state) < 0.7 * allowed

@@ -170,8 +170,50 @@ def test_arithmetic_that_the_compiler_took_over_is_seen(pair, target):
     void entry(void) { due(0.1f, 10, 1); due(result, result, result); }
     """
     plain, tuned = pair(text, target)
-    assert not list(changed_arithmetic(plain, plain, ["due"]))
-    assert [v.rule for v in changed_arithmetic(plain, tuned, ["due"])] == ["float"]
+    assert not list(changed_arithmetic(plain, plain, {"due": True}))
+    assert [v.rule for v in changed_arithmetic(plain, tuned, {"due": True})] == ["float"]
+
+
+@pytest.mark.parametrize(("merged", "is_refused"), [("result * 3", False), ("sinf(result)", True)])
+def test_without_fusion_only_the_calls_of_the_maths_library_count(pair, merged, is_refused):
+    text = f"""
+    volatile float result;
+    APART float sinf(float x) {{ return result + x; }}
+    void entry(void) {{
+      result = sinf(result) * result;
+    #ifndef TUNED
+      result = {merged};
+    #endif
+    }}
+    """
+    plain, tuned = pair(text, "x86-64", both=["-fno-builtin"])
+    assert bool(list(changed_arithmetic(plain, tuned, {"entry": False}))) == is_refused
+    assert list(changed_arithmetic(plain, tuned, {"entry": True}))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_namesakes_are_each_held_against_their_own_kind(pair, first):
+    """A suffix stands in for the second file, since the rules leave suffixes out of names."""
+    jumping = """
+    APART static int jumps(int n) __asm__("step.1");
+    APART static int jumps(int n) { return hook(n); }
+    APART static int small(int n) __asm__("walk.1");
+    APART static int small(int n) { return n ? small(n - 1) * cell ^ n : 0; }
+    void *volatile one[] = {jumps, small};
+    """
+    calling = """
+    APART static int calls(int n) __asm__("step.2");
+    APART static int calls(int n) { return hook(n) + 1; }
+    APART static int large(int n) __asm__("walk.2");
+    APART static int large(int n) { char b[64]; use(b); return n ? large(n - 1) * *b : 0; }
+    void *volatile two[] = {calls, large};
+    """
+    parts = [jumping, calling] if first else [calling, jumping]
+    text = "int (*volatile hook)(int);" + "".join(parts) + "void entry(void) {}"
+    plain, tuned = pair(text, "x86-64", tuned=["-fno-optimize-sibling-calls"])
+    assert len(plain.by_name["step"]) == len(plain.by_name["walk"]) == 2
+    assert not on_stack(plain, plain, HOSTED)
+    assert any("step no longer ends" in each.message for each in on_stack(plain, tuned, HOSTED))
 
 
 def test_variables_may_not_grow(pair):

@@ -57,6 +57,22 @@ def test_inlining_changes_no_rounding(make):
     assert find_protections(project, allow=["float"]).violation(loose) is None
 
 
+def test_a_function_that_takes_in_fused_arithmetic_has_all_its_operations_counted(make):
+    text = """
+#include <math.h>
+volatile double cell;
+static inline __attribute__((always_inline)) double fused(void) { return cell * cell + cell; }
+static double once(void) { return cell * cell - cell; }
+__attribute__((noinline)) double exact(void) { return pow(cell, cell) + cell; }
+__attribute__((noinline)) double own(void) { return pow(cell, cell) + fused(); }
+__attribute__((noinline)) double taken_in(void) { return pow(cell, cell) + once(); }
+double pow(double base, double exponent) { return cell; }
+int main(void) { return exact() + own() + taken_in(); }
+"""
+    rounding = find_protections(make({"a.c": text})).rules.rounding
+    assert rounding == {"exact": False, "own": True, "taken_in": True}
+
+
 @pytest.mark.parametrize("lto", MODES)
 def test_no_option_reaches_arithmetic_that_may_be_rearranged(make, lto):
     project = make(ROUNDING | {"other.c": "int other;"}, "-ffast-math", lto=lto)

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from es.policy.names import FunctionKey
 from es.policy.program import bundled_program_policy
 from es.project.call_graph import CallGraph
 from es.runs.budget import Budget
 from es.search.guess.guesser import FirstGuesser
 from es.search.guess.link_facts import LinkFacts
 from es.search.guess.steps import FIRST_GUESS
+from tests.lto_support import with_lto
 from tests.tuning_support import GC_LINK, helper, inlined, once, source
 
 START = bundled_program_policy("clang", trained=False)
@@ -63,6 +65,32 @@ def test_a_function_that_the_link_offers_cannot_leave(project, engine_for, keepi
     corpus = project({"a.cpp": text}, ["-fPIC", "-fvisibility=protected"])
     assert facts(engine_for(corpus, GC_LINK))["offered"].can_leave
     assert not facts(engine_for(corpus, f"{GC_LINK} {keeping}"))["offered"].can_leave
+
+
+@pytest.mark.slow
+def test_under_thinlto_a_function_has_the_calls_of_the_module_that_emits_it(
+    project, engine_for, toolchain
+):
+    long_body = " + ".join(f"sink(x * {n})" for n in range(60))
+    files = {
+        "a.cpp": source(
+            "int middle(int);", "int entry(int x) { return middle(x) * middle(x + 1); }"
+        ),
+        "b.cpp": source(
+            "int far(int); int near(int);",
+            "int middle(int x) { return near(x) * near(x + 1) + far(x) + sink(x) * sink(3); }",
+            f"int near(int x) {{ return {long_body}; }}",
+        ),
+        "c.cpp": source(f"int far(int x) {{ return {long_body} + 1; }}"),
+    }
+    engine = engine_for(with_lto(project(files), toolchain, "thin"), GC_LINK)
+    sites = CallGraph(engine.baseline).calls[FunctionKey("middle")]
+    assert {(site.callee.name, site.decidable) for site in sites} >= {
+        ("near", True),
+        ("far", False),
+    }
+    found = facts(engine)
+    assert found["near"].calls == 2
 
 
 def test_a_landing_pad_means_an_exception_table(project, engine_for):

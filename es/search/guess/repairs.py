@@ -59,7 +59,7 @@ class Repairs:
     def _suspect_callees(
         self, policy: Policy, at_fault: set[FunctionKey], graph: CallGraph
     ) -> Iterator[FunctionKey]:
-        """Those whose code has moved, then the neighbours too, and then their files' own functions."""
+        """Those whose code has moved, then the neighbours too, then their files' own functions."""
         decided, modules_of = policy.decisions.callees, self.view.project.modules_of
         near = (graph.deciding(at_fault) | at_fault) & decided.keys()
         yield from (f for f in near if _has_moved(f, decided[f], at_fault, graph))

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from es.compilers.base import find_compiler
-from es.compilers.facts import RETURNS_TWICE, Linkage
+from es.compilers.facts import RETURNS_TWICE, Linkage, Rounding
 from es.compilers.gcc.flags import code_flags
 from es.compilers.gcc.probe import restoring_flags
 from es.compilers.recorded import RecordedCommand, SingleCompile
@@ -124,7 +124,7 @@ def test_arithmetic_that_gcc_may_rearrange_is_found(gcc, folder, flags, loose):
     if not gcc.machine.startswith("x86_64"):
         pytest.skip("the flags are for x86-64")
     functions = module_of(gcc, folder, SPECIAL, f"-Os {flags}").functions
-    assert functions.rounding_functions() == dict.fromkeys(loose, True)
+    assert functions.rounding_functions() == dict.fromkeys(loose, Rounding.LOOSE)
 
 
 @pytest.mark.parametrize("name", ["gcc", "gcc-11", "arm-none-eabi-gcc", "riscv64-unknown-elf-gcc"])
@@ -252,7 +252,7 @@ def test_assembly_with_quotes_and_a_global_register_show_a_frame_reader(folder):
 def test_an_alias_of_a_floating_point_type_is_one(gcc, folder):
     text = "using real = double; real f(real a, real b) { real both = a * b; return both; }"
     module = module_of(gcc, folder, text, "-Os -ffast-math", "a.cpp")
-    assert module.functions.rounding_functions() == {"_Z1fdd": True}
+    assert module.functions.rounding_functions() == {"_Z1fdd": Rounding.LOOSE}
 
 
 @pytest.mark.parametrize(
