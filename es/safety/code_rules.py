@@ -171,11 +171,11 @@ def _arithmetic(program: Program, name: str, may_fuse: bool) -> Counter[object]:
     counts: Counter[object] = Counter()
     for function in program.by_name.get(name, ()):
         traits, callees = program.bodies[function].traits, list(program.callees(function))
-        counts.update(filter(_MATHS_ROUTINE.fullmatch, callees))
+        counts.update(each for each in callees if _MATHS_ROUTINE.fullmatch(each))
         counts[Trait.FUSED_OPERATION] += traits[Trait.FUSED_OPERATION]
         if may_fuse:
             counts[Trait.FLOAT_OPERATION] += traits[Trait.FLOAT_OPERATION]
-            counts.update(filter(_SOFT_FLOAT_ROUTINE.fullmatch, callees))
+            counts.update(each for each in callees if _SOFT_FLOAT_ROUTINE.fullmatch(each))
     return +counts
 
 

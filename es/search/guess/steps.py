@@ -24,11 +24,8 @@ def first_guess(policy: ProgramPolicy, guesser: FirstGuesser, view: View) -> Ste
     wanted, repairs = built.policy, Repairs(view)
     if second := guesser.second(policy, built):
         again = yield from _built(repairs.mended(second, built), built, view)
-        built = (
-            again
-            if again and (repairs.faults or again.linked_bytes < built.linked_bytes)
-            else built
-        )
+        if again and (repairs.faults or again.linked_bytes < built.linked_bytes):
+            built = again
     for _ in range(_MOST_REPAIRS):
         if (mended := repairs.mended(built.policy, built)) == built.policy:
             break

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field, replace
 from es.optimizers.effects import Observation
 from es.optimizers.thompson import SURE_CHANGES, Thompson, ThompsonState
 from es.policy.options import Option, in_compile
-from es.policy.policy import Policy
 from es.project.build import Build
 from es.runs.directory import Checkpoint
 from es.search.options.groups import FunctionGroups, groups_of
 from es.search.options.level import SMALLEST_LEVEL
-from es.search.options.pruning import Pruner
+from es.search.options.pruning import prune
 from es.search.options.short_list import ShortListSearch, fixed_options
-from es.search.options.space import changed, changes_between, options_trial, search_over
+from es.search.options.space import changes_between, options_trial, search_over
 from es.search.passes import (
     UNAFFORDABLE,
-    OptionChange,
     Scouted,
     Steps,
     Trial,
@@ -85,8 +83,11 @@ class ProgramOptionsPass:
         """Without a first guess, the first round is one build of the prior's best guess."""
         if self._awaits_guess(state, view):
             # A start from -Oz alone is no reason to forgo that guess.
-            asked = self._search(view).ask(state.search)
-            return replace(state, search=(yield from self._after_trying(state.search, asked, view)))
+            if not (asked := self._search(view).ask(state.search)):
+                return replace(state, fruitless=_PATIENCE)
+            return replace(
+                state, search=(yield from self._after_trying(state.search, asked[0], view))
+            )
         batch, fruitless, tried = view.meter.batch_size, state.fruitless, 0
         while landed := (yield from scouted(max(_BUILDS_PER_ROUND, _WAVES * batch))):
             before, tried = view.best, tried + len(landed)
@@ -94,7 +95,8 @@ class ProgramOptionsPass:
             # A wide batch counts as a narrow one, since its trials do not learn from each other.
             fruitless += len(landed) * min(_NARROW_BATCH / batch, 1)
             fruitless *= view.best is before
-        fruitless = fruitless if tried else _PATIENCE
+        if not tried and view.meter.allows(1):  # Every set of options has been tried.
+            fruitless = _PATIENCE
         return replace(view.states[self.name], fruitless=fruitless)
 
     def can_scout(self, view: View) -> bool:
@@ -111,7 +113,9 @@ class ProgramOptionsPass:
         known = self._caught_up(state.search, view)
         view.states[self.name] = replace(state, search=known)
         asked = self._search(view).ask(known, count, start, list(map(self._choices, flying)))
-        trials = [_ScoutingTrial(**vars(self._trial(each, view)), era=known.era) for each in asked]
+        trials: list[Trial] = [
+            _ScoutingTrial(**vars(self._trial(each, view)), era=known.era) for each in asked
+        ]
         # Once a rule has been broken, even a larger build is worth checking, to learn the cause.
         is_fragile = any(each.is_sound is False for each in known.observations)
         if is_fragile and view.meter.batch_size <= _NARROW_BATCH:
@@ -120,13 +124,10 @@ class ProgramOptionsPass:
 
     def learn(self, view: View, landed: Sequence[Scouted]) -> None:
         state, groups, told = view.states[self.name], groups_of(view.project), []
-        for trial, built in sorted(landed, key=_size):
+        for place, (trial, built) in enumerate(sorted(landed, key=_size)):
             assert isinstance(trial, _ScoutingTrial)
-            told.append(self._observation(trial, built, groups, trial.era))
-            # Without LTO, the files at fault can be spared, so a broken rule costs little.
-            is_worth_checking = view.project.is_lto and len(told) <= _NARROW_BATCH
-            if isinstance(built, Build) and built.image and is_worth_checking:
-                told[-1] = replace(told[-1], is_sound=not view.limits.functions_at_fault(built))
+            is_sound = _keeps_rules(built, view) if place < _NARROW_BATCH else None
+            told.append(self._observation(trial, built, groups, trial.era, is_sound))
         view.states[self.name] = replace(state, search=state.search.after(*told))
 
     def reserve(self, view: View) -> int:
@@ -144,33 +145,19 @@ class ProgramOptionsPass:
         and notes what each of the others saves."""
         known, start = view.states[self.name].search, self._searched(view.best.policy.options)
         has_learnt = any(each.growths for each in known.observations)
-        if has_learnt and view.max_options is None and view.meter.allows(1):
-            surest = self._search(view).surest(known, start)
-            known = yield from self._after_trying(known, [surest] * (surest != start), view)
+        is_open = has_learnt and view.max_options is None and view.meter.allows(1)
+        if is_open and (surest := self._search(view).surest(known, start)) != start:
+            known = yield from self._after_trying(known, surest, view)
         effects = self._search(view).effects(known)
-        options, meter = view.best.policy.options, view.meter
+        options = view.best.policy.options
         percent = {
             name: effects.get(name, {}).get(options[name], [0.0])[0]
             for name in options
             if name not in fixed_options(view)
         }
-        pruner = Pruner(sorted(percent, key=lambda name: -percent[name]))
         # The figures of a short list are worth a late finish.
         promised = 0 if view.max_options is None else self.reserve(view)
-        while pruner.waiting:
-            # A batch wastes a build on each option that could go, but the first.
-            most = meter.batch_size if meter.allows(2 * len(pruner.waiting)) else 1
-            count = meter.next_batch(most) or int(promised > 0 and meter.has_room(1))
-            if view.max_options is not None or meter.allows(len(pruner.waiting)):
-                pruner.go_singly()
-            if not (count and (tried := (yield from _leave_out(pruner, count, view)))):
-                break
-            promised -= tried
-        view.measured.option_savings = {
-            f"{name}={options[name]}": saved
-            for name, saved in pruner.savings.items()
-            if name not in view.measured.needed_options
-        }
+        yield from prune(sorted(percent, key=lambda name: -percent[name]), promised, view)
 
     def checkpoint(self, state: ProgramOptionsState) -> Checkpoint:
         own = [state.search.to_json(), state.fruitless]
@@ -225,23 +212,29 @@ class ProgramOptionsPass:
         return replace(options_trial(best, changes), to_beat=to_beat)
 
     def _observation(
-        self, trial: Trial, built: object, groups: FunctionGroups, era: int
+        self,
+        trial: Trial,
+        built: object,
+        groups: FunctionGroups,
+        era: int,
+        is_sound: bool | None = None,
     ) -> Observation:
         if not (isinstance(built, Build) and (base := trial.reuse_from)):
             return Observation(self._choices(trial), None, era)
         growths = groups.growths(base.sizes, built.sizes, built.linked_bytes - base.linked_bytes)
         start = self._searched(base.policy.options)
-        return Observation(self._choices(trial), built.linked_bytes, era, start, growths)
+        return Observation(self._choices(trial), built.linked_bytes, era, start, growths, is_sound)
 
     def _after_trying(
-        self, known: ThompsonState, asked: Sequence[Mapping[str, str]], view: View
+        self, known: ThompsonState, options: Mapping[str, str], view: View
     ) -> Steps[ThompsonState]:
-        """Builds these sets side by side, outside the window."""
-        trials = [self._trial(options, view) for options in asked]
-        pairs = list(zip(trials, (yield from build(*trials)), strict=True))
-        yield from self._keep_smallest(pairs, view)
-        groups, told = groups_of(view.project), (p for p in pairs if p[1] is not UNAFFORDABLE)
-        return known.after(*(self._observation(*pair, groups, known.era) for pair in told))
+        """Builds one set by itself, outside the window."""
+        (built,) = yield from build(trial := self._trial(options, view))
+        if built is UNAFFORDABLE:
+            return known
+        groups, is_sound = groups_of(view.project), _keeps_rules(built, view)
+        yield from self._keep_smallest([(trial, built)], view)
+        return known.after(self._observation(trial, built, groups, known.era, is_sound))
 
     def _keep_smallest(self, landed: Sequence[tuple[Trial, object]], view: View) -> Steps[None]:
         """Keeps the smallest that passes, if need be without what fails."""
@@ -254,54 +247,22 @@ class ProgramOptionsPass:
                 continue
             is_sound = view.dropped_options.keys().isdisjoint(map(str, trial.changes))
             # Among many changes, later trials find the one at fault with no bisection.
-            if view.project.is_lto and isinstance(made, _ScoutingTrial):
-                is_sound &= len(
-                    trial.changes
-                ) <= SURE_CHANGES or not view.limits.functions_at_fault(built)
+            if isinstance(made, _ScoutingTrial) and len(trial.changes) > SURE_CHANGES:
+                is_sound &= _keeps_rules(built, view) is not False
             is_sound &= view.limits.protections.applied(built.policy) == built.policy
             if is_sound and (failure := (yield from keep(trial, built))):
                 yield from keep_if_smaller(second_try(trial, failure), view)
 
 
+def _keeps_rules(built: object, view: View) -> bool | None:
+    """None if that is unknown, or costs little, as when the files at fault can be spared."""
+    if isinstance(built, Build) and built.image and view.project.is_lto:
+        return not view.limits.functions_at_fault(built)
+    return None
+
+
 def _size(landed: Scouted) -> float:
     return landed.outcome.linked_bytes if isinstance(landed.outcome, Build) else math.inf
-
-
-def _leave_out(pruner: Pruner, count: int, view: View) -> Steps[int]:
-    """Builds without each of the next groups, and returns how many the budget allowed.
-
-    Only one group goes, since two may cover for each other.
-    """
-    best, groups, needed = view.best, pruner.groups(count), view.measured.needed_options
-    trials = [Trial.of(_without(best.policy, group), best) for group in groups]
-    outcomes = [each for each in (yield from build(*trials)) if each is not UNAFFORDABLE]
-    for group, trial, built in zip(groups, trials, outcomes, strict=False):
-        if isinstance(built, Build) and built.linked_bytes > best.linked_bytes:
-            needed.difference_update(group if len(group) == 1 else ())
-            pruner.tell(built.linked_bytes - best.linked_bytes, group)
-        elif isinstance(built, Build) and view.best is not best:
-            continue
-        elif isinstance(built, Build) and not (yield from keep(trial, built)):
-            pruner.tell(0, group)
-        else:
-            needed.update(group if len(group) == 1 else ())
-            pruner.tell(1, group)
-    if view.best is not best:
-        pruner.measure_again()
-    return len(outcomes)
-
-
-def _without(policy: Policy, names: Sequence[str]) -> Policy:
-    """A file that did without one of these options no longer needs to say so."""
-    by_file = {
-        file: {n: value for n, value in own.items() if value is not None or n not in names}
-        for file, own in policy.file_options.items()
-    }
-    return replace(
-        policy,
-        options=changed(policy.options, [OptionChange(name, None) for name in names]),
-        file_options={file: own for file, own in by_file.items() if own},
-    )
 
 
 def caught_up(

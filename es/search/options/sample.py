@@ -2,11 +2,12 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from es.errors import InputError
 from es.jobs import Output
+from es.optimizers.effects import Observation
 from es.optimizers.thompson import Thompson, ThompsonState
 from es.project.build import Build
 from es.project.linker import LinkRunner
@@ -43,14 +44,17 @@ class SampledOptionsPass(ProgramOptionsPass):
         if self._awaits_guess(state, view):
             return (yield from super().round(state, view))
         before, start = view.best, self._searched(view.best.policy.options)
-        with self.sample.linker.using(self.sample.runner.pool, lambda message: None):
-            on_sample = yield from self._searched_further(state.on_sample, start, view)
-        # The sample's own best set owes much to luck, which the model's mean leaves out.
-        wanted = self._search_of_sample(view).surest(on_sample, start)
         known = self._caught_up(state.search, view)
+        # Only a build of the whole shows which options break a rule.
+        checked = (each for each in known.observations if each.is_sound is not None)
+        verdicts = [replace(each, size=None, growths=(), era=-1) for each in checked]
+        with self.sample.linker.using(self.sample.runner.pool, lambda message: None):
+            on_sample = yield from self._searched_further(state.on_sample, verdicts, start, view)
+        # The sample's own best set owes much to luck, which the model's mean leaves out.
+        wanted = self._search_of_sample(view).surest(on_sample.after(*verdicts), start)
         tried = [each.choices for each in known.observations if each.era == known.era]
         if wanted not in tried:
-            known = yield from self._after_trying(known, [wanted], view)
+            known = yield from self._after_trying(known, wanted, view)
         fruitless = state.fruitless + _PARTS if view.best is before else 0
         return ProgramOptionsState(known, fruitless, on_sample)
 
@@ -58,7 +62,11 @@ class SampledOptionsPass(ProgramOptionsPass):
         return replace(self._search(view), part_bytes=groups_of(self.sample).part_bytes)
 
     def _searched_further(
-        self, known: ThompsonState, start: Mapping[str, str], view: View
+        self,
+        known: ThompsonState,
+        verdicts: Sequence[Observation],
+        start: Mapping[str, str],
+        view: View,
     ) -> Steps[ThompsonState]:
         """Spends the worth of a batch of builds, in steps that each learn from the last."""
         search, groups = self._search_of_sample(view), groups_of(self.sample)
@@ -68,7 +76,8 @@ class SampledOptionsPass(ProgramOptionsPass):
             return known
         known = caught_up(search, known, start, base.linked_bytes)
         for _ in range(_PARTS // 2):
-            trials = [self._sample_trial(each, base) for each in search.ask(known, count, start)]
+            asked = search.ask(known.after(*verdicts), count, start)
+            trials = [self._sample_trial(each, base) for each in asked]
             pairs = zip(trials, (yield from build(*trials)), strict=True)
             told = (pair for pair in pairs if pair[1] is not UNAFFORDABLE)
             known = known.after(*(self._observation(*pair, groups, known.era) for pair in told))
