@@ -24,7 +24,7 @@ EARLIER_MINUTES = {
     "gif-clang-lto-cortex-m0": 2,
     "bignum-clang-lto-rv32imc": 2,
     "minisat-clang-x86-64": 2,
-    "tcl": 8,
+    "tcl": 6,
 }
 _CHECKING_SHARE = 0.04  # Of the earlier wall time, left for the checks that that release lacks.
 

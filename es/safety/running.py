@@ -92,6 +92,16 @@ class RunningCheck:
         self.last_alarm = Alarm(build, tuned, comparison)
         return Violation(self.last_alarm.message)
 
+    def same_difference(self, build: Build, images: Images) -> Violation | None:
+        """Runs only the functions of the last alarm. That is quick, but passes no result."""
+        assert self.last_alarm
+        tuned = bytes(images.of(build)[0].tuned.data)
+        comparison = self._checker.compare(tuned, only=self.last_alarm.comparison.differences)
+        if not (build.fits and comparison.details):
+            return None
+        self.last_alarm = Alarm(build, tuned, comparison)
+        return Violation(self.last_alarm.message)
+
     def _attend_to_changes(self, tuned: bytes) -> None:
         """If few functions have changed, they get as much effort again as all had together."""
         checker = self._checker

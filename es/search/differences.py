@@ -9,6 +9,7 @@ from es.binaries.symbols import demangled, short_name
 from es.policy.names import Choice, Decisions, FunctionKey
 from es.policy.policy import Policy
 from es.project.build import Build
+from es.project.call_graph import CallGraph
 from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.reproducers import save_difference
@@ -17,6 +18,7 @@ from es.search.loop import Loop
 from es.search.passes import OptionChange, Steps, Trial, View, build, keep
 
 _MOST_FAULTS = 6  # After so many, all that follows the last one goes untried.
+_MANY_DECISIONS = 32
 
 
 class _Decision(NamedTuple):
@@ -26,6 +28,13 @@ class _Decision(NamedTuple):
     def __str__(self) -> str:
         verb = "inlining" if self.inline else "not inlining"
         return f"{verb} {short_name(demangled(self.choice[1].name))}"
+
+
+class _Distant(NamedTuple):
+    decisions: tuple[_Decision, ...]
+
+    def __str__(self) -> str:
+        return "a decision on code that did not run"
 
 
 class _Attribute(NamedTuple):
@@ -63,22 +72,46 @@ def check_by_running(loop: Loop, check: RunningCheck, folder: Path) -> None:
 
 def _without_faults(suspect: Build, view: View, check: RunningCheck, folder: Path) -> Steps[None]:
     project, policy = view.project, suspect.policy
-    changes = list(_settings(policy, project))
-    for faults in range(_MOST_FAULTS + 1):
-        trial = Trial(changes, lambda chosen: _policy_with(chosen, policy, project), suspect)
-        (built,) = yield from build(trial)
+    assert check.last_alarm
+    changes = _with_distant_as_one(list(_settings(policy, project)), check.last_alarm, project)
+
+    def policy_with(chosen: Sequence[Any]) -> Policy:
+        return _policy_with(_singly(chosen), policy, project)
+
+    faults = 0
+    while faults <= _MOST_FAULTS:
+        (built,) = yield from build(trial := Trial(changes, policy_with, suspect))
         check.last_alarm = None
         failure = (yield from keep(trial, built)) if isinstance(built, Build) else built
         if failure is None or failure.culprit is None:
             return
+        if isinstance(failure.culprit, _Distant):
+            changes = _singly(changes)
+            continue
         if alarm := check.last_alarm:
             saved = _save_reproducer(alarm, str(failure.culprit), project, check, folder)
             view.measured.differences.append(
                 f"{alarm.message} At fault: {failure.culprit}, which is left out."
                 + (f" {saved} shows the fault." if saved else "")
             )
-        place = changes.index(failure.culprit)
-        changes = changes[:place] + (changes[place + 1 :] if faults < _MOST_FAULTS - 1 else [])
+        place, faults = changes.index(failure.culprit), faults + 1
+        changes = changes[:place] + (changes[place + 1 :] if faults < _MOST_FAULTS else [])
+
+
+def _with_distant_as_one(changes: list[Any], alarm: Alarm, project: Project) -> list[Any]:
+    """Only a few decisions can have changed the code that ran, so a bisection starts there."""
+    details, graph = alarm.comparison.details, CallGraph(alarm.build)
+    ran = project.catalog.keys_named(n for each in details for n in (each.function, *each.suspects))
+    near = graph.deciding(ran) | {*ran}
+    distant = [c for c in changes if isinstance(c, _Decision) and c.choice[1] not in near]
+    if len(distant) < _MANY_DECISIONS:
+        return changes
+    apart = set(distant)
+    return [_Distant(tuple(distant)), *(change for change in changes if change not in apart)]
+
+
+def _singly(changes: Sequence[Any]) -> list[Any]:
+    return [one for c in changes for one in (c.decisions if isinstance(c, _Distant) else [c])]
 
 
 def _settings(policy: Policy, project: Project) -> Iterator[Any]:

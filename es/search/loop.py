@@ -290,7 +290,7 @@ class Loop:
         """A difference in behaviour is traced by running alone, since a part may break a rule."""
         alarm = self.running.last_alarm if self.running else None
         if self.running and alarm and alarm.message == failure.message:
-            return self.running.violation(build, self.view.limits.protections.hazards.images)
+            return self.running.same_difference(build, self.view.limits.protections.hazards.images)
         return self.check_failure(build)
 
     def _first_to_fail(

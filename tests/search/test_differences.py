@@ -58,6 +58,21 @@ def test_the_decision_at_fault_is_dropped_and_the_rest_is_kept(shrink, tmp_path)
 
 
 @pytest.mark.slow
+def test_of_many_decisions_the_bisection_tries_those_on_the_code_that_ran(shrink, tmp_path):
+    others = "".join(
+        f"int leaf{n}(int x) {{ return note(note(note(x + {n}) * 3) - x); }}"
+        f"__attribute__((used, retain)) int root{n}(int x) {{ return leaf{n}(x) + 1; }}"
+        for n in range(40)
+    )
+    write(tmp_path, {"a.c": FILES["a.c"] + others})
+    verdict = json.loads(shrink("--policy=first_guess", "--max_builds=0").stdout)
+    (said,) = verdict["running"]["differences"]
+    assert "At fault: inlining weigh" in said
+    kept = {key.name for key in read_policy(tmp_path / "small/policy.json").decisions.callees}
+    assert kept >= {f"leaf{n}" for n in range(40)} and "weigh" not in kept
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["thumbv6m-none-eabi", "riscv32-none-elf", "aarch64-none-elf"])
 def test_a_policy_that_is_only_measured_is_run_too(shrink, tmp_path, target):
     write_policy(deciding({choice("weigh"): True}), tmp_path / "p.json")

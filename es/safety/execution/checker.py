@@ -89,10 +89,20 @@ class Checker:
             affected.update(callers)
         return [name for name in self.functions if table.by_name[name] in affected]
 
-    def compare(self, other: bytes, label: str = "The other image") -> RunComparison:
-        """Runs the inputs that have been found on both images."""
-        comparer = Comparer(self._explorer, self._declared, self._other(other, label))
-        return comparer.run(self._inputs)
+    def compare(
+        self, other: bytes, label: str = "The other image", only: Iterable[str] | None = None
+    ) -> RunComparison:
+        """Runs the inputs that have been found on both images, or `only` those of some functions.
+
+        Their callers run too, since they show what arguments are usual.
+        """
+        inputs = self._inputs
+        if only is not None:
+            table, callers = self._image.functions, self._explorer.program.signatures.callers
+            named = [table.by_name[name] for name in only if name in table.by_name]
+            wanted = {each.name for function in named for each in (function, *callers[function])}
+            inputs = {name: own for name, own in inputs.items() if name in wanted}
+        return Comparer(self._explorer, self._declared, self._other(other, label)).run(inputs)
 
     def save(self, path: Path) -> None:
         guesser = self._explorer.guesser
