@@ -39,7 +39,7 @@ from es.runs.directory import read_metrics
 
 WORK = projects.ROOT.absolute() / "pooled-links"
 BUDGETS = {2: 150, 32: 1024, 256: 8192}  # By slots: the --max_builds whose batches fill them.
-ROUNDS = {2: 4, 32: 3, 256: 2}
+ROUNDS = {2: 3, 32: 2, 256: 1}
 
 
 @contextlib.contextmanager
