@@ -55,6 +55,7 @@ class RunningCheck:
     builds: int = 0
     last: RunComparison | None = field(default=None, init=False)  # Of the last build that passed.
     last_alarm: Alarm | None = field(default=None, init=False)
+    _latest: tuple[bytes, RunComparison] | None = field(default=None, init=False)
     _finder: LimitedProcess | None = field(default=None, init=False)
 
     @cached_property
@@ -86,7 +87,9 @@ class RunningCheck:
             return None
         if not (self.last or self.last_alarm):
             self._attend_to_changes(tuned)
-        if not (comparison := self._checker.compare(tuned)).details:
+        if not self._latest or self._latest[0] != tuned:  # A bisection begins with the same image.
+            self._latest = tuned, self._checker.compare(tuned)
+        if not (comparison := self._latest[1]).details:
             self.last = comparison
             return None
         self.last_alarm = Alarm(build, tuned, comparison)
