@@ -95,6 +95,9 @@ class LinkRunner:
         # A user's commands may write to fixed paths, so they never run side by side.
         self._measuring = threading.Lock()
         self._linking = threading.Semaphore(self._most_links(usable_cores()))
+        # A size command may read what the user's link has left at such a path, as a map.
+        is_paired = isinstance(self.link, ShellLink) and size_command
+        self._one_image = threading.RLock() if is_paired else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def using(self, pool: Pool, say: Callable[[str], None]) -> Iterator[None]:
@@ -167,7 +170,7 @@ class LinkRunner:
     @contextlib.contextmanager
     def linked(self, plan: LinkPlan) -> Iterator[Image]:
         """Raises LinkError, or PluginUnavailableError if the linker does not run the plugin."""
-        with contextlib.ExitStack() as stack:
+        with self._one_image, contextlib.ExitStack() as stack:
 
             def folder() -> Path:
                 return stack.enter_context(watched_folder("es-link-"))

@@ -12,7 +12,7 @@ from es.safety.violation import FLOAT, TIMING, Violation
 # What the compiler calls for arithmetic without an FPU, and the functions that it may evaluate.
 _SOFT_FLOAT_ROUTINE = re.compile(r"__aeabi_[df](?:add|r?sub|mul|div)|__(?:add|sub|mul|div)[sdtx]f3")
 _MATHS_ROUTINE = re.compile(
-    r"(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma)[fl]?"
+    r"(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|cbrt|erf|fma|sincos)[fl]?"
 )
 _CANARY_CHECK = "__stack_chk_fail"
 # Calls of _FORTIFY_SOURCE that check the size of a buffer. The others do not depend on inlining.
@@ -159,29 +159,37 @@ def changed_arithmetic(
     """An operation that is fused, split, or done by the compiler may round another way.
 
     In a function that may not fuse, only the calls of the maths library can. Its other operations
-    are exact, however often the compiler merges or repeats them.
+    are exact, however often the compiler merges or repeats them. They still count unless that
+    library is a shared one, since a static link can hide its calls behind stubs.
     """
     for name in sorted(may_fuse.keys() & plain.by_name.keys()):
-        if _arithmetic(plain, name, may_fuse[name]) != _arithmetic(tuned, name, may_fuse[name]):
+        counts_all = may_fuse[name] or not _imports_maths(plain, name)
+        if _arithmetic(plain, name, counts_all) != _arithmetic(tuned, name, counts_all):
             message = f"{name} does other floating-point operations, so it may round otherwise."
             yield Violation(message, frozenset({name}), FLOAT)
 
 
-def _arithmetic(program: Program, name: str, may_fuse: bool) -> Counter[object]:
+def _imports_maths(program: Program, name: str) -> bool:
+    callees = (callee for f in program.by_name[name] for callee, _ in program.bodies[f].calls)
+    imports = any(isinstance(each, str) and _MATHS_ROUTINE.fullmatch(each) for each in callees)
+    return imports and not program.has_symbol("__wrap_")
+
+
+def _arithmetic(program: Program, name: str, counts_all: bool) -> Counter[object]:
     counts: Counter[object] = Counter()
     for function in program.by_name.get(name, ()):
         traits, callees = program.bodies[function].traits, list(program.callees(function))
         counts.update(each for each in callees if _MATHS_ROUTINE.fullmatch(each))
         counts[Trait.FUSED_OPERATION] += traits[Trait.FUSED_OPERATION]
-        if may_fuse:
+        if counts_all:
             counts[Trait.FLOAT_OPERATION] += traits[Trait.FLOAT_OPERATION]
             counts.update(each for each in callees if _SOFT_FLOAT_ROUTINE.fullmatch(each))
     return +counts
 
 
 def _pairs(plain: Program, tuned: Program) -> Iterator[tuple[str, int, int]]:
-    """The functions that both files have, as often as each other."""
+    """The functions that both files have. Namesakes keep their order, if there are as many."""
     for name in sorted(plain.by_name.keys() & tuned.by_name.keys()):
-        if len(plain.by_name[name]) == len(tuned.by_name[name]):
-            for usual in sorted(plain.by_name[name]):
-                yield name, usual, plain.counterparts(name, usual, tuned)[0]
+        before, after = sorted(plain.by_name[name]), sorted(tuned.by_name[name])
+        if len(before) == len(after):
+            yield from ((name, usual, now) for usual, now in zip(before, after, strict=True))

@@ -7,7 +7,7 @@ how deep those go, so the depth at which each is made is bounded too.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -163,11 +163,34 @@ def _lost_tail_calls(plain: Chains, tuned: Chains) -> Iterator[Violation]:
     for function in sorted(before.address_taken):
         name = before.name(function)
         if _jumps_onward(plain, function):
-            for now in before.counterparts(name, function, after):
+            for now in _counterparts(
+                function,
+                before.by_name[name],
+                after.by_name.get(name, ()),
+                before.address_taken,
+                after.address_taken,
+            ):
                 usual = plain.depth(function, INDIRECT)
                 if tuned.depth(now, INDIRECT) > 0 and not (usual and _jumps_onward(tuned, now)):
                     message = f"{name} no longer ends in a tail call through a pointer."
                     yield Violation(message, frozenset({name}), STACK)
+
+
+def _counterparts(
+    function: int,
+    namesakes: Sequence[int],
+    others: Sequence[int],
+    alike: Container[int],
+    others_alike: Container[int],
+) -> Sequence[int]:
+    """Those of another build's namesakes that a function may be.
+
+    Inlining changes which namesakes there are, but not the order of those that it cannot remove,
+    such as the recursive ones. `alike` has those of the function's own kind.
+    """
+    own = sorted(each for each in namesakes if each in alike)
+    theirs = sorted(each for each in others if each in others_alike)
+    return [theirs[own.index(function)]] if len(own) == len(theirs) else others
 
 
 def _jumps_onward(chains: Chains, function: int) -> bool:
@@ -190,11 +213,14 @@ def _costlier_turn(plain: Chains, tuned: Chains, cycle: list[int]) -> list[int]:
     """
     before, after = plain.program, tuned.program
     recursive = {function: group for group in plain.cycles for function in group}
+    recursive_now = {function for group in tuned.cycles for function in group}
     twins = {
         function: twin
         for function in cycle
         for name in sorted(after.names(function))
-        for twin in after.counterparts(name, function, before)
+        for twin in _counterparts(
+            function, after.by_name[name], before.by_name.get(name, ()), recursive_now, recursive
+        )
         if twin in recursive
     }
     if not twins:  # The plain build made a loop of it.

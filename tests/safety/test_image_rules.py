@@ -174,11 +174,16 @@ def test_arithmetic_that_the_compiler_took_over_is_seen(pair, target):
     assert [v.rule for v in changed_arithmetic(plain, tuned, {"due": True})] == ["float"]
 
 
-@pytest.mark.parametrize(("merged", "is_refused"), [("result * 3", False), ("sinf(result)", True)])
-def test_without_fusion_only_the_calls_of_the_maths_library_count(pair, merged, is_refused):
+@pytest.mark.parametrize(
+    ("merged", "is_shared", "is_refused"),
+    [("result * 3", True, False), ("sinf(result)", True, True), ("result * 3", False, True)],
+)
+def test_without_fusion_only_the_calls_of_a_shared_maths_library_count(
+    pair, merged, is_shared, is_refused
+):
     text = f"""
-    volatile float result;
-    APART float sinf(float x) {{ return result + x; }}
+    static volatile float result;
+    APART float sinf(float x){";" if is_shared else " { return result + x; }"}
     void entry(void) {{
       result = sinf(result) * result;
     #ifndef TUNED
@@ -186,9 +191,29 @@ def test_without_fusion_only_the_calls_of_the_maths_library_count(pair, merged, 
     #endif
     }}
     """
-    plain, tuned = pair(text, "x86-64", both=["-fno-builtin"])
+    plain, tuned = pair(text, "x86-64", both=["-fno-builtin", *["-fPIC"] * is_shared])
     assert bool(list(changed_arithmetic(plain, tuned, {"entry": False}))) == is_refused
     assert list(changed_arithmetic(plain, tuned, {"entry": True}))
+
+
+def test_a_lost_tail_call_is_seen_though_inlining_changes_the_namesakes(pair):
+    text = """
+    int (*volatile hook)(int);
+    #ifndef TUNED
+    APART int early(int n) __asm__("step.1");
+    APART int early(int n) { return cell + n; }
+    #endif
+    APART int jumps(int n) __asm__("step.2");
+    APART int jumps(int n) { return hook(n); }
+    #ifdef TUNED
+    APART int late(int n) __asm__("step.3");
+    APART int late(int n) { return cell - n; }
+    #endif
+    void *volatile taken = jumps;
+    void entry(void) {}
+    """
+    found = on_stack(*pair(text, "x86-64", tuned=["-fno-optimize-sibling-calls"]), HOSTED)
+    assert any("step no longer ends" in each.message for each in found)
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -7,14 +7,17 @@ import pytest
 from es.jobs import Output
 from es.policy.names import Decisions
 from es.project.build import Build
+from es.project.linker import LinkRunner
+from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
+from es.runs.runner import JobRunner
 from es.search.limits import find_limits
 from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.space import options_trial
 from es.search.passes import UNAFFORDABLE, OptionChange, Trial, View, build, keep, keep_if_smaller
-from tests.tuning_support import choice, once
+from tests.tuning_support import GC_LINK, choice, once
 
 NAMES = ["first", "fragile", "third", "fourth"]
 
@@ -85,3 +88,12 @@ def test_a_small_file_that_breaks_a_limit_is_spared_without_a_bisection(engine_f
     assert meter.builds == 2
     assert view.best.policy.options == dict(changes)
     assert view.best.policy.file_options == {"small.cpp": dict.fromkeys(dict(changes))}
+
+
+def test_a_size_command_reads_what_its_own_link_left(project, toolchain, pool, tmp_path):
+    left = tmp_path / "left"
+    link = f"{GC_LINK} && echo {{output}} >{left}"
+    size = f'sleep 0.3; test "$(cat {left})" = {{output}} && echo 1 || echo 2'
+    corpus = project({"a.cpp": once(*NAMES)})
+    engine = Project(corpus.modules, JobRunner(pool), LinkRunner(toolchain, link, size))
+    assert engine.build_each(engine.linker.linked_bytes, [engine.baseline.link] * 3) == [1] * 3

@@ -57,12 +57,6 @@ class Program:
                 found[name].append(function)
         return dict(found)
 
-    def counterparts(self, name: str, function: int, other: "Program") -> list[int]:
-        """What a function of this name may be in another build. Namesakes keep their order there,
-        if there are as many."""
-        own, theirs = sorted(self.by_name[name]), sorted(other.by_name.get(name, ()))
-        return [theirs[own.index(function)]] if len(own) == len(theirs) else theirs
-
     def has_symbol(self, pattern: str) -> bool:
         return any(re.match(pattern, name) for each in self._symbols.values() for name in each)
 

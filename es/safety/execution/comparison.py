@@ -197,8 +197,7 @@ class Comparer:
                 return None
             if not mismatch.callees & stubs:
                 prints_otherwise = len(mismatch.callees & PRINTS) == 2
-                artefact = prints_otherwise or mismatch.follows_final_call
-                artefact = artefact or self._is_made_of_an_address(pair, mismatch)
+                artefact = prints_otherwise or self._is_made_of_an_address(pair, mismatch)
                 artefact = artefact or self._is_artefact(pair, used, ours, theirs)
                 return None if artefact else _Finding(mismatch, used, theirs)
             pair.followed |= mismatch.callees & stubs

@@ -142,10 +142,6 @@ class LoadedImage:
         except (ELFError, struct.error, ValueError, IndexError, OverflowError) as error:
             raise InputError(f"{label} is damaged ({error}).", "Link it again.") from None
 
-    @cached_property
-    def jump_targets(self) -> set[int | None]:
-        return {each.destination for each in self.code.values()}
-
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:
             if segment.start <= address < segment.end:

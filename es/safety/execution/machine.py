@@ -50,9 +50,6 @@ _JUNK = (0xA5A5_A5A5_A5A5_A5A5, 0x5A5A_5A5A_5A5A_5A5A)
 _RUN_WORK, _CALL_WORK = 120, 40
 
 
-_MADE_UP = "made-up function"
-
-
 class Ending(enum.Enum):
     """How a run of a function ended."""
 
@@ -71,7 +68,6 @@ class Event(NamedTuple):
     callee: str | None
     values: dict[str, int]  # The registers for arguments, or what was written or printed.
     sizes: dict[str, int]  # The bytes of those values that surely matter.
-    may_be_final: bool = False  # A call through a pointer, with no code of its own to return to.
 
 
 @dataclass
@@ -145,7 +141,7 @@ class Emulator:
         self._junk = junk
         self._outside = {self.layout.return_address: ""}
         for number in range(MADE_UP_FUNCTIONS):
-            self._outside[self.layout.function(number)] = f"{_MADE_UP} {number}"
+            self._outside[self.layout.function(number)] = f"made-up function {number}"
         for each in self.image.imports:
             if not each.is_data:
                 self._outside[self.layout.imported(each.name, False)] = each.name
@@ -396,11 +392,8 @@ class Emulator:
             back = int.from_bytes(self.memory.read(registers["sp"], target.word), "little")
         results = self.call(name, inside, registers)
         is_known = name in self.program.never_returning or library.NEVER_RETURNS.fullmatch(name)
-        if is_final := is_known or self._is_past_function(back):
+        if is_known or self._is_past_function(back):
             self._end = self._end or (Ending.STOPS, f"stops in {name}")
-        is_shared = back & ~target.code_bit in self.image.jump_targets
-        if name.startswith(_MADE_UP) and (is_final or is_shared) and self.events:
-            self.events[-1] = self.events[-1]._replace(may_be_final=True)
         for each in self.program.signatures.overwritten(inside) if inside else target.scratch:
             processor.set_register(each, results.get(each, self._junk[each]))
         if self._scrubbed:

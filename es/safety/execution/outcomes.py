@@ -20,8 +20,6 @@ class Mismatch(NamedTuple):
     sentence: str
     callees: frozenset[str] = frozenset()  # The calls at which the runs parted.
     results: tuple[int, int] = (0, 0)  # The plain one and the other, if those are what differs.
-    # Whether they part right after a call that may never return, which any code can follow.
-    follows_final_call: bool = False
 
 
 class Run(NamedTuple):
@@ -248,11 +246,7 @@ class OutcomeComparison:
                     for event, run in ((b, self._other), (a, self._plain))
                 ]
                 callees = frozenset(event.callee for event in (a, b) if event and event.callee)
-                is_past = bool(position) and all(
-                    e[position - 1].may_be_final for e in (ours, theirs)
-                )
-                sentence = "It {} where the plain one {}.".format(*actions)
-                return Mismatch(sentence, callees, follows_final_call=is_past)
+                return Mismatch("It {} where the plain one {}.".format(*actions), callees)
             if mismatch := self.in_arguments(a, b, control[min(position, len(control) - 1)]):
                 return mismatch
         return None
