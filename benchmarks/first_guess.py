@@ -132,7 +132,7 @@ def saved(verdict: dict) -> float:
 
 
 def gains() -> None:
-    rows, held_out = [["WholeProgram", "Baseline", "Builds", "Gain"]], programs.variants("held_out")
+    rows, held_out = [["Program", "Baseline", "Builds", "Gain"]], programs.variants("held_out")
     for kind in sorted({each.kind for each in held_out}):
         own = [each for each in held_out if each.kind == kind]
         verdicts = [shrunk(each, "guess", "--policy=first_guess", "--max_builds=0") for each in own]
@@ -146,7 +146,7 @@ def gains() -> None:
 
 
 def search(earlier: str, pattern: str = "") -> None:
-    rows, sums = [["WholeProgram", "Without a first guess, 30 builds", "With it, 10 builds"]], []
+    rows, sums = [["Program", "Without a first guess, 30 builds", "With it, 10 builds"]], []
     for each in programs.variants("held_out"):
         if re.search(pattern, each.name):
             before = saved(shrunk(each, "earlier", "--max_builds=30", program=earlier))

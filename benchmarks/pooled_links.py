@@ -29,7 +29,7 @@ from tables import percent, plot_gains, replace_table
 from workers import TOOLCHAIN, cpu_seconds, worker
 from workers_scale import SLOTS_PER_WORKER
 
-from es.distributed.daemon import server
+from es.distributed.daemon import activity, server
 from es.distributed.daemon.store import Store
 from es.distributed.local import LocalPool
 from es.distributed.transport import Address
@@ -145,7 +145,7 @@ def simulate(folder: Path, slots: int, rounds: int, stretch: float) -> list[dict
 
 
 def slots(options: argparse.Namespace, folder: Path) -> None:
-    server.log = lambda *_, **__: None
+    server.log = activity.log = lambda *_, **__: None
     for count in options.slots:
         rounds = options.rounds or ROUNDS[count]
         simulate(folder, count, rounds, stretch=0)
