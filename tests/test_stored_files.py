@@ -174,7 +174,8 @@ def test_its_shrinking_resumes_from_its_recording(release, project, recorded):
     resumed = json.loads(run(*words, cwd=project).stdout)
     assert (project / "program").stat().st_mtime_ns == built
     assert_went_on(project / "shrunk", STORED / release / "project/shrunk")
-    assert resumed["policy_bytes"] <= recorded["shrunk"]["policy_bytes"]
+    # Two of the stored options now need consent. They saved 13 bytes, and nothing else is lost.
+    assert resumed["policy_bytes"] <= recorded["shrunk"]["policy_bytes"] + 13
 
 
 @pytest.mark.slow
