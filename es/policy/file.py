@@ -90,7 +90,7 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "problem": policy.problem,
-        "trained_on": policy.trained_on and _trained_on_to_json(policy.trained_on),
+        "trained_on": _trained_on_to_json(policy),
         "needs": policy.needs,
         **_network_to_json(policy.network or Network((), (), array("f"))),
         "decisions": _decisions_to_json(policy.decisions),
@@ -142,8 +142,13 @@ def _printed(values: Iterable[float]) -> list[float]:
     return [float(f"{value:.9g}") for value in array("f", values)]
 
 
-def _trained_on_to_json(trained_on: TrainedOn) -> dict[str, Any]:
-    row = asdict(trained_on)
+def _trained_on_to_json(policy: Policy) -> dict[str, Any] | None:
+    if not (trained_on := policy.trained_on):
+        return None
+    row = dict(vars(trained_on))
+    del row["searched_sources"]
+    if policy.network and policy.searched_sources:
+        row["searched_sources"] = sorted(policy.searched_sources)
     if not trained_on.library_only:
         del row["library_only"]  # Runs know their starting policy by its text, so that must hold.
     if trained_on.lto is None:
@@ -239,7 +244,8 @@ def _trained_on(row: Any) -> TrainedOn | None:
     clang, target, level = (_text(row[key]) for key in ("clang", "target", "level"))
     cxx_only, library_only = (row.get(key) is True for key in ("cxx_only", "library_only"))
     _require(row.get("lto") in (None, "none", "thin", "full"), "its lto is not none, thin or full")
-    return TrainedOn(clang, target, level, corpora, cxx_only, library_only, row.get("lto"))
+    sources = frozenset(map(checked_path, row.get("searched_sources", [])))
+    return TrainedOn(clang, target, level, corpora, cxx_only, library_only, row.get("lto"), sources)
 
 
 def _feature(row: Any) -> Feature:

@@ -182,6 +182,9 @@ class TrainedOn:
     # which takes the same gain by itself.
     library_only: bool = False
     lto: str | None = None  # "none", "thin" or "full", if it is known.
+    # The ends of the paths of the files that a search built and checked. A policy's file lists them
+    # only where nothing else shows that, so they take no part in comparisons.
+    searched_sources: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -232,6 +235,16 @@ class Policy:
         is_general = self.network and self.network.link_facts is None
         was_searched = self.trained_on and self.trained_on.corpora and not is_general
         return bool(self.scope or was_searched)
+
+    @property
+    def searched_sources(self) -> frozenset[str]:
+        """The files for which a search has checked a network that could apply to any code."""
+        if self.is_tuned or not self.trained_on:
+            return frozenset()
+        return self.trained_on.searched_sources
+
+    def was_searched_with(self, source: str) -> bool:
+        return bool(longest_suffix(source, self.searched_sources))
 
     @property
     def only_allocates(self) -> bool:

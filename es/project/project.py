@@ -20,7 +20,7 @@ from es.errors import InputError
 from es.jobs import Output, Result
 from es.linkers.linker import linker_of
 from es.linkers.words import files_read
-from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey
+from es.policy.names import EVERY_CALLER, Choice, Decisions, FunctionKey, shortest_unique_suffixes
 from es.policy.options import LinkerKind, in_link
 from es.policy.policy import COMPILER, Policy, TrainedOn
 from es.project.build import Build, BuildSummary, Calls, CompiledModule
@@ -72,8 +72,9 @@ class Project:
         first, version = self.modules[0], self.compiler.version
         level, corpora = usual_level(self.modules), (first.corpus.signature,)
         made_for = TrainedOn(version, first.target, level, corpora, lto=self._own_lto or "none")
+        sources = shortest_unique_suffixes({module.source for module in self.modules})
         return Policy(
-            trained_on=made_for,
+            trained_on=replace(made_for, searched_sources=frozenset(sources.values())),
             options=self.given_options,
             file_options=self.given_file_options,
             compiler=self.compiler.name,

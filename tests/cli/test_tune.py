@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
+from es.binaries.image_size import image_bytes
 from es.policy.file import read_policy
 from es.search.limits import matches
-from tests.ship.launcher.support import PROGRAMS
-from tests.support import SOURCES, command, make_corpus, run, wait_until
+from tests.ship.launcher.support import PROGRAMS, compiled, es_cc, saved, succeed
+from tests.support import INLINE_ALL, SOURCES, command, make_corpus, run, wait_until
 
 
 @pytest.fixture
@@ -96,3 +97,52 @@ def test_bad_flags_get_one_message_and_write_no_policy(options, tmp_path, flags,
 def test_patterns_match_plain_and_mangled_names(pattern):
     assert matches(pattern, "_ZN4ListIiE4growEv")
     assert not matches(pattern, "_Z6medianii")
+
+
+@pytest.mark.parametrize("lto", [[], ["-flto"]])
+def test_a_network_ships_as_it_was_measured_in_a_file_with_a_recursion(
+    options, toolchain, tmp_path, monkeypatch, lto
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sources").mkdir()
+    work = "{ n = ((n ^ 5) * 3 + 7) ^ (n >> 2); return (n * n + 9) ^ (n >> 1) ^ port; }"
+    texts = {
+        "main.c": f"volatile int port; int far(int n) {work}\n"
+        "int entry(int); int main(int n) { return entry(n); }",
+        "walk.c": f"extern volatile int port; int far(int); int near(int n) {work}\n"
+        "#pragma clang attribute push(__attribute__((noinline)), apply_to = function)\n"
+        "int walk(int n) { return n > 1 ? walk(n - 1) + walk(n - 2) : port; }\n"
+        "int entry(int n) { return near(n) + far(n) + far(1) + walk(n); }\n"
+        "#pragma clang attribute pop\n",
+    }
+    sources = [tmp_path / "sources" / name for name in texts]
+    for source in sources:
+        source.write_text(texts[source.name])
+    flags = ["-Oz", "-ffunction-sections", "-Wno-main", *lto]
+    words = [str(toolchain.clang), *flags, "-c"]
+    commands = [
+        {"directory": str(tmp_path), "file": each, "arguments": [*words, each]}
+        for each in map(str, sources)
+    ]
+    (tmp_path / "compile_commands.json").write_text(json.dumps(commands))
+    run("es_corpus", "--compile_commands", ".", "--output_path", "corpus")
+    linking = ["-fuse-ld=lld", "-Wl,--gc-sections,--export-dynamic-symbol=entry", *lto]
+    link = f"--link_command={toolchain.clang} {' '.join(linking)} {{objects}} -o {{output}}"
+    common = [link, "--json", *options[4:]]
+    start = ["--policy", saved(INLINE_ALL, "network.json"), "--max_builds", 2]
+    done = run("es_tune", "--corpus", "corpus", "--output_path", "tuned", *start, *common)
+    tuned = json.loads(done.stdout)
+    assert read_policy(tmp_path / "tuned/policy.json").network, done.stderr
+    assert tuned["policy_bytes"] < tuned["baseline_bytes"]
+
+    done = run("es_eval", "--corpora", "corpus", "--policy", "tuned", "--thresholds=", *common)
+    assert json.loads(done.stdout)["policy_bytes"] == tuned["policy_bytes"]
+    launcher = es_cc("tuned/policy.json", toolchain.clang)
+    for source in sources:
+        succeed(*launcher, *flags, "-c", source)
+    succeed(*launcher, *linking, "main.o", "walk.o", "-o", "app")
+    assert image_bytes((tmp_path / "app").read_bytes()) == tuned["policy_bytes"]
+
+    unseen = tmp_path / "unseen.c"
+    unseen.write_text(texts["walk.c"])
+    assert compiled(launcher, unseen, flags) == compiled([toolchain.clang], unseen, flags)

@@ -230,8 +230,10 @@ def apply(
 
     A module whose inlining is left alone still takes its attributes, since they are what keeps an
     LTO link's options out of a function. One with a named section takes the options that can be
-    confined. With `unchecked`, nothing will check the linked program, so fragile code is spared.
+    confined. With `unchecked`, nothing will check the linked program, so fragile code is spared,
+    unless a search has checked this file.
     """
+    unchecked = unchecked and not policy.was_searched_with(facts.source)
     reason = reason_to_leave_alone(policy, facts, all_levels)
     if reason == OUT_OF_SCOPE or facts.level == "O0":
         return Application(COMPILER, facts, reason)
@@ -297,7 +299,7 @@ def apply_to_link(
     inlines = bool(lto) and not policy.is_library_only
     in_lto = {n for n in options if in_link(OPTIONS[n], lto) and not in_link(OPTIONS[n], None)}
     inputs = list(inputs) if in_lto or (inlines and unchecked) else []
-    if unchecked and any(map(_is_fragile, inputs)):
+    if unchecked and any(_must_be_spared(policy, facts) for facts in inputs):
         # The link cannot tell files apart. Objects that rely on a second option still get it.
         required = dict(pair for name in options for pair in OPTIONS[name].requires)
         options = {name: options[name] for name in options.keys() - in_lto} | required
@@ -372,8 +374,15 @@ def _untested_in_link(
     return left_out
 
 
-def _is_fragile(facts: ModuleFacts) -> bool:
-    return isinstance(facts.contents, ReadableContents) and bool(facts.contents.fragility.reason)
+def _must_be_spared(policy: Policy, facts: ModuleFacts) -> bool:
+    """Whether an input of a link is fragile, and no search has checked it under this policy."""
+    contents = facts.contents
+    if not (isinstance(contents, ReadableContents) and contents.fragility.reason):
+        return False
+    if not policy.searched_sources:
+        return True
+    # A module with no level has been compiled already, and goes by the path of its object.
+    return not policy.was_searched_with(facts.source if facts.level else contents.source_name)
 
 
 def _spelling(attribute: str, facts: ModuleFacts) -> str | None:

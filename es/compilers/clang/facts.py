@@ -41,6 +41,12 @@ class ReadableContents(ABC):
     def text(self) -> bytes: ...
 
     @cached_property
+    def source_name(self) -> str:
+        """The path of its source, as the compile's command spelt it."""
+        found = re.search(rb'^source_filename = "([^"\n]*)"', self.text(), re.MULTILINE)
+        return _unescaped(found[1]) if found else ""
+
+    @cached_property
     def traits(self) -> "CodeTraits":
         from es.compilers.clang.traits import code_traits
 

@@ -59,6 +59,8 @@ class ChosenPolicy:
         local = repr(policy.decisions.for_source(source))
         if policy.network and (facts := policy.network.link_facts):
             local += repr(sorted({key.source for key in facts} & {*path_suffixes(source)}))
+        if policy.searched_sources:
+            local += repr(policy.was_searched_with(source))
         if self.is_for_whole_builds:
             given = sorted((name, sorted(a)) for name, a in policy.attributes_for(source).items())
             key = policy.scope and policy.scope.source_key(source)
