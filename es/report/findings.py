@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from es.binaries.symbols import demangled, short_name
 from es.comparison import THRESHOLDS, Comparison
+from es.policy.policy import Policy
 from es.report.blocks import counted, listed
 
 _LITTLE_CODE = 0.5
+_FEW_OPTIONS = 3  # Even a brief verdict names this many.
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,15 @@ class Findings:
                 f"sizes were not measured: {listed(self.other_programs)}."
             )
 
-    def search_sentences(self) -> Iterator[str]:
-        """What the search could not use or did not measure."""
-        if options := self.unmeasured_options:
+    def search_sentences(self, policy: Policy, is_brief: bool = False) -> Iterator[str]:
+        """What the search for this policy could not use or did not measure."""
+        options = self.unmeasured_options
+        if is_brief and len(options) > _FEW_OPTIONS:
+            yield (
+                f"The budget left no build to measure {len(options):,} of the options alone; "
+                "report.html lists them. --max_options gives a short list that is measured in full."
+            )
+        elif options:
             yield (
                 "These options have no figure, since the budget left no build to try each alone: "
                 f"{listed(options, most=len(options))}. Some may save nothing. A larger limit "
@@ -136,8 +144,12 @@ class Findings:
             yield f"The option {option} was dropped: {reason.rstrip('.')}."
         if self.order_note:
             yield self.order_note
-        if self.skipped_rivals:
-            yield f"The budget left no room to measure {listed(self.skipped_rivals)}."
+        rivals = list(self.skipped_rivals)
+        if "-Oz" in rivals and policy.options.get("level") == "Oz":
+            rivals.remove("-Oz")
+            yield "The result includes level=Oz, but was not compared with a plain build at -Oz."
+        if rivals:
+            yield f"The budget left no room to measure {listed(rivals)}."
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value or value == 0}

@@ -56,7 +56,7 @@ def savings(report: Report) -> Iterator[Block]:
         yield Ranking(table.title, bars, shown=12)
         if table.note:
             yield Text(table.note, aside=True)
-    yield from map(Text, report.verdict.findings.search_sentences())
+    yield from map(Text, report.verdict.findings.search_sentences(report.verdict.policy))
 
 
 def next_steps(report: Report) -> Iterator[Block]:

@@ -28,7 +28,7 @@ def verdict_text(verdict: Verdict) -> str:
             verdict.headline,
             *_advice_lines(verdict.caveats()),
             *findings.image_sentences(),
-            *findings.search_sentences(),
+            *findings.search_sentences(verdict.policy, is_brief=True),
         ],
         _advice_lines(verdict.next_steps()),
     ]

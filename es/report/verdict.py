@@ -68,8 +68,16 @@ class Verdict:
         return not (self.linked_only or self.counts_data)
 
     @property
+    def only_records(self) -> bool:
+        """Whether a build was recorded with no policy and no search, which sets `linked_only`."""
+        has_result = self.linked_only or self.is_shipped or not self.policy.is_compiler
+        return self.counts_data and not has_result
+
+    @property
     def headline(self) -> str:
         before, after = self.comparison.baseline_bytes, self.comparison.policy_bytes
+        if self.only_records:
+            return f"The build is recorded, and has {before:,} linked bytes."
         change = f"{abs(before - after):,} linked bytes ({abs(self.comparison.gain):.2%}; "
         change += f"{before:,} -> {after:,})"
         if after < before:
@@ -156,7 +164,9 @@ class Verdict:
         if parts and self.winner == "policy" and parts[1].gain <= 0:
             seen = listed([project.name for project in parts[0].projects])
             yield Text(f"Use the policy only for {seen}: it saves nothing on the other projects.")
-        if self.winner == "threshold":
+        if self.only_records:
+            yield Text("No search was run. To shrink it, run es_shrink without --max_builds 0.")
+        elif self.winner == "threshold":
             yield from threshold_steps(self.comparison)
         elif self.winner == "baseline" and not self.is_shipped:
             yield Text("There is nothing to ship: keep your build as it is.")

@@ -14,7 +14,7 @@ from es.policy.policy import Policy
 from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.report.features import sample_observations
-from es.report.findings import FrameGrowth
+from es.report.findings import Findings, FrameGrowth
 from es.report.page import write_report
 from es.report.sweep_verdict import TrialResult
 from es.report.text import verdict_text
@@ -124,6 +124,35 @@ def test_the_terminal_and_the_page_show_every_finding(render):
         assert "3.1% slower" in said
         assert "test_6 and 5 more." in said
         assert "no room to measure LTO." in said
+
+
+def test_the_terminal_counts_many_unmeasured_options_and_the_page_names_them(render):
+    options = [f"option-{number}=1" for number in range(40)]
+    content = {"comparison": comparison(), "findings": Findings(unmeasured_options=options)}
+    verdict = Verdict(**content)
+    text, page = verdict_text(verdict), words(render(**content)["levers"])
+    assert "measure 40 of the options alone; report.html lists them." in text
+    assert "option-" not in text
+    assert all(option in page for option in options)
+    assert verdict.to_json()["unmeasured_options"] == options
+
+
+def test_a_result_with_the_level_oz_does_not_call_that_level_unmeasured(render):
+    content = {"comparison": comparison(), "findings": Findings(skipped_rivals=["-Oz", "-flto"])}
+    assert "no room to measure -Oz and -flto." in verdict_text(Verdict(**content))
+    content["policy"] = Policy(options={"level": "Oz"})
+    for said in (verdict_text(Verdict(**content)), words(render(**content)["levers"])):
+        assert "includes level=Oz, but was not compared with a plain build at -Oz." in said
+        assert "no room to measure -flto." in said
+    assert Verdict(**content).to_json()["skipped_rivals"] == ["-Oz", "-flto"]
+
+
+def test_only_a_search_or_a_policy_can_leave_nothing_to_ship():
+    recorded = Verdict(comparison=comparison(1000, None), counts_data=True)
+    assert "The build is recorded, and has 1,000 linked bytes." in verdict_text(recorded)
+    assert "nothing" not in verdict_text(recorded)
+    for tried in (replace(recorded, linked_only=True), replace(recorded, policy=INLINE_NONE)):
+        assert "nothing to ship" in verdict_text(tried)
 
 
 def test_json_holds_only_the_findings_that_were_measured():
