@@ -1,4 +1,4 @@
-"""From gin files and bindings to a run's settings, and back to a gin file."""
+"""From gin files and bindings to the settings of a run of training or cloning."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,15 +9,15 @@ from typing import Any
 from es.compilers.clang.flags import FlagEdits
 from es.config import names
 from es.config.defaults import OF_WHOLE_MODULES, default_optimizer, implied_values, unrolled_steps
+from es.config.given import as_given, given_values
 from es.config.imports import Imported
-from es.config.ml_compiler_opt import DEFAULTS, DISTILLATION_DEFAULTS, LACKING, MACROS
-from es.config.names import CLONING, IGNORED, Machine, OptimizerChoice, Setting
-from es.config.syntax import BUNDLED, Binding, Macro, Reference, Statements, read_statements
-from es.config.values import Expected, ValueKind, brief
+from es.config.ml_compiler_opt import DEFAULTS, DISTILLATION_DEFAULTS
+from es.config.names import CLONING, Machine, OptimizerChoice, Setting
+from es.config.records import filled, gin_text, values_in_effect
+from es.config.syntax import BUNDLED, Binding, Statements, read_statements
 from es.errors import InputError
 from es.optimizers import Adam, Momentum, MonteCarlo, TrustRegion
 from es.optimizers.base import is_optimizer
-from es.optimizers.checks import ParameterError
 from es.runs.directory import CHECKPOINT_FILE
 from es.training.run import CONFIG_FILE
 from es.training.settings import (
@@ -29,7 +29,6 @@ from es.training.settings import (
     require_state_can_be_carried,
 )
 
-_MAX_VALUE_PARTS = 10_000
 _ALGORITHM = names.SETTINGS["BlackboxLearnerConfig.blackbox_optimizer"]
 _ASCENT = names.SETTINGS["train.gradient_ascent_optimizer_type"]
 _TOP_DIRECTIONS = names.SETTINGS["BlackboxLearnerConfig.num_top_directions"]
@@ -77,7 +76,7 @@ def configure(
         else:
             statements.macros[override.name] = override
     notices = statements.notices
-    asked = _given_values(statements)
+    asked = given_values(statements)
     if _METHOD in asked and asked[_METHOD].value == CLONING:
         notices.append("These settings are for es_clone. es_trainer takes their network alone.")
         asked = {s: each for s, each in asked.items() if s.fields.keys() & _OF_ANY_METHOD}
@@ -95,18 +94,18 @@ def configure(
     if statements.are_for_ml_compiler_opt and not stored:
         distils = _DISTILS in given and given[_DISTILS].value
         implied = DEFAULTS | (DISTILLATION_DEFAULTS if distils else {}) | implied
-    values = _as_given(implied) | usual
-    kind = _filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
+    values = as_given(implied) | usual
+    kind = filled(TrainingSettings(), {s: values[s] for s in _KIND_OF_RUN if s in values})
     optimizer = default_optimizer(choices.algorithm, choices.ascent, kind)
-    settings = _filled(replace(TrainingSettings(), optimizer=optimizer), values)
+    settings = filled(replace(TrainingSettings(), optimizer=optimizer), values)
     require_state_can_be_carried(settings.network, settings.problem)
     require_callees_for_link_facts(settings)
     if settings.method == "ppo" and settings.parts and settings.problem == "inlining":
         notices += ["Parts have no order, so nothing is discounted."] * bool(settings.ppo.discount)
     _check_size_of_fit(settings.optimizer, given)
-    machine = _filled(Machine(), given)
+    machine = filled(Machine(), given)
     with_optimizer = _ALGORITHM not in own and settings.method != "ppo"
-    in_effect = _in_effect(settings, machine, with_optimizer) | own
+    in_effect = values_in_effect(settings, machine, with_optimizer) | own
     described = own[_ALGORITHM].name if _ALGORITHM in own else _described(settings)
     if _ALGORITHM in own:
         settings = replace(settings, optimizer=_own_optimizer(given[_ALGORITHM]))
@@ -133,8 +132,8 @@ def configure(
     return Configuration(
         advice=advice,
         settings=settings,
-        text=_text(in_effect, statements.ignored),
-        asked=_text({s: asked[s].value for s in in_effect if s in asked and _is_fixed(s)}, {}),
+        text=gin_text(in_effect, statements.ignored),
+        asked=gin_text({s: asked[s].value for s in in_effect if s in asked and _is_fixed(s)}, {}),
         machine=machine,
         notices=tuple(dict.fromkeys(notices)),
         ignored=tuple(statements.ignored),
@@ -156,7 +155,7 @@ def configure_cloning(
     files: Sequence[str] = (), bindings: Sequence[str] = ()
 ) -> CloningConfiguration:
     statements = read_statements(files, bindings)
-    given = _given_values(statements)
+    given = given_values(statements)
     method, problem = given.pop(_METHOD, None), given.pop(_KIND_OF_RUN[0], None)
     if method and method.value != CLONING:
         raise InputError(
@@ -164,20 +163,16 @@ def configure_cloning(
             "Give these settings to es_trainer, or set it to @BCAgentConfig.",
         )
     implied = unrolled_steps({setting.name: each.value for setting, each in given.items()})
-    settings = _filled(Cloning(), _as_given(implied) | given)
+    settings = filled(Cloning(), as_given(implied) | given)
     read = {Cloning, Machine, FlagEdits, *[Recurrence] * (settings.network == "recurrent")}
     unused = [each.name for setting, each in given.items() if read.isdisjoint(setting.fields)]
     return CloningConfiguration(
         settings=settings,
-        machine=_filled(Machine(), given),
-        flag_edits=_filled(FlagEdits(), given),
+        machine=filled(Machine(), given),
+        flag_edits=filled(FlagEdits(), given),
         problem=problem.value if problem else None,
         notices=(*statements.notices, *(f"{name} has no effect on this clone." for name in unused)),
     )
-
-
-def _as_given(values: Mapping[str, Any]) -> dict[Setting, Binding]:
-    return {names.SETTINGS[name]: Binding(name, value, "") for name, value in values.items()}
 
 
 def _is_fixed(setting: Setting) -> bool:
@@ -194,7 +189,7 @@ def _stored_values(folder: Path, asked: Mapping[Setting, Binding]) -> dict[Setti
         decided.remove(_REWARD.name)  # A bundled file's reward differs between releases.
     statements = read_statements([str(folder / CONFIG_FILE)], ())
     statements.bindings = [each for each in statements.bindings if each.name not in decided]
-    return _given_values(statements)
+    return given_values(statements)
 
 
 def _own_optimizer(given: Binding) -> Any:
@@ -218,96 +213,6 @@ def _own_reward(given: Binding) -> Any:
         cause = f"{given.where}: {given.value.name} is not a function."
         raise InputError(cause, "Name one that takes an es.ObjectFile and returns its cost.")
     return given.value.value
-
-
-def _given_values(statements: Statements) -> dict[Setting, Binding]:
-    latest: dict[str, Binding] = {}
-    _refuse_what_is_lacking(statements.bindings)
-    for binding in (*_macro_bindings(statements), *statements.bindings):
-        name = names.short_name(binding.name, binding.where)
-        latest[names.ALIASES.get(name, name)] = replace(binding, name=name)
-    given = {}
-    for name, written in latest.items():
-        binding = replace(written, value=_expanded(written, statements.macros))
-        if ignored := IGNORED.get(name):
-            if _read(ignored.kind, binding) in ignored.in_effect:
-                continue
-            if ignored.changes_policy:
-                statements.notices.append(f"{name} is ignored: {ignored.reason}.")
-            else:
-                statements.ignored[name] = ignored.reason
-        else:
-            setting = names.SETTINGS[name]
-            given[setting] = replace(binding, value=_read(setting.kind, binding))
-    foreign = [m for m in statements.imports if m.split(".")[0] not in ("compiler_opt", "es")]
-    statements.ignored |= {f"import {module}": "gin files run no code here" for module in foreign}
-    return given
-
-
-def _refuse_what_is_lacking(bindings: Sequence[Binding]) -> None:
-    """Refuses features that only ml-compiler-opt has, before they can pass for misspellings."""
-    for wanted in dict.fromkeys(LACKING.values()):
-        for binding in bindings:
-            referred = binding.value.name if isinstance(binding.value, Reference) else ""
-            if wanted in map(LACKING.get, (referred, binding.name.split(".")[-2])):
-                raise InputError(
-                    f"{binding.where}: {binding.name} asks for what es-inliner does not have: "
-                    f"{wanted}.",
-                    "docs/migration.md lists what it takes from ml-compiler-opt.",
-                )
-
-
-def _macro_bindings(statements: Statements) -> list[Binding]:
-    """`step_size = 0.1` defines a macro. If nothing uses it, it was meant as a setting."""
-    bindings = []
-    for name, macro in statements.macros.items():
-        if name in MACROS:
-            bindings.append(replace(macro, name=MACROS[name]))
-        elif name not in statements.macros_used:
-            if guess := names.with_parameter(name, cutoff=0.8):
-                raise InputError(
-                    f"{macro.where}: {name} defines a macro that nothing uses. "
-                    f"Did you mean {guess}?"
-                )
-            statements.notices.append(f"{macro.where}: nothing uses the macro {name}.")
-    return bindings
-
-
-def _expanded(binding: Binding, macros: Mapping[str, Binding]) -> Any:
-    """The value with its macros replaced. A `Macro` that is left is a constant or a mistake."""
-    parts = 0
-
-    def expand(value: Any) -> Any:
-        nonlocal parts
-        parts += 1
-        if parts > _MAX_VALUE_PARTS:
-            raise RecursionError
-        if isinstance(value, Macro) and value.name in macros:
-            return expand(macros[value.name].value)
-        if isinstance(value, Macro) and value.name in MACROS:
-            return None
-        if isinstance(value, dict):
-            return {key: expand(item) for key, item in value.items()}
-        return type(value)(map(expand, value)) if isinstance(value, list | tuple) else value
-
-    try:
-        return expand(binding.value)
-    except RecursionError:
-        raise InputError(
-            f"{binding.where}: {binding.name} uses a macro that is defined by itself, or has over "
-            f"{_MAX_VALUE_PARTS:,} parts. Give it a plain value."
-        ) from None
-
-
-def _read(kind: ValueKind, binding: Binding) -> Any:
-    try:
-        return kind.read(binding.value)
-    except Expected as expected:
-        undefined = ", which is not defined" if isinstance(binding.value, Macro) else ""
-        raise InputError(
-            f"{binding.where}: {binding.name} is {brief(binding.value)}{undefined}. "
-            f"It must be {expected}."
-        ) from None
 
 
 def _choose(given: Mapping[Setting, Binding], statements: Statements) -> OptimizerChoice:
@@ -335,56 +240,6 @@ def _check_size_of_fit(optimizer: Any, given: Mapping[Setting, Binding]) -> None
         )
 
 
-def _filled(record: Any, given: Mapping[Setting, Binding]) -> Any:
-    """A copy of a dataclass, and of those inside it, with the values given for their fields."""
-    for name, part in _parts(record).items():
-        record = _replaced(record, name, _filled(part, given), None)
-    for setting, each in given.items():
-        if own := setting.fields.get(type(record)):
-            record = _replaced(record, own, each.value, each)
-    return record
-
-
-def _replaced(record: Any, field: str, value: Any, binding: Binding | None) -> Any:
-    try:
-        return replace(record, **{field: value})
-    except ParameterError as error:
-        # The optimizers check their own fields. Name each as the user does.
-        known = (s.name for s in names.SETTINGS.values() if error.parameter in s.fields.values())
-        name = next(known, error.parameter)
-        if binding and error.parameter == field:
-            name = f"{binding.where}: {binding.name}"
-        raise ParameterError(name, error.value, error.expected) from None
-
-
-def _parts(record: Any) -> dict[str, Any]:
-    return {k: v for k, v in vars(record).items() if hasattr(v, "__dataclass_fields__")}
-
-
-def _in_effect(
-    settings: TrainingSettings, machine: Machine, with_optimizer: bool
-) -> dict[Setting, Any]:
-    optimizer: Any = settings.optimizer
-    ascent = type(optimizer.ascent) if hasattr(optimizer, "ascent") else None
-    records: list[Any] = [settings, machine]
-    records += [OptimizerChoice(type(optimizer), ascent)] if with_optimizer else []
-    unused = [optimizer] * (not with_optimizer) + [settings.ppo] * (settings.method != "ppo")
-    unused += [settings.recurrence] * (settings.network != "recurrent")
-    unused += [settings.ppo.distillation] * (not settings.ppo.distils)
-    for record in records:
-        records += [p for p in _parts(record).values() if not any(p is u for u in unused)]
-    values = {
-        setting: getattr(record, setting.fields[type(record)])
-        for setting in names.SETTINGS.values()
-        for record in records
-        if type(record) in setting.fields
-    }
-    if isinstance(optimizer, TrustRegion) and optimizer.grad_type != "regression":
-        values = {s: v for s, v in values.items() if not s.name.startswith("Regression.")}
-    optional = {Machine, OptimizerChoice}
-    return {s: v for s, v in values.items() if v is not None or optional.isdisjoint(s.fields)}
-
-
 def _described(settings: TrainingSettings) -> str:
     optimizer: Any = settings.optimizer
     if settings.method == "ppo":
@@ -393,13 +248,3 @@ def _described(settings: TrainingSettings) -> str:
     if isinstance(optimizer, TrustRegion):
         return f"{algorithm} and grad_type {optimizer.grad_type}"
     return f"{algorithm} and {type(optimizer.ascent).__name__.upper()}"
-
-
-def _text(values: Mapping[Setting, Any], ignored: Mapping[str, str]) -> str:
-    groups: dict[str, str] = {}
-    for setting, value in values.items():
-        group = setting.name.split(".")[0]
-        groups[group] = groups.get(group, "") + f"{setting.name} = {setting.kind.write(value)}\n"
-    header = "# es-inliner settings, format 1. Use with --gin_files.\n"
-    header += "".join(f"# {name} was ignored: {reason}.\n" for name, reason in ignored.items())
-    return "\n".join([header, *groups.values()])
