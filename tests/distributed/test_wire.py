@@ -12,8 +12,9 @@ from google.protobuf import descriptor_pb2
 
 from es import jobs as model
 from es.distributed import PROTOCOL_VERSION
+from es.distributed.orders import JobDecoder, JobEncoder
 from es.distributed.proto import worker_pb2 as pb
-from es.distributed.wire import JobDecoder, JobEncoder, decode_result, encode_result
+from es.distributed.wire import decode_result, encode_result
 from es.errors import InputError
 from es.jobs import Blob, CallSite, Failure, FailureKind, Job, Output, Result
 from es.policy.file import read_policy
@@ -79,7 +80,7 @@ def decoded(orders):
     ],
 )
 def test_the_protocol_has_every_field(name):
-    """If this fails, add the field to protos/worker.proto, to wire.py, and to the samples here."""
+    """If this fails, add the field to worker.proto, to orders.py or wire.py, and to the samples."""
     fields = set(getattr(model, name).__annotations__) - {"spared_seconds"}  # The cache sets it.
     assert fields == set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"link", "rewards"}
 

@@ -11,9 +11,10 @@ import grpc
 from es.distributed.daemon.fair_queue import FairQueue
 from es.distributed.daemon.store import Store, StoreFullError, Upload
 from es.distributed.daemon.telemetry import WorkerMetrics, log
+from es.distributed.orders import JobDecoder
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.transport import HEARTBEAT_SECONDS
-from es.distributed.wire import JobDecoder, blob_message, encode_result
+from es.distributed.wire import blob_message, encode_result
 from es.errors import InputError
 from es.jobs import AnyJob, Blob, Result, RewardJob
 

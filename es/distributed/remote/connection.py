@@ -15,12 +15,13 @@ import grpc
 from es import __version__
 from es.compilers.base import Compiler
 from es.distributed import PROTOCOL_VERSION
+from es.distributed.orders import JobEncoder
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto.worker_pb2_grpc import WorkerStub
 from es.distributed.remote.diagnosis import ConnectionFault, diagnose
 from es.distributed.remote.scheduler import ConnectedWorker, Scheduler
 from es.distributed.transport import Address, Keys
-from es.distributed.wire import JobEncoder, blob_message, decode_result
+from es.distributed.wire import blob_message, decode_result
 from es.jobs import AnyJob, Blob
 
 _CHUNK_BYTES = 1 << 20

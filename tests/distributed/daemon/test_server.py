@@ -11,12 +11,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from es.compilers.clang.toolchain import find_toolchain
 from es.distributed import PROTOCOL_VERSION
+from es.distributed.orders import JobEncoder
 from es.distributed.proto import worker_pb2 as pb
 from es.distributed.proto.worker_pb2_grpc import WorkerStub
 from es.distributed.remote.pool import Patience, RemotePool
 from es.distributed.remote.status import worker_status
 from es.distributed.transport import Keys
-from es.distributed.wire import JobEncoder, blob_message
+from es.distributed.wire import blob_message
 from es.errors import EsError, InputError
 from es.jobs import Blob, Job
 from tests.distributed.support import holding_clang
