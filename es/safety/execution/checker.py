@@ -21,7 +21,6 @@ from es.safety.execution.inputs import REGISTER, Input
 from es.safety.execution.machine import Subject
 
 FORMAT = 1
-WORK_PER_INSTRUCTION = 1500
 _MAX_FILE_BYTES = 1 << 30
 
 
@@ -68,9 +67,8 @@ class Checker:
             chosen = [name for name in chosen if name in wanted]
         for name in chosen:
             function, known = self._image.functions.by_name[name], self._inputs.setdefault(name, [])
-            budget = int(effort * WORK_PER_INSTRUCTION * (50 + len(function.instructions)))
             seed = f"{self._seed} {name} {self._searches[name]}"
-            known += FunctionSearch(self._explorer, function, seed).run(known, budget)
+            known += FunctionSearch(self._explorer, function, seed).run(known, effort)
             self._searches[name] += 1
 
     def affected_by(self, other: bytes) -> list[str]:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from es.safety.execution.changes import changed_functions
-from es.safety.execution.explorer import MAX_BLOCKS, MAX_TRACED_BLOCKS, Explorer
+from es.safety.execution.dead_ends import DeadEnds
+from es.safety.execution.explorer import MAX_BLOCKS, MAX_TRACED_BLOCKS, Explorer, FunctionSearch
 from es.safety.execution.image import ImageSymbol, LoadedImage
-from es.safety.execution.inputs import OUTPUT, REGISTER, Input, Values
+from es.safety.execution.inputs import ANSWER, OUTPUT, REGISTER, Input, Values, parse_output_key
 from es.safety.execution.library import PRINTS
 from es.safety.execution.machine import Emulator, Ending, Outcome, Subject
 from es.safety.execution.outcomes import Mismatch, OutcomeComparison, Pairing, Run
+from es.safety.execution.scrambling import AddressWatcher
 
 _SPARE_BLOCKS = 20_000  # How much longer than the plain run, times eight, another run may be.
 _ROUNDS = 4  # How often a comparison is repeated with more calls followed.
@@ -64,6 +66,7 @@ class _Pair:
 class _Finding(NamedTuple):
     mismatch: Mismatch
     input: Input
+    plain: Outcome
     other: Outcome
 
 
@@ -74,6 +77,17 @@ def share_run(program: Subject, blocks: Iterable[int], functions: Iterable[Image
     code = [each for f in functions for each in f.instructions if not each.operation.padding]
     total = sum(each.size for each in code)
     return sum(each.size for each in code if each.address in ran) / total if total else 1.0
+
+
+def _known_answers(values: Values, mismatch: Mismatch) -> set[str]:
+    """The callees whose made-up answer one run hands on, where the other returns 1 or -1.
+
+    The compiler may know that such a callee returns nothing else but 0.
+    """
+    low, high = sorted((each + 1) % (1 << 32) for each in mismatch.results)
+    answers = ((place[1], value) for place, value in values.items() if place[0] == ANSWER)
+    found = ((name, ((value or 0) + 1) % (1 << 32)) for name, value in answers)
+    return {name for name, answer in found if low in (0, 2) and answer == high > 2}
 
 
 class Comparer:
@@ -89,6 +103,7 @@ class Comparer:
         self._plain, self._other = explorer.program, Subject(image, explorer.program)
         self._machine = Emulator(self._other)
         self._pairing = Pairing(self._plain.image, image)
+        self._dead_ends = DeadEnds(self._plain.image, image)
         self._plain_blocks: set[int] = set()
         self._other_blocks: set[int] = set()
         # For each function and each place that calls it, inputs that lead there.
@@ -111,12 +126,9 @@ class Comparer:
             function = plain.functions.by_name[name]
             for namesake in other.functions.namesakes(function):
                 pair = _Pair(function, namesake, self._results(function, namesake))
-                findings = filter(None, map(partial(self._judge, pair), its_inputs))
-                if first := next(findings, None):
-                    doubtful.append((pair, chain([first], findings)))
-                else:
-                    self._count(pair)
-        confirmed = [(pair, self._confirm(pair, findings)) for pair, findings in doubtful]
+                if findings := self._findings(pair, its_inputs):
+                    doubtful.append((pair, findings))
+        confirmed = [(pair, self._first_to_stand(pair, findings)) for pair, findings in doubtful]
         for pair in (pair for pair, finding in confirmed if finding):
             self._run_unjudged(pair, inputs[pair.function.name])
         changed = changed_functions(plain, other)
@@ -127,6 +139,24 @@ class Comparer:
             tuple(function.name for function in changed),
             share_run(self._other, self._other_blocks, changed),
         )
+
+    def _findings(self, pair: _Pair, inputs: Iterable[Input]) -> list[_Finding]:
+        if not (findings := list(filter(None, map(partial(self._judge, pair), inputs)))):
+            self._count(pair)
+        return findings
+
+    def _first_to_stand(self, pair: _Pair, findings: Sequence[_Finding]) -> _Finding | None:
+        """Runs that went on after a dead end show nothing, so others take their place."""
+        ends = {end for each in findings for end in self._dead_ends.met(each.plain, each.other)}
+        if not ends:
+            return self._confirm(pair, findings)
+        self._plain.dead_ends, self._other.dead_ends = map(frozenset, zip(*ends, strict=True))
+        try:
+            fresh = FunctionSearch(Explorer(self._plain), pair.function, "").run([], effort=1)
+            findings = self._findings(pair, [*(each.input for each in findings), *fresh])
+            return self._confirm(pair, findings) if findings else None
+        finally:
+            self._plain.dead_ends = self._other.dead_ends = frozenset()
 
     def _run_unjudged(self, pair: _Pair, inputs: Sequence[Input]) -> None:
         """Counts the code that the inputs run in a function that is known to differ."""
@@ -194,13 +224,14 @@ class Comparer:
             if mismatch is None:
                 pair.plain_blocks.update(ours.blocks)
                 pair.other_blocks.update(theirs.blocks)
+                self._dead_ends.note_agreement(ours, theirs)
                 return None
-            if not mismatch.callees & stubs:
+            if not (blamed := (mismatch.callees | _known_answers(values, mismatch)) & stubs):
                 prints_otherwise = len(mismatch.callees & PRINTS) == 2
                 artefact = prints_otherwise or self._is_made_of_an_address(pair, mismatch)
                 artefact = artefact or self._is_artefact(pair, used, ours, theirs)
-                return None if artefact else _Finding(mismatch, used, theirs)
-            pair.followed |= mismatch.callees & stubs
+                return None if artefact else _Finding(mismatch, used, ours, theirs)
+            pair.followed |= blamed
         return None
 
     def _has_made_up_arithmetic(self, *runs: Outcome) -> bool:
@@ -242,6 +273,11 @@ class Comparer:
         room = 8 * len(ours.blocks) + 2 * plain.bytes_stored + _SPARE_BLOCKS
         translated = self._pairing.translated(other_values or values)
         theirs = self._machine.run(pair.namesake, translated, stubs, room)
+        if theirs.ending is Ending.FAULTS and ours.ending is not Ending.FAULTS:
+            # The plain image may put off a load that the source makes first, and so never make it.
+            self._machine.forgives_reads = True
+            theirs = self._machine.run(pair.namesake, translated, stubs, room)
+            self._machine.forgives_reads = False
         return Run(plain, ours), Run(self._machine, theirs)
 
     def _run(
@@ -285,7 +321,7 @@ class Comparer:
         )
         if (calls := next(parted, ())) and self._inlined.intersection(calls):
             return True
-        if self._holds_an_address(pair, used) or self._breaks_rule(pair, used):
+        if self._holds_an_address(pair, used) or self._breaks_rule(pair, used, theirs):
             return True
         return self._needs_real_callees(pair, used, ours)
 
@@ -296,30 +332,42 @@ class Comparer:
             return False
         return not self._run(pair, used.values, used.stubs | self._library, MAX_BLOCKS, moved)[2]
 
-    def _breaks_rule(self, pair: _Pair, used: Input) -> bool:
+    def _breaks_rule(self, pair: _Pair, used: Input, theirs: Outcome) -> bool:
         """Tells whether the input seems to be one for which the source defines no behaviour."""
         stubs, tracer = used.stubs | self._library, self._explorer.tracer
-        # The plain image may put off a load that the source makes first, and so never make it.
-        self._machine.forgives_reads = True
-        remains = self._run(pair, used.values, stubs)[2]
-        self._machine.forgives_reads = False
-        if not remains:
+        if self._misplaces_output(pair, used, theirs):
             return True
-        if any(place[0] == OUTPUT for place in used.values):
-            values = self._pairing.translated(used.values)
-            self._other_control.run(pair.namesake, values, stubs, _SPARE_BLOCKS)
-            if self._other_control.overran:
-                return True
+        scrambled = self._watcher.scrambled(pair.function, used.values, stubs, MAX_TRACED_BLOCKS)
+        if any(map(self._pairing.has_moved, scrambled)):
+            return True
         self._explorer.guesser.random = random.Random(0)
         trace = tracer.trace(pair.function, dict(used.values), stubs, MAX_TRACED_BLOCKS, MAX_BLOCKS)
         is_doubtful = tracer.is_doubtful or any(map(self._pairing.has_moved, tracer.subtracted))
         return is_doubtful and trace.outcome.ending is not Ending.TOO_LONG
+
+    def _misplaces_output(self, pair: _Pair, used: Input, theirs: Outcome) -> bool:
+        """What a callee seems to write past its argument may be another variable of the frame.
+
+        In the other image's frame that value then falls on something else, or is missed.
+        """
+        outputs = (parse_output_key(place[2]) for place in used.values if place[0] == OUTPUT)
+        if not any(offset for _, offset, _ in outputs):
+            return False
+        control, values = self._other_control, self._pairing.translated(used.values)
+        again = control.run(pair.namesake, values, used.stubs | self._library, _SPARE_BLOCKS)
+        runs = Run(self._machine, theirs), Run(control, again)
+        itself = OutcomeComparison(Pairing(control.image, control.image), *runs, None)
+        return control.overran or itself.first_mismatch(pair.results) is not None
 
     @cached_property
     def _inlined(self) -> set[str]:
         """The imports that one image calls in fewer places. Their stand-ins are not exact."""
         ours, theirs = self._explorer.machine.inlinable_calls(), self._machine.inlinable_calls()
         return {name for name in ours | theirs if ours[name] != theirs[name]}
+
+    @cached_property
+    def _watcher(self) -> AddressWatcher:
+        return AddressWatcher(self._plain)
 
     @cached_property
     def _other_control(self) -> Emulator:
@@ -341,7 +389,7 @@ class Comparer:
                     return True
         return False
 
-    def _confirm(self, pair: _Pair, findings: Iterator[_Finding]) -> _Finding | None:
+    def _confirm(self, pair: _Pair, findings: Sequence[_Finding]) -> _Finding | None:
         """The first finding that stands.
 
         The optimizer sees every call of a private function. It may change the arguments, and the
@@ -353,7 +401,7 @@ class Comparer:
             each for each in self._plain.signatures.callers[function] if each is not function
         ]
         if not callers or not (function.private or namesake.private):
-            return next(findings)
+            return findings[0]
         ours, theirs = self._takes(self._plain, function), self._takes(self._other, namesake)
         passed = self._passed_to(function)
         if passed is None or theirs < ours or (not passed and theirs != ours):

@@ -19,7 +19,8 @@ from es.safety.execution.tracing import Edge, Trace, Tracer
 
 MAX_BLOCKS = 400_000  # The longest run that an input may take.
 MAX_TRACED_BLOCKS = 5000
-_USUAL_BLOCKS = 1200
+_USUAL_BLOCKS, _FEWEST_BLOCKS, _WORK_PER_ALLOWED_BLOCK = 1200, 80, 75
+_WORK_PER_INSTRUCTION = 1500
 _SMALL = 16  # A function of at most this many instructions is always followed.
 _REPAIRS, _REPAIR_TRIES = 10, 6
 _RESTARTS = 3
@@ -199,9 +200,12 @@ class FunctionSearch:
         self._order = count()
         self._unrun = {e.address for e in function.instructions if not e.operation.padding}
 
-    def run(self, known: list[Input], budget: int) -> list[Input]:
-        """Returns new inputs, after about `budget` units of work at most."""
+    def run(self, known: list[Input], effort: float) -> list[Input]:
+        """Returns new inputs, after work that is at most in proportion to the effort."""
         explorer = self._explorer
+        budget = int(effort * _WORK_PER_INSTRUCTION * (50 + len(self._function.instructions)))
+        # One long run and its repairs would otherwise take many times a small budget.
+        self._limit = min(max(budget // _WORK_PER_ALLOWED_BLOCK, _FEWEST_BLOCKS), _USUAL_BLOCKS)
         for each in known:
             stubs = self._library | each.stubs
             trace = explorer.tracer.trace(
@@ -287,7 +291,7 @@ class FunctionSearch:
             fine = explorer.ends_well(self._function, outcome)
             return bool(new) and fine and self._wants_callees
 
-        trace = explorer.complete(self._function, values, stubs, wanted)
+        trace = explorer.complete(self._function, values, stubs, wanted, self._limit)
         if trace is None:
             self._failures.update(novel[0])
             return

@@ -130,7 +130,6 @@ class GuessingMachine(Emulator):
         super().__init__(program, variant)
         self.guesser = guesser
         self.sites: dict[Place, Site] = {}  # Where the last run drew each value.
-        self._add_hooks()
 
     def _add_hooks(self) -> None:
         spans = [(each.start, each.end) for each in self.image.segments if each.writable]

@@ -34,6 +34,10 @@ _FRAGMENT = re.compile(
 # What LTO adds to a private name, and the number that tells namesakes apart.
 _RENAMING = re.compile(r"\.(?:llvm|lto_priv|__uniq)\.\d+")
 _NUMBERING = re.compile(r"(?<!isra)(?<!part)(?<!constprop)\.\d+$")
+# Constants that have no name in the source. ThinLTO names some strings, which the link then merges.
+_UNNAMED = re.compile(
+    r"\.L|_MergedGlobals|CSWTCH\.|(?:\.str\b|str\.\d|anon\.|__(?:func|\w*FUNCTION)__\.).*\.llvm\."
+)
 _OBJECT, _FUNCTION, _FILE, _INDIRECT = 1, 2, 4, 10
 _LOCAL, _WEAK = 0, 2
 # The numbers of the relocations RELATIVE, IRELATIVE, those that add to a symbol, and GOT slots.
@@ -242,7 +246,7 @@ class LoadedImage:
         for entry in entries:
             file = entry.name if entry.kind == _FILE else file
             loaded = self._flags(entry) & SH_FLAGS.SHF_ALLOC and self.segment_at(entry.address)
-            unnamed = entry.name.startswith((".L", "_MergedGlobals", "CSWTCH."))
+            unnamed = _UNNAMED.match(entry.name)
             if entry.size and loaded and entry.kind in (_FUNCTION, _OBJECT) and not unnamed:
                 name = _RENAMING.sub("", entry.name)
                 name = _NUMBERING.sub("", name) if entry.kind == _FUNCTION else name

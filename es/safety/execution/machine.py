@@ -68,6 +68,7 @@ class Event(NamedTuple):
     callee: str | None
     values: dict[str, int]  # The registers for arguments, or what was written or printed.
     sizes: dict[str, int]  # The bytes of those values that surely matter.
+    returns_to: int = 0
 
 
 @dataclass
@@ -96,6 +97,7 @@ class Subject:
         self.signatures = Signatures(image)
         own = {name for function in self.signatures.never_returning for name in function.names}
         self.never_returning: set[str] = plain.never_returning if plain else own
+        self.dead_ends = frozenset[int]()  # What follows calls through pointers that never return.
         self.library = frozenset(name for name in image.functions.by_name if library.stand_in(name))
         self.string_members = frozenset(e.name for e in image.imports if strings.stand_in(e.name))
         self.block_ends: dict[int, int] = {}  # For each block that has run.
@@ -114,7 +116,7 @@ class Emulator:
         self.memory = Memory(self.image, self.layout)
         self.processor = processor = Processor(target)
         self.filling, self.stack_top = STACK_FILLINGS[variant], self.layout.stack_tops[variant]
-        self.forgives_reads = False  # If set, a read near the null pointer gives zeros.
+        self.forgives_reads = False  # If set, a read from where no device can lie gives zeros.
         self.work = 0  # A count that stands for time, and is the same on every machine.
         for region in self.memory.regions:
             processor.map(*region)
@@ -148,6 +150,10 @@ class Emulator:
         entries = [each.start for each in self.image.functions if variant and not each.is_fragment]
         self._scrubbed = frozenset(entries)
         self._sure_arguments: dict[tuple[int, ...], dict[str, int]] = {}
+        self._add_hooks()
+
+    def _add_hooks(self) -> None:
+        """For a machine that watches more than calls and devices."""
 
     def run(
         self, function: ImageSymbol, values: Values, stubs: Collection[str], limit: int
@@ -278,7 +284,7 @@ class Emulator:
             elif kind == OUTPUT:
                 self._outputs.setdefault(where, []).append((*parse_output_key(which), value))
         self.processor.reset()
-        self.processor.set_registers(list(registers.values()))
+        self.processor.set_registers(registers)
 
     def _resume(self, address: int) -> int | None:
         """Runs up to the next call that is answered. Returns where to go on, or None at the end."""
@@ -332,8 +338,9 @@ class Emulator:
         start, result = address & -PAGE, entry[0]
         page = self.memory.page(start)
         if page is None:
-            if self.forgives_reads and address < _NEAR_NULL and access == unicorn.UC_MEM_READ:
-                result.paddr, result.perms = self.layout.thread_data.start + address, _READ
+            is_void = address < _NEAR_NULL or self.image.is_hosted
+            if self.forgives_reads and is_void and access == unicorn.UC_MEM_READ:
+                result.paddr, result.perms = self.layout.thread_data.start + address % PAGE, _READ
                 return True
             pages, window = self._device_pages, self.layout.device_window
             possible = start and not self.image.is_hosted and len(pages) * PAGE < len(window)
@@ -390,16 +397,17 @@ class Emulator:
             back = registers[target.link]
         else:
             back = int.from_bytes(self.memory.read(registers["sp"], target.word), "little")
+        self._back = back & ~target.code_bit
         results = self.call(name, inside, registers)
         is_known = name in self.program.never_returning or library.NEVER_RETURNS.fullmatch(name)
-        if is_known or self._is_past_function(back):
+        if is_known or self._back in self.program.dead_ends or self._is_past_function(back):
             self._end = self._end or (Ending.STOPS, f"stops in {name}")
-        for each in self.program.signatures.overwritten(inside) if inside else target.scratch:
-            processor.set_register(each, results.get(each, self._junk[each]))
+        overwritten = self.program.signatures.overwritten(inside) if inside else target.scratch
+        after = {each: results.get(each, self._junk[each]) for each in overwritten}
+        after["sp"] = registers["sp"] + (0 if target.link else target.word)
+        processor.set_registers(after)
         if self._scrubbed:
             self._scrub(registers["sp"])
-        if not target.link:
-            processor.set_register("sp", registers["sp"] + target.word)
         return back
 
     def _is_past_function(self, back: int) -> bool:
@@ -431,7 +439,7 @@ class Emulator:
             values["the checksum of the text"] = self._printed(name, arguments)
             sizes = sizes | {"the checksum of the text": 4}
         self._inlinable += [name] * bool(not inside and library.MAY_BE_INLINED.fullmatch(name))
-        self._record(Event(f"calls {name}", name, values, sizes))
+        self._record(Event(f"calls {name}", name, values, sizes, self._back))
         count = self._count(name)
         for register, offset, size, value in self._outputs.get(f"{name}#{count}", ()):
             if self.layout.on_stack(registers[register]):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import unicorn
@@ -27,6 +28,21 @@ _IT_STATE = 0x0600_FC00
 _TRANSLATION_BYTES = 32 << 20
 
 
+class _RegisterBatch:
+    """The buffers with which Unicorn reads or writes several registers in one call."""
+
+    def __init__(self, target: Target, names: tuple[str, ...]) -> None:
+        count = len(names)
+        self.format = struct.Struct("<" + "Q8x" * count)  # A vector register takes 16 bytes.
+        self.values = ctypes.create_string_buffer(self.format.size)
+        start = ctypes.addressof(self.values)
+        self.arguments = (
+            (ctypes.c_int32 * count)(*(target.ids[name] for name in names)),
+            (ctypes.c_void_p * count)(*range(start, start + 16 * count, 16)),
+            count,
+        )
+
+
 class Processor:
     """One emulated processor. Its hooks get Unicorn's own arguments, with no wrapper between."""
 
@@ -40,18 +56,9 @@ class Processor:
         self._failure: BaseException | None = None
 
         self.names = tuple(name for name in target.ids if name != "pc")
-        self.index = {name: position for position, name in enumerate(self.names)}
-        count = len(self.names)
-        self._ids = (ctypes.c_int32 * count)(*(target.ids[name] for name in self.names))
-        self._format = struct.Struct("<" + "Q8x" * count)  # A vector register takes 16 bytes.
-        self._from, self._from_places = self._register_buffer(count)
-        self._to, self._to_places = self._register_buffer(count)
+        self._read = _RegisterBatch(target, self.names)
+        self._written = functools.cache(functools.partial(_RegisterBatch, target))
         self._one = (ctypes.c_uint64 * 2)()
-
-    def _register_buffer(self, count: int) -> tuple[ctypes.Array, ctypes.Array]:
-        buffer = ctypes.create_string_buffer(self._format.size)
-        start = ctypes.addressof(buffer)
-        return buffer, (ctypes.c_void_p * count)(*range(start, start + 16 * count, 16))
 
     def map(self, start: int, memory: mmap.mmap, executable: bool) -> None:
         view = ctypes.c_char.from_buffer(memory)
@@ -118,16 +125,13 @@ class Processor:
 
     def registers(self) -> tuple[int, ...]:
         """The registers in the order of `names`. Of a vector register it gives the low 8 bytes."""
-        binding.uclib.uc_reg_read_batch(self._handle, self._ids, self._from_places, len(self._ids))
-        return self._format.unpack_from(self._from)
+        binding.uclib.uc_reg_read_batch(self._handle, *self._read.arguments)
+        return self._read.format.unpack_from(self._read.values)
 
-    def set_registers(self, values: Sequence[int]) -> None:
-        self._format.pack_into(self._to, 0, *values)
-        binding.uclib.uc_reg_write_batch(self._handle, self._ids, self._to_places, len(self._ids))
-
-    def set_register(self, name: str, value: int) -> None:
-        self._one[0], self._one[1] = value, 0
-        binding.uclib.uc_reg_write(self._handle, self._target.ids[name], self._one)
+    def set_registers(self, values: Mapping[str, int]) -> None:
+        batch = self._written(tuple(values))
+        batch.format.pack_into(batch.values, 0, *values.values())
+        binding.uclib.uc_reg_write_batch(self._handle, *batch.arguments)
 
     def run(self, address: int) -> int:
         """Runs until a hook stops it or it faults, and returns Unicorn's status."""

@@ -6,6 +6,7 @@ and for what two, four and eight bytes add to that.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import deque
@@ -39,6 +40,7 @@ class Signatures:
         self._scratch = self._whole((*target.scratch, FLAGS))
         self._results = self._whole(target.results)
         self._effects: dict[int, _Effect] = {}
+        self._named = functools.cache(self._name)
         self.never_returning = never_returning(image)
         self.callees = {function: self._callees(function) for function in image.functions}
         self.callers: dict[ImageSymbol, list[ImageSymbol]] = {
@@ -53,11 +55,14 @@ class Signatures:
         # On x86 a result that no caller is known to read may be a `bool`, which is one byte.
         # That limits what is compared of a result, but an argument may need all of its bytes.
         self._least_wanted = {self._shifts["rax"]: 0b1} if target.family == "x86" else {}
-        self._solve()
+        self._cases = {function: _cases(function.instructions) for function in image.functions}
+        # Where a function has several tables, nothing shows which jump leads to which case.
+        unsure = {f: self._cases.pop(f) for f in image.functions if _table_jumps(f) > 1}
+        self._solve(image.functions)
         self._surely_used = dict(self._used)
-        if self._least_wanted:
-            self._least_wanted = {}
-            self._solve()
+        self._cases |= unsure
+        again, self._least_wanted = image.functions if self._least_wanted else unsure, {}
+        self._solve(again)
 
     def arguments(self, function: ImageSymbol) -> dict[str, int]:
         """The registers that the function may read before it writes them, with their bytes."""
@@ -113,7 +118,7 @@ class Signatures:
     def _whole(self, names: Iterable[str]) -> int:
         return sum(0b1111 << self._shifts[name] for name in set(names))
 
-    def _named(self, registers: int, names: Iterable[str]) -> dict[str, int]:
+    def _name(self, registers: int, names: tuple[str, ...]) -> dict[str, int]:
         sizes = {n: _SIZES[(registers >> self._shifts[n] & 0b1111).bit_length()] for n in names}
         return {name: min(size, self._image.target.word) for name, size in sizes.items() if size}
 
@@ -162,14 +167,14 @@ class Signatures:
                     waiting.append(caller)
         return overwritten
 
-    def _solve(self) -> None:
-        waiting = deque(sorted(self._taken, key=lambda function: len(self.callees[function])))
+    def _solve(self, functions: Iterable[ImageSymbol]) -> None:
+        waiting = deque(sorted(functions, key=lambda function: len(self.callees[function])))
         queued = set(waiting)
         while waiting:
             function = waiting.popleft()
             queued.remove(function)
             used = [self._used[callee] for callee in self.callees[function]]
-            taken = self._live_at_entry(function) & self._scratch & ~self._variadic(function)
+            taken = self._taken_by(function)
             affected = [
                 callee
                 for callee, before in zip(self.callees[function], used, strict=True)
@@ -181,6 +186,18 @@ class Signatures:
             fresh = [each for each in dict.fromkeys(affected) if each not in queued]
             waiting += fresh
             queued.update(fresh)
+
+    def _taken_by(self, function: ImageSymbol) -> int:
+        """A further result that the function never sets itself is not taken just to be returned.
+
+        Callers seem to read such registers now and then, and that would spread to all functions.
+        """
+        used, further = self._used[function], self._image.target.results[1:]
+        live = self._live_at_entry(function, used)
+        doubtful = self._named(live & used, further)
+        if unset := self._whole(name for name in doubtful if not self.returns_in(function, name)):
+            live &= ~unset | self._live_at_entry(function, used & ~unset)
+        return live & self._scratch & ~self._variadic(function)
 
     def _variadic(self, function: ImageSymbol) -> int:
         """The registers that a function with `...` spills, whether or not they hold arguments."""
@@ -194,16 +211,16 @@ class Signatures:
             return 0
         return self._whole(spilled | ({"rax"} if target.family == "x86" else set()))
 
-    def _live_at_entry(self, function: ImageSymbol) -> int:
+    def _live_at_entry(self, function: ImageSymbol, used: int) -> int:
         code = function.instructions
         live = dict.fromkeys((each.address for each in code), 0)
-        cases = _cases(code)
+        cases = self._cases.get(function, ())
         for _ in range(3):  # Enough for all but deeply nested loops.
             after, changed = 0, False
             for instruction in reversed(code):
                 address, _, _, operation, _ = instruction
                 if operation.flow is not Control.NEXT:
-                    after = self._live_across(function, instruction, after, live, cases)
+                    after = self._live_across(function, instruction, after, used, live, cases)
                 reads, bases, kills, result = self._effect(operation)
                 if result is not None:
                     wanted = after >> result & 0b1111 or self._least_wanted.get(result, 0b1111)
@@ -221,13 +238,14 @@ class Signatures:
         function: ImageSymbol,
         instruction: PlacedOperation,
         following: int,
+        used: int,
         live: Mapping[int, int],
         cases: Sequence[int],
     ) -> int:
         flow = instruction.operation.flow
         continues = flow is Control.BRANCH or instruction.operation.conditional
         callee = self._callee(function, instruction)
-        after = following if flow is Control.CALL else self._used[function]
+        after = following if flow is Control.CALL else used
         if callee and callee in self.never_returning:
             before = self._taken[callee]
         elif callee:
@@ -244,6 +262,11 @@ class Signatures:
         else:
             before = live.get(instruction.destination or -1, 0)
         return before | following if continues else before
+
+
+def _table_jumps(function: ImageSymbol) -> int:
+    jumps = (each for each in function.instructions if each.operation.flow is Control.JUMP)
+    return sum(each.destination is None for each in jumps)
 
 
 def _cases(code: Sequence[PlacedOperation]) -> list[int]:

@@ -1,0 +1,132 @@
+"""What raises false alarms in large programs, each beside a fault that must still be found."""
+
+import pytest
+
+from es.safety.execution.image import LoadedImage
+from es.safety.execution.signatures import Signatures
+from tests.safety.execution.images import build, checker, compare
+
+ASSEMBLY = """
+#define FUNCTION(name, code) __attribute__((naked, visibility("hidden"))) \\
+  void name(void) { __asm__(code); }
+"""
+
+
+def differences(source, plain, other, flags=""):
+    """Between two texts in the place of CODE."""
+    plain, other = (ASSEMBLY + source.replace("CODE", each) for each in (plain, other))
+    return checker(plain, flags=flags).compare(build(other, flags=flags)).differences
+
+
+def test_a_hash_of_an_address_may_lead_elsewhere():
+    source = """
+    const char padding[PAD] = {1}, key[4] = "key";
+    __attribute__((noinline)) static void mark(int *table, const char *text) {
+      __asm__("" : "+r"(text));
+      table[(unsigned)text % 53] = 1;
+    }
+    void enter(int *table) { mark(table, key); }
+    void set(unsigned *p) { *p = PAD / 16; }
+    """
+    assert compare(source, "-DPAD=64", plain_flags="-DPAD=16").differences == ["set"]
+
+
+@pytest.mark.parametrize(("text", "found"), [("end", []), ("old", ["say"])])
+def test_a_string_that_thinlto_has_named_may_be_merged_with_others(text, found):
+    source = """
+    const char named[] __asm__(".str.1.llvm.42") __attribute__((visibility("hidden"))) = "the end";
+    void show(const char *);
+    void say(void) { show(CODE); }
+    """
+    assert differences(source, "named + 4", f'"{text}"') == found
+
+
+def test_a_call_through_a_pointer_may_never_return():
+    source = """
+    #define START "pushq %rbx; movq %rsi, %rbx; testq %rdi, %rdi; je 1f; jmp 3f;"
+    #define CALL "3: callq *%rdi;"
+    #define FIRST "1: incl 8(%rbx); cmpl $7, (%rbx); je 2f; popq %rbx; ret;"
+    #define SECOND(value) "2: movl $" #value ", 4(%rbx); popq %rbx; ret;"
+    FUNCTION(leave, START CODE)
+    """
+    plain = "CALL FIRST SECOND(1)"
+    assert differences(source, plain, "FIRST CALL SECOND(1)") == []
+    assert differences(source, plain, "FIRST CALL SECOND(2)") == ["leave"]
+
+
+def test_what_follows_a_call_through_a_pointer_that_returns_is_compared():
+    source = """
+    void notify(void (*hook)(int *), int *p) {
+      volatile int told = 0;
+      if (hook) { told = CODE; hook(p); }
+      *p = told;
+    }
+    """
+    assert differences(source, "1", "2") == ["notify"]
+
+
+@pytest.mark.parametrize(("returned", "found"), [("-1", []), ("2", ["handing"])])
+def test_a_compiler_may_know_that_a_callee_returns_only_zero_or_minus_one(returned, found):
+    source = """
+    #define STEP *p = *p * 3 + 1;
+    __attribute__((noinline, visibility("hidden"))) int failed(volatile int *p) {
+      STEP STEP STEP STEP STEP STEP
+      int result = -(*p * *p == 0x1234567);
+      __asm__("" : "+r"(result));
+      return result;
+    }
+    int handing(int *p, int *count) {
+      int code = failed(p);
+      if (!code) return 0;
+      if (++*count == 0x7654321) failed(count);
+      return CODE;
+    }
+    """
+    assert differences(source, "code", returned, "-g") == found
+
+
+def test_a_load_that_the_plain_image_puts_off_may_follow_any_pointer():
+    source = 'FUNCTION(get, CODE "movl $1, (%rdi); ret")'
+    early = '"movq 8(%rdi), %rax; movq (%rax), %rax;"'
+    assert differences(source, "", early) == []
+    assert differences(source, "", early + '"movq %rax, 16(%rdi);"') == ["get"]
+
+
+def test_a_buffer_that_a_callee_should_have_filled_is_not_compared():
+    source = """
+    int snprintf(char *, unsigned long, const char *, ...);
+    void *memcpy(void *, const void *, unsigned long);
+    void format(char *out, int number) {
+      char text[CODE];
+      unsigned length = snprintf(text, 9, "%d", number);
+      if (length > 200 && length < 4000) memcpy(out, text, length);
+    }
+    void set(unsigned *p) { *p = CODE; }
+    """
+    assert differences(source, "16", "48") == ["set"]
+
+
+def signatures(source):
+    image = LoadedImage(build(ASSEMBLY + source))
+    return Signatures(image), image.functions.by_name
+
+
+def test_a_result_that_is_only_passed_through_is_no_argument():
+    found, functions = signatures("""
+    FUNCTION(scratch, "xorps %xmm0, %xmm0; movups %xmm0, (%rdi); ret")
+    FUNCTION(sometimes, "testl %esi, %esi; je 1f; call scratch; 1: ret")
+    FUNCTION(chosen, "testl %esi, %esi; je 1f; xorps %xmm0, %xmm0; 1: ret")
+    FUNCTION(reader, "call sometimes; movsd %xmm0, (%rbx); call chosen; movsd %xmm0, (%rbx); ret")
+    """)
+    assert set(found.arguments(functions["sometimes"])) == {"rdi", "rsi"}
+    assert set(found.arguments(functions["chosen"])) == {"rsi", "xmm0"}
+
+
+def test_a_case_of_another_table_does_not_widen_a_result():
+    found, functions = signatures("""
+    FUNCTION(compared, "orl $-1, %eax; ret")
+    FUNCTION(narrow, "call compared; movl %eax, (%rbx); ret")
+    FUNCTION(machine, "testl %edi, %edi; je 1f; call compared; jmpq *%rbx;"
+      "movl %eax, (%rbp); ret; 1: movq %rbp, %rax; jmpq *%r12; movq %rax, (%rbp); ret")
+    """)
+    assert found.used_results(functions["compared"]) == {"rax": 4}
