@@ -2,7 +2,12 @@
 
 import pytest
 
+from es.safety.execution import Checker
+from es.safety.execution.comparison import Comparer
+from es.safety.execution.explorer import Explorer
 from es.safety.execution.image import LoadedImage
+from es.safety.execution.inputs import REGISTER, Input
+from es.safety.execution.machine import Subject
 from es.safety.execution.signatures import Signatures
 from tests.safety.execution.images import build, checker, compare
 
@@ -130,3 +135,32 @@ def test_a_case_of_another_table_does_not_widen_a_result():
       "movl %eax, (%rbp); ret; 1: movq %rbp, %rax; jmpq *%r12; movq %rax, (%rbp); ret")
     """)
     assert found.used_results(functions["compared"]) == {"rax": 4}
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "found"),
+    [
+        ("testb %dil, %dil; je", "testb $1, %dil; je", []),
+        ("testl %edi, %edi; je", "testb $1, %dil; je", ["flag"]),
+        ("testb %dil, %dil; je", "testb %dil, %dil; jne", ["flag"]),
+        ("testb %dil, %dil; je", "testb %dil, %dil; jle", ["flag"]),
+    ],
+)
+def test_a_truth_value_may_be_tested_by_its_byte_or_its_bit(usual, other, found):
+    source = ASSEMBLY + 'FUNCTION(flag, "CODE 1f; movl $5, (%rsi); 1: ret")'
+    plain, tuned = (LoadedImage(build(source.replace("CODE", each))) for each in (usual, other))
+    explorer = Explorer(Subject(plain))
+    values = {(REGISTER, "rdi", 0): 0x82, (REGISTER, "rsi", 0): explorer.program.layout.pointer(0)}
+    assert Comparer(explorer, {}, tuned).run({"flag": [Input("flag", values)]}).differences == found
+
+
+def test_callers_are_searched_to_learn_that_a_private_function_takes_other_arguments():
+    source = """
+    __attribute__((noinline)) static void put(int *to, const volatile int *from) { *to = READ; }
+    void first(int *p, int n) { put(p, PASSED); p[1] = n; }
+    void second(int *p, int n) { put(p + 2, PASSED); p[3] = n; }
+    """
+    made = Checker(build(source, "cortex-m0", "-DREAD=*from -DPASSED=&n"))
+    made.find_inputs(["put"])
+    promoted = build(source, "cortex-m0", "-DREAD=(int)from -DPASSED=(int*)n")
+    assert made.compare(promoted).differences == []
