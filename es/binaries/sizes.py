@@ -20,7 +20,7 @@ from es.binaries.elf import (
 from es.jobs import ObjectSizes
 
 _SIDE_TABLE = re.compile(r"\.(?:rodata|ARM\.ex(?:idx|tab)\.text)\.(?:\.L(?:switch\.table\.))?(.+)")
-_OUTLINED = "OUTLINED_FUNCTION_"
+OUTLINED = "OUTLINED_FUNCTION_"
 
 
 class _Place(NamedTuple):
@@ -115,7 +115,7 @@ def _charge_outlined_code(
     elf: Elf, bodies: dict[_Place, tuple[str, int]], sizes: Counter[str]
 ) -> None:
     """Shares each piece that the machine outliner cut out among the calls to it."""
-    outlined = {place: name for place, (name, _) in bodies.items() if name.startswith(_OUTLINED)}
+    outlined = {place: name for place, (name, _) in bodies.items() if name.startswith(OUTLINED)}
     if not outlined:
         return
     starts = sorted(bodies)

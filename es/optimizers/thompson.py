@@ -13,7 +13,7 @@ default. Effects are in percent of the size, so that a prior carries from progra
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,8 @@ class Thompson:
     seed: int = 0
     part_bytes: Sequence[float] = (USUAL_BYTES,)  # The parts whose growths the trials show.
     costly: Collection[str] = ()  # Every second trial leaves these names alone, and is quicker.
-    harmless: Collection[str] = ()  # These names seldom break a rule.
+    # How likely a name is to break a rule, as a multiple of the usual odds.
+    dangers: Mapping[str, float] = field(default_factory=dict)
 
     def init(self) -> ThompsonState:
         return ThompsonState()
@@ -147,7 +148,7 @@ class Thompson:
             return self._model(state).effects()
 
     def risks(self, state: ThompsonState) -> dict[str, float]:
-        return risks(self._space(), state.observations[-MAX_OBSERVATIONS:], self.harmless)
+        return risks(self._space(), state.observations[-MAX_OBSERVATIONS:], self.dangers)
 
     def _changes(self, turn: int) -> int:
         """The more parts there are to tell effects apart, the more a trial can change."""

@@ -53,6 +53,16 @@ class BuildStep(enum.Enum):
     LINKER = "linker"  # Any link.
 
 
+class Reach(enum.IntEnum):
+    """The most that an option changes. The further it reaches, the more often it breaks a rule."""
+
+    LAYOUT = 0  # Where code lies, or how every frame is addressed.
+    SEQUENCES = 1  # Runs of instructions become shared routines or tables.
+    REGISTERS = 2
+    OPERATIONS = 3
+    CALLS = 4
+
+
 _COMPILE_ONLY = (BuildStep.LTO, BuildStep.FRONT_END, BuildStep.LEVEL, BuildStep.COMPILE)
 
 
@@ -104,9 +114,15 @@ class Option:
     after_frames: bool = False  # Whether it acts only once registers and frames are settled.
 
     @property
-    def is_late(self) -> bool:
-        """Whether it leaves frames and calls as they are, and so seldom breaks a rule."""
-        return self.after_frames or self.step is BuildStep.LINKER
+    def reach(self) -> Reach:
+        if self.after_frames or self.step in (BuildStep.LINKER, BuildStep.FRONT_END):
+            return Reach.LAYOUT
+        is_back_end = self.step is BuildStep.BACK_END
+        if is_back_end and (self.is_outliner or self.hazards == Hazard.MOVES_DATA):
+            return Reach.SEQUENCES
+        if self.hazards & (Hazard.MOVES_CODE | Hazard.DEEPENS_STACK):
+            return Reach.CALLS
+        return Reach.REGISTERS if is_back_end else Reach.OPERATIONS
 
     @property
     def is_outliner(self) -> bool:

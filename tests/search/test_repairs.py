@@ -9,7 +9,8 @@ from es.search.guess.repairs import Repairs
 from tests.lto_support import with_lto
 from tests.tuning_support import GC_LINK, source
 
-OPTIONS = {"skip-tailcallelim": "1", "disable-lsr": "1", "apply-ext-tsp-for-size": "1"}
+LATE = {"apply-ext-tsp-for-size": "1", "x86-outliner-threshold": "12"}
+OPTIONS = {"skip-tailcallelim": "1", "disable-lsr": "1", **LATE}
 
 
 def cycle(number):
@@ -29,10 +30,7 @@ def mended_options(tune, corpus):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("cycles", "kept"),
-    [(1, {"disable-lsr", "apply-ext-tsp-for-size"}), (3, {"apply-ext-tsp-for-size"})],
-)
+@pytest.mark.parametrize(("cycles", "kept"), [(1, {"disable-lsr", *LATE}), (3, {*LATE})])
 def test_under_lto_many_faults_leave_only_the_late_options(tune, project, toolchain, cycles, kept):
     calls = " + ".join(f"ping{number}(x)" for number in range(cycles))
     text = source(*map(cycle, range(cycles)), f"int entry(int x) {{ return {calls}; }}")
@@ -44,4 +42,4 @@ def test_without_lto_only_the_file_at_fault_gives_an_option_up(tune, project):
     entry = source("int ping0(int);", "int entry(int x) { return ping0(x) + 1; }")
     policy = mended_options(tune, project({"a.cpp": source(cycle(0)), "b.cpp": entry}))
     assert policy.options_for("b.cpp") == OPTIONS
-    assert policy.options_for("a.cpp").keys() == {"disable-lsr", "apply-ext-tsp-for-size"}
+    assert policy.options_for("a.cpp").keys() == {"disable-lsr", *LATE}

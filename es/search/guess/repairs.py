@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from es.binaries.sizes import OUTLINED
 from es.compilers.facts import Linkage
 from es.policy.names import Decisions, FunctionKey
-from es.policy.options import BuildStep, Hazard
+from es.policy.options import BuildStep, Reach
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.call_graph import CallGraph
@@ -24,6 +25,7 @@ class Repairs:
 
     view: View
     faults: int = 0  # The most places in which one build has broken a rule.
+    _blames_outliner: bool = False
     _blamed: Counter[FunctionKey] = field(default_factory=Counter)
 
     @property
@@ -35,14 +37,18 @@ class Repairs:
         view, applied = self.view, self.view.limits.protections.applied
         if not (at_fault := _most_at_fault(built, view)):
             return policy
-        broken = view.limits.protections.broken_rules(built.elf) if built.elf else ()
-        self.faults = max(self.faults, sum(1 for _ in broken), 1)
+        broken = list(view.limits.protections.broken_rules(built.elf)) if built.elf else []
+        self.faults = max(self.faults, len(broken), 1)
+        self._blames_outliner = any(
+            each.functions and all(name.startswith(OUTLINED) for name in each.functions)
+            for each in broken
+        )
         given = {f: names for f, names in policy.attributes.items() if f not in at_fault}
         fewer = self._with_fewer_decisions(replace(policy, attributes=given), at_fault, built)
         has_changed = applied(fewer) != applied(policy)
         stubborn = at_fault & self._blamed.keys() if has_changed else at_fault
         if stubborn or (self.is_fragile and view.project.is_lto):
-            fewer = self._with_fewer_options(fewer, stubborn, built)
+            fewer = self._with_fewer_options(fewer, stubborn, built, has_changed)
         self._blamed.update(at_fault)
         if applied(fewer) == applied(policy) and max(map(self._blamed.__getitem__, at_fault)) < 3:
             return self.mended(policy, built)
@@ -72,11 +78,15 @@ class Repairs:
         yield from (f for f in own if not files.isdisjoint(modules_of([f])))
 
     def _with_fewer_options(
-        self, policy: Policy, stubborn: set[FunctionKey], built: Build
+        self, policy: Policy, stubborn: set[FunctionKey], built: Build, has_changed: bool
     ) -> Policy:
         project = self.view.project
         if project.is_lto:
-            return without_options(policy, self._suspect_options(policy.options))
+            rows = project.compiler.options.rows
+            # The whole program would lose these, so they wait while decisions may be at fault.
+            spared = Reach.SEQUENCES if has_changed and not self._blames_outliner else Reach.LAYOUT
+            held = [name for name in policy.options if rows[name].reach > spared]
+            return without_options(policy, self._suspect_options(held))
         by_file = dict(policy.file_options)
         for index in sorted(built.modules_giving(stubborn)):
             source = project.catalog.sources[index]
@@ -86,15 +96,16 @@ class Repairs:
         return replace(policy, file_options={source: own for source, own in by_file.items() if own})
 
     def _suspect_options(self, options: Collection[str]) -> set[str]:
-        """Those that shape frames, or else all that act early, or else all of one file."""
-        rows, spared = self.view.project.compiler.options.rows, {*fixed_options(self.view), "level"}
-        held = [rows[name] for name in options if name not in spared]
+        """Those that reach furthest. With many faults under LTO, all that can change a frame."""
+        project, spared = self.view.project, {*fixed_options(self.view), "level"}
+        held = [project.compiler.options.rows[name] for name in options if name not in spared]
         held = [option for option in held if option.step is not BuildStep.LINKER]
-        early = [o for o in held if not o.is_late and o.step is not BuildStep.FRONT_END]
-        shaping = [o for o in early if o.hazards & (Hazard.MOVES_CODE | Hazard.DEEPENS_STACK)]
-        is_lto = self.view.project.is_lto
-        is_hopeless, last = is_lto and self.is_fragile, [] if is_lto else held
-        return {option.name for option in (not is_hopeless and shaping) or early or last}
+        if self._blames_outliner and (outliners := {o.name for o in held if o.is_outliner}):
+            return outliners
+        least = max((option.reach for option in held), default=Reach.LAYOUT)
+        if project.is_lto and (self.is_fragile or least < Reach.CALLS):
+            least = min(least, Reach.REGISTERS)
+        return {option.name for option in held if option.reach >= least}
 
 
 def _most_at_fault(built: Build, view: View) -> set[FunctionKey]:

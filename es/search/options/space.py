@@ -10,7 +10,7 @@ from es.compilers.base import LinkerProgram, supported, usable, usual_level
 from es.linkers.linker import linker_named
 from es.optimizers.thompson import Thompson
 from es.policy.option_prior import Beliefs, prior
-from es.policy.options import Hazard, Option, in_link, target_family
+from es.policy.options import Hazard, Option, Reach, in_link, target_family
 from es.policy.policy import Policy
 from es.project.build import Build
 from es.project.project import Project
@@ -20,6 +20,8 @@ from es.search.passes import (
     Trial,
     View,
 )
+
+_DANGERS = dict(zip(Reach, (0.1, 0.15, 0.5, 1.2, 2.5), strict=True))
 
 
 def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> list[OptionChange]:
@@ -151,4 +153,4 @@ def search_over(options: Iterable[Option], view: View, seed: int) -> Thompson:
         beliefs = learned_beliefs(
             view.guess, beliefs, code_features(project, project.baseline.sizes)
         )
-    return Thompson(beliefs, seed, harmless={option.name for option in kept if option.is_late})
+    return Thompson(beliefs, seed, dangers={o.name: _DANGERS[o.reach] for o in kept})
