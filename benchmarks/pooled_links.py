@@ -35,11 +35,11 @@ from es.distributed.local import LocalPool
 from es.distributed.transport import Address
 from es.jobs import LinkJob
 from es.runs.cache import ResultCache
-from es.runs.directory import read_metrics
+from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, read_metrics
 
 WORK = projects.ROOT.absolute() / "pooled-links"
 BUDGETS = {2: 150, 32: 1024, 256: 8192}  # By slots: the --max_builds whose batches fill them.
-ROUNDS = {2: 3, 32: 2, 256: 1}
+LEAST_ROUNDS = 3
 
 
 @contextlib.contextmanager
@@ -130,7 +130,7 @@ def simulated_workers(slots: int, stretch: float) -> Iterator[tuple[str, list]]:
 
 
 def simulate(folder: Path, slots: int, rounds: int, stretch: float) -> list[dict]:
-    """The guess and the first rounds, each with the seconds for which slots had worked by then."""
+    """The guess and the rounds up to a checkpoint, each with the seconds that slots had worked."""
     with (
         simulated_workers(slots, stretch) as (addresses, spans),
         shrinking(folder, f"--workers={addresses}", f"--max_builds={BUDGETS[slots]}") as process,
@@ -139,17 +139,22 @@ def simulate(folder: Path, slots: int, rounds: int, stretch: float) -> list[dict
         for line in round_ends(folder, process):
             worked = sum(end - start for start, end in spans)
             lines.append(line | {"worked": worked, "minutes": (line["time"] - started) / 60})
-            if line["step"] == rounds:
+            if line["step"] >= rounds and has_checkpoint(folder / "small"):
                 break
     return lines
+
+
+def has_checkpoint(run: Path) -> bool:
+    """Whether the latest round has ended with one, and so with no trial in flight."""
+    time.sleep(1)
+    return (run / CHECKPOINT_FILE).stat().st_mtime >= (run / METRICS_FILE).stat().st_mtime
 
 
 def slots(options: argparse.Namespace, folder: Path) -> None:
     server.log = activity.log = lambda *_, **__: None
     for count in options.slots:
-        rounds = options.rounds or ROUNDS[count]
-        simulate(folder, count, rounds, stretch=0)
-        lines = simulate(folder, count, rounds, options.stretch)
+        recorded = simulate(folder, count, options.rounds, stretch=0)
+        lines = simulate(folder, count, recorded[-1]["step"], options.stretch)
         (WORK / f"{count}.json").write_text(json.dumps(lines))
     stored = {count: WORK / f"{count}.json" for count in BUDGETS}
     runs = {count: json.loads(path.read_text()) for count, path in stored.items() if path.exists()}
@@ -178,7 +183,7 @@ if __name__ == "__main__":
     parser.add_argument("--program")
     parser.add_argument("--max_builds", type=int, default=40)
     parser.add_argument("--slots", type=int, nargs="+", choices=BUDGETS, default=BUDGETS)
-    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--rounds", type=int, default=LEAST_ROUNDS)
     parser.add_argument("--stretch", type=float, default=60)
     arguments = parser.parse_args()
     measure, usual = {"cpu": (cpu, "yaml"), "slots": (slots, "gif")}[arguments.what]

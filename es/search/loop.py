@@ -53,21 +53,39 @@ class Loop:
     # These last for one call of `run`, so that a checkpoint need not hold them.
     _culprits: list[Any] = field(default_factory=list, init=False)
     _sample_trials: int = field(default=0, init=False)  # Those not yet counted as a build.
+
     _window: Window | None = field(default=None, init=False)
 
     def play(self, chosen: Pass[Any], scout: Scout | None = None) -> int:
-        """Runs a pass's round, and stores its state. Returns how many trials the scout made."""
-        view = self.view
-        self._window = window = Window(view, scout, self._prepared) if scout else None
-        try:
-            view.states[chosen.name] = self.run(chosen.round(view.states[chosen.name], view))
-            if window:
-                window.finish()
-            return view.meter.scouts
-        finally:
-            self._window = None
-            if window:
-                window.close()
+        """Runs a pass's round, and stores its state. Returns how many trials the scout began.
+
+        On a wide pool some may be left in flight. `settle` must then follow the last round.
+        """
+        view, earlier = self.view, self.view.meter.scouts
+        if scout and not self._window:
+            self._window = Window(view, scout, self._prepared)
+        view.states[chosen.name] = self.run(chosen.round(view.states[chosen.name], view))
+        begun = view.meter.scouts - earlier
+        if self._window and not self._window.end_round():
+            self.settle()
+        return begun
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the passes' states hold all that has been built, as a checkpoint needs."""
+        return not self._window
+
+    def settle(self) -> None:
+        """Waits for the trials in flight, and lets the scout learn from them."""
+        if self._window:
+            self._window.finish()
+        self.close()
+
+    def close(self) -> None:
+        """Counts the trials in flight, and waits for none."""
+        window, self._window = self._window, None
+        if window:
+            window.close()
 
     def run(self, steps: Steps[Result]) -> Result:
         """Tells a pass the outcome of each thing that it asks for, until it returns."""

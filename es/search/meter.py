@@ -23,9 +23,7 @@ class Meter:
     budget: Budget
     reserved_builds: int = 0  # Whole builds that are set aside for the end of the run.
     clock: Callable[[], float] = time.monotonic
-    scouts: int = field(
-        default=0, init=False
-    )  # Trials of this round that the project has not counted.
+    scouts: int = field(default=0, init=False)  # Trials that the project has not yet counted.
     _earlier_compiles: int = field(default=0, init=False)
     _earlier_builds: int = field(default=0, init=False)
 

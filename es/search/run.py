@@ -1,6 +1,7 @@
 """One run of tuning: its start, its rounds and its end, and the files that they leave."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -87,16 +88,24 @@ class Tuning:
 
     def rounds(self) -> Iterator[None]:
         """Yields after each, with the best result on disk."""
-        view, meter = self.view, self.meter
-        while chosen := self._next_pass():
-            name, size, builds = chosen.name, view.best.linked_bytes, meter.builds
-            scouts = self._loop.play(chosen, scout := self._passes.scout)
-            saved, builds = size - view.best.linked_bytes, meter.builds - builds
-            builds -= 0 if chosen is scout else scouts
-            self.schedule = self.schedule.after_round(chosen, saved, builds, size)
-            self.rounds_played, self.latest_pass = self.rounds_played + 1, name
-            self._save()
-            yield
+        with closing(self._loop) as loop:
+            while chosen := self._next_pass():
+                self._play(chosen)
+                self._record_round()
+                self._save()
+                yield
+            if not loop.is_settled:
+                loop.settle()
+                self._save()
+
+    def _play(self, chosen: Pass[Any]) -> None:
+        view, meter, scout = self.view, self.meter, self._passes.scout
+        size, builds = view.best.linked_bytes, meter.builds
+        scouts = self._loop.play(chosen, scout)
+        saved, builds = size - view.best.linked_bytes, meter.builds - builds
+        builds -= 0 if chosen is scout else scouts
+        self.schedule = self.schedule.after_round(chosen, saved, builds, size)
+        self.rounds_played, self.latest_pass = self.rounds_played + 1, chosen.name
 
     def finish(self) -> None:
         """Changes nothing in the checkpoint, so that a larger budget can go on from there."""
@@ -213,6 +222,7 @@ class Tuning:
         view.states = {each.name: each.start(view, Checkpoint({})) for each in self._passes.rounds}
         corpus = project.modules[0].corpus.path.resolve()
         write_atomically(self._directory.path / CORPUS_PATH_FILE, f"{corpus}\n")
+        self._record_round()
         self._save()
 
     def _guess(self, policy: ProgramPolicy) -> None:
@@ -287,16 +297,19 @@ class Tuning:
         is_affordable = self.meter.affordable_builds() >= 6 * COMPILES_PER_MODULE
         return COMPILES_PER_MODULE * (is_affordable and self._stores_trajectories)
 
-    def _save(self) -> None:
-        project, view, best = self.project, self.view, self.view.best
-        policy = without_idle_decisions(best, project.baseline)
+    @property
+    def _spent(self) -> dict[str, int]:
+        return {"compiles": self.project.runner.compiles, "builds": self.meter.builds}
+
+    def _record_round(self) -> None:
+        view, best = self.view, self.view.best
+        policy = without_idle_decisions(best, self.project.baseline)
         inlining = view.states[INLINING] if self.latest_pass == INLINING else InliningState()
-        spent = {"compiles": project.runner.compiles, "builds": self.meter.builds}
         self._directory.record(
             {
                 "step": self.rounds_played,
                 "pass": self.latest_pass,
-                **spent,
+                **self._spent,
                 "baseline_bytes": self.plain.baseline.linked_bytes,
                 "validation_bytes": (inlining.detour or best).linked_bytes,
                 "best_bytes": best.linked_bytes,
@@ -305,9 +318,18 @@ class Tuning:
                 "decisions": len(policy.decisions),
             }
         )
+
+    def _save(self) -> None:
+        """A run that is resumed plays again the rounds that ended with trials in flight."""
+        if self._loop.is_settled:
+            self._directory.save(self._checkpoint())
+        self._write(without_idle_decisions(self.view.best, self.project.baseline))
+
+    def _checkpoint(self) -> Checkpoint:
+        view = self.view
         values = {
-            **spent,
-            **policy_values(best.policy),
+            **self._spent,
+            **policy_values(view.best.policy),
             "dropped_options": view.dropped_options,
             "confined_options": view.confined_options,
             "costly_options": view.costly_options,
@@ -320,8 +342,7 @@ class Tuning:
             own = each.checkpoint(view.states[each.name])
             values |= own.values
             arrays |= own.arrays
-        self._directory.save(Checkpoint(values, arrays))
-        self._write(policy)
+        return Checkpoint(values, arrays)
 
     def _write(self, policy: Policy) -> None:
         if not policy.is_compiler:

@@ -17,10 +17,12 @@ Outcome = TypeVar("Outcome")
 
 _STEPS = 8  # A wide window is refilled in so many steps, since each costs a fit of the model.
 _SPARE_BUILDS = 6  # Scouts leave these for the pass that they work beside.
+# Emptying a wide window and filling it again idles many slots, so it lasts for so many batches.
+_WIDE_BATCH, _LASTING_BATCHES = 16, 8
 
 
 class Window:
-    """The scout's trials of one round. `prepared` gives the work that builds a trial."""
+    """The scout's trials between two checkpoints. `prepared` gives the work that builds one."""
 
     def __init__(
         self,
@@ -34,15 +36,27 @@ class Window:
         self._width, self._step = batch + max(batch // 2, 1), max(batch // _STEPS, 1)
         # Beside another pass, a narrow window has no trials to queue, only idle slots to fill.
         self._width_beside = self._width if batch > 2 else batch * scout.fills_two_slots(view)
+        self._lasting = _LASTING_BATCHES * batch if batch >= _WIDE_BATCH else 0
+        self._landed = 0  # In this round.
         self._threads: ThreadPool | None = None
-        # A build counts itself when it ends, so these keep their own counts until the round does.
+        # A build counts itself when it ends, so these keep their own counts until the window does.
         self._project = view.project.counting_apart()
 
     def advance(self, total: int) -> list[Scouted]:
-        """The oldest trials, once they are built. None are left after `total` have been."""
-        room = min(self._width - len(self._flying), total - self._view.meter.scouts)
-        self._launch(self._affordable(room))
-        return self._land(self._step)
+        """The oldest trials, once they are built. None come once the round has had `total`."""
+        left = max(total, self._lasting) - self._view.meter.scouts
+        self._launch(self._affordable(min(self._width - len(self._flying), left)))
+        return [] if self._landed >= total and self._goes_on else self._land(self._step)
+
+    def end_round(self) -> bool:
+        """Returns whether the window stays open for the next round, with its trials in flight."""
+        self._landed = 0
+        return self._goes_on
+
+    @property
+    def _goes_on(self) -> bool:
+        has_time = self._view.meter.scouts < self._lasting and self._view.meter.allows(1)
+        return has_time and bool(self._flying)
 
     def beside(self, builds: int, work: Callable[[], Outcome]) -> Outcome:
         """Does the work of so many builds, with scouts on the slots that it leaves."""
@@ -100,4 +114,5 @@ class Window:
         oldest = [self._flying.popleft() for _ in range(min(most, len(self._flying)))]
         landed = [Scouted(trial, result.get()) for trial, result in oldest]
         self._scout.learn(self._view, landed)
+        self._landed += len(landed)
         return landed

@@ -19,14 +19,16 @@ from es.project.linker import LinkRunner
 from es.project.project import Project
 from es.project.user_commands import UserCommand
 from es.runs.budget import Budget
-from es.runs.directory import Checkpoint
+from es.runs.directory import Checkpoint, read_metrics
 from es.runs.runner import JobRunner
+from es.search import window
 from es.search.limits import find_limits
 from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
 from es.search.options.program import ProgramOptionsPass
+from es.search.options.pruning import prune
 from es.search.options.space import available_attributes, available_options, options_trial
 from es.search.passes import OptionChange, View, build, keep_if_smaller
 from es.search.settings import TuningSettings
@@ -357,3 +359,34 @@ def test_scouts_leave_the_last_builds_to_the_pass_that_they_work_beside(view_on,
     view = view_on("lto", builds=10)
     assert scouted_beside(view, monkeypatch, lambda index: 0)[1] == 1
     assert view.meter.builds == 6
+
+
+@pytest.mark.slow
+def test_a_wide_window_outlasts_rounds_and_a_resumed_run_plays_them_again(
+    tune, toolchain, corpora, link, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(window, "_WIDE_BATCH", 4)
+    monkeypatch.setattr(window, "_LASTING_BATCHES", 6)
+
+    def tuned(name, rounds):
+        corpus, budget = Corpus(corpora["lto"], toolchain), Budget(max_builds=128)
+        return tune(corpus, budget, tmp_path / name, rounds, link, levers=("options",))
+
+    whole, cut = tuned("whole", rounds=3), tuned("cut", rounds=2)
+    assert cut.meter.builds > 1 + 3 * cut.meter.batch_size  # More than the round itself asks for.
+    resumed = tuned("cut", rounds=3)
+    assert resumed.said[0].startswith("Resuming after round 1")
+    assert (resumed.policy, read_metrics(resumed.out)) == (whole.policy, read_metrics(whole.out))
+
+
+@pytest.mark.slow
+def test_options_that_are_not_missed_go_together(view_on):
+    view = view_on("lto", builds=256)
+    idle = ["hoist-const-loads", "misched-cluster", "cgp-split-large-offset-gep"]
+    changes = [OptionChange(name, OPTIONS[name].values[0]) for name in idle]
+    trial = options_trial(view.best, [OptionChange(*OUTLINER.split("=")), *changes])
+    Loop(view).run(keep_if_smaller(trial, view))
+    before = view.meter.builds
+    Loop(view).run(prune([*idle, "enable-machine-outliner"], 0, view))
+    assert list(view.best.policy.options) == ["enable-machine-outliner"]
+    assert view.meter.builds - before == 4 + 1 + 1  # Each alone, two together, and the last again.

@@ -76,22 +76,32 @@ def prune(names: Sequence[str], promised: int, view: View) -> Steps[None]:
 def _leave_out(pruner: Pruner, count: int, view: View) -> Steps[int]:
     """Builds without each of the next groups, and returns how many the budget allowed.
 
-    Only one group goes, since two may cover for each other.
+    Two groups may cover for each other, so all but the first go only after one more build.
     """
     best, groups, needed = view.best, pruner.groups(count), view.measured.needed_options
     trials = [Trial.of(_without(best.policy, group), best) for group in groups]
     outcomes = [each for each in (yield from build(*trials)) if each is not UNAFFORDABLE]
+    spare: list[str] = []
     for group, trial, built in zip(groups, trials, outcomes, strict=False):
         if isinstance(built, Build) and built.linked_bytes > best.linked_bytes:
             needed.difference_update(group if len(group) == 1 else ())
             pruner.tell(built.linked_bytes - best.linked_bytes, group)
         elif isinstance(built, Build) and view.best is not best:
-            continue
+            spare += group
         elif isinstance(built, Build) and not (yield from keep(trial, built)):
             pruner.tell(0, group)
         else:
             needed.update(group if len(group) == 1 else ())
             pruner.tell(1, group)
+    if len(spare) > 1:
+        (built,) = yield from build(trial := Trial.of(_without(view.best.policy, spare), view.best))
+        size = view.best.linked_bytes
+        if (
+            isinstance(built, Build)
+            and built.linked_bytes <= size
+            and not (yield from keep(trial, built))
+        ):
+            pruner.tell(0, spare)
     if view.best is not best:
         pruner.measure_again()
     return len(outcomes)
