@@ -41,6 +41,7 @@ class Checker:
         self._explorer = Explorer(Subject(self._image))
         self._inputs: dict[str, list[Input]] = {}
         self._searches: Counter[str] = Counter()
+        self._latest: tuple[bytes, LoadedImage] | None = None
 
     @property
     def functions(self) -> list[str]:
@@ -147,7 +148,9 @@ class Checker:
         return True
 
     def _other(self, content: bytes, label: str) -> LoadedImage:
-        image, target = LoadedImage(content, label), self._image.target
+        if not self._latest or self._latest[0] != content:
+            self._latest = content, LoadedImage(content, label)
+        image, target = self._latest[1], self._image.target
         if image.target is not target:
             raise InputError(
                 f"{label} is for {image.target.name} and the plain image for {target.name}, "

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from es.safety.execution.artefacts import Artefacts, Finding
 from es.safety.execution.changes import changed_functions
-from es.safety.execution.dead_ends import DeadEnds
+from es.safety.execution.dead_ends import DeadEnds, Places
 from es.safety.execution.explorer import Explorer, FunctionSearch
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import ANSWER, REGISTER, Input, Values
@@ -81,6 +82,7 @@ class Comparer:
         self._pairing, self._library = runner.pairing, runner.library
         self._artefacts, self._witnesses = Artefacts(runner), Witnesses(runner)
         self._dead_ends = DeadEnds(self._plain.image, image)
+        self._examined: set[Places] = set()
         self._plain_blocks: set[int] = set()
         self._other_blocks: set[int] = set()
         self._stubbable = self._plain.string_members | {
@@ -125,16 +127,33 @@ class Comparer:
 
     def _first_to_stand(self, pair: FunctionPair, findings: Sequence[Finding]) -> Finding | None:
         """Runs that went on after a dead end show nothing, so others take their place."""
-        ends = {end for each in findings for end in self._dead_ends.met(each.plain, each.other)}
-        if not ends:
+        dead_ends, functions = self._dead_ends, self._plain.image.functions
+        ends = {end for each in findings for end in dead_ends.suspected(each.plain, each.other)}
+        for end in sorted(ends - self._examined):
+            if not dead_ends.are_unlike(end) and (owner := functions.at(end[0])):
+                with self._ending_at([end]):
+                    self._run_further(owner)
+        self._examined |= ends
+        if not (ends := set(filter(dead_ends.are_unlike, ends))):
             return self._confirm(pair, findings)
-        self._plain.dead_ends, self._other.dead_ends = map(frozenset, zip(*ends, strict=True))
-        try:
+        with self._ending_at(ends):
             fresh = self._fresh_inputs(pair.function)
             findings = self._findings(pair, [*(each.input for each in findings), *fresh])
             return self._confirm(pair, findings) if findings else None
+
+    @contextmanager
+    def _ending_at(self, ends: Iterable[Places]) -> Iterator[None]:
+        self._plain.dead_ends, self._other.dead_ends = map(frozenset, zip(*ends, strict=True))
+        try:
+            yield
         finally:
             self._plain.dead_ends = self._other.dead_ends = frozenset()
+
+    def _run_further(self, function: ImageSymbol) -> None:
+        """Runs more inputs, only for what they show about calls."""
+        for pair in self._pairs(function):
+            for each in self._fresh_inputs(function):
+                self._judge(pair, each)
 
     def _run_unjudged(self, pair: FunctionPair, inputs: Sequence[Input]) -> None:
         """Counts the code that the inputs run in a function that is known to differ."""
@@ -236,9 +255,8 @@ class Comparer:
         if not callers or not (function.private or namesake.private):
             return findings[0]
         for caller in sorted(callers, key=lambda each: len(each.instructions))[:_ASKED_CALLERS]:
-            for own in () if self._witnesses.has_any(function) else self._pairs(caller):
-                for each in self._fresh_inputs(caller):
-                    self._judge(own, each)
+            if not self._witnesses.has_any(function):
+                self._run_further(caller)
         ours, theirs = self._takes(self._plain, function), self._takes(self._other, namesake)
         passed = self._witnesses.passed_to(function)
         if passed is None or theirs < ours or (not passed and theirs != ours):

@@ -12,6 +12,8 @@ from es.safety.execution.image import LoadedImage
 from es.safety.execution.instructions import Control
 from es.safety.execution.machine import Outcome
 
+Places = tuple[int, int]  # In the plain image and in the other.
+
 
 class DeadEnds:
     """What the runs of a plain image and another show about their calls through pointers."""
@@ -25,16 +27,17 @@ class DeadEnds:
             (self._ours.intersection(ours.blocks), self._theirs.intersection(theirs.blocks))
         )
 
-    def met(self, ours: Outcome, theirs: Outcome) -> Iterator[tuple[int, int]]:
-        """Where the two runs went on after each call that should have ended them."""
+    def suspected(self, ours: Outcome, theirs: Outcome) -> Iterator[Places]:
+        """Where the two runs went on after each call that may never return."""
         for a, b in zip(ours.events, theirs.events, strict=False):
             if a.action != b.action:
                 break
-            is_shared = a.returns_to in self._ours and b.returns_to in self._theirs
-            if is_shared and any(
-                (a.returns_to in here) != (b.returns_to in there) for here, there in self._reached
-            ):
+            if a.returns_to in self._ours and b.returns_to in self._theirs:
                 yield a.returns_to, b.returns_to
+
+    def are_unlike(self, places: Places) -> bool:
+        """Whether some runs that agree have reached only one of the two."""
+        return any((places[0] in ours) != (places[1] in theirs) for ours, theirs in self._reached)
 
 
 def _shared_returns(image: LoadedImage) -> frozenset[int]:

@@ -215,20 +215,23 @@ class Signatures:
         code = function.instructions
         live = dict.fromkeys((each.address for each in code), 0)
         cases = self._cases.get(function, ())
+        backwards = [(each, self._effect(each.operation)) for each in reversed(code)]
+        # Only these are read before they are worked out, so only a change there needs another turn.
+        looped_to = {e.destination for e in code if (e.destination or e.address + 1) <= e.address}
+        looped_to.update(cases)
         for _ in range(3):  # Enough for all but deeply nested loops.
             after, changed = 0, False
-            for instruction in reversed(code):
+            for instruction, (reads, bases, kills, result) in backwards:
                 address, _, _, operation, _ = instruction
                 if operation.flow is not Control.NEXT:
                     after = self._live_across(function, instruction, after, used, live, cases)
-                reads, bases, kills, result = self._effect(operation)
                 if result is not None:
                     wanted = after >> result & 0b1111 or self._least_wanted.get(result, 0b1111)
                     reads &= wanted * self._every_register
                 after = after & ~kills | reads | bases
                 if after & ~live[address]:
                     live[address] |= after
-                    changed = True
+                    changed |= address in looped_to
             if not changed:
                 break
         return live.get(function.start, 0)

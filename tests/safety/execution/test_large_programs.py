@@ -23,6 +23,15 @@ def differences(source, plain, other, flags=""):
     return checker(plain, flags=flags).compare(build(other, flags=flags)).differences
 
 
+def on_one_input(plain, other, function, first_argument):
+    """The differences, with a pointer to memory as the second argument."""
+    plain, other = (LoadedImage(build(ASSEMBLY + each)) for each in (plain, other))
+    explorer = Explorer(Subject(plain))
+    layout = explorer.program.layout
+    values = {(REGISTER, "rdi", 0): first_argument(layout), (REGISTER, "rsi", 0): layout.pointer(0)}
+    return Comparer(explorer, {}, other).run({function: [Input(function, values)]}).differences
+
+
 def test_a_hash_of_an_address_may_lead_elsewhere():
     source = """
     const char padding[PAD] = {1}, key[4] = "key";
@@ -57,6 +66,8 @@ def test_a_call_through_a_pointer_may_never_return():
     plain = "CALL FIRST SECOND(1)"
     assert differences(source, plain, "FIRST CALL SECOND(1)") == []
     assert differences(source, plain, "FIRST CALL SECOND(2)") == ["leave"]
+    usual, other = (source.replace("CODE", each) for each in (plain, "FIRST CALL SECOND(1)"))
+    assert on_one_input(usual, other, "leave", lambda layout: layout.function(0)) == []
 
 
 def test_what_follows_a_call_through_a_pointer_that_returns_is_compared():
@@ -147,11 +158,9 @@ def test_a_case_of_another_table_does_not_widen_a_result():
     ],
 )
 def test_a_truth_value_may_be_tested_by_its_byte_or_its_bit(usual, other, found):
-    source = ASSEMBLY + 'FUNCTION(flag, "CODE 1f; movl $5, (%rsi); 1: ret")'
-    plain, tuned = (LoadedImage(build(source.replace("CODE", each))) for each in (usual, other))
-    explorer = Explorer(Subject(plain))
-    values = {(REGISTER, "rdi", 0): 0x82, (REGISTER, "rsi", 0): explorer.program.layout.pointer(0)}
-    assert Comparer(explorer, {}, tuned).run({"flag": [Input("flag", values)]}).differences == found
+    source = 'FUNCTION(flag, "CODE 1f; movl $5, (%rsi); 1: ret")'
+    plain, tuned = (source.replace("CODE", each) for each in (usual, other))
+    assert on_one_input(plain, tuned, "flag", lambda layout: 0x82) == found
 
 
 def test_callers_are_searched_to_learn_that_a_private_function_takes_other_arguments():
