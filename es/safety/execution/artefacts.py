@@ -10,9 +10,10 @@ from typing import NamedTuple
 from es.safety.execution.explorer import MAX_BLOCKS, MAX_TRACED_BLOCKS
 from es.safety.execution.inputs import ANSWER, OUTPUT, REGISTER, Input, Place, parse_output_key
 from es.safety.execution.library import PRINTS
-from es.safety.execution.machine import Emulator, Ending, Outcome
+from es.safety.execution.machine import Emulator
 from es.safety.execution.outcomes import Mismatch, OutcomeComparison, Pairing, Run
 from es.safety.execution.pairs import SPARE_BLOCKS, FunctionPair, PairRunner
+from es.safety.execution.records import Ending, Outcome
 from es.safety.execution.scrambling import AddressWatcher
 
 

@@ -18,7 +18,7 @@ from es.safety.execution.debug_info import declared_results
 from es.safety.execution.explorer import Explorer, FunctionSearch
 from es.safety.execution.image import LoadedImage
 from es.safety.execution.inputs import REGISTER, Input
-from es.safety.execution.machine import Subject
+from es.safety.execution.subject import Subject
 
 FORMAT = 1
 _MAX_FILE_BYTES = 1 << 30

@@ -14,9 +14,9 @@ from es.safety.execution.dead_ends import DeadEnds, Places
 from es.safety.execution.explorer import Explorer, FunctionSearch
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import ANSWER, REGISTER, Input, Values
-from es.safety.execution.machine import Subject
 from es.safety.execution.outcomes import Mismatch
 from es.safety.execution.pairs import FunctionPair, PairRunner
+from es.safety.execution.subject import Subject
 from es.safety.execution.witnesses import Witnesses
 
 _ASKED_CALLERS = 3  # So many are searched further, if no run has shown how a function is called.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from es.safety.execution.image import LoadedImage
 from es.safety.execution.instructions import Control
-from es.safety.execution.machine import Outcome
+from es.safety.execution.records import Outcome
 
 Places = tuple[int, int]  # In the plain image and in the other.
 

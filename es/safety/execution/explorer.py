@@ -13,9 +13,12 @@ from es.safety.execution.guessing import Guesser, GuessingMachine
 from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import MEMORY, REGISTER, Input, Values
 from es.safety.execution.instructions import Control
-from es.safety.execution.machine import Emulator, Ending, Outcome, Subject
+from es.safety.execution.machine import Emulator
 from es.safety.execution.mutations import Mutator
-from es.safety.execution.tracing import Edge, Trace, Tracer
+from es.safety.execution.records import Ending, Outcome
+from es.safety.execution.subject import Subject
+from es.safety.execution.traces import Edge, Trace
+from es.safety.execution.tracing import Tracer
 
 MAX_BLOCKS = 400_000  # The longest run that an input may take.
 MAX_TRACED_BLOCKS = 5000

@@ -13,9 +13,11 @@ from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import ANSWER, MEMORY, REGISTER, STACK, Place, Values
 from es.safety.execution.instructions import Control
 from es.safety.execution.library import TEXT
-from es.safety.execution.machine import Emulator, Outcome, Subject, as_float
+from es.safety.execution.machine import Emulator, as_float
 from es.safety.execution.memory import OBJECTS
+from es.safety.execution.records import Outcome
 from es.safety.execution.strings import DATA_SITE, SIZE_SITE
+from es.safety.execution.subject import Subject
 
 # Kinds of value. Every plain number is stored without a sign, so that these cannot clash with one.
 POINTER, FUNCTION, REAL, COUNT = -1, -2, -3, -4

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import enum
 import struct
 import zlib
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import unicorn
 
 from es.safety.execution import library, strings
 from es.safety.execution.endings import never_returned_from
-from es.safety.execution.image import ImageSymbol, LoadedImage
+from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import (
     ANSWER,
     DEVICE,
@@ -27,20 +25,18 @@ from es.safety.execution.inputs import (
     Values,
     parse_output_key,
 )
-from es.safety.execution.instructions import Control, PlacedOperation
+from es.safety.execution.instructions import Control
 from es.safety.execution.memory import (
     MADE_UP_FUNCTIONS,
     PAGE,
     STACK_FILLINGS,
-    AddressMap,
     Fault,
     Memory,
 )
 from es.safety.execution.processor import Processor
-from es.safety.execution.signatures import Signatures, unread_writes
+from es.safety.execution.records import MAX_EVENTS, TRAPS, Ending, Event, Outcome
+from es.safety.execution.subject import Subject
 
-MAX_EVENTS = 200
-TRAPS = "traps"
 _SCRUBBED_BYTES = 1024
 _ARITHMETIC_BLOCKS = 200
 _NEAR_NULL = 1 << 16
@@ -48,59 +44,6 @@ _READ, _WRITE, _FETCH = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_
 _JUNK = (0xA5A5_A5A5_A5A5_A5A5, 0x5A5A_5A5A_5A5A_5A5A)
 # The work of a run and of a call that is answered, in the time that one block takes.
 _RUN_WORK, _CALL_WORK = 120, 40
-
-
-class Ending(enum.Enum):
-    """How a run of a function ended."""
-
-    RETURNS = enum.auto()
-    STOPS = enum.auto()  # It calls a function that never returns, or traps.
-    GOES_ON = enum.auto()  # It made MAX_EVENTS calls and accesses to devices.
-    TOO_LONG = enum.auto()
-    FAULTS = enum.auto()
-    UNKNOWN_INSTRUCTION = enum.auto()
-
-
-class Event(NamedTuple):
-    """A call that got a made-up answer, or an access to a device."""
-
-    action: str  # It finishes the sentence "The function ...".
-    callee: str | None
-    values: dict[str, int]  # The registers for arguments, or what was written or printed.
-    sizes: dict[str, int]  # The bytes of those values that surely matter.
-    returns_to: int = 0
-
-
-@dataclass
-class Outcome:
-    """All that one run of a function did."""
-
-    ending: Ending
-    reason: str  # It finishes the sentence "The function ...".
-    events: list[Event]
-    registers: dict[str, int]
-    spoiled: list[str]  # The registers that it should have preserved, and did not.
-    pages: dict[int, bytes]
-    allocator: library.Heap
-    blocks: list[int]
-    stubs: dict[str, int]  # Those that it called, with the count of blocks before the first call.
-    inlinable: list[str]  # Its calls of imports that another build may have inlined.
-
-
-class Subject:
-    """An image with what is inferred about it. One that is compared shares the `plain` one's map
-    of memory, and its knowledge of the calls that end a run."""
-
-    def __init__(self, image: LoadedImage, plain: Subject | None = None) -> None:
-        self.image = image
-        self.layout: AddressMap = plain.layout if plain else AddressMap(image)
-        self.signatures = Signatures(image)
-        own = {name for function in self.signatures.never_returning for name in function.names}
-        self.never_returning: set[str] = plain.never_returning if plain else own
-        self.dead_ends = frozenset[int]()  # What follows calls through pointers that never return.
-        self.library = frozenset(name for name in image.functions.by_name if library.stand_in(name))
-        self.string_members = frozenset(e.name for e in image.imports if strings.stand_in(e.name))
-        self.block_ends: dict[int, int] = {}  # For each block that has run.
 
 
 class Emulator:
@@ -149,7 +92,6 @@ class Emulator:
                 self._outside[self.layout.imported(each.name, False)] = each.name
         entries = [each.start for each in self.image.functions if variant and not each.is_fragment]
         self._scrubbed = frozenset(entries)
-        self._sure_arguments: dict[tuple[int, ...], dict[str, int]] = {}
         self._add_hooks()
 
     def _add_hooks(self) -> None:
@@ -301,7 +243,7 @@ class Emulator:
         return None if self._end else address
 
     def _explain(self, status: int) -> tuple[Ending, str]:
-        last = self.instructions(self.blocks[-1]) if self.blocks else []
+        last = self.program.instructions(self.blocks[-1]) if self.blocks else []
         if self.blocks and (
             refused := self.image.code.get(self.program.block_ends[self.blocks[-1]])
         ):
@@ -313,9 +255,6 @@ class Emulator:
         if status == unicorn.UC_ERR_INSN_INVALID or Control.UNKNOWN in flows:
             return Ending.UNKNOWN_INSTRUCTION, "meets an instruction that cannot be run"
         return Ending.FAULTS, "raises a processor exception"
-
-    def instructions(self, block: int) -> list[PlacedOperation]:
-        return list(self.image.block(block, self.program.block_ends[block]))
 
     def _on_block(self, _engine: int, address: int, size: int, _data: None) -> None:
         if address in self._stubs or address in self._outside:
@@ -433,7 +372,10 @@ class Emulator:
         if target.word == 8 and real and (function := library.MATHEMATICS.fullmatch(name)):
             operands = [registers[r] for r in target.other_arguments if r in target.floats]
             return {real[0]: library.calculate(function, operands)}
-        sizes = self.program.signatures.arguments(inside) if inside else self._arguments_here()
+        program = self.program
+        sizes = (
+            program.signatures.arguments(inside) if inside else program.sure_arguments(self.blocks)
+        )
         values = {each: registers[each] for each in (*target.arguments, *target.other_arguments)}
         if not inside and name in library.PRINTED:
             values["the checksum of the text"] = self._printed(name, arguments)
@@ -462,37 +404,6 @@ class Emulator:
             return zlib.crc32(library.text_at(self, text))
         size = min(factors[0] * factors[-1] if len(factors) > 1 else factors[0], 64)
         return zlib.crc32(b"".join(self.load(text + offset, 1) for offset in range(size)))
-
-    def _arguments_here(self) -> dict[str, int]:
-        """The registers that surely hold arguments of the unknown function that is being called."""
-        key = tuple(self.blocks[-5:])
-        if key not in self._sure_arguments:
-            target = self.target
-            found = unread_writes(self._path_to_call(key))
-            count = max((n for n, r in enumerate(target.arguments, 1) if r in found), default=0)
-            # On 32 bits, an argument of 64 bits may leave the register before it unused.
-            gaps = target.arguments[1 : max(count - 2, 0) : 2] if target.word == 4 else ()
-            sure = [r for r in target.arguments[:count] if r in found or r not in gaps]
-            sure += [r for r in target.other_arguments if r in found]
-            self._sure_arguments[key] = {r: min(found.get(r, 4), 4) for r in sure}
-        return self._sure_arguments[key]
-
-    def _path_to_call(self, blocks: tuple[int, ...]) -> list[PlacedOperation]:
-        path: list[PlacedOperation] = []
-        for block in reversed(blocks):
-            code, owner = self.instructions(block), self.image.functions.at(block)
-            if code and path:
-                flow = code[-1].operation.flow
-                following = self.image.functions.at(path[0].address)
-                shared = any(each and each.is_fragment for each in (owner, following))
-                within = owner is following and flow in (Control.NEXT, Control.JUMP)
-                direct = flow is Control.RETURN or code[-1].destination == path[0].address
-                if not within and not (shared and direct and flow is not Control.BRANCH):
-                    break
-                if flow is Control.RETURN and not (owner and owner.is_fragment):
-                    break
-            path = code + path
-        return path
 
 
 def as_float(number: float, size: int) -> int:

@@ -7,8 +7,9 @@ from itertools import chain, islice, zip_longest
 
 from es.safety.execution.guessing import FUNCTION, POINTER, Guesser
 from es.safety.execution.inputs import MEMORY, OUTPUT, STACK, Place, Values, parse_output_key
-from es.safety.execution.machine import Ending, Subject
-from es.safety.execution.tracing import Decision, Trace
+from es.safety.execution.records import Ending
+from es.safety.execution.subject import Subject
+from es.safety.execution.traces import Decision, Trace
 
 _PLACES = 4  # How many of a decision's sources are tried.
 

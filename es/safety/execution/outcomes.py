@@ -10,8 +10,9 @@ import numpy as np
 
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import MEMORY, Values, describe_address
-from es.safety.execution.machine import TRAPS, Emulator, Ending, Event, Outcome
+from es.safety.execution.machine import Emulator
 from es.safety.execution.memory import PAGE, Fault
+from es.safety.execution.records import TRAPS, Ending, Event, Outcome
 
 
 class Mismatch(NamedTuple):

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from es.safety.execution.explorer import MAX_BLOCKS, Explorer
 from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import Values
-from es.safety.execution.machine import Emulator, Ending, Outcome, Subject
+from es.safety.execution.machine import Emulator
 from es.safety.execution.outcomes import Mismatch, OutcomeComparison, Pairing, Run
+from es.safety.execution.records import Ending, Outcome
+from es.safety.execution.subject import Subject
 
 SPARE_BLOCKS = 20_000  # How much longer than the plain run, times eight, another run may be.
 

@@ -8,9 +8,8 @@ sources, and are kept as an integer with one bit for each.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Collection
+from dataclasses import replace
 
 import unicorn
 
@@ -19,67 +18,17 @@ from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import MEMORY, OUTPUT, REFUSAL, REGISTER, Place, Values, output_key
 from es.safety.execution.instructions import LOADED, Control, Division, Operation, PlacedOperation
 from es.safety.execution.library import TEXT
-from es.safety.execution.machine import Ending, Outcome, Subject
 from es.safety.execution.memory import Fault
+from es.safety.execution.records import Ending
+from es.safety.execution.subject import Subject
 from es.safety.execution.targets import FLAGS
+from es.safety.execution.traces import LOOKED_UP, Decision, Edge, Trace, members
 
-_LOOKED_UP = 1  # The source of a value that came out of a constant table.
 _INSTRUCTION_WORK = 6
 _WORK_PER_BLOCK = 60  # A run whose blocks are very long is cut short.
 _OUTPUT_BYTES = 96  # How far past its argument a callee is taken to write.
 _FREE_INDEX = 8  # An index below this needs no check of its bounds.
 _NOTHING = PlacedOperation(0, 0, "", Operation(), None)
-
-Edge = tuple[int, int]  # The end of one block and the start of the next.
-
-
-@dataclass
-class Decision:
-    """A point at which other values would have made the run go another way."""
-
-    address: int
-    sources: int
-    left: int = 0
-    right: int = 0
-    size: int = 0  # It is 0 for a jump through a table, and `left` is then where that went.
-    tests_bits: bool = False
-    untaken: Edge | None = None  # None if no branch shows the outcome.
-    direct: bool = True  # If not, it is an earlier decision that stands in for this branch.
-    remedy: Values = field(default_factory=dict)  # Values that make two strings equal.
-
-    @property
-    def relation(self) -> int:
-        """How the comparison came out."""
-        if self.tests_bits:
-            return int(bool(self.left & self.right))
-        return (self.left > self.right) - (self.left < self.right)
-
-
-class Trace(NamedTuple):
-    """A run that was watched, with the values that decided its path."""
-
-    outcome: Outcome
-    values: Values  # Only those that the run read, in that order.
-    stubs: frozenset[str]
-    decisions: list[Decision]
-    culprits: list[Place]  # The values that led to a fault or a long loop, the latest first.
-    needs: int | None  # The kind of value that one of them should have been.
-    sources: list[Place | int]
-    sites: dict[Place, str]
-    element: int  # If not 0, the culprits are two pointers that should be a multiple of this apart.
-
-    def places(self, sources: int) -> list[Place]:
-        """The places among these sources, the latest first."""
-        return [each for each in _members(sources, self.sources) if isinstance(each, tuple)]
-
-
-def _members(sources: int, table: list[Place | int]) -> Iterator[Place | int]:
-    for _ in range(12):
-        if sources <= _LOOKED_UP:
-            break
-        position = sources.bit_length() - 1
-        yield table[position]
-        sources ^= 1 << position
 
 
 class Tracer(GuessingMachine):
@@ -222,7 +171,7 @@ class Tracer(GuessingMachine):
 
     def _check_division(self, division: Division, sources: int) -> None:
         """A compiler takes the distance of two pointers to be a whole number of elements."""
-        places = [each for each in _members(sources, self._table) if isinstance(each, tuple)]
+        places = [each for each in members(sources, self._table) if isinstance(each, tuple)]
         pointers = [each for each in places if (self.values[each] or 0) in self.layout.heap]
         if len(places) < 2 or self._end:
             return
@@ -279,7 +228,7 @@ class Tracer(GuessingMachine):
             self._compare(instruction, result, following)
         elif operation.flow is Control.BRANCH:
             self._branch(self._flags, instruction, following)
-        elif operation.flow is Control.JUMP and result & _LOOKED_UP:
+        elif operation.flow is Control.JUMP and result & LOOKED_UP:
             self._decisions[instruction.address, following] = Decision(
                 instruction.address, result, following
             )
@@ -383,7 +332,7 @@ class Tracer(GuessingMachine):
         elif address not in shadow:
             if in_image and not self._is_variable(address):
                 looked_up = self._pointer & ~self._anchors
-                return looked_up and looked_up | _LOOKED_UP | self._address_in(address, size)
+                return looked_up and looked_up | LOOKED_UP | self._address_in(address, size)
             found = (site, None) if site else self.site_of(self._current.address, address, size)
             place = self.given.get(address) or self.make_up(address, size, *found)
             if place:
@@ -452,7 +401,7 @@ class Tracer(GuessingMachine):
         if pointer & ~self._anchors:
             if variable:
                 self._check_bounds(variable, address, size)
-            elif self._current.operation.flow is not Control.JUMP and not pointer & _LOOKED_UP:
+            elif self._current.operation.flow is not Control.JUMP and not pointer & LOOKED_UP:
                 self._check_index(address, size)
         return True
 
@@ -471,7 +420,7 @@ class Tracer(GuessingMachine):
             raise self._wild("indexes outside a variable")
 
     def _anchors_of(self, sources: int) -> list[int]:
-        found = _members(sources & self._anchors, self._table)
+        found = members(sources & self._anchors, self._table)
         return [each for each in found if isinstance(each, int)]
 
     def _check_index(self, address: int, size: int) -> None:
@@ -481,7 +430,7 @@ class Tracer(GuessingMachine):
             address not in self.layout.whole and all(map(self.image.variables.at, anchors))
         ):
             raise self._wild("uses a bad address")
-        checked = not self._pointer & ~self._anchors & ~self._compared & ~_LOOKED_UP
+        checked = not self._pointer & ~self._anchors & ~self._compared & ~LOOKED_UP
         near = any(0 <= address - each < _FREE_INDEX * size for each in anchors)
         self.is_doubtful |= not checked and not near
 
@@ -539,7 +488,7 @@ class Tracer(GuessingMachine):
         return results
 
     def _note_allocation(self, sources: int) -> None:
-        for place in _members(sources, self._table):
+        for place in members(sources, self._table):
             if isinstance(place, tuple) and place[0] == REFUSAL:
                 site = (
                     self.blocks[-1] if self.image.functions.at(self.blocks[-1]) else self.blocks[-2]

@@ -7,9 +7,9 @@ from collections import defaultdict
 from es.safety.execution.explorer import MAX_TRACED_BLOCKS
 from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import Input
-from es.safety.execution.machine import Outcome
 from es.safety.execution.outcomes import OutcomeComparison
 from es.safety.execution.pairs import FunctionPair, PairRunner
+from es.safety.execution.records import Outcome
 
 _FEW_VALUES = 4  # With more than this, an argument is taken to have no known range.
 _CALL_SITES, _WITNESSES = 16, 4  # How many calls of a function are looked at, in how many runs.

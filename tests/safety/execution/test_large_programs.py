@@ -7,8 +7,8 @@ from es.safety.execution.comparison import Comparer
 from es.safety.execution.explorer import Explorer
 from es.safety.execution.image import LoadedImage
 from es.safety.execution.inputs import REGISTER, Input
-from es.safety.execution.machine import Subject
 from es.safety.execution.signatures import Signatures
+from es.safety.execution.subject import Subject
 from tests.safety.execution.images import build, checker, compare
 
 ASSEMBLY = """
