@@ -81,15 +81,19 @@ class Artefacts:
     def _breaks_rule(self, pair: FunctionPair, used: Input, theirs: Outcome) -> bool:
         """Tells whether the input seems to be one for which the source defines no behaviour."""
         stubs, tracer = used.stubs | self._library, self._explorer.tracer
-        if self._misplaces_output(pair, used, theirs):
-            return True
-        scrambled = self._watcher.scrambled(pair.function, used.values, stubs, MAX_TRACED_BLOCKS)
-        if any(map(self._pairing.has_moved, scrambled)):
+        if self._misplaces_output(pair, used, theirs) or self._hashes_an_address(pair, used):
             return True
         self._explorer.guesser.random = random.Random(0)
         trace = tracer.trace(pair.function, dict(used.values), stubs, MAX_TRACED_BLOCKS, MAX_BLOCKS)
         is_doubtful = tracer.is_doubtful or any(map(self._pairing.has_moved, tracer.subtracted))
         return is_doubtful and trace.outcome.ending is not Ending.TOO_LONG
+
+    def _hashes_an_address(self, pair: FunctionPair, used: Input) -> bool:
+        """A number that only looks like an address is the same in both runs."""
+        (plain, other), stubs = self._watchers, used.stubs | self._library
+        ours = plain.scrambled(pair.function, used.values, stubs)
+        theirs = other.scrambled(pair.namesake, self._pairing.translated(used.values), stubs)
+        return bool(theirs - ours) and any(map(self._pairing.has_moved, ours - theirs))
 
     def _misplaces_output(self, pair: FunctionPair, used: Input, theirs: Outcome) -> bool:
         """What a callee seems to write past its argument may be another variable of the frame.
@@ -114,8 +118,8 @@ class Artefacts:
         return {name for name in ours | theirs if ours[name] != theirs[name]}
 
     @cached_property
-    def _watcher(self) -> AddressWatcher:
-        return AddressWatcher(self._runner.plain)
+    def _watchers(self) -> list[AddressWatcher]:
+        return [AddressWatcher(self._runner.plain), AddressWatcher(self._runner.other)]
 
     @cached_property
     def _other_control(self) -> Emulator:

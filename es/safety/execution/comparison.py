@@ -16,6 +16,7 @@ from es.safety.execution.image import ImageSymbol, LoadedImage
 from es.safety.execution.inputs import ANSWER, REGISTER, Input, Values
 from es.safety.execution.outcomes import Mismatch
 from es.safety.execution.pairs import FunctionPair, PairRunner
+from es.safety.execution.records import Ending
 from es.safety.execution.subject import Subject
 from es.safety.execution.witnesses import Witnesses
 
@@ -179,6 +180,15 @@ class Comparer:
             tuple(each.name for each in ran if each and each in changed),
         )
 
+    def _has_lost_callers(self, name: str) -> bool:
+        def callers(program: Subject) -> set[str]:
+            function = program.image.functions.by_name.get(name)
+            return (
+                {each.name for each in program.signatures.callers[function]} if function else set()
+            )
+
+        return bool(callers(self._plain) - callers(self._other))
+
     def _takes(self, program: Subject, function: ImageSymbol) -> set[str]:
         return set(program.signatures.arguments(function))
 
@@ -225,7 +235,10 @@ class Comparer:
                 pair.other_blocks.update(theirs.blocks)
                 self._dead_ends.note_agreement(ours, theirs)
                 return None
-            if not (blamed := (mismatch.callees | _known_answers(values, mismatch)) & stubs):
+            blamed = (mismatch.callees | _known_answers(values, mismatch)) & stubs
+            if theirs.ending is Ending.FAULTS:  # An inlined copy reads what the input lacks.
+                blamed |= set(filter(self._has_lost_callers, stubs & ours.stubs.keys()))
+            if not blamed:
                 finding = Finding(mismatch, used, ours, theirs)
                 return None if self._artefacts.explain(pair, finding) else finding
             pair.followed |= blamed

@@ -20,6 +20,7 @@ class DeadEnds:
 
     def __init__(self, plain: LoadedImage, other: LoadedImage) -> None:
         self._ours, self._theirs = _shared_returns(plain), _shared_returns(other)
+        self._images = plain, other
         self._reached: set[tuple[frozenset[int], frozenset[int]]] = set()
 
     def note_agreement(self, ours: Outcome, theirs: Outcome) -> None:
@@ -32,7 +33,8 @@ class DeadEnds:
         for a, b in zip(ours.events, theirs.events, strict=False):
             if a.action != b.action:
                 break
-            if a.returns_to in self._ours and b.returns_to in self._theirs:
+            is_shared = a.returns_to in self._ours and b.returns_to in self._theirs
+            if is_shared and not all(map(_is_skipped, self._images, (a.returns_to, b.returns_to))):
                 yield a.returns_to, b.returns_to
 
     def are_unlike(self, places: Places) -> bool:
@@ -45,3 +47,11 @@ def _shared_returns(image: LoadedImage) -> frozenset[int]:
     code = image.code.values()
     calls = (e for e in code if e.operation.flow is Control.CALL and e.destination is None)
     return frozenset({e.address + e.size for e in calls} & {e.destination or 0 for e in code})
+
+
+def _is_skipped(image: LoadedImage, place: int) -> bool:
+    """Whether the branch before the call leads to this place after it, as in `if (f) f();`."""
+    function = image.functions.at(place - 1)
+    before = (each for each in function.instructions if each.address < place) if function else ()
+    jumps = [each for each in before if each.operation.flow not in (Control.NEXT, Control.CALL)]
+    return bool(jumps) and jumps[-1].destination == place

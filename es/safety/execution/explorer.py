@@ -86,6 +86,10 @@ class Explorer:
             return None
         last_work = self.work + _REPAIR_WORK * limit
         for _ in range(_REPAIRS):
+            if outcome.ending is Ending.TOO_LONG and limit < _USUAL_BLOCKS:
+                longer = self._guessing.run(function, more := dict(values), stubs, _USUAL_BLOCKS)
+                if self.ends_well(function, longer):  # As a loop over a whole table does.
+                    values, outcome, limit = more, longer, _USUAL_BLOCKS
             turns = _LOOP_TURNS if outcome.ending is Ending.TOO_LONG else limit
             trace = self.tracer.trace(function, values, stubs, limit, turns)
             sound = self.is_sound(function, trace)

@@ -59,7 +59,7 @@ class Emulator:
         self.memory = Memory(self.image, self.layout)
         self.processor = processor = Processor(target)
         self.filling, self.stack_top = STACK_FILLINGS[variant], self.layout.stack_tops[variant]
-        self.forgives_reads = False  # If set, a read from where no device can lie gives zeros.
+        self.forgives_reads = False  # If set, a read from where no device can lie does not fault.
         self.work = 0  # A count that stands for time, and is the same on every machine.
         for region in self.memory.regions:
             processor.map(*region)
@@ -279,7 +279,15 @@ class Emulator:
         if page is None:
             is_void = address < _NEAR_NULL or self.image.is_hosted
             if self.forgives_reads and is_void and access == unicorn.UC_MEM_READ:
-                result.paddr, result.perms = self.layout.thread_data.start + address % PAGE, _READ
+                # Zero is what a lost check would often have given, but in firmware any other value
+                # may lead on to a device.
+                source = (
+                    self.layout.pointer(-1)
+                    if self.image.is_hosted
+                    else self.layout.thread_data.start
+                )
+                self.memory.page(source)
+                result.paddr, result.perms = source + address % PAGE, _READ
                 return True
             pages, window = self._device_pages, self.layout.device_window
             possible = start and not self.image.is_hosted and len(pages) * PAGE < len(window)

@@ -516,9 +516,10 @@ class Tracer(GuessingMachine):
 
     def copy(self, to: int, source: int, size: int) -> None:
         self._check_span(source, size, writing=False)
-        # A callee such as snprintf would have filled its buffer, which still holds what was there.
+        # A callee such as snprintf gives a made-up length, for a buffer that it has not filled.
         buffers = (start for start, _, _ in self._lent if 0 <= start - source < size)
-        self.is_doubtful |= any(self.memory.read(each, 1) == self.filling for each in buffers)
+        if any(value == size and sources for value, sources in self._arguments):
+            self.is_doubtful |= any(self.memory.read(each, 1) == self.filling for each in buffers)
         for byte in range(source, source + min(size, 512)):
             if byte in self.given and byte not in self._shadow:
                 self._shadow[byte] = self._bit(self.given[byte])

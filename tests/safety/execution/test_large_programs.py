@@ -173,3 +173,48 @@ def test_callers_are_searched_to_learn_that_a_private_function_takes_other_argum
     made.find_inputs(["put"])
     promoted = build(source, "cortex-m0", "-DREAD=(int)from -DPASSED=(int*)n")
     assert made.compare(promoted).differences == []
+
+
+NEAR_MISSES = {
+    "a base beside a shifted index": (
+        "cortex-m4f",
+        "const char padding[F(16, 64)] = {1}, table[256] = {1}; const char *out; int state;"
+        "void f(unsigned i) { out = table + (i >> 24); state = F(3, 7); }",
+    ),
+    "a divisor that looks like an address": (
+        "rv32imc",
+        "const char font[130000] = {1};"
+        "void f(unsigned clock, int *p) { p[0] = clock / 115200; p[1] = F(3, 7); }",
+    ),
+    "a copy of a whole buffer": (
+        "x86-64",
+        "void fill(char *), *memcpy(void *, void *, unsigned long);"
+        "void f(int *p) { char text[32]; fill(text); memcpy(p, text, 32); p[8] = F(3, 7); }",
+    ),
+    "a lost check of bounds": (
+        "x86-64",
+        "int table[16]; int f(unsigned i) { F(if (i >= 16) return 0;, ) return table[i]; }",
+    ),
+    "a store that a callback skips": (
+        "aarch64",
+        "struct s { void (*hook)(int); int a, b, c; };"
+        "void f(struct s *p) { void (*hook)(int) = p->hook; if (p->b) {"
+        ' F(if (hook) hook(1); p->a = 3;, if (!hook) p->a = 3; __asm__("" : "+r"(hook));'
+        " if (hook) hook(1);) } p->c = 4; }",
+    ),
+}
+CHOICE = "#ifdef FAULT\n#define F(a, b) b\n#else\n#define F(a, b) a\n#endif\n"
+
+
+@pytest.mark.parametrize(("target", "source"), NEAR_MISSES.values(), ids=NEAR_MISSES)
+def test_code_that_only_resembles_a_false_alarm_is_compared(target, source):
+    found = compare(CHOICE + source, "-fno-builtin -DFAULT", target, "-fno-builtin")
+    assert found.differences == ["f"]
+
+
+def test_a_small_effort_still_gets_past_a_loop_over_a_table():
+    body = "if (idle) return; for (int i = 0; i < 256; i++) table[i] = i; mode = F(3, 7);"
+    source = f"{CHOICE} int table[256], mode; void f(int idle) {{ {body} }}"
+    made = Checker(build(source))
+    made.find_inputs(effort=1 / 16)
+    assert made.compare(build(source, flags="-DFAULT")).differences == ["f"]
