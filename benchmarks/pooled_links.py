@@ -39,7 +39,7 @@ from es.runs.directory import CHECKPOINT_FILE, METRICS_FILE, read_metrics
 
 WORK = projects.ROOT.absolute() / "pooled-links"
 BUDGETS = {2: 150, 32: 1024, 256: 8192}  # By slots: the --max_builds whose batches fill them.
-LEAST_ROUNDS = 3
+LEAST_ROUNDS = 2
 
 
 @contextlib.contextmanager

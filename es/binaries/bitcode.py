@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ def producer_of(data: bytes) -> str | None:
     return found[1] if found and kind == _IDENTIFICATION_BLOCK else None
 
 
+@lru_cache(maxsize=8)  # Each LTO build asks of the same object, and all its records must be passed.
 def read_header(data: bytes) -> Header:
     """Raises ValueError if the bitcode is damaged."""
     try:

@@ -339,21 +339,21 @@ class Project:
         linker: LinkerKind | None = None
         words: Sequence[str] = ()
         # Asking what the linker is runs the user's command once more, so only options do.
-        rows = self.compiler.options.rows
-        if any(name == "lto" or in_link(rows[name], plan.lto) for name in policy.options):
+        rows, lto = self.compiler.options.rows, plan.lto
+        if any(name == "lto" or in_link(rows[name], lto) for name in policy.options):
             linker, words = self.linker_kind, self.linker_words[1:]
         target, recorded = self.modules[0].target, outputs & self.outputs
         in_lto = [
             module.facts
             for module, part in zip(self.modules, parts, strict=True)
-            if plan.lto and is_for_lto(part.result.object)
+            if lto and is_for_lto(part.result.object)
         ]
-        if plan.lto and any(in_link(rows[name], plan.lto) for name in policy.options):
+        if lto and any(in_link(rows[name], lto) for name in policy.options):
             in_lto += self.foreign_lto_inputs
         share = self.compiler.link_share(
             policy,
             target,
-            plan.lto,
+            lto,
             linker,
             words,
             self.all_levels,
