@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 LIBCXX_TAG = re.compile(r"B(?:6v\d{5}|7v\d{6}|8[a-z]{2}\d{6}|9[a-z]{3}\d{6})")
@@ -32,6 +33,7 @@ Choice = tuple[FunctionKey, FunctionKey]  # A caller, or EVERY_CALLER, and a cal
 Choices = Mapping[Choice, bool]  # Decisions of both kinds in one table: whether to inline.
 
 
+@lru_cache(maxsize=1 << 16)  # The rules ask for the same names in every build.
 def stable_name(symbol: str) -> str:
     """The symbol without the suffix of LTO or of a clone, and with libc++'s tag as a wildcard."""
     return LIBCXX_TAG.sub(ANY_LIBCXX_TAG, _RENAMING.sub("", symbol.removeprefix(LITERAL_LABEL)))
