@@ -1,7 +1,7 @@
 """One run of tuning: its start, its rounds and its end, and the files that they leave."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,10 @@ from es.comparison import Comparison, ProjectComparison, RegionChange, gain, reg
 from es.errors import InputError
 from es.files import write_atomically
 from es.linkers.linker import is_elf_target
-from es.policy.file import write_policy
+from es.policy.file import read_policy, write_policy
 from es.policy.policy import Policy
 from es.policy.program import ProgramPolicy
+from es.project.build import Build
 from es.project.project import Project
 from es.runs.budget import Budget
 from es.runs.directory import CORPUS_PATH_FILE, Checkpoint, RunDirectory
@@ -30,7 +31,7 @@ from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.level import try_smallest_level
 from es.search.options.offers import LTO, take_allowed
-from es.search.passes import FinalPass, Pass, Steps, View
+from es.search.passes import FinalPass, Pass, Steps, Trial, View
 from es.search.schedule import PassSchedule
 from es.search.settings import INLINING, LEVERS, OPTIONS, ORDER, TuningSettings
 from es.search.start import adopt, applicable_policy, with_lto
@@ -61,6 +62,7 @@ class Tuning:
         self.rounds_played = 0
         self.latest_pass: str | None = None
         self.slowdown: float | None = None
+        self._earlier: Build | None = None  # A result that was written after the checkpoint.
         self._regions: list[RegionChange] = []  # Known once the result has been checked.
 
     def begin(self) -> None:
@@ -129,7 +131,12 @@ class Tuning:
 
     def check_result(self) -> None:
         """Runs the best build beside the plain one, and writes what passes."""
-        view, unchecked = self.view, self.view.best
+        view, earlier = self.view, self._unbeaten_result
+        self._earlier, size = None, view.best.linked_bytes
+        if earlier and not self._loop.accept(earlier):
+            self._credit("the earlier result", size)
+            view.measured.option_savings = {}
+        unchecked = view.best
         check_by_running(self._loop, self.running, self._directory.path)
         if view.best.linked_bytes != unchecked.linked_bytes:
             self._credit("the check by running", unchecked.linked_bytes)
@@ -259,9 +266,27 @@ class Tuning:
         view.measured.oz_bytes = values["oz_bytes"]
         view.states = {each.name: each.start(view, checkpoint) for each in self._passes.rounds}
         self.rounds_played, self.schedule = values["rounds"], PassSchedule(**values["schedule"])
+        self._earlier = self._written_result()
         self.meter.resume_at(values["compiles"], values["builds"])
         self._write(without_idle_decisions(view.best, project.baseline))
         self._say(f"Resuming after round {self.rounds_played}, at {self.gain:.2%}.")
+
+    def _written_result(self) -> Build | None:
+        """Later rounds and the end of a run add to the policy, and leave no checkpoint."""
+        project, view = self.project, self.view
+        with suppress(InputError):
+            policy = replace(read_policy(self._directory.path / POLICY_FILE), scope=None)
+            if policy == without_idle_decisions(view.best, project.baseline):
+                return None
+            built = self._loop.attempt(Trial.of(policy, view.best))
+            if isinstance(built, Build) and not view.limits.violation(built):
+                return built
+        return None
+
+    @property
+    def _unbeaten_result(self) -> Build | None:
+        is_smaller = self._earlier and self._earlier.linked_bytes < self.view.best.linked_bytes
+        return self._earlier if is_smaller else None
 
     def _next_pass(self) -> Pass[Any] | None:
         """None once no pass can go on within what the end of the run leaves of the budget."""
@@ -345,7 +370,10 @@ class Tuning:
         return Checkpoint(values, arrays)
 
     def _write(self, policy: Policy) -> None:
+        built = self.view.best
+        if earlier := self._unbeaten_result:
+            policy, built = earlier.policy, earlier
         if not policy.is_compiler:
             policy = replace(policy, scope=self.settings.scope)
         write_policy(policy, self._directory.path / POLICY_FILE)
-        self.policy, self.written = policy, self.view.best  # What the file holds, and its build.
+        self.policy, self.written = policy, built  # What the file holds, and its build.

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import time
 from dataclasses import replace
+from shutil import copytree
 
 import pytest
 
@@ -374,6 +375,18 @@ def test_a_wide_window_outlasts_rounds_and_a_resumed_run_plays_them_again(
 
     whole, cut = tuned("whole", rounds=3), tuned("cut", rounds=2)
     assert cut.meter.builds > 1 + 3 * cut.meter.batch_size  # More than the round itself asks for.
+    spent = tune(
+        Corpus(corpora["lto"], toolchain),
+        Budget(max_builds=1),
+        copytree(cut.out, tmp_path / "spent"),
+        link=link,
+        levers=("options",),
+    )
+    assert (
+        spent.written.linked_bytes
+        == cut.written.linked_bytes
+        < read_metrics(cut.out)[1]["best_bytes"]
+    )
     resumed = tuned("cut", rounds=3)
     assert resumed.said[0].startswith("Resuming after round 1")
     assert (resumed.policy, read_metrics(resumed.out)) == (whole.policy, read_metrics(whole.out))

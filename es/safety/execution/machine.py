@@ -12,6 +12,7 @@ import unicorn
 
 from es.safety.execution import library, strings
 from es.safety.execution.endings import never_returned_from
+from es.safety.execution.formats import formatted_arguments
 from es.safety.execution.image import ImageSymbol
 from es.safety.execution.inputs import (
     ANSWER,
@@ -388,6 +389,9 @@ class Emulator:
         if not inside and name in library.PRINTED:
             values["the checksum of the text"] = self._printed(name, arguments)
             sizes = sizes | {"the checksum of the text": 4}
+        formatted = () if inside else formatted_arguments(name, registers, self.image, self.memory)
+        for place, value, size in formatted:
+            values[place], sizes = value, sizes | {place: size}
         self._inlinable += [name] * bool(not inside and library.MAY_BE_INLINED.fullmatch(name))
         self._record(Event(f"calls {name}", name, values, sizes, self._back))
         count = self._count(name)

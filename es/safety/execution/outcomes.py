@@ -254,7 +254,7 @@ class OutcomeComparison:
 
     def in_arguments(self, ours: Event, theirs: Event, control: Event) -> Mismatch | None:
         for name, size in ours.sizes.items():
-            a, b = ours.values[name], theirs.values[name]
+            a, b = ours.values[name], theirs.values.get(name, 0)
             size = min(size, theirs.sizes.get(name, size))
             if not self._same(a, b, control.values.get(name, a), size):
                 sentence = (

@@ -218,3 +218,17 @@ def test_a_small_effort_still_gets_past_a_loop_over_a_table():
     made = Checker(build(source))
     made.find_inputs(effort=1 / 16)
     assert made.compare(build(source, flags="-DFAULT")).differences == ["f"]
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        'while (*s) n = n * F(33, 31) + *s++; printf("%x", n);',
+        'printf("%d%*d %% %ld%s%d%d%c%hd", 1, 2, 3, 4L, s, 5, 6, 7, F(8, 9));',
+    ],
+)
+def test_every_argument_that_a_format_names_is_compared(target, call):
+    source = f"{CHOICE} int printf(const char *, ...); void f(char *s, int n) {{ {call} *s = 1; }}"
+    assert compare(source, "-DFAULT", target).differences == ["f"]
+    assert compare(source, "-O2", target).differences == []
