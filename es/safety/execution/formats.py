@@ -31,11 +31,12 @@ def formatted_arguments(
     for size in _sizes(image.read(registers[first], _LONGEST).partition(b"\0")[0]):
         free = reals if size == _REAL and target.family != "riscv" else integers
         if free:
-            yield (register := free.pop(0)), registers[register], size or 8
+            value = registers[place := free.pop(0)]
         else:
-            word = int.from_bytes(memory.read(registers["sp"] + offset, 8), "little")
-            yield f"the argument at sp+{offset}", word, size or 8
-            offset += 8
+            value = int.from_bytes(memory.read(registers["sp"] + offset, 8), "little")
+            place, offset = f"the argument at sp+{offset}", offset + 8
+        if size != _REAL:  # How those round is for a rule to judge, which the user may lift.
+            yield place, value, size
 
 
 def _sizes(text: bytes) -> Iterator[int]:
