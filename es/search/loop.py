@@ -59,7 +59,7 @@ class Loop:
     def play(self, chosen: Pass[Any], scout: Scout | None = None) -> int:
         """Runs a pass's round, and stores its state. Returns how many trials the scout began.
 
-        On a wide pool some may be left in flight. `settle` must then follow the last round.
+        With wide batches some may be left in flight. `settle` must then follow the last round.
         """
         view, earlier = self.view, self.view.meter.scouts
         if scout and not self._window:

@@ -182,10 +182,9 @@ class Comparer:
 
     def _has_lost_callers(self, name: str) -> bool:
         def callers(program: Subject) -> set[str]:
-            function = program.image.functions.by_name.get(name)
-            return (
-                {each.name for each in program.signatures.callers[function]} if function else set()
-            )
+            if not (function := program.image.functions.by_name.get(name)):
+                return set()
+            return {each.name for each in program.signatures.callers[function]}
 
         return bool(callers(self._plain) - callers(self._other))
 

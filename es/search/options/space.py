@@ -21,6 +21,7 @@ from es.search.passes import (
     View,
 )
 
+# How likely an option of each reach is to break a rule, as a multiple of the usual odds.
 _DANGERS = dict(zip(Reach, (0.1, 0.15, 0.5, 1.2, 2.5), strict=True))
 
 
