@@ -28,6 +28,7 @@ from es.search.loop import Loop
 from es.search.meter import Meter
 from es.search.options.attributes import AttributesPass
 from es.search.options.files import FileOptionsPass
+from es.search.options.offers import OffersPass
 from es.search.options.program import ProgramOptionsPass
 from es.search.options.pruning import prune
 from es.search.options.space import available_attributes, available_options, options_trial
@@ -403,3 +404,11 @@ def test_options_that_are_not_missed_go_together(view_on):
     Loop(view).run(prune([*idle, "enable-machine-outliner"], 0, view))
     assert list(view.best.policy.options) == ["enable-machine-outliner"]
     assert view.meter.builds - before == 4 + 1 + 1  # Each alone, two together, and the last again.
+
+
+def test_no_offer_is_measured_once_the_time_is_up(view_on):
+    view = view_on("lto")
+    view.meter.budget, before = Budget(max_seconds=1e-9), view.meter.builds
+    Loop(view).run(OffersPass(()).finish(view))
+    assert view.meter.builds == before
+    assert "--allow relr" in view.measured.skipped

@@ -51,7 +51,10 @@ class OffersPass:
                 trials[name] = Trial.of(lifted, best, protected=False)
             else:
                 trials[name] = Trial.of(policy, best)
-        for name, built in zip(trials, (yield from build(*trials.values())), strict=True):
+        in_time = [n for n in range(len(trials) + 1) if view.meter.allows(n)]
+        asked = list(trials.values())[: max([self.reserve(view), *in_time])]
+        outcomes = (yield from build(*asked)) + [UNAFFORDABLE] * (len(trials) - len(asked))
+        for name, built in zip(trials, outcomes, strict=True):
             if name == LTO and not isinstance(built, Build):
                 view.measured.unmeasured_flags.append("-flto")
             if built is UNAFFORDABLE:
